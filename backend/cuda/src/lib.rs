@@ -1,0 +1,3 @@
+//! The NVIDIA back end.
+//!
+//! This crate is internal to `wavetile`, and may change in any release.

@@ -1,0 +1,136 @@
+//! The host plan: what a function does outside its kernels.
+//!
+//! A single kernel and a whole `@T.program` are both a [`Plan`]: a straight line of steps that allocate,
+//! launch, prefetch and release. The runtime and the interpreter both execute it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Requirement, Size};
+
+/// A callable function.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The name that callers ask for.
+    pub name: String,
+    /// What the caller passes, in order.
+    pub parameters: Vec<Parameter>,
+    /// Scalar parameters and dynamic sizes, which [`Size::Var`] indexes.
+    pub scalars: Vec<Scalar>,
+    /// Every tensor that the steps name.
+    pub tensors: Vec<Tensor>,
+    /// What `T.assume` and shape annotations promise; each call checks it.
+    pub requires: Vec<Requirement>,
+    /// The work, in order.
+    pub steps: Vec<Step>,
+    /// The tensors that the function returns.
+    pub results: Vec<u32>,
+}
+
+/// One thing that the caller passes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Parameter {
+    /// An index into [`Plan::tensors`].
+    Tensor(u32),
+    /// An index into [`Plan::scalars`].
+    Scalar(u32),
+    /// A checkpoint (`T.Params`), by the parameter's name. A function takes at most one.
+    Weights(String),
+}
+
+/// A number known at call time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scalar {
+    /// Its name in the script.
+    pub name: String,
+    /// Its type.
+    pub dtype: DType,
+    /// Whether it is a dynamic size, read from the shape or strides of a tensor argument where it stands
+    /// alone. An `int32` size lies in `0..=`[`MAX_DYNAMIC_SIZE`](crate::MAX_DYNAMIC_SIZE).
+    pub is_size: bool,
+}
+
+/// A tensor in device memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tensor {
+    /// Its name in the script, or a stored weight's name in the checkpoint.
+    pub name: String,
+    /// The element type.
+    pub dtype: DType,
+    /// The extents, outermost first.
+    pub shape: Vec<Size>,
+    /// Strides in elements; `None` is contiguous and row-major.
+    pub strides: Option<Vec<Size>>,
+    /// Where its memory comes from.
+    pub storage: Storage,
+    /// Whether a kernel writes it, directly or through a view.
+    pub written: bool,
+}
+
+/// Where a [`Tensor`]'s memory comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    /// The caller passes it.
+    Argument,
+    /// [`Step::Allocate`] makes it, uninitialised: a result, or scratch memory that is free after its last use.
+    Allocated,
+    /// A window onto an earlier tensor that is not itself a view.
+    View {
+        /// The tensor that owns the memory.
+        base: u32,
+        /// Where the window starts, in bytes.
+        offset: Size,
+    },
+    /// Read from the checkpoint.
+    Weight,
+    /// Computed from weights alone, once, and then kept like a weight.
+    Derived {
+        /// Equal keys mean equal contents for one checkpoint, in any module.
+        key: String,
+        /// What computes it. These write only this tensor, read only earlier weights and take no scalars.
+        launches: Vec<Launch>,
+    },
+}
+
+/// One action of a [`Plan`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// Gives memory to a tensor with [`Storage::Allocated`], unless the caller supplied it.
+    Allocate(u32),
+    /// Runs a kernel, once the weights among its arguments are resident.
+    Launch(Launch),
+    /// Starts to bring in a weight (for a derived one, its sources) and returns at once. Only a hint.
+    Prefetch(u32),
+    /// Marks a weight as the first to go when memory is short. Only a hint.
+    Release(u32),
+}
+
+/// A call of a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// An index into the kernels that the plan was compiled with.
+    pub kernel: u32,
+    /// One for each of the kernel's parameters.
+    pub arguments: Vec<Operand>,
+}
+
+/// An argument of a [`Launch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operand {
+    /// An index into [`Plan::tensors`].
+    Tensor(u32),
+    /// An index into [`Plan::scalars`].
+    Scalar(u32),
+}
+
+/// What a compiler knows of a checkpoint: its headers and its configuration, but no values.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checkpoint {
+    /// Each weight's element type and shape, by name.
+    pub weights: std::collections::BTreeMap<String, (DType, Vec<u64>)>,
+    /// The contents of `config.json`, or null where there is none.
+    pub config: serde_json::Value,
+}

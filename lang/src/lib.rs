@@ -1,0 +1,3 @@
+//! Script text to IR.
+//!
+//! This crate is internal to `wavetile`, and may change in any release.

@@ -1,0 +1,3 @@
+//! The passes that every back end shares.
+//!
+//! This crate is internal to `wavetile`, and may change in any release.

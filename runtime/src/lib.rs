@@ -1,0 +1,3 @@
+//! Modules, drivers, streams, tensors and weight I/O.
+//!
+//! This crate is internal to `wavetile`, and may change in any release.

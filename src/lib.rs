@@ -1,0 +1,1 @@
+//! A tile compiler for AMD and NVIDIA GPUs.
