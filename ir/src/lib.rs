@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+pub mod bind;
 mod dtype;
 pub mod host;
 pub mod launch;

@@ -1,0 +1,63 @@
+//! Declares a vendor library's entry points once, for the table, its loader and its list of names.
+
+/// Defines a `#[repr(C)]` struct of function pointers. Fields before the `;` are plain data.
+macro_rules! function_table {
+    (
+        $(#[$meta:meta])*
+        pub struct $table:ident {
+            $($(#[$data_meta:meta])* $data:ident: $data_type:ty = $value:expr,)*
+            ;
+            $($(#[$doc:meta])* $field:ident = $symbol:literal ($($name:ident: $type:ty),*) $(-> $result:ty)?
+                $(| $otherwise:expr)?,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug)]
+        #[repr(C)]
+        pub struct $table {
+            $($(#[$data_meta])* pub $data: $data_type,)*
+            $(
+                #[doc = concat!("`", $symbol, "`.")]
+                $(#[$doc])*
+                pub $field: unsafe extern "C" fn($($name: $type),*) $(-> $result)?,
+            )*
+        }
+
+        impl $table {
+            /// The exported name of each entry point, in the table's order.
+            pub const SYMBOLS: &[&str] = &[$($symbol),*];
+
+            /// Looks up every entry point, or gives the name of one that is needed and missing.
+            ///
+            /// # Safety
+            /// The library's functions must have the signatures that the table states.
+            pub unsafe fn resolve(library: &'static libloading::Library) -> Result<$table, &'static str> {
+                Ok($table {
+                    $($data: $value,)*
+                    $($field: {
+                        // SAFETY: the caller vouches for the signature, and the library is never unloaded.
+                        let found = unsafe { library.get($symbol) }.map(|symbol| *symbol).ok();
+                        found$(.or(Some($otherwise as _)))?.ok_or($symbol)?
+                    },)*
+                })
+            }
+        }
+    };
+}
+
+pub(crate) use function_table;
+
+/// Defines constants, and `CONSTANTS`, which pairs each with its name in the vendor's header.
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:expr, $vendor:literal;)*) => {
+        $(
+            #[doc = concat!("`", $vendor, "`.")]
+            pub const $name: $type = $value;
+        )*
+
+        /// Each constant's name in the vendor's header, and its value.
+        pub const CONSTANTS: &[(&str, i64)] = &[$(($vendor, $name as i64)),*];
+    };
+}
+
+pub(crate) use constants;
