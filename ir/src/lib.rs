@@ -3,10 +3,27 @@
 //! This crate is internal to `wavetile`, and may change in any release.
 
 pub mod bind;
+mod diagnostic;
 mod dtype;
+mod expr;
 pub mod host;
+mod kernel;
 pub mod launch;
+mod layout;
+pub mod number;
 mod size;
+mod source;
+mod stmt;
+pub mod visit;
 
+pub use diagnostic::Diagnostic;
 pub use dtype::DType;
+pub use expr::{Binary, Expr, ExprId, Exprs, Type, Unary, Var, VarData};
+pub use kernel::{Buffer, BufferId, Kernel, Parameter, Space, Unit};
+pub use layout::{Axis, Digit, Layout};
 pub use size::{MAX_DYNAMIC_SIZE, Requirement, Size, SizeOp};
+pub use source::{SourceFile, Sources, Span};
+pub use stmt::{
+    Access, Block, Call, Combine, Gemm, Intrinsic, Op, Primitive, Reduce, Region, Schedule, Signal, Stmt,
+    Token, WavePolicy,
+};

@@ -1,0 +1,235 @@
+//! One layout type for registers and memory.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A direction in the machine along which a layout places elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Axis {
+    /// The lanes of a wave.
+    Lane,
+    /// The waves of a workgroup.
+    Wave,
+    /// The elements that one thread holds.
+    Register,
+    /// Elements in memory.
+    Address,
+}
+
+/// One digit of a mixed-radix index: it counts to `extent`, and each step moves `stride` along `axis`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Digit {
+    /// How many values it takes.
+    pub extent: u32,
+    /// Where it moves.
+    pub axis: Axis,
+    /// How far.
+    pub stride: u32,
+}
+
+/// Where each element of a tile is.
+///
+/// ```text
+///            column 0    1    2    3           row    = lane // 2
+///        row 0    L0.0 L0.1 L1.0 L1.1          column = lane % 2 * 2 + register
+///        row 1    L2.0 L2.1 L3.0 L3.1          (L3.1 is register 1 of lane 3)
+/// ```
+///
+/// Each dimension's index is written in digits, and each digit moves along one axis. A layout is built from
+/// its least significant digits outwards:
+///
+/// ```
+/// use wavetile_ir::{Axis, Layout};
+///
+/// let layout = Layout::new(&[2, 4]).with(1, Axis::Register, 2).with(1, Axis::Lane, 2).with(0, Axis::Lane, 2);
+/// assert_eq!(layout.element(3, 1), [1, 3]);
+/// // Summing along the rows leaves each sum in two lanes.
+/// let sums = layout.select(&[Some(0)]);
+/// assert_eq!((sums.element(2, 0), sums.element(3, 0)), (vec![1], vec![1]));
+/// ```
+///
+/// The digits may count past the shape. That padding holds no element, which is how 3×200 fits 128 threads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Layout {
+    /// The tile's extents.
+    pub shape: Vec<u32>,
+    /// Each dimension's digits, least significant first.
+    pub dims: Vec<Vec<Digit>>,
+    /// Digits that belong to no dimension: every element is repeated along them.
+    pub replicas: Vec<Digit>,
+    /// Added to every address.
+    pub offset: u32,
+    /// For each `(from, to)`, bit `from` of an address is XORed into its bit `to`. No bit is in both roles.
+    pub swizzle: Vec<(u32, u32)>,
+}
+
+impl Layout {
+    /// A layout of this shape with no digits yet.
+    pub fn new(shape: &[u32]) -> Layout {
+        let dims = vec![Vec::new(); shape.len()];
+        Layout { shape: shape.to_vec(), dims, replicas: Vec::new(), offset: 0, swizzle: Vec::new() }
+    }
+
+    /// The whole tile along one axis, with the last dimension fastest.
+    pub fn row_major(shape: &[u32], axis: Axis) -> Layout {
+        (0..shape.len()).rev().fold(Layout::new(shape), |layout, dim| layout.with(dim, axis, shape[dim]))
+    }
+
+    /// Adds a digit above those that `dim` has, and beyond those that `axis` has.
+    pub fn with(self, dim: usize, axis: Axis, extent: u32) -> Layout {
+        let weight = self.padded(dim);
+        self.insert(dim, weight, axis, extent)
+    }
+
+    /// Adds a digit beyond those that `axis` has, at the place in `dim` that counts `weight`s. A digit that
+    /// straddles that place is split.
+    pub fn insert(mut self, dim: usize, weight: u32, axis: Axis, extent: u32) -> Layout {
+        if extent > 1 {
+            let digit = Digit { extent, axis, stride: self.span(axis) };
+            let digits = &mut self.dims[dim];
+            let (mut place, mut left) = (0, weight);
+            while left > 1 {
+                let whole = digits[place];
+                if whole.extent > left {
+                    digits[place].extent = left;
+                    digits.insert(
+                        place + 1,
+                        Digit { extent: whole.extent / left, stride: whole.stride * left, ..whole },
+                    );
+                }
+                left /= digits[place].extent;
+                place += 1;
+            }
+            digits.insert(place, digit);
+        }
+        self
+    }
+
+    /// Repeats every element `extent` times, beyond the digits that `axis` has.
+    pub fn replicate(mut self, axis: Axis, extent: u32) -> Layout {
+        if extent > 1 {
+            self.replicas.push(Digit { extent, axis, stride: self.span(axis) });
+        }
+        self
+    }
+
+    /// The same digits over another shape of equal rank.
+    pub fn reshape(mut self, shape: &[u32]) -> Layout {
+        self.shape = shape.to_vec();
+        self
+    }
+
+    /// The layout whose dimensions are these of `self`, with `None` for a new one of extent 1. Threads that
+    /// differed only in a dropped dimension become replicas, and its registers go.
+    pub fn select(&self, dims: &[Option<usize>]) -> Layout {
+        let mut result = Layout {
+            shape: dims.iter().map(|dim| dim.map_or(1, |dim| self.shape[dim])).collect(),
+            dims: dims.iter().map(|dim| dim.map_or(Vec::new(), |dim| self.dims[dim].clone())).collect(),
+            ..self.clone()
+        };
+        let dropped =
+            (0..self.dims.len()).filter(|dim| !dims.contains(&Some(*dim))).flat_map(|dim| &self.dims[dim]);
+        result.replicas.extend(dropped.filter(|digit| matches!(digit.axis, Axis::Lane | Axis::Wave)));
+        let mut registers: Vec<_> =
+            result.dims.iter_mut().flatten().filter(|d| d.axis == Axis::Register).collect();
+        registers.sort_by_key(|digit| digit.stride);
+        registers.into_iter().fold(1, |stride, digit| {
+            digit.stride = stride;
+            stride * digit.extent
+        });
+        result
+    }
+
+    /// How far the digits of `dim` count, which is its extent plus padding.
+    pub fn padded(&self, dim: usize) -> u32 {
+        self.dims[dim].iter().map(|digit| digit.extent).product()
+    }
+
+    /// How many places along `axis` the layout covers.
+    pub fn span(&self, axis: Axis) -> u32 {
+        let digits = self.dims.iter().flatten().chain(&self.replicas).filter(|digit| digit.axis == axis);
+        digits.map(|digit| digit.extent * digit.stride).max().unwrap_or(1)
+    }
+
+    /// The digits of `dim`, each with the weight that it has in the index.
+    pub fn weighted(&self, dim: usize) -> impl Iterator<Item = (Digit, u32)> {
+        self.dims[dim]
+            .iter()
+            .scan(1, |weight, &digit| Some((digit, std::mem::replace(weight, *weight * digit.extent))))
+    }
+
+    /// How far apart in the thread index the steps of a lane or wave digit are.
+    pub fn thread_stride(&self, digit: Digit) -> Option<u32> {
+        match digit.axis {
+            Axis::Lane => Some(digit.stride),
+            Axis::Wave => Some(digit.stride * self.span(Axis::Lane)),
+            Axis::Register | Axis::Address => None,
+        }
+    }
+
+    /// The element in a thread's register; an index past the shape means padding. It is always the sum of
+    /// `element(thread, 0)` and `element(0, register)`.
+    pub fn element(&self, thread: u32, register: u32) -> Vec<u32> {
+        let value = |digit: Digit| match self.thread_stride(digit) {
+            Some(stride) => thread / stride % digit.extent,
+            None => register / digit.stride % digit.extent,
+        };
+        (0..self.dims.len())
+            .map(|dim| self.weighted(dim).map(|(digit, weight)| value(digit) * weight).sum())
+            .collect()
+    }
+
+    /// The place of an element along one axis, in its first replica, before the offset and swizzle.
+    pub fn place(&self, element: &[u32], axis: Axis) -> u32 {
+        let along = |(dim, &index): (usize, &u32)| -> u32 {
+            let digits = self.weighted(dim).filter(|(digit, _)| digit.axis == axis);
+            digits.map(|(digit, weight)| index / weight % digit.extent * digit.stride).sum()
+        };
+        element.iter().enumerate().map(along).sum()
+    }
+
+    /// The register in which thread 0 holds an element, if it does.
+    pub fn register(&self, element: &[u32]) -> Option<u32> {
+        let register = self.place(element, Axis::Register);
+        (self.element(0, register) == element).then_some(register)
+    }
+
+    /// An address after the offset and the swizzle.
+    pub fn swizzled(&self, address: u32) -> u32 {
+        let address = address + self.offset;
+        self.swizzle.iter().fold(address, |result, &(from, to)| result ^ (address >> from & 1) << to)
+    }
+}
+
+impl fmt::Display for Digit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let axis = match self.axis {
+            Axis::Lane => "lane",
+            Axis::Wave => "wave",
+            Axis::Register => "reg",
+            Axis::Address => "addr",
+        };
+        write!(f, "{}:{}@{axis}", self.extent, self.stride)
+    }
+}
+
+/// Each dimension's digits as `extent:stride@axis`, most significant first.
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |digits: &[Digit]| digits.iter().rev().map(Digit::to_string).collect::<Vec<_>>().join(" ");
+        write!(f, "[{}]", self.dims.iter().map(|digits| list(digits)).collect::<Vec<_>>().join(", "))?;
+        if !self.replicas.is_empty() {
+            write!(f, " replicas({})", list(&self.replicas))?;
+        }
+        if self.offset != 0 {
+            write!(f, " + {}", self.offset)?;
+        }
+        if !self.swizzle.is_empty() {
+            let bits: Vec<_> = self.swizzle.iter().map(|(from, to)| format!("{from}>{to}")).collect();
+            write!(f, " xor({})", bits.join(" "))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! The bits of numbers: what each element type's patterns mean, and rounding to them.
+
+use crate::DType;
+
+/// What a float type does with its largest exponent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Specials {
+    /// Infinities and NaNs, as in IEEE 754.
+    Ieee,
+    /// Only the all-ones magnitude is NaN.
+    NanOnly,
+    /// The pattern of negative zero is the one NaN.
+    UnsignedZero,
+    /// Every pattern is a finite number.
+    None,
+}
+
+/// The fields of a float type narrower than `float32`.
+#[derive(Clone, Copy)]
+pub struct Format {
+    /// Stored bits of the significand.
+    pub mantissa: u32,
+    /// The exponent's bias.
+    pub bias: i32,
+    /// The pattern of the largest finite number.
+    pub largest: u64,
+    /// Which patterns are not finite.
+    pub specials: Specials,
+}
+
+/// The fields of `dtype`, if it is a float narrower than `float32`.
+pub fn format(dtype: DType) -> Option<Format> {
+    let (mantissa, bias, largest, specials) = match dtype {
+        DType::F16 => (10, 15, 0x7BFF, Specials::Ieee),
+        DType::BF16 => (7, 127, 0x7F7F, Specials::Ieee),
+        DType::F8E5M2 => (2, 15, 0x7B, Specials::Ieee),
+        DType::F8E4M3 => (3, 7, 0x7E, Specials::NanOnly),
+        DType::F8E4M3Fnuz => (3, 8, 0x7F, Specials::UnsignedZero),
+        DType::F8E5M2Fnuz => (2, 16, 0x7F, Specials::UnsignedZero),
+        DType::F4E2M1 => (1, 1, 0x7, Specials::None),
+        _ => return None,
+    };
+    Some(Format { mantissa, bias, largest, specials })
+}
+
+fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// The value of a float type's bit pattern.
+pub fn decode_float(dtype: DType, bits: u64) -> f64 {
+    let Some(format) = format(dtype) else {
+        return if dtype == DType::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+    };
+    let sign = 1 << (dtype.bits() - 1);
+    let magnitude = bits & (sign - 1);
+    let value = if format.specials == Specials::UnsignedZero && bits == sign {
+        f64::NAN
+    } else if magnitude > format.largest {
+        if format.specials == Specials::Ieee && magnitude == format.largest + 1 {
+            f64::INFINITY
+        } else {
+            f64::NAN
+        }
+    } else {
+        let exponent = (magnitude >> format.mantissa).max(1);
+        let significand = magnitude - ((exponent - 1) << format.mantissa);
+        significand as f64 * power_of_two(exponent as i32 - format.bias - format.mantissa as i32)
+    };
+    if bits & sign != 0 { -value } else { value }
+}
+
+/// Rounds once to a float type, to nearest with ties to even. Types of 8 bits or fewer saturate, infinities
+/// included; `float4_e2m1fn`, which has no NaN, takes a NaN to its largest value.
+pub fn encode_float(dtype: DType, value: f64) -> u64 {
+    let Some(format) = format(dtype) else {
+        return if dtype == DType::F32 { (value as f32).to_bits().into() } else { value.to_bits() };
+    };
+    let sign = 1 << (dtype.bits() - 1);
+    if value.is_nan() {
+        return if format.specials == Specials::UnsignedZero { sign } else { sign - 1 };
+    }
+    let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).clamp(1 - format.bias, 200);
+    let significand =
+        (value.abs() * power_of_two(format.mantissa as i32 - exponent)).round_ties_even() as u64;
+    let limit = format.largest + u64::from(dtype.bits() > 8);
+    let magnitude =
+        significand.saturating_add(((exponent + format.bias - 1) as u64) << format.mantissa).min(limit);
+    let negative = value.is_sign_negative() && (magnitude != 0 || format.specials != Specials::UnsignedZero);
+    if negative { sign | magnitude } else { magnitude }
+}
+
+/// The least and greatest values of an integer type or `bool`.
+pub fn int_range(dtype: DType) -> (i128, i128) {
+    match dtype {
+        DType::Bool => (0, 1),
+        _ if dtype.is_signed() => (-(1 << (dtype.bits() - 1)), (1 << (dtype.bits() - 1)) - 1),
+        _ => (0, (1 << dtype.bits()) - 1),
+    }
+}
+
+/// The bit pattern of an integer, wrapped to the type. Any non-zero value is a true `bool`.
+pub fn encode_int(dtype: DType, value: i128) -> u64 {
+    if dtype == DType::Bool {
+        u64::from(value != 0)
+    } else {
+        value as u64 & (u64::MAX >> (64 - dtype.bits()))
+    }
+}
+
+/// The value of an integer type's bit pattern.
+pub fn decode_int(dtype: DType, bits: u64) -> i128 {
+    let unused = 64 - dtype.bits();
+    if dtype.is_signed() { (((bits << unused) as i64) >> unused).into() } else { bits.into() }
+}
