@@ -11,9 +11,11 @@ mod kernel;
 pub mod launch;
 mod layout;
 pub mod number;
+mod print;
 mod size;
 mod source;
 mod stmt;
+pub mod verify;
 pub mod visit;
 
 pub use diagnostic::Diagnostic;
@@ -27,3 +29,4 @@ pub use stmt::{
     Access, Block, Call, Combine, Gemm, Intrinsic, Op, Primitive, Reduce, Region, Schedule, Signal, Stmt,
     Token, WavePolicy,
 };
+pub use verify::Stage;

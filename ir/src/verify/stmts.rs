@@ -1,0 +1,216 @@
+//! What each statement may hold, and where it may stand.
+
+use super::{Checked, MAX_NESTING, MAX_RANK, Stage, Verifier, ensure, layout, tile};
+use crate::{Access, Buffer, DType, Gemm, Op, Primitive, Region, Space, Stmt, Token, Type};
+
+/// What encloses a block.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Context {
+    depth: usize,
+    in_parallel: bool,
+    /// Whether there is a loop to leave.
+    in_loop: bool,
+}
+
+fn squeezed(extents: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    extents.into_iter().filter(|&extent| extent != 1).collect()
+}
+
+impl<'a> Verifier<'a> {
+    pub(super) fn block(&mut self, block: &[Stmt], context: Context) -> Checked {
+        ensure!(context.depth <= MAX_NESTING, "blocks nest more than {MAX_NESTING} deep");
+        let outer = self.scope.len();
+        for stmt in block {
+            self.span = stmt.span;
+            let mut inner = Context { depth: context.depth + 1, ..context };
+            match stmt.op {
+                Op::For { .. } | Op::Loop { .. } => inner.in_loop = true,
+                Op::Parallel { .. } => (inner.in_parallel, inner.in_loop) = (true, false),
+                _ => {}
+            }
+            let before = self.scope.len();
+            self.placement(&stmt.op, context)?;
+            self.stmt(&stmt.op)?;
+            for block in stmt.op.blocks() {
+                self.block(block, inner)?;
+            }
+            if stmt.op.blocks().next().is_some() {
+                self.close(before);
+            }
+        }
+        self.close(outer);
+        Ok(())
+    }
+
+    /// Ends the variables that were defined since `count` were visible.
+    fn close(&mut self, count: usize) {
+        self.scope.drain(count..).for_each(|place| self.visible[place] = false);
+    }
+
+    fn placement(&self, op: &Op, context: Context) -> Checked {
+        match op {
+            Op::Break | Op::Continue => ensure!(context.in_loop, "there is no serial loop to leave"),
+            Op::Parallel { .. } | Op::Tile { .. } => {
+                ensure!(
+                    self.stage != Stage::Thread,
+                    "a parallel loop or tile primitive is left in thread IR"
+                );
+                ensure!(!context.in_parallel, "a parallel loop holds another, or a tile primitive");
+            }
+            Op::Barrier { .. } | Op::Shuffle { .. } => {
+                ensure!(!context.in_parallel, "a parallel loop holds a barrier or a shuffle");
+            }
+            Op::Phase { .. } | Op::Role { .. } | Op::Async { .. } | Op::Signal { .. } => {
+                ensure!(self.stage != Stage::Tile, "tile IR holds a scheduling statement");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Checks a statement without its blocks, and defines its variables.
+    fn stmt(&mut self, op: &Op) -> Checked {
+        op.exprs().into_iter().try_for_each(|id| self.expr(id).map(drop))?;
+        let results = op.defines().iter().map(|&var| self.define(var)).collect::<Checked<Vec<Type>>>()?;
+        let exprs = &self.kernel.exprs;
+        let gives = |ty: Type| match results.iter().find(|&&result| result != ty) {
+            Some(result) => Err(format!("a variable is {result}, and must be {ty}")),
+            None => Ok(()),
+        };
+        match op {
+            Op::Load { from, .. } => self.access(from, results[0]).map(drop)?,
+            Op::Store { to, value } => self.access(to, exprs.ty(*value)).map(drop)?,
+            Op::Atomic { to, value, .. } => {
+                let Buffer { space, name, .. } = self.access(to, exprs.ty(*value))?;
+                ensure!(
+                    matches!(space, Space::Global | Space::Shared),
+                    "`{name}` is in registers, which have no atomics"
+                );
+                gives(exprs.ty(*value))?;
+            }
+            Op::Shuffle { value, lane, width, .. } => {
+                let widest = if self.stage == Stage::Tile { 32 } else { 64 };
+                ensure!(width.is_power_of_two() && *width <= widest, "a shuffle cannot be {width} wide");
+                self.expect(*lane, DType::I32, "a lane")?;
+                gives(exprs.ty(*value))?;
+            }
+            Op::For { count, .. } => gives(self.index(*count, "a loop's count")?)?,
+            Op::If { condition, .. } => self.expect(*condition, DType::Bool, "a condition")?,
+            Op::Parallel { vars, extents, layout: placed, .. } => {
+                ensure!(vars.len() == extents.len(), "a parallel loop's indices do not match its extents");
+                ensure!(vars.len() <= MAX_RANK, "a parallel loop has more than {MAX_RANK} indices");
+                extents.iter().try_for_each(|&extent| self.expect(extent, DType::I32, "an extent"))?;
+                gives(DType::I32.into())?;
+                if let Some(placed) = placed {
+                    layout(placed)?;
+                    ensure!(placed.shape.len() == vars.len(), "a parallel loop's layout has another rank");
+                }
+            }
+            Op::Tile { primitive, .. } => {
+                op.regions().try_for_each(|region| self.region(region))?;
+                self.primitive(primitive)?;
+            }
+            Op::Call(call) => {
+                call.reads.iter().chain(&call.writes).try_for_each(|&id| self.buffer(id).map(drop))?
+            }
+            Op::Role { threads, .. } => ensure!(threads.start < threads.end, "a role has no threads"),
+            Op::Async { token, .. } | Op::Signal { token, .. } => self.token(token)?,
+            Op::Loop { .. } | Op::Break | Op::Continue | Op::Barrier { .. } | Op::Phase { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn token(&mut self, token: &Token) -> Checked {
+        let ring = self.buffer(token.ring)?;
+        ensure!((ring.space, ring.dtype) == (Space::Shared, DType::U64), "`{}` is not a ring", ring.name);
+        self.expect(token.stage, DType::I32, "a stage")?;
+        self.expect(token.lap, DType::I32, "a lap")
+    }
+
+    fn access(&mut self, access: &Access, value: Type) -> Checked<&'a Buffer> {
+        let buffer = self.buffer(access.buffer)?;
+        let Buffer { name, dtype, space, .. } = buffer;
+        ensure!(value.dtype == *dtype, "`{name}` holds {dtype}, and is accessed as {value}");
+        let indices = access.indices.iter().map(|&index| self.index(index, "an index"));
+        let indices = indices.collect::<Checked<Vec<Type>>>()?;
+        let is_flat = match space {
+            Space::Global => indices.len() == 2 && indices[0].dtype == DType::I64,
+            Space::Shared | Space::Local => indices == [DType::I32.into()],
+            Space::Fragment => false,
+        };
+        let is_full = indices.len() == buffer.shape.len();
+        let fits = match self.stage {
+            Stage::Tile => is_full,
+            Stage::Mixed => is_full || is_flat,
+            Stage::Thread => is_flat,
+        };
+        ensure!(
+            fits,
+            "{space:?} buffer `{name}` cannot be indexed by {} at this stage",
+            crate::bind::tuple(indices)
+        );
+        access.mask.iter().try_for_each(|&mask| self.expect(mask, DType::Bool, "a mask"))?;
+        Ok(buffer)
+    }
+
+    fn region(&mut self, region: &Region) -> Checked {
+        let Buffer { name, shape, .. } = self.buffer(region.buffer)?;
+        let has_rank = region.start.len() == shape.len() && region.extents.len() == shape.len();
+        ensure!(has_rank, "a region of `{name}` does not have its {} dimensions", shape.len());
+        region.start.iter().try_for_each(|&start| self.index(start, "a region's start").map(drop))?;
+        tile(&region.extents)
+    }
+
+    /// Checks that a region is shared or a fragment.
+    fn on_chip(&self, region: &Region) -> Checked {
+        let Buffer { name, space, .. } = &self.kernel.buffers[region.buffer];
+        ensure!(matches!(space, Space::Shared | Space::Fragment), "`{name}` must be shared or a fragment");
+        Ok(())
+    }
+
+    fn primitive(&mut self, primitive: &Primitive) -> Checked {
+        let shape = |region: &Region| squeezed(region.extents.iter().copied());
+        match primitive {
+            Primitive::Copy { from, to } => {
+                ensure!(shape(from) == shape(to), "a copy goes from {:?} to {:?}", from.extents, to.extents);
+            }
+            Primitive::Fill { to, value } => {
+                self.expect(*value, self.buffer(to.buffer)?.dtype, "a fill's value")?
+            }
+            Primitive::Gemm(gemm) => self.gemm(gemm)?,
+            Primitive::Reduce(reduce) => {
+                let (from, to, dim) = (&reduce.from, &reduce.to, reduce.dim);
+                self.on_chip(from).and(self.on_chip(to))?;
+                let kept =
+                    from.extents.iter().enumerate().filter(|(n, _)| *n != dim).map(|(_, &extent)| extent);
+                let fits = dim < from.extents.len() && squeezed(kept) == shape(to);
+                ensure!(fits, "reducing {:?} along {dim} does not give {:?}", from.extents, to.extents);
+            }
+            Primitive::Scan { tile, dim, .. } => {
+                self.on_chip(tile)?;
+                ensure!(*dim < tile.extents.len(), "a scan's tile has no dimension {dim}");
+            }
+        }
+        Ok(())
+    }
+
+    fn gemm(&self, gemm: &Gemm) -> Checked {
+        let matrix = |region: &Region, transposed: bool| {
+            self.on_chip(region)?;
+            match *region.extents {
+                [ref outer @ .., rows, columns] if outer.iter().all(|&extent| extent == 1) => {
+                    Ok(if transposed { (columns, rows) } else { (rows, columns) })
+                }
+                _ => Err(format!("a region of {:?} is not a matrix", region.extents)),
+            }
+        };
+        let (a, b) = (matrix(&gemm.a, gemm.transpose_a)?, matrix(&gemm.b, gemm.transpose_b)?);
+        let c = matrix(&gemm.c, false)?;
+        ensure!(a.1 == b.0 && (a.0, b.1) == c, "matrices of {a:?} and {b:?} do not multiply to {c:?}");
+        let [a, b, c] = [&gemm.a, &gemm.b, &gemm.c].map(|region| &self.kernel.buffers[region.buffer]);
+        ensure!(c.space == Space::Fragment, "the accumulator `{}` must be a fragment", c.name);
+        let sums = c.dtype.is_float() || (c.dtype.is_int() && !a.dtype.is_float() && !b.dtype.is_float());
+        ensure!(sums, "products of {} and {} cannot be summed in {}", a.dtype, b.dtype, c.dtype);
+        Ok(())
+    }
+}
