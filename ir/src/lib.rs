@@ -7,6 +7,8 @@ mod diagnostic;
 mod dtype;
 mod expr;
 pub mod host;
+pub mod interpret;
+pub mod json;
 mod kernel;
 pub mod launch;
 mod layout;

@@ -1,0 +1,129 @@
+//! Bytes that know whether they have been written, and the typed windows through which they are used.
+
+use crate::DType;
+
+/// The largest tensor or tile that the interpreter makes.
+const MAX_BYTES: u64 = 1 << 33;
+
+/// Element `index` of packed elements.
+pub(super) fn get(bytes: &[u8], dtype: DType, index: usize) -> u64 {
+    match dtype.bits() {
+        4 => (bytes[index / 2] >> (index % 2 * 4) & 15).into(),
+        8 => bytes[index].into(),
+        16 => u16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        32 => u32::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        _ => u64::from_le_bytes(bytes.as_chunks().0[index]),
+    }
+}
+
+/// Sets element `index` of packed elements to the low bits of `bits`.
+pub(super) fn put(bytes: &mut [u8], dtype: DType, index: usize, bits: u64) {
+    match dtype.bits() {
+        4 => {
+            let (byte, shift) = (&mut bytes[index / 2], index % 2 * 4);
+            *byte = *byte & !(15 << shift) | (bits as u8 & 15) << shift;
+        }
+        8 => bytes[index] = bits as u8,
+        16 => bytes.as_chunks_mut().0[index] = (bits as u16).to_le_bytes(),
+        32 => bytes.as_chunks_mut().0[index] = (bits as u32).to_le_bytes(),
+        _ => bytes.as_chunks_mut().0[index] = bits.to_le_bytes(),
+    }
+}
+
+/// The offset of each element of a strided array, in row-major order.
+pub(super) fn offsets(shape: &[u64], strides: Vec<u64>) -> impl Iterator<Item = usize> {
+    let count = if shape.contains(&0) { 0 } else { shape.iter().product() };
+    (0..count).map(move |n| {
+        let step =
+            |(rest, sum), (extent, stride): (&u64, &u64)| (rest / extent, sum + rest % extent * stride);
+        shape.iter().zip(&strides).rev().fold((n, 0), step).1 as usize
+    })
+}
+
+/// How many elements lie from a strided array's first to its last, saturating.
+pub(super) fn reach(shape: &[u64], strides: &[u64]) -> u64 {
+    if shape.contains(&0) {
+        return 0;
+    }
+    let steps = shape.iter().zip(strides).map(|(extent, stride)| (extent - 1).saturating_mul(*stride));
+    steps.fold(1, u64::saturating_add)
+}
+
+/// The bytes of `count` elements, if the interpreter makes arrays so large.
+pub(super) fn size(name: &str, dtype: DType, count: u64) -> Result<usize, String> {
+    match dtype.bytes_of(count) {
+        Some(bytes) if bytes <= MAX_BYTES => Ok(bytes as usize),
+        _ => Err(format!(
+            "`{name}` has {count} elements, and the interpreter's limit is {} GiB",
+            MAX_BYTES >> 30
+        )),
+    }
+}
+
+/// One allocation.
+pub(super) struct Memory {
+    bytes: Vec<u8>,
+    /// A set bit for each bit that has a value, or `None` if all have.
+    written: Option<Vec<u8>>,
+}
+
+impl Memory {
+    pub fn holding(bytes: Vec<u8>) -> Memory {
+        Memory { bytes, written: None }
+    }
+
+    pub fn unwritten(name: &str, dtype: DType, count: u64) -> Result<Memory, String> {
+        let size = size(name, dtype, count)?;
+        Ok(Memory { bytes: vec![0; size], written: Some(vec![0; size]) })
+    }
+}
+
+/// A typed, strided array in a [`Memory`].
+#[derive(Clone)]
+pub(super) struct Window {
+    pub memory: usize,
+    /// In bytes.
+    pub start: usize,
+    pub dtype: DType,
+    pub shape: Vec<u64>,
+    pub strides: Vec<u64>,
+}
+
+impl Window {
+    /// Checks that every element is inside the memory.
+    pub fn check(&self, name: &str, memories: &[Memory]) -> Result<(), String> {
+        let has = memories[self.memory].bytes.len().saturating_sub(self.start) as u64;
+        match self.dtype.bytes_of(reach(&self.shape, &self.strides)) {
+            Some(needs) if needs <= has => Ok(()),
+            _ => Err(format!("`{name}` reaches past the {has} bytes that it was given")),
+        }
+    }
+
+    /// The offset of an element, or `None` outside the shape.
+    pub fn offset(&self, indices: impl Iterator<Item = i64>) -> Option<usize> {
+        let mut offset = 0u64;
+        for (index, (&extent, &stride)) in indices.zip(self.shape.iter().zip(&self.strides)) {
+            let index = u64::try_from(index).ok().filter(|&index| index < extent)?;
+            offset = offset.wrapping_add(index.wrapping_mul(stride));
+        }
+        Some(offset as usize)
+    }
+
+    /// The element at an offset, or `None` if nothing has written it.
+    pub fn read(&self, memories: &[Memory], offset: usize) -> Option<u64> {
+        let (memory, dtype) = (&memories[self.memory], self.dtype);
+        let is_whole =
+            |written: &Vec<u8>| get(&written[self.start..], dtype, offset).count_ones() == dtype.bits();
+        let bits = get(&memory.bytes[self.start..], dtype, offset);
+        let bits = if dtype == DType::Bool { bits.min(1) } else { bits };
+        memory.written.as_ref().is_none_or(is_whole).then_some(bits)
+    }
+
+    pub fn write(&self, memories: &mut [Memory], offset: usize, bits: u64) {
+        let memory = &mut memories[self.memory];
+        put(&mut memory.bytes[self.start..], self.dtype, offset, bits);
+        if let Some(written) = &mut memory.written {
+            put(&mut written[self.start..], self.dtype, offset, u64::MAX);
+        }
+    }
+}

@@ -1,0 +1,470 @@
+//! Runs a kernel's statements for all the threads of a workgroup, in lockstep.
+//!
+//! A statement runs for a list of *active* threads, which a branch or a `break` narrows. A parallel loop deals
+//! its iterations to the threads in turn, a round at a time.
+
+use std::rc::Rc;
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+use rustc_hash::FxHashSet;
+
+use super::memory::{Memory, Window};
+use super::race::Races;
+use super::scalar;
+use crate::bind::{contiguous_strides, tuple};
+use crate::number::decode_int;
+use crate::{
+    Access, BufferId, DType, Diagnostic, Expr, ExprId, Intrinsic, Kernel, Op, Parameter, Space, Span, Stmt,
+    Var,
+};
+
+/// The most workgroups in a grid.
+const MAX_WORKGROUPS: i128 = 1 << 28;
+
+/// An argument of a launch.
+pub(super) enum Passed {
+    Tensor(Window),
+    Scalar(u64),
+}
+
+/// Why a kernel stops; the statement's span is added to it.
+pub(super) type Fault<T = ()> = Result<T, String>;
+
+/// A number in each active thread.
+#[derive(Clone)]
+pub(super) enum Value {
+    Uniform(u64),
+    /// Indexed by thread.
+    Varying(Rc<[u64]>),
+}
+
+impl Value {
+    pub fn at(&self, thread: usize) -> u64 {
+        match self {
+            Value::Uniform(bits) => *bits,
+            Value::Varying(each) => each[thread],
+        }
+    }
+}
+
+pub(super) struct Workgroup<'a> {
+    pub kernel: &'a Kernel,
+    pub memories: &'a mut Vec<Memory>,
+    pub windows: PrimaryMap<BufferId, Window>,
+    pub threads: usize,
+    index: [u64; 3],
+    vars: SecondaryMap<Var, Value>,
+    values: SecondaryMap<ExprId, Value>,
+    /// For each expression that a statement reads, the nodes under it, operands first.
+    orders: SecondaryMap<ExprId, Option<Rc<[ExprId]>>>,
+    /// Present inside a parallel loop.
+    races: Option<Races>,
+    steps: u64,
+    step_limit: u64,
+    span: Span,
+}
+
+/// Runs every workgroup of a kernel.
+pub(super) fn launch(
+    kernel: &Kernel,
+    arguments: Vec<Passed>,
+    memories: &mut Vec<Memory>,
+    step_limit: u64,
+) -> Result<(), Diagnostic> {
+    let tensors = memories.len();
+    let mut workgroup = Workgroup {
+        kernel,
+        memories,
+        windows: PrimaryMap::new(),
+        threads: kernel.threads as usize,
+        index: [0; 3],
+        vars: SecondaryMap::with_default(Value::Uniform(0)),
+        values: SecondaryMap::with_default(Value::Uniform(0)),
+        orders: SecondaryMap::new(),
+        races: None,
+        steps: 0,
+        step_limit,
+        span: kernel.span,
+    };
+    let outcome = workgroup.bind(arguments).and_then(|()| workgroup.grid(tensors));
+    workgroup.memories.truncate(tensors);
+    outcome.map_err(|fault| {
+        let place = format!("in workgroup {} of `{}`", tuple(workgroup.index), kernel.name);
+        Diagnostic::new(workgroup.span, fault).label(workgroup.span, place)
+    })
+}
+
+impl Workgroup<'_> {
+    fn bind(&mut self, arguments: Vec<Passed>) -> Fault {
+        let kernel = self.kernel;
+        let mut passed = SecondaryMap::new();
+        for (parameter, argument) in kernel.parameters.iter().zip(arguments) {
+            match (*parameter, argument) {
+                (Parameter::Tensor(id), Passed::Tensor(window)) => passed[id] = Some(window),
+                (Parameter::Scalar(var) | Parameter::Size(var), Passed::Scalar(bits)) => {
+                    self.vars[var] = Value::Uniform(bits)
+                }
+                _ => unreachable!("the verifier matches launches with kernels"),
+            }
+        }
+        let mut tiles = self.memories.len()..;
+        for (id, buffer) in &kernel.buffers {
+            let mut sizes = |ids: &[ExprId]| -> Fault<Vec<u64>> {
+                let negative = |_| format!("`{}` has a negative extent or stride", buffer.name);
+                ids.iter()
+                    .map(|&id| u64::try_from(self.uniform(id, &[0], "a size")?).map_err(negative))
+                    .collect()
+            };
+            let shape = sizes(&buffer.shape)?;
+            let strides = buffer.strides.as_deref().map_or_else(|| Ok(contiguous_strides(&shape)), sizes)?;
+            let window = match passed[id].take() {
+                Some(given) => {
+                    let window = Window { shape, strides, ..given };
+                    window.check(&buffer.name, self.memories)?;
+                    window
+                }
+                None => Window {
+                    memory: tiles.next().expect("it is endless"),
+                    start: 0,
+                    dtype: buffer.dtype,
+                    shape,
+                    strides,
+                },
+            };
+            self.windows.push(window);
+        }
+        for &assumption in &kernel.assumptions {
+            if self.uniform(assumption, &[0], "an assumption")? == 0 {
+                return Err("the arguments break an assumption of this kernel".to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn grid(&mut self, tensors: usize) -> Fault {
+        let kernel = self.kernel;
+        let mut grid = [0; 3];
+        for (extent, &id) in grid.iter_mut().zip(&kernel.grid) {
+            *extent = self.uniform(id, &[0], "the grid")?.max(0);
+        }
+        let count = grid.iter().fold(1, |count: i128, &extent| count.saturating_mul(extent));
+        if count > MAX_WORKGROUPS {
+            return Err(format!(
+                "the grid has {count} workgroups, and the interpreter's limit is {MAX_WORKGROUPS}"
+            ));
+        }
+        for n in 0..count {
+            self.index =
+                [n % grid[0], n / grid[0] % grid[1], n / grid[0] / grid[1]].map(|index| index as u64);
+            self.steps = 0;
+            self.memories.truncate(tensors);
+            for (id, buffer) in kernel.buffers.iter().filter(|(_, buffer)| buffer.space != Space::Global) {
+                let count = self.windows[id].shape.iter().product::<u64>() * self.copies(id) as u64;
+                self.memories.push(Memory::unwritten(&buffer.name, buffer.dtype, count)?);
+            }
+            self.block(&kernel.body, &mut (0..self.threads).collect(), &mut Vec::new())?;
+        }
+        Ok(())
+    }
+
+    /// How many arrays a buffer is.
+    pub fn copies(&self, buffer: BufferId) -> usize {
+        if self.kernel.buffers[buffer].space == Space::Local { self.threads } else { 1 }
+    }
+
+    pub fn step(&mut self, count: u64) -> Fault {
+        self.steps = self.steps.saturating_add(count);
+        if self.steps > self.step_limit {
+            return Err(format!(
+                "a workgroup passed the interpreter's limit of {} steps; does a loop never end?",
+                self.step_limit
+            ));
+        }
+        Ok(())
+    }
+
+    /// The value that `f` gives each active thread.
+    fn each(&self, active: &[usize], mut f: impl FnMut(usize) -> u64) -> Value {
+        let mut each = vec![0; self.threads];
+        active.iter().for_each(|&thread| each[thread] = f(thread));
+        self.pack(active, each)
+    }
+
+    fn pack(&self, active: &[usize], each: Vec<u64>) -> Value {
+        let first = each[active[0]];
+        if active.iter().all(|&thread| each[thread] == first) {
+            Value::Uniform(first)
+        } else {
+            Value::Varying(each.into())
+        }
+    }
+
+    fn order(&mut self, root: ExprId) -> Rc<[ExprId]> {
+        let exprs = &self.kernel.exprs;
+        let order = self.orders[root].get_or_insert_with(|| {
+            let (mut pending, mut seen) = (vec![root], FxHashSet::default());
+            while let Some(id) = pending.pop() {
+                if seen.insert(id) {
+                    exprs[id].for_each(|operand| pending.push(operand));
+                }
+            }
+            let mut order: Vec<ExprId> = seen.into_iter().collect();
+            order.sort();
+            order.into()
+        });
+        order.clone()
+    }
+
+    pub fn eval(&mut self, root: ExprId, active: &[usize]) -> Value {
+        let exprs = &self.kernel.exprs;
+        for &id in self.order(root).iter() {
+            let dtype = exprs.dtype(id);
+            self.values[id] = match exprs[id] {
+                Expr::Const(bits) => Value::Uniform(bits),
+                Expr::Var(var) => self.vars[var].clone(),
+                Expr::Thread => self.each(active, |thread| thread as u64),
+                Expr::Workgroup(axis) => Value::Uniform(self.index[axis as usize]),
+                Expr::Unary(op, a) => self.apply([a], active, |[a]| scalar::unary(op, dtype, a)),
+                Expr::Binary(op, a, b) => {
+                    let dtype = exprs.dtype(a);
+                    self.apply([a, b], active, |[a, b]| scalar::binary(op, dtype, a, b))
+                }
+                Expr::Select(condition, a, b) => self.apply(
+                    [condition, a, b],
+                    active,
+                    |[condition, a, b]| if condition != 0 { a } else { b },
+                ),
+                Expr::Cast(a) => self.apply([a], active, |[bits]| scalar::cast(exprs.dtype(a), dtype, bits)),
+                Expr::Reinterpret(a) => {
+                    self.apply([a], active, |[a]| if dtype == DType::Bool { a.min(1) } else { a })
+                }
+                ref other => unreachable!("the verifier allows no {other:?} in tile IR"),
+            };
+            self.steps += u64::from(matches!(self.values[id], Value::Varying(_)));
+        }
+        self.values[root].clone()
+    }
+
+    fn apply<const N: usize>(
+        &self,
+        operands: [ExprId; N],
+        active: &[usize],
+        f: impl Fn([u64; N]) -> u64,
+    ) -> Value {
+        let operands = operands.map(|id| &self.values[id]);
+        let at = |thread| f(std::array::from_fn(|n| operands[n].at(thread)));
+        if operands.iter().all(|value| matches!(value, Value::Uniform(_))) {
+            Value::Uniform(at(0))
+        } else {
+            self.each(active, at)
+        }
+    }
+
+    /// An integer that all active threads must agree on.
+    pub fn uniform(&mut self, id: ExprId, active: &[usize], what: &str) -> Fault<i128> {
+        let value = self.eval(id, active);
+        let first = value.at(active[0]);
+        if active.iter().any(|&thread| value.at(thread) != first) {
+            return Err(format!("{what} differs between the threads of a workgroup"));
+        }
+        Ok(decode_int(self.kernel.exprs.dtype(id), first))
+    }
+
+    /// Runs statements, and leaves in `active` the threads that reach their end. Those that meet a
+    /// `continue` move to `continued`.
+    fn block(&mut self, block: &[Stmt], active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
+        for stmt in block {
+            if active.is_empty() {
+                break;
+            }
+            self.span = stmt.span;
+            self.step(1)?;
+            self.stmt(stmt, active, continued)?;
+        }
+        Ok(())
+    }
+
+    /// One trip of a loop, which leaves in `active` the threads that go round again.
+    fn trip(&mut self, stmt: &Stmt, body: &[Stmt], active: &mut Vec<usize>) -> Fault {
+        self.span = stmt.span;
+        self.step(1)?;
+        let mut continued = Vec::new();
+        self.block(body, active, &mut continued)?;
+        active.append(&mut continued);
+        active.sort_unstable();
+        Ok(())
+    }
+
+    fn together(&self, active: &[usize], what: &str) -> Fault {
+        if active.len() < self.threads {
+            return Err(format!("only {} of the {} threads reach this {what}", active.len(), self.threads));
+        }
+        Ok(())
+    }
+
+    fn stmt(&mut self, stmt: &Stmt, active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
+        match &stmt.op {
+            Op::Load { result, from } => {
+                let mut each = vec![0; self.threads];
+                for (thread, offset) in self.locate(from, active)? {
+                    each[thread] = self.read(from.buffer, offset)?;
+                    if self.races.as_mut().is_some_and(|races| races.read(from.buffer, offset, thread)) {
+                        return Err(self.race(from.buffer, offset));
+                    }
+                }
+                self.vars[*result] = self.pack(active, each);
+            }
+            Op::Store { to, value } => {
+                let value = self.eval(*value, active);
+                for (thread, offset) in self.locate(to, active)? {
+                    let (window, bits) = (&self.windows[to.buffer], value.at(thread));
+                    let changes = window.read(self.memories, offset) != Some(bits);
+                    if self
+                        .races
+                        .as_mut()
+                        .is_some_and(|races| races.write(to.buffer, offset, thread, changes))
+                    {
+                        return Err(self.race(to.buffer, offset));
+                    }
+                    window.write(self.memories, offset, bits);
+                }
+            }
+            Op::Atomic { combine, to, value, result } => {
+                let (value, mut old) = (self.eval(*value, active), vec![0; self.threads]);
+                for (thread, offset) in self.locate(to, active)? {
+                    old[thread] = self.read(to.buffer, offset)?;
+                    let window = &self.windows[to.buffer];
+                    window.write(
+                        self.memories,
+                        offset,
+                        scalar::combine(*combine, window.dtype, old[thread], value.at(thread)),
+                    );
+                }
+                if let Some(result) = result {
+                    self.vars[*result] = self.pack(active, old);
+                }
+            }
+            Op::Shuffle { result, value, lane, xor, width } => {
+                let (value, lane, mask) =
+                    (self.eval(*value, active), self.eval(*lane, active), *width as usize - 1);
+                let source = |thread: usize| {
+                    thread & !mask | (lane.at(thread) as usize ^ if *xor { thread } else { 0 }) & mask
+                };
+                if let Some(&thread) =
+                    active.iter().find(|&&thread| active.binary_search(&source(thread)).is_err())
+                {
+                    return Err(format!(
+                        "thread {thread} reads thread {}, which does not reach this shuffle",
+                        source(thread)
+                    ));
+                }
+                self.vars[*result] = self.each(active, |thread| value.at(source(thread)));
+            }
+            Op::For { var, count, body, .. } => {
+                let (dtype, count) = (self.kernel.exprs.dtype(*count), self.eval(*count, active));
+                let mut running = active.clone();
+                for index in 0.. {
+                    running.retain(|&thread| index < decode_int(dtype, count.at(thread)));
+                    if running.is_empty() {
+                        break;
+                    }
+                    self.vars[*var] = Value::Uniform(index as u64);
+                    self.trip(stmt, body, &mut running)?;
+                }
+            }
+            Op::Loop { body } => {
+                let mut running = active.clone();
+                while !running.is_empty() {
+                    self.trip(stmt, body, &mut running)?;
+                }
+            }
+            Op::Break => active.clear(),
+            Op::Continue => continued.append(active),
+            Op::If { condition, then, otherwise } => {
+                let condition = self.eval(*condition, active);
+                let (mut taken, mut others) = active.iter().partition(|&&thread| condition.at(thread) != 0);
+                self.block(then, &mut taken, continued)?;
+                self.block(otherwise, &mut others, continued)?;
+                *active = [taken, others].concat();
+                active.sort_unstable();
+            }
+            Op::Parallel { vars, extents, body, .. } => {
+                self.together(active, "parallel loop")?;
+                let extent = |&id| Ok(self.uniform(id, active, "a parallel loop's extent")?.max(0) as u64);
+                let extents = extents.iter().map(extent).collect::<Fault<Vec<u64>>>()?;
+                let count = extents.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent));
+                let weights = contiguous_strides(&extents);
+                self.races = Some(Races::new(self.kernel, body));
+                for first in (0..count).step_by(self.threads) {
+                    let mut round = active[..(count - first).min(self.threads as u64) as usize].to_vec();
+                    for ((&var, extent), weight) in vars.iter().zip(&extents).zip(&weights) {
+                        self.vars[var] =
+                            self.each(&round, |thread| (first + thread as u64) / weight % extent);
+                    }
+                    self.races.as_mut().expect("parallel loops do not nest").first = first;
+                    self.trip(stmt, body, &mut round)?;
+                }
+                self.races = None;
+            }
+            Op::Tile { primitive, .. } => {
+                self.together(active, "tile operation")?;
+                self.primitive(primitive, active)?;
+            }
+            Op::Barrier { .. } => self.together(active, "barrier")?,
+            Op::Call(call) => {
+                let (Intrinsic::Llvm(name) | Intrinsic::Assembly { template: name, .. }) = &call.intrinsic;
+                return Err(format!("the interpreter cannot run the vendor instruction `{name}`"));
+            }
+            Op::Phase { .. } | Op::Role { .. } | Op::Async { .. } | Op::Signal { .. } => {
+                return Err("the interpreter runs tile IR, and cannot run a scheduled kernel".to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    /// Each thread whose access is not dropped, with the offset of its element.
+    fn locate(&mut self, access: &Access, active: &[usize]) -> Fault<Vec<(usize, usize)>> {
+        let mask = access.mask.map_or(Value::Uniform(1), |mask| self.eval(mask, active));
+        let evaluate = |&id| (self.kernel.exprs.dtype(id), self.eval(id, active));
+        let indices: Vec<(DType, Value)> = access.indices.iter().map(evaluate).collect();
+        let (window, copies) = (&self.windows[access.buffer], self.copies(access.buffer));
+        let mut places = Vec::with_capacity(active.len());
+        for &thread in active.iter().filter(|&&thread| mask.at(thread) != 0) {
+            let element = indices.iter().map(|(dtype, value)| decode_int(*dtype, value.at(thread)) as i64);
+            match window.offset(element.clone()) {
+                Some(offset) => places.push((thread, offset * copies + thread % copies)),
+                None if self.kernel.buffers[access.buffer].space == Space::Global => {}
+                None => return Err(self.outside(access.buffer, &element.collect::<Vec<_>>())),
+            }
+        }
+        Ok(places)
+    }
+
+    pub fn read(&self, buffer: BufferId, offset: usize) -> Fault<u64> {
+        let unwritten = || format!("this reads {}, which nothing has written", self.element(buffer, offset));
+        self.windows[buffer].read(self.memories, offset).ok_or_else(unwritten)
+    }
+
+    /// The element at an offset, as a script names it.
+    fn element(&self, buffer: BufferId, offset: usize) -> String {
+        let (Window { shape, strides, .. }, offset) =
+            (&self.windows[buffer], (offset / self.copies(buffer)) as u64);
+        let indices = shape
+            .iter()
+            .zip(strides)
+            .map(|(extent, stride)| offset.checked_div(*stride).unwrap_or(0) % extent);
+        format!("`{}{:?}`", self.kernel.buffers[buffer].name, indices.collect::<Vec<_>>())
+    }
+
+    pub fn outside(&self, buffer: BufferId, element: &[i64]) -> String {
+        let (name, shape) = (&self.kernel.buffers[buffer].name, tuple(&self.windows[buffer].shape));
+        format!("`{name}{element:?}` is outside the shape {shape}")
+    }
+
+    fn race(&self, buffer: BufferId, offset: usize) -> String {
+        format!(
+            "one iteration of a parallel loop changes {}, and another uses it",
+            self.element(buffer, offset)
+        )
+    }
+}
