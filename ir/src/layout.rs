@@ -233,3 +233,86 @@ impl fmt::Display for Layout {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A fragment of rank 3, built one digit at a time; dimension 3 stands for a replica.
+    fn fragments() -> impl Strategy<Value = Layout> {
+        let axis = prop::sample::select(&[Axis::Lane, Axis::Wave, Axis::Register][..]);
+        prop::collection::vec((0..4usize, axis, 1..5u32), 0..6).prop_map(|digits| {
+            let layout = digits.into_iter().fold(Layout::new(&[1; 3]), |layout, digit| match digit {
+                (3, Axis::Register, _) => layout,
+                (3, axis, extent) => layout.replicate(axis, extent),
+                (dim, axis, extent) => layout.with(dim, axis, extent),
+            });
+            let shape = [0, 1, 2].map(|dim| layout.padded(dim));
+            layout.reshape(&shape)
+        })
+    }
+
+    /// Each thread and register.
+    fn slots(layout: &Layout) -> impl Iterator<Item = (u32, u32)> {
+        let threads = layout.span(Axis::Lane) * layout.span(Axis::Wave);
+        (0..threads)
+            .flat_map(|thread| (0..layout.span(Axis::Register)).map(move |register| (thread, register)))
+    }
+
+    proptest! {
+        #[test]
+        fn each_element_is_held_once_for_each_replica(layout in fragments()) {
+            let mut holders = BTreeMap::new();
+            for (thread, register) in slots(&layout) {
+                *holders.entry(layout.element(thread, register)).or_insert(0) += 1;
+            }
+            let replicas: u32 = layout.replicas.iter().map(|digit| digit.extent).product();
+            prop_assert_eq!(holders.len() as u32, layout.shape.iter().product::<u32>());
+            prop_assert!(holders.values().all(|&count| count == replicas));
+        }
+
+        #[test]
+        fn place_undoes_element_which_is_a_sum(layout in fragments()) {
+            for (thread, register) in slots(&layout) {
+                let element = layout.element(thread, register);
+                let [lane, wave] = [Axis::Lane, Axis::Wave].map(|axis| layout.place(&element, axis));
+                prop_assert_eq!(layout.place(&element, Axis::Register), register);
+                prop_assert_eq!(&layout.element(wave * layout.span(Axis::Lane) + lane, register), &element);
+                let parts = layout.element(thread, 0).into_iter().zip(layout.element(0, register));
+                prop_assert_eq!(parts.map(|(a, b)| a + b).collect::<Vec<_>>(), element);
+            }
+        }
+
+        #[test]
+        fn a_selection_leaves_each_thread_its_own_rows(layout in fragments(), a in 0..3usize, skip in 1..3usize) {
+            let b = (a + skip) % 3;
+            let selected = layout.select(&[Some(a), None, Some(b)]);
+            let projected = slots(&layout).map(|(thread, register)| {
+                let element = layout.element(thread, register);
+                (thread, vec![element[a], 0, element[b]])
+            });
+            let held: Vec<_> = slots(&selected).map(|(thread, register)| (thread, selected.element(thread, register))).collect();
+            let projected: BTreeSet<_> = projected.collect();
+            prop_assert_eq!(held.len(), projected.len());
+            prop_assert_eq!(held.into_iter().collect::<BTreeSet<_>>(), projected);
+        }
+
+        #[test]
+        fn a_swizzle_permutes_addresses(swizzle in prop::collection::vec((4..8u32, 0..4u32), 0..4)) {
+            let layout = Layout { swizzle, ..Layout::row_major(&[16, 16], Axis::Address) };
+            let addresses = (0..256).map(|n| layout.swizzled(layout.place(&[n / 16, n % 16], Axis::Address)));
+            prop_assert_eq!(addresses.collect::<BTreeSet<_>>(), (0..256).collect::<BTreeSet<_>>());
+        }
+    }
+
+    #[test]
+    fn an_inserted_digit_splits_the_one_that_it_lands_in() {
+        let layout = Layout::new(&[24]).with(0, Axis::Lane, 8).insert(0, 2, Axis::Register, 3);
+        assert_eq!(layout.to_string(), "[4:2@lane 3:1@reg 2:1@lane]");
+        assert_eq!(layout.element(5, 2), [2 * 6 + 2 * 2 + 1]);
+    }
+}

@@ -113,3 +113,94 @@ pub fn decode_int(dtype: DType, bits: u64) -> i128 {
     let unused = 64 - dtype.bits();
     if dtype.is_signed() { (((bits << unused) as i64) >> unused).into() } else { bits.into() }
 }
+
+#[cfg(test)]
+mod tests {
+    use half::{bf16, f16};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn narrow_floats() -> impl Iterator<Item = DType> {
+        DType::ALL.iter().copied().filter(|&dtype| format(dtype).is_some())
+    }
+
+    fn same(a: f64, b: f64) -> bool {
+        a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())
+    }
+
+    #[test]
+    fn every_16_bit_pattern_means_what_the_half_crate_says() {
+        for bits in 0..=u16::MAX {
+            assert!(same(decode_float(DType::F16, bits.into()), f16::from_bits(bits).to_f64()), "{bits:#x}");
+            assert!(
+                same(decode_float(DType::BF16, bits.into()), bf16::from_bits(bits).to_f64()),
+                "{bits:#x}"
+            );
+        }
+    }
+
+    #[test]
+    fn numbers_go_to_their_nearest_neighbour_and_ties_to_the_even_one() {
+        for dtype in narrow_floats() {
+            let sign = 1 << (dtype.bits() - 1);
+            for low in 0..format(dtype).unwrap().largest {
+                let (below, above) = (decode_float(dtype, low), decode_float(dtype, low + 1));
+                let tie = below.midpoint(above);
+                let cases =
+                    [(below, low), (tie.next_down(), low), (tie, low + low % 2), (tie.next_up(), low + 1)];
+                for (value, bits) in cases {
+                    assert_eq!(encode_float(dtype, value), bits, "{value} as {dtype}");
+                    assert!(bits == 0 || encode_float(dtype, -value) == sign | bits, "-{value} as {dtype}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn small_types_saturate_and_the_others_overflow() {
+        let largest = [
+            (DType::F4E2M1, 6.0),
+            (DType::F8E4M3, 448.0),
+            (DType::F8E5M2, 57344.0),
+            (DType::F8E4M3Fnuz, 240.0),
+            (DType::F8E5M2Fnuz, 57344.0),
+            (DType::F16, f64::INFINITY),
+            (DType::BF16, f64::INFINITY),
+        ];
+        for (dtype, largest) in largest {
+            let rounded = |value| decode_float(dtype, encode_float(dtype, value));
+            for huge in [1e39, f64::MAX, f64::INFINITY] {
+                assert_eq!((rounded(huge), rounded(-huge)), (largest, -largest), "{dtype}");
+            }
+            assert!(same(rounded(f64::NAN), if dtype == DType::F4E2M1 { 6.0 } else { f64::NAN }), "{dtype}");
+        }
+        assert_eq!([65519.9, 65520.0].map(|value| encode_float(DType::F16, value)), [0x7BFF, 0x7C00]);
+    }
+
+    #[test]
+    fn the_two_families_of_float8_differ() {
+        let read =
+            |dtype| format!("{:?}", [0x01, 0x38, 0x7E, 0x7F, 0x80].map(|bits| decode_float(dtype, bits)));
+        assert_eq!(read(DType::F8E4M3), "[0.001953125, 1.0, 448.0, NaN, -0.0]");
+        assert_eq!(read(DType::F8E4M3Fnuz), "[0.0009765625, 0.5, 224.0, 240.0, NaN]");
+        assert_eq!([DType::F8E4M3, DType::F8E4M3Fnuz].map(|dtype| encode_float(dtype, -1e-6)), [0x80, 0]);
+    }
+
+    proptest! {
+        #[test]
+        fn narrowing_agrees_with_the_half_crate(value in any::<f32>()) {
+            prop_assert_eq!(encode_float(DType::F16, value.into()), u64::from(f16::from_f32(value).to_bits()));
+            prop_assert_eq!(encode_float(DType::BF16, value.into()), u64::from(bf16::from_f32(value).to_bits()));
+        }
+
+        #[test]
+        fn integers_wrap_into_their_range(value in any::<i128>()) {
+            for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_int()) {
+                let (wrapped, (least, most)) = (decode_int(dtype, encode_int(dtype, value)), int_range(dtype));
+                prop_assert!((least..=most).contains(&wrapped));
+                prop_assert_eq!(wrapped.wrapping_sub(value) % (1 << dtype.bits()), 0);
+            }
+        }
+    }
+}
