@@ -2,7 +2,11 @@
 //!
 //! `libhipfile` fills the table, or an emulator does. Layouts are those of x86-64 Linux.
 
+mod session;
+
 use std::ffi::{c_char, c_int, c_uint, c_void};
+
+pub use session::{FileHandle, Session};
 
 use crate::hip;
 use crate::table::function_table;

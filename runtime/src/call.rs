@@ -1,0 +1,190 @@
+//! Code that a device has loaded, and calls of its functions.
+
+mod args;
+mod check;
+mod execute;
+mod launch;
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub use args::{Arg, Args};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use wavetile_ir::host::{Plan, Step};
+use wavetile_ir::launch::Entry;
+
+use crate::driver::Handle;
+use crate::error::ensure;
+use crate::module::{owner, owners};
+use crate::stream::Uses;
+use crate::{Device, Module, Result, Signature, Stream, Tensor};
+
+/// A [`Module`] on a [`Device`]. Clones share it.
+///
+/// Dropping the last of it and its functions waits for their work.
+#[derive(Clone)]
+pub struct LoadedModule(Arc<Loaded>);
+
+struct Loaded {
+    device: Device,
+    /// HIP reads the code object for as long as it is loaded.
+    module: Module,
+    /// Which of the module's codes.
+    code: usize,
+    raw: Option<Handle>,
+    /// The driver's function for each variant of each kernel.
+    kernels: Vec<Vec<Handle>>,
+    /// For each function and each of its tensors, the step after which its memory is not needed.
+    last_steps: Vec<Vec<usize>>,
+    uses: Mutex<Uses>,
+}
+
+/// One function of a [`LoadedModule`], which it keeps loaded.
+#[derive(Clone)]
+pub struct Function {
+    loaded: Arc<Loaded>,
+    index: usize,
+}
+
+/// The tensors that a call returns, in order. It derefs to a slice of them.
+#[derive(Clone, Debug)]
+pub struct Outputs(SmallVec<[Tensor; 1]>);
+
+impl LoadedModule {
+    pub(crate) fn new(device: &Device, module: &Module) -> Result<LoadedModule> {
+        let mut loaded = Loaded {
+            device: device.clone(),
+            module: module.clone(),
+            code: module.code_for(device.target())?,
+            raw: None,
+            kernels: Vec::new(),
+            last_steps: module.plans().iter().map(last_steps).collect(),
+            uses: Mutex::default(),
+        };
+        let code = &module.codes()[loaded.code];
+        // Kernels that share a symbol share its limit of shared memory.
+        let mut shared_bytes = HashMap::new();
+        for entry in code.kernels.iter().flatten() {
+            let most = shared_bytes.entry(&entry.symbol).or_insert(0);
+            *most = entry.dynamic_shared_bytes.max(*most);
+        }
+        let load = |driver: &dyn crate::driver::Driver| {
+            if code.kernels.is_empty() {
+                return Ok(());
+            }
+            let raw = *loaded.raw.insert(driver.load_module(&code.bytes)?);
+            let function = |entry: &Entry| {
+                let symbol = CString::new(entry.symbol.as_str()).expect("symbols are validated");
+                let function = driver.function(raw, &symbol, shared_bytes[&entry.symbol]);
+                function.map_err(|error| error.during(format_args!("kernel `{}`", entry.symbol)))
+            };
+            let kernels = code.kernels.iter().map(|variants| variants.iter().map(function).collect());
+            loaded.kernels = kernels.collect::<Result<_>>()?;
+            Ok(())
+        };
+        let outcome = device.context().run(load);
+        outcome.map_err(|error| {
+            error.during(format_args!("cannot load code for {} on {device}", code.target))
+        })?;
+        Ok(LoadedModule(Arc::new(loaded)))
+    }
+
+    /// The function of this name.
+    pub fn function(&self, name: &str) -> Result<Function> {
+        Ok(Function { loaded: self.0.clone(), index: self.0.module.position(name)? })
+    }
+}
+
+fn last_steps(plan: &Plan) -> Vec<usize> {
+    let mut last = vec![0; plan.tensors.len()];
+    for (position, step) in plan.steps.iter().enumerate() {
+        match step {
+            Step::Allocate(index) => last[*index as usize] = position,
+            Step::Launch(launch) => owners(plan, launch).for_each(|owner| last[owner as usize] = position),
+            Step::Prefetch(_) | Step::Release(_) => {}
+        }
+    }
+    plan.results.iter().for_each(|result| last[owner(plan, *result) as usize] = usize::MAX);
+    last
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let Some(raw) = self.raw else { return };
+        if self.uses.get_mut().retire() {
+            self.device.context().dispose(|driver| driver.unload_module(raw));
+        } else {
+            std::mem::forget(self.module.clone());
+        }
+    }
+}
+
+impl Function {
+    /// What it takes and returns.
+    pub fn signature(&self) -> &Signature {
+        &self.loaded.module.signatures()[self.index]
+    }
+
+    /// Checks the arguments and enqueues the work on [the device's own stream](Device::stream).
+    ///
+    /// It waits only for weights that are still being read. The results can be passed on at once, and
+    /// [`Tensor::download`] waits for them. A kernel's fault shows at some later wait.
+    pub fn call(&self, args: Args<'_>) -> Result<Outputs> {
+        self.call_on(self.loaded.device.stream(), args)
+    }
+
+    /// Like [`call`](Self::call), on another stream of the same device.
+    pub fn call_on(&self, stream: &Stream, args: Args<'_>) -> Result<Outputs> {
+        let (context, queue) = (self.loaded.device.context(), stream.queue());
+        context.check()?;
+        let name = self.signature().name();
+        ensure!(
+            Arc::ptr_eq(context, &queue.context),
+            Argument,
+            "`{name}` is called on another device's stream"
+        );
+        let checked = check::arguments(self, &args)?;
+        execute::run(self, &checked, queue)
+    }
+
+    fn plan(&self) -> &Plan {
+        &self.loaded.module.plans()[self.index]
+    }
+}
+
+impl Outputs {
+    /// The one tensor of a function that returns exactly one.
+    pub fn single(mut self) -> Result<Tensor> {
+        ensure!(self.len() == 1, Argument, "the function returns {} tensors, not one", self.len());
+        Ok(self.0.remove(0))
+    }
+
+    /// All the tensors.
+    pub fn into_vec(self) -> Vec<Tensor> {
+        self.0.into_vec()
+    }
+}
+
+impl Deref for Outputs {
+    type Target = [Tensor];
+
+    fn deref(&self) -> &[Tensor] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for LoadedModule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LoadedModule").field(&self.0.module).field(&self.0.device).finish()
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Function").field(self.signature()).finish()
+    }
+}

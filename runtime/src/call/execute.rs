@@ -1,0 +1,240 @@
+//! Runs the steps of a plan: finds memory for its tensors, brings in its weights, and launches its kernels.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+use wavetile_ir::Size;
+use wavetile_ir::bind::{Bound, tuple};
+use wavetile_ir::host::{self, Launch, Operand, Plan, Step, Storage};
+
+use super::Outputs;
+use super::check::Checked;
+use super::launch::{Actual, Launcher};
+use crate::error::error;
+use crate::module::{is_weight, owner, owners};
+use crate::stream::Queue;
+use crate::tensor::{Dims, Geometry, Place};
+use crate::weights::{Cache, Lease, WeightId};
+use crate::{Error, ErrorKind, Function, Params, Result, Tensor};
+
+pub(super) fn run(function: &Function, checked: &Checked, queue: &Arc<Queue>) -> Result<Outputs> {
+    let plan = function.plan();
+    let mut places: SmallVec<_> = smallvec![None; plan.tensors.len()];
+    for (index, tensor) in &checked.tensors {
+        places[*index as usize] = Some(tensor.place.clone());
+    }
+    let mut call = Call { function, plan, bound: &checked.bound, queue, places, weights: None };
+    if let Some(params) = checked.params {
+        call.bind_weights(params)?;
+    }
+    for (position, step) in plan.steps.iter().enumerate() {
+        call.step(position, step)?;
+    }
+    let results = plan.results.iter().map(|index| match checked.tensors.iter().find(|(at, _)| at == index) {
+        Some((_, given)) => Ok((*given).clone()),
+        None => call.result(*index),
+    });
+    results.collect::<Result<_>>().map(Outputs)
+}
+
+/// One call, part of the way through its steps.
+struct Call<'a> {
+    function: &'a Function,
+    plan: &'a Plan,
+    bound: &'a Bound<'a>,
+    queue: &'a Arc<Queue>,
+    /// The memory of each argument and allocated tensor, while it is needed.
+    places: SmallVec<[Option<Place>; 8]>,
+    weights: Option<Weights<'a>>,
+}
+
+struct Weights<'a> {
+    cache: &'a Cache,
+    /// For each of the plan's tensors.
+    ids: Vec<Option<WeightId>>,
+}
+
+impl Weights<'_> {
+    fn id(&self, index: u32) -> WeightId {
+        self.ids[index as usize].expect("every weight is bound")
+    }
+}
+
+impl<'a> Call<'a> {
+    fn declared(&self, index: u32) -> &'a host::Tensor {
+        &self.plan.tensors[index as usize]
+    }
+
+    fn in_call(&self, error: Error) -> Error {
+        error.during(format_args!("in the call of `{}`", self.plan.name))
+    }
+
+    fn geometry(&self, tensor: &host::Tensor) -> Result<Geometry> {
+        let dims =
+            |sizes: &[Size], what| sizes.iter().map(|size| self.bound.count(size, what, tensor)).collect();
+        let shape: Result<Dims, _> = dims(&tensor.shape, "an extent");
+        let strides = tensor.strides.as_deref().map(|strides| dims(strides, "a stride")).transpose()?;
+        Geometry::new(tensor.dtype, &shape?, strides.as_deref()).map_err(|error| self.in_call(error))
+    }
+
+    /// Checks every weight against the checkpoint before any work starts.
+    fn bind_weights(&mut self, params: &'a Params) -> Result<()> {
+        let cache = params.cache();
+        let ids = self.plan.tensors.iter().map(|tensor| {
+            let id = match &tensor.storage {
+                Storage::Weight => cache.stored(&tensor.name, tensor.dtype, &self.geometry(tensor)?.shape),
+                Storage::Derived { key, .. } => cache.derived(key, &tensor.name, self.geometry(tensor)?.span),
+                _ => return Ok(None),
+            };
+            id.map(Some).map_err(|error| self.in_call(error))
+        });
+        self.weights = Some(Weights { cache, ids: ids.collect::<Result<_>>()? });
+        Ok(())
+    }
+
+    fn step(&mut self, position: usize, step: &Step) -> Result<()> {
+        let last_steps = &self.function.loaded.last_steps[self.function.index];
+        match step {
+            Step::Allocate(index) => {
+                if self.places[*index as usize].is_none() && last_steps[*index as usize] != position {
+                    self.places[*index as usize] = Some(self.allocate(self.declared(*index))?);
+                }
+            }
+            Step::Launch(launch) => {
+                let lease = self.lease(owners(self.plan, launch))?;
+                let is_written = |owner| match self.declared(owner) {
+                    host::Tensor { storage: Storage::Argument, written, .. } => *written,
+                    host::Tensor { storage, .. } => *storage == Storage::Allocated,
+                };
+                self.launch(launch, lease.as_ref(), is_written)?;
+                for owner in owners(self.plan, launch).filter(|owner| last_steps[*owner as usize] == position)
+                {
+                    self.places[owner as usize] = None;
+                }
+            }
+            Step::Prefetch(index) => self.prefetch(owner(self.plan, *index)),
+            Step::Release(index) => {
+                if let Some(weights) = &self.weights
+                    && let Some(id) = weights.ids[owner(self.plan, *index) as usize]
+                {
+                    weights.cache.release(id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn allocate(&self, tensor: &host::Tensor) -> Result<Place> {
+        let bytes = self.geometry(tensor)?.span;
+        let make_room = || self.weights.as_ref().is_some_and(|weights| weights.cache.evict_one());
+        loop {
+            match self.function.loaded.device.pool().allocate(bytes, self.queue) {
+                Ok(memory) => return Ok(Place::whole(memory)),
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && make_room() => {}
+                Err(error) => {
+                    return Err(self.in_call(error.during(format_args!("allocating `{}`", tensor.name))));
+                }
+            }
+        }
+    }
+
+    /// The weights that a derived one is computed from.
+    fn sources(&self, index: u32, launches: &'a [Launch]) -> impl Iterator<Item = u32> {
+        let plan = self.plan;
+        launches.iter().flat_map(|launch| owners(plan, launch)).filter(move |source| *source != index)
+    }
+
+    fn prefetch(&self, index: u32) {
+        let Some(weights) = self.weights.as_ref().filter(|_| is_weight(self.plan, index)) else { return };
+        let mut wanted = vec![index];
+        let mut next = 0;
+        while let Some(&index) = wanted.get(next) {
+            next += 1;
+            let is_coming = weights.cache.prefetch(weights.id(index));
+            if let (false, Storage::Derived { launches, .. }) = (is_coming, &self.declared(index).storage) {
+                for source in self.sources(index, launches) {
+                    if !wanted.contains(&source) {
+                        wanted.push(source);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Holds the weights among `owners` in device memory, if there are any.
+    fn lease(&self, owners: impl Iterator<Item = u32>) -> Result<Option<Lease<'a>>> {
+        let Some(weights) = &self.weights else { return Ok(None) };
+        let mut needed: SmallVec<[u32; 8]> = owners.filter(|owner| is_weight(self.plan, *owner)).collect();
+        if let Some(lease) = weights.cache.lease_resident(needed.iter().map(|index| weights.id(*index))) {
+            return Ok(Some(lease));
+        }
+        // Deriving takes room for the sources too, so it goes first, while least is held.
+        needed.sort_by_key(|index| self.declared(*index).storage == Storage::Weight);
+        let mut lease = weights.cache.lease_with_turn();
+        needed.iter().try_for_each(|index| self.obtain(weights, &mut lease, *index))?;
+        lease.end_turn();
+        Ok(Some(lease))
+    }
+
+    fn obtain(&self, weights: &Weights, lease: &mut Lease, index: u32) -> Result<()> {
+        let id = weights.id(index);
+        let Storage::Derived { launches, .. } = &self.declared(index).storage else {
+            return lease.load(id).map_err(|error| self.in_call(error));
+        };
+        if lease.hold_if_resident(id) {
+            return Ok(());
+        }
+        let held_before = lease.held();
+        self.sources(index, launches).try_for_each(|source| self.obtain(weights, lease, source))?;
+        lease.reserve(id).map_err(|error| self.in_call(error))?;
+        launches.iter().try_for_each(|launch| self.launch(launch, Some(lease), |owner| owner == index))?;
+        lease.publish(id, held_before);
+        Ok(())
+    }
+
+    fn place(&self, index: u32, lease: Option<&Lease>) -> Result<Place> {
+        let tensor = self.declared(index);
+        match (&tensor.storage, &self.weights, lease) {
+            (Storage::View { base, offset }, ..) => {
+                let (offset, geometry) =
+                    (self.bound.count(offset, "the offset", tensor)?, self.geometry(tensor)?);
+                let whole = self.place(*base, lease)?;
+                whole.part(offset, geometry.span).ok_or_else(|| {
+                    let (shape, base) = (tuple(&geometry.shape), &self.declared(*base).name);
+                    let (name, bytes) = (&tensor.name, whole.bytes);
+                    self.in_call(error!(
+                        Argument,
+                        "the view `{name}` of shape {shape} at byte {offset} passes the end of `{base}`, which has {bytes}"
+                    ))
+                })
+            }
+            (Storage::Weight | Storage::Derived { .. }, Some(weights), Some(lease)) => {
+                lease.memory(weights.id(index)).map(Place::whole).map_err(|error| self.in_call(error))
+            }
+            _ => Ok(self.places[index as usize].clone().expect("plans are validated")),
+        }
+    }
+
+    fn launch(&self, launch: &Launch, lease: Option<&Lease>, is_written: impl Fn(u32) -> bool) -> Result<()> {
+        let mut actuals: SmallVec<[Actual; 12]> = SmallVec::new();
+        for operand in &launch.arguments {
+            actuals.push(match *operand {
+                Operand::Scalar(index) => Actual::Scalar(index),
+                Operand::Tensor(index) => Actual::Tensor {
+                    name: &self.declared(index).name,
+                    place: self.place(index, lease)?,
+                    is_written: is_written(owner(self.plan, index)),
+                },
+            });
+        }
+        let (loaded, plan, bound, queue) = (&*self.function.loaded, self.plan, self.bound, self.queue);
+        let launcher = Launcher { loaded, plan, bound, queue, actuals: &actuals };
+        launcher.launch(launch.kernel as usize).map_err(|error| self.in_call(error))
+    }
+
+    fn result(&self, index: u32) -> Result<Tensor> {
+        let lease = self.lease([owner(self.plan, index)].into_iter())?;
+        let place = self.place(index, lease.as_ref())?;
+        Ok(Tensor::new(&self.function.loaded.device, place, self.geometry(self.declared(index))?))
+    }
+}

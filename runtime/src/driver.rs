@@ -1,0 +1,255 @@
+//! One interface to a GPU, with HIP and CUDA behind it.
+
+mod cuda;
+mod hip;
+mod library;
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
+use std::time::Duration;
+
+pub(crate) use cuda::Cuda;
+pub(crate) use hip::Hip;
+use smallvec::SmallVec;
+use wavetile_ir::DType;
+
+use crate::error::{ensure, error};
+use crate::{Error, ErrorKind, Result, hipfile};
+
+/// A driver's stream, event, module or function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handle(pub *mut c_void);
+
+// SAFETY: HIP and CUDA let any thread use a handle, and we never read through one.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+/// What a device says of itself.
+pub(crate) struct Info {
+    /// `hip` or `cuda`.
+    pub driver: &'static str,
+    pub ordinal: u32,
+    pub name: String,
+    pub target: String,
+    pub compute_units: u32,
+    /// The most threads along the grid's x axis.
+    pub max_threads_in_x: u64,
+}
+
+/// A kernel's machine-level arguments, each at its natural alignment.
+#[derive(Default)]
+pub(crate) struct Packed {
+    pub bytes: SmallVec<[u8; 1024]>,
+    pub offsets: SmallVec<[usize; 32]>,
+}
+
+impl Packed {
+    pub fn push(&mut self, value: &[u8], align: usize) {
+        let offset = self.bytes.len().next_multiple_of(align);
+        self.bytes.resize(offset, 0);
+        self.bytes.extend_from_slice(value);
+        self.offsets.push(offset);
+    }
+}
+
+/// One launch of a kernel.
+pub(crate) struct Dispatch<'a> {
+    pub function: Handle,
+    pub grid: [u32; 3],
+    pub threads: u32,
+    pub dynamic_shared_bytes: u32,
+    pub arguments: &'a Packed,
+}
+
+/// A [`TensorMap`](wavetile_ir::launch::TensorMap) with its numbers filled in.
+pub(crate) struct TiledTensor<'a> {
+    pub address: u64,
+    pub dtype: DType,
+    pub extents: [u64; 5],
+    pub strides: [u64; 5],
+    /// Its length is the rank.
+    pub tile: &'a [u32],
+    pub swizzle_bytes: u32,
+}
+
+/// One device of one vendor's driver.
+///
+/// Only [`Context`] hands out a driver, with the device made current. Each handle and address that is passed
+/// belongs to a value of this crate that got it from the same driver and destroys it once, after its last use.
+pub(crate) trait Driver: Send + Sync {
+    /// Makes the device current on this thread. If it was not, gives what [`leave`](Self::leave) restores.
+    fn enter(&self) -> Result<Option<usize>>;
+    fn leave(&self, previous: usize);
+    fn info(&self) -> Result<Info>;
+    /// Free and total bytes.
+    fn memory_info(&self) -> Result<(u64, u64)>;
+    fn allocate(&self, bytes: u64) -> Result<u64>;
+    fn free(&self, address: u64) -> Result<()>;
+    fn allocate_pinned(&self, bytes: usize) -> Result<Handle>;
+    fn free_pinned(&self, address: Handle) -> Result<()>;
+    /// Copies on `stream`, and waits for it.
+    fn upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()>;
+    /// Copies on `stream`, and waits for it.
+    fn download(&self, from: u64, to: &mut [u8], stream: Handle) -> Result<()>;
+    fn copy(&self, from: u64, to: u64, bytes: u64, stream: Handle) -> Result<()>;
+    fn clear(&self, address: u64, bytes: u64, stream: Handle) -> Result<()>;
+    /// The image must outlive the module.
+    fn load_module(&self, image: &[u8]) -> Result<Handle>;
+    fn unload_module(&self, module: Handle) -> Result<()>;
+    fn function(&self, module: Handle, symbol: &CStr, dynamic_shared_bytes: u32) -> Result<Handle>;
+    fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()>;
+    fn tensor_map(&self, _: &TiledTensor) -> Result<[u8; 128]> {
+        Err(error!(Target, "this device has no tensor copy engine"))
+    }
+    fn create_stream(&self) -> Result<Handle>;
+    fn destroy_stream(&self, stream: Handle) -> Result<()>;
+    fn wait_for_stream(&self, stream: Handle) -> Result<()>;
+    /// Makes later work on `stream` wait for `event`.
+    fn follow_event(&self, stream: Handle, event: Handle) -> Result<()>;
+    fn create_event(&self, timed: bool) -> Result<Handle>;
+    fn destroy_event(&self, event: Handle) -> Result<()>;
+    fn record_event(&self, event: Handle, stream: Handle) -> Result<()>;
+    fn wait_for_event(&self, event: Handle) -> Result<()>;
+    fn event_is_done(&self, event: Handle) -> Result<bool>;
+    fn milliseconds_between(&self, start: Handle, stop: Handle) -> Result<f32>;
+    /// The library that reads files straight into this device's memory, or why there is none.
+    fn direct_files(&self) -> Result<&'static hipfile::Api, String>;
+}
+
+/// An open device, and the state that decides whether it may still be used.
+pub(crate) struct Context {
+    driver: Box<dyn Driver>,
+    pub info: Info,
+    fault: OnceLock<Error>,
+    generation: u32,
+    timeout_nanos: AtomicU64,
+}
+
+impl Context {
+    pub fn new(driver: Box<dyn Driver>) -> Result<Context> {
+        let generation = generation();
+        let info = within(&*driver, |driver| driver.info())?;
+        Ok(Context {
+            driver,
+            info,
+            fault: OnceLock::new(),
+            generation,
+            timeout_nanos: AtomicU64::new(u64::MAX),
+        })
+    }
+
+    /// Whether this process is a child of the one that opened the device. A child has none of the parent's
+    /// threads, so it must take none of our locks and leave the driver alone.
+    pub fn is_forked(&self) -> bool {
+        self.generation != FORKS.load(Relaxed)
+    }
+
+    /// Fails if the device can no longer be used.
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.is_forked(), Forked, "{FORKED}");
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone().during("the device faulted earlier")))
+    }
+
+    /// Uses the driver. A fault poisons the device.
+    pub fn run<T>(&self, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
+        self.check()?;
+        within(&*self.driver, work).inspect_err(|error| {
+            if error.kind() == ErrorKind::Fault {
+                self.fault.get_or_init(|| error.clone());
+            }
+        })
+    }
+
+    /// Gives something back to the driver, even after a fault. A destructor has no one to tell of failure.
+    pub fn dispose(&self, work: impl FnOnce(&dyn Driver) -> Result<()>) {
+        if !self.is_forked() {
+            _ = within(&*self.driver, work);
+        }
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        Some(self.timeout_nanos.load(Relaxed)).filter(|nanos| *nanos != u64::MAX).map(Duration::from_nanos)
+    }
+
+    pub fn set_timeout(&self, limit: Option<Duration>) {
+        let nanos = limit.and_then(|limit| limit.as_nanos().try_into().ok());
+        self.timeout_nanos.store(nanos.unwrap_or(u64::MAX), Relaxed);
+    }
+}
+
+/// Another framework may share the thread, so its current device is put back.
+fn within<T>(driver: &dyn Driver, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
+    let previous = driver.enter()?;
+    let result = work(driver);
+    if let Some(previous) = previous {
+        driver.leave(previous);
+    }
+    result
+}
+
+const FORKED: &str = "a GPU cannot be used in a child of the process that opened it; \
+                      open it after `fork`, or start a new program";
+
+/// How many times this process and its ancestors have forked since a device was first opened.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Counting forks is cheaper than asking for the process id at every call.
+fn generation() -> u32 {
+    extern "C" fn count() {
+        FORKS.fetch_add(1, Relaxed);
+    }
+    static WATCH: Once = Once::new();
+    // SAFETY: the handler only adds to an atomic, which is allowed in a forked child.
+    WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
+    FORKS.load(Relaxed)
+}
+
+/// The generation in which a GPU was first opened through a vendor's library.
+static OPENED_IN: OnceLock<u32> = OnceLock::new();
+
+pub(crate) fn note_gpu_opened() {
+    OPENED_IN.get_or_init(generation);
+}
+
+/// Fails in a child of a process that had opened a GPU: neither vendor's library survives `fork`.
+pub(crate) fn check_not_forked() -> Result<()> {
+    ensure!(OPENED_IN.get().is_none_or(|opened| *opened == generation()), Forked, "{FORKED}");
+    Ok(())
+}
+
+/// A driver's refusal. HIP took its numbers from CUDA, so one list sorts both.
+fn failure(doing: &str, code: i32, name: Option<String>, text: Option<String>) -> Error {
+    let kind = match code {
+        2 => ErrorKind::OutOfMemory,
+        // No GPU, no such GPU, and CUDA's stub library.
+        100 | 101 | 34 => ErrorKind::NoDevice,
+        200 | 209 | 218 | 222 => ErrorKind::Target,
+        // Memory errors, bad addresses, the watchdog, asserts and traps: the context is lost.
+        214 | 700 | 702 | 710 | 714..=719 => ErrorKind::Fault,
+        _ => ErrorKind::Driver,
+    };
+    let text = text.filter(|text| Some(text) != name.as_ref()).map(|text| format!(": {text}"));
+    let name = name.as_deref().unwrap_or("error");
+    Error::new(kind, format!("{doing} failed with {name} ({code}){}", text.unwrap_or_default()))
+}
+
+fn check_ordinal(driver: &str, ordinal: u32, count: u32) -> Result<()> {
+    ensure!(ordinal < count, NoDevice, "there is no {driver} device {ordinal}: the driver counts {count}");
+    Ok(())
+}
+
+/// A copy of a library's string.
+///
+/// # Safety
+/// `text` must be null or end in a zero byte.
+pub(crate) unsafe fn copy_text(text: *const c_char) -> Option<String> {
+    // SAFETY: the caller vouches for any pointer but null.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+}
+
+/// The text before the first zero byte.
+pub(crate) fn text_in(buffer: &[u8]) -> String {
+    String::from_utf8_lossy(buffer.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+}

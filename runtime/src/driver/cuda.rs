@@ -1,0 +1,329 @@
+//! The driver for NVIDIA GPUs, over cudarc's bindings of the CUDA driver API.
+//!
+//! It works in each device's primary context, which cuBLAS and PyTorch also use, so addresses can be shared.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::{null, null_mut};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use smallvec::SmallVec;
+use wavetile_ir::DType;
+
+use super::{Dispatch, Driver, Handle, Info, TiledTensor, check_ordinal, copy_text, failure, text_in};
+use crate::error::{ensure, error};
+use crate::{Result, hipfile};
+
+pub(crate) struct Cuda {
+    ordinal: u32,
+    device: sys::CUdevice,
+    /// Never released: that would end it for a library that uses it without retaining it.
+    context: Handle,
+}
+
+/// Calls the driver and gives its status.
+macro_rules! status {
+    ($function:ident($($argument:expr),*)) => {
+        // SAFETY: `Cuda::count` found the library. Handles and addresses are live, as `Driver` requires, and
+        // every host pointer is to a value that outlives the call.
+        unsafe { sys::$function($($argument),*) }
+    };
+}
+
+/// Calls the driver and checks its status.
+macro_rules! call {
+    ($doing:literal, $($call:tt)+) => {
+        check($doing, status!($($call)+))
+    };
+}
+
+fn check(doing: &str, status: CUresult) -> Result<()> {
+    if status as u32 == 0 {
+        return Ok(());
+    }
+    let (mut name, mut text) = (null(), null());
+    status!(cuGetErrorName(status, &mut name));
+    status!(cuGetErrorString(status, &mut text));
+    // SAFETY: each is still null, or a string that the driver keeps for ever.
+    let (name, text) = unsafe { (copy_text(name), copy_text(text)) };
+    Err(failure(doing, status as i32, name, text))
+}
+
+impl Cuda {
+    /// How many GPUs the installed driver finds: at least one, or an error.
+    pub fn count() -> Result<u32> {
+        // SAFETY: it only opens the driver's library. Without the library, any other call would panic.
+        ensure!(unsafe { sys::is_culib_present() }, NoDevice, "libcuda is not in the loader's path");
+        let (mut version, mut count) = (0, 0);
+        call!("starting CUDA", cuInit(0))?;
+        call!("asking for CUDA's version", cuDriverGetVersion(&mut version))?;
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        ensure!(
+            major >= 12,
+            Driver,
+            "the driver is for CUDA {major}.{minor}, and wavetile needs 12.0 or later"
+        );
+        call!("counting GPUs", cuDeviceGetCount(&mut count))?;
+        ensure!(count > 0, NoDevice, "the CUDA driver finds no GPU");
+        Ok(count as u32)
+    }
+
+    pub fn open(ordinal: u32) -> Result<Cuda> {
+        check_ordinal("CUDA", ordinal, Cuda::count()?)?;
+        let (mut device, mut context) = (0, null_mut());
+        call!("finding the device", cuDeviceGet(&mut device, ordinal as c_int))?;
+        call!("opening the device", cuDevicePrimaryCtxRetain(&mut context, device))?;
+        Ok(Cuda { ordinal, device, context: Handle(context.cast()) })
+    }
+
+    fn attribute(&self, attribute: Attribute) -> Result<u32> {
+        let mut value = 0;
+        call!("asking about the device", cuDeviceGetAttribute(&mut value, attribute, self.device))?;
+        Ok(value as u32)
+    }
+}
+
+impl Driver for Cuda {
+    fn enter(&self) -> Result<Option<usize>> {
+        let mut current = null_mut();
+        call!("asking for the current context", cuCtxGetCurrent(&mut current))?;
+        if current.cast() == self.context.0 {
+            return Ok(None);
+        }
+        call!("selecting the device", cuCtxSetCurrent(self.context.0.cast()))?;
+        Ok(Some(current as usize))
+    }
+
+    fn leave(&self, previous: usize) {
+        status!(cuCtxSetCurrent(previous as _));
+    }
+
+    fn info(&self) -> Result<Info> {
+        let mut name = [0u8; 256];
+        call!("asking about the device", cuDeviceGetName(name.as_mut_ptr().cast(), 256, self.device))?;
+        let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok(Info {
+            driver: "cuda",
+            ordinal: self.ordinal,
+            name: text_in(&name),
+            // From Hopper on, the `a` target has the instructions that only this chip has.
+            target: format!("sm_{major}{minor}{}", if major >= 9 { "a" } else { "" }),
+            compute_units: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            max_threads_in_x: u64::MAX,
+        })
+    }
+
+    fn memory_info(&self) -> Result<(u64, u64)> {
+        let (mut free, mut total) = (0, 0);
+        call!("asking about memory", cuMemGetInfo_v2(&mut free, &mut total))?;
+        Ok((free as u64, total as u64))
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<u64> {
+        let mut address = 0;
+        call!("allocating", cuMemAlloc_v2(&mut address, bytes as usize))?;
+        Ok(address)
+    }
+
+    fn free(&self, address: u64) -> Result<()> {
+        call!("freeing", cuMemFree_v2(address))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
+        let mut address = null_mut();
+        call!("pinning host memory", cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_PORTABLE))?;
+        Ok(Handle(address))
+    }
+
+    fn free_pinned(&self, address: Handle) -> Result<()> {
+        call!("freeing host memory", cuMemFreeHost(address.0))
+    }
+
+    fn upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
+        call!("uploading", cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream.0.cast()))?;
+        self.wait_for_stream(stream)
+    }
+
+    fn download(&self, from: u64, to: &mut [u8], stream: Handle) -> Result<()> {
+        call!("downloading", cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), stream.0.cast()))?;
+        self.wait_for_stream(stream)
+    }
+
+    fn copy(&self, from: u64, to: u64, bytes: u64, stream: Handle) -> Result<()> {
+        call!("copying", cuMemcpyDtoDAsync_v2(to, from, bytes as usize, stream.0.cast()))
+    }
+
+    fn clear(&self, address: u64, bytes: u64, stream: Handle) -> Result<()> {
+        call!("clearing", cuMemsetD8Async(address, 0, bytes as usize, stream.0.cast()))
+    }
+
+    fn load_module(&self, image: &[u8]) -> Result<Handle> {
+        use sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+        let ptx = CString::new(image).map_err(|_| error!(Module, "the PTX holds a zero byte"))?;
+        let mut log = vec![0u8; 16 << 10];
+        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        // An option that is a number travels in the pointer itself.
+        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), log.len() as _];
+        let mut module = null_mut();
+        let loaded = call!(
+            "compiling the PTX",
+            cuModuleLoadDataEx(
+                &mut module,
+                ptx.as_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr()
+            )
+        );
+        match loaded {
+            Ok(()) => Ok(Handle(module.cast())),
+            Err(error) => {
+                Err(crate::Error::new(error.kind(), format!("{error}\n{}", text_in(&log)).trim_end()))
+            }
+        }
+    }
+
+    fn unload_module(&self, module: Handle) -> Result<()> {
+        call!("unloading", cuModuleUnload(module.0.cast()))
+    }
+
+    fn function(&self, module: Handle, symbol: &CStr, dynamic_shared_bytes: u32) -> Result<Handle> {
+        let mut function = null_mut();
+        call!("finding it", cuModuleGetFunction(&mut function, module.0.cast(), symbol.as_ptr()))?;
+        // A kernel must opt in to more than 48 KiB, static memory included.
+        if dynamic_shared_bytes > 0 {
+            let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let bytes = dynamic_shared_bytes as c_int;
+            call!("reserving its shared memory", cuFuncSetAttribute(function, attribute, bytes))?;
+        }
+        Ok(Handle(function.cast()))
+    }
+
+    fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()> {
+        let Dispatch { function, grid: [x, y, z], threads, dynamic_shared_bytes: shared, arguments } =
+            *dispatch;
+        // Given a pointer to each argument, the driver lays them out as the kernel declares them.
+        let mut pointers: SmallVec<[*mut c_void; 32]> =
+            arguments.offsets.iter().map(|offset| arguments.bytes[*offset..].as_ptr() as _).collect();
+        let parameters = if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() };
+        call!(
+            "the launch",
+            cuLaunchKernel(
+                function.0.cast(),
+                x,
+                y,
+                z,
+                threads,
+                1,
+                1,
+                shared,
+                stream.0.cast(),
+                parameters,
+                null_mut()
+            )
+        )
+    }
+
+    fn tensor_map(&self, tensor: &TiledTensor) -> Result<[u8; 128]> {
+        use sys::CUtensorMapDataType::*;
+        use sys::CUtensorMapSwizzle::*;
+        let element = match (tensor.dtype, tensor.dtype.bits()) {
+            (DType::F16, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+            (DType::BF16, _) => CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+            (DType::F32, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+            (DType::F64, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+            (DType::I32, _) => CU_TENSOR_MAP_DATA_TYPE_INT32,
+            (DType::I64, _) => CU_TENSOR_MAP_DATA_TYPE_INT64,
+            (_, 64) => CU_TENSOR_MAP_DATA_TYPE_UINT64,
+            (_, 32) => CU_TENSOR_MAP_DATA_TYPE_UINT32,
+            (_, 16) => CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            _ => CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        };
+        let swizzle = match tensor.swizzle_bytes {
+            32 => CU_TENSOR_MAP_SWIZZLE_32B,
+            64 => CU_TENSOR_MAP_SWIZZLE_64B,
+            128 => CU_TENSOR_MAP_SWIZZLE_128B,
+            _ => CU_TENSOR_MAP_SWIZZLE_NONE,
+        };
+        /// CUDA 12 asks for 64-byte alignment, and CUDA 13 for 128.
+        #[repr(C, align(128))]
+        struct Aligned([u8; 128]);
+        let mut map = Aligned([0; 128]);
+        let steps = [1; 5];
+        call!(
+            "describing a tensor to the copy engine",
+            cuTensorMapEncodeTiled(
+                (&raw mut map).cast(),
+                element,
+                tensor.tile.len() as u32,
+                tensor.address as _,
+                tensor.extents.as_ptr(),
+                tensor.strides.as_ptr(),
+                tensor.tile.as_ptr(),
+                steps.as_ptr(),
+                sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+                swizzle,
+                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+            )
+        )?;
+        Ok(map.0)
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let mut stream = null_mut();
+        call!(
+            "creating a stream",
+            cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)
+        )?;
+        Ok(Handle(stream.cast()))
+    }
+
+    fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        call!("destroying a stream", cuStreamDestroy_v2(stream.0.cast()))
+    }
+
+    fn wait_for_stream(&self, stream: Handle) -> Result<()> {
+        call!("work on the device", cuStreamSynchronize(stream.0.cast()))
+    }
+
+    fn follow_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        call!("ordering two streams", cuStreamWaitEvent(stream.0.cast(), event.0.cast(), 0))
+    }
+
+    fn create_event(&self, timed: bool) -> Result<Handle> {
+        let mut event = null_mut();
+        let flags = if timed { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
+        call!("creating an event", cuEventCreate(&mut event, flags))?;
+        Ok(Handle(event.cast()))
+    }
+
+    fn destroy_event(&self, event: Handle) -> Result<()> {
+        call!("destroying an event", cuEventDestroy_v2(event.0.cast()))
+    }
+
+    fn record_event(&self, event: Handle, stream: Handle) -> Result<()> {
+        call!("recording an event", cuEventRecord(event.0.cast(), stream.0.cast()))
+    }
+
+    fn wait_for_event(&self, event: Handle) -> Result<()> {
+        call!("work on the device", cuEventSynchronize(event.0.cast()))
+    }
+
+    fn event_is_done(&self, event: Handle) -> Result<bool> {
+        match status!(cuEventQuery(event.0.cast())) {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check("work on the device", status).map(|()| true),
+        }
+    }
+
+    fn milliseconds_between(&self, start: Handle, stop: Handle) -> Result<f32> {
+        let mut milliseconds = 0.0;
+        call!("timing", cuEventElapsedTime(&mut milliseconds, start.0.cast(), stop.0.cast()))?;
+        Ok(milliseconds)
+    }
+
+    fn direct_files(&self) -> Result<&'static hipfile::Api, String> {
+        Err("wavetile does not use cuFile".to_owned())
+    }
+}

@@ -1,0 +1,285 @@
+//! The driver for AMD GPUs and the emulator, over a [`hip::Api`] table.
+
+use std::any::Any;
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+
+use super::{Dispatch, Driver, Handle, Info, check_ordinal, copy_text, failure, library, text_in};
+use crate::error::ensure;
+use crate::{Result, hip, hipfile};
+
+type Files = Result<&'static hipfile::Api, String>;
+
+pub(crate) struct Hip {
+    api: &'static hip::Api,
+    /// `None` is the installed hipFile, which is opened only when weights are first read.
+    files: Option<Files>,
+    ordinal: c_int,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+/// Calls an entry point and gives its status.
+macro_rules! status {
+    ($api:expr, $function:ident($($argument:expr),*)) => {
+        // SAFETY: the table holds HIP's functions. Handles and addresses are live, as `Driver` requires, and
+        // every host pointer is to a value that outlives the call.
+        unsafe { ($api.$function)($($argument),*) }
+    };
+}
+
+/// Calls an entry point and checks its status.
+macro_rules! call {
+    ($api:expr, $doing:literal, $($call:tt)+) => {
+        check($api, $doing, status!($api, $($call)+))
+    };
+}
+
+fn check(api: &hip::Api, doing: &str, status: hip::Status) -> Result<()> {
+    if status == hip::SUCCESS {
+        return Ok(());
+    }
+    // SAFETY: both give null or a string that lasts until this thread's next call.
+    let (text, name) =
+        unsafe { (copy_text((api.get_error_string)(status)), copy_text((api.get_error_name)(status))) };
+    // From HIP 7 an error stays set until it is read, and another framework would take it for its own.
+    status!(api, get_last_error());
+    Err(failure(doing, status, name, text))
+}
+
+fn count(api: &hip::Api) -> Result<u32> {
+    let mut count = 0;
+    call!(api, "starting HIP", init(0))?;
+    call!(api, "counting GPUs", get_device_count(&mut count))?;
+    ensure!(count > 0, NoDevice, "the HIP driver finds no GPU");
+    Ok(count as u32)
+}
+
+impl Hip {
+    /// How many GPUs the installed library finds: at least one, or an error.
+    pub fn count() -> Result<u32> {
+        count(library::hip()?)
+    }
+
+    /// A device of the installed library.
+    pub fn open(ordinal: u32) -> Result<Hip> {
+        Hip::new(library::hip()?, None, ordinal, Box::new(()))
+    }
+
+    pub fn new(
+        api: &'static hip::Api,
+        files: Option<Files>,
+        ordinal: u32,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Result<Hip> {
+        check_ordinal("HIP", ordinal, count(api)?)?;
+        Ok(Hip { api, files, ordinal: ordinal as c_int, _owner: owner })
+    }
+}
+
+impl Driver for Hip {
+    fn enter(&self) -> Result<Option<usize>> {
+        let mut current = 0;
+        call!(self.api, "asking for the current device", get_device(&mut current))?;
+        if current == self.ordinal {
+            return Ok(None);
+        }
+        call!(self.api, "selecting the device", set_device(self.ordinal))?;
+        Ok(Some(current as usize))
+    }
+
+    fn leave(&self, previous: usize) {
+        _ = call!(self.api, "restoring the device", set_device(previous as c_int));
+    }
+
+    fn info(&self) -> Result<Info> {
+        let mut properties = hip::DeviceProperties::default();
+        call!(self.api, "asking about the device", get_device_properties(&mut properties, self.ordinal))?;
+        Ok(Info {
+            driver: "hip",
+            ordinal: self.ordinal as u32,
+            name: text_in(&properties.name),
+            target: text_in(&properties.gcn_arch_name),
+            compute_units: properties.multi_processor_count as u32,
+            max_threads_in_x: u32::MAX.into(),
+        })
+    }
+
+    fn memory_info(&self) -> Result<(u64, u64)> {
+        let (mut free, mut total) = (0, 0);
+        call!(self.api, "asking about memory", mem_get_info(&mut free, &mut total))?;
+        Ok((free as u64, total as u64))
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<u64> {
+        let mut address = null_mut();
+        call!(self.api, "allocating", malloc(&mut address, bytes as usize))?;
+        Ok(address as u64)
+    }
+
+    fn free(&self, address: u64) -> Result<()> {
+        call!(self.api, "freeing", free(address as _))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
+        let mut address = null_mut();
+        call!(self.api, "pinning host memory", host_malloc(&mut address, bytes, hip::HOST_MALLOC_PORTABLE))?;
+        Ok(Handle(address))
+    }
+
+    fn free_pinned(&self, address: Handle) -> Result<()> {
+        call!(self.api, "freeing host memory", host_free(address.0))
+    }
+
+    fn upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
+        let kind = hip::MEMCPY_HOST_TO_DEVICE;
+        call!(
+            self.api,
+            "uploading",
+            memcpy_async(to as _, from.as_ptr().cast(), from.len(), kind, stream.0)
+        )?;
+        self.wait_for_stream(stream)
+    }
+
+    fn download(&self, from: u64, to: &mut [u8], stream: Handle) -> Result<()> {
+        let kind = hip::MEMCPY_DEVICE_TO_HOST;
+        call!(
+            self.api,
+            "downloading",
+            memcpy_async(to.as_mut_ptr().cast(), from as _, to.len(), kind, stream.0)
+        )?;
+        self.wait_for_stream(stream)
+    }
+
+    fn copy(&self, from: u64, to: u64, bytes: u64, stream: Handle) -> Result<()> {
+        let kind = hip::MEMCPY_DEVICE_TO_DEVICE;
+        call!(self.api, "copying", memcpy_async(to as _, from as _, bytes as usize, kind, stream.0))
+    }
+
+    fn clear(&self, address: u64, bytes: u64, stream: Handle) -> Result<()> {
+        call!(self.api, "clearing", memset_async(address as _, 0, bytes as usize, stream.0))
+    }
+
+    fn load_module(&self, image: &[u8]) -> Result<Handle> {
+        ensure!(
+            is_whole_elf(image).is_some(),
+            Module,
+            "the code object is cut off, or is not a 64-bit ELF file"
+        );
+        let mut module = null_mut();
+        call!(self.api, "loading the code object", module_load_data(&mut module, image.as_ptr().cast()))?;
+        Ok(Handle(module))
+    }
+
+    fn unload_module(&self, module: Handle) -> Result<()> {
+        call!(self.api, "unloading", module_unload(module.0))
+    }
+
+    fn function(&self, module: Handle, symbol: &CStr, _: u32) -> Result<Handle> {
+        let mut function = null_mut();
+        call!(self.api, "finding it", module_get_function(&mut function, module.0, symbol.as_ptr()))?;
+        Ok(Handle(function))
+    }
+
+    fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()> {
+        let Dispatch { function, grid: [x, y, z], threads, dynamic_shared_bytes: shared, arguments } =
+            *dispatch;
+        let mut size = arguments.bytes.len();
+        let mut words: [*mut c_void; 5] = [
+            hip::LAUNCH_PARAM_BUFFER_POINTER as _,
+            arguments.bytes.as_ptr() as _,
+            hip::LAUNCH_PARAM_BUFFER_SIZE as _,
+            (&raw mut size).cast(),
+            hip::LAUNCH_PARAM_END as _,
+        ];
+        let extra = if arguments.bytes.is_empty() { null_mut() } else { words.as_mut_ptr() };
+        call!(
+            self.api,
+            "the launch",
+            module_launch_kernel(function.0, x, y, z, threads, 1, 1, shared, stream.0, null_mut(), extra)
+        )
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let mut stream = null_mut();
+        call!(
+            self.api,
+            "creating a stream",
+            stream_create_with_flags(&mut stream, hip::STREAM_NON_BLOCKING)
+        )?;
+        Ok(Handle(stream))
+    }
+
+    fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        call!(self.api, "destroying a stream", stream_destroy(stream.0))
+    }
+
+    fn wait_for_stream(&self, stream: Handle) -> Result<()> {
+        call!(self.api, "work on the device", stream_synchronize(stream.0))
+    }
+
+    fn follow_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        call!(self.api, "ordering two streams", stream_wait_event(stream.0, event.0, 0))
+    }
+
+    fn create_event(&self, timed: bool) -> Result<Handle> {
+        let mut event = null_mut();
+        let flags = if timed { 0 } else { hip::EVENT_DISABLE_TIMING };
+        call!(self.api, "creating an event", event_create_with_flags(&mut event, flags))?;
+        Ok(Handle(event))
+    }
+
+    fn destroy_event(&self, event: Handle) -> Result<()> {
+        call!(self.api, "destroying an event", event_destroy(event.0))
+    }
+
+    fn record_event(&self, event: Handle, stream: Handle) -> Result<()> {
+        call!(self.api, "recording an event", event_record(event.0, stream.0))
+    }
+
+    fn wait_for_event(&self, event: Handle) -> Result<()> {
+        call!(self.api, "work on the device", event_synchronize(event.0))
+    }
+
+    fn event_is_done(&self, event: Handle) -> Result<bool> {
+        let status = status!(self.api, event_query(event.0));
+        if status == hip::ERROR_NOT_READY {
+            status!(self.api, get_last_error());
+            return Ok(false);
+        }
+        check(self.api, "work on the device", status).map(|()| true)
+    }
+
+    fn milliseconds_between(&self, start: Handle, stop: Handle) -> Result<f32> {
+        let mut milliseconds = 0.0;
+        call!(self.api, "timing", event_elapsed_time(&mut milliseconds, start.0, stop.0))?;
+        Ok(milliseconds)
+    }
+
+    fn direct_files(&self) -> Files {
+        self.files.clone().unwrap_or_else(library::hipfile)
+    }
+}
+
+/// HIP is not told an image's length, but believes its headers. So all that they point to must lie within it.
+fn is_whole_elf(image: &[u8]) -> Option<()> {
+    const SHT_NOBITS: usize = 8;
+    let slice = |start: usize, length: usize| image.get(start..start.checked_add(length)?);
+    let field = |bytes: &[u8], at: usize, length: usize| {
+        Some(bytes.get(at..at + length)?.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
+    };
+    let header = slice(0, 64).filter(|header| header.starts_with(b"\x7FELF\x02\x01"))?;
+    let table = |offset_at, count_at, entry: usize| {
+        let count = field(header, count_at, 2)?;
+        (count == 0 || field(header, count_at - 2, 2)? == entry).then_some(())?;
+        Some(slice(field(header, offset_at, 8)?, count * entry)?.chunks(entry))
+    };
+    for segment in table(32, 56, 56)? {
+        slice(field(segment, 8, 8)?, field(segment, 32, 8)?)?;
+    }
+    for section in table(40, 60, 64)? {
+        if field(section, 4, 4)? != SHT_NOBITS {
+            slice(field(section, 24, 8)?, field(section, 32, 8)?)?;
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,112 @@
+//! The runtime's one error type.
+
+use std::fmt;
+use std::path::Path;
+
+use wavetile_ir::bind::BindError;
+
+/// A result whose error is the runtime's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something failed: a [kind](Error::kind) for programs, and a message for people.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The sorts of [`Error`] that a program may want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// There is no driver, or no GPU with that ordinal.
+    NoDevice,
+    /// An argument has the wrong name, type, shape, layout, value or device.
+    Argument,
+    /// The module has no code that suits the device.
+    Target,
+    /// A module or bundle is damaged, or newer than this release.
+    Module,
+    /// A checkpoint is damaged, has changed, or does not hold the weights that a function was compiled for.
+    Weights,
+    /// A file could not be read or written.
+    Io,
+    /// The device's memory or the weights' budget is too small. The device can still be used.
+    OutOfMemory,
+    /// A kernel faulted. From then on, every use of the device gives this error.
+    Fault,
+    /// A wait passed the device's time limit. The work may still finish.
+    Timeout,
+    /// The device was opened before `fork`, and this is the child.
+    Forked,
+    /// The driver refused for some other reason.
+    Driver,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        Error { kind, message: message.into() }
+    }
+
+    /// `cannot read `path`: cause`, where `verb` is "read".
+    pub(crate) fn io(verb: &str, path: &Path, cause: impl fmt::Display) -> Error {
+        error!(Io, "cannot {verb} `{}`: {cause}", path.display())
+    }
+
+    /// Says what was being done: `doing: message`.
+    pub(crate) fn during(self, doing: impl fmt::Display) -> Error {
+        Error::new(self.kind, format!("{doing}: {}", self.message))
+    }
+
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+/// An [`Error`] of the given kind, with a formatted message.
+macro_rules! error {
+    ($kind:ident, $($format:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($format)+))
+    };
+}
+
+/// Returns an [`error!`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition {
+            return Err($crate::error::error!($($error)+));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};
+
+/// `; the nearest is `name``, or nothing where there are no names.
+pub(crate) fn suggestion<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    let head = |name: &str| name.chars().take(128).collect::<String>();
+    let wanted = head(wanted);
+    let nearest = names.into_iter().min_by_key(|name| strsim::levenshtein(&wanted, &head(name)));
+    nearest.map(|name| format!("; the nearest is `{name}`")).unwrap_or_default()
+}
+
+impl From<BindError> for Error {
+    fn from(error: BindError) -> Error {
+        Error::new(ErrorKind::Argument, error.0)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// Keeps the lines of a long report, since this is what `unwrap` and `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,44 @@
+//! What wavetile's other crates need and its users do not.
+
+use wavetile_ir::host::{self, Plan};
+use wavetile_ir::launch::Code;
+
+use crate::driver::Hip;
+pub use crate::files::write_whole;
+pub use crate::memory::Allocation;
+use crate::{Checkpoint, Device, Module, Result, hip, hipfile};
+
+/// A module of these functions, with their kernels compiled for each of one or more targets.
+pub fn module(plans: Vec<Plan>, codes: Vec<Code>) -> Result<Module> {
+    Module::new(plans, codes)
+}
+
+/// A module's functions.
+pub fn plans(module: &Module) -> &[Plan] {
+    module.plans()
+}
+
+/// A module's code for each of its targets.
+pub fn codes(module: &Module) -> &[Code] {
+    module.codes()
+}
+
+/// What a compiler needs to know of a checkpoint.
+pub fn headers(checkpoint: &Checkpoint) -> host::Checkpoint {
+    checkpoint.headers()
+}
+
+/// The device with this ordinal behind a pair of tables. `owner` is dropped after the last call of either.
+///
+/// # Safety
+/// The tables' functions must do what HIP's and hipFile's do.
+pub unsafe fn device(
+    hip: &'static hip::Api,
+    hipfile: Option<&'static hipfile::Api>,
+    ordinal: u32,
+    allocation: Allocation,
+    owner: impl Send + Sync + 'static,
+) -> Result<Device> {
+    let files = hipfile.ok_or_else(|| "this device has no hipFile table".to_owned());
+    Device::new(Box::new(Hip::new(hip, Some(files), ordinal, Box::new(owner))?), allocation)
+}

@@ -1,0 +1,209 @@
+//! Device memory, and the pool that reuses it in stream order.
+//!
+//! A block keeps its record of [`Uses`] while it lies in the pool. So it can be handed out again at once, while
+//! kernels still run on it: the new owner's first write is ordered behind them like any other.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::driver::Context;
+use crate::error::{ensure, error};
+use crate::stream::{Fence, Queue, Uses};
+use crate::{ErrorKind, Result};
+
+/// How a device gets memory for tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allocation {
+    /// Sizes are rounded up and blocks are reused, so that a call needs no allocation from the driver.
+    Pooled,
+    /// Each tensor is its own allocation of its own size, so that a sanitizer sees every stray access.
+    Exact,
+}
+
+/// With this many blocks of a size busy on other streams, waiting for one beats growing the pool.
+const BUSY_BLOCKS_ALLOWED: usize = 4;
+
+/// Whatever keeps borrowed memory alive.
+pub(crate) type Owner = Box<dyn Any + Send + Sync>;
+
+pub(crate) struct Pool {
+    pub context: Arc<Context>,
+    allocation: Allocation,
+    /// Addresses by capacity.
+    idle: Mutex<BTreeMap<u64, Vec<(u64, Uses)>>>,
+    /// The owners of borrowed memory that kernels still use.
+    lenders: Mutex<Vec<(Vec<Fence>, Owner)>>,
+}
+
+/// One allocation.
+pub(crate) struct Memory {
+    pub pool: Arc<Pool>,
+    pub address: u64,
+    pub bytes: u64,
+    pub uses: Mutex<Uses>,
+    origin: Origin,
+}
+
+enum Origin {
+    Pool { capacity: u64 },
+    Exact,
+    Weight,
+    Borrowed(Option<Owner>),
+}
+
+impl Pool {
+    pub fn new(context: Arc<Context>, allocation: Allocation) -> Arc<Pool> {
+        Arc::new(Pool { context, allocation, idle: Mutex::default(), lenders: Mutex::default() })
+    }
+
+    /// Uninitialised memory that `queue` will be the first to use. Even an empty tensor gets a real address.
+    pub fn allocate(self: &Arc<Self>, bytes: u64, queue: &Queue) -> Result<Arc<Memory>> {
+        self.context.check()?;
+        if self.allocation == Allocation::Exact {
+            return Ok(self.memory(self.fresh(bytes)?, bytes, Uses::default(), Origin::Exact));
+        }
+        let capacity = size_class(bytes);
+        let reused = self.idle.lock().get_mut(&capacity).and_then(|blocks| {
+            let free = blocks.iter().rposition(|(_, uses)| uses.is_free_for(queue));
+            Some(blocks.remove(free.or((blocks.len() >= BUSY_BLOCKS_ALLOWED).then_some(0))?))
+        });
+        let (address, uses) = match reused {
+            Some(block) => block,
+            None => (self.fresh(capacity)?, Uses::default()),
+        };
+        Ok(self.memory(address, bytes, uses, Origin::Pool { capacity }))
+    }
+
+    /// Memory that callers cannot write, and that goes straight back to the driver, so that a budget holds.
+    pub fn allocate_weight(self: &Arc<Self>, bytes: u64) -> Result<Arc<Memory>> {
+        Ok(self.memory(self.fresh(bytes)?, bytes, Uses::default(), Origin::Weight))
+    }
+
+    pub fn borrow(self: &Arc<Self>, address: u64, bytes: u64, owner: Owner) -> Result<Arc<Memory>> {
+        self.context.check()?;
+        ensure!(address.checked_add(bytes).is_some(), Argument, "{bytes} bytes do not fit at {address:#x}");
+        self.return_loans();
+        Ok(self.memory(address, bytes, Uses::default(), Origin::Borrowed(Some(owner))))
+    }
+
+    fn memory(self: &Arc<Self>, address: u64, bytes: u64, uses: Uses, origin: Origin) -> Arc<Memory> {
+        Arc::new(Memory { pool: self.clone(), address, bytes, uses: Mutex::new(uses), origin })
+    }
+
+    fn fresh(&self, bytes: u64) -> Result<u64> {
+        let attempt = || self.context.run(|driver| driver.allocate(bytes.max(1)));
+        let is_full =
+            |result: &Result<u64>| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory);
+        let mut result = attempt();
+        if is_full(&result) {
+            self.trim();
+            result = attempt();
+        }
+        if is_full(&result) {
+            let (free, total) = self.context.run(|driver| driver.memory_info())?;
+            return Err(error!(
+                OutOfMemory,
+                "the device has no room for {bytes} bytes: {free} of {total} are free"
+            ));
+        }
+        result
+    }
+
+    /// Gives every idle block back to the driver, once the work on it is done.
+    pub fn trim(&self) {
+        let idle = std::mem::take(&mut *self.idle.lock());
+        // One hung block is enough to know that freeing any other would hang in the driver.
+        let mut hangs = false;
+        for (capacity, blocks) in idle {
+            for (address, uses) in blocks {
+                hangs = hangs || !self.free(address, &uses);
+                if hangs {
+                    self.idle.lock().entry(capacity).or_default().push((address, uses));
+                }
+            }
+        }
+    }
+
+    fn free(&self, address: u64, uses: &Uses) -> bool {
+        let is_idle = uses.retire();
+        if is_idle {
+            self.context.dispose(|driver| driver.free(address));
+        }
+        is_idle
+    }
+
+    /// Drops the owners of borrowed memory that no kernel uses any more.
+    pub fn return_loans(&self) {
+        let is_over = |fences: &[Fence]| fences.iter().all(|fence| fence.is_done() != Ok(false));
+        // An owner's destructor may call us, so it runs after the lock is dropped.
+        let over: Vec<_> = self.lenders.lock().extract_if(.., |(fences, _)| is_over(fences)).collect();
+        drop(over);
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if !self.context.is_forked() {
+            self.trim();
+        }
+        for (fences, owner) in self.lenders.get_mut().drain(..) {
+            if crate::stream::wait_for_all(&fences).is_err_and(|error| error.kind() != ErrorKind::Fault) {
+                std::mem::forget(owner);
+            }
+        }
+    }
+}
+
+/// Rounds up by at most an eighth, so that sizes that differ a little share blocks.
+fn size_class(bytes: u64) -> u64 {
+    let step = (1 << bytes.max(1).ilog2() >> 3).max(512);
+    bytes.max(1).checked_next_multiple_of(step).unwrap_or(bytes)
+}
+
+impl Memory {
+    pub fn is_weight(&self) -> bool {
+        matches!(self.origin, Origin::Weight)
+    }
+
+    /// Waits until the host may read this memory, or write it.
+    pub fn settle(&self, writes: bool) -> Result<()> {
+        self.pool.context.check()?;
+        let fences = self.uses.lock().fences(writes)?;
+        crate::stream::wait_for_all(&fences)
+    }
+
+    /// Enqueues the zeroing of all of it.
+    pub fn clear(&self, queue: &Arc<Queue>) -> Result<()> {
+        if self.bytes > 0 {
+            let mut uses = self.uses.lock();
+            uses.order(queue, true)?;
+            queue.context.run(|driver| driver.clear(self.address, self.bytes, queue.raw))?;
+            uses.add(queue, queue.ticket(), true);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.pool.context.is_forked() {
+            return;
+        }
+        let uses = std::mem::take(self.uses.get_mut());
+        match &mut self.origin {
+            Origin::Pool { capacity } => {
+                self.pool.idle.lock().entry(*capacity).or_default().push((self.address, uses))
+            }
+            Origin::Exact | Origin::Weight => _ = self.pool.free(self.address, &uses),
+            Origin::Borrowed(owner) => {
+                let fences = uses.fences(true).unwrap_or_default();
+                if !fences.is_empty() {
+                    self.pool.lenders.lock().extend(owner.take().map(|owner| (fences, owner)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,495 @@
+//! Which weights are in device memory, and which must go to keep within the budget.
+//!
+//! A launch holds its weights with a [`Lease`] until it is enqueued; from then on the memory's own record of
+//! uses protects them. If all are resident they are taken at once. Otherwise the thread waits for the *turn*,
+//! which one thread has at a time and which alone brings weights in or evicts them. Only the thread with the
+//! turn ever waits for room while it holds weights, so threads cannot deadlock over the budget.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use smallvec::SmallVec;
+use wavetile_ir::DType;
+use wavetile_ir::bind::tuple;
+
+use super::reader::{Job, Readers};
+use crate::error::{ensure, error};
+use crate::memory::Memory;
+use crate::{Checkpoint, Device, ErrorKind, ParamsReport, Result};
+
+/// A weight of one cache: the checkpoint's own in their order, and then the derived ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct WeightId(pub(super) usize);
+
+pub(crate) struct Cache {
+    /// Before `readers`, so that reads are stopped while their workers still run.
+    state: Mutex<State>,
+    readers: Readers,
+    changed: Condvar,
+    turn: Mutex<()>,
+    pub(super) device: Device,
+    pub(super) checkpoint: Checkpoint,
+}
+
+#[derive(Default)]
+struct State {
+    slots: Vec<Slot>,
+    derived: HashMap<String, WeightId>,
+    /// Prefetches that have no memory yet, in the order they were asked for.
+    wanted: VecDeque<WeightId>,
+    budget: u64,
+    resident_bytes: u64,
+    peak_resident_bytes: u64,
+    clock: u64,
+    /// The thread with the turn is waiting for leases to end, so no new one may start.
+    is_starved: bool,
+    is_closed: bool,
+}
+
+struct Slot {
+    name: String,
+    bytes: u64,
+    resident: Option<Resident>,
+    is_wanted: bool,
+    leases: u32,
+    standing: Standing,
+    /// When its standing was last set.
+    since: u64,
+}
+
+/// Who goes first when memory is short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Released,
+    Used,
+    /// Prefetched, and not used since. One prefetch never evicts another.
+    Awaited,
+}
+
+struct Resident {
+    memory: Arc<Memory>,
+    contents: Contents,
+}
+
+enum Contents {
+    Read(Arc<Job>),
+    /// The thread with the turn is enqueuing the kernels that compute it.
+    Reserved,
+    Derived,
+}
+
+impl Drop for Resident {
+    fn drop(&mut self) {
+        if let Contents::Read(job) = &self.contents {
+            job.stop();
+        }
+    }
+}
+
+impl Slot {
+    fn new(name: &str, bytes: u64) -> Slot {
+        let standing = Standing::Released;
+        Slot { name: name.to_owned(), bytes, resident: None, is_wanted: false, leases: 0, standing, since: 0 }
+    }
+
+    fn is_usable(&self) -> bool {
+        self.resident.as_ref().is_some_and(|resident| !matches!(resident.contents, Contents::Reserved))
+    }
+
+    /// A second reference to the memory with no lease is a caller's tensor.
+    fn is_evictable(&self) -> bool {
+        self.leases == 0
+            && self.resident.as_ref().is_some_and(|resident| Arc::strong_count(&resident.memory) == 1)
+    }
+}
+
+impl State {
+    fn mark(&mut self, id: WeightId, standing: Standing) {
+        self.clock += 1;
+        let slot = &mut self.slots[id.0];
+        (slot.standing, slot.since) = (standing, self.clock);
+        if standing != Standing::Awaited && std::mem::take(&mut slot.is_wanted) {
+            self.wanted.retain(|wanted| *wanted != id);
+        }
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Resident> {
+        let slot = &mut self.slots[index];
+        slot.resident.take().inspect(|_| self.resident_bytes -= slot.bytes)
+    }
+
+    /// What could be evicted, up to the standing `dearest`, in the order that it should be. Among prefetched
+    /// weights the newest is needed last; among the others the oldest is least likely to be in a running kernel.
+    fn evictable(&self, dearest: Standing) -> Vec<usize> {
+        let can_go =
+            |index: &usize| self.slots[*index].is_evictable() && self.slots[*index].standing <= dearest;
+        let mut order: Vec<usize> = (0..self.slots.len()).filter(can_go).collect();
+        order.sort_by_key(|index| match &self.slots[*index] {
+            Slot { standing: Standing::Awaited, since, .. } => (Standing::Awaited, !since),
+            Slot { standing, since, .. } => (*standing, *since),
+        });
+        order
+    }
+
+    /// What to evict so that `bytes` more fit in `budget`, if that can be done now.
+    fn victims(&self, bytes: u64, budget: u64, dearest: Standing) -> Option<Vec<usize>> {
+        let mut excess = self.resident_bytes.saturating_add(bytes).saturating_sub(budget);
+        if excess == 0 {
+            return Some(Vec::new());
+        }
+        let order = self.evictable(dearest);
+        // Taking over a block of the same size avoids freeing, which waits for the whole device.
+        let cheapest = self.slots[*order.first()?].standing;
+        let is_twin =
+            |index: &&usize| (self.slots[**index].bytes, self.slots[**index].standing) == (bytes, cheapest);
+        let twin = order.iter().find(is_twin);
+        let mut victims = Vec::new();
+        for index in twin.into_iter().chain(order.iter().filter(|index| Some(*index) != twin)) {
+            victims.push(*index);
+            excess = excess.saturating_sub(self.slots[*index].bytes);
+            if excess == 0 {
+                return Some(victims);
+            }
+        }
+        None
+    }
+
+    /// The next prefetch and what it evicts, if there is room for it. One that can never fit is dropped.
+    fn next_prefetch(&mut self) -> Option<(WeightId, Vec<usize>)> {
+        loop {
+            let id = *self.wanted.front()?;
+            let bytes = self.slots[id.0].bytes;
+            if bytes <= self.budget {
+                return Some((id, self.victims(bytes, self.budget, Standing::Used)?));
+            }
+            self.mark(id, Standing::Released);
+        }
+    }
+}
+
+impl Cache {
+    pub(super) fn new(device: &Device, checkpoint: &Checkpoint) -> Result<Cache> {
+        let slots = checkpoint.weights().iter().map(|weight| Slot::new(&weight.name, weight.bytes)).collect();
+        Ok(Cache {
+            state: Mutex::new(State { slots, budget: u64::MAX, ..State::default() }),
+            readers: Readers::start(device, checkpoint)?,
+            changed: Condvar::new(),
+            turn: Mutex::new(()),
+            device: device.clone(),
+            checkpoint: checkpoint.clone(),
+        })
+    }
+
+    /// The checkpoint's weight of this name, which must be what the function was compiled for.
+    pub fn stored(&self, name: &str, dtype: DType, shape: &[u64]) -> Result<WeightId> {
+        let index = self.checkpoint.find(name)?;
+        let weight = self.checkpoint.weight(index);
+        let found = weight.dtype()?;
+        ensure!(
+            (found, &weight.shape[..]) == (dtype, shape),
+            Weights,
+            "weight `{name}` was compiled as {} of {dtype}, but `{}` has {} of {found}",
+            tuple(shape),
+            self.checkpoint.path().display(),
+            tuple(&weight.shape)
+        );
+        Ok(WeightId(index))
+    }
+
+    /// The derived weight with this key.
+    pub fn derived(&self, key: &str, name: &str, bytes: u64) -> Result<WeightId> {
+        let mut state = self.state.lock();
+        let id = state.derived.get(key).copied().unwrap_or_else(|| {
+            let id = WeightId(state.slots.len());
+            state.slots.push(Slot::new(name, bytes));
+            state.derived.insert(key.to_owned(), id);
+            id
+        });
+        ensure!(
+            state.slots[id.0].bytes == bytes,
+            Module,
+            "derived weight `{name}` has the key of one of another size"
+        );
+        Ok(id)
+    }
+
+    /// Asks for a weight to be there soon. It gives false for a derived one that is yet to be computed.
+    pub fn prefetch(&self, id: WeightId) -> bool {
+        let mut state = self.state.lock();
+        let slot = &mut state.slots[id.0];
+        if slot.resident.is_none() {
+            if id.0 >= self.checkpoint.weights().len() {
+                return false;
+            }
+            if !std::mem::replace(&mut slot.is_wanted, true) {
+                state.wanted.push_back(id);
+                self.changed.notify_all();
+            }
+        }
+        state.mark(id, Standing::Awaited);
+        true
+    }
+
+    pub fn release(&self, id: WeightId) {
+        let mut state = self.state.lock();
+        state.mark(id, Standing::Released);
+        self.wake(&state);
+    }
+
+    /// Tells whoever waits for room that there may be some.
+    fn wake(&self, state: &State) {
+        if state.is_starved || !state.wanted.is_empty() {
+            self.changed.notify_all();
+        }
+    }
+
+    /// Holds all of these weights, if all are resident or being read.
+    pub fn lease_resident(&self, ids: impl Iterator<Item = WeightId> + Clone) -> Option<Lease<'_>> {
+        let mut state = self.state.lock();
+        if !ids.clone().all(|id| !state.is_starved && state.slots[id.0].is_usable()) {
+            return None;
+        }
+        let mut lease = Lease { cache: self, held: SmallVec::new(), turn: None };
+        ids.for_each(|id| lease.hold(&mut state, id));
+        Some(lease)
+    }
+
+    /// Waits for the turn, and holds nothing yet.
+    pub fn lease_with_turn(&self) -> Lease<'_> {
+        Lease { cache: self, held: SmallVec::new(), turn: Some(self.turn.lock()) }
+    }
+
+    /// Gives one weight's memory back to a device that has run out, and tells whether there was one.
+    pub fn evict_one(&self) -> bool {
+        let _turn = self.turn.lock();
+        self.evict_first(Standing::Awaited)
+    }
+
+    fn evict_first(&self, dearest: Standing) -> bool {
+        let mut state = self.state.lock();
+        let victim = state.evictable(dearest).first().and_then(|index| state.remove(*index));
+        drop(state);
+        victim.is_some()
+    }
+
+    pub(super) fn set_budget(&self, budget: u64) -> Result<()> {
+        let lease = self.lease_with_turn();
+        let mut state = self.state.lock();
+        let victims = lease.wait_for_room(&mut state, 0, Some(budget)).ok_or_else(|| {
+            error!(
+                OutOfMemory,
+                "a budget of {budget} bytes is less than the weights that are held as tensors"
+            )
+        })?;
+        let victims: Vec<_> = victims.into_iter().map(|index| state.remove(index)).collect();
+        state.budget = budget;
+        self.wake(&state);
+        drop(state);
+        drop(victims);
+        Ok(())
+    }
+
+    /// With the turn: evicts `victims` and gives the weight memory. A stored weight's read starts.
+    /// If the device itself is full, weights up to the standing `dearest` go too.
+    fn admit(
+        &self,
+        mut state: MutexGuard<State>,
+        id: WeightId,
+        victims: Vec<usize>,
+        dearest: Standing,
+    ) -> Result<Resident> {
+        let bytes = state.slots[id.0].bytes;
+        let victims: Vec<Resident> = victims.into_iter().filter_map(|index| state.remove(index)).collect();
+        drop(state);
+        let mut memory =
+            victims.iter().map(|victim| &victim.memory).find(|memory| memory.bytes == bytes).cloned();
+        drop(victims);
+        let memory = loop {
+            match memory.take().map_or_else(|| self.device.pool().allocate_weight(bytes), Ok) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.evict_first(dearest) => {}
+                outcome => break outcome?,
+            }
+        };
+        if id.0 >= self.checkpoint.weights().len() {
+            return Ok(Resident { memory, contents: Contents::Reserved });
+        }
+        let earlier_work = memory.uses.lock().fences(true)?;
+        let job = self.readers.read(id.0, memory.address, earlier_work);
+        Ok(Resident { memory, contents: Contents::Read(job) })
+    }
+
+    fn install(&self, id: WeightId, resident: Resident) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.resident_bytes += resident.memory.bytes;
+        state.peak_resident_bytes = state.peak_resident_bytes.max(state.resident_bytes);
+        state.slots[id.0].resident = Some(resident);
+        state
+    }
+
+    /// The prefetch thread. Finding room may mean waiting for the device, which a caller of `prefetch` must not.
+    pub(super) fn serve_prefetches(&self) {
+        loop {
+            let mut state = self.state.lock();
+            self.changed.wait_while(&mut state, |state| !state.is_closed && state.next_prefetch().is_none());
+            if state.is_closed {
+                return;
+            }
+            drop(state);
+            let turn = self.turn.lock();
+            let mut state = self.state.lock();
+            if let Some((id, victims)) = state.next_prefetch() {
+                // A hint that fails is dropped. The launch that needs the weight will try again, and report.
+                let admitted = self.admit(state, id, victims, Standing::Released);
+                let mut state =
+                    admitted.map_or_else(|_| self.state.lock(), |resident| self.install(id, resident));
+                if std::mem::take(&mut state.slots[id.0].is_wanted) {
+                    let position = state.wanted.iter().position(|wanted| *wanted == id);
+                    state.wanted.remove(position.expect("a wanted weight is in the queue"));
+                }
+            }
+            MutexGuard::unlock_fair(turn);
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.changed.notify_all();
+        self.readers.close();
+    }
+
+    pub(super) fn report(&self) -> ParamsReport {
+        let State { resident_bytes, peak_resident_bytes, .. } = *self.state.lock();
+        ParamsReport { resident_bytes, peak_resident_bytes, ..self.readers.report() }
+    }
+}
+
+/// Keeps some weights in device memory. What it hands out must be dropped first, or counts as a caller's tensor.
+pub(crate) struct Lease<'a> {
+    cache: &'a Cache,
+    held: SmallVec<[WeightId; 8]>,
+    turn: Option<MutexGuard<'a, ()>>,
+}
+
+impl Lease<'_> {
+    fn hold(&mut self, state: &mut State, id: WeightId) {
+        self.held.push(id);
+        state.mark(id, Standing::Used);
+        let slot = &mut state.slots[id.0];
+        slot.leases += 1;
+        if let Some(Resident { contents: Contents::Read(job), .. }) = &slot.resident {
+            self.cache.readers.hurry(job);
+        }
+    }
+
+    /// How many weights it holds.
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn hold_if_resident(&mut self, id: WeightId) -> bool {
+        let mut state = self.cache.state.lock();
+        let is_usable = state.slots[id.0].is_usable();
+        if is_usable {
+            self.hold(&mut state, id);
+        }
+        is_usable
+    }
+
+    /// With the turn: holds a stored weight, and starts its read if need be.
+    pub fn load(&mut self, id: WeightId) -> Result<()> {
+        if self.hold_if_resident(id) { Ok(()) } else { self.reserve(id) }
+    }
+
+    /// With the turn: finds memory for a weight that is not resident, and holds it.
+    pub fn reserve(&mut self, id: WeightId) -> Result<()> {
+        let cache = self.cache;
+        let mut state = cache.state.lock();
+        let bytes = state.slots[id.0].bytes;
+        let Some(victims) = self.wait_for_room(&mut state, bytes, None) else {
+            let pinned = state.slots.iter().filter(|slot| slot.resident.is_some() && !slot.is_evictable());
+            let (name, pinned) = (&state.slots[id.0].name, pinned.map(|slot| slot.bytes).sum::<u64>());
+            return Err(error!(
+                OutOfMemory,
+                "weight `{name}` needs {bytes} bytes beside the {pinned} that are in use, and the budget is {}",
+                state.budget
+            ));
+        };
+        let resident = cache.admit(state, id, victims, Standing::Awaited);
+        let resident = resident.map_err(|error| {
+            error.during(format_args!("weight `{}`", cache.state.lock().slots[id.0].name))
+        })?;
+        self.hold(&mut cache.install(id, resident), id);
+        Ok(())
+    }
+
+    /// What to evict for `bytes` more to fit, once other threads' leases allow it; `None` if they never will.
+    fn wait_for_room(
+        &self,
+        state: &mut MutexGuard<State>,
+        bytes: u64,
+        budget: Option<u64>,
+    ) -> Option<Vec<usize>> {
+        debug_assert!(self.turn.is_some());
+        loop {
+            let victims = state.victims(bytes, budget.unwrap_or(state.budget), Standing::Awaited);
+            let leases = || state.slots.iter().map(|slot| slot.leases as usize).sum::<usize>();
+            state.is_starved = victims.is_none() && leases() > self.held.len();
+            if !state.is_starved {
+                return victims;
+            }
+            self.cache.changed.wait(state);
+        }
+    }
+
+    /// Makes the derived weight that was reserved last usable, and lets go of its sources: all that was taken
+    /// since the lease [held](Self::held) `held_before` weights.
+    pub fn publish(&mut self, id: WeightId, held_before: usize) {
+        let mut state = self.cache.state.lock();
+        if let Some(resident) = &mut state.slots[id.0].resident {
+            resident.contents = Contents::Derived;
+        }
+        for source in self.held.drain(held_before..self.held.len() - 1) {
+            state.slots[source.0].leases -= 1;
+            state.mark(source, Standing::Released);
+        }
+    }
+
+    pub fn end_turn(&mut self) {
+        self.turn = None;
+    }
+
+    /// The memory of a weight that it holds, once the weight has been read.
+    pub fn memory(&self, id: WeightId) -> Result<Arc<Memory>> {
+        let state = self.cache.state.lock();
+        let resident = state.slots[id.0].resident.as_ref().expect("a held weight is resident");
+        let memory = resident.memory.clone();
+        if let Contents::Read(job) = &resident.contents {
+            let job = job.clone();
+            drop(state);
+            job.wait()?;
+        }
+        Ok(memory)
+    }
+}
+
+impl Drop for Lease<'_> {
+    /// A weight whose read or derivation failed is forgotten, so that the next call tries afresh.
+    fn drop(&mut self) {
+        let mut state = self.cache.state.lock();
+        for id in &self.held {
+            let slot = &mut state.slots[id.0];
+            slot.leases -= 1;
+            let has_failed = slot.resident.as_ref().is_some_and(|resident| match &resident.contents {
+                Contents::Read(job) => job.has_failed(),
+                Contents::Reserved => true,
+                Contents::Derived => false,
+            });
+            if slot.leases == 0 && has_failed {
+                // Freed under the lock, so that the thread with the turn cannot spend these bytes too early.
+                state.remove(id.0);
+            }
+        }
+        self.cache.wake(&state);
+    }
+}

@@ -1,0 +1,194 @@
+//! A checkpoint on disk: which weights it has, and in which of its files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use wavetile_ir::{DType, host};
+
+use super::shard::{Shard, Weight};
+use crate::error::{ensure, error, suggestion};
+use crate::tensor::zeroed;
+use crate::{Error, HostTensor, Result, files};
+
+const MAX_JSON_BYTES: u64 = 100_000_000;
+const SINGLE_SUFFIX: &str = ".safetensors";
+const INDEX_SUFFIX: &str = ".safetensors.index.json";
+
+/// The headers of a model's weights, with their files held open. It needs no device. Clones share it.
+#[derive(Clone)]
+pub struct Checkpoint(Arc<Contents>);
+
+struct Contents {
+    path: PathBuf,
+    shards: Vec<Shard>,
+    /// In the order of their names.
+    weights: Vec<Weight>,
+    config: serde_json::Value,
+}
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
+impl Checkpoint {
+    /// Opens a safetensors file, the `.json` index of a sharded checkpoint, or a model's folder with either.
+    /// A `config.json` in the same folder is read too. Headers are checked now, and values read when asked for.
+    pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
+        let path = path.as_ref();
+        let main = if path.is_dir() { main_file(path)? } else { path.to_owned() };
+        let (shards, mut weights) = if main.extension().is_some_and(|extension| extension == "json") {
+            open_sharded(&main)?
+        } else {
+            Shard::open(&main, 0).map(|(shard, weights)| (vec![shard], weights))?
+        };
+        weights.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let config = main.with_file_name("config.json");
+        let config = if config.exists() { read_json(&config)? } else { serde_json::Value::Null };
+        Ok(Checkpoint(Arc::new(Contents { path: path.to_owned(), shards, weights, config })))
+    }
+
+    /// The weights' names, in sorted order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.weights.iter().map(|weight| weight.name.as_str())
+    }
+
+    /// A weight's element type.
+    pub fn dtype(&self, name: &str) -> Result<DType> {
+        self.weight(self.find(name)?).dtype()
+    }
+
+    /// A weight's extents, outermost first.
+    pub fn shape(&self, name: &str) -> Result<&[u64]> {
+        Ok(&self.weight(self.find(name)?).shape)
+    }
+
+    /// Reads a weight into host memory.
+    pub fn read(&self, name: &str) -> Result<HostTensor> {
+        let weight = self.weight(self.find(name)?);
+        let (dtype, mut bytes) = (weight.dtype()?, zeroed(weight.bytes)?);
+        self.shards()[weight.shard].read(weight.offset, &mut bytes)?;
+        HostTensor::from_bytes(dtype, &weight.shape, bytes)
+    }
+
+    pub(crate) fn headers(&self) -> host::Checkpoint {
+        let header =
+            |weight: &Weight| Some((weight.name.clone(), (weight.dtype().ok()?, weight.shape.clone())));
+        host::Checkpoint {
+            weights: self.0.weights.iter().filter_map(header).collect(),
+            config: self.0.config.clone(),
+        }
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<usize> {
+        self.0.weights.binary_search_by(|weight| weight.name.as_str().cmp(name)).map_err(|_| {
+            error!(
+                Weights,
+                "`{}` has no weight `{name}`{}",
+                self.path().display(),
+                suggestion(name, self.names())
+            )
+        })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    pub(super) fn weights(&self) -> &[Weight] {
+        &self.0.weights
+    }
+
+    pub(super) fn weight(&self, index: usize) -> &Weight {
+        &self.0.weights[index]
+    }
+
+    pub(super) fn shards(&self) -> &[Shard] {
+        &self.0.shards
+    }
+}
+
+/// The index or single file of a model's folder: the one with the usual name, or else the only one.
+fn main_file(folder: &Path) -> Result<PathBuf> {
+    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.map_err(|cause| Error::io("read", folder, cause))?;
+    let names: BTreeSet<String> =
+        entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut usual = [SINGLE_SUFFIX, INDEX_SUFFIX].into_iter().map(|suffix| format!("model{suffix}"));
+    if let Some(name) = usual.find(|name| names.contains(name)) {
+        return Ok(folder.join(name));
+    }
+    let shown = folder.display();
+    for suffix in [INDEX_SUFFIX, SINGLE_SUFFIX] {
+        match names.iter().filter(|name| name.ends_with(suffix)).collect::<Vec<_>>()[..] {
+            [] => {}
+            [only] => return Ok(folder.join(only)),
+            [first, second, ..] => {
+                return Err(error!(
+                    Weights,
+                    "`{shown}` holds both `{first}` and `{second}`, and no `model{INDEX_SUFFIX}`; name the file to open"
+                ));
+            }
+        }
+    }
+    Err(error!(Weights, "`{shown}` holds no {SINGLE_SUFFIX} file"))
+}
+
+fn open_sharded(path: &Path) -> Result<(Vec<Shard>, Vec<Weight>)> {
+    let index: Index = read_json(path)?;
+    let mut by_file: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for (name, file) in &index.weight_map {
+        by_file.entry(file).or_default().insert(name);
+    }
+    let (mut shards, mut weights) = (Vec::new(), Vec::new());
+    for (file, mut names) in by_file {
+        // Only the name is judged: a hub's cache is made of symbolic links that lead out of the folder.
+        let stays =
+            Path::new(file).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(stays, Weights, "`{}` names the shard {file:?}, which is outside its folder", path.display());
+        let (shard, found) = Shard::open(&path.with_file_name("").join(file), shards.len())?;
+        weights.extend(found.into_iter().filter(|weight| names.remove(weight.name.as_str())));
+        if let Some(missing) = names.first() {
+            return Err(error!(
+                Weights,
+                "`{}` puts `{missing}` in `{file}`, which does not hold it",
+                path.display()
+            ));
+        }
+        shards.push(shard);
+    }
+    Ok((shards, weights))
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let malformed = |cause| error!(Weights, "`{}` is malformed: {cause}", path.display());
+    serde_json::from_slice(&without_python_floats(&files::read(path, MAX_JSON_BYTES)?)).map_err(malformed)
+}
+
+/// Python writes `NaN` and `Infinity` into a configuration, which JSON does not have. They become null.
+fn without_python_floats(mut json: &[u8]) -> Vec<u8> {
+    let (mut plain, mut in_string) = (Vec::with_capacity(json.len()), false);
+    while let Some(byte) = json.first() {
+        let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
+        if !in_string && let Some(rest) = words.find_map(|word| json.strip_prefix(word.as_bytes())) {
+            plain.extend(b"null");
+            json = rest;
+            continue;
+        }
+        in_string ^= *byte == b'"';
+        let (taken, rest) = json.split_at(if *byte == b'\\' { json.len().min(2) } else { 1 });
+        plain.extend(taken);
+        json = rest;
+    }
+    plain
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Checkpoint({:?}, {} weights)", self.path(), self.0.weights.len())
+    }
+}

@@ -1,0 +1,182 @@
+//! One safetensors file: eight bytes of length, a JSON header of that length, then the tensors with no gaps.
+//!
+//! The header is checked against the file's size before anything is allocated for it. The file is read and not
+//! mapped, so that one that is cut off while in use gives an error and not a signal.
+
+use std::collections::BTreeMap;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorInfo;
+use serde_json::value::RawValue;
+use wavetile_ir::DType;
+use wavetile_ir::bind::tuple;
+
+use crate::error::{ensure, error};
+use crate::{Error, Result, files};
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+pub(super) struct Shard {
+    pub path: PathBuf,
+    pub file: File,
+    pub bytes: u64,
+    modified: (i64, i64),
+}
+
+/// Where one tensor lies.
+pub(super) struct Weight {
+    pub name: String,
+    stored_type: Dtype,
+    pub shape: Vec<u64>,
+    /// Which of the checkpoint's files.
+    pub shard: usize,
+    /// From the start of the file.
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+fn modified(metadata: &Metadata) -> (i64, i64) {
+    (metadata.mtime(), metadata.mtime_nsec())
+}
+
+impl Shard {
+    /// Opens the checkpoint's file number `shard`, and lists its tensors.
+    pub fn open(path: &Path, shard: usize) -> Result<(Shard, Vec<Weight>)> {
+        let (file, metadata) = files::open(path)?;
+        let opened =
+            Shard { path: path.to_owned(), file, bytes: metadata.len(), modified: modified(&metadata) };
+        let weights = opened
+            .list(shard)
+            .map_err(|error| error.during(format_args!("cannot load `{}`", path.display())))?;
+        Ok((opened, weights))
+    }
+
+    fn list(&self, shard: usize) -> Result<Vec<Weight>> {
+        let header = self.header()?;
+        let data_start = 8 + header.len() as u64;
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(&header)
+            .map_err(|cause| error!(Weights, "its header is not a JSON object: {cause}"))?;
+        fields.remove("__metadata__");
+        let mut weights = Vec::with_capacity(fields.len());
+        for (name, field) in fields {
+            let TensorInfo { dtype, shape, data_offsets: (start, end) } = serde_json::from_str(field.get())
+                .map_err(|cause| {
+                error!(Weights, "the header's entry for `{name}` is malformed: {cause}")
+            })?;
+            let shape: Vec<u64> = shape.into_iter().map(|extent| extent as u64).collect();
+            let bits =
+                shape.iter().try_fold(dtype.bitsize() as u64, |bits, extent| bits.checked_mul(*extent));
+            let bytes = end.checked_sub(start).map(|bytes| bytes as u64);
+            let Some(bytes) = bytes.filter(|bytes| bits.is_some() && bytes.checked_mul(8) == bits) else {
+                let needed = bits.map_or("more than 2^61".to_owned(), |bits| (bits as f64 / 8.0).to_string());
+                let shape = tuple(&shape);
+                return Err(error!(
+                    Weights,
+                    "`{name}` is {shape} of {dtype}, which takes {needed} bytes, but the header gives it bytes {start} to {end}"
+                ));
+            };
+            let offset = data_start.saturating_add(start as u64);
+            weights.push(Weight { name, stored_type: dtype, shape, shard, offset, bytes });
+        }
+        weights.sort_by_key(|weight| (weight.offset, weight.bytes));
+        let mut end = data_start;
+        for Weight { name, offset, bytes, .. } in &weights {
+            ensure!(
+                *offset == end,
+                Weights,
+                "`{name}` starts at byte {offset}, but what comes before it ends at {end}"
+            );
+            end = end.saturating_add(*bytes);
+        }
+        let fault = if self.bytes < end { "it is cut off" } else { "it has bytes past its last tensor" };
+        ensure!(
+            end == self.bytes,
+            Weights,
+            "{fault}: the header describes {end} bytes, and the file has {}",
+            self.bytes
+        );
+        Ok(weights)
+    }
+
+    fn header(&self) -> Result<Vec<u8>> {
+        let bytes = self.bytes;
+        ensure!(
+            bytes >= 8,
+            Weights,
+            "it is cut off: the header's length takes 8 bytes, and the file has {bytes}"
+        );
+        let mut length = [0; 8];
+        self.read(0, &mut length)?;
+        ensure!(&length != b"version ", Weights, "it is a Git LFS pointer, and not the weights themselves");
+        let length = u64::from_le_bytes(length);
+        ensure!(
+            length <= bytes - 8,
+            Weights,
+            "it is cut off, or is not a safetensors file: the header claims {length} bytes, and the file has {bytes}"
+        );
+        ensure!(
+            length <= MAX_HEADER_BYTES,
+            Weights,
+            "its header has {length} bytes, and the limit is {MAX_HEADER_BYTES}"
+        );
+        let mut header = vec![0; length as usize];
+        self.read(8, &mut header).map(|()| header)
+    }
+
+    pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<()> {
+        let outcome = self.file.read_exact_at(to, offset);
+        self.check_unchanged()?;
+        outcome.map_err(|cause| Error::io("read", &self.path, cause))
+    }
+
+    /// Fails if the file was written since its header was read. Asked after a read, it vouches for that read.
+    /// Renaming another file over this one changes nothing, since we hold it open.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let now = self.file.metadata().map_err(|cause| Error::io("read", &self.path, cause))?;
+        ensure!(
+            (now.len(), modified(&now)) == (self.bytes, self.modified),
+            Weights,
+            "`{}` has changed since it was opened (it had {} bytes, and has {}); open the checkpoint again",
+            self.path.display(),
+            self.bytes,
+            now.len()
+        );
+        Ok(())
+    }
+}
+
+impl Weight {
+    /// A file may hold types that we lack. That matters only to someone who asks for such a tensor.
+    pub fn dtype(&self) -> Result<DType> {
+        Ok(match self.stored_type {
+            Dtype::BOOL => DType::Bool,
+            Dtype::I8 => DType::I8,
+            Dtype::U8 => DType::U8,
+            Dtype::I16 => DType::I16,
+            Dtype::U16 => DType::U16,
+            Dtype::I32 => DType::I32,
+            Dtype::U32 => DType::U32,
+            Dtype::I64 => DType::I64,
+            Dtype::U64 => DType::U64,
+            Dtype::F4 => DType::F4E2M1,
+            Dtype::F8_E4M3 => DType::F8E4M3,
+            Dtype::F8_E5M2 => DType::F8E5M2,
+            Dtype::F8_E4M3FNUZ => DType::F8E4M3Fnuz,
+            Dtype::F8_E5M2FNUZ => DType::F8E5M2Fnuz,
+            Dtype::BF16 => DType::BF16,
+            Dtype::F16 => DType::F16,
+            Dtype::F32 => DType::F32,
+            Dtype::F64 => DType::F64,
+            other => {
+                return Err(error!(
+                    Weights,
+                    "weight `{}` holds {other}, which wavetile has no type for", self.name
+                ));
+            }
+        })
+    }
+}
