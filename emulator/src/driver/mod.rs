@@ -1,0 +1,131 @@
+//! Emulated GPUs behind the runtime's function tables.
+
+mod gpu;
+mod hip;
+mod hipfile;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use wavetile_runtime::hip::{self as codes, Status};
+use wavetile_runtime::{Device, internal};
+
+use self::gpu::Gpu;
+use crate::error::{Error, FaultKind};
+
+/// Opens a new emulated device with the sanitizer on.
+///
+/// `target` is a processor (`gfx942`) or a target id (`gfx942:sramecc+:xnack-`). A fault in a kernel comes
+/// back, as the text of the error, from the call that waits for it. As on a GPU, the device is then lost.
+///
+/// # Errors
+/// If the target is not one that the emulator runs.
+pub fn device(target: &str) -> Result<Device, Error> {
+    open(target, true)
+}
+
+/// Opens a new emulated device without the sanitizer, which is faster.
+///
+/// # Errors
+/// If the target is not one that the emulator runs.
+pub fn unchecked_device(target: &str) -> Result<Device, Error> {
+    open(target, false)
+}
+
+fn open(target: &str, sanitize: bool) -> Result<Device, Error> {
+    let registration = Registration::new(target, sanitize)?;
+    // With no pool in between, the sanitizer sees each tensor's own bounds and lifetime.
+    let allocation = internal::Allocation::Exact;
+    // SAFETY: the tables implement HIP and hipFile.
+    unsafe {
+        internal::device(&hip::API, Some(&hipfile::API), registration.0 as u32, allocation, registration)
+    }
+    .map_err(|error| Error::Device(error.to_string()))
+}
+
+/// The devices that are open. An ordinal is never given twice.
+struct Registry {
+    opened: c_int,
+    gpus: BTreeMap<c_int, Arc<Mutex<Gpu>>>,
+}
+
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry { opened: 0, gpus: BTreeMap::new() });
+
+thread_local! {
+    static CURRENT: Cell<c_int> = const { Cell::new(0) };
+}
+
+/// Keeps a device in the registry.
+struct Registration(c_int);
+
+impl Registration {
+    fn new(target: &str, sanitize: bool) -> Result<Self, Error> {
+        let mut registry = lock(&REGISTRY);
+        let ordinal = registry.opened;
+        registry.gpus.insert(ordinal, Arc::new(Mutex::new(Gpu::new(target, ordinal as usize, sanitize)?)));
+        registry.opened += 1;
+        Ok(Self(ordinal))
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        lock(&REGISTRY).gpus.remove(&self.0);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn with_gpu<T>(ordinal: c_int, work: impl FnOnce(&mut Gpu) -> Outcome<T>) -> Outcome<T> {
+    let gpu = lock(&REGISTRY).gpus.get(&ordinal).cloned();
+    let gpu = gpu
+        .ok_or_else(|| Failure::new(codes::ERROR_INVALID_DEVICE, format!("there is no device {ordinal}")))?;
+    work(&mut lock(&gpu))
+}
+
+fn with_current<T>(work: impl FnOnce(&mut Gpu) -> Outcome<T>) -> Outcome<T> {
+    with_gpu(CURRENT.get(), work)
+}
+
+/// A HIP error, with the text that `hipGetErrorString` gives for it.
+#[derive(Debug, Clone)]
+struct Failure {
+    status: Status,
+    text: String,
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+impl Failure {
+    fn new(status: Status, text: impl Into<String>) -> Self {
+        Self { status, text: text.into() }
+    }
+
+    fn invalid(text: impl Into<String>) -> Self {
+        Self::new(codes::ERROR_INVALID_VALUE, text)
+    }
+
+    fn no_such(what: &str) -> Self {
+        Self::new(codes::ERROR_INVALID_HANDLE, format!("the current device has no such {what}"))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match &error {
+            Error::CodeObject(_) => codes::ERROR_INVALID_IMAGE,
+            Error::Kernel(report) => match report.kind {
+                FaultKind::OutOfBounds | FaultKind::UseAfterFree => codes::ERROR_ILLEGAL_ADDRESS,
+                FaultKind::StepLimit => codes::ERROR_LAUNCH_TIME_OUT,
+                FaultKind::Trap => codes::ERROR_ASSERT,
+                _ => codes::ERROR_LAUNCH_FAILURE,
+            },
+            _ => codes::ERROR_INVALID_VALUE,
+        };
+        Self::new(status, error.to_string())
+    }
+}

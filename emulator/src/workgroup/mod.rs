@@ -1,0 +1,223 @@
+//! Runs one workgroup: its waves take turns, each until it reaches a barrier.
+
+mod start;
+mod transfer;
+
+use self::transfer::Traffic;
+use crate::error::{Error, Fault, FaultKind, Report, Step};
+use crate::grid::Grid;
+use crate::isa::control::{Control, Queue};
+use crate::isa::{Instruction, Operation, Workspace};
+use crate::sanitizer::races::Races;
+use crate::sanitizer::twin::Twin;
+use crate::sanitizer::waits::{Progress, Waits};
+use crate::wave::Wave;
+
+/// A wave gives way after this many instructions, so that one which spins lets the others run.
+const TURN: u64 = 1 << 14;
+
+/// Everything that a workgroup's instructions can change, apart from global memory.
+#[derive(Clone)]
+pub(crate) struct State {
+    pub waves: Vec<Wave>,
+    pub lds: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Running,
+    AtBarrier,
+    Ended,
+}
+
+/// What the scheduler and the sanitizer know of a wave.
+#[derive(Clone)]
+struct Ledger {
+    status: Status,
+    /// The instruction that it ran last, or is running.
+    current: usize,
+    waits: Waits,
+    /// What it had waited for when it signalled the barrier, if it has.
+    signalled: Option<Progress>,
+}
+
+/// A worker's storage, which serves one workgroup after another.
+pub(crate) struct Workgroup<'a> {
+    grid: &'a Grid<'a>,
+    /// Its number in the order of dispatch.
+    number: u64,
+    state: State,
+    ledgers: Vec<Ledger>,
+    /// Present when the sanitizer is on.
+    races: Option<Races>,
+    twin: Option<Box<Twin>>,
+    /// All earlier workgroups have ended, so its global atomics have a fixed order.
+    has_turn: bool,
+    workspace: Workspace,
+    traffic: Box<[Traffic; 2]>,
+}
+
+impl<'a> Workgroup<'a> {
+    pub fn new(grid: &'a Grid<'a>) -> Self {
+        let wave = Wave::new(grid.kernel.wave_size, grid.kernel.scratch_bytes);
+        Self {
+            grid,
+            number: 0,
+            state: State { waves: vec![wave; grid.waves()], lds: vec![0; grid.lds_bytes] },
+            ledgers: Vec::new(),
+            races: grid.launch.sanitize.then(|| Races::new(grid.lds_bytes)),
+            twin: None,
+            has_turn: false,
+            workspace: Workspace::default(),
+            traffic: Box::default(),
+        }
+    }
+
+    /// Runs workgroup `number` to its end, or until an earlier one has failed.
+    pub fn run(&mut self, number: u64) -> Result<(), Error> {
+        self.start(number);
+        let mut steps = 0;
+        while !self.grid.order.has_failed_before(number) {
+            for wave in 0..self.ledgers.len() {
+                steps += self.take_turn(wave).map_err(|fault| self.report(wave, *fault))?;
+                if steps > self.grid.launch.step_limit {
+                    let message =
+                        format!("the workgroup ran more than {} instructions", self.grid.launch.step_limit);
+                    return Err(self.report(wave, *Fault::new(FaultKind::StepLimit, message)));
+                }
+            }
+            let first = |status| self.ledgers.iter().position(|ledger| ledger.status == status);
+            match (first(Status::Running), first(Status::AtBarrier), first(Status::Ended)) {
+                (Some(_), ..) => {}
+                (None, None, _) => break,
+                (None, Some(waiting), Some(ended)) if self.races.is_some() => {
+                    let message = format!("wave {ended} ended without passing this barrier");
+                    let fault = Fault::new(FaultKind::MismatchedBarrier, message);
+                    return Err(self.report(
+                        waiting,
+                        *fault.related(format!("wave {ended}"), self.ledgers[ended].current),
+                    ));
+                }
+                (None, Some(_), _) => self.release(),
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the waves past a barrier.
+    fn release(&mut self) {
+        if let Some(races) = &mut self.races {
+            races.release(|actor| {
+                !self.ledgers[actor.wave].signalled.is_some_and(|done| done.covers(actor.ticket))
+            });
+        }
+        for ledger in self.ledgers.iter_mut().filter(|ledger| ledger.status == Status::AtBarrier) {
+            (ledger.status, ledger.signalled) = (Status::Running, None);
+        }
+    }
+
+    /// Returns the number of instructions that the wave ran.
+    fn take_turn(&mut self, wave: usize) -> Step<u64> {
+        let mut steps = 0;
+        while steps < TURN && self.ledgers[wave].status == Status::Running {
+            self.step(wave)?;
+            steps += 1;
+        }
+        Ok(steps)
+    }
+
+    #[inline]
+    fn step(&mut self, wave: usize) -> Step {
+        let grid = self.grid;
+        let index = self.state.waves[wave].next;
+        let Some(instruction) = grid.program.instructions.get(index) else {
+            return Err(Fault::new(FaultKind::OutOfBounds, "the wave ran past the end of the code"));
+        };
+        self.ledgers[wave].current = index;
+        self.state.waves[wave].next += 1;
+        if instruction.needs[0] > grid.kernel.registers[0] || instruction.needs[1] > grid.kernel.registers[1]
+        {
+            let [vgprs, agprs] = grid.kernel.registers;
+            let message = format!("the kernel's descriptor gives it only {vgprs} VGPRs and {agprs} AGPRs");
+            return Err(Fault::new(FaultKind::OutOfBounds, message));
+        }
+        self.ledgers[wave].waits.check(instruction)?;
+        if let Some(twin) = &mut self.twin {
+            twin.trace(wave, &self.state.waves[wave], instruction);
+        }
+        match &instruction.operation {
+            Operation::Memory(memory) => return self.transfer(wave, index, memory),
+            Operation::ScalarLoad(load) => return self.load_scalars(wave, index, load),
+            Operation::Control(control) => self.synchronise(wave, control)?,
+            Operation::Exchange(exchange) if exchange.uses_lds() && self.races.is_some() => {
+                self.ledgers[wave].waits.issue(Queue::Lds, &instruction.loads, index)?;
+            }
+            _ => {}
+        }
+        self.compute(wave, instruction)
+    }
+
+    #[inline]
+    fn compute(&mut self, wave: usize, instruction: &Instruction) -> Step {
+        let following = self.grid.image + instruction.address + instruction.size;
+        let jump =
+            instruction.operation.compute(&mut self.state.waves[wave], following, &mut self.workspace)?;
+        if let Some(twin) = &mut self.twin {
+            match instruction.operation.compute(&mut twin.state.waves[wave], following, &mut self.workspace) {
+                Ok(same) if same == jump => {}
+                Ok(_) => return Err(twin.fault("this branch")),
+                Err(_) => return Err(twin.fault("whether this instruction is valid")),
+            }
+        }
+        if let Some(target) = jump {
+            let address = target.wrapping_sub(self.grid.image);
+            self.state.waves[wave].next = self.grid.program.index_of(address).ok_or_else(|| {
+                Fault::new(
+                    FaultKind::OutOfBounds,
+                    format!("a jump to {address:#x}, where no instruction starts"),
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    fn synchronise(&mut self, wave: usize, control: &Control) -> Step {
+        let ledger = &mut self.ledgers[wave];
+        match (control, &mut self.races) {
+            (Control::End, _) => ledger.status = Status::Ended,
+            (Control::Wait(counts), Some(races)) => {
+                ledger.waits.wait(counts);
+                if counts[Queue::Load as usize].is_some() {
+                    races.complete(wave, &ledger.waits.done);
+                }
+            }
+            (&Control::Barrier { signal, wait }, _) => {
+                if signal == ledger.signalled.is_some() {
+                    let message = "a wave must signal the barrier once before each wait for it";
+                    return Err(Fault::new(FaultKind::MismatchedBarrier, message));
+                }
+                ledger.signalled.get_or_insert(ledger.waits.done);
+                if wait {
+                    ledger.status = Status::AtBarrier;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn report(&self, wave: usize, fault: Fault) -> Error {
+        let site = |index: usize| self.grid.code.site(&self.grid.program.instructions[index]);
+        Error::Kernel(Box::new(Report {
+            kind: fault.kind,
+            message: fault.message,
+            kernel: self.grid.kernel.name.clone(),
+            site: site(self.ledgers[wave].current),
+            related: fault.related.map(|(role, index)| (role, site(index))),
+            workgroup: self.grid.position(self.number),
+            wave,
+            lane: fault.lane.unwrap_or(self.state.waves[wave].first_lane()),
+        }))
+    }
+}

@@ -1,0 +1,28 @@
+//! Triton's code objects, which run on real GPUs.
+
+use std::sync::LazyLock;
+
+use wavetile_emulator::CodeObject;
+
+use crate::cases::{Case, check_all, prepared_by};
+
+pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| prepared_by("triton_baseline"));
+
+pub fn case(name: &str, arch: &str) -> &'static Case {
+    CASES.iter().find(|case| case.name == name && case.arch == arch).unwrap()
+}
+
+#[test]
+#[ignore = "needs WAVETILE_PYTHON"]
+fn every_case_gives_numpys_answer_and_no_report() {
+    check_all(&*CASES);
+}
+
+#[test]
+#[ignore = "needs WAVETILE_PYTHON"]
+fn results_are_the_same_bits_without_the_sanitizer() {
+    let case = case("attention_128x64", "gfx942");
+    let code = CodeObject::parse(&case.bytes()).unwrap();
+    let [checked, unchecked] = [true, false].map(|on| case.run(&code, &case.launch().sanitize(on)).unwrap());
+    assert!(checked == unchecked);
+}
