@@ -1,12 +1,17 @@
 //! hipFile's C interface: all 31 entry points, laid out as its `hipFileDispatchTable` is.
 //!
 //! `libhipfile` fills the table, or an emulator does. Layouts are those of x86-64 Linux.
+//! [`Session`] and what it makes are the safe way to call it.
 
 mod session;
+mod settings;
+mod transfer;
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 pub use session::{FileHandle, Session};
+pub use settings::Limit;
+pub use transfer::{Direction, Enqueued, Registration, Transfer};
 
 use crate::hip;
 use crate::table::function_table;

@@ -205,10 +205,20 @@ impl Tensor {
         );
         let bits = u64::from(self.dtype().bits());
         let (run, mut starts) = self.geometry.runs();
-        let is_all = self.is_contiguous() && self.place.bytes == self.place.memory.bytes;
-        let whole_bytes = is_all || starts.all(|start| (start | run) * bits % 8 == 0);
-        ensure!(whole_bytes, Argument, "cannot copy to {self:?}, which shares bytes with other elements");
-        self.store(host)
+        if starts.all(|start| (start | run) * bits % 8 == 0) {
+            return self.store(host);
+        }
+        ensure!(
+            self.is_contiguous(),
+            Argument,
+            "cannot copy to {self:?}, which shares bytes with other elements"
+        );
+        // The upper half of the last byte may be another view's element.
+        let (mut bytes, last) = (host.bytes().to_vec(), host.bytes().len() - 1);
+        let old = self.place.part(last as u64, 1).expect("the last byte is the tensor's");
+        let old = Tensor::new(&self.device, old, Geometry::new(DType::U8, &[], None)?).download()?;
+        bytes[last] = bytes[last] & 0x0F | old.bytes()[0] & 0xF0;
+        self.store(&HostTensor::from_bytes(self.dtype(), self.shape(), bytes)?)
     }
 
     fn store(&self, host: &HostTensor) -> Result<()> {

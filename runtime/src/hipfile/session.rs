@@ -66,11 +66,23 @@ impl FileHandle {
     ///
     /// # Safety
     /// The range must be memory of the current device that nothing else is using.
-    pub unsafe fn read_exact(&self, offset: u64, address: u64, bytes: u64) -> Result<()> {
+    pub(crate) unsafe fn read_exact(&self, offset: u64, address: u64, bytes: u64) -> Result<()> {
         let api = self.session.api();
         self.transfer("hipFile's read", offset, bytes, |size, at, done| {
             // SAFETY: the handle is live, and the caller vouches for the memory.
             unsafe { (api.read)(self.raw.0, address as _, size, at, done) }
+        })
+    }
+
+    /// Writes all `bytes` from `address` to `offset` in the file.
+    ///
+    /// # Safety
+    /// The range must be memory of the current device that nothing is writing.
+    pub(super) unsafe fn write_all(&self, offset: u64, address: u64, bytes: u64) -> Result<()> {
+        let api = self.session.api();
+        self.transfer("hipFile's write", offset, bytes, |size, at, done| {
+            // SAFETY: the handle is live, and the caller vouches for the memory.
+            unsafe { (api.write)(self.raw.0, address as _, size, at, done) }
         })
     }
 

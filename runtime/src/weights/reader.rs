@@ -220,6 +220,17 @@ impl Shared {
     }
 }
 
+impl Drop for Shared {
+    /// Like every other call of hipFile, these are made with the device current.
+    fn drop(&mut self) {
+        self.device.context().dispose(|_| {
+            self.direct.clear();
+            self.library.take();
+            Ok(())
+        });
+    }
+}
+
 fn open_library(context: &Context) -> Result<hipfile::Session, String> {
     let api = context.run(|driver| Ok(driver.direct_files())).map_err(|error| error.to_string())??;
     let may_fall_back =

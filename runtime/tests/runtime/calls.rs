@@ -1,0 +1,224 @@
+//! Calls: their arguments, the checks on them, and what reaches the driver.
+
+use wavetile_ir::Size;
+use wavetile_ir::host::{Plan, Storage};
+use wavetile_ir::launch::Argument;
+use wavetile_runtime::ErrorKind::{Argument as Bad, Driver};
+use wavetile_runtime::{DType, HostTensor, args, internal};
+
+use crate::mock::gpu;
+use crate::plans::*;
+use crate::refused;
+
+#[test]
+fn arguments_go_by_position_or_name_and_outputs_can_be_supplied() {
+    let (gpu, device) = gpu();
+    let (affine, x) = (function(&device, affine(1)), upload(&device, &counting(0, 2049)));
+    let expected: Vec<f32> = (0..2049).map(|x| 2.0 * x as f32 - 0.5).collect();
+    let [by_name, in_order] = [0; 2].map(|_| device.empty(DType::F32, &[2049]).unwrap());
+    let calls = [
+        args![&x, 2, -0.5],
+        args![b = -0.5f32, a = 2u8, x = &x,],
+        args![&x, 2.0, b = -0.5, y = &by_name],
+        args![&x, 2.0, -0.5].output(&in_order),
+    ];
+    for args in calls {
+        assert_eq!(values(&affine.call(args).unwrap().single().unwrap()), expected);
+    }
+    assert_eq!([values(&by_name), values(&in_order)], [expected.clone(), expected]);
+    drop((affine, x, by_name, in_order, device));
+    gpu.assert_idle();
+}
+
+#[test]
+fn wrong_arguments_are_named_and_launch_nothing() {
+    let (gpu, device) = gpu();
+    let (affine, x) = (function(&device, affine(1)), upload(&device, &counting(0, 8)));
+    let (halves, short) = (device.empty(DType::F16, &[8]).unwrap(), device.empty(DType::F32, &[7]).unwrap());
+    let foreign = upload(&crate::mock::gpu().1, &[0.0; 8]);
+    let broadcast = short.view(0, &[8], &[0]).unwrap();
+    for (args, message) in [
+        (args![], "argument `x` is missing"),
+        (args![&x, 1], "argument `b` is missing"),
+        (
+            args![&x, 1, 2, 3],
+            "too many arguments for affine(x: Tensor((n,), float32), a: float32, b: float32)",
+        ),
+        (args![&x, 1, 2, a = 3], "argument `a` is given twice"),
+        (args![&x, 1, bb = 2], "no parameter or result `bb`; the nearest is `b`"),
+        (args![1, 1, 2], "`x` must be a tensor, but is 1"),
+        (args![&x, &x, 2], "`a` must be a scalar, but is Tensor((8,), float32)"),
+        (args![&x, true, 2], "`a` must be float32, but is true"),
+        (args![&halves, 1, 2], "`x` must hold float32, but holds float16"),
+        (args![&x, 1, 2, y = &short], "`y` must have shape (n,) with n = 8, but has shape (7,)"),
+        (args![&x, 1, 2, y = &broadcast], "`y` must be contiguous"),
+        (args![&x, 1, 2, y = &x], "`y` is written, but shares memory with argument `x`"),
+        (args![&x, 1, 2, y = &short].output(&short), "result `y` is given twice"),
+        (args![&x, 1, 2].output(&short).output(&short), "too many outputs"),
+        (args![&foreign, 1, 2], "`x` is on hip:"),
+    ] {
+        refused(affine.call(args), Bad, &["in the call of `affine`", message]);
+    }
+    refused(affine.call_on(foreign.device().stream(), args![&x, 1, 2]), Bad, &["another device's stream"]);
+    refused(
+        device.load(&module(stack(1, 1, false))).unwrap().function("stak"),
+        Bad,
+        &["the nearest is `stack`"],
+    );
+    assert!(gpu.state().launches.is_empty());
+}
+
+#[test]
+fn scalars_are_packed_in_their_own_types_at_natural_alignment() {
+    let (gpu, device) = gpu();
+    let mut plan = Builder::new("mixed");
+    let dtypes =
+        [DType::Bool, DType::I64, DType::I8, DType::BF16, DType::F16, DType::U32, DType::F64, DType::U64];
+    let scalars = dtypes.map(|dtype| plan.scalar(dtype.name(), dtype));
+    plan.launch(4, &[], &scalars);
+    let entry = entry("mixed", Size::Const(1), (0..8).map(|index| Argument::Scalar { index }).collect());
+    let mixed = function_with(&device, plan.0, |kernels| kernels.push(vec![entry]));
+    assert!(mixed.call(args![true, -2, -3, 1.5, 65504, u32::MAX, 0.1, u64::MAX]).unwrap().is_empty());
+    let expected: [&[u8]; 6] = [
+        &[1, 0, 0, 0, 0, 0, 0, 0],
+        &(-2i64).to_le_bytes(),
+        &[0xFD, 0, 0xC0, 0x3F, 0xFF, 0x7B, 0, 0],
+        &[0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0],
+        &0.1f64.to_le_bytes(),
+        &[0xFF; 8],
+    ];
+    assert_eq!(gpu.state().last_arguments, expected.concat());
+    refused(
+        mixed.call(args![true, 0, 0, 0, 0, -1, 0, 0]),
+        Bad,
+        &["`uint32` must be uint32 from 0 to 4294967295"],
+    );
+}
+
+/// `rows(x)` copies a (5, 24) tensor whose rows are `S` apart.
+fn rows() -> Plan {
+    let mut plan = Builder::new("rows");
+    let (stride, shape) = (plan.size("S"), [5, 24].map(Size::Const));
+    let tensors = [plan.tensor("x", &shape, Storage::Argument), plan.tensor("y", &shape, Storage::Allocated)];
+    plan.0.tensors[0].strides = Some(vec![Size::Var(stride), Size::Const(1)]);
+    plan.launch(ROWS, &tensors, &[stride]);
+    plan.returning(tensors[1])
+}
+
+#[test]
+fn s1_strides_are_honoured_or_refused() {
+    let (_, device) = gpu();
+    let x = upload(&device, &counting(0, 200)).view(0, &[5, 24], &[40, 1]).unwrap();
+    let y = values(&function(&device, rows()).call(args![&x]).unwrap()[0]);
+    assert_eq!((y[24], y[4 * 24 + 23], y.iter().sum::<f32>()), (40.0, 183.0, 10980.0));
+    let mut contiguous = rows();
+    contiguous.tensors[0].strides = None;
+    refused(function(&device, contiguous).call(args![&x]), Bad, &[]);
+    let every_other = upload(&device, &[0.0; 8]).view(0, &[4], &[2]).unwrap();
+    let message = "`x` must be contiguous, with strides (1,), but has strides (2,)";
+    refused(function(&device, affine(1)).call(args![&every_other, 1, 0]), Bad, &[message]);
+}
+
+#[test]
+fn s2_variants_are_chosen_by_alignment_and_requirements() {
+    let (gpu, device) = gpu();
+    let (any, buffer) = (function(&device, affine(1)), upload(&device, &counting(0, 300)));
+    let slices = [0..256, 3..259, 4..259].map(|range| buffer.slice(0, range).unwrap());
+    for (x, start) in slices.iter().zip([0, 3, 4]) {
+        assert_eq!(values(&any.call(args![x, 1, 0]).unwrap()[0]), counting(start, x.shape()[0] as usize));
+    }
+    assert_eq!(gpu.state().launches, ["affine_wide", "affine", "affine"]);
+    let wide = function_with(&device, affine(1), |kernels| kernels[0].truncate(1));
+    refused(wide.call(args![&slices[1], 1, 0]), Bad, &["needs `x` aligned to 16 bytes", "only 4"]);
+    refused(wide.call(args![&slices[2], 1, 0]), Bad, &["needs `n % 4 == 0`, but is given n = 255"]);
+}
+
+#[test]
+fn s3_an_empty_grid_launches_nothing() {
+    let (gpu, device) = gpu();
+    let affine = function(&device, affine(1));
+    assert_eq!(values(&affine.call(args![&upload(&device, &[]), 1, 1]).unwrap()[0]), [0.0; 0]);
+    assert!(gpu.state().launches.is_empty());
+    assert_eq!(values(&affine.call(args![&upload(&device, &[4.0; 64]), 1, 1]).unwrap()[0]), [5.0; 64]);
+}
+
+#[test]
+fn a_grid_past_the_limits_is_refused() {
+    let (_, device) = gpu();
+    let x = upload(&device, &[0.0; 3]);
+    for (axis, most) in [(0, (1 << 24) - 1), (1, 65535), (2, 65535)] {
+        let call = |extent| {
+            function_with(&device, affine(1), |kernels| kernels[0][1].grid[axis] = Size::Const(extent))
+                .call(args![&x, 1, 0])
+        };
+        call(most).unwrap();
+        refused(call(most + 1), Bad, &[&(most + 1).to_string(), "limit is (16777215, 65535, 65535)"]);
+    }
+}
+
+#[test]
+fn columns_of_one_buffer_can_be_read_and_written_together() {
+    let (_, device) = gpu();
+    let mut plan = rows();
+    plan.tensors[1].strides = plan.tensors[0].strides.clone();
+    let rows = function_with(&device, plan, |kernels| kernels[ROWS as usize][0].symbol = "nothing".into());
+    let buffer = device.zeros(DType::F32, &[5, 48]).unwrap();
+    let [x, apart, touching] = [0..24, 24..48, 23..47].map(|columns| buffer.slice(1, columns).unwrap());
+    rows.call(args![&x, y = &apart]).unwrap();
+    refused(rows.call(args![&x, y = &touching]), Bad, &["shares memory"]);
+    let [x, y] = [0, 48].map(|offset| buffer.view(offset, &[5, 24], &[2, 1]).unwrap());
+    refused(
+        rows.call(args![&x, y = &y]),
+        Bad,
+        &["`y` is written, but its elements overlap at strides (2, 1)"],
+    );
+}
+
+#[test]
+fn views_in_a_plan_are_checked_against_their_base() {
+    let (_, device) = gpu();
+    let mut plan = Builder::new("window");
+    let (n, four) = (plan.size("n"), [Size::Const(4)]);
+    let x = plan.tensor("x", &[Size::Var(n)], Storage::Argument);
+    let at = plan.scalar("at", DType::I32);
+    let window = plan.tensor("window", &four, Storage::View { base: x, offset: Size::Var(at) });
+    let y = plan.tensor("y", &four, Storage::Allocated);
+    plan.launch(DOUBLE, &[window, y], &[]);
+    plan.0.results.push(window);
+    let function = function(&device, plan.returning(y));
+    let x = upload(&device, &counting(0, 64)).slice(0, 0..8).unwrap();
+    let outputs = function.call(args![&x, 16]).unwrap();
+    assert_eq!([values(&outputs[0]), values(&outputs[1])], [[4.0, 5.0, 6.0, 7.0], [8.0, 10.0, 12.0, 14.0]]);
+    refused(outputs.single(), Bad, &["returns 2 tensors"]);
+    refused(function.call(args![&x, 32]), Bad, &["`window` of shape (4,) at byte 32 passes the end of `x`"]);
+    refused(function.call(args![&x, -16]), Bad, &["the offset of `window`, at, is -16"]);
+    refused(function.call(args![&x, 0].output(&x)), Bad, &["`window` cannot be supplied"]);
+}
+
+#[test]
+fn scratch_is_reused_and_later_calls_ask_the_driver_for_nothing() {
+    let (gpu, device) = gpu();
+    let affine = function(&device, affine(20));
+    let x = device.upload(&HostTensor::zeros(DType::F32, &[5000]).unwrap()).unwrap();
+    for length in (4900..5000).rev() {
+        affine.call(args![&x.slice(0, 0..length).unwrap(), 1, 1]).unwrap();
+    }
+    assert_eq!(values(&affine.call(args![&x, 1, 1]).unwrap()[0]), [20.0; 5000]);
+    assert_eq!(gpu.state().allocations, 3);
+    device.trim_memory().unwrap();
+    assert_eq!(gpu.state().memory.len(), 1);
+}
+
+#[test]
+fn a_missing_symbol_is_named_and_its_module_unloaded() {
+    let (gpu, device) = gpu();
+    let mut code = code("gfx942");
+    code.kernels[1][0].symbol = "absent".into();
+    refused(
+        device.load(&internal::module(vec![], vec![code]).unwrap()),
+        Driver,
+        &["kernel `absent`", "(500)"],
+    );
+    drop(device);
+    gpu.assert_idle();
+}

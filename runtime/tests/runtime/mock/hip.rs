@@ -1,0 +1,256 @@
+//! The mock GPU behind HIP's interface. It is as strict as HIP, and stricter about freeing what is in use.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+
+use wavetile_runtime::hip::*;
+
+use super::{CURRENT, GPUS, Gpu, Op, State, allocate, kernels};
+
+pub static API: Api = Api {
+    init,
+    runtime_get_version,
+    get_device_count,
+    get_device,
+    set_device,
+    get_device_properties,
+    mem_get_info,
+    malloc,
+    free,
+    host_malloc,
+    host_free,
+    memcpy_async,
+    memset_async,
+    module_load_data,
+    module_unload,
+    module_get_function,
+    module_launch_kernel,
+    stream_create_with_flags,
+    stream_synchronize,
+    stream_destroy,
+    stream_wait_event,
+    event_create_with_flags,
+    event_record,
+    event_synchronize,
+    event_query,
+    event_elapsed_time,
+    event_destroy,
+    get_error_name,
+    get_error_string,
+    get_last_error,
+};
+
+thread_local! {
+    static REPORT: RefCell<CString> = RefCell::default();
+}
+
+/// Defines entry points. `with state` gives a body the current device's state.
+macro_rules! entry_points {
+    ($(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $(, with $state:ident)? $body:block)*) => {$(
+        #[allow(unsafe_op_in_unsafe_fn, reason = "callers pass the pointers that the vendor's interface asks for")]
+        pub unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
+            $(
+                let gpu = $crate::mock::Gpu::current();
+                let $state = &mut *gpu.state();
+            )?
+            $body
+        }
+    )*};
+}
+
+pub(super) use entry_points;
+
+pub(super) fn put<T>(to: *mut T, value: T) -> Status {
+    // SAFETY: every caller passes on a pointer that the vendor's interface says is to be written.
+    unsafe { to.write(value) };
+    SUCCESS
+}
+
+fn status(state: &State) -> Status {
+    state.fault.as_ref().map_or(SUCCESS, |report| {
+        REPORT.set(CString::new(report.as_str()).unwrap());
+        ERROR_ILLEGAL_ADDRESS
+    })
+}
+
+/// Blocks, with the state unlocked, for as long as the work hangs.
+fn wait(point: impl Fn(&State) -> (usize, usize)) -> Status {
+    let gpu = Gpu::current();
+    let (stream, count) = point(&gpu.state());
+    crate::eventually(|| gpu.state().run(stream, count));
+    status(&gpu.state())
+}
+
+/// A function's handle is its module's and its place there.
+pub(super) fn function_of(state: &mut State, function: Function) -> &mut (String, u32) {
+    &mut state.modules.get_mut(&(function as usize >> 16)).expect("a loaded module")
+        [function as usize & 0xFFFF]
+}
+
+pub(super) fn new_module(state: &mut State, module: *mut Module) -> Status {
+    let handle = state.handle();
+    state.modules.insert(handle, Vec::new());
+    put(module, handle as _)
+}
+
+pub(super) fn launch(
+    state: &mut State,
+    function: Function,
+    grid: [u32; 3],
+    stream: Stream,
+    arguments: Vec<u8>,
+) -> Status {
+    if grid.contains(&0) {
+        return ERROR_INVALID_VALUE;
+    }
+    let (symbol, module) = (function_of(state, function).0.clone(), function as usize >> 16);
+    state.launches.push(symbol.clone());
+    state.last_arguments = arguments.clone();
+    let op = match symbol.as_str() {
+        "hang" => Op::Hang,
+        _ => Op::Work(Box::new(move |state| match state.modules.contains_key(&module) {
+            true => kernels::run(state, &symbol, grid[0], &arguments),
+            false => Err("a kernel's module was unloaded".to_owned()),
+        })),
+    };
+    state.enqueue(stream as usize, op);
+    SUCCESS
+}
+
+entry_points! {
+    fn init(_: c_uint) -> Status { SUCCESS }
+    fn runtime_get_version(version: *mut c_int) -> Status { put(version, 70_000_000) }
+    fn get_device_count(count: *mut c_int) -> Status { put(count, GPUS.lock().len() as c_int) }
+    fn get_device(device: *mut c_int) -> Status { put(device, CURRENT.get() as c_int) }
+    fn set_device(device: c_int) -> Status {
+        CURRENT.set(device as usize);
+        SUCCESS
+    }
+    fn get_device_properties(to: *mut DeviceProperties, _: c_int) -> Status, with state {
+        let mut properties = DeviceProperties::default();
+        properties.name[..4].copy_from_slice(b"Mock");
+        properties.gcn_arch_name[..state.target.len()].copy_from_slice(state.target.as_bytes());
+        properties.multi_processor_count = 304;
+        put(to, properties)
+    }
+    fn mem_get_info(free: *mut usize, total: *mut usize) -> Status, with state {
+        put(free, state.capacity - state.used_bytes()) | put(total, state.capacity)
+    }
+    fn malloc(to: *mut *mut c_void, bytes: usize) -> Status, with state {
+        if bytes > state.capacity - state.used_bytes() {
+            return ERROR_OUT_OF_MEMORY;
+        }
+        let address = allocate(bytes);
+        state.memory.insert(address, bytes);
+        state.allocations += 1;
+        state.peak_bytes = state.peak_bytes.max(state.used_bytes());
+        put(to, address as _)
+    }
+    fn free(address: *mut c_void) -> Status, with state {
+        super::free(address as usize, state.memory.remove(&(address as usize)).expect("a live allocation"));
+        SUCCESS
+    }
+    fn host_malloc(to: *mut *mut c_void, bytes: usize, _: c_uint) -> Status, with state {
+        let address = allocate(bytes);
+        state.pinned.insert(address, bytes);
+        put(to, address as _)
+    }
+    fn host_free(address: *mut c_void) -> Status, with state {
+        super::free(address as usize, state.pinned.remove(&(address as usize)).expect("pinned memory"));
+        SUCCESS
+    }
+    fn memcpy_async(to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int, stream: Stream) -> Status, with state {
+        let (to, from) = (to as usize, from as usize);
+        state.enqueue(stream as usize, Op::Work(Box::new(move |state| {
+            for (address, host_kind) in [(from, MEMCPY_HOST_TO_DEVICE), (to, MEMCPY_DEVICE_TO_HOST)] {
+                if kind != host_kind {
+                    state.bytes(address, bytes)?;
+                }
+            }
+            std::ptr::copy(from as *const u8, to as _, bytes);
+            Ok(())
+        })));
+        SUCCESS
+    }
+    fn memset_async(to: *mut c_void, byte: c_int, bytes: usize, stream: Stream) -> Status, with state {
+        let to = to as usize;
+        let fill = move |state: &mut State| state.bytes(to, bytes).map(|bytes| bytes.fill(byte as u8));
+        state.enqueue(stream as usize, Op::Work(Box::new(fill)));
+        SUCCESS
+    }
+    fn module_load_data(module: *mut Module, _: *const c_void) -> Status, with state { new_module(state, module) }
+    fn module_unload(module: Module) -> Status, with state {
+        state.modules.remove(&(module as usize)).expect("a loaded module");
+        SUCCESS
+    }
+    fn module_get_function(function: *mut Function, module: Module, name: *const c_char) -> Status, with state {
+        let name = CStr::from_ptr(name).to_str().unwrap();
+        if name == "absent" {
+            return ERROR_NOT_FOUND;
+        }
+        let functions = state.modules.get_mut(&(module as usize)).unwrap();
+        functions.push((name.to_owned(), 48 << 10));
+        put(function, ((module as usize) << 16 | (functions.len() - 1)) as _)
+    }
+    fn module_launch_kernel(
+        function: Function, x: c_uint, y: c_uint, z: c_uint, _: c_uint, _: c_uint, _: c_uint, _: c_uint,
+        stream: Stream, params: *mut *mut c_void, extra: *mut *mut c_void
+    ) -> Status, with state {
+        let arguments = match extra.cast::<[usize; 5]>().as_ref() {
+            None => Vec::new(),
+            Some(&[1, buffer, 2, size, 3]) if params.is_null() => {
+                std::slice::from_raw_parts(buffer as *const u8, *(size as *const usize)).to_vec()
+            }
+            Some(_) => return ERROR_INVALID_VALUE,
+        };
+        launch(state, function, [x, y, z], stream, arguments)
+    }
+    fn stream_create_with_flags(stream: *mut Stream, _: c_uint) -> Status, with state {
+        let handle = state.handle();
+        state.streams.insert(handle, Default::default());
+        put(stream, handle as _)
+    }
+    fn stream_synchronize(stream: Stream) -> Status { wait(|state| (stream as usize, state.length(stream as usize))) }
+    fn stream_destroy(stream: Stream) -> Status {
+        stream_synchronize(stream);
+        Gpu::current().state().streams.remove(&(stream as usize));
+        SUCCESS
+    }
+    fn stream_wait_event(stream: Stream, event: Event, _: c_uint) -> Status, with state {
+        let (other, count) = state.events[&(event as usize)];
+        state.enqueue(stream as usize, Op::Follow(other, count));
+        SUCCESS
+    }
+    fn event_create_with_flags(event: *mut Event, _: c_uint) -> Status, with state {
+        let handle = state.handle();
+        state.events.insert(handle, (0, 0));
+        put(event, handle as _)
+    }
+    fn event_record(event: Event, stream: Stream) -> Status, with state {
+        state.events.insert(event as usize, (stream as usize, state.length(stream as usize)));
+        SUCCESS
+    }
+    fn event_synchronize(event: Event) -> Status { wait(|state| state.events[&(event as usize)]) }
+    fn event_query(event: Event) -> Status, with state {
+        // The work gets done while the caller looks away, so the first answer is always "not yet".
+        let (stream, count) = state.events[&(event as usize)];
+        let was_done = state.streams[&stream].done >= count;
+        state.run(stream, count);
+        if was_done || state.fault.is_some() { status(state) } else { ERROR_NOT_READY }
+    }
+    fn event_elapsed_time(milliseconds: *mut f32, start: Event, stop: Event) -> Status, with state {
+        // Each operation takes a millisecond.
+        let [(_, start), (stream, stop)] = [start, stop].map(|event| state.events[&(event as usize)]);
+        if state.streams[&stream].done < stop { ERROR_NOT_READY } else { put(milliseconds, stop as f32 - start as f32) }
+    }
+    fn event_destroy(event: Event) -> Status, with state {
+        state.events.remove(&(event as usize)).expect("a live event");
+        SUCCESS
+    }
+    fn get_error_name(_: Status) -> *const c_char { c"mockError".as_ptr() }
+    fn get_error_string(_: Status) -> *const c_char { REPORT.with_borrow(|report| report.as_ptr()) }
+    fn get_last_error() -> Status {
+        REPORT.take();
+        SUCCESS
+    }
+}
