@@ -4,6 +4,7 @@
 use std::fmt;
 
 use crate::host::{Parameter, Plan, Scalar, Tensor};
+use crate::number::int_range;
 use crate::{DType, MAX_DYNAMIC_SIZE, Size, SizeOp};
 
 /// What a call knows of one tensor.
@@ -311,11 +312,10 @@ impl Bound<'_> {
 
 /// The least and greatest values of an integer scalar.
 fn range(scalar: &Scalar) -> (i128, i128) {
-    let magnitude = 1i128 << (scalar.dtype.bits() - u32::from(scalar.dtype.is_signed()));
     match (scalar.is_size, scalar.dtype) {
         (true, DType::I32) => (0, MAX_DYNAMIC_SIZE.into()),
-        (false, dtype) if dtype.is_signed() => (-magnitude, magnitude - 1),
-        _ => (0, magnitude - 1),
+        (true, dtype) => (0, int_range(dtype).1),
+        (false, dtype) => int_range(dtype),
     }
 }
 

@@ -23,8 +23,8 @@ pub fn codes(module: &Module) -> &[Code] {
     module.codes()
 }
 
-/// What a compiler needs to know of a checkpoint.
-pub fn headers(checkpoint: &Checkpoint) -> host::Checkpoint {
+/// What a compiler needs to know of a checkpoint: its weights of the types that we have, and its `config.json`.
+pub fn headers(checkpoint: &Checkpoint) -> Result<host::Checkpoint> {
     checkpoint.headers()
 }
 

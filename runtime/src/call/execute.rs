@@ -126,16 +126,14 @@ impl<'a> Call<'a> {
 
     fn allocate(&self, tensor: &host::Tensor) -> Result<Place> {
         let bytes = self.geometry(tensor)?.span;
-        let make_room = || self.weights.as_ref().is_some_and(|weights| weights.cache.evict_one());
-        loop {
-            match self.function.loaded.device.pool().allocate(bytes, self.queue) {
-                Ok(memory) => return Ok(Place::whole(memory)),
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && make_room() => {}
-                Err(error) => {
-                    return Err(self.in_call(error.during(format_args!("allocating `{}`", tensor.name))));
-                }
-            }
-        }
+        let attempt = || self.function.loaded.device.pool().allocate(bytes, self.queue);
+        let memory = attempt().or_else(|error| match &self.weights {
+            Some(weights) if error.kind() == ErrorKind::OutOfMemory => weights.cache.make_room_for(attempt),
+            _ => Err(error),
+        });
+        let in_context =
+            |error: Error| self.in_call(error.during(format_args!("allocating `{}`", tensor.name)));
+        memory.map(Place::whole).map_err(in_context)
     }
 
     /// The weights that a derived one is computed from.

@@ -260,10 +260,19 @@ impl Cache {
         Lease { cache: self, held: SmallVec::new(), turn: Some(self.turn.lock()) }
     }
 
-    /// Gives one weight's memory back to a device that has run out, and tells whether there was one.
-    pub fn evict_one(&self) -> bool {
+    /// Tries an allocation until the device has room for it, evicting a weight after each failure.
+    pub fn make_room_for<T>(&self, allocate: impl FnMut() -> Result<T>) -> Result<T> {
         let _turn = self.turn.lock();
-        self.evict_first(Standing::Awaited)
+        self.evicting(Standing::Awaited, allocate)
+    }
+
+    fn evicting<T>(&self, dearest: Standing, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match allocate() {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.evict_first(dearest) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     fn evict_first(&self, dearest: Standing) -> bool {
@@ -302,15 +311,10 @@ impl Cache {
         let bytes = state.slots[id.0].bytes;
         let victims: Vec<Resident> = victims.into_iter().filter_map(|index| state.remove(index)).collect();
         drop(state);
-        let mut memory =
-            victims.iter().map(|victim| &victim.memory).find(|memory| memory.bytes == bytes).cloned();
+        let twin = victims.iter().map(|victim| &victim.memory).find(|memory| memory.bytes == bytes).cloned();
         drop(victims);
-        let memory = loop {
-            match memory.take().map_or_else(|| self.device.pool().allocate_weight(bytes), Ok) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.evict_first(dearest) => {}
-                outcome => break outcome?,
-            }
-        };
+        let memory =
+            twin.map_or_else(|| self.evicting(dearest, || self.device.pool().allocate_weight(bytes)), Ok)?;
         if id.0 >= self.checkpoint.weights().len() {
             return Ok(Resident { memory, contents: Contents::Reserved });
         }

@@ -27,7 +27,8 @@ struct Contents {
     shards: Vec<Shard>,
     /// In the order of their names.
     weights: Vec<Weight>,
-    config: serde_json::Value,
+    /// Only a compiler reads it, so a file of that name that is no model's does no harm otherwise.
+    config: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -37,7 +38,7 @@ struct Index {
 
 impl Checkpoint {
     /// Opens a safetensors file, the `.json` index of a sharded checkpoint, or a model's folder with either.
-    /// A `config.json` in the same folder is read too. Headers are checked now, and values read when asked for.
+    /// Headers are checked now, and values are read when asked for. A script sees the `config.json` beside them.
     pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
         let path = path.as_ref();
         let main = if path.is_dir() { main_file(path)? } else { path.to_owned() };
@@ -48,7 +49,7 @@ impl Checkpoint {
         };
         weights.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let config = main.with_file_name("config.json");
-        let config = if config.exists() { read_json(&config)? } else { serde_json::Value::Null };
+        let config = std::path::absolute(&config).map_err(|cause| Error::io("read", &config, cause))?;
         Ok(Checkpoint(Arc::new(Contents { path: path.to_owned(), shards, weights, config })))
     }
 
@@ -75,13 +76,12 @@ impl Checkpoint {
         HostTensor::from_bytes(dtype, &weight.shape, bytes)
     }
 
-    pub(crate) fn headers(&self) -> host::Checkpoint {
+    pub(crate) fn headers(&self) -> Result<host::Checkpoint> {
         let header =
             |weight: &Weight| Some((weight.name.clone(), (weight.dtype().ok()?, weight.shape.clone())));
-        host::Checkpoint {
-            weights: self.0.weights.iter().filter_map(header).collect(),
-            config: self.0.config.clone(),
-        }
+        let config =
+            if self.0.config.exists() { read_json(&self.0.config)? } else { serde_json::Value::Null };
+        Ok(host::Checkpoint { weights: self.0.weights.iter().filter_map(header).collect(), config })
     }
 
     pub(super) fn find(&self, name: &str) -> Result<usize> {

@@ -1,7 +1,7 @@
 //! Calls: their arguments, the checks on them, and what reaches the driver.
 
 use wavetile_ir::Size;
-use wavetile_ir::host::{Plan, Storage};
+use wavetile_ir::host::{Parameter, Plan, Storage};
 use wavetile_ir::launch::Argument;
 use wavetile_runtime::ErrorKind::{Argument as Bad, Driver};
 use wavetile_runtime::{DType, HostTensor, args, internal};
@@ -113,10 +113,9 @@ fn s1_strides_are_honoured_or_refused() {
     assert_eq!((y[24], y[4 * 24 + 23], y.iter().sum::<f32>()), (40.0, 183.0, 10980.0));
     let mut contiguous = rows();
     contiguous.tensors[0].strides = None;
-    refused(function(&device, contiguous).call(args![&x]), Bad, &[]);
-    let every_other = upload(&device, &[0.0; 8]).view(0, &[4], &[2]).unwrap();
-    let message = "`x` must be contiguous, with strides (1,), but has strides (2,)";
-    refused(function(&device, affine(1)).call(args![&every_other, 1, 0]), Bad, &[message]);
+    contiguous.parameters.push(Parameter::Scalar(0));
+    let message = "`x` must be contiguous, with strides (24, 1), but has strides (40, 1)";
+    refused(function(&device, contiguous).call(args![&x, 24]), Bad, &[message]);
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
     refused(Checkpoint::open(&folder), Weights, &["holds no .safetensors file"]);
     std::os::unix::fs::symlink(write(&cache, "blob", one_byte("a", 5)), folder.path().join("1.safetensors"))
         .unwrap();
-    assert_eq!(internal::headers(&Checkpoint::open(&folder).unwrap()).config, json!(null));
+    assert_eq!(internal::headers(&Checkpoint::open(&folder).unwrap()).unwrap().config, json!(null));
     write(
         &folder,
         "2.safetensors",
@@ -87,7 +87,7 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
     let index = write(&folder, "model.safetensors.index.json", map.to_string());
     write(&folder, "config.json", r#"{"layers": 2, "limit": [0.0, Infinity], "note": "NaN \" NaN"}"#);
     for checkpoint in [Checkpoint::open(&folder).unwrap(), Checkpoint::open(index).unwrap()] {
-        let headers = internal::headers(&checkpoint);
+        let headers = internal::headers(&checkpoint).unwrap();
         assert_eq!(headers.config, json!({"layers": 2, "limit": [0.0, null], "note": "NaN \" NaN"}));
         assert_eq!(headers.weights, ["a", "b"].map(|name| (name.to_owned(), (DType::U8, vec![]))).into());
         assert_eq!(["a", "b"].map(|name| checkpoint.read(name).unwrap().bytes()[0]), [5, 6]);
@@ -95,7 +95,7 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
         refused(checkpoint.read("scales"), Weights, &["no weight `scales`; the nearest is `scale`"]);
     }
     write(&folder, "config.json", "{");
-    refused(Checkpoint::open(&folder), Weights, &["config.json` is malformed"]);
+    refused(internal::headers(&Checkpoint::open(&folder).unwrap()), Weights, &["config.json` is malformed"]);
 }
 
 #[test]

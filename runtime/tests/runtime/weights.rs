@@ -3,6 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use wavetile_ir::Size;
+use wavetile_ir::host::Storage;
 use wavetile_runtime::ErrorKind::{Argument, OutOfMemory, Weights};
 use wavetile_runtime::internal::Allocation;
 use wavetile_runtime::{Checkpoint, HostTensor, Params, args};
@@ -225,6 +226,18 @@ fn a_derived_weight_is_computed_once_for_all_modules_and_streams() {
     params.set_budget(Some(32)).unwrap();
     call_twice();
     assert_eq!(doublings(), 4);
+}
+
+#[test]
+fn a_function_can_return_part_of_a_derived_weight() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_, device) = gpu();
+    let (params, mut plan) =
+        (Params::open(&device, stack_weights(&folder, 1, 4)).unwrap(), Builder(derive()));
+    let tail = plan.tensor("tail", &[Size::Const(2)], Storage::View { base: 2, offset: Size::Const(8) });
+    let outputs = function(&device, plan.returning(tail)).call(args![&upload(&device, &[0.0; 4]), &params]);
+    drop(params);
+    assert_eq!(values(&outputs.unwrap()[1]), [4.0, 6.0]);
 }
 
 #[test]
