@@ -147,6 +147,11 @@ impl Layout {
         self.dims[dim].iter().map(|digit| digit.extent).product()
     }
 
+    /// Over how many places along `axis` the indices of `dim` are spread.
+    pub fn extent(&self, dim: usize, axis: Axis) -> u32 {
+        self.dims[dim].iter().filter(|digit| digit.axis == axis).map(|digit| digit.extent).product()
+    }
+
     /// How many places along `axis` the layout covers.
     pub fn span(&self, axis: Axis) -> u32 {
         let digits = self.dims.iter().flatten().chain(&self.replicas).filter(|digit| digit.axis == axis);

@@ -287,6 +287,7 @@ impl<'a> Printer<'a> {
     fn call(&mut self, call: &Call) -> String {
         let mut text = match &call.intrinsic {
             Intrinsic::Llvm(name) => format!("{name}({})", self.list(&call.arguments)),
+            Intrinsic::Fence(scope) => format!("fence({scope:?})"),
             Intrinsic::Assembly { template, .. } => {
                 format!("asm {template:?}({})", self.list(&call.arguments))
             }

@@ -160,6 +160,8 @@ pub enum Primitive {
 pub enum Intrinsic {
     /// A call of an LLVM intrinsic, by its full name.
     Llvm(Cow<'static, str>),
+    /// A fence that both acquires and releases, at this LLVM synchronisation scope.
+    Fence(Cow<'static, str>),
     /// Inline assembly, which is never moved or removed.
     Assembly {
         /// The text, with `$0`, `$1`, ... for the results and then the arguments.

@@ -412,7 +412,9 @@ impl Workgroup<'_> {
             }
             Op::Barrier { .. } => self.together(active, "barrier")?,
             Op::Call(call) => {
-                let (Intrinsic::Llvm(name) | Intrinsic::Assembly { template: name, .. }) = &call.intrinsic;
+                let (Intrinsic::Llvm(name)
+                | Intrinsic::Fence(name)
+                | Intrinsic::Assembly { template: name, .. }) = &call.intrinsic;
                 return Err(format!("the interpreter cannot run the vendor instruction `{name}`"));
             }
             Op::Phase { .. } | Op::Role { .. } | Op::Async { .. } | Op::Signal { .. } => {
