@@ -1,3 +1,27 @@
-//! The passes that every back end shares.
+//! The passes that every back end shares, and the [`Backend`] trait. No pass here names a vendor.
+//!
+//! [`pipeline`] lists the passes in order; each opens with what it does.
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
+
+mod backend;
+mod context;
+pub mod dispatch;
+mod expand;
+mod layout;
+pub mod math;
+mod narrow;
+mod normalize;
+pub mod pipeline;
+mod pool;
+pub mod primitive;
+pub mod schedule;
+mod select;
+pub mod simplify;
+mod specialize;
+mod swizzle;
+mod sync;
+mod uniform;
+
+pub use backend::{Backend, Compiled, Lowered, Observer, PassHook};
+pub use context::Context;

@@ -1,0 +1,159 @@
+//! What a vendor supplies, and how a unit goes through it.
+
+use wavetile_ir::launch::{Argument, Code, Entry};
+use wavetile_ir::{Diagnostic, Kernel, Op, Parameter, Span, Unit, visit};
+use wavetile_target_tags::Target;
+
+use crate::dispatch::Variant;
+use crate::{Context, pipeline, specialize};
+
+/// Gets a pass's name and the kernel that it left.
+pub type PassHook = Box<dyn FnMut(&str, &Kernel)>;
+
+/// What a caller wants to see of a compilation.
+#[derive(Default)]
+pub struct Observer {
+    /// Called after each pass.
+    pub after_pass: Option<PassHook>,
+    /// If present, gets the optimised LLVM IR.
+    pub llvm: Option<String>,
+    /// If present, gets the assembly text.
+    pub assembly: Option<String>,
+}
+
+/// A unit's kernels, compiled for one target.
+pub struct Compiled {
+    /// The code and its launch facts.
+    pub code: Code,
+    /// What the user should know of the compiler's choices.
+    pub notes: Vec<Diagnostic>,
+    /// The matrix instructions used, each once.
+    pub instructions: Vec<String>,
+}
+
+/// One variant of a kernel, ready for LLVM.
+pub struct Lowered {
+    /// Thread IR that holds only what LLVM can take.
+    pub kernel: Kernel,
+    /// How it is launched.
+    pub entry: Entry,
+    /// The bytes of shared memory that it uses.
+    pub shared_bytes: u32,
+    /// How many workgroups its registers must leave room for on a compute unit.
+    pub residency: u32,
+}
+
+/// One vendor's part of the compiler.
+pub trait Backend: Sync {
+    /// Its variants of the tile primitives, beyond those that work everywhere.
+    fn variants(&self) -> &[&'static dyn Variant];
+
+    /// The most bytes of a fragment to treat as one vector.
+    fn register_vector_bytes(&self) -> u32;
+
+    /// Whether a launch asks for shared memory, rather than the code declaring it.
+    fn has_dynamic_shared(&self) -> bool;
+
+    /// Replaces barriers, shuffles, signals and whatever else it has better instructions for with calls.
+    /// Returns the kernel's [residency](Lowered::residency).
+    fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic>;
+
+    /// Makes one code object of the kernels, or says why not.
+    fn assemble(
+        &self,
+        kernels: &[Lowered],
+        unit: &Unit,
+        target: &Target,
+        observer: &mut Observer,
+    ) -> Result<Vec<u8>, String>;
+
+    /// Compiles every kernel of a verified unit.
+    fn compile(&self, unit: &Unit, target: &Target, observer: &mut Observer) -> Result<Compiled, Diagnostic>
+    where
+        Self: Sized,
+    {
+        compile(self, unit, target, observer)
+    }
+}
+
+fn compile(
+    backend: &dyn Backend,
+    unit: &Unit,
+    target: &Target,
+    observer: &mut Observer,
+) -> Result<Compiled, Diagnostic> {
+    let (mut lowered, mut kernels) = (Vec::<Lowered>::new(), Vec::new());
+    let (mut notes, mut instructions) = (Vec::new(), Vec::new());
+    for kernel in &unit.kernels {
+        let mut entries = Vec::new();
+        for (variant, requires) in specialize::variants(kernel) {
+            let mut cx = pipeline::lower(&variant, target, backend, observer)?;
+            let mut entry = entry(&cx, symbol(&kernel.name, &lowered))?;
+            entry.requires = requires;
+            let residency = backend.select(&mut cx)?;
+            pipeline::passed("select", &cx, observer);
+            // The first variant is the one that usual sizes take, so it speaks for the kernel.
+            if entries.is_empty() {
+                extend_distinct(&mut notes, cx.notes);
+            }
+            extend_distinct(&mut instructions, cx.instructions);
+            entries.push(entry.clone());
+            lowered.push(Lowered { kernel: cx.kernel, entry, shared_bytes: cx.shared_bytes, residency });
+        }
+        kernels.push(entries);
+    }
+    let span = unit.kernels.first().map_or(Span::default(), |kernel| kernel.span);
+    let bytes =
+        backend.assemble(&lowered, unit, target, observer).map_err(|why| Diagnostic::new(span, why))?;
+    Ok(Compiled { code: Code { target: target.id(), bytes, kernels }, notes, instructions })
+}
+
+fn extend_distinct<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
+    for item in more {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}
+
+/// A name that every assembler takes and no earlier kernel has. The suffix keeps it clear of reserved words.
+fn symbol(name: &str, earlier: &[Lowered]) -> String {
+    let plain: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(100).collect();
+    let plain = plain.trim_start_matches(|c: char| !c.is_ascii_alphabetic());
+    let stem = if plain.is_empty() { "kernel".to_owned() } else { format!("{plain}_kernel") };
+    let mut candidates = std::iter::once(stem.clone()).chain((1..).map(|n| format!("{stem}_{n}")));
+    candidates
+        .find(|symbol| earlier.iter().all(|kernel| kernel.entry.symbol != *symbol))
+        .expect("names never run out")
+}
+
+/// The launch facts of a kernel in thread IR.
+fn entry(cx: &Context, symbol: String) -> Result<Entry, Diagnostic> {
+    let kernel = &cx.kernel;
+    let size = |expr| {
+        kernel.to_size(expr).ok_or_else(|| Diagnostic::new(kernel.span, "the host cannot compute this grid"))
+    };
+    let argument = |(index, parameter): (u32, &Parameter)| match *parameter {
+        Parameter::Scalar(_) | Parameter::Size(_) => Argument::Scalar { index },
+        Parameter::Tensor(buffer) => {
+            let mut length = 1;
+            visit::walk(&kernel.body, &mut |stmt| match &stmt.op {
+                Op::Load { result, from } if from.buffer == buffer => {
+                    length = length.max(cx.vars[*result].ty.length)
+                }
+                Op::Store { to, value } if to.buffer == buffer => length = length.max(cx.ty(*value).length),
+                _ => {}
+            });
+            Argument::Pointer { index, align: (length * cx.element_type(buffer).bits()).div_ceil(8) }
+        }
+    };
+    let maps = kernel.tensor_maps.iter().cloned().map(Argument::TensorMap);
+    Ok(Entry {
+        symbol,
+        requires: Vec::new(),
+        grid: [size(kernel.grid[0])?, size(kernel.grid[1])?, size(kernel.grid[2])?],
+        threads: cx.launch_threads(),
+        dynamic_shared_bytes: if cx.backend.has_dynamic_shared() { cx.shared_bytes } else { 0 },
+        arguments: (0..).zip(&kernel.parameters).map(argument).chain(maps).collect(),
+    })
+}

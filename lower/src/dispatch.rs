@@ -1,0 +1,83 @@
+//! Chooses a variant for each tile primitive: the one of highest priority that accepts it.
+//!
+//! ```text
+//! copy(x[m, k], xs)      ->    for i, j in Parallel(128, 64): xs[i, j] = x[m + i, k + j]
+//! gemm(xs, ws, acc)      ->    gemm(xs, ws, acc, variant="mfma"), with acc's layout fixed
+//! ```
+
+use wavetile_ir::{Diagnostic, Op, Primitive};
+
+use crate::{Context, primitive, schedule};
+
+/// What a variant may ask about the place of a primitive.
+pub struct Site {
+    /// For a copy, why a producer could not run it ahead of the other statements, if it could not.
+    pub not_streamable: Option<&'static str>,
+}
+
+/// One way to do a tile primitive.
+pub trait Variant: Sync {
+    /// The name that `dispatch=` takes.
+    fn name(&self) -> &'static str;
+
+    /// Higher goes first. The variants that always work have 0.
+    fn priority(&self) -> i32;
+
+    /// `None` for another kind of primitive; otherwise whether it can do this one, or why not.
+    fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>>;
+
+    /// Emits tile IR that does an accepted primitive, and fixes the layouts that it needs. What it emits with
+    /// [`keep`] comes back to [`expand`](Self::expand).
+    fn prepare(&self, cx: &mut Context, primitive: Primitive);
+
+    /// Emits each thread's part of a kept primitive, once layouts are known.
+    fn expand(&self, _: &mut Context, _: &Primitive) {
+        unreachable!("`{}` keeps no primitive", self.name())
+    }
+}
+
+/// Emits a primitive that `variant` will expand.
+pub fn keep(cx: &mut Context, variant: &dyn Variant, primitive: Primitive) {
+    cx.emit(Op::Tile { primitive, variant: Some(variant.name().to_owned()) });
+}
+
+/// Every variant of the target, best first.
+pub(crate) fn variants(cx: &Context) -> Vec<&'static dyn Variant> {
+    let mut all = [cx.backend.variants(), primitive::PORTABLE].concat();
+    all.sort_by_key(|variant| -variant.priority());
+    all
+}
+
+pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    let variants = variants(cx);
+    let streams = schedule::Streams::of(&cx.kernel);
+    cx.rewrite(|cx, op| {
+        let Op::Tile { primitive, variant: forced } = op else {
+            cx.emit(op);
+            return Ok(());
+        };
+        let site = Site { not_streamable: streams.obstacle(&primitive) };
+        let (mut declined, mut names) = (Vec::new(), Vec::new());
+        for variant in &variants {
+            let Some(verdict) = variant.accepts(cx, &primitive, &site) else { continue };
+            names.push(variant.name());
+            match verdict {
+                _ if forced.as_ref().is_some_and(|name| name != variant.name()) => {}
+                Err(reason) => declined.push(format!("`{}` declined: {reason}", variant.name())),
+                Ok(()) => {
+                    if matches!(primitive, Primitive::Gemm(_)) && variant.priority() == 0 && forced.is_none()
+                    {
+                        let note = cx.error("this GEMM uses no matrix instruction, and will be slow");
+                        cx.notes.push(note.help(declined.join("; ")));
+                    }
+                    variant.prepare(cx, primitive);
+                    return Ok(());
+                }
+            }
+        }
+        let name = forced.expect("the last variant of every primitive always works");
+        let help =
+            declined.pop().unwrap_or_else(|| format!("on {} there are: {}", cx.target, names.join(", ")));
+        Err(cx.error(format!("no variant named {name:?} can do this")).help(help))
+    })
+}

@@ -1,0 +1,73 @@
+//! Turns tile IR into thread IR: each thread's own iterations written out, with flat addresses, masks at the
+//! edges, and neighbouring accesses joined into vectors.
+//!
+//! ```text
+//! for i, j in Parallel(8, 64):          v = x[m * 512 + thread * 4 : +4] if thread // 16 < M - m * 8
+//!     f[i, j] = x[m * 8 + i, j]    ->   f[0 : +4] = v
+//! ```
+
+mod address;
+mod iterations;
+mod vector;
+
+use wavetile_ir::{Axis, Block, Diagnostic, Op, Space, Stmt};
+
+use crate::dispatch::{Variant, variants};
+use crate::uniform::Uniformity;
+use crate::{Context, narrow};
+
+struct Expander {
+    variants: Vec<&'static dyn Variant>,
+    uniformity: Uniformity,
+}
+
+pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    cx.learn();
+    narrow::check_packed(cx)?;
+    let expander = Expander { variants: variants(cx), uniformity: Uniformity::of(&cx.kernel) };
+    cx.kernel.body = expander.block(cx, cx.kernel.body.clone());
+    for buffer in cx.kernel.buffers.keys() {
+        let count = match cx.space(buffer) {
+            Space::Fragment => cx.layout(buffer).span(Axis::Register),
+            Space::Local => cx.kernel.shape(buffer).iter().product(),
+            Space::Global | Space::Shared => continue,
+        };
+        let shape = vec![cx.i32(count)];
+        let data = &mut cx.kernel.buffers[buffer];
+        (data.space, data.shape, data.layout) = (Space::Local, shape, None);
+    }
+    Ok(())
+}
+
+impl Expander {
+    fn block(&self, cx: &mut Context, block: Block) -> Block {
+        cx.block(|cx| block.into_iter().for_each(|stmt| self.statement(cx, stmt)))
+    }
+
+    fn statement(&self, cx: &mut Context, stmt: Stmt) {
+        cx.span = stmt.span;
+        // No barrier can stand where only some threads go, so later passes see such code as one piece.
+        let is_phase = self.uniformity.diverges(&cx.kernel, &stmt) || matches!(stmt.op, Op::Parallel { .. });
+        let body = cx.block(|cx| match stmt.op {
+            Op::Parallel { vars, layout, body, .. } => {
+                iterations::distribute(cx, &vars, &layout.expect("every loop has a layout by now"), &body);
+            }
+            Op::Tile { primitive, variant } => {
+                let variant = self.variants.iter().find(|known| Some(known.name()) == variant.as_deref());
+                variant.expect("dispatch left a known variant").expand(cx, &primitive);
+            }
+            mut op => {
+                op.exprs_mut(|expr| *expr = cx.simplify(*expr));
+                for access in op.accesses_mut() {
+                    let mask = access.mask.unwrap_or(cx.bool(true));
+                    *access = cx.flatten(access.buffer, &access.indices, mask);
+                }
+                for inner in op.blocks_mut() {
+                    *inner = self.block(cx, std::mem::take(inner));
+                }
+                cx.emit(op);
+            }
+        });
+        if is_phase { cx.emit(Op::Phase { body }) } else { cx.emit_all(body) }
+    }
+}

@@ -1,0 +1,77 @@
+//! The order of the passes.
+//!
+//! | pass | what it leaves |
+//! |---|---|
+//! | `normalize` | loops unrolled as asked; every parallel loop of a constant, modest size |
+//! | `dispatch` | a variant for each tile primitive; most have become parallel loops |
+//! | `layout` | a layout for each fragment, shared buffer and parallel loop, with conversions where they disagree |
+//! | `schedule` | pipelined loops with their copies ahead of their use |
+//! | `expand` | thread IR: each thread's own vectorised loads, stores and matrix instructions |
+//! | `swizzle` | shared addresses arranged for the fewest bank conflicts |
+//! | `pool` | an address for each shared buffer |
+//! | `sync` | barriers |
+//! | `math` | only the functions and conversions that hardware has |
+//! | `select` | the vendor's own instructions, from [`Backend::select`] |
+
+use wavetile_ir::{Diagnostic, Kernel, Op, Schedule, visit};
+use wavetile_target_tags::Target;
+
+use crate::{
+    Backend, Context, Observer, dispatch, expand, layout, math, normalize, pool, schedule, swizzle, sync,
+};
+
+type Pass = fn(&mut Context) -> Result<(), Diagnostic>;
+
+pub(crate) fn passed(name: &str, cx: &Context, observer: &mut Observer) {
+    if let Some(hook) = &mut observer.after_pass {
+        hook(name, &cx.kernel);
+    }
+}
+
+fn run(cx: &mut Context, passes: &[(&str, Pass)], observer: &mut Observer) -> Result<(), Diagnostic> {
+    passes.iter().try_for_each(|(name, pass)| pass(cx).map(|()| passed(name, cx, observer)))
+}
+
+/// Takes tile IR to thread IR.
+pub(crate) fn lower<'a>(
+    kernel: &Kernel,
+    target: &'a Target,
+    backend: &'a dyn Backend,
+    observer: &mut Observer,
+) -> Result<Context<'a>, Diagnostic> {
+    let mut kernel = kernel.clone();
+    let mut shortened = None;
+    loop {
+        let mut cx = Context::new(kernel.clone(), target, backend);
+        let passes: [(&str, Pass); 6] = [
+            ("normalize", normalize::run),
+            ("dispatch", dispatch::run),
+            ("layout", layout::run),
+            ("schedule", schedule::run),
+            ("expand", expand::run),
+            ("swizzle", swizzle::run),
+        ];
+        run(&mut cx, &passes, observer)?;
+        // `num_stages` is a wish: where the stages do not fit, start again with one fewer.
+        if let Err(too_large) = run(&mut cx, &[("pool", pool::run)], observer) {
+            let deepest = schedule::deepest_ring(&cx);
+            if deepest < 2 {
+                return Err(too_large);
+            }
+            visit::walk_mut(&mut kernel.body, &mut |stmt| match &mut stmt.op {
+                Op::For { schedule: Schedule::Pipelined(stages), .. } if *stages >= deepest => {
+                    *stages = deepest - 1;
+                    let message = format!(
+                        "this loop has {stages} stage(s), since more do not fit in the shared memory of {target}"
+                    );
+                    shortened = Some(Diagnostic::new(stmt.span, message));
+                }
+                _ => {}
+            });
+            continue;
+        }
+        cx.notes.extend(shortened);
+        run(&mut cx, &[("sync", sync::run), ("math", math::run)], observer)?;
+        return Ok(cx);
+    }
+}

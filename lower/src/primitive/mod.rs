@@ -1,0 +1,38 @@
+//! The variants of the tile primitives that work on every target, and the GEMM that any table of matrix
+//! instructions gives.
+
+mod elementwise;
+mod mma;
+mod reduce;
+
+pub use elementwise::copy;
+pub use mma::{MatrixInstruction, Mma, gemm_extents, in_layout, matrix, read_operand, wave_grid};
+use wavetile_ir::{Binary, Combine, DType, ExprId, number};
+
+use crate::Context;
+use crate::dispatch::Variant;
+
+pub(crate) static PORTABLE: &[&dyn Variant] = &[&elementwise::Loops, &reduce::Butterfly];
+
+/// `combine(a, b)`.
+fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> ExprId {
+    let op = match (combine, cx.dtype(a) == DType::Bool) {
+        (Combine::Sum | Combine::Max, true) => Binary::Or,
+        (Combine::Min, true) => Binary::And,
+        (Combine::Sum, false) => Binary::Add,
+        (Combine::Max, false) => Binary::Max,
+        (Combine::Min, false) => Binary::Min,
+    };
+    cx.binary(op, a, b)
+}
+
+/// The value that changes nothing when it is combined in.
+fn identity(cx: &mut Context, combine: Combine, dtype: DType) -> ExprId {
+    match (combine, dtype.is_float()) {
+        (Combine::Sum, _) => cx.int(dtype, 0),
+        (Combine::Max, true) => cx.float(dtype, f64::NEG_INFINITY),
+        (Combine::Min, true) => cx.float(dtype, f64::INFINITY),
+        (Combine::Max, false) => cx.int(dtype, number::int_range(dtype).0),
+        (Combine::Min, false) => cx.int(dtype, number::int_range(dtype).1),
+    }
+}

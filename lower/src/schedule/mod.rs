@@ -1,0 +1,19 @@
+//! Turns `T.Pipelined` into what the target does best.
+//!
+//! Copies that dispatch gave to a copy engine go to a producer, which runs ahead through a ring of stages.
+//! Other copies from global memory are loaded one trip ahead, into registers.
+
+mod producer;
+mod staging;
+mod streams;
+
+pub use producer::{PRODUCER_THREADS, deepest_ring};
+pub(crate) use streams::Streams;
+use wavetile_ir::Diagnostic;
+
+use crate::Context;
+
+pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    staging::run(cx)?;
+    producer::run(cx)
+}

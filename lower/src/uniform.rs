@@ -1,0 +1,100 @@
+//! Finds which values, and which branches, may differ between the threads of a workgroup.
+
+use rustc_hash::FxHashSet;
+use wavetile_ir::{BufferId, Expr, ExprId, Kernel, Op, Space, Stmt, Var};
+
+/// The variables and per-thread buffers of a kernel that may differ between threads.
+#[derive(Default)]
+pub struct Uniformity {
+    vars: FxHashSet<Var>,
+    buffers: FxHashSet<BufferId>,
+}
+
+impl Uniformity {
+    pub fn of(kernel: &Kernel) -> Uniformity {
+        let mut found = Uniformity::default();
+        loop {
+            let before = found.vars.len() + found.buffers.len();
+            found.spread(kernel, &kernel.body, false, false);
+            if found.vars.len() + found.buffers.len() == before {
+                return found;
+            }
+        }
+    }
+
+    pub fn is_uniform(&self, var: Var) -> bool {
+        !self.vars.contains(&var)
+    }
+
+    fn reads_varying(&self, kernel: &Kernel, stmt: &Stmt) -> bool {
+        let varies = |expr: ExprId| {
+            kernel.exprs.any(expr, |node| match node {
+                Expr::Var(var) => self.vars.contains(var),
+                node => *node == Expr::Thread,
+            })
+        };
+        stmt.op.exprs().into_iter().any(varies)
+    }
+
+    /// Whether the threads that reach a statement may take different paths through its blocks.
+    pub fn diverges(&self, kernel: &Kernel, stmt: &Stmt) -> bool {
+        match &stmt.op {
+            Op::If { .. } => self.reads_varying(kernel, stmt),
+            Op::For { body, .. } | Op::Loop { body } => {
+                self.reads_varying(kernel, stmt) || self.jumps(kernel, body, false)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether some threads but not all may break out of, or continue, the loop whose body this is.
+    fn jumps(&self, kernel: &Kernel, block: &[Stmt], divergent: bool) -> bool {
+        block.iter().any(|stmt| match &stmt.op {
+            Op::Break | Op::Continue => divergent,
+            Op::For { .. } | Op::Loop { .. } => false,
+            op => {
+                op.blocks().any(|inner| self.jumps(kernel, inner, divergent || self.diverges(kernel, stmt)))
+            }
+        })
+    }
+
+    fn spread(&mut self, kernel: &Kernel, block: &[Stmt], divergent: bool, parallel: bool) {
+        for stmt in block {
+            let varying = self.reads_varying(kernel, stmt);
+            let is_private = |buffer: BufferId| match kernel.buffers[buffer].space {
+                Space::Fragment => !parallel,
+                space => space == Space::Local,
+            };
+            match &stmt.op {
+                Op::Load { result, from } if varying || self.buffers.contains(&from.buffer) => {
+                    self.vars.insert(*result);
+                }
+                Op::Store { to, .. } if (varying || divergent) && is_private(to.buffer) => {
+                    self.buffers.insert(to.buffer);
+                }
+                Op::Atomic { .. } | Op::Shuffle { .. } | Op::Call(_) | Op::Parallel { .. } => {
+                    self.vars.extend(stmt.op.defines());
+                }
+                _ => {}
+            }
+            let opens = matches!(stmt.op, Op::Parallel { .. });
+            for inner in stmt.op.blocks() {
+                self.spread(
+                    kernel,
+                    inner,
+                    divergent || opens || self.diverges(kernel, stmt),
+                    parallel || opens,
+                );
+            }
+        }
+    }
+}
+
+/// Whether a loop with this body can be left, or cut short, by a `break` or `continue`.
+pub fn has_jump(body: &[Stmt]) -> bool {
+    body.iter().any(|stmt| match &stmt.op {
+        Op::Break | Op::Continue => true,
+        Op::For { .. } | Op::Loop { .. } => false,
+        op => op.blocks().any(|inner| has_jump(inner)),
+    })
+}
