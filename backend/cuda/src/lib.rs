@@ -1,3 +1,57 @@
-//! The NVIDIA back end.
+//! The NVIDIA back end: tile IR in, PTX out.
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
+
+mod lang;
+mod op;
+mod operator;
+mod target_tags;
+
+use wavetile_ir::{Diagnostic, Unit};
+use wavetile_llvm::{Function, Listings};
+use wavetile_lower::dispatch::Variant;
+use wavetile_lower::{Backend, Context, Lowered, Observer};
+use wavetile_target_tags::Target;
+
+/// Compiles for NVIDIA GPUs.
+pub struct Cuda;
+
+impl Backend for Cuda {
+    fn variants(&self) -> &[&'static dyn Variant] {
+        operator::VARIANTS
+    }
+
+    fn register_vector_bytes(&self) -> u32 {
+        4
+    }
+
+    fn has_dynamic_shared(&self) -> bool {
+        true
+    }
+
+    fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic> {
+        let budget = target_tags::Budget::of(cx);
+        lang::select(cx, &budget)?;
+        Ok(budget.residency)
+    }
+
+    fn assemble(
+        &self,
+        kernels: &[Lowered],
+        unit: &Unit,
+        target: &Target,
+        observer: &mut Observer,
+    ) -> Result<Vec<u8>, String> {
+        let functions: Vec<_> = kernels
+            .iter()
+            .map(|lowered| Function {
+                kernel: &lowered.kernel,
+                entry: &lowered.entry,
+                static_shared_bytes: 0,
+                attributes: target_tags::attributes(lowered),
+            })
+            .collect();
+        let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
+        target_tags::machine(target).compile(&functions, &unit.sources, listings)
+    }
+}

@@ -2,6 +2,12 @@
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+mod function;
+mod lines;
 mod link;
+mod machine;
+mod memory;
+mod value;
 
 pub use link::link;
+pub use machine::{Function, Listings, Machine};

@@ -1,3 +1,56 @@
-//! The AMD back end.
+//! The AMD back end: tile IR in, a code object out.
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
+
+mod lang;
+mod op;
+mod operator;
+mod target_tags;
+
+use wavetile_ir::{Diagnostic, Unit};
+use wavetile_llvm::{Function, Listings};
+use wavetile_lower::dispatch::Variant;
+use wavetile_lower::{Backend, Context, Lowered, Observer};
+use wavetile_target_tags::Target;
+
+/// Compiles for AMD GPUs.
+pub struct Rocm;
+
+impl Backend for Rocm {
+    fn variants(&self) -> &[&'static dyn Variant] {
+        operator::VARIANTS
+    }
+
+    fn register_vector_bytes(&self) -> u32 {
+        16
+    }
+
+    fn has_dynamic_shared(&self) -> bool {
+        false
+    }
+
+    fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic> {
+        lang::select(cx)?;
+        Ok(target_tags::residency(cx))
+    }
+
+    fn assemble(
+        &self,
+        kernels: &[Lowered],
+        unit: &Unit,
+        target: &Target,
+        observer: &mut Observer,
+    ) -> Result<Vec<u8>, String> {
+        let functions: Vec<_> = kernels
+            .iter()
+            .map(|lowered| Function {
+                kernel: &lowered.kernel,
+                entry: &lowered.entry,
+                static_shared_bytes: lowered.shared_bytes,
+                attributes: target_tags::attributes(lowered, target),
+            })
+            .collect();
+        let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
+        wavetile_llvm::link(&target_tags::machine(target).compile(&functions, &unit.sources, listings)?)
+    }
+}

@@ -1,0 +1,76 @@
+//! NVIDIA's variants of the tile primitives.
+
+mod tma;
+mod wgmma;
+
+use wavetile_ir::{Axis, BufferId, DType, Expr, ExprId, Layout};
+use wavetile_lower::Context;
+use wavetile_lower::dispatch::Variant;
+use wavetile_lower::primitive::Mma;
+
+use crate::op;
+
+pub static VARIANTS: &[&dyn Variant] =
+    &[&tma::Tma, &wgmma::Wgmma, &Mma { name: "mma", instructions: op::MMA }];
+
+/// The arrangement of shared memory that the copy engine writes and the tensor cores read: the tile is cut into
+/// columns 32, 64 or 128 bytes wide, stored one after another, and each eight rows swizzle their 16-byte chunks.
+struct Columns {
+    /// The width of a column, in bytes.
+    bytes: u32,
+    /// The width of a column, in elements.
+    width: u32,
+    /// The elements in a column.
+    size: u32,
+}
+
+impl Columns {
+    /// A swizzle repeats after this many bytes at most, and counts from address zero.
+    const ALIGNMENT: u32 = 1024;
+
+    /// The columns of a shared buffer, or why it cannot have any.
+    fn of(cx: &Context, buffer: BufferId) -> Result<Columns, String> {
+        let (shape, bits, name) =
+            (cx.kernel.shape(buffer), cx.element_type(buffer).bits(), &cx.kernel.buffers[buffer].name);
+        let (row, outer) = shape.split_last().expect("a buffer has a dimension");
+        let bytes =
+            [128, 64, 32].into_iter().find(|bytes| bits >= 8 && (row * bits).is_multiple_of(bytes * 8));
+        let bytes = bytes.ok_or_else(|| format!("the rows of `{name}` are not a multiple of 32 bytes"))?;
+        if !outer.last().is_some_and(|rows| rows.is_multiple_of(8)) {
+            return Err(format!("`{name}` does not have a multiple of 8 rows"));
+        }
+        let width = bytes * 8 / bits;
+        Ok(Columns { bytes, width, size: width * outer.iter().product::<u32>() })
+    }
+
+    /// Gives an accepted buffer this arrangement.
+    fn pin(cx: &mut Context, buffer: BufferId) {
+        let (columns, shape) = (Columns::of(cx, buffer).expect("it was accepted"), cx.kernel.shape(buffer));
+        let last = shape.len() - 1;
+        let first_column = Layout::new(&shape).with(last, Axis::Address, columns.width);
+        let first_column =
+            (0..last).rev().fold(first_column, |layout, dim| layout.with(dim, Axis::Address, shape[dim]));
+        let mut layout = first_column.with(last, Axis::Address, shape[last] / columns.width);
+        let chunk = (16 * columns.width / columns.bytes).ilog2();
+        layout.swizzle = (chunk..chunk + (columns.bytes / 16).ilog2()).map(|bit| (bit + 3, bit)).collect();
+        cx.pin(buffer, layout, Columns::ALIGNMENT);
+    }
+
+    /// The columns of a pinned buffer, which may have gained a dimension of stages since.
+    fn pinned(cx: &Context, buffer: BufferId) -> Columns {
+        let (layout, bits) = (cx.layout(buffer), cx.element_type(buffer).bits());
+        let digits = layout.dims.last().expect("a buffer has a dimension");
+        let width = digits[0].extent;
+        Columns { bytes: width * bits / 8, width, size: digits.get(1).map_or(0, |column| column.stride) }
+    }
+}
+
+/// The address in shared memory of an element, before the swizzle.
+pub fn shared_address(cx: &mut Context, buffer: BufferId, indices: &[ExprId]) -> ExprId {
+    let always = cx.bool(true);
+    let (offset, bytes) =
+        (cx.flatten(buffer, indices, always).indices[0], cx.element_type(buffer).bits() / 8);
+    let start = cx.intern(Expr::Address(buffer), DType::I32);
+    let address = cx.add_scaled(start, offset, bytes);
+    cx.simplify(address)
+}

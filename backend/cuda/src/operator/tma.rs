@@ -1,0 +1,128 @@
+//! Copies from global to shared memory by the tensor copy engine (TMA), which a producer issues.
+
+use wavetile_ir::launch::TensorMap;
+use wavetile_ir::{Binary, DType, Expr, Parameter, Primitive, Region, Space};
+use wavetile_lower::Context;
+use wavetile_lower::dispatch::{Site, Variant, keep};
+use wavetile_lower::schedule::PRODUCER_THREADS;
+
+use super::{Columns, shared_address};
+use crate::op;
+
+/// The copy engine's limits: dimensions, and the extent of one copy along each.
+const RANK_LIMIT: usize = 5;
+const EXTENT_LIMIT: u32 = 256;
+/// Its coordinates are `int32`, and its strides have 40 bits.
+const STRIDE_LIMIT: i128 = 1 << 40;
+
+pub struct Tma;
+
+/// How the copy engine would see the source, or why it cannot.
+fn tensor_map(cx: &mut Context, from: &Region, columns: &Columns) -> Result<TensorMap, String> {
+    let data = cx.kernel.buffers[from.buffer].clone();
+    let (bytes, last) = (data.dtype.bits() / 8, data.shape.len() - 1);
+    let strides: Vec<_> =
+        cx.strides(from.buffer).into_iter().map(|stride| cx.binary_int(Binary::Mul, stride, bytes)).collect();
+    let first = cx.binary_int(Binary::Mul, from.start[last], bytes);
+    let name = &data.name;
+    if cx.as_int(strides[last]) != Some(bytes.into()) {
+        return Err(format!("the rows of `{name}` are not contiguous"));
+    }
+    if strides[..last].iter().chain([&first]).any(|&offset| cx.facts(offset).multiple % 16 != 0) {
+        return Err(format!("the tile's rows in `{name}` are not known to start at multiples of 16 bytes"));
+    }
+    // Contiguous strides cannot pass the size of the device's memory.
+    let is_wild =
+        |cx: &mut Context, stride| cx.facts(stride).low < 0 || cx.facts(stride).high >= STRIDE_LIMIT;
+    if data.strides.is_some() && strides.iter().any(|&stride| is_wild(cx, stride))
+        || from.start.iter().any(|&start| cx.dtype(start) != DType::I32)
+        || data.shape.iter().any(|&extent| !cx.facts(extent).fits(DType::I32))
+    {
+        return Err(format!("the strides or indices of `{name}` may be too large"));
+    }
+    if last >= RANK_LIMIT || from.extents[..last].iter().any(|&extent| extent > EXTENT_LIMIT) {
+        return Err(format!("the tile has over {RANK_LIMIT} dimensions, or over {EXTENT_LIMIT} rows"));
+    }
+    let on_host =
+        |sizes: &[_]| sizes.iter().rev().map(|&size| cx.kernel.to_size(size)).collect::<Option<Vec<_>>>();
+    let index =
+        cx.kernel.parameters.iter().position(|&parameter| parameter == Parameter::Tensor(from.buffer));
+    let (extents, strides) = on_host(&data.shape)
+        .zip(on_host(&strides[..last]))
+        .ok_or("the host cannot compute the tensor's shape")?;
+    Ok(TensorMap {
+        index: index.expect("a global buffer is a parameter") as u32,
+        dtype: data.dtype,
+        extents,
+        strides,
+        tile: [columns.width].into_iter().chain(from.extents[..last].iter().rev().copied()).collect(),
+        swizzle_bytes: columns.bytes,
+    })
+}
+
+fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<(), String> {
+    if cx.space(from.buffer) != Space::Global || !cx.is_whole(to, Space::Shared) {
+        return Err("it copies only from a tensor to a whole shared buffer".to_owned());
+    }
+    if cx.element_type(from.buffer) != cx.element_type(to.buffer) || from.extents.last() != to.extents.last()
+    {
+        return Err("it does not convert or transpose".to_owned());
+    }
+    let threads = cx.kernel.threads;
+    if !threads.is_multiple_of(PRODUCER_THREADS)
+        || threads + PRODUCER_THREADS > cx.target.architecture.max_threads
+    {
+        return Err(format!("{threads} threads leave no warpgroup for a producer"));
+    }
+    if let Some(obstacle) = site.not_streamable {
+        return Err(obstacle.to_owned());
+    }
+    let columns = Columns::of(cx, to.buffer)?;
+    tensor_map(cx, from, &columns).map(drop)
+}
+
+impl Variant for Tma {
+    fn name(&self) -> &'static str {
+        "tma"
+    }
+
+    fn priority(&self) -> i32 {
+        20
+    }
+
+    fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>> {
+        let Primitive::Copy { from, to } = primitive else { return None };
+        Some(check(cx, from, to, site))
+    }
+
+    fn prepare(&self, cx: &mut Context, primitive: Primitive) {
+        let Primitive::Copy { to, .. } = &primitive else { unreachable!("it was declined") };
+        Columns::pin(cx, to.buffer);
+        keep(cx, self, primitive);
+    }
+
+    /// One instruction for each column of the tile. Its barrier is left as zero, for the token to fill in.
+    fn expand(&self, cx: &mut Context, primitive: &Primitive) {
+        let Primitive::Copy { from, to } = primitive else { unreachable!() };
+        let columns = Columns::pinned(cx, to.buffer);
+        let map = tensor_map(cx, from, &columns).expect("it was accepted");
+        let index = cx.kernel.tensor_maps.iter().position(|known| *known == map).unwrap_or_else(|| {
+            cx.kernel.tensor_maps.push(map);
+            cx.kernel.tensor_maps.len() - 1
+        });
+        let map = cx.intern(Expr::TensorMap(index as u32), DType::I64);
+        for first in (0..to.extents[to.extents.len() - 1]).step_by(columns.width as usize) {
+            let [source, destination] = [from, to].map(|region| {
+                let mut start = region.start.clone();
+                start
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|last| *last = cx.binary_int(Binary::Add, *last, first));
+                start
+            });
+            let mut arguments = vec![shared_address(cx, to.buffer, &destination), map, cx.i32(0)];
+            arguments.extend(source.iter().rev().map(|&coordinate| cx.simplify(coordinate)));
+            cx.call_on(op::tensor_load(source.len()), &arguments, &[], &[from.buffer], &[to.buffer]);
+        }
+    }
+}

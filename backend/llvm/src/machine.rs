@@ -1,0 +1,170 @@
+//! A target as LLVM needs to know it, and the way from a module to its code.
+
+use std::ffi::{CStr, c_void};
+use std::sync::Once;
+
+use inkwell::OptimizationLevel;
+use inkwell::context::Context;
+use inkwell::llvm_sys::LLVMDiagnosticSeverity;
+use inkwell::llvm_sys::core::{
+    LLVMContextSetDiagnosticHandler, LLVMDisposeMessage, LLVMGetDiagInfoDescription, LLVMGetDiagInfoSeverity,
+};
+use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
+use inkwell::module::FlagBehavior;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetTriple};
+use wavetile_ir::launch::Entry;
+use wavetile_ir::{Kernel, Sources};
+
+use crate::function::Emitter;
+use crate::lines::Lines;
+
+/// The code arrives unrolled and vectorised, so all it needs is registers, tidying and hoisting.
+const PASSES: &str = "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,adce,simplifycfg)";
+
+/// What differs between vendors, as data.
+pub struct Machine<'a> {
+    /// LLVM's target triple.
+    pub triple: &'a str,
+    /// LLVM's processor name.
+    pub processor: &'a str,
+    /// LLVM's feature string.
+    pub features: String,
+    /// The calling convention of a kernel.
+    pub convention: u32,
+    /// Whether the code is assembly text rather than an object file.
+    pub is_text: bool,
+    /// Module flags.
+    pub flags: &'a [(&'a str, u32)],
+    /// The intrinsic that gives the thread's index.
+    pub thread: &'a str,
+    /// The intrinsics that give the workgroup's index in x, y and z.
+    pub workgroup: [&'a str; 3],
+    /// The intrinsics for `exp2`, `log2`, `rsqrt` and `1/x` on `float32`.
+    pub functions: [&'a str; 4],
+    /// The synchronisation scopes of atomics on shared and on global memory.
+    pub atomic_scopes: [&'a str; 2],
+    /// Metadata that lets an atomic be one instruction.
+    pub atomic_promises: &'a [&'a str],
+}
+
+/// A kernel in thread IR whose barriers, shuffles and signals have become calls.
+pub struct Function<'a> {
+    /// The code.
+    pub kernel: &'a Kernel,
+    /// Its symbol and arguments.
+    pub entry: &'a Entry,
+    /// Shared memory that the code itself declares, in bytes.
+    pub static_shared_bytes: u32,
+    /// LLVM function attributes.
+    pub attributes: Vec<(&'static str, String)>,
+}
+
+/// Listings that a caller wants beside the code.
+pub struct Listings<'a> {
+    /// Gets the optimised LLVM IR.
+    pub llvm: Option<&'a mut String>,
+    /// Gets the assembly text.
+    pub assembly: Option<&'a mut String>,
+}
+
+/// Collects errors, which LLVM would otherwise print before ending the process.
+extern "C" fn collect_error(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_void) {
+    // SAFETY: LLVM passes a live diagnostic, and `compile` registered a `Vec<String>` that outlives the context.
+    unsafe {
+        if LLVMGetDiagInfoSeverity(diagnostic) == LLVMDiagnosticSeverity::LLVMDSError {
+            let text = LLVMGetDiagInfoDescription(diagnostic);
+            (*errors.cast::<Vec<String>>()).push(CStr::from_ptr(text).to_string_lossy().into_owned());
+            LLVMDisposeMessage(text);
+        }
+    }
+}
+
+impl Machine<'_> {
+    /// Compiles kernels to a relocatable object, or to text.
+    pub fn compile(
+        &self,
+        functions: &[Function],
+        sources: &Sources,
+        listings: Listings,
+    ) -> Result<Vec<u8>, String> {
+        static INITIALISED: Once = Once::new();
+        INITIALISED.call_once(|| {
+            Target::initialize_amd_gpu(&InitializationConfig::default());
+            Target::initialize_nvptx(&InitializationConfig::default());
+        });
+        let mut errors = Vec::<String>::new();
+        let code = {
+            let context = Context::create();
+            // SAFETY: `errors` is not touched until the context is gone.
+            unsafe {
+                LLVMContextSetDiagnosticHandler(context.raw(), Some(collect_error), (&raw mut errors).cast())
+            };
+            self.generate(&context, functions, sources, listings)
+        };
+        match (errors.into_iter().next(), code) {
+            (Some(error), _) | (None, Err(error)) => {
+                Err(format!("LLVM refused this kernel: {}", error.trim_end()))
+            }
+            (None, Ok(code)) => Ok(code),
+        }
+    }
+
+    fn generate(
+        &self,
+        context: &Context,
+        functions: &[Function],
+        sources: &Sources,
+        listings: Listings,
+    ) -> Result<Vec<u8>, String> {
+        let triple = TargetTriple::create(self.triple);
+        let level = OptimizationLevel::Default;
+        let machine = Target::from_triple(&triple)
+            .map_err(|error| error.to_string())?
+            .create_target_machine(
+                &triple,
+                self.processor,
+                &self.features,
+                level,
+                RelocMode::PIC,
+                CodeModel::Default,
+            )
+            .ok_or("it has no such target")?;
+        let module = context.create_module("wavetile");
+        module.set_triple(&triple);
+        module.set_data_layout(&machine.get_target_data().get_data_layout());
+        for &(name, value) in self.flags.iter().chain(&[("Debug Info Version", 3), ("Dwarf Version", 4)]) {
+            module.add_basic_value_flag(
+                name,
+                FlagBehavior::Error,
+                context.i32_type().const_int(value.into(), false),
+            );
+        }
+        let mut lines = Lines::new(&module, sources, self.is_text);
+        for function in functions {
+            Emitter::emit(self, context, &module, &mut lines, function).map_err(|error| error.to_string())?;
+        }
+        drop(lines);
+        module.verify().map_err(|error| error.to_string())?;
+        module
+            .run_passes(PASSES, &machine, PassBuilderOptions::create())
+            .map_err(|error| error.to_string())?;
+        if let Some(text) = listings.llvm {
+            *text = module.to_string();
+        }
+        let write =
+            |module, kind| machine.write_to_memory_buffer(module, kind).map_err(|error| error.to_string());
+        let text_of = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+        if self.is_text {
+            let code = text_of(write(&module, FileType::Assembly)?.as_slice());
+            listings.assembly.into_iter().for_each(|text| text.clone_from(&code));
+            return Ok(code.into_bytes());
+        }
+        // Code generation changes the module, so a second one needs a copy.
+        let copy = listings.assembly.is_some().then(|| module.clone());
+        if let Some((text, copy)) = listings.assembly.zip(copy.as_ref()) {
+            *text = text_of(write(copy, FileType::Assembly)?.as_slice());
+        }
+        Ok(write(&module, FileType::Object)?.as_slice().to_vec())
+    }
+}

@@ -1,0 +1,230 @@
+//! Loads, stores and atomics, and the calls of vendors' instructions.
+
+use inkwell::llvm_sys::core::{LLVMBuildAtomicRMWSyncScope, LLVMBuildFenceSyncScope, LLVMGetSyncScopeID};
+use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp};
+use inkwell::types::{BasicType, BasicTypeEnum, FunctionType};
+use inkwell::values::{
+    AsValueRef, BasicMetadataValueEnum, BasicValue, BasicValueEnum, IntValue, PointerValue,
+};
+use wavetile_ir::{Access, Call, Combine, DType, ExprId, Intrinsic, Op, Space, Stmt, Type};
+
+use crate::function::{Emitted, Emitter, stored_type};
+
+impl<'c> Emitter<'_, 'c> {
+    pub fn offset(
+        &self,
+        base: PointerValue<'c>,
+        element: BasicTypeEnum<'c>,
+        count: IntValue<'c>,
+    ) -> Emitted<PointerValue<'c>> {
+        // SAFETY: one index is valid for every element type.
+        unsafe { self.builder.build_gep(element, base, &[count], "") }
+    }
+
+    fn pointer(&mut self, access: &Access) -> Emitted<PointerValue<'c>> {
+        let element = stored_type(self.context, self.kernel.buffers[access.buffer].dtype);
+        let mut pointer = self.buffers[&access.buffer];
+        for &index in &access.indices {
+            // A constant gets a step of its own, so that it ends up in the instruction.
+            let parts = match self.kernel.exprs[index] {
+                wavetile_ir::Expr::Binary(wavetile_ir::Binary::Add, a, b)
+                    if self.kernel.exprs.as_int(b).is_some() =>
+                {
+                    vec![a, b]
+                }
+                _ => vec![index],
+            };
+            for part in parts {
+                let count = self.int(part)?;
+                pointer = self.offset(pointer, element, count)?;
+            }
+        }
+        Ok(pointer)
+    }
+
+    /// A value as it is computed with, given it as it is stored.
+    pub fn loaded(&self, value: BasicValueEnum<'c>, dtype: DType) -> Emitted<BasicValueEnum<'c>> {
+        if dtype == DType::Bool { self.convert(value, DType::U8, dtype) } else { Ok(value) }
+    }
+
+    fn stored(&mut self, value: ExprId) -> Emitted<BasicValueEnum<'c>> {
+        let computed = self.value(value)?;
+        if self.kernel.exprs.dtype(value) == DType::Bool {
+            self.convert(computed, DType::Bool, DType::U8)
+        } else {
+            Ok(computed)
+        }
+    }
+
+    /// Emits an access, whatever its mask.
+    pub fn access(&mut self, op: &Op) -> Emitted {
+        let alignment = |ty: Type| (ty.length * ty.dtype.bits()).div_ceil(8);
+        match op {
+            Op::Load { result, from } => {
+                let (ty, pointer) = (self.kernel.exprs.vars[*result].ty, self.pointer(from)?);
+                let stored = if ty.dtype == DType::Bool { DType::U8.into() } else { ty };
+                let value = self.builder.build_load(self.ty(stored), pointer, "")?;
+                let load = value.as_instruction_value().expect("a load is an instruction");
+                load.set_alignment(alignment(ty)).expect("it is a power of two");
+                self.vars.insert(*result, self.loaded(value, ty.dtype)?);
+            }
+            Op::Store { to, value } => {
+                let (stored, pointer) = (self.stored(*value)?, self.pointer(to)?);
+                let store = self.builder.build_store(pointer, stored)?;
+                store.set_alignment(alignment(self.kernel.exprs.ty(*value))).expect("it is a power of two");
+            }
+            Op::Atomic { combine, to, value, result } => {
+                let (dtype, old) = (self.kernel.exprs.dtype(*value), self.atomic(*combine, to, *value)?);
+                if let Some(result) = result {
+                    self.vars.insert(*result, self.loaded(old, dtype)?);
+                }
+            }
+            _ => unreachable!("only these have an access"),
+        }
+        Ok(())
+    }
+
+    fn scope(&self, name: &str) -> u32 {
+        // SAFETY: the name is passed with its length.
+        unsafe { LLVMGetSyncScopeID(self.context.raw(), name.as_ptr().cast(), name.len()) }
+    }
+
+    fn atomic(&mut self, combine: Combine, to: &Access, value: ExprId) -> Emitted<BasicValueEnum<'c>> {
+        use LLVMAtomicRMWBinOp::*;
+        let dtype = self.kernel.exprs.dtype(value);
+        let [sum, max, min] = match () {
+            _ if dtype.is_float() => [LLVMAtomicRMWBinOpFAdd, LLVMAtomicRMWBinOpFMax, LLVMAtomicRMWBinOpFMin],
+            _ if dtype.is_signed() => [LLVMAtomicRMWBinOpAdd, LLVMAtomicRMWBinOpMax, LLVMAtomicRMWBinOpMin],
+            _ if dtype == DType::Bool => [LLVMAtomicRMWBinOpOr, LLVMAtomicRMWBinOpOr, LLVMAtomicRMWBinOpAnd],
+            _ => [LLVMAtomicRMWBinOpAdd, LLVMAtomicRMWBinOpUMax, LLVMAtomicRMWBinOpUMin],
+        };
+        let op = match combine {
+            Combine::Sum => sum,
+            Combine::Max => max,
+            Combine::Min => min,
+        };
+        let scope = self.scope(
+            self.machine.atomic_scopes[usize::from(self.kernel.buffers[to.buffer].space == Space::Global)],
+        );
+        let (pointer, value) = (self.pointer(to)?.as_value_ref(), self.stored(value)?.as_value_ref());
+        let relaxed = LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
+        // SAFETY: both values are live, and the result is a value of the operand's type.
+        let old = unsafe {
+            BasicValueEnum::new(LLVMBuildAtomicRMWSyncScope(
+                self.builder.as_mut_ptr(),
+                op,
+                pointer,
+                value,
+                relaxed,
+                scope,
+            ))
+        };
+        for promise in self.machine.atomic_promises {
+            let instruction = old.as_instruction_value().expect("an atomic is an instruction");
+            instruction
+                .set_metadata(self.context.metadata_node(&[]), self.context.get_kind_id(promise))
+                .expect("it is a node");
+        }
+        Ok(old)
+    }
+
+    /// Emits accesses under the one mask that they share. Where it is false, their results are zero.
+    pub fn masked(&mut self, mask: ExprId, accesses: &[Stmt]) -> Emitted {
+        let (mask, before) = (self.int(mask)?, self.current_block());
+        let (inside, after) = (self.new_block(), self.new_block());
+        self.builder.build_conditional_branch(mask, inside, after)?;
+        self.branch(inside, after, |this| {
+            accesses.iter().try_for_each(|stmt| {
+                this.lines.set(&this.builder, stmt.span);
+                this.access(&stmt.op)
+            })
+        })?;
+        for var in accesses.iter().flat_map(|stmt| stmt.op.defines()) {
+            let value = self.vars[var];
+            let merged = self.builder.build_phi(value.get_type(), "")?;
+            merged.add_incoming(&[(&value, inside), (&value.get_type().const_zero(), before)]);
+            self.vars.insert(*var, merged.as_basic_value());
+        }
+        Ok(())
+    }
+
+    fn signature(&self, arguments: &[BasicValueEnum<'c>], results: &[BasicTypeEnum<'c>]) -> FunctionType<'c> {
+        let types: Vec<_> = arguments.iter().map(|argument| argument.get_type().into()).collect();
+        match results {
+            [] => self.context.void_type().fn_type(&types, false),
+            [only] => only.fn_type(&types, false),
+            several => self.context.struct_type(several, false).fn_type(&types, false),
+        }
+    }
+
+    /// Calls an LLVM intrinsic. LLVM knows its attributes by its name.
+    pub fn intrinsic(
+        &self,
+        name: &str,
+        arguments: &[BasicValueEnum<'c>],
+        results: &[BasicTypeEnum<'c>],
+    ) -> Emitted<Option<BasicValueEnum<'c>>> {
+        let declare = || self.module.add_function(name, self.signature(arguments, results), None);
+        let arguments: Vec<BasicMetadataValueEnum> =
+            arguments.iter().map(|&argument| argument.into()).collect();
+        let call = self.builder.build_call(
+            self.module.get_function(name).unwrap_or_else(declare),
+            &arguments,
+            "",
+        )?;
+        Ok(call.try_as_basic_value().basic())
+    }
+
+    pub fn vendor_call(&mut self, call: &Call) -> Emitted {
+        let arguments =
+            call.arguments.iter().map(|&argument| self.value(argument)).collect::<Emitted<Vec<_>>>()?;
+        let results: Vec<_> =
+            call.results.iter().map(|&var| self.ty(self.kernel.exprs.vars[var].ty)).collect();
+        let returned = match &call.intrinsic {
+            Intrinsic::Llvm(name) => self.intrinsic(name, &arguments, &results)?,
+            Intrinsic::Fence(scope) => {
+                let ordering = LLVMAtomicOrdering::LLVMAtomicOrderingAcquireRelease;
+                // SAFETY: the builder is placed, and the name is a C string.
+                unsafe {
+                    LLVMBuildFenceSyncScope(
+                        self.builder.as_mut_ptr(),
+                        ordering,
+                        self.scope(scope),
+                        c"".as_ptr(),
+                    )
+                };
+                None
+            }
+            Intrinsic::Assembly { template, constraints } => {
+                let signature = self.signature(&arguments, &results);
+                let text = self.context.create_inline_asm(
+                    signature,
+                    template.to_string(),
+                    constraints.to_string(),
+                    true,
+                    false,
+                    None,
+                    false,
+                );
+                let arguments: Vec<BasicMetadataValueEnum> = arguments.into_iter().map(Into::into).collect();
+                let call = self.builder.build_indirect_call(signature, text, &arguments, "")?;
+                let convergent = inkwell::attributes::Attribute::get_named_enum_kind_id("convergent");
+                call.add_attribute(
+                    inkwell::attributes::AttributeLoc::Function,
+                    self.context.create_enum_attribute(convergent, 0),
+                );
+                call.try_as_basic_value().basic()
+            }
+        };
+        for (index, &var) in (0..).zip(&call.results) {
+            let whole = returned.expect("the signature has results");
+            let value = if results.len() == 1 {
+                whole
+            } else {
+                self.builder.build_extract_value(whole.into_struct_value(), index, "")?
+            };
+            self.vars.insert(var, value);
+        }
+        Ok(())
+    }
+}
