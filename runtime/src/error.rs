@@ -19,11 +19,13 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
+    /// The compiler refused a script or a function. The message quotes the line.
+    Compile,
     /// There is no driver, or no GPU with that ordinal.
     NoDevice,
     /// An argument has the wrong name, type, shape, layout, value or device.
     Argument,
-    /// The module has no code that suits the device.
+    /// A target is unknown, or the module has no code that suits the device.
     Target,
     /// A module or bundle is damaged, or newer than this release.
     Module,
@@ -83,7 +85,7 @@ macro_rules! ensure {
 pub(crate) use {ensure, error};
 
 /// `; the nearest is `name``, or nothing where there are no names.
-pub(crate) fn suggestion<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggestion<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let head = |name: &str| name.chars().take(128).collect::<String>();
     let wanted = head(wanted);
     let nearest = names.into_iter().min_by_key(|name| strsim::levenshtein(&wanted, &head(name)));

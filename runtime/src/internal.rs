@@ -4,9 +4,20 @@ use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 
 use crate::driver::Hip;
+pub use crate::error::suggestion;
 pub use crate::files::write_whole;
 pub use crate::memory::Allocation;
-use crate::{Checkpoint, Device, Module, Result, hip, hipfile};
+use crate::{Checkpoint, Device, Error, ErrorKind, Module, Result, hip, hipfile};
+
+/// An error of another crate's, so that users meet one type.
+pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
+    Error::new(kind, message)
+}
+
+/// Whether code for one target id runs on a device with another.
+pub fn fits(code: &str, device: &str) -> bool {
+    crate::module::target::fit(code, device).is_some()
+}
 
 /// A module of these functions, with their kernels compiled for each of one or more targets.
 pub fn module(plans: Vec<Plan>, codes: Vec<Code>) -> Result<Module> {

@@ -2,7 +2,7 @@
 
 mod bundle;
 mod signature;
-mod target;
+pub(crate) mod target;
 mod validate;
 
 use std::fmt;

@@ -41,7 +41,7 @@ pub(super) fn offsets(shape: &[u64], strides: Vec<u64>) -> impl Iterator<Item = 
 }
 
 /// How many elements lie from a strided array's first to its last, saturating.
-pub(super) fn reach(shape: &[u64], strides: &[u64]) -> u64 {
+pub fn reach(shape: &[u64], strides: &[u64]) -> u64 {
     if shape.contains(&0) {
         return 0;
     }

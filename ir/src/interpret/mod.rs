@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use crate::bind::{self, BindError, Bound, Given, Number};
 use crate::host::{Launch, Operand, Parameter, Plan, Step, Storage};
 use crate::{DType, Diagnostic, Span, Unit, number};
+pub use memory::reach;
 use memory::{Memory, Window};
 use workgroup::Passed;
 
@@ -51,6 +52,15 @@ impl Array {
     pub fn from_values(dtype: DType, shape: &[u64], values: impl IntoIterator<Item = f64>) -> Array {
         let cast = |value: f64| scalar::cast(DType::F64, dtype, value.to_bits());
         Array::from_bits(dtype, shape, values.into_iter().map(cast))
+    }
+
+    /// The same elements at other strides, with zeros between them.
+    pub fn with_strides(&self, strides: &[u64]) -> Array {
+        let mut bytes = Array::from_bits(self.dtype, &[reach(&self.shape, strides)], []).bytes;
+        for (offset, bits) in memory::offsets(&self.shape, strides.to_vec()).zip(self.bits()) {
+            memory::put(&mut bytes, self.dtype, offset, bits);
+        }
+        Array { dtype: self.dtype, shape: self.shape.clone(), strides: Some(strides.to_vec()), bytes }
     }
 
     /// The bit pattern of each element, in row-major order.

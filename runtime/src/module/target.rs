@@ -1,7 +1,7 @@
 //! Which code runs on which device, judged by target ids alone, so that an old runtime serves a new GPU.
 
 /// How well code for the target id `code` suits `device`: higher is better, and `None` is not at all.
-pub(super) fn fit(code: &str, device: &str) -> Option<u32> {
+pub(crate) fn fit(code: &str, device: &str) -> Option<u32> {
     if let (Some((code, suffix)), Some((device, _))) = (capability(code), capability(device)) {
         // PTX runs on later chips, unless it uses what only one chip (`a`) or one family (`f`) has.
         let (runs, specificity) = match suffix {
