@@ -3,6 +3,7 @@
 //! This crate is internal to `wavetile`, and may change in any release.
 
 pub mod bind;
+pub mod builder;
 mod diagnostic;
 mod dtype;
 mod expr;

@@ -1,0 +1,348 @@
+//! Blocks: kernels, loops and conditions. Each `begin_` opens one, and [`Builder::end`] closes the innermost.
+
+use cranelift_entity::EntityRef;
+
+use super::value::promote;
+use super::{Builder, Launching, MAX_NESTING, MAX_THREADS, Open, Result, Scope, Value};
+use crate::visit::{self, Effect};
+use crate::{Access, Binary, Block, DType, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var};
+
+/// The most iterations of a `Parallel` whose extents are constants.
+const MAX_PARALLEL_ITERATIONS: i128 = 1 << 26;
+
+impl Builder {
+    fn begin(&mut self, op: Option<Op>) -> Result<()> {
+        if self.open.len() > MAX_NESTING {
+            return Err(self.error(format!("loops and conditions are nested more than {MAX_NESTING} deep")));
+        }
+        let scope = Scope(self.tick());
+        self.open.push(Open { op, span: self.span, scope, body: Block::new(), second: false });
+        Ok(())
+    }
+
+    /// Begins a kernel, and gives the workgroup's index along each dimension of the grid.
+    pub fn begin_kernel(&mut self, name: &str, grid: &[Value], threads: &[u32]) -> Result<Vec<Value>> {
+        if self.in_kernel() {
+            return Err(self
+                .error("a kernel cannot be inside another")
+                .label(self.open[0].span, "this one is still open"));
+        }
+        if grid.len() > 3 || !(1..=3).contains(&threads.len()) {
+            return Err(self.error("a grid and a workgroup each have at most 3 dimensions"));
+        }
+        let count = threads.iter().map(|&count| u128::from(count)).product::<u128>();
+        if !(1..=MAX_THREADS.into()).contains(&count) {
+            return Err(
+                self.error(format!("a workgroup has from 1 to {MAX_THREADS} threads, and this has {count}"))
+            );
+        }
+        let mut grid = self.host_extents(grid, "a grid's extent")?;
+        for count in &mut grid {
+            self.host_size(*count, "the grid")?;
+            if self.exprs.as_int(*count).is_some_and(|count| count > i32::MAX.into()) {
+                return Err(self.error("a grid has fewer than 2^31 workgroups along each dimension"));
+            }
+            *count = self.exprs.cast(*count, DType::I32);
+        }
+        let indices =
+            (0..grid.len() as u8).map(|axis| Value::of(self.exprs.intern(Expr::Workgroup(axis), DType::I32)));
+        let indices = indices.collect();
+        let (name, threads, first_buffer) = (name.to_owned(), threads.to_vec(), self.buffers.len());
+        self.kernel = Launching { name, grid, threads, first_buffer, ..Launching::default() };
+        self.begin(None).map(|()| indices)
+    }
+
+    pub(super) fn thread_count(&self) -> u32 {
+        self.kernel.threads.iter().product()
+    }
+
+    /// The workgroup's threads along a dimension.
+    pub fn thread_extent(&self, dim: usize) -> Result<u32> {
+        self.need_kernel("a question about threads")?;
+        if dim > 2 {
+            return Err(self.error(format!("a workgroup has dimensions 0, 1 and 2, and no {dim}")));
+        }
+        Ok(self.kernel.threads.get(dim).copied().unwrap_or(1))
+    }
+
+    /// The thread's index along a dimension of its workgroup. Dimension 0 is the fastest.
+    pub fn thread(&mut self, dim: usize) -> Result<Value> {
+        let extent = self.thread_extent(dim)?;
+        let below: u32 = self.kernel.threads.iter().take(dim).product();
+        let thread = self.exprs.thread();
+        let index = self.exprs.binary_int(Binary::Div, thread, below);
+        let outermost = below * extent == self.thread_count() && extent > 1;
+        Ok(Value::of(if outermost { index } else { self.exprs.binary_int(Binary::Mod, index, extent) }))
+    }
+
+    /// The workgroup's index along a dimension of the grid, and how many there are along it.
+    pub fn workgroup(&mut self, dim: usize) -> Result<(Value, Value)> {
+        self.need_kernel("a question about the grid")?;
+        Ok(match self.kernel.grid.get(dim) {
+            Some(&count) => {
+                (Value::of(self.exprs.intern(Expr::Workgroup(dim as u8), DType::I32)), Value::of(count))
+            }
+            None => (0.into(), 1.into()),
+        })
+    }
+
+    fn define_index(&mut self, name: &str, count: ExprId) -> (Var, ExprId) {
+        let (var, index) = self.define(name, self.exprs.dtype(count));
+        let last = (self.range(count).1 - 1).max(0);
+        self.var_ranges.insert(var, (0, last));
+        (var, index)
+    }
+
+    /// Begins a loop over Python's `range(start, stop, step)`, and gives its index.
+    pub fn begin_for(
+        &mut self,
+        name: &str,
+        [start, stop, step]: [Value; 3],
+        schedule: Schedule,
+    ) -> Result<Value> {
+        self.need_kernel("a run-time loop")?;
+        let (start, stop) = (self.integer(start, "a loop's start")?, self.integer(stop, "a loop's end")?);
+        let step = self.integer(step, "a loop's step")?;
+        if self.exprs.as_int(step) == Some(0) {
+            return Err(self.error("a loop's step cannot be zero"));
+        }
+        let length = self.difference(stop, start);
+        let count = self.ceildiv(Value::of(length), Value::of(step))?;
+        let count = self.expr(count)?;
+        self.begin(None)?;
+        let (var, index) = self.define_index(name, count);
+        self.set_op(Op::For { var, count, schedule, body: Block::new() });
+        let offset = self.index_op(Binary::Mul, index, step);
+        let index = self.index_op(Binary::Add, start, offset);
+        self.value(index)
+    }
+
+    fn set_op(&mut self, op: Op) {
+        self.open.last_mut().expect("a block has just begun").op = Some(op);
+    }
+
+    /// Begins a loop of independent iterations, and gives an index for each named extent.
+    pub fn begin_parallel(&mut self, dims: &[(&str, Value)]) -> Result<Vec<Value>> {
+        self.need_kernel("`T.Parallel`")?;
+        if dims.is_empty() || dims.len() > super::MAX_RANK {
+            return Err(self.error(format!("`T.Parallel` takes from 1 to {} extents", super::MAX_RANK)));
+        }
+        let (mut extents, mut total) = (Vec::new(), 1i128);
+        for &(_, extent) in dims {
+            let extent = self.integer(extent, "an extent")?;
+            total = total.saturating_mul(self.exprs.as_int(extent).map_or(1, |extent| extent.max(1)));
+            extents.push(self.exprs.cast(extent, DType::I32));
+        }
+        if total > MAX_PARALLEL_ITERATIONS {
+            return Err(self
+                .error(format!(
+                    "one workgroup's `T.Parallel` has at most {MAX_PARALLEL_ITERATIONS} iterations"
+                ))
+                .help("spread the work over the grid"));
+        }
+        self.begin(None)?;
+        let (vars, indices): (Vec<Var>, Vec<ExprId>) =
+            dims.iter().zip(&extents).map(|(&(name, _), &extent)| self.define_index(name, extent)).unzip();
+        self.set_op(Op::Parallel { vars, extents, layout: None, body: Block::new() });
+        Ok(indices.into_iter().map(Value::of).collect())
+    }
+
+    /// Begins a loop that runs until a [`break_loop`](Self::break_loop).
+    pub fn begin_loop(&mut self) -> Result<()> {
+        self.need_kernel("a `while` on a run-time value")?;
+        self.begin(Some(Op::Loop { body: Block::new() }))
+    }
+
+    /// Leaves the innermost loop.
+    pub fn break_loop(&mut self) -> Result<()> {
+        self.jump(Op::Break, "break")
+    }
+
+    /// Goes on with the innermost loop's next iteration.
+    pub fn continue_loop(&mut self) -> Result<()> {
+        self.jump(Op::Continue, "continue")
+    }
+
+    fn jump(&mut self, op: Op, word: &str) -> Result<()> {
+        let mut around = self.open.iter().rev().filter_map(|open| open.op.as_ref());
+        match around.find(|op| !matches!(op, Op::If { .. })) {
+            Some(Op::For { .. } | Op::Loop { .. }) => self.emit(op),
+            Some(_) => Err(self
+                .error(format!("`{word}` cannot be used in `T.Parallel`, whose iterations have no order"))
+                .help("put the rest of the body under an `if`")),
+            None => Err(self.error(format!("`{word}` is outside a loop"))),
+        }
+    }
+
+    /// Begins the statements that run if `condition` is true.
+    pub fn begin_if(&mut self, condition: Value) -> Result<()> {
+        self.need_kernel("a condition on a run-time value")?;
+        let condition = self.expr_as(condition, DType::Bool)?;
+        self.begin(Some(Op::If { condition, then: Block::new(), otherwise: Block::new() }))
+    }
+
+    /// Begins a choice between two values, of which only the chosen is computed: make the first, call
+    /// [`otherwise`](Self::otherwise), make the second, and call [`end_choice`](Self::end_choice).
+    pub fn begin_choice(&mut self, condition: Value) -> Result<()> {
+        let scope = self.scope();
+        self.begin_if(condition)?;
+        // The sides' loads may be lifted into the block around them, so they share its scope.
+        self.open.last_mut().expect("a block has just begun").scope = scope;
+        Ok(())
+    }
+
+    /// Goes on to the second side of the innermost condition or choice.
+    pub fn otherwise(&mut self) -> Result<()> {
+        let (fresh, around) = (Scope(self.tick()), self.open.iter().rev().nth(1).map(|open| open.scope));
+        let Some(Open { op: Some(Op::If { then, .. }), body, second: second @ false, scope, .. }) =
+            self.open.last_mut()
+        else {
+            return Err(self.error("`else` has no `if`"));
+        };
+        (*then, *second) = (std::mem::take(body), true);
+        if Some(*scope) != around {
+            *scope = fresh;
+        }
+        Ok(())
+    }
+
+    /// Ends a choice, and gives the chosen value, promoted.
+    pub fn end_choice(&mut self, first: Value, second: Value) -> Result<Value> {
+        let dtype = promote(self.dtype(first), self.dtype(second));
+        let values = [self.expr_as(first, dtype)?, self.expr_as(second, dtype)?];
+        let Some(Open { op: Some(Op::If { condition, then, .. }), body, second: true, span, .. }) =
+            self.open.pop()
+        else {
+            return Err(self.error("no choice is ready to end"));
+        };
+        let mut sides = [then, body];
+        if sides.iter().flatten().all(|stmt| matches!(stmt.op, Op::Load { .. })) {
+            let conditions = [condition, self.exprs.unary(Unary::Not, condition)];
+            for (side, condition) in sides.into_iter().zip(conditions) {
+                for mut stmt in side {
+                    stmt.op.accesses_mut().for_each(|access| self.guard_lifted(access, condition));
+                    self.emit_at(stmt.op, stmt.span)?;
+                }
+            }
+            return self.select(Value::of(condition), Value::of(values[0]), Value::of(values[1]));
+        }
+        let result = self.allocate("chosen", Space::Local, dtype, &[1.into()])?;
+        let to = Access { buffer: self.data(result).buffer, indices: vec![self.exprs.i32(0)], mask: None };
+        for (side, value) in sides.iter_mut().zip(values) {
+            side.push(Stmt { op: Op::Store { to: to.clone(), value }, span });
+        }
+        let [then, otherwise] = sides;
+        self.emit_at(Op::If { condition, then, otherwise }, span)?;
+        self.load(result, &[0.into()])
+    }
+
+    /// Masks a load that is lifted out of its condition, unless it is harmless anywhere.
+    fn guard_lifted(&mut self, access: &mut Access, condition: ExprId) {
+        let (space, shape) = (self.buffers[access.buffer].space, self.buffers[access.buffer].shape.clone());
+        let inside =
+            access.indices.iter().zip(shape).all(|(&index, extent)| self.always_inside(index, extent));
+        if space == Space::Shared || (space != Space::Global && !inside) {
+            access.mask =
+                Some(access.mask.map_or(condition, |mask| self.exprs.binary(Binary::And, condition, mask)));
+        }
+    }
+
+    /// Ends the innermost block. If that is a kernel, the function launches it here.
+    pub fn end(&mut self) -> Result<()> {
+        let Some(Open { op, span, body, second, .. }) = self.open.pop() else {
+            return Err(self.error("no block is open"));
+        };
+        let Some(mut op) = op else {
+            self.launch(body, span)?;
+            self.kernel = Launching::default();
+            return Ok(());
+        };
+        *op.blocks_mut().nth(second.into()).expect("the statement has this block") = body;
+        match op {
+            Op::If { condition, then, otherwise } if self.range(condition) != (0, 1) => {
+                let taken = if self.range(condition).0 == 1 { then } else { otherwise };
+                self.open.last_mut().expect("a condition is inside a kernel").body.extend(taken);
+                Ok(())
+            }
+            Op::Parallel { ref extents, .. } if extents.iter().any(|&extent| self.range(extent).1 <= 0) => {
+                Ok(())
+            }
+            Op::Parallel { vars, extents, mut body, .. } if self.in_parallel() => {
+                for (var, count) in vars.into_iter().zip(extents).rev() {
+                    self.kernel.nested.insert(var);
+                    body = vec![Stmt { op: Op::For { var, count, schedule: Schedule::Serial, body }, span }];
+                }
+                self.emit_at(body.remove(0).op, span)
+            }
+            Op::Parallel { mut vars, mut extents, mut body, layout } => {
+                while let Some((var, count)) = self.unnest(&mut body, vars[0]) {
+                    vars.push(var);
+                    extents.push(count);
+                }
+                self.emit_at(Op::Parallel { vars, extents, layout, body }, span)
+            }
+            op => self.emit_at(op, span),
+        }
+    }
+
+    /// Takes the loop off a `Parallel` that was written inside another, where it can join the outer one:
+    /// its extent is fixed, and nothing comes before it but loads of what it does not write.
+    fn unnest(&mut self, outer: &mut Block, first: Var) -> Option<(Var, ExprId)> {
+        let (Stmt { op: Op::For { var, count, body, .. }, .. }, before) = outer.split_last_mut()? else {
+            return None;
+        };
+        let written = visit::effects(body);
+        let repeatable = |stmt: &Stmt| match &stmt.op {
+            Op::Load { from, .. } => {
+                written.iter().all(|&(buffer, effect)| buffer != from.buffer || effect == Effect::Read)
+            }
+            _ => false,
+        };
+        let fixed = self.facts(*count).scope < self.var_scopes[first.index()];
+        if !(self.kernel.nested.contains(var) && fixed && before.iter().all(repeatable)) {
+            return None;
+        }
+        let (dim, body) = ((*var, *count), std::mem::take(body));
+        outer.pop();
+        outer.extend(body);
+        Some(dim)
+    }
+
+    /// Makes all the workgroup's threads meet, and see each other's writes.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.need_workgroup("a barrier")?;
+        self.emit(Op::Barrier { global: true })
+    }
+
+    /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within
+    /// groups of `width` threads.
+    pub fn shuffle(&mut self, value: Value, lane: Value, xor: bool, width: u32) -> Result<Value> {
+        self.need_workgroup("a shuffle")?;
+        if !width.is_power_of_two() || width > MAX_THREADS {
+            return Err(self.error(format!(
+                "a shuffle's width must be a power of two up to {MAX_THREADS}, not {width}"
+            )));
+        }
+        let lane = self.integer(lane, "a lane")?;
+        let (dtype, mut lane) = (self.dtype(value), self.exprs.cast(lane, DType::I32));
+        if width <= 32 {
+            let value = self.expr(value)?;
+            let (result, id) = self.define("", dtype);
+            self.emit(Op::Shuffle { result, value, lane, xor, width })?;
+            return self.value(id);
+        }
+        // Not every target's waves are this wide, so the values go through shared memory.
+        let count = self.thread_count().next_multiple_of(width);
+        let exchange = self.allocate("exchange", Space::Shared, dtype, &[count.into()])?;
+        let thread = self.exprs.thread();
+        self.store(exchange, &[Value::of(thread)], value)?;
+        if xor {
+            lane = self.exprs.binary(Binary::Xor, lane, thread);
+        }
+        let group = self.exprs.binary_int(Binary::Div, thread, width);
+        let first = self.exprs.binary_int(Binary::Mul, group, width);
+        let lane = self.exprs.binary_int(Binary::Mod, lane, width);
+        let source = self.exprs.binary(Binary::Add, first, lane);
+        self.load(exchange, &[Value::of(source)])
+    }
+}

@@ -1,0 +1,310 @@
+//! Builds a function and its kernels, one checked step at a time. Scripts and Rust programs both come
+//! through here, so both get the same promotion rules and the same errors.
+//!
+//! ```
+//! use wavetile_ir::builder::Builder;
+//! use wavetile_ir::{Binary, DType, Unit};
+//!
+//! let mut b = Builder::new(Unit::default(), "double");
+//! let n = b.symbol("n", DType::I32)?;
+//! let x = b.here().tensor_argument("x", DType::F32, &[n], None)?;
+//! let y = b.here().empty("y", DType::F32, &[n])?;
+//! let blocks = b.ceildiv(n, 256.into())?;
+//! let block = b.here().begin_kernel("double", &[blocks], &[128])?[0];
+//! let first = b.binary(Binary::Mul, block, 256.into())?;
+//! let i = b.begin_parallel(&[("i", 256.into())])?[0];
+//! let at = b.binary(Binary::Add, first, i)?;
+//! let value = b.here().load(x, &[at])?;
+//! let doubled = b.binary(Binary::Mul, value, 2.into())?;
+//! b.here().store(y, &[at], doubled)?;
+//! b.end()?;
+//! b.end()?;
+//! assert_eq!(b.finish(&[y])?.kernels.len(), 1);
+//! # Ok::<(), wavetile_ir::Diagnostic>(())
+//! ```
+//!
+//! A function has one arena of expressions, in which its tensors are global buffers. When a kernel's block
+//! ends, a [`Kernel`](crate::Kernel) that stands alone is cut out of the arena. A builder that has returned an
+//! error may be left in the middle of a block, and handles mean nothing to another builder.
+
+mod array;
+mod bounds;
+mod control;
+mod derived;
+mod extract;
+mod function;
+mod generated;
+mod maths;
+mod sizes;
+mod tile;
+mod value;
+mod view;
+
+use cranelift_entity::{EntityRef, PrimaryMap};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use array::{Array, Index, Place};
+pub use generated::Window;
+pub use maths::Function;
+pub use tile::{GemmOptions, ReduceOptions};
+pub use value::Value;
+
+use crate::host::Plan;
+use crate::{Block, Buffer, BufferId, Diagnostic, Expr, ExprId, Exprs, Op, SourceFile, Sources, Span, Stmt};
+use crate::{Unit, Var};
+
+/// The longest chain of operations in one expression.
+pub const MAX_EXPRESSION_DEPTH: u32 = 256;
+/// The deepest nesting of loops and conditions in a kernel.
+pub const MAX_NESTING: usize = 48;
+/// The most statements in a kernel.
+pub const MAX_STATEMENTS: usize = 100_000;
+/// The most expressions, and the most buffers, in a function.
+pub const MAX_NODES: usize = 1_000_000;
+/// The most elements in a shared buffer, a fragment or a local array.
+pub const MAX_TILE_ELEMENTS: u64 = 1 << 20;
+/// The most dimensions of a tensor or a tile.
+pub const MAX_RANK: usize = 8;
+/// The most threads in a workgroup.
+pub const MAX_THREADS: u32 = 1024;
+
+/// What every step of building gives: its result, or an error at the current place.
+pub type Result<T> = std::result::Result<T, Diagnostic>;
+
+/// Names one block of a kernel, or the host level outside all of them. Later blocks compare greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scope(u32);
+
+impl Scope {
+    const HOST: Scope = Scope(0);
+    /// Of the thread and workgroup indices, which are the same expressions in every kernel.
+    const ANY_KERNEL: Scope = Scope(1);
+}
+
+/// What is known of an expression from its structure alone.
+#[derive(Clone, Copy)]
+struct Facts {
+    depth: u32,
+    /// Its nodes, were it written out as a tree.
+    weight: u32,
+    /// The innermost block that defines one of its variables.
+    scope: Scope,
+    /// Whether it holds a size that is still only a name.
+    symbolic: bool,
+}
+
+/// A block that has begun and not ended.
+struct Open {
+    /// The statement that will hold it, or `None` for the body of a kernel.
+    op: Option<Op>,
+    span: Span,
+    scope: Scope,
+    body: Block,
+    /// Whether this is the second block of an `If`.
+    second: bool,
+}
+
+/// What belongs to the kernel being built.
+#[derive(Default)]
+struct Launching {
+    name: String,
+    grid: Vec<ExprId>,
+    threads: Vec<u32>,
+    /// Buffers below this that are not global belong to earlier kernels.
+    first_buffer: usize,
+    statements: usize,
+    ranges: FxHashMap<ExprId, bounds::Range>,
+    remaps: FxHashMap<BufferId, view::Remap>,
+    /// The indices of loops that were written as a `Parallel` inside another.
+    nested: FxHashSet<Var>,
+}
+
+/// Adds one function to a [`Unit`].
+pub struct Builder {
+    unit: Unit,
+    /// Each kernel of the unit, by its text without names.
+    known: FxHashMap<Vec<u8>, u32>,
+    plan: Plan,
+    span: Span,
+    exprs: Exprs,
+    facts: Vec<Facts>,
+    var_scopes: Vec<Scope>,
+    var_ranges: FxHashMap<Var, bounds::Range>,
+    buffers: PrimaryMap<BufferId, Buffer>,
+    arrays: Vec<array::ArrayData>,
+    globals: FxHashMap<BufferId, function::Global>,
+    sizes: sizes::Sizes,
+    /// Counts blocks and declarations, to order them.
+    clock: u32,
+    open: Vec<Open>,
+    kernel: Launching,
+}
+
+impl Builder {
+    /// Starts a function of this name, beside those that `unit` already has.
+    pub fn new(unit: Unit, name: &str) -> Builder {
+        let plan = Plan {
+            name: name.to_owned(),
+            parameters: Vec::new(),
+            scalars: Vec::new(),
+            tensors: Vec::new(),
+            requires: Vec::new(),
+            steps: Vec::new(),
+            results: Vec::new(),
+        };
+        Builder {
+            known: unit.kernels.iter().map(extract::nameless).zip(0..).collect(),
+            unit,
+            plan,
+            span: Span::default(),
+            exprs: Exprs::default(),
+            facts: Vec::new(),
+            var_scopes: Vec::new(),
+            var_ranges: FxHashMap::default(),
+            buffers: PrimaryMap::new(),
+            arrays: Vec::new(),
+            globals: FxHashMap::default(),
+            sizes: sizes::Sizes::default(),
+            clock: Scope::ANY_KERNEL.0,
+            open: Vec::new(),
+            kernel: Launching::default(),
+        }
+    }
+
+    /// The files that errors point into.
+    pub fn sources(&self) -> &Sources {
+        &self.unit.sources
+    }
+
+    /// The number that spans use for a file, which is added if it is new.
+    pub fn source(&mut self, path: &str, text: &str) -> u32 {
+        let files = &mut self.unit.sources.files;
+        let known = files.iter().position(|file| file.path == path);
+        known.unwrap_or_else(|| {
+            files.push(SourceFile { path: path.to_owned(), text: text.to_owned() });
+            files.len() - 1
+        }) as u32
+    }
+
+    /// Sets the place that the next statements and errors get.
+    pub fn at(&mut self, span: Span) -> &mut Builder {
+        self.span = span;
+        self
+    }
+
+    /// Sets that place to the line of Rust that calls this.
+    #[track_caller]
+    pub fn here(&mut self) -> &mut Builder {
+        let caller = std::panic::Location::caller();
+        let file = self.source(caller.file(), "");
+        self.at(Span { file, line: caller.line(), column: caller.column() - 1, length: 0 })
+    }
+
+    /// The current place.
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// An error at the current place.
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(self.span, message)
+    }
+
+    /// Whether a kernel has begun and not ended.
+    pub fn in_kernel(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// The innermost open block.
+    pub fn scope(&self) -> Scope {
+        self.open.last().map_or(Scope::HOST, |open| open.scope)
+    }
+
+    /// Whether a block has yet to end.
+    pub fn is_open(&self, scope: Scope) -> bool {
+        match scope {
+            Scope::HOST => true,
+            Scope::ANY_KERNEL => self.in_kernel(),
+            _ => self.open.iter().any(|open| open.scope == scope),
+        }
+    }
+
+    /// How many blocks are open, the kernel's own included.
+    pub fn nesting(&self) -> usize {
+        self.open.len()
+    }
+
+    fn tick(&mut self) -> u32 {
+        self.clock += 1;
+        self.clock
+    }
+
+    fn in_parallel(&self) -> bool {
+        self.open.iter().any(|open| matches!(open.op, Some(Op::Parallel { .. })))
+    }
+
+    fn need_kernel(&self, what: &str) -> Result<()> {
+        if self.in_kernel() {
+            return Ok(());
+        }
+        Err(self.error(format!("{what} must be inside a kernel")).help("put it under `with T.Kernel(...):`"))
+    }
+
+    fn need_host(&self, what: &str) -> Result<()> {
+        if self.in_kernel() { Err(self.error(format!("{what} must be outside `T.Kernel`"))) } else { Ok(()) }
+    }
+
+    /// Refuses work that the whole workgroup does together, where only one iteration would reach it.
+    fn need_workgroup(&self, what: &str) -> Result<()> {
+        self.need_kernel(what)?;
+        match self.open.iter().find(|open| matches!(open.op, Some(Op::Parallel { .. }))) {
+            Some(parallel) => Err(self
+                .error(format!("{what} needs all the threads, so it cannot be inside `T.Parallel`"))
+                .label(parallel.span, "each iteration of this loop is run by one thread")),
+            None => Ok(()),
+        }
+    }
+
+    fn emit(&mut self, op: Op) -> Result<()> {
+        self.emit_at(op, self.span)
+    }
+
+    fn emit_at(&mut self, op: Op, span: Span) -> Result<()> {
+        self.kernel.statements += 1;
+        if self.kernel.statements > MAX_STATEMENTS {
+            return Err(self
+                .error(format!("this kernel has more than {MAX_STATEMENTS} statements"))
+                .help("a loop over a list is written out; one over `T.serial` is not"));
+        }
+        self.open.last_mut().expect("statements are made inside a kernel").body.push(Stmt { op, span });
+        Ok(())
+    }
+
+    /// Makes a variable that lives as long as the innermost open block.
+    fn define(&mut self, name: &str, dtype: crate::DType) -> (Var, ExprId) {
+        self.var_scopes.push(self.scope());
+        self.exprs.define(name, dtype)
+    }
+
+    fn facts(&mut self, id: ExprId) -> Facts {
+        for index in self.facts.len()..=id.index() {
+            let mut facts = Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false };
+            match &self.exprs[ExprId::new(index)] {
+                Expr::Var(var) => {
+                    facts.scope = self.var_scopes[var.index()];
+                    facts.symbolic = self.sizes.is_symbol(*var);
+                }
+                Expr::Thread | Expr::Workgroup(_) => facts.scope = Scope::ANY_KERNEL,
+                other => other.for_each(|operand| {
+                    let operand = self.facts[operand.index()];
+                    facts.depth = facts.depth.max(operand.depth + 1);
+                    facts.weight = facts.weight.saturating_add(operand.weight);
+                    facts.scope = facts.scope.max(operand.scope);
+                    facts.symbolic |= operand.symbolic;
+                }),
+            }
+            self.facts.push(facts);
+        }
+        self.facts[id.index()]
+    }
+}

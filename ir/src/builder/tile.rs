@@ -1,0 +1,421 @@
+//! Work on whole tiles. What a primitive cannot say (a run-time extent, a reshaped view, a thread's own
+//! array) becomes a loop over the elements, or goes through a fragment.
+
+use super::{Array, Builder, Index, MAX_TILE_ELEMENTS, Place, Result, Value};
+use crate::{Binary, Combine, ExprId, Gemm, Op, Primitive, Reduce, Region, Schedule, Space, WavePolicy};
+
+/// How to multiply.
+#[derive(Clone, Debug, Default)]
+pub struct GemmOptions {
+    /// Whether `a` is stored as K×M.
+    pub transpose_a: bool,
+    /// Whether `b` is stored as N×K.
+    pub transpose_b: bool,
+    /// How the waves should share `c`.
+    pub policy: WavePolicy,
+    /// A condition under which `c` is first set to zero.
+    pub clear: Option<Value>,
+}
+
+/// How to reduce.
+#[derive(Clone, Copy, Debug)]
+pub struct ReduceOptions {
+    /// How elements combine.
+    pub combine: Combine,
+    /// Whether magnitudes are taken first.
+    pub absolute: bool,
+    /// The dimension that goes; a negative one counts from the last.
+    pub dim: i64,
+    /// Whether the destination's old contents are combined in.
+    pub accumulate: bool,
+}
+
+/// A box of an array's elements, whose extents may be run-time values.
+#[derive(Clone)]
+pub(super) struct Part {
+    pub array: Array,
+    pub start: Vec<ExprId>,
+    pub extents: Vec<ExprId>,
+}
+
+fn nearness(space: Space) -> u32 {
+    match space {
+        Space::Global => 0,
+        Space::Shared => 1,
+        Space::Fragment | Space::Local => 2,
+    }
+}
+
+impl Builder {
+    pub(super) fn part(&mut self, place: &Place) -> Result<Part> {
+        let shape = self.data(place.array).shape.clone();
+        let whole = vec![Index::Range(None, None); shape.len()];
+        let indices = if place.indices.is_empty() { &whole } else { &place.indices };
+        self.check_use(place.array, indices.len())?;
+        let mut part = Part { array: place.array, start: Vec::new(), extents: Vec::new() };
+        for (&index, extent) in indices.iter().zip(shape) {
+            let (start, length) = match index {
+                Index::At(index) => (self.position(index, extent)?, self.exprs.i32(1)),
+                Index::Range(start, stop) => {
+                    let start = self.position(start.unwrap_or(0.into()), extent)?;
+                    let stop = stop.map_or(Ok(extent), |stop| self.position(stop, extent))?;
+                    (start, self.difference(stop, start))
+                }
+            };
+            part.start.push(start);
+            part.extents.push(length);
+        }
+        Ok(part)
+    }
+
+    /// The dimensions whose extent is not 1.
+    fn long_dims(&self, extents: &[ExprId]) -> Vec<usize> {
+        (0..extents.len()).filter(|&dim| self.exprs.as_int(extents[dim]) != Some(1)).collect()
+    }
+
+    fn long_extents(&self, extents: &[ExprId]) -> Vec<ExprId> {
+        self.long_dims(extents).into_iter().map(|dim| extents[dim]).collect()
+    }
+
+    fn describe(&self, part: &Part) -> String {
+        format!("{} of `{}`", self.shape_text(&part.extents), self.name(part.array))
+    }
+
+    /// A part as a primitive's region, if it can be one here.
+    fn region(&self, part: &Part) -> Option<Region> {
+        let constant =
+            |&extent: &ExprId| u32::try_from(self.exprs.as_int(extent)?).ok().filter(|&extent| extent > 0);
+        let extents: Vec<u32> = part.extents.iter().map(constant).collect::<Option<_>>()?;
+        let count = extents.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.into()));
+        let usable = count <= MAX_TILE_ELEMENTS
+            && !extents.is_empty()
+            && self.is_plain(part.array)
+            && self.space(part.array) != Space::Local
+            && !self.in_parallel();
+        usable.then(|| Region { buffer: self.data(part.array).buffer, start: part.start.clone(), extents })
+    }
+
+    /// Refuses a part of a tile that always reaches outside it.
+    fn check_inside(&mut self, part: &Part) -> Result<()> {
+        let shape = self.data(part.array).shape.clone();
+        for ((&start, &extent), &whole) in part.start.iter().zip(&part.extents).zip(&shape) {
+            let beyond = self.range(start).0.max(0) + self.range(extent).0 > self.range(whole).1;
+            if beyond && self.space(part.array) != Space::Global {
+                let (part, shape) = (self.describe(part), self.shape_text(&shape));
+                return Err(self.error(format!("this slice, {part}, reaches outside its shape {shape}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn primitive(&mut self, primitive: Primitive) -> Result<()> {
+        self.emit(Op::Tile { primitive, variant: None })
+    }
+
+    /// Forces the variant that does the primitive which was made last.
+    pub fn dispatch(&mut self, name: &str) -> Result<()> {
+        let span = self.span;
+        let made = self.open.last_mut().into_iter().flat_map(|open| open.body.iter_mut().rev());
+        match made.take_while(|stmt| stmt.span == span).map(|stmt| &mut stmt.op).next() {
+            Some(Op::Tile { variant, .. }) => {
+                *variant = Some(name.to_owned());
+                Ok(())
+            }
+            _ => Err(self.error(format!(
+                "`dispatch=\"{name}\"` cannot be honoured, since this becomes a loop over elements"
+            ))),
+        }
+    }
+
+    /// Runs `body` for each element of some parts of one shape, giving it the element's indices in each.
+    pub(super) fn for_elements<const N: usize>(
+        &mut self,
+        parts: [&Part; N],
+        body: impl FnOnce(&mut Builder, [Vec<ExprId>; N]) -> Result<()>,
+    ) -> Result<()> {
+        let mut extents = self.long_extents(&parts[0].extents);
+        let alone = self.in_parallel() || parts.iter().any(|part| self.space(part.array) == Space::Local);
+        let nesting = self.open.len();
+        let offsets = if alone {
+            let each = |&count| self.begin_for("", [0.into(), Value::of(count), 1.into()], Schedule::Serial);
+            extents.iter().map(each).collect::<Result<_>>()?
+        } else {
+            if extents.is_empty() {
+                extents.push(self.exprs.i32(1));
+            }
+            self.begin_parallel(&extents.iter().map(|&extent| ("", Value::of(extent))).collect::<Vec<_>>())?
+        };
+        let indices = parts.map(|part| {
+            let mut indices = part.start.clone();
+            for (dim, offset) in self.long_dims(&part.extents).into_iter().zip(&offsets) {
+                indices[dim] =
+                    self.index_op(Binary::Add, indices[dim], offset.id().expect("an index is no literal"));
+            }
+            indices
+        });
+        body(self, indices)?;
+        (nesting..self.open.len()).try_for_each(|_| self.end())
+    }
+
+    /// The mask that keeps a copy inside a tile. Tensors need none.
+    fn edge(&mut self, array: Array, indices: &[ExprId]) -> Option<ExprId> {
+        let shape = self.data(array).shape.clone();
+        if self.space(array) == Space::Global { None } else { self.inside(indices, &shape) }
+    }
+
+    /// The two sides of a copy, with equal extents once those of 1 are left out.
+    fn pair(&mut self, from: &Place, to: &Place) -> Result<[Part; 2]> {
+        let mut parts = [self.part(from)?, self.part(to)?];
+        let mismatch = |builder: &Builder, [from, to]: &[Part; 2]| {
+            builder.error(format!("cannot copy {} to {}", builder.describe(from), builder.describe(to)))
+        };
+        for (side, place) in [from, to].into_iter().enumerate() {
+            if place.element().is_some() {
+                let (rank, mut other) = (place.indices.len(), parts[1 - side].extents.clone());
+                if other.len() > rank {
+                    other = self.long_extents(&other);
+                }
+                let Some(skipped) = rank.checked_sub(other.len()) else {
+                    let (tile, name) = (self.describe(&parts[1 - side]), self.name(place.array));
+                    return Err(self.error(format!("`{name}` has too few dimensions to hold {tile}")));
+                };
+                parts[side].extents[skipped..].copy_from_slice(&other);
+            }
+        }
+        let dims = [0, 1].map(|side| self.long_dims(&parts[side].extents));
+        let lead = usize::from(nearness(self.space(to.array)) > nearness(self.space(from.array)));
+        if dims[0].len() != dims[1].len() {
+            return Err(
+                mismatch(self, &parts).help("extents of 1 aside, the two sides need as many dimensions")
+            );
+        }
+        for (&leading, &led) in dims[lead].iter().zip(&dims[1 - lead]) {
+            let extent = parts[lead].extents[leading];
+            if from.indices.is_empty()
+                && to.indices.is_empty()
+                && !self.require_equal(extent, parts[1 - lead].extents[led])?
+            {
+                return Err(mismatch(self, &parts)
+                    .help("two whole buffers need equal shapes; index or slice one of them"));
+            }
+            parts[1 - lead].extents[led] = extent;
+        }
+        Ok(parts)
+    }
+
+    /// Copies and casts. An element stands for the tile that starts there. Past an edge it reads zero and
+    /// writes nothing. Where the extents differ, those of the side nearer to registers count.
+    pub fn copy(&mut self, from: &Place, to: &Place) -> Result<()> {
+        if let (Some(source), Some(destination)) = (from.element(), to.element()) {
+            let value = self.load(from.array, &source)?;
+            return self.store(to.array, &destination, value);
+        }
+        let [from, to] = self.pair(from, to)?;
+        self.copy_part(&from, &to)
+    }
+
+    fn copy_part(&mut self, from: &Part, to: &Part) -> Result<()> {
+        let same = self.data(from.array).buffer == self.data(to.array).buffer;
+        if same && from.array == to.array && from.start == to.start && from.extents == to.extents {
+            return Ok(());
+        }
+        if same
+            && from.extents.iter().all(|&extent| self.exprs.as_int(extent).is_some_and(|extent| extent > 0))
+        {
+            // The two may overlap, so all is read before any is written.
+            let between = self.stage(from, true)?;
+            return self.copy_part(&between, to);
+        }
+        if let (Some(from), Some(to)) = (self.region(from), self.region(to)) {
+            return self.primitive(Primitive::Copy { from, to });
+        }
+        self.for_elements([from, to], |builder, [source, destination]| {
+            let masks = (builder.edge(from.array, &source), builder.edge(to.array, &destination));
+            let value = builder.read(from.array, source, masks.0)?;
+            builder.write(to.array, destination, masks.1, value)
+        })
+    }
+
+    /// A new tile in registers with the extents of a part, and with `load` its contents too.
+    fn stage(&mut self, part: &Part, load: bool) -> Result<Part> {
+        let alone = self.in_parallel() || self.space(part.array) == Space::Local;
+        let shape: Vec<Value> = part.extents.iter().map(|&extent| Value::of(extent)).collect();
+        let name = format!("{}_staged", self.buffers[self.data(part.array).buffer].name);
+        let space = if alone { Space::Local } else { Space::Fragment };
+        let array = self.allocate(&name, space, self.element_type(part.array), &shape)?;
+        let staged = self.part(&array.into())?;
+        if load {
+            self.copy_part(part, &staged)?;
+        }
+        Ok(staged)
+    }
+
+    /// Combines each element of `from` into its fellow in `to`, atomically. The two pair up as in a copy.
+    pub fn atomic_tile(&mut self, combine: Combine, from: &Place, to: &Place) -> Result<()> {
+        let [from, to] = self.pair(from, to)?;
+        self.check_inside(&to)?;
+        self.for_elements([&from, &to], |builder, [source, destination]| {
+            let mask = builder.edge(from.array, &source);
+            let value = builder.read(from.array, source, mask)?;
+            builder.combine_into(combine, to.array, destination, value, false).map(drop)
+        })
+    }
+
+    /// Combines one value into each element of `to`, atomically.
+    pub fn atomic_fill(&mut self, combine: Combine, to: &Place, value: Value) -> Result<()> {
+        let to = self.part(to)?;
+        self.check_inside(&to)?;
+        self.for_elements([&to], |builder, [at]| {
+            builder.combine_into(combine, to.array, at, value, false).map(drop)
+        })
+    }
+
+    /// Sets every element.
+    pub fn fill(&mut self, to: &Place, value: Value) -> Result<()> {
+        let to = self.part(to)?;
+        self.check_inside(&to)?;
+        let id = self.expr_as(value, self.element_type(to.array))?;
+        match self.region(&to) {
+            Some(to) => self.primitive(Primitive::Fill { to, value: id }),
+            None => self.for_elements([&to], |builder, [at]| builder.write(to.array, at, None, value)),
+        }
+    }
+
+    /// A part that a reduction, a scan or a GEMM can work on: itself, or a fragment that stands in for it.
+    fn operand(&mut self, part: &Part, load: bool) -> Result<(Region, Option<Part>)> {
+        self.check_inside(part)?;
+        if self.space(part.array) == Space::Local {
+            let name = self.name(part.array);
+            return Err(self.error(format!(
+                "`{name}` is each thread's own array, and this needs a shared tile or a fragment"
+            )));
+        }
+        if let Some(region) = self.region(part).filter(|_| self.space(part.array) != Space::Global) {
+            return Ok((region, None));
+        }
+        let staged = self.stage(part, load)?;
+        Ok((self.region(&staged).expect("a whole fragment is a region"), Some(staged)))
+    }
+
+    fn put_back(&mut self, staged: Option<Part>, part: &Part) -> Result<()> {
+        staged.map_or(Ok(()), |staged| self.copy_part(&staged, part))
+    }
+
+    fn matrix(&mut self, place: &Place, which: &str) -> Result<Part> {
+        let part = self.part(place)?;
+        let (name, rank) = (self.name(part.array), part.extents.len());
+        let (fits, needs) = match (which, self.space(part.array)) {
+            ("C", space) => (space == Space::Fragment, "a fragment"),
+            (_, space) => (matches!(space, Space::Shared | Space::Fragment), "a shared tile or a fragment"),
+        };
+        if !fits {
+            return Err(self
+                .error(format!("a GEMM's {which} must be {needs}, and `{name}` is not"))
+                .label(self.buffers[self.data(part.array).buffer].span, "declared here"));
+        }
+        if rank < 2
+            || place.element().is_some()
+            || self.long_dims(&part.extents).iter().any(|&dim| dim + 2 < rank)
+        {
+            return Err(self
+                .error(format!("a GEMM's {which} must be a matrix, and this is {}", self.describe(&part))));
+        }
+        Ok(part)
+    }
+
+    /// `c += a · b`.
+    pub fn gemm(&mut self, a: &Place, b: &Place, c: &Place, options: &GemmOptions) -> Result<()> {
+        self.need_workgroup("a GEMM")?;
+        let parts = [self.matrix(a, "A")?, self.matrix(b, "B")?, self.matrix(c, "C")?];
+        let [a_type, b_type, c_type] = parts.each_ref().map(|part| self.element_type(part.array));
+        let alike = a_type.bits() == 8 && b_type.bits() == 8 && a_type.is_float() == b_type.is_float();
+        if a_type != b_type && !alike {
+            return Err(self
+                .error(format!("a GEMM's A and B must have one type, and these are {a_type} and {b_type}"))
+                .help("`T.copy` casts a tile"));
+        }
+        if !(a_type.is_float() && c_type.is_float() || a_type.is_int() && c_type.is_int())
+            || c_type.bits() < 16
+        {
+            let wanted = if a_type.is_float() { "float32" } else { "int32" };
+            return Err(self
+                .error(format!("a GEMM of {a_type} cannot accumulate in {c_type}"))
+                .help(format!("make `{}` {wanted}", self.name(c.array))));
+        }
+        if let Some(clear) = options.clear {
+            self.begin_if(clear)?;
+            self.fill(c, 0.into())?;
+            self.end()?;
+        }
+        let mut operands = Vec::new();
+        for (index, part) in parts.iter().enumerate() {
+            // An input that is also the accumulator must not change while it is read.
+            let aliased = index < 2 && self.data(part.array).buffer == self.data(c.array).buffer;
+            let part = if aliased { self.stage(part, true)? } else { part.clone() };
+            operands.push(self.operand(&part, true)?);
+        }
+        let [(a, _), (b, _), (c, staged)] = operands.try_into().ok().expect("there are three operands");
+        let sides = |region: &Region, swap: bool| {
+            let rank = region.extents.len();
+            (region.extents[rank - 2 + usize::from(swap)], region.extents[rank - 1 - usize::from(swap)])
+        };
+        let (transpose_a, transpose_b) = (options.transpose_a, options.transpose_b);
+        let ((m, k), (inner, n), (rows, columns)) =
+            (sides(&a, transpose_a), sides(&b, transpose_b), sides(&c, false));
+        if k != inner || (m, n) != (rows, columns) {
+            let mut error = self.error(format!(
+                "the shapes of this GEMM do not fit: A is {m}×{k}, B is {inner}×{n} and C is {rows}×{columns}"
+            ));
+            for part in &parts {
+                let buffer = &self.buffers[self.data(part.array).buffer];
+                error = error
+                    .label(buffer.span, format!("`{}` is {}", buffer.name, self.shape_text(&buffer.shape)));
+            }
+            return Err(error.help("they must be M×K, K×N and M×N, after `transpose_A` and `transpose_B`"));
+        }
+        self.primitive(Primitive::Gemm(Gemm { a, b, c, transpose_a, transpose_b, policy: options.policy }))?;
+        self.put_back(staged, &parts[2])
+    }
+
+    fn dimension(&self, part: &Part, dim: i64) -> Result<usize> {
+        let rank = part.extents.len() as i64;
+        if !(-rank..rank).contains(&dim) {
+            return Err(self.error(format!("{} has no dimension {dim}", self.describe(part))));
+        }
+        Ok(dim.rem_euclid(rank) as usize)
+    }
+
+    /// Combines the elements of `from` along one dimension. `to` lacks that dimension, or has it as 1.
+    pub fn reduce(&mut self, from: &Place, to: &Place, options: ReduceOptions) -> Result<()> {
+        self.need_workgroup("a reduction")?;
+        let (mut source, destination) = (self.part(from)?, self.part(to)?);
+        let ReduceOptions { combine, absolute, dim, accumulate } = options;
+        let dim = self.dimension(&source, dim)?;
+        let mut left = source.extents.clone();
+        left.remove(dim);
+        if self.long_extents(&left) != self.long_extents(&destination.extents) {
+            let (from, left, to) =
+                (self.describe(&source), self.shape_text(&left), self.describe(&destination));
+            return Err(self.error(format!(
+                "reducing {from} along dimension {dim} leaves {left}, which does not fit {to}"
+            )));
+        }
+        if self.data(from.array).buffer == self.data(to.array).buffer {
+            source = self.stage(&source, true)?;
+        }
+        let (from, _) = self.operand(&source, true)?;
+        let (to, staged) = self.operand(&destination, accumulate)?;
+        self.primitive(Primitive::Reduce(Reduce { combine, absolute, from, dim, to, accumulate }))?;
+        self.put_back(staged, &destination)
+    }
+
+    /// An inclusive scan in place along one dimension; a negative one counts from the last.
+    pub fn scan(&mut self, combine: Combine, tile: &Place, dim: i64, reverse: bool) -> Result<()> {
+        self.need_workgroup("a scan")?;
+        let part = self.part(tile)?;
+        let dim = self.dimension(&part, dim)?;
+        let (tile, staged) = self.operand(&part, true)?;
+        self.primitive(Primitive::Scan { combine, tile, dim, reverse })?;
+        self.put_back(staged, &part)
+    }
+}
