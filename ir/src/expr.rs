@@ -27,6 +27,13 @@ pub struct Type {
     pub length: u32,
 }
 
+impl Type {
+    /// The bytes that a value takes in memory, rounded up.
+    pub fn bytes(self) -> u32 {
+        (self.length * self.dtype.bits()).div_ceil(8)
+    }
+}
+
 impl From<DType> for Type {
     fn from(dtype: DType) -> Type {
         Type { dtype, length: 1 }

@@ -346,6 +346,10 @@ impl<'a> Printer<'a> {
             Op::Phase { .. } => "phase:".to_owned(),
             Op::Role { threads, .. } => format!("role threads {threads:?}:"),
             Op::Async { token, .. } => format!("async {}:", self.token(token)),
+            Op::Complete { fragments, pending } => format!(
+                "complete([{}], pending={pending})",
+                join(fragments.iter().map(|&buffer| self.buffer(buffer)))
+            ),
             Op::Signal { signal, token } => match (signal, self.token(token)) {
                 (Signal::Open(waves), token) => format!("open({token}, waves={waves})"),
                 (Signal::Acquire(bytes), token) => format!("acquire({token}, bytes={bytes})"),

@@ -334,6 +334,13 @@ pub enum Op {
         /// The copies.
         body: Block,
     },
+    /// Waits until at most `pending` of the thread's asynchronous GEMMs are unfinished. They finish in order.
+    Complete {
+        /// The accumulators that may be used again afterwards.
+        fragments: Vec<BufferId>,
+        /// How many may run on.
+        pending: u32,
+    },
     /// A step in the life of a ring.
     Signal {
         /// Which step.

@@ -182,6 +182,10 @@ impl Op {
                 reads.chain(call.writes.iter().map(|&buffer| (buffer, Write))).collect()
             }
             Op::Async { token, .. } | Op::Signal { token, .. } => vec![(token.ring, Atomic)],
+            Op::Complete { fragments, .. } => [Read, Write]
+                .into_iter()
+                .flat_map(|effect| fragments.iter().map(move |&buffer| (buffer, effect)))
+                .collect(),
             Op::Tile { primitive, .. } => {
                 let mut all: Vec<_> = self.regions().map(|region| (region.buffer, Read)).collect();
                 let (written, _) = *all.last().expect("a primitive has a destination");

@@ -32,6 +32,9 @@ pub struct Context<'a> {
     pub(crate) pinned: FxHashMap<BufferId, u32>,
     /// Shared buffers that carry nothing from one trip of a loop to the next.
     pub(crate) scratch: FxHashSet<BufferId>,
+    /// What [`once`](Self::once) has put at the start of the kernel, and the values by name.
+    pub(crate) prologue: Block,
+    computed_once: FxHashMap<&'static str, ExprId>,
     knowledge: Knowledge,
     emitted: Block,
 }
@@ -62,6 +65,8 @@ impl<'a> Context<'a> {
             shared_bytes: 0,
             pinned: FxHashMap::default(),
             scratch: FxHashSet::default(),
+            prologue: Vec::new(),
+            computed_once: FxHashMap::default(),
             knowledge: Knowledge::default(),
             emitted: Vec::new(),
         };
@@ -162,6 +167,19 @@ impl<'a> Context<'a> {
         build(self);
         self.span = span;
         std::mem::replace(&mut self.emitted, outer)
+    }
+
+    /// While primitives are expanded: a value that every thread computes at the start of the kernel, however
+    /// often it is asked for by this name.
+    pub fn once(&mut self, name: &'static str, build: impl FnOnce(&mut Self) -> ExprId) -> ExprId {
+        if !self.computed_once.contains_key(name) {
+            let block = self.block(|cx| {
+                let value = build(cx);
+                cx.computed_once.insert(name, value);
+            });
+            self.prologue.extend(block);
+        }
+        self.computed_once[name]
     }
 
     /// Rebuilds a block: `each` gets its statements, inner blocks already rebuilt, and emits their replacements.

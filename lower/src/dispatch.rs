@@ -30,6 +30,11 @@ pub trait Variant: Sync {
     /// [`keep`] comes back to [`expand`](Self::expand).
     fn prepare(&self, cx: &mut Context, primitive: Primitive);
 
+    /// Whether a kept GEMM is only started, and needs an [`Op::Complete`].
+    fn is_asynchronous(&self) -> bool {
+        false
+    }
+
     /// Emits each thread's part of a kept primitive, once layouts are known.
     fn expand(&self, _: &mut Context, _: &Primitive) {
         unreachable!("`{}` keeps no primitive", self.name())
@@ -42,10 +47,15 @@ pub fn keep(cx: &mut Context, variant: &dyn Variant, primitive: Primitive) {
 }
 
 /// Every variant of the target, best first.
-pub(crate) fn variants(cx: &Context) -> Vec<&'static dyn Variant> {
+fn variants(cx: &Context) -> Vec<&'static dyn Variant> {
     let mut all = [cx.backend.variants(), primitive::PORTABLE].concat();
     all.sort_by_key(|variant| -variant.priority());
     all
+}
+
+/// The variant that kept a primitive.
+pub(crate) fn variant(cx: &Context, name: &str) -> &'static dyn Variant {
+    variants(cx).into_iter().find(|known| known.name() == name).expect("dispatch leaves known names")
 }
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {

@@ -1,7 +1,7 @@
 //! What back ends share when they put their own instructions into thread IR.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{Binary, DType, Diagnostic, ExprId, Op, Space, Type};
+use wavetile_ir::{Binary, DType, Diagnostic, Expr, ExprId, Op, Space, Type};
 
 use crate::Context;
 use crate::pool::Lifetimes;
@@ -62,11 +62,24 @@ impl Context<'_> {
         Lifetimes::of(self, Space::Local).fullest(words).into_iter().map(words).sum::<u64>() as u32
     }
 
+    /// Splits a thread's own offset into global memory, taking out a constant if what stays is not negative.
+    pub fn split_constant(&mut self, offset: ExprId) -> (ExprId, i128) {
+        let (rest, last) = match self[offset] {
+            _ if self.dtype(offset) != DType::I32 => return (offset, 0),
+            Expr::Binary(Binary::Add, rest, last) => (rest, last),
+            _ => (self.i32(0), offset),
+        };
+        match self.as_int(last) {
+            Some(constant @ 0..) if self.simplifier().facts(rest).low >= 0 => (rest, constant),
+            _ => (offset, 0),
+        }
+    }
+
     /// Splits a condition into the part that all threads agree on, and the rest.
     pub fn split_uniform(&mut self, condition: ExprId) -> [ExprId; 2] {
         let (always, uniform) = (self.bool(true), self.simplifier().facts(condition).uniform);
         match self[condition] {
-            wavetile_ir::Expr::Binary(Binary::And, a, b) => {
+            Expr::Binary(Binary::And, a, b) => {
                 let (a, b) = (self.split_uniform(a), self.split_uniform(b));
                 [0, 1].map(|part| self.binary(Binary::And, a[part], b[part]))
             }

@@ -135,11 +135,8 @@ fn collect(
                 // Instructions that differ by a constant have the same conflicts, near enough.
                 let least = values.iter().copied().min().unwrap_or(0);
                 let offsets = values.into_iter().map(|value| (value - least) as u32 & 0xFF_FFFF).collect();
-                let pattern = Pattern {
-                    offsets,
-                    bytes: (ty.length * ty.dtype.bits()).div_ceil(8),
-                    reads: matches!(stmt.op, Op::Load { .. }),
-                };
+                let pattern =
+                    Pattern { offsets, bytes: ty.bytes(), reads: matches!(stmt.op, Op::Load { .. }) };
                 *found.entry(access.buffer).or_default().entry(pattern).or_default() += weight;
             }
         }

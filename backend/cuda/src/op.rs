@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use wavetile_ir::{Axis, DType, Intrinsic, Layout, Type};
+use wavetile_ir::{Axis, DType, ExprId, Intrinsic, Layout, Type};
+use wavetile_lower::Context;
 use wavetile_lower::primitive::MatrixInstruction;
 
 const fn llvm(name: &'static str) -> Intrinsic {
@@ -44,6 +45,8 @@ pub const MBARRIER_WAIT: Intrinsic = ptx(
 /// `wgmma.fence` and `wgmma.commit_group`.
 pub const WGMMA_FENCE: Intrinsic = llvm("llvm.nvvm.wgmma.fence.sync.aligned");
 pub const WGMMA_COMMIT: Intrinsic = llvm("llvm.nvvm.wgmma.commit_group.sync.aligned");
+/// `wgmma.wait_group`: `(pending)`.
+pub const WGMMA_WAIT: Intrinsic = llvm("llvm.nvvm.wgmma.wait_group.sync.aligned");
 
 /// `$first, $first + 1, ...`
 fn placeholders(first: usize, count: usize) -> String {
@@ -51,9 +54,53 @@ fn placeholders(first: usize, count: usize) -> String {
 }
 
 /// The constraints of `count` results that start as the first arguments.
-fn in_place(count: usize, dtype: DType) -> String {
-    let results = std::iter::repeat_n(if dtype == DType::F32 { "=f" } else { "=r" }.to_owned(), count);
+fn in_place(count: usize, constraint: &str) -> String {
+    let results = std::iter::repeat_n(format!("={constraint}"), count);
     results.chain((0..count).map(|index| index.to_string())).collect::<Vec<_>>().join(",")
+}
+
+/// The words that move this many bytes, their constraint, and the instruction's suffix.
+pub fn words(bytes: u32) -> (Type, &'static str, &'static str) {
+    let (dtype, length, constraint, suffix) = match bytes {
+        2 => (DType::U16, 1, "h", "b16"),
+        4 => (DType::U32, 1, "r", "b32"),
+        8 => (DType::U32, 2, "r", "v2.b32"),
+        _ => (DType::U32, 4, "r", "v4.b32"),
+    };
+    (Type { dtype, length }, constraint, suffix)
+}
+
+/// A load from global memory that leaves its words as they were where it is not done:
+/// `(words..., address, offset, predicate)`.
+pub fn load_if(bytes: u32, read_only: bool) -> Intrinsic {
+    let (Type { length, .. }, constraint, suffix) = words(bytes);
+    let (count, cache) = (length as usize, if read_only { ".nc" } else { "" });
+    let (results, first) = (placeholders(0, count), 2 * count);
+    Intrinsic::Assembly {
+        template: format!(
+            "@${} ld.global{cache}.{suffix} {{{results}}}, [${first}+${}];",
+            first + 2,
+            first + 1
+        )
+        .into(),
+        constraints: format!("{},l,n,b,~{{memory}}", in_place(count, constraint)).into(),
+    }
+}
+
+/// A store to global memory: `(words..., address, offset, predicate)`.
+pub fn store_if(bytes: u32) -> Intrinsic {
+    let (Type { length, .. }, constraint, suffix) = words(bytes);
+    let count = length as usize;
+    Intrinsic::Assembly {
+        template: format!(
+            "@${} st.global.{suffix} [${count}+${}], {{{}}};",
+            count + 2,
+            count + 1,
+            placeholders(0, count)
+        )
+        .into(),
+        constraints: format!("{}l,n,b,~{{memory}}", format!("{constraint},").repeat(count)).into(),
+    }
 }
 
 /// A tensor copy from global to shared memory: `(destination, map, barrier, coordinates...)`.
@@ -68,18 +115,15 @@ pub fn tensor_load(rank: usize) -> Intrinsic {
     }
 }
 
-/// Waits for all `wgmma`s, and passes on the registers that they wrote so that no use comes earlier.
-pub fn wgmma_wait(count: usize, dtype: DType) -> Intrinsic {
-    let constraints = format!("{},~{{memory}}", in_place(count, dtype));
-    Intrinsic::Assembly {
-        template: "wgmma.wait_group.sync.aligned 0;".into(),
-        constraints: constraints.into(),
-    }
-}
-
-/// Emits nothing, but has these registers hold their values at this point.
-pub fn settle(count: usize, dtype: DType) -> Intrinsic {
-    Intrinsic::Assembly { template: "".into(), constraints: in_place(count, dtype).into() }
+/// Emits nothing, but has registers hold these values at this point, and keeps their uses after it. The
+/// compiler does not know that `wgmma` reads and writes registers until it has been waited for.
+pub fn settle(cx: &mut Context, values: &[ExprId]) -> Vec<ExprId> {
+    let types: Vec<Type> = values.iter().map(|&value| cx.ty(value)).collect();
+    let constraints = format!(
+        "{},~{{memory}}",
+        in_place(values.len(), if types[0].dtype == DType::F32 { "f" } else { "r" })
+    );
+    cx.call(Intrinsic::Assembly { template: "".into(), constraints: constraints.into() }, values, &types)
 }
 
 /// One family of `wgmma`: 64 × N × 32 bytes of K, by four warps.
@@ -125,7 +169,7 @@ impl Wgmma {
         let (sums, b) = (placeholders(0, count), placeholders(2 * count + a_count, 1));
         Intrinsic::Assembly {
             template: format!("{} {{{sums}}}, {a}, {b}, 1, 1, 1{flags};", self.name(n)).into(),
-            constraints: format!("{},{a_constraints},l,~{{memory}}", in_place(count, self.output)).into(),
+            constraints: format!("{},{a_constraints},l,~{{memory}}", in_place(count, "f")).into(),
         }
     }
 }

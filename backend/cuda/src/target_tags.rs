@@ -58,14 +58,15 @@ impl Budget {
                     .min(256);
             (
                 Budget { residency, consumer_registers: (claimed > even && even < 248).then_some(claimed) },
-                claimed,
+                even,
             )
         };
         let fits_twice = 2 * (cx.shared_bytes + RESERVED_SHARED_BYTES)
             <= architecture.shared_bytes + RESERVED_SHARED_BYTES;
         match with(2) {
             _ if all == consumers => Budget { residency: 1, consumer_registers: None },
-            (twice, claimed) if fits_twice && claimed >= cx.peak_registers() + SPARE_REGISTERS => twice,
+            // The assembler wants each instruction to fit the registers that a thread starts with.
+            (twice, even) if fits_twice && even >= cx.peak_registers() + SPARE_REGISTERS => twice,
             _ => with(1).0,
         }
     }

@@ -6,7 +6,7 @@ use inkwell::types::{BasicType, BasicTypeEnum, FunctionType};
 use inkwell::values::{
     AsValueRef, BasicMetadataValueEnum, BasicValue, BasicValueEnum, IntValue, PointerValue,
 };
-use wavetile_ir::{Access, Call, Combine, DType, ExprId, Intrinsic, Op, Space, Stmt, Type};
+use wavetile_ir::{Access, Call, Combine, DType, ExprId, Intrinsic, Op, Space, Stmt};
 
 use crate::function::{Emitted, Emitter, stored_type};
 
@@ -58,20 +58,19 @@ impl<'c> Emitter<'_, 'c> {
 
     /// Emits an access, whatever its mask.
     pub fn access(&mut self, op: &Op) -> Emitted {
-        let alignment = |ty: Type| (ty.length * ty.dtype.bits()).div_ceil(8);
         match op {
             Op::Load { result, from } => {
                 let (ty, pointer) = (self.kernel.exprs.vars[*result].ty, self.pointer(from)?);
                 let stored = if ty.dtype == DType::Bool { DType::U8.into() } else { ty };
                 let value = self.builder.build_load(self.ty(stored), pointer, "")?;
                 let load = value.as_instruction_value().expect("a load is an instruction");
-                load.set_alignment(alignment(ty)).expect("it is a power of two");
+                load.set_alignment(ty.bytes()).expect("it is a power of two");
                 self.vars.insert(*result, self.loaded(value, ty.dtype)?);
             }
             Op::Store { to, value } => {
                 let (stored, pointer) = (self.stored(*value)?, self.pointer(to)?);
                 let store = self.builder.build_store(pointer, stored)?;
-                store.set_alignment(alignment(self.kernel.exprs.ty(*value))).expect("it is a power of two");
+                store.set_alignment(self.kernel.exprs.ty(*value).bytes()).expect("it is a power of two");
             }
             Op::Atomic { combine, to, value, result } => {
                 let (dtype, old) = (self.kernel.exprs.dtype(*value), self.atomic(*combine, to, *value)?);

@@ -31,7 +31,7 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.replace(|cx, op| match *op {
         Op::Load { result, ref from } if is_buffered(cx, from) => {
             let ty = cx.vars[result].ty;
-            let (moved, suffix) = op::buffer_type(ty.length * ty.dtype.bits() / 8);
+            let (moved, suffix) = op::buffer_type(ty.bytes());
             let (name, operands) =
                 (format!("llvm.amdgcn.raw.buffer.load.{suffix}"), selector.operands(cx, from));
             let bits = cx.call_on(Intrinsic::Llvm(name.into()), &operands, &[moved], &[from.buffer], &[])[0];
@@ -39,7 +39,7 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
         }
         Op::Store { ref to, value } if is_buffered(cx, to) => {
             let ty = cx.ty(value);
-            let (moved, suffix) = op::buffer_type(ty.length * ty.dtype.bits() / 8);
+            let (moved, suffix) = op::buffer_type(ty.bytes());
             let operands = [&[cx.reinterpret(value, moved)], &selector.operands(cx, to)[..]].concat();
             let name = format!("llvm.amdgcn.raw.buffer.store.{suffix}");
             Some(cx.call_on(Intrinsic::Llvm(name.into()), &operands, &[], &[], &[to.buffer]))
@@ -97,15 +97,7 @@ impl Selector {
         let range = cx.select(shared_mask, full, empty);
         let words = [low, high, range, flags].map(|word| self.scalar(cx, word));
 
-        let (mut own, mut constant) = (access.indices[1], 0);
-        if let Some(value) = cx.as_int(own) {
-            (own, constant) = (cx.i32(0), value);
-        } else if let Expr::Binary(Binary::Add, rest, last) = cx[own]
-            && let Some(value @ 0..) = cx.as_int(last)
-            && cx.simplifier().facts(rest).low >= 0
-        {
-            (own, constant) = (rest, value);
-        }
+        let (own, constant) = cx.split_constant(access.indices[1]);
         let constant = constant * i128::from(bytes);
         // An empty range less a scalar offset might wrap, so such an access keeps all of its constant.
         let scalar = if cx.as_int(shared_mask).is_some() { constant - constant % IMMEDIATE_RANGE } else { 0 };

@@ -417,7 +417,11 @@ impl Workgroup<'_> {
                 | Intrinsic::Assembly { template: name, .. }) = &call.intrinsic;
                 return Err(format!("the interpreter cannot run the vendor instruction `{name}`"));
             }
-            Op::Phase { .. } | Op::Role { .. } | Op::Async { .. } | Op::Signal { .. } => {
+            Op::Phase { .. }
+            | Op::Role { .. }
+            | Op::Async { .. }
+            | Op::Complete { .. }
+            | Op::Signal { .. } => {
                 return Err("the interpreter runs tile IR, and cannot run a scheduled kernel".to_owned());
             }
         }

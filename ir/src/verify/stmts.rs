@@ -60,7 +60,11 @@ impl<'a> Verifier<'a> {
             Op::Barrier { .. } | Op::Shuffle { .. } => {
                 ensure!(!context.in_parallel, "a parallel loop holds a barrier or a shuffle");
             }
-            Op::Phase { .. } | Op::Role { .. } | Op::Async { .. } | Op::Signal { .. } => {
+            Op::Phase { .. }
+            | Op::Role { .. }
+            | Op::Async { .. }
+            | Op::Complete { .. }
+            | Op::Signal { .. } => {
                 ensure!(self.stage != Stage::Tile, "tile IR holds a scheduling statement");
             }
             _ => {}
@@ -115,6 +119,9 @@ impl<'a> Verifier<'a> {
             }
             Op::Role { threads, .. } => ensure!(threads.start < threads.end, "a role has no threads"),
             Op::Async { token, .. } | Op::Signal { token, .. } => self.token(token)?,
+            Op::Complete { fragments, .. } => {
+                fragments.iter().try_for_each(|&buffer| self.buffer(buffer).map(drop))?
+            }
             Op::Loop { .. } | Op::Break | Op::Continue | Op::Barrier { .. } | Op::Phase { .. } => {}
         }
         Ok(())

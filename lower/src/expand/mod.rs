@@ -12,20 +12,19 @@ mod vector;
 
 use wavetile_ir::{Axis, Block, Diagnostic, Op, Space, Stmt};
 
-use crate::dispatch::{Variant, variants};
 use crate::uniform::Uniformity;
-use crate::{Context, narrow};
+use crate::{Context, dispatch, narrow};
 
 struct Expander {
-    variants: Vec<&'static dyn Variant>,
     uniformity: Uniformity,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.learn();
     narrow::check_packed(cx)?;
-    let expander = Expander { variants: variants(cx), uniformity: Uniformity::of(&cx.kernel) };
-    cx.kernel.body = expander.block(cx, cx.kernel.body.clone());
+    let expander = Expander { uniformity: Uniformity::of(&cx.kernel) };
+    let body = expander.block(cx, cx.kernel.body.clone());
+    cx.kernel.body = std::mem::take(&mut cx.prologue).into_iter().chain(body).collect();
     for buffer in cx.kernel.buffers.keys() {
         let count = match cx.space(buffer) {
             Space::Fragment => cx.layout(buffer).span(Axis::Register),
@@ -53,8 +52,7 @@ impl Expander {
                 iterations::distribute(cx, &vars, &layout.expect("every loop has a layout by now"), &body);
             }
             Op::Tile { primitive, variant } => {
-                let variant = self.variants.iter().find(|known| Some(known.name()) == variant.as_deref());
-                variant.expect("dispatch left a known variant").expand(cx, &primitive);
+                dispatch::variant(cx, &variant.expect("dispatch chose one")).expand(cx, &primitive);
             }
             mut op => {
                 op.exprs_mut(|expr| *expr = cx.simplify(*expr));

@@ -58,7 +58,6 @@ impl Context<'_> {
                 rest = &rest[length..];
             }
         }
-        vectors.sort_by_key(|vector: &Vec<Vec<usize>>| vector[0][0]);
         vectors
     }
 
@@ -101,9 +100,10 @@ impl Context<'_> {
         }
     }
 
-    /// Emits the loads of all of this thread's part of a fragment.
+    /// Emits the loads of all of this thread's part of a fragment, or of the array that it has become.
     pub fn read_registers(&mut self, buffer: BufferId) -> Vec<ExprId> {
-        let count = self.layout(buffer).span(Axis::Register);
+        let layout = self.kernel.buffers[buffer].layout.as_ref();
+        let count = layout.map_or_else(|| self.kernel.shape(buffer)[0], |layout| layout.span(Axis::Register));
         let accesses: Vec<_> = (0..count).map(|register| self.register(buffer, register)).collect();
         self.load_all(&accesses)
     }

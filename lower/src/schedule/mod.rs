@@ -3,6 +3,7 @@
 //! Copies that dispatch gave to a copy engine go to a producer, which runs ahead through a ring of stages.
 //! Other copies from global memory are loaded one trip ahead, into registers.
 
+mod overlap;
 mod producer;
 mod staging;
 mod streams;
@@ -15,5 +16,6 @@ use crate::Context;
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     staging::run(cx)?;
-    producer::run(cx)
+    producer::run(cx)?;
+    overlap::run(cx)
 }

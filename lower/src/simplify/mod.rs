@@ -364,7 +364,9 @@ impl Simplifier<'_> {
         if range.high < 0 || self.sum_facts(&at_limits).high < 0 {
             return Some(self.exprs.bool(true));
         }
-        let (_, gap, _) = self.split_low(&gap, 0);
+        let (step, gap, _) = self.split_low(&gap, 0);
+        let gap =
+            gap.divided(gap.terms.iter().fold(step, |factor, &(_, coefficient)| gcd(factor, coefficient)));
         let (own, shared) =
             gap.partition(
                 |term, coefficient| {

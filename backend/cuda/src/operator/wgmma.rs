@@ -1,6 +1,6 @@
 //! A GEMM by Hopper's warpgroup instruction, which reads B, and A unless it is a fragment, from shared memory.
 
-use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Primitive, Region, Space, Type};
+use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Op, Primitive, Region, Space};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
 use wavetile_lower::primitive::{copy, gemm_extents, in_layout, matrix, read_operand, wave_grid};
@@ -163,6 +163,10 @@ impl Variant for Wgmma {
         }
     }
 
+    fn is_asynchronous(&self) -> bool {
+        true
+    }
+
     fn expand(&self, cx: &mut Context, primitive: &Primitive) {
         let Primitive::Gemm(gemm) = primitive else { unreachable!() };
         let held = matrix(cx, gemm.c.buffer, false);
@@ -173,18 +177,14 @@ impl Variant for Wgmma {
         let a_is_shared = cx.space(gemm.a.buffer) == Space::Shared;
         let (sums, mut words) = (cx.read_registers(gemm.c.buffer), Vec::new());
         // Registers that an instruction reads must not be written between the fence and the wait.
-        let settled = |cx: &mut Context, values: &[ExprId], instruction: fn(usize, DType) -> _| {
-            let types: Vec<Type> = values.iter().map(|&value| cx.ty(value)).collect();
-            cx.call(instruction(values.len(), types[0].dtype), values, &types)
-        };
         if !a_is_shared {
             let layout = tiling.a_in_registers(gemm);
             let values = read_operand(cx, &gemm.a, &layout, gemm.transpose_a, 0..layout.span(Axis::Register));
             let packed = cx.pack(&values, DType::U32.into());
-            words = settled(cx, &packed, op::settle);
+            words = op::settle(cx, &packed);
         }
-        let mut sums = settled(cx, &sums, op::settle);
-        let group = warpgroup(cx);
+        let mut sums = op::settle(cx, &sums);
+        let group = cx.once("warpgroup", warpgroup);
         let (row, column) = (cx.digit(group, 1, groups[0]), cx.digit(group, groups[0], groups[1]));
         let intrinsic =
             instruction.intrinsic(n, (a_is_shared.then_some(gemm.transpose_a), !gemm.transpose_b));
@@ -210,13 +210,18 @@ impl Variant for Wgmma {
             }
         }
         cx.call(op::WGMMA_COMMIT, &[], &[]);
-        let sums = settled(cx, &sums, op::wgmma_wait);
         cx.write_registers(gemm.c.buffer, &sums);
     }
 }
 
-/// The index of the thread's warpgroup.
+/// The index of the thread's warpgroup. Coming from one lane, it lets the assembler keep descriptors in
+/// uniform registers.
 fn warpgroup(cx: &mut Context) -> ExprId {
-    let thread = cx.thread();
-    cx.binary_int(Binary::Div, thread, WARPGROUP_THREADS)
+    let (thread, count) = (cx.thread(), cx.kernel.threads / WARPGROUP_THREADS);
+    let (value, lane, count) =
+        (cx.binary_int(Binary::Div, thread, WARPGROUP_THREADS), cx.i32(0), cx.i32(count));
+    let (result, group) = cx.define("warpgroup", DType::I32);
+    cx.emit(Op::Shuffle { result, value, lane, xor: false, width: 32 });
+    cx.simplifier().declare_index(group, count, false);
+    group
 }
