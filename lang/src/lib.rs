@@ -1,3 +1,133 @@
-//! Script text to IR.
+//! Script text to IR: an evaluator for compile-time Python, which calls the IR's builder.
 //!
-//! This crate is internal to `wavetile`, and may change in any release.
+//! This crate is internal to `wavetile`, and may change in any release. It does no I/O.
+//!
+//! ```
+//! use wavetile_lang::{Definition, Request, compile};
+//!
+//! let text = r#"
+//! import wavetile.language as T
+//!
+//! @T.jit
+//! def ones(n):
+//!     y = T.empty((n,), T.float32)
+//!     with T.Kernel(1):
+//!         T.fill(y, 1)
+//!     return y
+//! "#;
+//! let target = "amd/mi300x".parse().unwrap();
+//! let mut request = Request::new("ones.py", text, &target);
+//! request.definitions.push(("n".into(), Definition::Text("100".into())));
+//! let unit = compile(&request).unwrap_or_else(|failure| panic!("{failure}"));
+//! assert_eq!((unit.plans[0].name.as_str(), unit.kernels.len()), ("ones", 1));
+//! ```
+
+mod attribute;
+mod call;
+mod entry;
+mod evaluator;
+mod expression;
+mod format;
+mod launch;
+mod library;
+mod loops;
+mod module;
+mod operator;
+mod statement;
+mod subscript;
+mod syntax;
+mod value;
+
+use std::fmt;
+
+use wavetile_ir::host::Checkpoint;
+use wavetile_ir::{DType, Diagnostic, SourceFile, Sources, Unit};
+use wavetile_target_tags::Target;
+
+/// The stack that the evaluator runs on. Only the part that it reaches is ever backed by memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// The value of a compile-time argument or a `T.const` size.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Definition {
+    /// A Python literal, or else a bare word, which is a string: what follows `-D NAME=`.
+    Text(String),
+    /// True or false.
+    Bool(bool),
+    /// An integer.
+    Int(i128),
+    /// A float.
+    Float(f64),
+    /// A string. An element type is given by its name.
+    Str(String),
+    /// A tuple.
+    Tuple(Vec<Definition>),
+}
+
+/// What is known, before compiling, of a tensor that will be passed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownTensor {
+    /// The parameter's name.
+    pub name: String,
+    /// The element type.
+    pub dtype: DType,
+    /// The extents, outermost first.
+    pub shape: Vec<u64>,
+    /// Strides in elements; `None` is contiguous and row-major.
+    pub strides: Option<Vec<u64>>,
+}
+
+/// Finds a script that another imports. It is given a relative path made of Python names, such as
+/// `layers.py` or `ops/norm.py` beside the main script, or `wavetile/kernels/gemm.py` in the kernel library.
+pub type Loader<'r> = &'r dyn Fn(&str) -> Option<SourceFile>;
+
+/// What to compile.
+#[derive(Clone)]
+pub struct Request<'r> {
+    /// The script's path, as messages should show it.
+    pub path: &'r str,
+    /// The script.
+    pub text: &'r str,
+    /// What a script's questions about the device are answered from.
+    pub target: &'r Target,
+    /// The functions. None means the script's only program, or else its only kernel.
+    pub functions: Vec<String>,
+    /// Compile-time arguments and `T.const` sizes. One that no function uses is an error.
+    pub definitions: Vec<(String, Definition)>,
+    /// Tensors that will be passed. They settle the sizes that no definition gives.
+    pub tensors: Vec<KnownTensor>,
+    /// What a `T.Params` parameter holds.
+    pub checkpoint: Option<&'r Checkpoint>,
+    /// Finds imported scripts.
+    pub loader: Loader<'r>,
+}
+
+impl<'r> Request<'r> {
+    /// A request for a script's only function, with nothing defined and nothing to import.
+    pub fn new(path: &'r str, text: &'r str, target: &'r Target) -> Request<'r> {
+        let (functions, definitions, tensors) = Default::default();
+        Request { path, text, target, functions, definitions, tensors, checkpoint: None, loader: &|_| None }
+    }
+}
+
+/// Why a script was refused. It displays as the rendered diagnostic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    /// What is wrong.
+    pub diagnostic: Diagnostic,
+    /// The files that it points into.
+    pub sources: Sources,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.diagnostic.render(&self.sources))
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Compiles functions of a script to tile IR: a plan for each, in the order asked, and their kernels.
+pub fn compile(request: &Request) -> Result<Unit, Failure> {
+    stacker::grow(STACK_BYTES, || entry::compile(request))
+}

@@ -75,6 +75,11 @@ impl Builder {
         Ok(Value::of(if outermost { index } else { self.exprs.binary_int(Binary::Mod, index, extent) }))
     }
 
+    /// The thread's index in its whole workgroup.
+    pub fn flat_thread(&mut self) -> Result<Value> {
+        self.need_kernel("a question about threads").map(|()| Value::of(self.exprs.thread()))
+    }
+
     /// The workgroup's index along a dimension of the grid, and how many there are along it.
     pub fn workgroup(&mut self, dim: usize) -> Result<(Value, Value)> {
         self.need_kernel("a question about the grid")?;
@@ -151,6 +156,15 @@ impl Builder {
     pub fn begin_loop(&mut self) -> Result<()> {
         self.need_kernel("a `while` on a run-time value")?;
         self.begin(Some(Op::Loop { body: Block::new() }))
+    }
+
+    /// Takes back a [`begin_loop`](Self::begin_loop). What has been built since runs once.
+    pub fn cancel_loop(&mut self) -> Result<()> {
+        let Some(Open { op: Some(Op::Loop { .. }), body, .. }) = self.open.pop() else {
+            return Err(self.error("no loop has just begun"));
+        };
+        self.open.last_mut().expect("a loop is inside a kernel").body.extend(body);
+        Ok(())
     }
 
     /// Leaves the innermost loop.
@@ -308,10 +322,24 @@ impl Builder {
         Some(dim)
     }
 
-    /// Makes all the workgroup's threads meet, and see each other's writes.
-    pub fn barrier(&mut self) -> Result<()> {
+    /// Makes the workgroup's threads meet, and see each other's writes. A `partial` barrier may be under a
+    /// condition that only some of them meet.
+    pub fn barrier(&mut self, partial: bool) -> Result<()> {
         self.need_workgroup("a barrier")?;
+        self.kernel.partial_barriers.extend(partial.then_some(self.span));
         self.emit(Op::Barrier { global: true })
+    }
+
+    /// Makes all the workgroups of the grid meet, by ending the launch and beginning another. Nothing but
+    /// tensors keeps its contents.
+    pub fn grid_barrier(&mut self) -> Result<()> {
+        self.need_kernel("a grid barrier")?;
+        let [Open { body, span, .. }] = &mut self.open[..] else {
+            return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
+        };
+        let (body, span) = (std::mem::take(body), *span);
+        self.open[0].scope = Scope(self.tick());
+        self.launch(body, span)
     }
 
     /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within

@@ -76,7 +76,8 @@ pub type Result<T> = std::result::Result<T, Diagnostic>;
 pub struct Scope(u32);
 
 impl Scope {
-    const HOST: Scope = Scope(0);
+    /// Outside every kernel.
+    pub const HOST: Scope = Scope(0);
     /// Of the thread and workgroup indices, which are the same expressions in every kernel.
     const ANY_KERNEL: Scope = Scope(1);
 }
@@ -117,6 +118,8 @@ struct Launching {
     remaps: FxHashMap<BufferId, view::Remap>,
     /// The indices of loops that were written as a `Parallel` inside another.
     nested: FxHashSet<Var>,
+    /// The barriers that only some threads need reach.
+    partial_barriers: FxHashSet<Span>,
 }
 
 /// Adds one function to a [`Unit`].

@@ -106,6 +106,11 @@ impl Builder {
         self.resolve_known(id)
     }
 
+    /// Whether two values are one expression, once sizes are replaced by what they stand for.
+    pub fn same(&mut self, a: Value, b: Value) -> bool {
+        a.id().zip(b.id()).is_some_and(|(a, b)| self.resolve_known(a) == self.resolve_known(b))
+    }
+
     /// What a value means here, in a form that keeps its meaning inside a call or after one.
     pub fn settle(&mut self, value: Value) -> Value {
         value.id().map_or(value, |id| Value::of(self.resolve(id)))
@@ -196,8 +201,25 @@ impl Builder {
         (choices <= MAX_SIZE_CHOICES).then(|| self.exprs.to_size(id, &scalar)).flatten()
     }
 
+    /// Promises that a condition holds. Where the host can check that, each call does, and kernels rely on it.
+    pub fn assume(&mut self, condition: Value, text: &str) -> Result<()> {
+        if self.can_require(condition)? { self.require(condition, text) } else { Ok(()) }
+    }
+
+    /// Makes each call check a condition, which the host must be able to compute.
+    pub fn assert(&mut self, condition: Value, text: &str) -> Result<()> {
+        if !self.can_require(condition)? {
+            return Err(self
+                .error("this assertion could only be checked on the device, which is not supported")
+                .help(
+                    "an assertion may test sizes and scalar arguments, outside run-time loops and conditions",
+                ));
+        }
+        self.require(condition, text)
+    }
+
     /// Whether every call is sure to reach this point, and the host could tell whether `condition` holds.
-    pub fn can_require(&mut self, condition: Value) -> Result<bool> {
+    fn can_require(&mut self, condition: Value) -> Result<bool> {
         let id = self.expr_as(condition, DType::Bool)?;
         let id = self.resolve(id);
         Ok(self.open.len() <= 1 && self.try_host_size(id).is_some())
@@ -205,7 +227,7 @@ impl Builder {
 
     /// Makes each call check a condition on sizes and scalar arguments, which kernels may then rely on.
     /// `text` is how the error will quote it.
-    pub fn require(&mut self, condition: Value, text: &str) -> Result<()> {
+    pub(super) fn require(&mut self, condition: Value, text: &str) -> Result<()> {
         if self.open.len() > 1 {
             return Err(self.error("a requirement cannot be inside a run-time loop or condition"));
         }

@@ -409,13 +409,61 @@ impl Builder {
         self.put_back(staged, &destination)
     }
 
-    /// An inclusive scan in place along one dimension; a negative one counts from the last.
-    pub fn scan(&mut self, combine: Combine, tile: &Place, dim: i64, reverse: bool) -> Result<()> {
+    /// A maximum or minimum that is NaN wherever one of its inputs is.
+    pub fn reduce_keeping_nans(&mut self, from: &Place, to: &Place, options: ReduceOptions) -> Result<()> {
+        let (source, destination) = (self.part(from)?, self.part(to)?);
+        if !self.element_type(from.array).is_float() || !self.element_type(to.array).is_float() {
+            return self.reduce(from, to, options);
+        }
+        // A sum does keep NaNs, so one runs beside it on values that are either NaN or zero.
+        let mut marks = Vec::new();
+        for (part, load) in [(&source, true), (&destination, options.accumulate)] {
+            let staged = self.stage(part, false)?;
+            if load {
+                self.keep_nans(part, &staged, false)?;
+            }
+            marks.push(staged);
+        }
+        let sum = ReduceOptions { combine: Combine::Sum, ..options };
+        self.reduce(from, to, options)?;
+        self.reduce(&marks[0].array.into(), &marks[1].array.into(), sum)?;
+        self.keep_nans(&marks[1], &destination, true)
+    }
+
+    /// Copies the NaNs of one part to another, whose other elements are kept or made zero.
+    fn keep_nans(&mut self, from: &Part, to: &Part, keep: bool) -> Result<()> {
+        self.for_elements([from, to], |builder, [source, destination]| {
+            let value = builder.read(from.array, source, None)?;
+            let other = if keep { builder.read(to.array, destination.clone(), None)? } else { 0.into() };
+            let is_nan = builder.binary(Binary::Ne, value, value)?;
+            let value = builder.select(is_nan, value, other)?;
+            builder.write(to.array, destination, None, value)
+        })
+    }
+
+    /// An inclusive scan along one dimension of `from`, into `to`, which may be the same place.
+    pub fn scan(
+        &mut self,
+        combine: Combine,
+        from: &Place,
+        to: &Place,
+        dim: i64,
+        reverse: bool,
+    ) -> Result<()> {
         self.need_workgroup("a scan")?;
-        let part = self.part(tile)?;
-        let dim = self.dimension(&part, dim)?;
-        let (tile, staged) = self.operand(&part, true)?;
+        let (source, destination) = (self.part(from)?, self.part(to)?);
+        let dim = self.dimension(&source, dim)?;
+        if self.long_extents(&source.extents) != self.long_extents(&destination.extents) {
+            let (from, to) = (self.describe(&source), self.describe(&destination));
+            return Err(self.error(format!("a scan of {from} does not fit {to}")));
+        }
+        self.copy_part(&source, &destination)?;
+        let Some(nth) = self.long_dims(&source.extents).iter().position(|&long| long == dim) else {
+            return Ok(());
+        };
+        let dim = self.long_dims(&destination.extents)[nth];
+        let (tile, staged) = self.operand(&destination, true)?;
         self.primitive(Primitive::Scan { combine, tile, dim, reverse })?;
-        self.put_back(staged, &part)
+        self.put_back(staged, &destination)
     }
 }

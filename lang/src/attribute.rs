@@ -1,0 +1,110 @@
+//! `object.name`.
+
+use serde_json::Value as Json;
+use wavetile_ir::builder::Result;
+use wavetile_ir::{DType, bind};
+
+use crate::evaluator::{Evaluator, suggest};
+use crate::library;
+use crate::value::{Value, dtype_named};
+
+impl<'a> Evaluator<'a> {
+    pub fn attribute(&mut self, object: Value<'a>, name: &'a str) -> Result<Value<'a>> {
+        match object {
+            Value::Path(path) => return self.path_member(path, name),
+            Value::Script(script) => return self.script_member(script, name),
+            _ => {}
+        }
+        let fields = self.fields(object, name)?;
+        if let Some(&(_, value)) = fields.iter().find(|(known, _)| *known == name) {
+            return Ok(value);
+        }
+        let methods = library::methods(object);
+        if let Some(method) = methods.iter().find(|method| method.is_called(name)) {
+            return Ok(Value::Method(method, self.arena.alloc(object)));
+        }
+        if let Value::Pending(_) = object {
+            return Err(self.expected("", object));
+        }
+        let known = fields
+            .iter()
+            .map(|&(name, _)| name)
+            .chain(methods.iter().flat_map(|method| method.name.split('|')));
+        Err(suggest(self.error(format!("{} has no attribute `{name}`", object.kind())), name, known))
+    }
+
+    /// An object's data. What is costly or changes the plan is made only if it is `wanted`.
+    fn fields(&mut self, object: Value<'a>, wanted: &str) -> Result<Vec<(&'a str, Value<'a>)>> {
+        let typed = |dtype: DType| ("dtype", Value::Str(dtype.name()));
+        let shaped = |this: &Self, dtype, shape: Vec<_>, strides: Vec<_>| {
+            let rank = Value::Int(shape.len() as i128);
+            vec![
+                typed(dtype),
+                ("ndim", rank),
+                ("shape", this.tuple_of(shape)),
+                ("strides", this.tuple_of(strides)),
+            ]
+        };
+        Ok(match object {
+            Value::Record(fields) => fields.to_vec(),
+            Value::Scalar(value) => vec![typed(self.builder.dtype(value))],
+            Value::Place(array, _) => vec![typed(self.builder.element_type(array))],
+            Value::Array(array) => {
+                let (shape, strides) = (self.builder.shape(array), self.builder.strides(array));
+                let reversed: Vec<usize> = (0..shape.len()).rev().collect();
+                let transposed = if wanted == "T" { self.host()?.permute(array, &reversed)? } else { array };
+                let mut fields = shaped(self, self.builder.element_type(array), shape, strides);
+                fields.extend([("data", object), ("T", transposed.into())]);
+                fields
+            }
+            Value::TensorType(tensor) => {
+                vec![typed(tensor.dtype), ("shape", self.tuple_of(tensor.shape.to_vec()))]
+            }
+            Value::Pending(name) => match self.request.tensors.iter().find(|tensor| tensor.name == name) {
+                Some(tensor) => {
+                    let strides =
+                        tensor.strides.clone().unwrap_or_else(|| bind::contiguous_strides(&tensor.shape));
+                    let values = |sizes: &[u64]| sizes.iter().map(|&size| size.into()).collect();
+                    shaped(self, tensor.dtype, values(&tensor.shape), values(&strides))
+                }
+                None => Vec::new(),
+            },
+            Value::Str(text) if let Some(dtype) = dtype_named(text) => {
+                let (bits, bytes) =
+                    (Value::Int(dtype.bits().into()), Value::Int(dtype.bits().div_ceil(8).into()));
+                vec![("bits", bits), ("bytes", bytes), ("itemsize", bytes), ("lanes", Value::Int(1))]
+            }
+            Value::Function(function) => vec![("__name__", Value::Str(function.name()))],
+            Value::Weights => vec![("config", if wanted == "config" { self.config()? } else { Value::None })],
+            _ => Vec::new(),
+        })
+    }
+
+    fn config(&mut self) -> Result<Value<'a>> {
+        let json = &self.checkpoint()?.config;
+        if json.is_null() {
+            return Err(self.error("the checkpoint has no `config.json`"));
+        }
+        let config = self.config.map_or_else(|| self.json(json), Ok)?;
+        Ok(*self.config.insert(config))
+    }
+
+    fn json(&mut self, json: &'a Json) -> Result<Value<'a>> {
+        let mut inner = |json| self.nested(|this| this.json(json));
+        Ok(match json {
+            Json::Null => Value::None,
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => {
+                number.as_i128().map_or(Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
+            }
+            Json::String(text) => Value::Str(text),
+            Json::Array(items) => {
+                items.iter().map(inner).collect::<Result<_>>().map(|items| self.list(items))?
+            }
+            Json::Object(fields) => {
+                let entries = fields.iter().map(|(key, value)| Ok((Value::Str(key), inner(value)?)));
+                entries.collect::<Result<_>>().map(|entries| self.dict(entries))?
+            }
+        })
+    }
+}

@@ -1,0 +1,305 @@
+//! From a request to a unit: choosing the functions, and giving each its compile-time arguments.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use ruff_python_ast::{self as ast, Expr, Stmt};
+use ruff_text_size::Ranged;
+use wavetile_ir::builder::{self, Builder, Result};
+use wavetile_ir::{DType, Diagnostic, Span, Unit, bind};
+
+use crate::call::Bound;
+use crate::evaluator::{Evaluator, nearest, suggest};
+use crate::launch::Passing;
+use crate::module::{MAX_MODULES, Modules, Shelf};
+use crate::value::{Body, Function, Role, Value};
+use crate::{Definition, Failure, Request, syntax};
+
+/// The most factories that may stand between the named function and its kernel function.
+const MAX_FACTORIES: usize = 8;
+
+pub fn compile(request: &Request) -> std::result::Result<Unit, Failure> {
+    let (mut unit, mut definable) = (Unit::default(), BTreeSet::new());
+    let names: Vec<Option<&str>> = if request.functions.is_empty() {
+        vec![None]
+    } else {
+        request.functions.iter().map(|name| Some(name.as_str())).collect()
+    };
+    for (index, name) in names.iter().enumerate() {
+        if !names[..index].contains(name) {
+            unit = compile_one(request, *name, unit, &mut definable)?;
+        }
+    }
+    match unused_definition(request, &definable) {
+        Some(diagnostic) => Err(Failure { diagnostic, sources: unit.sources }),
+        None => Ok(unit),
+    }
+}
+
+fn unused_definition(request: &Request, definable: &BTreeSet<String>) -> Option<Diagnostic> {
+    let (name, _) = request.definitions.iter().find(|(name, _)| !definable.contains(name))?;
+    let error = Diagnostic::new(
+        Span::default(),
+        format!("`{name}` is defined, but is neither a compile-time argument nor a size"),
+    );
+    let known: Vec<&str> = definable.iter().map(String::as_str).collect();
+    Some(error.help(match nearest(name, known.iter().copied()) {
+        Some(known) => format!("did you mean `{known}`?"),
+        None if known.is_empty() => "there is nothing to define".to_owned(),
+        None => format!("those are {}", known.join(", ")),
+    }))
+}
+
+fn compile_one(
+    request: &Request,
+    name: Option<&str>,
+    unit: Unit,
+    definable: &mut BTreeSet<String>,
+) -> std::result::Result<Unit, Failure> {
+    let scripts: Vec<OnceCell<_>> = (0..MAX_MODULES).map(|_| OnceCell::new()).collect();
+    let arena = bumpalo::Bump::new();
+    let mut builder = Builder::new(unit, "");
+    let modules = Modules::new(
+        Shelf { scripts: &scripts, used: 0 },
+        &mut builder,
+        &arena,
+        [request.path, request.text],
+    )
+    .map_err(|diagnostic| Failure { diagnostic, sources: builder.sources().clone() })?;
+    let mut evaluator = Evaluator::new(request, &arena, builder, modules);
+    let result = evaluator.compile(name);
+    definable.extend(evaluator.definable.iter().map(|&name| name.to_owned()));
+    result.map_err(|diagnostic| Failure { diagnostic, sources: evaluator.builder.sources().clone() })
+}
+
+impl<'a> Evaluator<'a> {
+    fn compile(&mut self, name: Option<&'a str>) -> Result<Unit> {
+        for (name, definition) in &self.request.definitions {
+            let value = self.definition(definition)?;
+            self.definitions.push((name, value));
+        }
+        let name = name.map_or_else(|| self.only_function(), Ok)?;
+        let function = match self.global(self.modules.main, name, usize::MAX)? {
+            Some(Value::Function(function)) => function,
+            Some(other) => {
+                return Err(self.error(format!("`{name}` is {}, and not a kernel function", other.kind())));
+            }
+            None => {
+                let known: Vec<&str> = self.functions().into_iter().map(|(name, _)| name).collect();
+                let error = self.error(format!("{} has no function `{name}`", self.request.path));
+                let error =
+                    if known.is_empty() { error } else { error.help(format!("it has {}", known.join(", "))) };
+                return Err(suggest(error, name, known));
+            }
+        };
+        self.activation.name = name;
+        if !self.request.tensors.is_empty() {
+            self.activation.solved = self.probe(
+                |this| this.enter_outermost(function),
+                |this, name| {
+                    let known = this.request.tensors.iter().find(|known| known.name == name)?;
+                    let strides =
+                        known.strides.clone().unwrap_or_else(|| bind::contiguous_strides(&known.shape));
+                    Some(
+                        [&known.shape, &strides].map(|sizes| sizes.iter().map(|&size| size.into()).collect()),
+                    )
+                },
+            );
+        }
+        let returned = self.enter_outermost(function)?;
+        let results = match returned {
+            Value::None => Vec::new(),
+            Value::Tuple(_) | Value::List(_) => self.items(returned)?,
+            _ => vec![returned],
+        };
+        self.at_name(function);
+        let tensor = |result: Value<'a>| {
+            self.array(result).map_err(|_| {
+                self.error(format!("`{name}` can only return tensors, and returns {}", result.kind()))
+            })
+        };
+        let results = results.into_iter().map(tensor).collect::<Result<Vec<_>>>()?;
+        let span = self.builder.span();
+        let mut unit = self.builder.finish(&results)?;
+        let plan = unit.plans.last_mut().expect("a function has just been added");
+        plan.name = name.to_owned();
+        if plan.steps.is_empty() && plan.results.is_empty() {
+            self.builder = Builder::new(unit, "");
+            return Err(Diagnostic::new(span, format!("`{name}` launches no kernel"))
+                .help("a kernel is a `with T.Kernel(...):` block"));
+        }
+        Ok(unit)
+    }
+
+    fn at_name(&mut self, function: &Function<'a>) {
+        let range = match function.body {
+            Body::Def(def) => def.name.range(),
+            Body::Lambda(lambda) => lambda.range(),
+        };
+        self.builder.at(function.module.span(range));
+    }
+
+    /// The script's kernel functions, each with its role; a factory without a decorator is plain.
+    fn functions(&mut self) -> Vec<(&'a str, Role)> {
+        let mut defs = Vec::new();
+        syntax::walk(self.modules.main.statements(), &mut |statement| {
+            defs.extend(Stmt::as_function_def_stmt(statement))
+        });
+        let mut found: Vec<(&'a str, Role)> = Vec::new();
+        for def in defs {
+            let role = def.decorator_list.iter().find_map(|decorator| {
+                let head = self.eval(syntax::head(&decorator.expression));
+                // A decorator that cannot be found is taken for ours, so that compiling it says what is wrong.
+                match syntax::last_name(&decorator.expression) {
+                    _ if matches!(head, Ok(Value::Path(_))) => None,
+                    "program" => Some(Role::Program),
+                    "jit" | "lazy_jit" | "prim_func" => Some(Role::Jit),
+                    _ => head.is_err().then_some(Role::Plain),
+                }
+            });
+            if let Some(role) = role.or(syntax::defines_kernel(&def.body).then_some(Role::Plain))
+                && found.iter().all(|(name, _)| *name != def.name.as_str())
+            {
+                found.push((&def.name, role));
+            }
+        }
+        self.builder.at(Span::default());
+        found
+    }
+
+    fn only_function(&mut self) -> Result<&'a str> {
+        let (all, path) = (self.functions(), self.request.path);
+        let programs: Vec<_> = all.iter().filter(|(_, role)| *role == Role::Program).collect();
+        match (&programs[..], &all[..]) {
+            (&[&(name, _)], _) | (_, &[(name, _)]) => Ok(name),
+            (_, []) => Err(self
+                .error(format!("{path} has no kernel function"))
+                .help("mark one with `@T.jit` or `@T.program`")),
+            _ => {
+                let names: Vec<&str> = all.iter().map(|&(name, _)| name).collect();
+                Err(self
+                    .error(format!("{path} has several functions: {}", names.join(", ")))
+                    .help(format!("name one, as in `{path}:{}`", names[0])))
+            }
+        }
+    }
+
+    /// Runs the function being compiled, and then the one that it returns, if it is a factory.
+    fn enter_outermost(&mut self, mut function: &'a Function<'a>) -> Result<Value<'a>> {
+        for _ in 0..MAX_FACTORIES {
+            self.at_name(function);
+            let bound = self.outermost_arguments(function)?;
+            let outputs =
+                if function.role == Role::PrimFunc { self.output_positions(function)? } else { Vec::new() };
+            // Without a decorator, the function that was asked for is still a kernel function.
+            let staged = Function {
+                role: if function.role == Role::Plain { Role::Jit } else { function.role },
+                ..*function
+            };
+            let returned = self.run_kernel_function(&staged, &bound, &outputs)?;
+            match self.adopt(function, returned) {
+                Value::Function(made) => function = made,
+                result => {
+                    let names: Vec<&str> =
+                        function.parameters().iter().map(|parameter| parameter.name().as_str()).collect();
+                    self.builder.order_parameters(&names);
+                    return Ok(result);
+                }
+            }
+        }
+        Err(self.error(format!("this returns a function more than {MAX_FACTORIES} times over")))
+    }
+
+    fn outermost_arguments(&mut self, function: &Function<'a>) -> Result<Bound<'a>> {
+        let mut bound = self.match_arguments(function, &[], Default::default())?;
+        let (dry, is_factory) =
+            (self.activation.probed.is_some(), syntax::defines_kernel(function.statements()));
+        for (parameter, passing) in self.passing(function)? {
+            let name = parameter.name().as_str();
+            let is_tensor = !is_factory && self.request.tensors.iter().any(|known| known.name == name);
+            let value = match passing {
+                Passing::CompileTime if is_tensor && !dry => Some(self.declare_as_known(name)?),
+                Passing::CompileTime if !is_tensor => self.defined(name),
+                _ => Some(Value::Pending(name)),
+            };
+            bound.extend(value.map(|value| (name, value)));
+        }
+        let mut missing = Vec::new();
+        for parameter in self.fill_defaults(function, &mut bound)? {
+            // A factory's sizes, like `T.const` ones, can be read from the tensors that will be passed.
+            let symbol = self.builder.symbol(parameter.name(), DType::I64)?;
+            let solved =
+                self.activation.solved.iter().find(|(known, _)| *known == symbol).map(|&(_, size)| size);
+            match solved.and_then(|size: builder::Value| self.builder.constant(size)) {
+                _ if dry => bound.push((parameter.name(), symbol.into())),
+                Some(size) => bound.push((parameter.name(), size.into())),
+                None => missing.push(parameter),
+            }
+        }
+        let Some(first) = missing.first() else { return Ok(bound) };
+        let names: Vec<&str> = missing.iter().map(|parameter| parameter.name().as_str()).collect();
+        let flags: Vec<String> = names.iter().map(|name| format!("-D {name}=...")).collect();
+        let message = format!("`{}` needs a value for `{}`", function.name(), names.join("`, `"));
+        let tensor = if is_factory {
+            String::new()
+        } else {
+            format!("; a tensor needs an annotation, as in `{}: T.Tensor(shape, dtype)`", names[0])
+        };
+        Err(Diagnostic::new(function.module.span(first.name().range()), message)
+            .help(format!("give `{}`{tensor}", flags.join(" "))))
+    }
+
+    fn definition(&mut self, definition: &'a Definition) -> Result<Value<'a>> {
+        Ok(match definition {
+            Definition::Bool(value) => Value::Bool(*value),
+            Definition::Int(value) => Value::Int(*value),
+            Definition::Float(value) => Value::Float(*value),
+            Definition::Str(text) => Value::Str(text),
+            Definition::Tuple(items) => {
+                let items = items
+                    .iter()
+                    .map(|item| self.nested(|this| this.definition(item)))
+                    .collect::<Result<Vec<_>>>()?;
+                self.tuple(&items)
+            }
+            Definition::Text(text) => {
+                syntax::check_size(text).map_err(|message| self.error(message))?;
+                let parsed = ruff_python_parser::parse_expression(text.trim()).ok();
+                parsed.and_then(|parsed| self.literal(parsed.expr())).unwrap_or(Value::Str(text))
+            }
+        })
+    }
+
+    /// A literal's value. A word is a string, and so is `T.float16`.
+    fn literal(&mut self, expr: &Expr) -> Option<Value<'a>> {
+        let all = |this: &mut Self, items: &[Expr]| {
+            items.iter().map(|item| this.literal(item)).collect::<Option<Vec<_>>>()
+        };
+        match expr {
+            Expr::NoneLiteral(_) => Some(Value::None),
+            Expr::BooleanLiteral(literal) => Some(Value::Bool(literal.value)),
+            Expr::NumberLiteral(literal) => self.number(&literal.value).ok(),
+            Expr::StringLiteral(literal) => self.text(literal.value.to_str()).ok(),
+            // As a string, `false` would be true.
+            Expr::Name(name) if name.id == "true" || name.id == "false" => {
+                Some(Value::Bool(name.id == "true"))
+            }
+            Expr::Name(name) => self.text(&name.id).ok(),
+            Expr::Attribute(attribute) => {
+                crate::value::dtype_named(&attribute.attr).map(|dtype| Value::Str(dtype.name()))
+            }
+            Expr::UnaryOp(unary) => {
+                self.literal(&unary.operand).and_then(|operand| self.unary(unary.op, operand).ok())
+            }
+            Expr::Tuple(tuple) => all(self, &tuple.elts).map(|items| self.tuple(&items)),
+            Expr::List(list) => all(self, &list.elts).map(|items| self.list(items)),
+            Expr::Dict(dict) => {
+                let entry = |item: &ast::DictItem| {
+                    Some((self.literal(item.key.as_ref()?)?, self.literal(&item.value)?))
+                };
+                dict.items.iter().map(entry).collect::<Option<_>>().map(|entries| self.dict(entries))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,466 @@
+//! The evaluator's state: scopes, the arena, its limits, and the conversions that arguments go through.
+
+use std::cell::RefCell;
+
+use bumpalo::Bump;
+use ruff_text_size::Ranged;
+use rustc_hash::{FxHashMap, FxHashSet};
+use wavetile_ir::builder::{self, Array, Builder, Place, Result};
+use wavetile_ir::{DType, Diagnostic, Span};
+
+use crate::Request;
+use crate::module::{Module, Modules};
+use crate::value::{Function, Loop, Value, dtype_named};
+
+/// The most steps that compiling one function may take. A step is an expression, a statement or an item.
+const MAX_STEPS: u64 = 5_000_000;
+/// The most bytes of compile-time lists, strings and the like.
+const MAX_BYTES: usize = 256 << 20;
+/// The deepest nesting of expressions, statements and calls together.
+const MAX_DEPTH: u32 = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct ScopeId(pub usize);
+
+#[derive(Clone, Copy)]
+pub struct Binding<'a> {
+    pub value: Value<'a>,
+    /// The run-time block that it was made in, and where.
+    pub block: builder::Scope,
+    pub span: Span,
+}
+
+/// Where the names that a scope lacks are found.
+#[derive(Clone, Copy)]
+pub enum Parent<'a> {
+    Scope(ScopeId),
+    /// In a module's statements before this one.
+    Module(&'a Module<'a>, usize),
+}
+
+pub struct Scope<'a> {
+    pub names: FxHashMap<&'a str, Binding<'a>>,
+    /// Names that `nonlocal` has given to an outer scope.
+    pub outer: Vec<&'a str>,
+    pub parent: Parent<'a>,
+}
+
+/// The call being evaluated.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub module: &'a Module<'a>,
+    pub scope: ScopeId,
+    /// Whether `range` inside a kernel is always a run-time loop, as it is not in a plain function.
+    pub staged: bool,
+    /// The run-time blocks that were open when it began, not counting a kernel's own.
+    pub nesting: usize,
+    /// Whether the innermost loop is a run-time one, and the blocks that were open in its body.
+    pub innermost_loop: Option<(bool, usize)>,
+}
+
+/// The kernel function being evaluated.
+#[derive(Default)]
+pub struct Activation<'a> {
+    pub name: &'a str,
+    /// Whether it is the one being compiled, rather than one that a program calls.
+    pub outermost: bool,
+    /// What the arguments' shapes say that symbols are.
+    pub solved: Vec<(builder::Value, builder::Value)>,
+    /// On a dry run, which looks for annotations and builds nothing: those found so far.
+    pub probed: Option<Vec<(&'a str, Value<'a>)>>,
+}
+
+pub struct Evaluator<'a> {
+    pub request: &'a Request<'a>,
+    pub arena: &'a Bump,
+    pub builder: Builder,
+    pub modules: Modules<'a>,
+    pub scopes: Vec<Scope<'a>>,
+    /// Scopes below this may be held by a function or a module.
+    pub kept_scopes: usize,
+    pub frame: Frame<'a>,
+    pub activation: Activation<'a>,
+    pub definitions: Vec<(&'a str, Value<'a>)>,
+    /// Every name that a definition could have had.
+    pub definable: FxHashSet<&'a str>,
+    pub weights: FxHashMap<&'a str, Array>,
+    pub config: Option<Value<'a>>,
+    /// The function of the `T.comm_reducer` whose `with` block this is.
+    pub reducer: Option<&'a Function<'a>>,
+    pub calls: u32,
+    steps: u64,
+    depth: u32,
+}
+
+/// The candidate that is most like `name`, if any is like it.
+pub fn nearest<'n>(name: &str, candidates: impl IntoIterator<Item = &'n str>) -> Option<&'n str> {
+    let name = name.chars().take(100).collect::<String>().to_lowercase();
+    let close = candidates.into_iter().filter(|known| known.len().abs_diff(name.len()) <= 8);
+    let scored = close.map(|known| (strsim::damerau_levenshtein(&name, &known.to_lowercase()), known));
+    scored
+        .min()
+        .filter(|&(distance, _)| distance <= name.len().div_ceil(3) && distance < name.len())
+        .map(|(_, known)| known)
+}
+
+/// Adds the nearest match to an error about an unknown name.
+pub fn suggest<'n>(
+    error: Diagnostic,
+    name: &str,
+    candidates: impl IntoIterator<Item = &'n str>,
+) -> Diagnostic {
+    match nearest(name, candidates) {
+        Some(known) => error.help(format!("did you mean `{known}`?")),
+        None => error,
+    }
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(
+        request: &'a Request<'a>,
+        arena: &'a Bump,
+        builder: Builder,
+        modules: Modules<'a>,
+    ) -> Evaluator<'a> {
+        let module = modules.main;
+        let mut evaluator = Evaluator {
+            request,
+            arena,
+            builder,
+            modules,
+            scopes: Vec::new(),
+            kept_scopes: 1,
+            frame: Frame { module, scope: ScopeId(0), staged: false, nesting: 0, innermost_loop: None },
+            activation: Activation { outermost: true, ..Activation::default() },
+            definitions: Vec::new(),
+            definable: FxHashSet::default(),
+            weights: FxHashMap::default(),
+            config: None,
+            reducer: None,
+            calls: 0,
+            steps: 0,
+            depth: 0,
+        };
+        evaluator.new_scope(Parent::Module(module, usize::MAX));
+        evaluator
+    }
+
+    pub fn span(&self, node: &impl Ranged) -> Span {
+        self.frame.module.span(node.range())
+    }
+
+    /// Makes a piece of the script the place of what is built or refused next.
+    pub fn at(&mut self, node: &impl Ranged) {
+        self.builder.at(self.span(node));
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        self.builder.error(message)
+    }
+
+    /// An error for a value of the wrong kind.
+    pub fn expected(&self, wanted: &str, found: Value<'a>) -> Diagnostic {
+        match found {
+            Value::Path(path) => self.unavailable(path),
+            Value::Pending(name) => self
+                .error(format!("`{name}` is used before its annotation"))
+                .help(format!("move `{name}: T.Tensor(...)` above this line")),
+            _ => self.error(format!("expected {wanted}, and found {}", found.kind())),
+        }
+    }
+
+    pub fn unavailable(&self, path: &str) -> Diagnostic {
+        self.error(format!("`{path}` is not available at compile time"))
+            .help("a script can use `T`, `math`, `itertools` and the scripts beside it; pass other values with `-D`")
+    }
+
+    /// Counts work, and stops a script that would never finish.
+    pub fn spend(&mut self, steps: usize) -> Result<()> {
+        self.steps = self.steps.saturating_add(steps as u64);
+        if self.steps > MAX_STEPS {
+            return Err(self
+                .error(format!("compile-time evaluation takes more than {MAX_STEPS} steps"))
+                .help("look for a loop that never ends, or a very long list"));
+        }
+        if self.arena.allocated_bytes() > MAX_BYTES {
+            return Err(self.error(format!("compile-time values take more than {} MiB", MAX_BYTES >> 20)));
+        }
+        Ok(())
+    }
+
+    /// Whether a limit has been passed, so that no error may be set aside.
+    pub fn exhausted(&mut self) -> bool {
+        self.spend(0).is_err()
+    }
+
+    /// Runs one level deeper.
+    pub fn nested<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.spend(1)?;
+        if self.depth >= MAX_DEPTH {
+            return Err(self
+                .error(format!("expressions, statements and calls are nested more than {MAX_DEPTH} deep")));
+        }
+        self.depth += 1;
+        let result = run(self);
+        self.depth -= 1;
+        result
+    }
+
+    pub fn new_scope(&mut self, parent: Parent<'a>) -> ScopeId {
+        self.scopes.push(Scope { names: FxHashMap::default(), outer: Vec::new(), parent });
+        ScopeId(self.scopes.len() - 1)
+    }
+
+    /// Runs in a frame whose scope is the newest, and then frees that scope if nothing holds it.
+    pub fn in_frame<T>(&mut self, frame: Frame<'a>, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (outer, span) = (std::mem::replace(&mut self.frame, frame), self.builder.span());
+        let result = self.nested(run);
+        self.frame = outer;
+        self.builder.at(span);
+        self.scopes.truncate(frame.scope.0.max(self.kept_scopes));
+        result
+    }
+
+    pub fn bind(&mut self, name: &'a str, value: Value<'a>) {
+        let mut scope = self.frame.scope;
+        if self.scopes[scope.0].outer.contains(&name) {
+            scope = self.find(name).map_or(scope, |(scope, _)| scope);
+        }
+        let binding = Binding { value, block: self.builder.scope(), span: self.builder.span() };
+        self.scopes[scope.0].names.insert(name, binding);
+    }
+
+    fn scope_chain(&self) -> impl Iterator<Item = ScopeId> {
+        std::iter::successors(Some(self.frame.scope), |scope| match self.scopes[scope.0].parent {
+            Parent::Scope(parent) => Some(parent),
+            Parent::Module(..) => None,
+        })
+    }
+
+    /// A name's binding in the functions around this point.
+    pub fn find(&self, name: &str) -> Option<(ScopeId, Binding<'a>)> {
+        self.scope_chain().find_map(|scope| Some((scope, *self.scopes[scope.0].names.get(name)?)))
+    }
+
+    pub fn lookup(&mut self, name: &'a str) -> Result<Value<'a>> {
+        if let Some((_, binding)) = self.find(name) {
+            if matches!(binding.value, Value::Scalar(_) | Value::Place(..))
+                && !self.builder.is_open(binding.block)
+            {
+                return Err(self
+                    .error(format!("`{name}` is used after the end of the block that set it"))
+                    .label(binding.span, "set here")
+                    .help("to carry a value out of a loop or a condition, keep it in `T.alloc_var`"));
+            }
+            return self.imported(binding.value);
+        }
+        let outermost = self.scope_chain().last().expect("a frame has a scope");
+        let Parent::Module(module, before) = self.scopes[outermost.0].parent else {
+            unreachable!("the chain ends there")
+        };
+        if let Some(value) = self.global(module, name, before)?.or_else(|| crate::library::python_name(name))
+        {
+            return Ok(value);
+        }
+        let locals = self.scope_chain().flat_map(|scope| self.scopes[scope.0].names.keys().copied());
+        let known =
+            locals.chain(module.names()).chain(crate::library::python_names().map(|name| -> &str { name }));
+        let error = self.error(format!("unknown name `{name}`"));
+        Err(if name == "T" {
+            error.help("add `import wavetile.language as T`")
+        } else {
+            suggest(error, name, known)
+        })
+    }
+
+    pub fn text(&mut self, text: &str) -> Result<Value<'a>> {
+        self.spend(text.len() / 8)?;
+        Ok(Value::Str(self.arena.alloc_str(text)))
+    }
+
+    pub fn keep<T: Copy>(&self, items: &[T]) -> &'a [T] {
+        self.arena.alloc_slice_copy(items)
+    }
+
+    pub fn tuple(&self, items: &[Value<'a>]) -> Value<'a> {
+        Value::Tuple(self.keep(items))
+    }
+
+    pub fn tuple_of(&self, values: Vec<builder::Value>) -> Value<'a> {
+        Value::Tuple(self.arena.alloc_slice_fill_iter(values.into_iter().map(Value::from)))
+    }
+
+    pub fn list(&self, items: Vec<Value<'a>>) -> Value<'a> {
+        Value::List(
+            self.arena.alloc(RefCell::new(bumpalo::collections::Vec::from_iter_in(items, self.arena))),
+        )
+    }
+
+    /// A dict of entries whose keys differ.
+    pub fn dict(&self, entries: Vec<(Value<'a>, Value<'a>)>) -> Value<'a> {
+        Value::Dict(
+            self.arena.alloc(RefCell::new(bumpalo::collections::Vec::from_iter_in(entries, self.arena))),
+        )
+    }
+
+    pub fn record(&self, fields: &[(&'a str, Value<'a>)]) -> Value<'a> {
+        Value::Record(self.keep(fields))
+    }
+
+    /// A value as a Python number, if it is a typed one whose value is known now.
+    pub fn known(&mut self, value: Value<'a>) -> Value<'a> {
+        match value {
+            Value::Scalar(scalar) => self.builder.constant(scalar).map_or(value, Value::from),
+            _ => value,
+        }
+    }
+
+    /// A number for the builder. A variable or an element is read.
+    pub fn scalar(&mut self, value: Value<'a>) -> Result<builder::Value> {
+        match value {
+            Value::Bool(value) => Ok(value.into()),
+            Value::Int(value) => Ok(value.into()),
+            Value::Float(value) => Ok(value.into()),
+            Value::Scalar(value) => Ok(value),
+            Value::Variable(array) => self.builder.load(array, &[0.into()]),
+            Value::Place(array, _) if let Some(indices) = self.place(value)?.element() => {
+                self.builder.load(array, &indices)
+            }
+            Value::Array(_) | Value::Place(..) => {
+                Err(self.expected("a number", value).help("work on its elements, in a `T.Parallel` loop"))
+            }
+            _ => Err(self.expected("a number", value)),
+        }
+    }
+
+    /// A sequence of numbers, or one number alone.
+    pub fn scalars(&mut self, value: Value<'a>) -> Result<&'a [builder::Value]> {
+        let items =
+            if matches!(value, Value::Tuple(_) | Value::List(_)) { self.items(value)? } else { vec![value] };
+        let scalars = items.into_iter().map(|item| self.scalar(item)).collect::<Result<Vec<_>>>()?;
+        Ok(self.keep(&scalars))
+    }
+
+    pub fn int(&mut self, value: Value<'a>) -> Result<i128> {
+        self.known(value)
+            .as_int()
+            .ok_or_else(|| self.expected("an integer that is known at compile time", value))
+    }
+
+    /// An integer that is small enough for `T`. The error calls it `what`.
+    pub fn small<T: TryFrom<i128>>(&mut self, value: Value<'a>, what: &str) -> Result<T> {
+        let int = self.int(value)?;
+        T::try_from(int).map_err(|_| self.error(format!("{what} cannot be {int}")))
+    }
+
+    pub fn float(&mut self, value: Value<'a>) -> Result<f64> {
+        self.known(value)
+            .as_float()
+            .ok_or_else(|| self.expected("a number that is known at compile time", value))
+    }
+
+    pub fn str(&self, value: Value<'a>) -> Result<&'a str> {
+        if let Value::Str(text) = value { Ok(text) } else { Err(self.expected("a string", value)) }
+    }
+
+    /// Whether a value is true, if that is known now.
+    pub fn decided(&mut self, value: Value<'a>) -> Result<Option<bool>> {
+        Ok(Some(match self.known(value) {
+            Value::None => false,
+            Value::Bool(value) => value,
+            Value::Int(value) => value != 0,
+            Value::Float(value) => value != 0.0,
+            Value::Str(text) => !text.is_empty(),
+            Value::Tuple(items) => !items.is_empty(),
+            Value::List(items) => !items.borrow().is_empty(),
+            Value::Dict(entries) => !entries.borrow().is_empty(),
+            Value::Loop(Loop::Range(range)) => self.range(range)?.1 > 0,
+            Value::Scalar(_) | Value::Variable(_) | Value::Place(..) => return Ok(None),
+            Value::Path(_) | Value::Array(_) | Value::Pending(_) => {
+                return Err(self.expected("a condition", value));
+            }
+            _ => true,
+        }))
+    }
+
+    pub fn truth(&mut self, value: Value<'a>) -> Result<bool> {
+        self.decided(value)?.ok_or_else(|| self.expected("a condition that is known at compile time", value))
+    }
+
+    /// A value's element type, where it names one.
+    pub fn as_dtype(&self, value: Value<'a>) -> Option<DType> {
+        match value {
+            Value::Str(name) => dtype_named(name),
+            Value::Builtin(builtin) if crate::library::python_name(builtin.name).is_some() => {
+                dtype_named(builtin.name)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn dtype(&self, value: Value<'a>) -> Result<DType> {
+        self.as_dtype(value).ok_or_else(|| match value {
+            Value::Str(name) => {
+                let known = DType::ALL.iter().map(|dtype| dtype.name());
+                suggest(self.error(format!("unknown element type `{name}`")), name, known)
+            }
+            _ => self.expected("an element type", value),
+        })
+    }
+
+    pub fn array(&self, value: Value<'a>) -> Result<Array> {
+        if let Value::Array(array) = value { Ok(array) } else { Err(self.expected("a whole buffer", value)) }
+    }
+
+    pub fn place(&self, value: Value<'a>) -> Result<Place> {
+        match value {
+            Value::Array(array) => Ok(array.into()),
+            Value::Variable(array) => Ok(Place::at(array, &[0.into()])),
+            Value::Place(array, indices) => Ok(Place { array, indices: indices.to_vec() }),
+            _ => Err(self.expected("a buffer, a slice or an element", value)),
+        }
+    }
+
+    /// A compile-time range's start, length and step.
+    pub fn range(&mut self, range: &[Value<'a>; 3]) -> Result<(i128, i128, i128)> {
+        let [start, stop, step] =
+            range.map(|bound| self.small::<i64>(bound, "a range's bound").map(i128::from));
+        let (start, stop, step) = (start?, stop?, step?);
+        if step == 0 {
+            return Err(self.error("a range's step cannot be zero"));
+        }
+        Ok((start, ((stop - start + step - step.signum()) / step).max(0), step))
+    }
+
+    /// What iterating over a value gives.
+    pub fn items(&mut self, value: Value<'a>) -> Result<Vec<Value<'a>>> {
+        let items: Vec<Value<'a>> = match value {
+            Value::Tuple(items) => items.to_vec(),
+            Value::List(items) => items.borrow().to_vec(),
+            Value::Dict(entries) => entries.borrow().iter().map(|&(key, _)| key).collect(),
+            Value::Str(text) => {
+                text.char_indices().map(|(at, char)| Value::Str(&text[at..at + char.len_utf8()])).collect()
+            }
+            Value::Weights => self.checkpoint()?.weights.keys().map(|name| Value::Str(name)).collect(),
+            Value::Loop(Loop::Range(range)) => {
+                let (start, count, step) = self.range(range)?;
+                self.spend(usize::try_from(count).unwrap_or(usize::MAX))?;
+                return Ok((0..count).map(|index| Value::Int(start + index * step)).collect());
+            }
+            Value::Loop(_) => {
+                return Err(self.error("this is a run-time loop, which only a `for` statement can run"));
+            }
+            _ => return Err(self.expected("a sequence", value)),
+        };
+        self.spend(items.len())?;
+        Ok(items)
+    }
+
+    /// The builder, for a step that adds to the plan, which a dry run must not.
+    pub fn host(&mut self) -> Result<&mut Builder> {
+        if self.activation.probed.is_some() {
+            return Err(self.error("a tensor's annotation cannot depend on this"));
+        }
+        Ok(&mut self.builder)
+    }
+}

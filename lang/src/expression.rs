@@ -1,0 +1,254 @@
+//! Expressions. One on Python values is computed now; one on run-time values is built.
+
+use ruff_python_ast::{self as ast, Expr};
+use wavetile_ir::builder::Result;
+use wavetile_ir::{Binary, DType};
+
+use crate::evaluator::{Evaluator, Frame, Parent};
+use crate::value::{Body, Value};
+
+impl<'a> Evaluator<'a> {
+    pub fn eval(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
+        let value = self.eval_place(expr)?;
+        self.at(expr);
+        // What a call has just allocated is on its way to being named.
+        if matches!((expr, value), (Expr::Call(_), Value::Variable(_))) {
+            Ok(value)
+        } else {
+            self.read(value)
+        }
+    }
+
+    /// The value of a variable or an element. Anything else is itself.
+    pub fn read(&mut self, value: Value<'a>) -> Result<Value<'a>> {
+        match value {
+            Value::Place(..) if self.place(value)?.element().is_none() => Ok(value),
+            Value::Variable(_) | Value::Place(..) => Ok(self.scalar(value)?.into()),
+            _ => Ok(value),
+        }
+    }
+
+    /// Evaluates, but leaves a variable or an element unread.
+    pub fn eval_place(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
+        self.at(expr);
+        self.nested(|this| this.compute(expr))
+    }
+
+    fn compute(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
+        match expr {
+            Expr::NoneLiteral(_) => Ok(Value::None),
+            Expr::EllipsisLiteral(_) => Ok(Value::Ellipsis),
+            Expr::BooleanLiteral(literal) => Ok(Value::Bool(literal.value)),
+            Expr::NumberLiteral(literal) => self.number(&literal.value),
+            Expr::StringLiteral(literal) => Ok(Value::Str(literal.value.to_str())),
+            Expr::FString(string) => self.interpolate(string),
+            Expr::Name(name) => self.lookup(&name.id),
+            Expr::Tuple(tuple) => self.eval_all(&tuple.elts).map(|items| self.tuple(&items)),
+            Expr::List(list) => self.eval_all(&list.elts).map(|items| self.list(items)),
+            Expr::Set(set) => self.eval_all(&set.elts).and_then(|items| self.distinct(items)),
+            Expr::Dict(dict) => self.eval_dict(dict),
+            Expr::Slice(slice) => {
+                let mut parts = [Value::None; 3];
+                for (part, expr) in parts.iter_mut().zip([&slice.lower, &slice.upper, &slice.step]) {
+                    *part = expr.as_deref().map_or(Ok(Value::None), |expr| self.eval(expr))?;
+                }
+                Ok(Value::Slice(self.arena.alloc(parts)))
+            }
+            Expr::Attribute(attribute) => {
+                let object = self.eval(&attribute.value)?;
+                self.at(expr);
+                self.attribute(object, &attribute.attr)
+            }
+            Expr::Subscript(subscript) => {
+                let (object, index) = (self.eval_object(&subscript.value)?, self.eval(&subscript.slice)?);
+                self.at(expr);
+                self.subscript(object, index)
+            }
+            Expr::Call(call) => self.eval_call(call),
+            Expr::UnaryOp(unary) => {
+                let operand = self.eval(&unary.operand)?;
+                self.at(expr);
+                self.unary(unary.op, operand)
+            }
+            Expr::BinOp(binary) => {
+                let (left, right) = (self.eval(&binary.left)?, self.eval(&binary.right)?);
+                self.at(expr);
+                self.binary(binary.op, left, right)
+            }
+            Expr::BoolOp(chain) => self.eval_logic(chain.op == ast::BoolOp::And, &chain.values),
+            Expr::Compare(chain) => self.eval_comparisons(chain),
+            Expr::If(choice) => {
+                let condition = self.eval(&choice.test)?;
+                match self.decided(condition)? {
+                    Some(first) => self.eval_place(if first { &choice.body } else { &choice.orelse }),
+                    None => self.choose(
+                        condition,
+                        |this| this.eval(&choice.body),
+                        |this| this.eval(&choice.orelse),
+                    ),
+                }
+            }
+            Expr::Lambda(lambda) => {
+                self.close(Body::Lambda(lambda)).map(|function| Value::Function(self.arena.alloc(function)))
+            }
+            Expr::Named(named) => {
+                let value = self.eval(&named.value)?;
+                self.assign(&named.target, value).map(|()| value)
+            }
+            Expr::ListComp(ast::ExprListComp { elt, generators, .. })
+            | Expr::Generator(ast::ExprGenerator { elt, generators, .. }) => {
+                self.comprehend(generators, &[elt]).map(|items| self.list(items))
+            }
+            Expr::SetComp(set) => {
+                self.comprehend(&set.generators, &[&set.elt]).and_then(|items| self.distinct(items))
+            }
+            Expr::DictComp(ast::ExprDictComp { key: Some(key), value, generators, .. }) => {
+                let (items, dict) = (self.comprehend(generators, &[key, value])?, self.dict(Vec::new()));
+                items.chunks(2).try_for_each(|pair| self.set_item(dict, pair[0], pair[1])).map(|()| dict)
+            }
+            _ => Err(self.error("this kind of expression is not supported in a script")),
+        }
+    }
+
+    /// Evaluates what is about to be indexed. A variable may be, as `v[0]`.
+    pub fn eval_object(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
+        Ok(match self.eval_place(expr)? {
+            Value::Variable(array) => Value::Array(array),
+            other => other,
+        })
+    }
+
+    pub fn number(&self, number: &ast::Number) -> Result<Value<'a>> {
+        match number {
+            ast::Number::Int(int) => {
+                crate::format::parse_int(&int.to_string(), 0).map(Value::Int).ok_or_else(|| self.overflow())
+            }
+            ast::Number::Float(float) => Ok(Value::Float(*float)),
+            ast::Number::Complex { .. } => Err(self.error("complex numbers are not supported in a script")),
+        }
+    }
+
+    /// Evaluates items, spreading those with a star.
+    pub fn eval_all(&mut self, exprs: &'a [Expr]) -> Result<Vec<Value<'a>>> {
+        let mut items = Vec::new();
+        for expr in exprs {
+            match expr {
+                Expr::Starred(starred) => {
+                    let sequence = self.eval(&starred.value)?;
+                    items.extend(self.items(sequence)?);
+                }
+                _ => items.push(self.eval(expr)?),
+            }
+        }
+        Ok(items)
+    }
+
+    /// A set, which is kept as a tuple without repeats.
+    pub fn distinct(&mut self, items: Vec<Value<'a>>) -> Result<Value<'a>> {
+        let keys = self.dict(Vec::new());
+        items.into_iter().try_for_each(|item| self.set_item(keys, item, Value::None))?;
+        self.items(keys).map(|items| self.tuple(&items))
+    }
+
+    fn eval_dict(&mut self, literal: &'a ast::ExprDict) -> Result<Value<'a>> {
+        let dict = self.dict(Vec::new());
+        for item in &literal.items {
+            let entries = match &item.key {
+                Some(key) => vec![(self.eval(key)?, self.eval(&item.value)?)],
+                None => self.eval(&item.value).and_then(|other| self.entries(other))?,
+            };
+            entries.into_iter().try_for_each(|(key, value)| self.set_item(dict, key, value))?;
+        }
+        Ok(dict)
+    }
+
+    /// A choice on a run-time condition, of which only the chosen side is computed.
+    pub fn choose(
+        &mut self,
+        condition: Value<'a>,
+        first: impl FnOnce(&mut Self) -> Result<Value<'a>>,
+        second: impl FnOnce(&mut Self) -> Result<Value<'a>>,
+    ) -> Result<Value<'a>> {
+        let (condition, span, lazy) =
+            (self.scalar(condition)?, self.builder.span(), self.builder.in_kernel());
+        if lazy {
+            self.builder.begin_choice(condition)?;
+        }
+        let first = first(self).and_then(|value| self.scalar(value))?;
+        if lazy {
+            self.builder.otherwise()?;
+        }
+        let second = second(self).and_then(|value| self.scalar(value))?;
+        let builder = self.builder.at(span);
+        if lazy { builder.end_choice(first, second) } else { builder.select(condition, first, second) }
+            .map(Value::from)
+    }
+
+    fn eval_logic(&mut self, and: bool, operands: &'a [Expr]) -> Result<Value<'a>> {
+        let (first, rest) = (self.eval(&operands[0])?, &operands[1..]);
+        if rest.is_empty() {
+            return Ok(first);
+        }
+        let others = |this: &mut Self| this.nested(|this| this.eval_logic(and, rest));
+        match self.decided(first)? {
+            Some(truth) if truth == and => others(self),
+            Some(_) => Ok(first),
+            None => {
+                let as_bool = |this: &mut Self| {
+                    let value = others(this).and_then(|value| this.scalar(value))?;
+                    this.builder.cast(value, DType::Bool).map(Value::from)
+                };
+                let settled = |_: &mut Self| Ok(Value::Bool(!and));
+                if and { self.choose(first, as_bool, settled) } else { self.choose(first, settled, as_bool) }
+            }
+        }
+    }
+
+    fn eval_comparisons(&mut self, chain: &'a ast::ExprCompare) -> Result<Value<'a>> {
+        let (mut left, mut all) = (self.eval(&chain.left)?, Value::Bool(true));
+        for (&op, right) in chain.ops.iter().zip(&chain.comparators) {
+            let right = self.eval(right)?;
+            self.at(chain);
+            all = match (all, self.compare(op, left, right)?) {
+                (_, Value::Bool(false)) => return Ok(Value::Bool(false)),
+                (Value::Bool(_), holds) => holds,
+                (all, holds) => self.build(Binary::And, all, holds)?,
+            };
+            left = right;
+        }
+        Ok(all)
+    }
+
+    /// The values of `exprs`, one after another, for each round of a comprehension.
+    fn comprehend(
+        &mut self,
+        generators: &'a [ast::Comprehension],
+        exprs: &[&'a Expr],
+    ) -> Result<Vec<Value<'a>>> {
+        let (scope, mut items) = (self.new_scope(Parent::Scope(self.frame.scope)), Vec::new());
+        self.in_frame(Frame { scope, ..self.frame }, |this| this.generate(generators, exprs, &mut items))?;
+        Ok(items)
+    }
+
+    fn generate(
+        &mut self,
+        generators: &'a [ast::Comprehension],
+        exprs: &[&'a Expr],
+        items: &mut Vec<Value<'a>>,
+    ) -> Result<()> {
+        let Some((generator, inner)) = generators.split_first() else {
+            return exprs.iter().try_for_each(|expr| self.eval(expr).map(|item| items.push(item)));
+        };
+        let sequence = self.eval(&generator.iter)?;
+        'items: for item in self.items(sequence)? {
+            self.rebind(&generator.target, item)?;
+            for condition in &generator.ifs {
+                if !self.eval(condition).and_then(|condition| self.truth(condition))? {
+                    continue 'items;
+                }
+            }
+            self.nested(|this| this.generate(inner, exprs, items))?;
+        }
+        Ok(())
+    }
+}

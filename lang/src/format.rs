@@ -1,0 +1,190 @@
+//! Values to text and back: `str`, `repr`, f-strings, `str.format`, `%` and `int`.
+
+use ruff_python_ast as ast;
+use wavetile_ir::builder::Result;
+
+use crate::evaluator::Evaluator;
+use crate::value::Value;
+
+/// The widest field that a format may ask for.
+const MAX_WIDTH: usize = 1000;
+
+/// An integer as Python reads it. Base 0 takes the base from a prefix.
+pub fn parse_int(text: &str, base: u32) -> Option<i128> {
+    let text = text.trim().replace('_', "").to_lowercase();
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text.as_str()), |digits| (-1, digits));
+    let prefixed =
+        [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().filter(|&(_, own)| base == 0 || base == own);
+    let prefixed = prefixed.filter_map(|(prefix, base)| Some((digits.strip_prefix(prefix)?, base))).next();
+    let (digits, base) = prefixed.unwrap_or((digits, if base == 0 { 10 } else { base }));
+    let valid = (2..=36).contains(&base) && !digits.starts_with('-');
+    valid.then(|| i128::from_str_radix(digits, base).ok()).flatten().map(|magnitude| sign * magnitude)
+}
+
+/// Rust's `1e-5` as Python's `1e-05`.
+fn python_exponent(text: String) -> String {
+    match text
+        .split_once('e')
+        .and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse::<i32>().ok()?)))
+    {
+        Some((mantissa, exponent)) => format!("{mantissa}e{exponent:+03}"),
+        None => text.to_lowercase(),
+    }
+}
+
+impl<'a> Evaluator<'a> {
+    /// Python's `str(value)`.
+    pub fn display(&mut self, value: Value<'a>) -> Result<String> {
+        let Value::Str(text) = value else { return self.repr(value) };
+        self.spend(text.len() / 8).map(|()| text.to_owned())
+    }
+
+    pub fn repr(&mut self, value: Value<'a>) -> Result<String> {
+        let each = |this: &mut Self, items: Vec<Value<'a>>| {
+            items.into_iter().map(|item| this.nested(|this| this.repr(item))).collect::<Result<Vec<_>>>()
+        };
+        let text = match self.known(value) {
+            Value::Bool(value) => if value { "True" } else { "False" }.to_owned(),
+            Value::Int(value) => value.to_string(),
+            Value::Float(value) => python_exponent(format!("{value:?}")),
+            Value::Str(text) => format!("'{text}'"),
+            Value::Tuple(items) => wavetile_ir::bind::tuple(each(self, items.to_vec())?),
+            Value::List(_) => {
+                format!("[{}]", self.items(value).and_then(|items| each(self, items))?.join(", "))
+            }
+            Value::Dict(_) => {
+                let flat = self.entries(value)?.into_iter().flat_map(|(key, value)| [key, value]).collect();
+                let pairs: Vec<String> = each(self, flat)?.chunks(2).map(|pair| pair.join(": ")).collect();
+                format!("{{{}}}", pairs.join(", "))
+            }
+            Value::Scalar(value) => self.builder.text(value),
+            Value::Array(array) => self.builder.name(array).to_owned(),
+            Value::Path(path) => return Err(self.unavailable(path)),
+            other => other.kind().to_owned(),
+        };
+        self.spend(text.len() / 8).map(|()| text)
+    }
+
+    /// Python's `format(value, spec)`, for `[<>][0][width][.precision][dxXbfes]`.
+    fn format(&mut self, value: Value<'a>, spec: &str) -> Result<String> {
+        let unsupported = self.error(format!("the format `{spec}` is not supported for {}", value.kind()));
+        let rest = spec.trim_start_matches(['<', '>']);
+        let numbers = rest.trim_end_matches(char::is_alphabetic);
+        let (width, precision) =
+            numbers.split_once('.').map_or((numbers, None), |(width, digits)| (width, Some(digits)));
+        let parse = |digits: &str| {
+            digits.parse::<usize>().ok().filter(|&count| count <= MAX_WIDTH).ok_or(unsupported.clone())
+        };
+        let (zeros, width) = (width.starts_with('0'), if width.is_empty() { 0 } else { parse(width)? });
+        let (precision, value) = (precision.map(parse).transpose()?, self.known(value));
+        let text = match (&rest[numbers.len()..], value.as_int(), value.as_float()) {
+            ("" | "s", ..) if precision.is_none() => self.display(value)?,
+            ("d", Some(int), _) => int.to_string(),
+            ("x", Some(int @ 0..), _) => format!("{int:x}"),
+            ("X", Some(int @ 0..), _) => format!("{int:X}"),
+            ("b", Some(int @ 0..), _) => format!("{int:b}"),
+            ("f", _, Some(float)) => format!("{float:.*}", precision.unwrap_or(6)).to_lowercase(),
+            ("e", _, Some(float)) => python_exponent(format!("{float:.*e}", precision.unwrap_or(6))),
+            _ => return Err(unsupported),
+        };
+        self.spend(width / 8)?;
+        Ok(match text.strip_prefix('-') {
+            Some(digits) if zeros => format!("-{digits:0>0$}", width.saturating_sub(1)),
+            _ if zeros => format!("{text:0>width$}"),
+            _ if spec.starts_with('<') || (!spec.starts_with('>') && value.as_float().is_none()) => {
+                format!("{text:<width$}")
+            }
+            _ => format!("{text:>width$}"),
+        })
+    }
+
+    pub fn interpolate(&mut self, string: &'a ast::ExprFString) -> Result<Value<'a>> {
+        let mut text = String::new();
+        for part in &string.value {
+            match part {
+                ast::FStringPart::Literal(literal) => text += &literal.value,
+                ast::FStringPart::FString(inner) => text += &self.interpolate_elements(&inner.elements)?,
+            }
+        }
+        self.text(&text)
+    }
+
+    fn interpolate_elements(&mut self, elements: &'a ast::InterpolatedStringElements) -> Result<String> {
+        let mut text = String::new();
+        for element in elements {
+            let field = match element {
+                ast::InterpolatedStringElement::Literal(literal) => {
+                    text += &literal.value;
+                    continue;
+                }
+                ast::InterpolatedStringElement::Interpolation(field) => field,
+            };
+            let mut value = self.eval(&field.expression)?;
+            if field.debug_text.is_some() {
+                text += &format!("{}=", self.frame.module.source(&*field.expression));
+            }
+            if field.conversion == ast::ConversionFlag::Repr {
+                value = self.repr(value).and_then(|text| self.text(&text))?;
+            }
+            let spec = field
+                .format_spec
+                .as_ref()
+                .map(|spec| self.nested(|this| this.interpolate_elements(&spec.elements)));
+            text += &self.format(value, &spec.transpose()?.unwrap_or_default())?;
+        }
+        Ok(text)
+    }
+
+    /// `template.format(*positional, **named)`.
+    pub fn brace_format(
+        &mut self,
+        template: &str,
+        positional: Value<'a>,
+        named: Value<'a>,
+    ) -> Result<Value<'a>> {
+        let (mut text, mut rest, mut next) = (String::new(), template, 0..);
+        while let Some(at) = rest.find(['{', '}']) {
+            text += &rest[..at];
+            if rest[at..].starts_with("{{") || rest[at..].starts_with("}}") {
+                text += &rest[at..=at];
+                rest = &rest[at + 2..];
+                continue;
+            }
+            let Some((field, after)) = rest[at..].strip_prefix('{').and_then(|rest| rest.split_once('}'))
+            else {
+                return Err(self.error("the braces of this format do not match"));
+            };
+            let (key, spec) = field.split_once(':').unwrap_or((field, ""));
+            let value = match if key.is_empty() { next.next() } else { key.parse().ok() } {
+                Some(index) => self.subscript(positional, Value::Int(index))?,
+                None => self.text(key).and_then(|key| self.subscript(named, key))?,
+            };
+            text += &self.format(value, spec)?;
+            rest = after;
+        }
+        self.text(&(text + rest))
+    }
+
+    /// `template % values`.
+    pub fn percent_format(&mut self, template: &str, values: Value<'a>) -> Result<Value<'a>> {
+        let mut values =
+            if let Value::Tuple(items) = values { items.to_vec() } else { vec![values] }.into_iter();
+        let (mut text, mut rest) = (String::new(), template);
+        let miscounted = self.error("this format's fields do not match its values");
+        while let Some((before, field)) = rest.split_once('%') {
+            let end = field
+                .find(|letter: char| letter.is_ascii_alphabetic() || letter == '%')
+                .ok_or(miscounted.clone())?;
+            text += before;
+            text += &match &field[..=end] {
+                "%" => "%".to_owned(),
+                spec => self.format(
+                    values.next().ok_or(miscounted.clone())?,
+                    &format!(">{}", spec.replace('i', "d")),
+                )?,
+            };
+            rest = &field[end + 1..];
+        }
+        if values.next().is_some() { Err(miscounted) } else { self.text(&(text + rest)) }
+    }
+}

@@ -1,0 +1,174 @@
+//! The names that speak of threads, and a script's questions about the device, answered from the target.
+
+use wavetile_ir::builder::{self, Result};
+use wavetile_ir::{Binary, DType, Schedule, Space, number};
+use wavetile_target_tags::{TAGS, Vendor};
+
+use super::{Builtin, row};
+use crate::evaluator::Evaluator;
+use crate::value::Value;
+
+const SHUFFLE: &str = "value delta|srcLane|lane width= mask=";
+
+pub const TABLE: &[Builtin] = &[
+    row("get_thread_binding", "dim=", |e, a| {
+        dimension(e, a[0]).and_then(|dim| e.builder.thread(dim)).map(Value::from)
+    }),
+    row("get_thread_bindings", "", |e, _| {
+        (0..3).map(|dim| e.builder.thread(dim)).collect::<Result<_>>().map(|all| e.tuple_of(all))
+    }),
+    row("get_thread_extent", "dim=", |e, a| {
+        dimension(e, a[0]).and_then(|dim| e.builder.thread_extent(dim)).map(|count| Value::Int(count.into()))
+    }),
+    row("get_block_binding", "dim=", |e, a| {
+        dimension(e, a[0]).and_then(|dim| e.builder.workgroup(dim)).map(|(index, _)| index.into())
+    }),
+    row("get_block_extent", "dim=", |e, a| {
+        dimension(e, a[0]).and_then(|dim| e.builder.workgroup(dim)).map(|(_, count)| count.into())
+    }),
+    row("thread_binding", "start stop= thread=", |e, a| {
+        let name = e.str(a[2])?;
+        let dim = ["threadIdx.x", "threadIdx.y", "threadIdx.z"].iter().position(|&known| known == name);
+        let dim = dim.ok_or_else(|| e.error(format!("unknown thread axis `{name}`")))?;
+        e.builder.thread(dim).map(Value::from)
+    }),
+    row("sync_threads", "barrier_id= arrive_count=", |e, a| {
+        e.builder.barrier(!a[1].is_none()).map(Value::from)
+    }),
+    // The compiler orders every access to shared memory itself.
+    row("sync_warp", "mask=", |_, _| Ok(Value::None)),
+    row("sync_grid", "", |e, _| e.builder.grid_barrier().map(Value::from)),
+    row("shfl_xor", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Xor))),
+    row("shfl_sync|shfl", SHUFFLE, |e, a| shuffle(e, a, None)),
+    row("shfl_down", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Add))),
+    row("shfl_up", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Sub))),
+    row("comm_reducer", "combiner identity", |e, a| Ok(e.record(&[("reducer", a[0])]))),
+    row("attr", "node attr_key value=", |_, a| Ok(a[0])),
+    row("tvm_thread_allreduce", "count value condition &out thread dtype=", all_reduce),
+    row("get_num_sms", "device=", |e, _| Ok(compute_units(e))),
+    row("determine_fp8_type", "fp8_format=", |e, a| {
+        let e5m2 = e.str(a[0].or(Value::Str("e4m3")))?.contains("e5m2");
+        let types = if e.request.target.architecture.name == "gfx942" {
+            [DType::F8E4M3Fnuz, DType::F8E5M2Fnuz]
+        } else {
+            [DType::F8E4M3, DType::F8E5M2]
+        };
+        Ok(Value::Str(types[usize::from(e5m2)].name()))
+    }),
+    row("determine_target", "target= return_object=", |e, _| {
+        let architecture = e.request.target.architecture;
+        let kind = e.record(&[("name", Value::Str(if is_amd(e) { "hip" } else { "cuda" }))]);
+        let name = (Value::Str(if is_amd(e) { "mcpu" } else { "arch" }), Value::Str(architecture.name));
+        let attrs =
+            e.dict(vec![name, (Value::Str("thread_warp_size"), Value::Int(architecture.wave_size.into()))]);
+        Ok(e.record(&[("kind", kind), ("attrs", attrs)]))
+    }),
+];
+
+pub const TORCH_CUDA: &[Builtin] = &[
+    row("is_available", "", |_, _| Ok(Value::Bool(true))),
+    row("current_device", "", |_, _| Ok(Value::Int(0))),
+    row("get_device_capability", "device=", |e, _| Ok(e.tuple(&capability(e)))),
+    row("get_device_properties", "device=", |e, _| {
+        let (architecture, [major, minor]) = (e.request.target.architecture, capability(e));
+        Ok(e.record(&[
+            ("major", major),
+            ("minor", minor),
+            ("multi_processor_count", compute_units(e)),
+            ("warp_size", Value::Int(architecture.wave_size.into())),
+            ("shared_memory_per_block_optin", Value::Int(architecture.shared_bytes.into())),
+            ("gcnArchName", Value::Str(architecture.name)),
+        ]))
+    }),
+];
+
+pub const LIMITS: &[Builtin] = &[row("finfo|iinfo", "dtype", |e, a| {
+    let dtype = e.dtype(a[0])?;
+    let [least, most] = super::scalars::limits(dtype);
+    let mut fields = vec![("min", least), ("max", most), ("bits", Value::Int(dtype.bits().into()))];
+    if dtype.is_float() {
+        let above_one = number::decode_float(dtype, number::encode_float(dtype, 1.0) + 1);
+        let eps = above_one - 1.0;
+        fields.extend([
+            ("eps", Value::Float(eps)),
+            ("tiny", Value::Float(number::decode_float(dtype, 1) / eps)),
+        ]);
+    }
+    Ok(e.record(&fields))
+})];
+
+fn is_amd(e: &Evaluator) -> bool {
+    e.request.target.architecture.vendor == Vendor::Amd
+}
+
+/// `torch.version.hip` and `torch.version.cuda`, of which scripts ask only whether they are `None`.
+pub fn version<'a>(e: &Evaluator<'a>, name: &str) -> Option<Value<'a>> {
+    matches!(name, "hip" | "cuda")
+        .then(|| if (name == "hip") == is_amd(e) { Value::Str("unknown") } else { Value::None })
+}
+
+/// Those of the target's product, or of the first product with its architecture.
+fn compute_units<'a>(e: &Evaluator<'a>) -> Value<'a> {
+    let target = e.request.target;
+    let tag = target.tag.or_else(|| TAGS.iter().find(|tag| tag.architecture == target.architecture));
+    Value::Int(tag.map_or(1, |tag| tag.compute_units).into())
+}
+
+/// The two numbers that PyTorch reads from an architecture's name: 9 and 4 from `gfx942`, 9 and 0 from `sm_90a`.
+fn capability<'a>(e: &Evaluator<'a>) -> [Value<'a>; 2] {
+    let name = e.request.target.architecture.name;
+    let digits = name.strip_prefix("gfx").map_or(name, |digits| &digits[..digits.len() - 1]);
+    let number: i128 = digits.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
+    [Value::Int(number / 10), Value::Int(number % 10)]
+}
+
+fn dimension<'a>(e: &mut Evaluator<'a>, dim: Value<'a>) -> Result<usize> {
+    e.small(dim.or(Value::Int(0)), "a dimension")
+}
+
+/// Reads the lane that is given, or the one that `op` makes of it and this thread's own.
+fn shuffle<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], op: Option<Binary>) -> Result<Value<'a>> {
+    let (value, mut lane, width) =
+        (e.scalar(a[0])?, e.scalar(a[1])?, e.small::<u32>(a[2].or(Value::Int(32)), "a width")?);
+    if let Some(op @ (Binary::Add | Binary::Sub)) = op {
+        // A thread whose source would be outside its group keeps its own value.
+        let (thread, b) = (e.builder.flat_thread()?, &mut e.builder);
+        let own = b.binary(Binary::Mod, thread, width.into())?;
+        let source = b.binary(op, own, lane)?;
+        let wrapped = b.binary(Binary::Mod, source, width.into())?;
+        let inside = b.binary(Binary::Eq, source, wrapped)?;
+        lane = b.select(inside, source, own)?;
+    }
+    e.builder.shuffle(value, lane, op == Some(Binary::Xor), width).map(Value::from)
+}
+
+/// Combines a value over the threads along one axis, through shared memory, with the enclosing reducer.
+fn all_reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    let reducer =
+        e.reducer.ok_or_else(|| e.error("this must be inside `with T.attr(T.comm_reducer(...), ...)`"))?;
+    if e.int(a[0])? != 1 || !e.truth(a[2])? {
+        return Err(e.error("an all-reduce takes one value from every thread"));
+    }
+    let (value, axis) = (e.scalar(a[1])?, e.scalar(a[4])?);
+    let own = (0..3).rev().map(|dim| e.builder.thread(dim)).collect::<Result<Vec<_>>>()?;
+    let shape = (0..3)
+        .rev()
+        .map(|dim| e.builder.thread_extent(dim).map(builder::Value::from))
+        .collect::<Result<Vec<_>>>()?;
+    let dim = own
+        .iter()
+        .position(|&index| index == axis)
+        .ok_or_else(|| e.error("an all-reduce runs along a thread index"))?;
+    let all = e.builder.allocate("all_reduce", Space::Shared, e.builder.dtype(value), &shape)?;
+    e.builder.store(all, &own, value)?;
+    let other = |e: &mut Evaluator<'a>, index| {
+        let mut at = own.clone();
+        at[dim] = index;
+        e.builder.load(all, &at).map(Value::from)
+    };
+    other(e, 0.into()).and_then(|first| e.write(a[3], first))?;
+    let index = e.builder.begin_for("thread", [1.into(), shape[dim], 1.into()], Schedule::Serial)?;
+    let operands = [e.read(a[3])?, other(e, index)?];
+    super::python::apply(e, Value::Function(reducer), &operands).and_then(|total| e.write(a[3], total))?;
+    e.builder.end().map(Value::from)
+}

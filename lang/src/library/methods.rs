@@ -1,0 +1,213 @@
+//! Methods, by the kind of their object, which is the first argument.
+
+use ruff_python_ast::Operator;
+use wavetile_ir::Space;
+use wavetile_ir::builder::Result;
+
+use super::{Builtin, row};
+use crate::evaluator::Evaluator;
+use crate::value::{Items, Value};
+
+pub fn methods(object: Value) -> &'static [Builtin] {
+    match object {
+        Value::Int(_) | Value::Bool(_) | Value::Float(_) | Value::Scalar(_) => NUMBER,
+        Value::Str(_) => STRING,
+        Value::Tuple(_) => &LIST[..2],
+        Value::List(_) => LIST,
+        Value::Dict(_) => DICT,
+        Value::Array(_) => ARRAY,
+        Value::Weights => WEIGHTS,
+        _ => &[],
+    }
+}
+
+/// Whether a method of this name changes a list or a dict.
+pub fn changes_its_object(name: &str) -> bool {
+    matches!(name, "append" | "extend" | "insert" | "pop" | "reverse" | "update" | "setdefault")
+}
+
+const NUMBER: &[Builtin] = &[
+    row("astype|to", "self dtype", super::scalars::cast),
+    row("bit_length", "self", |e, a| {
+        Ok(Value::Int((128 - e.int(a[0])?.unsigned_abs().leading_zeros()).into()))
+    }),
+    row("bit_count", "self", |e, a| Ok(Value::Int(e.int(a[0])?.unsigned_abs().count_ones().into()))),
+    row("is_integer", "self", |e, a| Ok(Value::Bool(e.float(a[0])?.fract() == 0.0))),
+];
+
+const STRING: &[Builtin] = &[
+    row("format", "self *values **named", |e, a| e.brace_format(e.str(a[0])?, a[1], a[2])),
+    row("lower", "self", |e, a| e.text(&e.str(a[0])?.to_lowercase())),
+    row("upper", "self", |e, a| e.text(&e.str(a[0])?.to_uppercase())),
+    row("strip", "self", |e, a| e.text(e.str(a[0])?.trim())),
+    row("startswith", "self prefix", |e, a| affix(e, a, |text, prefix| text.starts_with(prefix))),
+    row("endswith", "self suffix", |e, a| affix(e, a, |text, suffix| text.ends_with(suffix))),
+    row("removeprefix", "self prefix", |e, a| {
+        e.text(e.str(a[0])?.strip_prefix(e.str(a[1])?).unwrap_or(e.str(a[0])?))
+    }),
+    row("removesuffix", "self suffix", |e, a| {
+        e.text(e.str(a[0])?.strip_suffix(e.str(a[1])?).unwrap_or(e.str(a[0])?))
+    }),
+    row("replace", "self old new", |e, a| {
+        let (text, old, new) = (e.str(a[0])?, e.str(a[1])?, e.str(a[2])?);
+        e.spend(text.len() / 8 + text.matches(old).count().saturating_mul(new.len()) / 8)?;
+        e.text(&text.replace(old, new))
+    }),
+    row("split", "self sep=", |e, a| {
+        let text = e.str(a[0])?;
+        e.spend(text.len())?;
+        let parts: Vec<&str> = if a[1].is_none() {
+            text.split_whitespace().collect()
+        } else {
+            text.split(e.str(a[1])?).collect()
+        };
+        Ok(e.list(parts.into_iter().map(Value::Str).collect()))
+    }),
+    row("join", "self parts", |e, a| {
+        let (separator, parts) =
+            (e.str(a[0])?, e.items(a[1])?.into_iter().map(|part| e.str(part)).collect::<Result<Vec<_>>>()?);
+        e.spend(parts.iter().map(|part| (part.len() + separator.len()) / 8).sum())?;
+        e.text(&parts.join(separator))
+    }),
+];
+
+/// A tuple has the first two.
+const LIST: &[Builtin] = &[
+    row("index", "self item", |e, a| {
+        let found = e.items(a[0]).and_then(|items| e.position(&items, a[1]))?;
+        found
+            .map(|index| Value::Int(index as i128))
+            .ok_or_else(|| e.error("this item is not in the sequence"))
+    }),
+    row("count", "self item", |e, a| {
+        let count = |count, item| e.equal(item, a[1]).map(|equal| count + i128::from(equal));
+        let items =
+            if let Value::Tuple(items) = a[0] { items.to_vec() } else { list(a[0]).borrow().to_vec() };
+        items.into_iter().try_fold(0, count).map(Value::Int)
+    }),
+    row("append", "self item", |_, a| Ok(list(a[0]).borrow_mut().push(a[1]).into())),
+    row("extend", "self items", |e, a| {
+        e.items(a[1]).map(|items| list(a[0]).borrow_mut().extend(items).into())
+    }),
+    row("insert", "self index item", |e, a| {
+        let (index, length) = (e.int(a[1])?, e.items(a[0])?.len() as i128);
+        let index = if index < 0 { index + length } else { index }.clamp(0, length);
+        Ok(list(a[0]).borrow_mut().insert(index as usize, a[2]).into())
+    }),
+    row("pop", "self index=", |e, a| {
+        let (index, length) = (e.int(a[1].or(Value::Int(-1)))?, list(a[0]).borrow().len());
+        let index = e.offset(index, length)?;
+        e.spend((length - index) / 64).map(|()| list(a[0]).borrow_mut().remove(index))
+    }),
+    row("reverse", "self", |e, a| e.items(a[0]).map(|_| list(a[0]).borrow_mut().reverse().into())),
+    row("copy", "self", |e, a| e.items(a[0]).map(|items| e.list(items))),
+];
+
+const DICT: &[Builtin] = &[
+    row("get", "self key default=", |e, a| Ok(e.get_item(a[0], a[1])?.unwrap_or(a[2]))),
+    row("keys", "self", |e, a| e.items(a[0]).map(|keys| e.list(keys))),
+    row("values", "self", |e, a| {
+        e.entries(a[0]).map(|entries| e.list(entries.into_iter().map(|(_, value)| value).collect()))
+    }),
+    row("items", "self", |e, a| {
+        e.entries(a[0])
+            .map(|entries| e.list(entries.into_iter().map(|(key, value)| e.tuple(&[key, value])).collect()))
+    }),
+    row("copy", "self", |e, a| e.entries(a[0]).map(|entries| e.dict(entries))),
+    row("update", "self other= **named", update),
+    row("setdefault", "self key default=", |e, a| {
+        let value = e.get_item(a[0], a[1])?.unwrap_or(a[2]);
+        e.set_item(a[0], a[1], value).map(|()| value)
+    }),
+];
+
+const ARRAY: &[Builtin] = &[
+    row("astype|to", "self dtype", super::scalars::cast),
+    row("contiguous", "self", |e, a| {
+        super::scalars::cast(e, &[a[0], Value::Str(e.builder.element_type(e.array(a[0])?).name())])
+    }),
+    row("reshape|view", "self *shape", |e, a| match spread(a[1]) {
+        dtype @ Value::Str(_) => super::tiles::view(e, &[a[0], Value::None, dtype]),
+        shape => super::tiles::view(e, &[a[0], shape, Value::None]),
+    }),
+    row("permute", "self *dims", |e, a| {
+        let (array, dims) = (e.array(a[0])?, e.items(spread(a[1]))?);
+        let order = dims.into_iter().map(|dim| dimension(e, a[0], dim)).collect::<Result<Vec<_>>>()?;
+        e.host()?.permute(array, &order).map(Value::from)
+    }),
+    row("transpose", "self dim0 dim1", |e, a| {
+        let array = e.array(a[0])?;
+        let mut order: Vec<usize> = (0..e.builder.shape(array).len()).collect();
+        order.swap(dimension(e, a[0], a[1])?, dimension(e, a[0], a[2])?);
+        e.host()?.permute(array, &order).map(Value::from)
+    }),
+    row("size", "self dim=", |e, a| one_or_all(e, a, "shape")),
+    row("stride", "self dim=", |e, a| one_or_all(e, a, "strides")),
+    row("numel", "self", |e, a| {
+        e.attribute(a[0], "shape")
+            .and_then(|shape| super::python::fold(e, Operator::Mult, Value::Int(1), shape))
+    }),
+    row("scope", "self", |e, a| {
+        Ok(Value::Str(match e.builder.space(e.array(a[0])?) {
+            Space::Global => "global",
+            Space::Shared => "shared",
+            Space::Fragment => "local.fragment",
+            Space::Local => "local",
+        }))
+    }),
+];
+
+const WEIGHTS: &[Builtin] = &[
+    row("keys", "self", |e, a| e.items(a[0]).map(|names| e.list(names))),
+    row("get", "self name default=", |e, a| {
+        let name = e.str(a[1])?;
+        if e.checkpoint()?.weights.contains_key(name) { e.weight(name) } else { Ok(a[2]) }
+    }),
+];
+
+/// `f(a, b)` and `f((a, b))` alike.
+pub fn spread(values: Value) -> Value {
+    match values {
+        Value::Tuple(&[only @ (Value::Tuple(_) | Value::List(_) | Value::Str(_))]) => only,
+        _ => values,
+    }
+}
+
+fn list<'a>(object: Value<'a>) -> &'a Items<'a, Value<'a>> {
+    let Value::List(items) = object else { unreachable!("only a list has this method") };
+    items
+}
+
+fn affix<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], test: fn(&str, &str) -> bool) -> Result<Value<'a>> {
+    let (text, choices) =
+        (e.str(a[0])?, if let Value::Tuple(_) = a[1] { e.items(a[1])? } else { vec![a[1]] });
+    let choices = choices.into_iter().map(|choice| e.str(choice)).collect::<Result<Vec<_>>>()?;
+    e.spend(choices.iter().map(|choice| choice.len() / 256).sum())?;
+    Ok(Value::Bool(choices.into_iter().any(|choice| test(text, choice))))
+}
+
+fn dimension<'a>(e: &mut Evaluator<'a>, array: Value<'a>, dim: Value<'a>) -> Result<usize> {
+    let (dim, rank) = (e.int(dim)?, e.builder.shape(e.array(array)?).len());
+    e.offset(dim, rank).map_err(|_| e.error(format!("a buffer of {rank} dimensions has no dimension {dim}")))
+}
+
+fn one_or_all<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], field: &'a str) -> Result<Value<'a>> {
+    let all = e.attribute(a[0], field)?;
+    if a[1].is_none() { Ok(all) } else { e.subscript(all, a[1]) }
+}
+
+/// Adds to a dict from another or from pairs, and then from keywords.
+pub fn update<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    for source in [a[1].or(Value::Tuple(&[])), a[2]] {
+        for item in e.items(source)? {
+            let pair = if let Value::Dict(_) = source {
+                vec![item, e.subscript(source, item)?]
+            } else {
+                e.items(item)?
+            };
+            let [key, value] = pair[..] else { return Err(e.error("a dict is made of pairs")) };
+            e.set_item(a[0], key, value)?;
+        }
+    }
+    Ok(Value::None)
+}

@@ -1,0 +1,206 @@
+//! What a script can call: Python's builtins, `math`, and the `T` namespace, as tables.
+
+mod device;
+mod methods;
+mod python;
+mod scalars;
+mod structure;
+mod tiles;
+
+use wavetile_ir::DType;
+use wavetile_ir::builder::Result;
+
+pub use methods::{changes_its_object, methods};
+
+use crate::call::Arguments;
+use crate::evaluator::{Evaluator, nearest, suggest};
+use crate::value::{Value, dtype_named};
+
+type Run = for<'a> fn(&mut Evaluator<'a>, &[Value<'a>]) -> Result<Value<'a>>;
+
+/// A function that is written in Rust.
+pub struct Builtin {
+    /// Its names, between bars.
+    pub name: &'static str,
+    /// Its parameters, between spaces: `needed`, `optional=`, `one|other` for two spellings, `*rest` and
+    /// `**named`. One that starts with `&` gets an element or a variable unread. A final `~` accepts
+    /// the keywords in [`HINTS`]. An optional parameter that is omitted is `None`.
+    parameters: &'static str,
+    run: Run,
+}
+
+const fn row(name: &'static str, parameters: &'static str, run: Run) -> Builtin {
+    Builtin { name, parameters, run }
+}
+
+/// Keywords that ask for a way of doing something, and cannot change what is computed.
+const HINTS: &[&str] = &[
+    "annotations",
+    "coalesced_width",
+    "disable_tma",
+    "eviction_policy",
+    "explicit",
+    "group",
+    "k_pack",
+    "loop_layout",
+    "memory_order",
+    "order",
+    "prefer_async",
+    "prefer_instruction",
+    "prelude",
+    "stage",
+    "sync",
+    "unroll_factor",
+    "use_tma",
+    "wg_wait",
+];
+
+/// The packages whose names are all found in one place, however they are reached.
+const OWN_ROOTS: &[&str] = &["wavetile", "tilelang", "tvm"];
+const OTHER_ROOTS: &[&str] = &["math", "itertools", "functools", "typing", "torch", "numpy", "triton"];
+const OWN: &[&[Builtin]] = &[structure::TABLE, tiles::TABLE, scalars::TABLE, device::TABLE];
+
+impl Builtin {
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name.split('|').any(|own| own == name)
+    }
+
+    /// Whether it makes a tensor's annotation.
+    pub fn is_type(&self) -> bool {
+        self.is_called("Tensor") || self.is_called("StridedTensor")
+    }
+
+    pub fn takes_places(&self) -> bool {
+        self.parameters.contains('&')
+    }
+
+    pub fn call<'a>(&self, evaluator: &mut Evaluator<'a>, arguments: Arguments<'a>) -> Result<Value<'a>> {
+        let title = self.name.split('|').next().unwrap_or_default();
+        let words: Vec<&str> = self.parameters.split_whitespace().filter(|&word| word != "~").collect();
+        let spellings = |word: &'static str| word.trim_matches(['&', '=']).split('|');
+        let mut values: Vec<Option<Value<'a>>> = vec![None; words.len()];
+        let room = words.iter().take_while(|word| !word.starts_with('*')).count();
+        let (given, extra) = arguments.positional.split_at(room.min(arguments.positional.len()));
+        values.iter_mut().zip(given).for_each(|(slot, &value)| *slot = Some(value));
+        match words.get(room) {
+            Some(word) if !word.starts_with("**") => values[room] = Some(evaluator.tuple(extra)),
+            _ if extra.is_empty() => {}
+            _ => {
+                return Err(evaluator.error(format!(
+                    "`{title}` takes at most {room} arguments, and is given {}",
+                    room + extra.len()
+                )));
+            }
+        }
+        let (catch_all, mut others) = (words.iter().position(|word| word.starts_with("**")), Vec::new());
+        for (name, value) in arguments.named {
+            match words.iter().position(|word| spellings(word).any(|own| own == name)) {
+                Some(index) if values[index].replace(value).is_none() => {}
+                Some(_) => return Err(evaluator.error(format!("`{title}` is given `{name}` twice"))),
+                None if catch_all.is_some() => others.push((Value::Str(name), value)),
+                None if self.parameters.ends_with('~') && HINTS.contains(&name) => {}
+                None => {
+                    let error = evaluator.error(format!("`{title}` has no parameter `{name}`"));
+                    return Err(suggest(error, name, words.iter().flat_map(|word| spellings(word))));
+                }
+            }
+        }
+        if let Some(index) = catch_all {
+            values[index] = Some(evaluator.dict(others));
+        }
+        let mut complete = Vec::with_capacity(words.len());
+        for (word, value) in words.into_iter().zip(values) {
+            complete.push(match value {
+                Some(value) if word.starts_with('&') => value,
+                Some(value) => evaluator.read(value)?,
+                None if word.ends_with('=') => Value::None,
+                None => {
+                    let name = spellings(word).next().unwrap_or_default();
+                    return Err(evaluator.error(format!("`{title}` needs the argument `{name}`")));
+                }
+            });
+        }
+        (self.run)(evaluator, &complete)
+    }
+}
+
+fn find<'a>(table: &'static [Builtin], name: &str) -> Option<Value<'a>> {
+    table.iter().find(|builtin| builtin.is_called(name)).map(Value::Builtin)
+}
+
+fn names(table: &'static [Builtin]) -> impl Iterator<Item = &'static str> {
+    table.iter().flat_map(|builtin| builtin.name.split('|'))
+}
+
+/// One of Python's builtins.
+pub fn python_name<'a>(name: &str) -> Option<Value<'a>> {
+    find(python::BUILTINS, name)
+}
+
+pub fn python_names() -> impl Iterator<Item = &'static str> {
+    names(python::BUILTINS)
+}
+
+fn root(path: &str) -> &str {
+    path.split('.').next().unwrap_or_default()
+}
+
+fn is_own(path: &str) -> bool {
+    OWN_ROOTS.contains(&root(path)) && !path.starts_with("wavetile.kernels")
+}
+
+/// Whether a dotted path is one that no script can stand for.
+pub fn is_library(path: &str) -> bool {
+    is_own(path) || OTHER_ROOTS.contains(&root(path))
+}
+
+/// Whether calling this gives a tensor of which a script may ask only the shape.
+pub fn is_random_tensor(path: &str) -> bool {
+    matches!(path.strip_prefix("torch."), Some("rand" | "randn" | "zeros" | "ones" | "empty"))
+}
+
+/// `name` in the library at `path`, if it is something that we have.
+pub fn member<'a>(evaluator: &Evaluator<'a>, path: &str, name: &'a str) -> Option<Value<'a>> {
+    let dtype = || dtype_named(name).map(|dtype| Value::Str(dtype.name()));
+    match path {
+        "math" => find(python::MATH, name).or_else(|| python::constant(name)),
+        "itertools" | "functools" => find(python::TOOLS, name),
+        "torch" | "numpy" => {
+            dtype().or_else(|| python::constant(name)).or_else(|| find(device::LIMITS, name))
+        }
+        "torch.version" => device::version(evaluator, name),
+        "torch.cuda" => find(device::TORCH_CUDA, name),
+        _ if !is_own(path) => None,
+        _ if path.ends_with(".io") => find(structure::IO, name),
+        _ if path.ends_with(".PassConfigKey") => Some(Value::Str(name)),
+        _ if name == "GemmWarpPolicy" => {
+            Some(evaluator.record(&tiles::POLICIES.map(|(name, _)| (name, Value::Str(name)))))
+        }
+        _ => OWN.iter().find_map(|table| find(table, name)).or_else(dtype),
+    }
+}
+
+/// Refuses a name that is not in a namespace of which we have the whole.
+pub fn refuse_unknown(evaluator: &Evaluator, path: &str, name: &str) -> Result<()> {
+    let (prefix, known): (&str, Vec<&str>) = match path {
+        "math" => ("math", names(python::MATH).collect()),
+        _ if is_own(path) && path.ends_with(".io") => ("T.io", names(structure::IO).collect()),
+        "wavetile.language" | "tilelang.language" if name != "io" => {
+            let dtypes = DType::ALL.iter().map(|dtype| dtype.name());
+            (
+                "T",
+                OWN.iter()
+                    .flat_map(|table| names(table))
+                    .chain(dtypes)
+                    .chain(["GemmWarpPolicy", "io"])
+                    .collect(),
+            )
+        }
+        _ => return Ok(()),
+    };
+    let error = evaluator.error(format!("unknown name `{prefix}.{name}`"));
+    Err(match nearest(name, known) {
+        Some(known) => error.help(format!("did you mean `{prefix}.{known}`?")),
+        None => error,
+    })
+}

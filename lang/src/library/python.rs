@@ -1,0 +1,320 @@
+//! Python's builtins, and the little of `math`, `itertools` and `functools` that scripts use.
+
+use std::cmp::Ordering;
+
+use ruff_python_ast::Operator;
+use wavetile_ir::builder::Result;
+use wavetile_ir::{DType, Unary};
+
+use super::{Builtin, row};
+use crate::call::Arguments;
+use crate::evaluator::Evaluator;
+use crate::value::{Loop, Value};
+
+pub const BUILTINS: &[Builtin] = &[
+    row("range", "start stop= step=", |e, a| {
+        let bounds = if a[1].is_none() {
+            [Value::Int(0), a[0], Value::Int(1)]
+        } else {
+            [a[0], a[1], a[2].or(Value::Int(1))]
+        };
+        Ok(Value::Loop(e.arena.alloc(Loop::Range(bounds))))
+    }),
+    row("len", "x", |e, a| {
+        Ok(Value::Int(match a[0] {
+            Value::Array(array) => {
+                return Ok(e.builder.shape(array).first().map_or(Value::Int(0), |&extent| extent.into()));
+            }
+            Value::List(items) => items.borrow().len(),
+            other => e.items(other)?.len(),
+        } as i128))
+    }),
+    row("min", "*values key= default=", |e, a| extreme(e, a, Ordering::Less)),
+    row("max", "*values key= default=", |e, a| extreme(e, a, Ordering::Greater)),
+    row("sum", "values start=", |e, a| fold(e, Operator::Add, a[1].or(Value::Int(0)), a[0])),
+    row("abs", "x", |e, a| match a[0] {
+        Value::Float(value) => Ok(Value::Float(value.abs())),
+        Value::Scalar(value) => e.builder.unary(Unary::Abs, value).map(Value::from),
+        other => e.int(other)?.checked_abs().map(Value::Int).ok_or_else(|| e.overflow()),
+    }),
+    row("int", "x= base=", |e, a| match e.known(a[0].or(Value::Int(0))) {
+        Value::Str(text) => crate::format::parse_int(text, e.small(a[1].or(Value::Int(10)), "a base")?)
+            .map(Value::Int)
+            .ok_or_else(|| e.error(format!("'{text}' is not an integer"))),
+        Value::Scalar(value) if e.builder.dtype(value).is_int() => Ok(a[0]),
+        Value::Scalar(value) => e.builder.cast(value, DType::I32).map(Value::from),
+        other => whole(e, other, f64::trunc),
+    }),
+    row("float", "x=", |e, a| match e.known(a[0].or(Value::Int(0))) {
+        Value::Str(text) => e.parse_float(text).map(Value::Float),
+        Value::Scalar(value) => e.builder.cast(value, DType::F32).map(Value::from),
+        other => e.float(other).map(Value::Float),
+    }),
+    row("bool", "x=", |e, a| match e.known(a[0]) {
+        Value::Scalar(value) => e.builder.cast(value, DType::Bool).map(Value::from),
+        other => e.truth(other).map(Value::Bool),
+    }),
+    row("round", "x ndigits=", |e, a| {
+        if a[1].is_none() {
+            return whole(e, a[0], f64::round_ties_even);
+        }
+        let text = format!("{:.*}", e.small::<u8>(a[1], "the number of digits")?.into(), e.float(a[0])?);
+        if a[0].as_int().is_some() { Ok(a[0]) } else { e.parse_float(&text).map(Value::Float) }
+    }),
+    row("pow", "x y", |e, a| e.binary(Operator::Pow, a[0], a[1])),
+    row("divmod", "x y", |e, a| {
+        let parts = [e.binary(Operator::FloorDiv, a[0], a[1])?, e.binary(Operator::Mod, a[0], a[1])?];
+        Ok(e.tuple(&parts))
+    }),
+    row("str", "x", |e, a| e.display(a[0]).and_then(|text| e.text(&text))),
+    row("repr", "x", |e, a| e.repr(a[0]).and_then(|text| e.text(&text))),
+    row("list", "values=", |e, a| e.items(a[0].or(Value::Tuple(&[]))).map(|items| e.list(items))),
+    row("tuple", "values=", |e, a| e.items(a[0].or(Value::Tuple(&[]))).map(|items| e.tuple(&items))),
+    row("set|frozenset", "values=", |e, a| {
+        e.items(a[0].or(Value::Tuple(&[]))).and_then(|items| e.distinct(items))
+    }),
+    row("dict", "values= **named", |e, a| {
+        let dict = e.dict(Vec::new());
+        super::methods::update(e, &[dict, a[0], a[1]]).map(|_| dict)
+    }),
+    row("slice", "start stop step=", |e, a| Ok(Value::Slice(e.arena.alloc([a[0], a[1], a[2]])))),
+    row("zip", "*sequences strict=", |e, a| {
+        let rows = zip(e, a[0])?;
+        Ok(e.list(rows.iter().map(|row| e.tuple(row)).collect()))
+    }),
+    row("enumerate", "values start=", |e, a| {
+        let (items, start) = (e.items(a[0])?, e.small::<i64>(a[1].or(Value::Int(0)), "the start")?);
+        Ok(e.list(
+            (start.into()..).zip(items).map(|(index, item)| e.tuple(&[Value::Int(index), item])).collect(),
+        ))
+    }),
+    row("reversed", "values", |e, a| e.items(a[0]).map(|items| e.list(items.into_iter().rev().collect()))),
+    row("sorted", "values key= reverse=", sorted),
+    row("map", "function *sequences", |e, a| {
+        let results = zip(e, a[1])?.into_iter().map(|row| apply(e, a[0], &row)).collect::<Result<_>>()?;
+        Ok(e.list(results))
+    }),
+    row("filter", "function values", |e, a| {
+        let mut kept = Vec::new();
+        for item in e.items(a[1])? {
+            kept.extend(key(e, a[0], item).and_then(|test| e.truth(test))?.then_some(item));
+        }
+        Ok(e.list(kept))
+    }),
+    row("all", "values", |e, a| logic(e, a[0], true)),
+    row("any", "values", |e, a| logic(e, a[0], false)),
+    row("isinstance", "x types", |_, a| {
+        let types = if let Value::Tuple(types) = a[1] { types } else { &a[1..] };
+        Ok(Value::Bool(types.iter().any(|&class| is_instance(a[0], class))))
+    }),
+    row("getattr", "x name *default", |e, a| match (e.attribute(a[0], e.str(a[1])?), a[2]) {
+        (Err(_) | Ok(Value::Path(_)), Value::Tuple(&[default])) => Ok(default),
+        (found, _) => found,
+    }),
+    row("hasattr", "x name", |e, a| {
+        Ok(Value::Bool(!matches!(e.attribute(a[0], e.str(a[1])?), Err(_) | Ok(Value::Path(_)))))
+    }),
+    // The compiler has no output of its own.
+    row("print", "*values **options", |_, _| Ok(Value::None)),
+];
+
+pub const MATH: &[Builtin] = &[
+    row("ceil", "x", |e, a| whole(e, a[0], f64::ceil)),
+    row("floor", "x", |e, a| whole(e, a[0], f64::floor)),
+    row("trunc", "x", |e, a| whole(e, a[0], f64::trunc)),
+    row("sqrt", "x", |e, a| real(e, a[0], f64::sqrt)),
+    row("exp", "x", |e, a| real(e, a[0], f64::exp)),
+    row("exp2", "x", |e, a| real(e, a[0], f64::exp2)),
+    row("log2", "x", |e, a| real(e, a[0], f64::log2)),
+    row("log10", "x", |e, a| real(e, a[0], f64::log10)),
+    row("log1p", "x", |e, a| real(e, a[0], f64::ln_1p)),
+    row("sin", "x", |e, a| real(e, a[0], f64::sin)),
+    row("cos", "x", |e, a| real(e, a[0], f64::cos)),
+    row("tan", "x", |e, a| real(e, a[0], f64::tan)),
+    row("tanh", "x", |e, a| real(e, a[0], f64::tanh)),
+    row("fabs", "x", |e, a| real(e, a[0], f64::abs)),
+    row("log", "x base=", |e, a| {
+        let log = real(e, a[0], f64::ln)?;
+        if a[1].is_none() {
+            Ok(log)
+        } else {
+            real(e, a[1], f64::ln).and_then(|base| e.binary(Operator::Div, log, base))
+        }
+    }),
+    row("pow", "x y", |e, a| e.float(a[0]).and_then(|x| e.binary(Operator::Pow, Value::Float(x), a[1]))),
+    row("prod", "values start=", |e, a| fold(e, Operator::Mult, a[1].or(Value::Int(1)), a[0])),
+    row("isqrt", "x", |e, a| Ok(Value::Int(e.small::<u128>(a[0], "a square")?.isqrt() as i128))),
+    row("isinf", "x", |e, a| Ok(Value::Bool(e.float(a[0])?.is_infinite()))),
+    row("isnan", "x", |e, a| Ok(Value::Bool(e.float(a[0])?.is_nan()))),
+    row("isfinite", "x", |e, a| Ok(Value::Bool(e.float(a[0])?.is_finite()))),
+    row("gcd", "*values", |e, a| divisors(e, a[0], 0, |a, b| Some(gcd(a, b)))),
+    row("lcm", "*values", |e, a| divisors(e, a[0], 1, |a, b| (a / gcd(a, b).max(1)).checked_mul(b))),
+];
+
+pub const TOOLS: &[Builtin] = &[
+    row("product", "*sequences repeat=", |e, a| {
+        let (sequences, mut rows) =
+            (e.binary(Operator::Mult, a[0], a[1].or(Value::Int(1)))?, vec![Vec::new()]);
+        for sequence in e.items(sequences)? {
+            let items = e.items(sequence)?;
+            e.spend(
+                rows.len().saturating_mul(items.len()).saturating_mul(rows.first().map_or(0, Vec::len) + 1),
+            )?;
+            rows = rows
+                .iter()
+                .flat_map(|row: &Vec<Value>| items.iter().map(|&item| [&row[..], &[item]].concat()))
+                .collect();
+        }
+        Ok(e.list(rows.iter().map(|row| e.tuple(row)).collect()))
+    }),
+    row("reduce", "function values *start", |e, a| {
+        let mut items = [e.items(a[2])?, e.items(a[1])?].concat().into_iter();
+        let first = items.next().ok_or_else(|| e.error("there is nothing to reduce"))?;
+        items.try_fold(first, |total, item| apply(e, a[0], &[total, item]))
+    }),
+    row("accumulate", "values initial=", |e, a| {
+        let mut totals = if a[1].is_none() { Vec::new() } else { vec![a[1]] };
+        for item in e.items(a[0])? {
+            totals.push(totals.last().map_or(Ok(item), |&total| e.binary(Operator::Add, total, item))?);
+        }
+        Ok(e.list(totals))
+    }),
+];
+
+pub fn constant<'a>(name: &str) -> Option<Value<'a>> {
+    use std::f64::consts;
+    let all = [
+        ("pi", consts::PI),
+        ("e", consts::E),
+        ("tau", consts::TAU),
+        ("inf", f64::INFINITY),
+        ("nan", f64::NAN),
+    ];
+    all.into_iter().find(|&(own, _)| own == name).map(|(_, value)| Value::Float(value))
+}
+
+pub fn apply<'a>(e: &mut Evaluator<'a>, function: Value<'a>, arguments: &[Value<'a>]) -> Result<Value<'a>> {
+    e.nested(|e| e.call(function, Arguments { positional: arguments.to_vec(), named: Vec::new() }))
+}
+
+fn key<'a>(e: &mut Evaluator<'a>, function: Value<'a>, item: Value<'a>) -> Result<Value<'a>> {
+    if function.is_none() { Ok(item) } else { apply(e, function, &[item]) }
+}
+
+pub fn fold<'a>(
+    e: &mut Evaluator<'a>,
+    op: Operator,
+    start: Value<'a>,
+    values: Value<'a>,
+) -> Result<Value<'a>> {
+    e.items(values)?.into_iter().try_fold(start, |total, item| e.binary(op, total, item))
+}
+
+pub fn logic<'a>(e: &mut Evaluator<'a>, values: Value<'a>, all: bool) -> Result<Value<'a>> {
+    let truths = e
+        .items(values)?
+        .into_iter()
+        .map(|item| apply(e, super::python_name("bool").expect("it is a builtin"), &[item]));
+    let truths = truths.collect::<Result<Vec<_>>>()?;
+    fold(e, if all { Operator::BitAnd } else { Operator::BitOr }, Value::Bool(all), e.tuple(&truths))
+}
+
+fn zip<'a>(e: &mut Evaluator<'a>, sequences: Value<'a>) -> Result<Vec<Vec<Value<'a>>>> {
+    let columns =
+        e.items(sequences)?.into_iter().map(|sequence| e.items(sequence)).collect::<Result<Vec<_>>>()?;
+    let length = columns.iter().map(Vec::len).min().unwrap_or(0);
+    Ok((0..length).map(|index| columns.iter().map(|column| column[index]).collect()).collect())
+}
+
+fn extreme<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], wanted: Ordering) -> Result<Value<'a>> {
+    let items = if let Value::Tuple(&[only]) = a[0] { e.items(only)? } else { e.items(a[0])? };
+    let mut best = None;
+    for item in items {
+        let key = key(e, a[1], item)?;
+        if best.map_or(Ok(true), |(_, best)| e.order(key, best).map(|order| order == Some(wanted)))? {
+            best = Some((item, key));
+        }
+    }
+    best.map(|(item, _)| item)
+        .or((!a[2].is_none()).then_some(a[2]))
+        .ok_or_else(|| e.error("there is nothing to choose from"))
+}
+
+fn sorted<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    let after = Some(if e.truth(a[2])? { Ordering::Less } else { Ordering::Greater });
+    let mut sorted: Vec<(Value<'a>, Value<'a>)> = Vec::new();
+    for item in e.items(a[0])? {
+        // A comparison can fail, which the standard sort has no room for.
+        let (key, mut range) = (key(e, a[1], item)?, 0..sorted.len());
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            range = if e.order(sorted[middle].0, key)? == after {
+                range.start..middle
+            } else {
+                middle + 1..range.end
+            };
+        }
+        e.spend((sorted.len() - range.start) / 64)?;
+        sorted.insert(range.start, (key, item));
+    }
+    Ok(e.list(sorted.into_iter().map(|(_, item)| item).collect()))
+}
+
+fn is_instance(value: Value, class: Value) -> bool {
+    let name = match class {
+        Value::Builtin(class) => class.name.split('|').next(),
+        Value::Path(path) => path.rsplit('.').next(),
+        _ => None,
+    };
+    match (name.unwrap_or_default(), value) {
+        ("dtype", Value::Str(name)) => crate::value::dtype_named(name).is_some(),
+        ("int", Value::Int(_) | Value::Bool(_))
+        | ("float", Value::Float(_))
+        | ("bool", Value::Bool(_))
+        | ("str", Value::Str(_))
+        | ("list", Value::List(_))
+        | ("tuple", Value::Tuple(_))
+        | ("dict", Value::Dict(_))
+        | ("Tensor", Value::Array(_) | Value::Pending(_))
+        | ("PrimExpr" | "Var", Value::Scalar(_)) => true,
+        _ => false,
+    }
+}
+
+/// A number as an integer, rounded by `round`.
+fn whole<'a>(e: &mut Evaluator<'a>, value: Value<'a>, round: fn(f64) -> f64) -> Result<Value<'a>> {
+    if let Some(int) = e.known(value).as_int() {
+        return Ok(Value::Int(int));
+    }
+    match round(e.float(value)?) {
+        float if float.abs() < 2f64.powi(127) => Ok(Value::Int(float as i128)),
+        float => Err(e.error(format!("{float:e} cannot be an integer"))),
+    }
+}
+
+fn real<'a>(e: &mut Evaluator<'a>, value: Value<'a>, function: fn(f64) -> f64) -> Result<Value<'a>> {
+    let x = e.float(value).map_err(|error| {
+        if value.is_run_time() { error.help("use the function of this name in `T`") } else { error }
+    })?;
+    match function(x) {
+        y if y.is_finite() || !x.is_finite() => Ok(Value::Float(y)),
+        _ => Err(e.error(format!("this function has no finite value at {x}"))),
+    }
+}
+
+fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+fn divisors<'a>(
+    e: &mut Evaluator<'a>,
+    values: Value<'a>,
+    start: i128,
+    step: fn(i128, i128) -> Option<i128>,
+) -> Result<Value<'a>> {
+    let next = |total, item| {
+        e.int(item)?.checked_abs().and_then(|item| step(total, item)).ok_or_else(|| e.overflow())
+    };
+    let Value::Tuple(items) = values else { unreachable!("`*values` is a tuple") };
+    items.iter().copied().try_fold(start, next).map(Value::Int)
+}

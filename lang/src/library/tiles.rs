@@ -1,0 +1,215 @@
+//! The names in `T` that allocate tiles and work on them.
+
+use wavetile_ir::builder::{GemmOptions, Index, Place, ReduceOptions, Result, Window};
+use wavetile_ir::{Binary, Combine, DType, Space, WavePolicy};
+
+use super::{Builtin, row};
+use crate::evaluator::Evaluator;
+use crate::value::Value;
+
+pub const POLICIES: [(&str, WavePolicy); 3] =
+    [("Square", WavePolicy::Square), ("FullRow", WavePolicy::FullRow), ("FullCol", WavePolicy::FullColumn)];
+
+const ALLOCATE: &str = "shape dtype= scope=";
+const REDUCE: &str = "&buffer &out dim= clear= nan_propagate= dispatch= ~";
+const SCAN: &str = "&src &dst= dim= reverse= dispatch=";
+const ATOMIC: &str = "&dst &value memory_order= return_prev= ~";
+
+pub const TABLE: &[Builtin] = &[
+    row("alloc_shared", ALLOCATE, |e, a| allocate(e, a, Space::Shared)),
+    row("alloc_fragment", ALLOCATE, |e, a| allocate(e, a, Space::Fragment)),
+    row("alloc_local", ALLOCATE, |e, a| allocate(e, a, Space::Local)),
+    row("alloc_buffer", ALLOCATE, |e, a| allocate(e, a, Space::Global)),
+    row("alloc_var", "dtype init= scope=", |e, a| {
+        let (dtype, init) = (e.dtype(a[0])?, if let Value::Str(_) = a[1] { Value::None } else { a[1] });
+        let variable = Value::Variable(e.builder.allocate("", Space::Local, dtype, &[1.into()])?);
+        e.write(variable, init.or(Value::Int(0))).map(|()| variable)
+    }),
+    row("alloc_reducer", "shape dtype op= replication=", |e, a| {
+        let (shape, dtype, combine) =
+            (e.scalars(a[0])?, e.dtype(a[1])?, combine(e, a[2].or(Value::Str("sum")))?);
+        e.builder.reducer("", dtype, shape, combine).map(Value::from)
+    }),
+    // A reducer's contributions are combined as they are made.
+    row("finalize_reducer", "reducer", |e, a| e.array(a[0]).map(|_| Value::None)),
+    row("reshape", "src shape", |e, a| view(e, &[a[0], a[1], Value::None])),
+    row("view", "src shape= dtype=", view),
+    row("copy|async_copy", "&src &dst dispatch= ~", |e, a| {
+        let (from, to) = (e.place(a[0])?, e.place(a[1])?);
+        e.builder.copy(&from, &to).and_then(|()| dispatch(e, a[2]))
+    }),
+    row("fill", "&buffer value dispatch=", fill),
+    row("clear", "&buffer dispatch=", |e, a| fill(e, &[a[0], Value::Int(0), a[1]])),
+    row("gemm", "&A &B &C transpose_A= transpose_B= policy= clear_accum= dispatch= ~", gemm),
+    row("reduce_sum", REDUCE, |e, a| reduce(e, a, Combine::Sum, false)),
+    row("reduce_max", REDUCE, |e, a| reduce(e, a, Combine::Max, false)),
+    row("reduce_min", REDUCE, |e, a| reduce(e, a, Combine::Min, false)),
+    row("reduce_abssum", REDUCE, |e, a| reduce(e, a, Combine::Sum, true)),
+    row("reduce_absmax", REDUCE, |e, a| reduce(e, a, Combine::Max, true)),
+    row("reduce", "&buffer &out reduce_type dim= clear=", |e, a| {
+        let name = e.str(a[2])?;
+        let combine = combine(e, Value::Str(name.trim_start_matches("abs")))?;
+        reduce(e, &[a[0], a[1], a[3], a[4], Value::None, Value::None], combine, name.starts_with("abs"))
+    }),
+    row("cumsum", SCAN, |e, a| scan(e, a, Combine::Sum)),
+    row("cummax", SCAN, |e, a| scan(e, a, Combine::Max)),
+    row("cummin", SCAN, |e, a| scan(e, a, Combine::Min)),
+    row("atomic_add", ATOMIC, |e, a| atomic(e, a, Combine::Sum)),
+    row("atomic_max", ATOMIC, |e, a| atomic(e, a, Combine::Max)),
+    row("atomic_min", ATOMIC, |e, a| atomic(e, a, Combine::Min)),
+    row("atomic_addx2", "&dst &value", |e, a| atomic_run(e, a, 2)),
+    row("atomic_addx4", "&dst &value", |e, a| atomic_run(e, a, 4)),
+    row("im2col|c2d_im2col", "img col nhw_step c_step kernel stride dilation pad ~", |e, a| {
+        let (image, tile, n) = (e.array(a[0])?, e.array(a[1])?, e.scalars(e.tuple(&a[2..]))?);
+        e.builder
+            .im2col(
+                image,
+                tile,
+                [n[0], n[1]],
+                Window { size: n[2], stride: n[3], dilation: n[4], padding: n[5] },
+            )
+            .map(Value::from)
+    }),
+    row("Layout", "shape forward_fn", |e, a| Ok(e.record(&[("shape", a[0]), ("forward_fn", a[1])]))),
+    // Layouts of tiles are only hints, and the compiler finds its own.
+    row(
+        "Fragment|make_swizzled_layout|make_mma_swizzle_layout|make_mfma_swizzle_layout",
+        "*values **options",
+        |_, _| Ok(Value::Record(&[])),
+    ),
+    row("annotate_layout", "layout_map", annotate_layout),
+];
+
+fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> Result<Value<'a>> {
+    let space = match a[2] {
+        Value::None => default,
+        Value::Str("shared" | "shared.dyn") => Space::Shared,
+        Value::Str("local.fragment") => Space::Fragment,
+        Value::Str("local") => Space::Local,
+        Value::Str("global") => Space::Global,
+        other => {
+            let scope = e.repr(other)?;
+            return Err(e
+                .error(format!("unknown scope {scope}"))
+                .help("the scopes are shared, local.fragment, local and global"));
+        }
+    };
+    let (shape, dtype) = (e.scalars(a[0])?, e.dtype(a[1].or(Value::Str("float32")))?);
+    e.host()?.allocate("", space, dtype, shape).map(Value::from)
+}
+
+fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
+    match e.str(name)? {
+        "sum" => Ok(Combine::Sum),
+        "max" => Ok(Combine::Max),
+        "min" => Ok(Combine::Min),
+        other => {
+            Err(e.error(format!("unknown reduction `{other}`")).help("the reductions are sum, max and min"))
+        }
+    }
+}
+
+/// A view with a shape and a type, either of which may be left as it is.
+pub fn view<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    let array = e.array(a[0])?;
+    let old: DType = e.builder.element_type(array);
+    let dtype = if a[2].is_none() { old } else { e.dtype(a[2])? };
+    let mut shape = if a[1].is_none() { e.builder.shape(array) } else { e.scalars(a[1])?.to_vec() };
+    if let Some(last) = shape.last_mut().filter(|_| a[1].is_none() && dtype.bits() != old.bits()) {
+        *last = (-1).into();
+    }
+    e.host()?.view(array, &shape, dtype).map(Value::from)
+}
+
+fn dispatch<'a>(e: &mut Evaluator<'a>, variant: Value<'a>) -> Result<Value<'a>> {
+    if variant.is_none() { Ok(Value::None) } else { e.builder.dispatch(e.str(variant)?).map(Value::from) }
+}
+
+fn fill<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    let (to, value) = (e.place(a[0])?, e.scalar(a[1])?);
+    e.builder.fill(&to, value).and_then(|()| dispatch(e, a[2]))
+}
+
+fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    let policy = e.str(a[5].or(Value::Str("Square")))?;
+    let Some(&(_, policy)) = POLICIES.iter().find(|(name, _)| *name == policy) else {
+        return Err(e
+            .error(format!("unknown policy `{policy}`"))
+            .help("the policies are Square, FullRow and FullCol"));
+    };
+    let clear = (!a[6].is_none()).then(|| e.scalar(a[6])).transpose()?;
+    let options = GemmOptions { transpose_a: e.truth(a[3])?, transpose_b: e.truth(a[4])?, policy, clear };
+    let operands = [e.place(a[0])?, e.place(a[1])?, e.place(a[2])?];
+    e.builder.gemm(&operands[0], &operands[1], &operands[2], &options).and_then(|()| dispatch(e, a[7]))
+}
+
+fn reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine, absolute: bool) -> Result<Value<'a>> {
+    let (from, to, dim) = (e.place(a[0])?, e.place(a[1])?, e.small(a[2].or(Value::Int(-1)), "a dimension")?);
+    let options = ReduceOptions { combine, absolute, dim, accumulate: !e.truth(a[3].or(Value::Bool(true)))? };
+    match e.truth(a[4])? && combine != Combine::Sum {
+        true => e.builder.reduce_keeping_nans(&from, &to, options).map(Value::from),
+        false => e.builder.reduce(&from, &to, options).and_then(|()| dispatch(e, a[5])),
+    }
+}
+
+fn scan<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
+    let (from, to) = (e.place(a[0])?, e.place(a[1].or(a[0]))?);
+    let (dim, reverse) = (e.small(a[2].or(Value::Int(0)), "a dimension")?, e.truth(a[3])?);
+    e.builder.scan(combine, &from, &to, dim, reverse).and_then(|()| dispatch(e, a[4]))
+}
+
+fn atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
+    let (to, fetch) = (e.place(a[0])?, e.truth(a[3])?);
+    if !matches!(a[2], Value::None | Value::Str("relaxed")) {
+        return Err(e.error("atomics are relaxed, and no other `memory_order` is supported"));
+    }
+    let from = e.place(a[1]).ok();
+    match (to.element(), from) {
+        (Some(indices), from) if from.as_ref().is_none_or(|from| from.element().is_some()) => {
+            let value = e.scalar(a[1])?;
+            Ok(e.builder.atomic(combine, to.array, &indices, value, fetch)?.map_or(Value::None, Value::from))
+        }
+        _ if fetch => Err(e.error("`return_prev` needs an atomic on one element")),
+        (_, Some(from)) if !matches!(a[1], Value::Variable(_)) => {
+            e.builder.atomic_tile(combine, &from, &to).map(Value::from)
+        }
+        _ => e.scalar(a[1]).and_then(|value| e.builder.atomic_fill(combine, &to, value)).map(Value::from),
+    }
+}
+
+/// Adds `count` consecutive elements, each thread for itself.
+fn atomic_run<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], count: i32) -> Result<Value<'a>> {
+    for step in 0..count {
+        let mut pair = [Value::None; 4];
+        for (stepped, &side) in pair.iter_mut().zip(a) {
+            let Place { array, mut indices } = e.place(side)?;
+            let Some(last) = indices.last_mut() else { return Err(e.expected("an element", side)) };
+            *last = Index::At(match *last {
+                Index::At(first) | Index::Range(Some(first), _) => {
+                    e.builder.binary(Binary::Add, first, step.into())?
+                }
+                Index::Range(None, _) => step.into(),
+            });
+            *stepped = Value::Place(array, e.keep(&indices));
+        }
+        atomic(e, &pair, Combine::Sum)?;
+    }
+    Ok(Value::None)
+}
+
+fn annotate_layout<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    for (buffer, layout) in e.entries(a[0])? {
+        let array = e.array(buffer)?;
+        if e.builder.space(array) != Space::Global {
+            continue;
+        }
+        let Value::Record(&[("shape", _), ("forward_fn", function)]) = layout else {
+            return Err(e.error("a tensor's layout must be a `T.Layout(shape, function)`"));
+        };
+        let stand_ins = e.builder.stand_ins(array);
+        let indices: Vec<Value<'a>> = stand_ins.iter().map(|&index| index.into()).collect();
+        let moved = super::python::apply(e, function, &indices).and_then(|moved| e.scalars(moved))?;
+        e.builder.layout(array, &stand_ins, moved)?;
+    }
+    Ok(Value::None)
+}

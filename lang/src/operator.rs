@@ -1,0 +1,310 @@
+//! Python's operators, on compile-time values and on run-time ones.
+
+use std::cmp::Ordering;
+
+use ruff_python_ast::{CmpOp, Operator, UnaryOp};
+use wavetile_ir::builder::Result;
+use wavetile_ir::{Binary, DType, Diagnostic, Unary};
+
+use crate::evaluator::Evaluator;
+use crate::value::{Value, dtype_named};
+
+impl<'a> Evaluator<'a> {
+    pub fn overflow(&self) -> Diagnostic {
+        self.error("a compile-time integer must fit in 128 bits")
+    }
+
+    /// `op(a, b)` at run time.
+    pub fn build(&mut self, op: Binary, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
+        let (a, b) = (self.scalar(a)?, self.scalar(b)?);
+        self.builder.binary(op, a, b).map(Value::from)
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, value: Value<'a>) -> Result<Value<'a>> {
+        if value.is_run_time() {
+            let value = self.scalar(value)?;
+            let logical = op == UnaryOp::Not;
+            let value = if logical { self.builder.cast(value, DType::Bool)? } else { value };
+            return match op {
+                UnaryOp::UAdd => Ok(value),
+                UnaryOp::USub => self.builder.unary(Unary::Neg, value),
+                UnaryOp::Not | UnaryOp::Invert => self.builder.unary(Unary::Not, value),
+            }
+            .map(Value::from);
+        }
+        match (op, value, value.as_int()) {
+            (UnaryOp::Not, ..) => self.truth(value).map(|truth| Value::Bool(!truth)),
+            (UnaryOp::UAdd, Value::Float(_), _) => Ok(value),
+            (UnaryOp::USub, Value::Float(float), _) => Ok(Value::Float(-float)),
+            (UnaryOp::UAdd, _, Some(int)) => Ok(Value::Int(int)),
+            (UnaryOp::USub, _, Some(int)) => int.checked_neg().map(Value::Int).ok_or_else(|| self.overflow()),
+            (UnaryOp::Invert, _, Some(int)) => Ok(Value::Int(!int)),
+            _ => Err(self.expected(if op == UnaryOp::Invert { "an integer" } else { "a number" }, value)),
+        }
+    }
+
+    pub fn binary(&mut self, op: Operator, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
+        use Operator::*;
+        let is_sequence = |value| matches!(value, Value::Str(_) | Value::Tuple(_) | Value::List(_));
+        match (op, a, b) {
+            (Mod, Value::Str(template), _) => self.percent_format(template, b),
+            (Mult, ..) if is_sequence(a) => self.repeat(a, b),
+            (Mult, ..) if is_sequence(b) => self.repeat(b, a),
+            (Add, Value::Str(a), Value::Str(b)) => self.text(&[a, b].concat()),
+            (Add, Value::Tuple(_) | Value::List(_), Value::Tuple(_) | Value::List(_)) => {
+                let items = [self.items(a)?, self.items(b)?].concat();
+                Ok(self.sequence_like(a, items))
+            }
+            (BitOr, Value::Dict(_), Value::Dict(_)) => {
+                let merged = self.entries(a).map(|entries| self.dict(entries))?;
+                self.entries(b)?
+                    .into_iter()
+                    .try_for_each(|(key, value)| self.set_item(merged, key, value))
+                    .map(|()| merged)
+            }
+            _ if a.is_run_time() || b.is_run_time() => self.run_time_binary(op, a, b),
+            (BitAnd | BitOr | BitXor, Value::Bool(x), Value::Bool(y)) => {
+                self.int_binary(op, x.into(), y.into()).and_then(|bit| self.truth(bit)).map(Value::Bool)
+            }
+            _ if let (Some(x), Some(y)) = (a.as_int(), b.as_int()) => self.int_binary(op, x, y),
+            _ if let (Some(x), Some(y)) = (a.as_float(), b.as_float()) => self.float_binary(op, x, y),
+            (_, odd @ (Value::Path(_) | Value::Pending(_) | Value::Array(_)), _)
+            | (_, _, odd @ (Value::Path(_) | Value::Pending(_) | Value::Array(_))) => {
+                self.scalar(odd).map(Value::from)
+            }
+            _ => Err(self.error(format!(
+                "`{}` cannot be applied to {} and {}",
+                op.as_str(),
+                a.kind(),
+                b.kind()
+            ))),
+        }
+    }
+
+    /// A list if `model` is one, and otherwise a tuple.
+    pub fn sequence_like(&self, model: Value<'a>, items: Vec<Value<'a>>) -> Value<'a> {
+        if matches!(model, Value::List(_)) { self.list(items) } else { self.tuple(&items) }
+    }
+
+    fn repeat(&mut self, sequence: Value<'a>, count: Value<'a>) -> Result<Value<'a>> {
+        let count = usize::try_from(self.int(count)?.max(0)).unwrap_or(usize::MAX);
+        let items = self.items(sequence)?;
+        self.spend(items.len().saturating_mul(count))?;
+        match sequence {
+            Value::Str(text) => self.text(&text.repeat(count)),
+            _ => Ok(self.sequence_like(sequence, items.repeat(count))),
+        }
+    }
+
+    fn run_time_binary(&mut self, op: Operator, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
+        let (x, y) = (self.scalar(a)?, self.scalar(b)?);
+        let op = match op {
+            Operator::Add => Binary::Add,
+            Operator::Sub => Binary::Sub,
+            Operator::Mult => Binary::Mul,
+            Operator::Mod => Binary::Mod,
+            Operator::LShift => Binary::Shl,
+            Operator::RShift => Binary::Shr,
+            Operator::BitOr => Binary::Or,
+            Operator::BitXor => Binary::Xor,
+            Operator::BitAnd => Binary::And,
+            Operator::Div => return self.builder.divide(x, y).map(Value::from),
+            Operator::FloorDiv => return self.builder.floordiv(x, y).map(Value::from),
+            Operator::Pow => {
+                return Err(self
+                    .error("`**` needs compile-time numbers")
+                    .help("use `T.pow`, `T.sqrt` or `T.exp2`"));
+            }
+            Operator::MatMult => {
+                return Err(self.error("`@` is not supported in a script").help("use `T.gemm`"));
+            }
+        };
+        self.builder.binary(op, x, y).map(Value::from)
+    }
+
+    fn int_binary(&self, op: Operator, a: i128, b: i128) -> Result<Value<'a>> {
+        use Operator::*;
+        let floor =
+            || a.checked_div(b).map(|quotient| quotient - i128::from(a % b != 0 && (a < 0) != (b < 0)));
+        let result = match op {
+            Div | MatMult => return self.float_binary(op, a as f64, b as f64),
+            Pow if b < 0 => return self.float_binary(op, a as f64, b as f64),
+            FloorDiv | Mod if b == 0 => return Err(self.error("division by zero")),
+            LShift | RShift if b < 0 => return Err(self.error("a shift's count cannot be negative")),
+            Add => a.checked_add(b),
+            Sub => a.checked_sub(b),
+            Mult => a.checked_mul(b),
+            FloorDiv => floor(),
+            Mod => floor().map(|floor| a.wrapping_sub(floor.wrapping_mul(b))),
+            Pow => u32::try_from(b).ok().and_then(|power| a.checked_pow(power)),
+            LShift => (b < 127).then(|| a.checked_mul(1 << b)).flatten(),
+            RShift => Some(a >> b.min(127)),
+            BitOr => Some(a | b),
+            BitXor => Some(a ^ b),
+            BitAnd => Some(a & b),
+        };
+        result.map(Value::Int).ok_or_else(|| self.overflow())
+    }
+
+    fn float_binary(&self, op: Operator, a: f64, b: f64) -> Result<Value<'a>> {
+        use Operator::*;
+        let rest = || if a % b != 0.0 && (a < 0.0) != (b < 0.0) { a % b + b } else { a % b };
+        Ok(Value::Float(match op {
+            Div | FloorDiv | Mod if b == 0.0 => return Err(self.error("division by zero")),
+            Pow if a == 0.0 && b < 0.0 => return Err(self.error("division by zero")),
+            Pow if a < 0.0 && b.fract() != 0.0 => {
+                return Err(self.error("a negative number has no fractional power"));
+            }
+            Add => a + b,
+            Sub => a - b,
+            Mult => a * b,
+            Div => a / b,
+            FloorDiv => ((a - rest()) / b).round(),
+            Mod => rest(),
+            Pow => a.powf(b),
+            _ => return Err(self.error(format!("`{}` cannot be applied to these numbers", op.as_str()))),
+        }))
+    }
+
+    pub fn compare(&mut self, op: CmpOp, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
+        use CmpOp::*;
+        let is_number = |value: Value| value.is_run_time() || value.as_float().is_some();
+        if let (Value::Path(_), other) | (other, Value::Path(_)) = (a, b)
+            && !matches!(other, Value::Path(_))
+        {
+            return Err(self.expected("", if matches!(a, Value::Path(_)) { a } else { b }));
+        }
+        Ok(Value::Bool(match op {
+            Is | IsNot => self.identical(a, b)? == (op == Is),
+            In | NotIn if a.is_run_time() && self.known(a).is_run_time() => {
+                let mut any = Value::Bool(false);
+                for item in self.items(b)? {
+                    any = self
+                        .build(Binary::Eq, a, item)
+                        .and_then(|equal| self.build(Binary::Or, any, equal))?;
+                }
+                return if op == In { Ok(any) } else { self.unary(UnaryOp::Not, any) };
+            }
+            In | NotIn => self.contains(b, a)? == (op == In),
+            _ if (a.is_run_time() || b.is_run_time()) && is_number(a) && is_number(b) => {
+                let same = matches!((a, b), (Value::Scalar(x), Value::Scalar(y))
+                    if !self.builder.dtype(x).is_float() && self.builder.same(x, y));
+                return match op {
+                    _ if same => Ok(Value::Bool(matches!(op, Eq | LtE | GtE))),
+                    Eq => self.build(Binary::Eq, a, b),
+                    NotEq => self.build(Binary::Ne, a, b),
+                    Lt => self.build(Binary::Lt, a, b),
+                    LtE => self.build(Binary::Le, a, b),
+                    Gt => self.build(Binary::Lt, b, a),
+                    _ => self.build(Binary::Le, b, a),
+                };
+            }
+            Eq | NotEq => self.equal(a, b)? == (op == Eq),
+            Lt => self.order(a, b)?.is_some_and(Ordering::is_lt),
+            LtE => self.order(a, b)?.is_some_and(Ordering::is_le),
+            Gt => self.order(a, b)?.is_some_and(Ordering::is_gt),
+            GtE => self.order(a, b)?.is_some_and(Ordering::is_ge),
+        }))
+    }
+
+    fn identical(&mut self, a: Value<'a>, b: Value<'a>) -> Result<bool> {
+        match (a, b) {
+            (Value::List(a), Value::List(b)) => Ok(std::ptr::eq(a, b)),
+            (Value::Dict(a), Value::Dict(b)) => Ok(std::ptr::eq(a, b)),
+            (Value::Scalar(a), Value::Scalar(b)) => Ok(a == b),
+            _ => Ok(std::mem::discriminant(&a) == std::mem::discriminant(&b) && self.equal(a, b)?),
+        }
+    }
+
+    pub fn equal(&mut self, a: Value<'a>, b: Value<'a>) -> Result<bool> {
+        self.spend(1)?;
+        let is_number = |value: Value| value.is_run_time() || value.as_float().is_some();
+        Ok(match (self.known(a), self.known(b)) {
+            (Value::None, Value::None)
+            | (Value::Ellipsis, Value::Ellipsis)
+            | (Value::Weights, Value::Weights) => true,
+            (Value::Str(a), Value::Str(b)) => {
+                self.spend(a.len().min(b.len()) / 256)?;
+                a == b || dtype_named(a).is_some_and(|dtype| dtype_named(b) == Some(dtype))
+            }
+            (Value::Path(a), Value::Path(b)) => a == b,
+            (Value::Array(a), Value::Array(b)) => a == b,
+            (Value::Function(a), Value::Function(b)) => std::ptr::eq(a, b),
+            (Value::Builtin(a), Value::Builtin(b)) => a.name == b.name,
+            (Value::Scalar(a), Value::Scalar(b)) if self.builder.same(a, b) => true,
+            (a, b) if (a.is_run_time() || b.is_run_time()) && is_number(a) && is_number(b) => {
+                return Err(self
+                    .error("whether these are equal is not known until run time")
+                    .help("compare them one by one"));
+            }
+            (Value::Dict(_), Value::Dict(other)) => {
+                let entries = self.entries(a)?;
+                let mut equal = entries.len() == other.borrow().len();
+                for (key, value) in entries {
+                    let found = self.get_item(b, key)?;
+                    equal = equal
+                        && found.map_or(Ok(false), |found| self.nested(|this| this.equal(value, found)))?;
+                }
+                equal
+            }
+            (Value::Tuple(_), Value::Tuple(_)) | (Value::List(_), Value::List(_)) => {
+                let (a, b) = (self.items(a)?, self.items(b)?);
+                a.len() == b.len() && self.first_difference(&a, &b)?.is_none()
+            }
+            (a, b) if is_number(a) && is_number(b) => self.order(a, b)? == Some(Ordering::Equal),
+            _ => false,
+        })
+    }
+
+    fn first_difference(&mut self, a: &[Value<'a>], b: &[Value<'a>]) -> Result<Option<usize>> {
+        for (index, (&a, &b)) in a.iter().zip(b).enumerate() {
+            if !self.nested(|this| this.equal(a, b))? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
+    /// How two compile-time values compare; `None` if one is a NaN.
+    pub fn order(&mut self, a: Value<'a>, b: Value<'a>) -> Result<Option<Ordering>> {
+        self.spend(1)?;
+        match (self.known(a), self.known(b)) {
+            (a, b) if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) => Ok(Some(a.cmp(&b))),
+            (a, b) if let (Some(a), Some(b)) = (a.as_float(), b.as_float()) => Ok(a.partial_cmp(&b)),
+            (Value::Str(a), Value::Str(b)) => self.spend(a.len().min(b.len()) / 256).map(|()| Some(a.cmp(b))),
+            (Value::Tuple(_) | Value::List(_), Value::Tuple(_) | Value::List(_)) => {
+                let (a, b) = (self.items(a)?, self.items(b)?);
+                match self.first_difference(&a, &b)? {
+                    Some(index) => self.nested(|this| this.order(a[index], b[index])),
+                    None => Ok(Some(a.len().cmp(&b.len()))),
+                }
+            }
+            (a, b) if a.is_run_time() || b.is_run_time() => Err(self
+                .error("this compares values that are not known until run time")
+                .help("use `T.min` or `T.max`")),
+            _ => Err(self.error(format!("cannot compare {} with {}", a.kind(), b.kind()))),
+        }
+    }
+
+    fn contains(&mut self, container: Value<'a>, item: Value<'a>) -> Result<bool> {
+        match (container, item) {
+            (Value::Str(text), _) => {
+                self.spend(text.len() / 64).and_then(|()| Ok(text.contains(self.str(item)?)))
+            }
+            (Value::Weights, _) => Ok(self.checkpoint()?.weights.contains_key(self.str(item)?)),
+            _ => self
+                .items(container)
+                .and_then(|items| self.position(&items, item))
+                .map(|found| found.is_some()),
+        }
+    }
+
+    pub fn position(&mut self, items: &[Value<'a>], item: Value<'a>) -> Result<Option<usize>> {
+        for (index, &other) in items.iter().enumerate() {
+            if self.equal(other, item)? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,343 @@
+//! Statements other than loops.
+
+use ruff_python_ast::{self as ast, Expr, Stmt};
+use wavetile_ir::builder::Result;
+
+use crate::evaluator::Evaluator;
+use crate::syntax;
+use crate::value::Value;
+
+/// How a statement ended.
+#[derive(Clone, Copy)]
+pub enum Flow<'a> {
+    Next,
+    Break,
+    Continue,
+    Return(Value<'a>),
+    /// A run-time `break` or `continue` was built, so the rest of its block is never reached.
+    Jumped,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn execute_all(&mut self, statements: &'a [Stmt]) -> Result<Flow<'a>> {
+        for statement in statements {
+            let flow = match self.execute(statement) {
+                // A dry run wants only the annotations, and a statement that it cannot run may not matter to them.
+                Err(_) if self.is_dry_run() && !self.exhausted() => Flow::Next,
+                other => other?,
+            };
+            if !matches!(flow, Flow::Next) {
+                return Ok(flow);
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    /// Whether this is the body of a kernel function, on a dry run.
+    fn is_dry_run(&self) -> bool {
+        self.activation.probed.is_some() && self.frame.staged
+    }
+
+    pub fn execute(&mut self, statement: &'a Stmt) -> Result<Flow<'a>> {
+        self.at(statement);
+        self.nested(|this| match statement {
+            Stmt::If(choice) => this.branch(&choice.test, &choice.body, &choice.elif_else_clauses),
+            Stmt::For(each) => this.run_for(each),
+            Stmt::While(repeat) => this.run_while(repeat),
+            Stmt::Break(_) => this.jump(true),
+            Stmt::Continue(_) => this.jump(false),
+            Stmt::With(with) => this.enter(&with.items, &with.body),
+            Stmt::Return(statement) => this.leave(statement),
+            Stmt::Try(attempt) => this.attempt(attempt),
+            simple => this.simple(simple).map(|()| Flow::Next),
+        })
+    }
+
+    fn simple(&mut self, statement: &'a Stmt) -> Result<()> {
+        match statement {
+            Stmt::Pass(_) => {}
+            Stmt::Expr(statement) => drop(self.eval(&statement.value)?),
+            Stmt::Assign(assign) => {
+                let value = self.eval(&assign.value)?;
+                assign.targets.iter().try_for_each(|target| self.assign(target, value))?;
+            }
+            Stmt::AugAssign(update) => self.update(update)?,
+            Stmt::AnnAssign(ast::StmtAnnAssign { target, annotation, value: Some(value), .. }) => {
+                let mut value = self.eval(value)?;
+                if let (Expr::Attribute(_), Value::Scalar(scalar)) = (&**annotation, value)
+                    && let Some(dtype) = self.eval(annotation).map(|named| self.as_dtype(named))?
+                {
+                    value = self.builder.cast(scalar, dtype)?.into();
+                }
+                self.assign(target, value)?;
+            }
+            Stmt::AnnAssign(declaration) => self.annotate(declaration)?,
+            Stmt::FunctionDef(def) => {
+                let function = self.define(def)?;
+                self.bind(&def.name, function);
+            }
+            Stmt::Assert(assertion) => self.check(assertion)?,
+            Stmt::Raise(raise) => {
+                let raised =
+                    raise.exc.as_deref().ok_or_else(|| self.error("the script raised an exception"))?;
+                let arguments = raised.as_call_expr().map_or(&[][..], |call| &call.arguments.args);
+                let message = arguments
+                    .first()
+                    .map(|message| self.eval(message).and_then(|message| self.display(message)));
+                let message = message.transpose()?.map_or(String::new(), |message| format!(": {message}"));
+                self.at(statement);
+                let name =
+                    Some(syntax::last_name(raised)).filter(|name| !name.is_empty()).unwrap_or("an exception");
+                return Err(self.error(format!("the script raised {name}{message}")));
+            }
+            Stmt::Import(import) => {
+                for alias in &import.names {
+                    let name = syntax::imported_name(alias);
+                    self.bind(name, Value::Path(if alias.asname.is_some() { &alias.name } else { name }));
+                }
+            }
+            Stmt::ImportFrom(import) => {
+                let path = self.import_path(self.frame.module, import);
+                for alias in &import.names {
+                    let path = self.arena.alloc_str(format!("{path}.{}", alias.name).trim_start_matches('.'));
+                    self.bind(syntax::imported_name(alias), Value::Path(path));
+                }
+            }
+            Stmt::Nonlocal(statement) => {
+                self.scopes[self.frame.scope.0]
+                    .outer
+                    .extend(statement.names.iter().map(|name| name.as_str()));
+            }
+            Stmt::Delete(delete) if delete.targets.iter().all(Expr::is_name_expr) => {
+                for name in delete.targets.iter().filter_map(Expr::as_name_expr) {
+                    self.scopes[self.frame.scope.0].names.remove(name.id.as_str());
+                }
+            }
+            Stmt::ClassDef(class) => {
+                self.at(&class.name);
+                return Err(self
+                    .error("classes are not supported in a script")
+                    .help("use a function, a tuple or a dict"));
+            }
+            _ => return Err(self.error("this kind of statement is not supported in a script")),
+        }
+        Ok(())
+    }
+
+    /// The variable that assigning to a name writes, if any.
+    fn variable(&self, name: &str) -> Option<Value<'a>> {
+        let (scope, binding) = self.find(name)?;
+        let own = scope == self.frame.scope || self.scopes[self.frame.scope.0].outer.contains(&name);
+        let is_reference = match binding.value {
+            Value::Variable(_) => true,
+            Value::Place(..) => self.place(binding.value).is_ok_and(|place| place.element().is_some()),
+            _ => false,
+        };
+        (own && is_reference && self.builder.is_open(binding.block)).then_some(binding.value)
+    }
+
+    pub fn assign(&mut self, target: &'a Expr, value: Value<'a>) -> Result<()> {
+        self.destructure(target, value, true)
+    }
+
+    /// Binds the names of a loop or a `with`, even those that were variables.
+    pub fn rebind(&mut self, target: &'a Expr, value: Value<'a>) -> Result<()> {
+        self.destructure(target, value, false)
+    }
+
+    fn destructure(&mut self, target: &'a Expr, value: Value<'a>, write: bool) -> Result<()> {
+        self.at(target);
+        match target {
+            Expr::Name(name) => {
+                match value {
+                    Value::Array(array) | Value::Variable(array) => self.builder.name_array(array, &name.id),
+                    _ if write && let Some(variable) = self.variable(&name.id) => {
+                        return self.write(variable, value);
+                    }
+                    Value::Scalar(scalar) => self.builder.name_value(scalar, &name.id),
+                    _ => {}
+                }
+                self.bind(&name.id, value);
+                Ok(())
+            }
+            Expr::Tuple(ast::ExprTuple { elts: targets, .. })
+            | Expr::List(ast::ExprList { elts: targets, .. }) => {
+                let mut items =
+                    if targets.len() == 1 && value.is_run_time() { vec![value] } else { self.items(value)? };
+                if let Some(star) = targets.iter().position(Expr::is_starred_expr)
+                    && let Some(count) = (items.len() + 1).checked_sub(targets.len())
+                {
+                    let rest = items.drain(star..star + count).collect();
+                    items.insert(star, self.list(rest));
+                }
+                if items.len() != targets.len() {
+                    return Err(self.error(format!(
+                        "{} values cannot be given to {} names",
+                        items.len(),
+                        targets.len()
+                    )));
+                }
+                targets.iter().zip(items).try_for_each(|(target, item)| self.destructure(target, item, write))
+            }
+            Expr::Starred(starred) => self.destructure(&starred.value, value, write),
+            Expr::Subscript(subscript) => {
+                let (object, index) = (self.eval_object(&subscript.value)?, self.eval(&subscript.slice)?);
+                self.at(target);
+                self.set_item(object, index, value)
+            }
+            _ => Err(self.error("a script can assign only to names, items and elements")),
+        }
+    }
+
+    /// `target op= value`, with the target evaluated once.
+    fn update(&mut self, update: &'a ast::StmtAugAssign) -> Result<()> {
+        let item = match &*update.target {
+            Expr::Subscript(subscript) => {
+                Some((self.eval_object(&subscript.value)?, self.eval(&subscript.slice)?))
+            }
+            _ => None,
+        };
+        self.at(&*update.target);
+        let target = match item {
+            Some((object, index)) => self.subscript(object, index)?,
+            None => self.eval_place(&update.target)?,
+        };
+        let (old, operand) = (self.read(target)?, self.eval(&update.value)?);
+        self.at(update);
+        if let (Value::List(list), ast::Operator::Add) = (old, update.op) {
+            return self.items(operand).map(|items| list.borrow_mut().extend(items));
+        }
+        let new = self.binary(update.op, old, operand)?;
+        match (target, item) {
+            (Value::Variable(_) | Value::Place(..), _) => self.write(target, new),
+            (_, Some((object, index))) => self.set_item(object, index, new),
+            (_, None) => self.assign(&update.target, new),
+        }
+    }
+
+    /// The truth of a condition, or the condition itself if it is not known until run time.
+    pub fn condition(&mut self, test: &'a Expr) -> Result<std::result::Result<bool, Value<'a>>> {
+        let value = self.eval(test)?;
+        match self.decided(value)? {
+            Some(truth) => Ok(Ok(truth)),
+            None if self.builder.in_kernel() => Ok(Err(value)),
+            None => Err(self
+                .error("outside a kernel, a condition must be known at compile time")
+                .help("make the size a `T.const`, or move the test into `T.Kernel`")),
+        }
+    }
+
+    fn branch(
+        &mut self,
+        test: &'a Expr,
+        body: &'a [Stmt],
+        others: &'a [ast::ElifElseClause],
+    ) -> Result<Flow<'a>> {
+        let otherwise = |this: &mut Self| match others.split_first() {
+            Some((ast::ElifElseClause { test: Some(test), body, .. }, rest)) => {
+                this.nested(|this| this.branch(test, body, rest))
+            }
+            Some((last, _)) => this.execute_all(&last.body),
+            None => Ok(Flow::Next),
+        };
+        let condition = match self.condition(test)? {
+            Ok(true) => return self.execute_all(body),
+            Ok(false) => return otherwise(self),
+            Err(condition) => self.scalar(condition)?,
+        };
+        self.builder.begin_if(condition)?;
+        // Each side starts from the names as they are now, since only one of them will run.
+        let scope = self.frame.scope.0;
+        let before = (!others.is_empty()).then(|| self.scopes[scope].names.clone());
+        self.spend(self.scopes[scope].names.len() / 16)?;
+        self.execute_all(body)?;
+        if let Some(before) = before {
+            let first = std::mem::replace(&mut self.scopes[scope].names, before);
+            self.builder.otherwise()?;
+            otherwise(self)?;
+            for (name, binding) in
+                first.into_iter().filter(|(_, binding)| !self.builder.is_open(binding.block))
+            {
+                let known = self.scopes[scope].names.entry(name).or_insert(binding);
+                if known.block < binding.block {
+                    *known = binding;
+                }
+            }
+        }
+        self.at(test);
+        self.builder.end().map(|()| Flow::Next)
+    }
+
+    fn check(&mut self, assertion: &'a ast::StmtAssert) -> Result<()> {
+        let (value, text) = (self.eval(&assertion.test)?, self.frame.module.source(&*assertion.test));
+        match self.decided(value)? {
+            Some(true) => Ok(()),
+            Some(false) => {
+                let message = assertion
+                    .msg
+                    .as_ref()
+                    .map(|message| self.eval(message).and_then(|message| self.display(message)));
+                let message = message.transpose()?.map_or(String::new(), |message| format!(": {message}"));
+                self.at(&*assertion.test);
+                Err(self.error(format!("this assertion fails{message}")))
+            }
+            None => {
+                let condition = self.scalar(value)?;
+                self.host()?.assert(condition, text)
+            }
+        }
+    }
+
+    fn enter(&mut self, items: &'a [ast::WithItem], body: &'a [Stmt]) -> Result<Flow<'a>> {
+        let Some((item, rest)) = items.split_first() else { return self.execute_all(body) };
+        match self.eval(&item.context_expr)? {
+            Value::Launch(grid, threads) => {
+                let name = self.activation.name;
+                let indices = self.host()?.begin_kernel(name, grid, threads)?;
+                let indices = if let [only] = indices[..] { only.into() } else { self.tuple_of(indices) };
+                item.optional_vars.iter().try_for_each(|target| self.rebind(target, indices))?;
+                let flow = self.enter(rest, body)?;
+                self.at(&item.context_expr);
+                self.builder.end().map(|()| flow)
+            }
+            Value::Record(&[("reducer", Value::Function(function))]) => {
+                let outer = self.reducer.replace(function);
+                let flow = self.nested(|this| this.enter(rest, body));
+                self.reducer = outer;
+                flow
+            }
+            other => Err(self.expected("`T.Kernel(...)`", other)),
+        }
+    }
+
+    fn leave(&mut self, statement: &'a ast::StmtReturn) -> Result<Flow<'a>> {
+        if self.builder.nesting() > self.frame.nesting.max(1) {
+            return Err(self
+                .error("`return` cannot be inside a run-time loop or condition")
+                .help("put the rest under an `else`, or keep the result in `T.alloc_var`"));
+        }
+        let Some(expr) = statement.value.as_deref() else { return Ok(Flow::Return(Value::None)) };
+        let value = self.eval(expr)?;
+        if self.activation.outermost && self.calls == 0 {
+            let exprs = expr.as_tuple_expr().map_or(std::slice::from_ref(expr), |tuple| &tuple.elts);
+            let values = if let Value::Tuple(items) = value { items } else { &[value] };
+            for (expr, value) in exprs.iter().zip(values).filter(|_| exprs.len() == values.len()) {
+                if let (Expr::Name(name), &Value::Array(array)) = (expr, value) {
+                    self.builder.name_result(array, &name.id);
+                }
+            }
+        }
+        Ok(Flow::Return(value))
+    }
+
+    /// A module's `try`, which is nearly always around imports. Those cannot fail here, so no handler runs.
+    fn attempt(&mut self, attempt: &'a ast::StmtTry) -> Result<Flow<'a>> {
+        if !self.at_module_level() {
+            return Err(self.error("`try` is not supported inside a function"));
+        }
+        for block in [&attempt.body, &attempt.orelse, &attempt.finalbody] {
+            self.execute_all(block)?;
+        }
+        Ok(Flow::Next)
+    }
+}

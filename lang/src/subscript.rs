@@ -1,0 +1,229 @@
+//! `object[index]`: reading and writing the items of sequences, dicts, buffers and checkpoints.
+
+use wavetile_ir::builder::{Array, Index, Result};
+use wavetile_ir::host::Checkpoint;
+use wavetile_ir::{Binary, Space};
+
+use crate::call::Arguments;
+use crate::evaluator::{Evaluator, suggest};
+use crate::value::{Loop, Value};
+
+impl<'a> Evaluator<'a> {
+    pub fn subscript(&mut self, object: Value<'a>, index: Value<'a>) -> Result<Value<'a>> {
+        match (object, self.known(index)) {
+            (Value::Array(array), _) => {
+                let indices = self.indices(array, index)?;
+                let place = Value::Place(array, self.keep(&indices));
+                if self.builder.in_kernel() || self.builder.space(array) != Space::Global {
+                    return Ok(place);
+                }
+                let place = self.place(place)?;
+                self.host()?.slice(&place).map(Value::from)
+            }
+            (Value::Place(array, outer), _) => self.index_slice(array, outer, index),
+            (Value::Weights, _) => self.weight(self.str(index)?),
+            (Value::Dict(_), _) => match self.get_item(object, index)? {
+                Some(value) => Ok(value),
+                None => {
+                    let keys = self
+                        .items(object)?
+                        .into_iter()
+                        .filter_map(|key| self.str(key).ok())
+                        .collect::<Vec<_>>();
+                    let key = self.repr(index)?;
+                    Err(suggest(
+                        self.error(format!("there is no key {key}")),
+                        self.str(index).unwrap_or(""),
+                        keys,
+                    ))
+                }
+            },
+            (Value::Builtin(builtin), _) if builtin.is_type() => {
+                // `T.Tensor[shape, dtype]` is the call; a shape alone may go without its brackets.
+                let positional = match index {
+                    Value::Tuple(items)
+                        if items.last().is_some_and(|&last| self.as_dtype(last).is_some()) =>
+                    {
+                        items.to_vec()
+                    }
+                    _ => vec![index],
+                };
+                self.call(object, Arguments { positional, named: Vec::new() })
+            }
+            (Value::Tuple(items), Value::Int(at)) => self.offset(at, items.len()).map(|at| items[at]),
+            (Value::List(items), Value::Int(at)) => {
+                self.offset(at, items.borrow().len()).map(|at| items.borrow()[at])
+            }
+            (Value::Tuple(_) | Value::List(_) | Value::Str(_) | Value::Loop(Loop::Range(_)), index) => {
+                let items = self.items(object)?;
+                self.index_sequence(object, &items, index)
+            }
+            _ => Err(self.expected("something that can be indexed", object)),
+        }
+    }
+
+    fn index_sequence(
+        &mut self,
+        object: Value<'a>,
+        items: &[Value<'a>],
+        index: Value<'a>,
+    ) -> Result<Value<'a>> {
+        if index.is_run_time() {
+            return Err(self.error(format!("{} can only be indexed at compile time", object.kind())).help(
+                "in a kernel `range` is a run-time loop; loop over the list itself, or over `list(range(n))`",
+            ));
+        }
+        let Value::Slice(&[start, stop, step]) = index else {
+            return self.int(index).and_then(|at| self.offset(at, items.len())).map(|at| items[at]);
+        };
+        let (step, length) = (self.int(step.or(Value::Int(1)))?, items.len() as i128);
+        let (least, most) = if step < 0 { (-1, length - 1) } else { (0, length) };
+        let mut bound = |bound: Value<'a>, default| match bound {
+            Value::None => Ok(Value::Int(default)),
+            _ => {
+                self.int(bound).map(|at| Value::Int(if at < 0 { at + length } else { at }.clamp(least, most)))
+            }
+        };
+        let (first, last) = if step < 0 { (most, least) } else { (least, most) };
+        let range = [bound(start, first)?, bound(stop, last)?, Value::Int(step)];
+        let (start, count, step) = self.range(&range)?;
+        let picked: Vec<Value<'a>> = (0..count).map(|index| items[(start + index * step) as usize]).collect();
+        match object {
+            Value::Str(_) => {
+                self.text(&picked.into_iter().map(|letter| self.str(letter)).collect::<Result<String>>()?)
+            }
+            _ => Ok(self.sequence_like(object, picked)),
+        }
+    }
+
+    /// A position in a sequence; a negative one counts from the end.
+    pub fn offset(&self, index: i128, length: usize) -> Result<usize> {
+        let at = usize::try_from(if index < 0 { index + length as i128 } else { index }).ok();
+        at.filter(|&at| at < length)
+            .ok_or_else(|| self.error(format!("index {index} is outside a sequence of {length} items")))
+    }
+
+    fn indices(&mut self, array: Array, index: Value<'a>) -> Result<Vec<Index>> {
+        let items =
+            if matches!(index, Value::Tuple(_) | Value::List(_)) { self.items(index)? } else { vec![index] };
+        let mut indices = Vec::new();
+        for &item in &items {
+            match item {
+                Value::Ellipsis => {
+                    let skipped = (self.builder.shape(array).len() + 1).saturating_sub(items.len());
+                    indices.extend(vec![Index::Range(None, None); skipped]);
+                }
+                Value::Slice(&[start, stop, step]) => {
+                    if !self.equal(step.or(Value::Int(1)), Value::Int(1))? {
+                        return Err(self
+                            .error("a buffer's slice cannot have a step")
+                            .help("index its elements in `T.Parallel`"));
+                    }
+                    let mut bound =
+                        |bound: Value<'a>| (!bound.is_none()).then(|| self.scalar(bound)).transpose();
+                    indices.push(Index::Range(bound(start)?, bound(stop)?));
+                }
+                _ => indices.push(Index::At(self.scalar(item)?)),
+            }
+        }
+        Ok(indices)
+    }
+
+    /// Indexes a slice, which has a dimension for each of its ranges.
+    fn index_slice(&mut self, array: Array, outer: &[Index], index: Value<'a>) -> Result<Value<'a>> {
+        let inner = self.indices(array, index)?;
+        let ranges = outer.iter().filter(|index| matches!(index, Index::Range(..))).count();
+        if inner.len() != ranges || outer.len() != self.builder.shape(array).len() {
+            let (name, rank) = (self.builder.name(array), self.builder.shape(array).len());
+            return Err(self.error(format!(
+                "`{name}` needs {rank} indices in one bracket, and a slice of it one for each `:`"
+            )));
+        }
+        let (mut inner, mut indices) = (inner.into_iter(), outer.to_vec());
+        for index in &mut indices {
+            let Index::Range(start, stop) = *index else { continue };
+            let mut shift = |at| self.builder.binary(Binary::Add, start.unwrap_or(0.into()), at);
+            *index = match inner.next().expect("the counts are equal") {
+                Index::At(at) => Index::At(shift(at)?),
+                Index::Range(low, high) => {
+                    Index::Range(Some(shift(low.unwrap_or(0.into()))?), high.map(shift).transpose()?.or(stop))
+                }
+            };
+        }
+        Ok(Value::Place(array, self.keep(&indices)))
+    }
+
+    pub fn entries(&mut self, dict: Value<'a>) -> Result<Vec<(Value<'a>, Value<'a>)>> {
+        let Value::Dict(entries) = dict else { return Err(self.expected("a dict", dict)) };
+        self.spend(entries.borrow().len())?;
+        Ok(entries.borrow().to_vec())
+    }
+
+    /// A dict's value for a key.
+    pub fn get_item(&mut self, dict: Value<'a>, key: Value<'a>) -> Result<Option<Value<'a>>> {
+        let (keys, values): (Vec<_>, Vec<_>) = self.entries(dict)?.into_iter().unzip();
+        Ok(self.position(&keys, key)?.map(|index| values[index]))
+    }
+
+    pub fn set_item(&mut self, object: Value<'a>, index: Value<'a>, value: Value<'a>) -> Result<()> {
+        match object {
+            Value::Dict(entries) => {
+                match self.items(object).and_then(|keys| self.position(&keys, index))? {
+                    Some(found) => entries.borrow_mut()[found].1 = value,
+                    None => entries.borrow_mut().push((index, value)),
+                }
+                Ok(())
+            }
+            Value::List(items) => {
+                let at = self.int(index).and_then(|at| self.offset(at, items.borrow().len()))?;
+                items.borrow_mut()[at] = value;
+                Ok(())
+            }
+            Value::Array(array) if !self.builder.in_kernel() => {
+                let name = self.builder.name(array);
+                Err(self
+                    .error(format!("`{name}` can only be written inside a kernel"))
+                    .help("put this under `with T.Kernel(...):`"))
+            }
+            Value::Array(_) | Value::Place(..) => {
+                self.subscript(object, index).and_then(|place| self.write(place, value))
+            }
+            _ => Err(self.expected("a buffer, a list or a dict", object)),
+        }
+    }
+
+    /// Assigns to a variable, an element or a slice.
+    pub fn write(&mut self, target: Value<'a>, value: Value<'a>) -> Result<()> {
+        let place = self.place(target)?;
+        match (place.element(), value) {
+            (Some(indices), _) => {
+                self.scalar(value).and_then(|value| self.builder.store(place.array, &indices, value))
+            }
+            (None, Value::Array(_) | Value::Place(..)) => {
+                self.place(value).and_then(|from| self.builder.copy(&from, &place))
+            }
+            (None, _) => self.scalar(value).and_then(|value| self.builder.fill(&place, value)),
+        }
+    }
+
+    pub fn checkpoint(&self) -> Result<&'a Checkpoint> {
+        self.request.checkpoint.ok_or_else(|| {
+            self.error("this needs the checkpoint's names, shapes and configuration")
+                .help("give it with `--params PATH`")
+        })
+    }
+
+    pub fn weight(&mut self, name: &'a str) -> Result<Value<'a>> {
+        if let Some(&known) = self.weights.get(name) {
+            return Ok(known.into());
+        }
+        let weights = &self.checkpoint()?.weights;
+        let Some((dtype, shape)) = weights.get(name) else {
+            let error = self.error(format!("the checkpoint has no weight `{name}`"));
+            return Err(suggest(error, name, weights.keys().map(String::as_str)));
+        };
+        let weight = self.host()?.weight(name, *dtype, shape)?;
+        self.weights.insert(name, weight);
+        Ok(weight.into())
+    }
+}

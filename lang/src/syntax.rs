@@ -1,0 +1,168 @@
+//! Parsing, within limits, and questions about a script that need no evaluation.
+
+use ruff_python_ast::token::TokenKind;
+use ruff_python_ast::{self as ast, Expr, Stmt};
+use ruff_python_parser::{Mode, lexer};
+use ruff_text_size::TextRange;
+
+const MAX_SCRIPT_BYTES: usize = 4 << 20;
+/// The most operators and brackets in one statement, which bounds the depth of its tree.
+const MAX_OPERATORS: usize = 20_000;
+const MAX_BRACKETS: usize = 200;
+
+/// Refuses a text whose tree could be too deep to walk or to drop.
+pub fn check_size(text: &str) -> Result<(), String> {
+    use TokenKind::*;
+    if text.len() > MAX_SCRIPT_BYTES {
+        return Err(format!("a script has at most {} MiB", MAX_SCRIPT_BYTES >> 20));
+    }
+    let (mut tokens, mut operators, mut brackets) = (lexer::lex(text, Mode::Module), 0, 0usize);
+    loop {
+        match tokens.next_token() {
+            EndOfFile => return Ok(()),
+            Newline => operators = 0,
+            Comma | Name | Int | Float | String | Comment | NonLogicalNewline => {}
+            Lpar | Lsqb | Lbrace => (operators, brackets) = (operators + 1, brackets + 1),
+            Rpar | Rsqb | Rbrace => brackets = brackets.saturating_sub(1),
+            _ => operators += 1,
+        }
+        if operators > MAX_OPERATORS {
+            return Err(format!("a statement has at most {MAX_OPERATORS} operators"));
+        }
+        if brackets > MAX_BRACKETS {
+            return Err(format!("brackets are nested more than {MAX_BRACKETS} deep"));
+        }
+    }
+}
+
+pub fn parse(text: &str) -> Result<ast::ModModule, (TextRange, String)> {
+    check_size(text).map_err(|message| (TextRange::default(), message))?;
+    match ruff_python_parser::parse_module(text) {
+        Ok(parsed) => Ok(parsed.into_syntax()),
+        Err(error) => {
+            let text = error.error.to_string();
+            let mut letters = text.chars();
+            let first = letters.next().map(|letter| letter.to_ascii_lowercase());
+            Err((
+                error.location,
+                format!("invalid syntax: {}", first.into_iter().chain(letters).collect::<String>()),
+            ))
+        }
+    }
+}
+
+/// Calls `f` on each statement, and on those inside it, but not on those of a function or a class.
+pub fn walk<'a>(statements: &'a [Stmt], f: &mut impl FnMut(&'a Stmt)) {
+    for statement in statements {
+        f(statement);
+        match statement {
+            Stmt::If(choice) if is_main_test(&choice.test) => {}
+            Stmt::If(choice) => {
+                walk(&choice.body, f);
+                choice.elif_else_clauses.iter().for_each(|clause| walk(&clause.body, f));
+            }
+            Stmt::For(ast::StmtFor { body, .. })
+            | Stmt::While(ast::StmtWhile { body, .. })
+            | Stmt::With(ast::StmtWith { body, .. })
+            | Stmt::Try(ast::StmtTry { body, .. }) => walk(body, f),
+            _ => {}
+        }
+    }
+}
+
+fn is_main_test(test: &Expr) -> bool {
+    matches!(test, Expr::Compare(test)
+        if test.ops[..] == [ast::CmpOp::Eq] && test.left.as_name_expr().is_some_and(|name| name.id == "__name__"))
+}
+
+fn target_names<'a>(target: &'a Expr, names: &mut Vec<&'a str>) {
+    match target {
+        Expr::Name(name) => names.push(&name.id),
+        Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
+            elts.iter().for_each(|item| target_names(item, names));
+        }
+        Expr::Starred(ast::ExprStarred { value, .. }) | Expr::Subscript(ast::ExprSubscript { value, .. }) => {
+            target_names(value, names);
+        }
+        _ => {}
+    }
+}
+
+/// The name that an import binds.
+pub fn imported_name(alias: &ast::Alias) -> &str {
+    alias
+        .asname
+        .as_ref()
+        .map_or_else(|| alias.name.split('.').next().unwrap_or_default(), |name| name.as_str())
+}
+
+/// The names that a module's statement may bind, or whose list or dict it may change.
+pub fn touched_names(statement: &Stmt) -> Vec<&str> {
+    let mut names = Vec::new();
+    walk(std::slice::from_ref(statement), &mut |statement| match statement {
+        Stmt::FunctionDef(ast::StmtFunctionDef { name, .. })
+        | Stmt::ClassDef(ast::StmtClassDef { name, .. }) => {
+            names.push(name.as_str());
+        }
+        Stmt::Assign(assign) => assign.targets.iter().for_each(|target| target_names(target, &mut names)),
+        Stmt::AugAssign(ast::StmtAugAssign { target, .. })
+        | Stmt::AnnAssign(ast::StmtAnnAssign { target, .. })
+        | Stmt::For(ast::StmtFor { target, .. }) => target_names(target, &mut names),
+        Stmt::Import(ast::StmtImport { names: aliases, .. })
+        | Stmt::ImportFrom(ast::StmtImportFrom { names: aliases, .. }) => {
+            names.extend(aliases.iter().map(imported_name));
+        }
+        Stmt::Expr(statement) => {
+            if let Expr::Call(call) = &*statement.value
+                && let Expr::Attribute(method) = &*call.func
+                && crate::library::changes_its_object(&method.attr)
+            {
+                target_names(&method.value, &mut names);
+            }
+        }
+        _ => {}
+    });
+    names
+}
+
+/// What an annotation or a decorator is, without its arguments: `T.Tensor` of `T.Tensor((M, N))`.
+pub fn head(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Call(call) => &call.func,
+        Expr::Subscript(subscript) => &subscript.value,
+        _ => expr,
+    }
+}
+
+/// The last name in a dotted one.
+pub fn last_name(expr: &Expr) -> &str {
+    match head(expr) {
+        Expr::Attribute(attribute) => &attribute.attr,
+        Expr::Name(name) => &name.id,
+        _ => "",
+    }
+}
+
+/// Whether a function's body defines a kernel function, so that it is a factory.
+pub fn defines_kernel(body: &[Stmt]) -> bool {
+    let mut found = false;
+    walk(body, &mut |statement| {
+        if let Stmt::FunctionDef(inner) = statement {
+            found |=
+                inner.decorator_list.iter().any(|decorator| last_name(&decorator.expression) == "prim_func");
+            found |= defines_kernel(&inner.body);
+        }
+    });
+    found
+}
+
+/// The names that a function's body annotates without giving them a value, as in `x: T.Tensor(...)`.
+pub fn annotated_names(body: &[Stmt]) -> Vec<(&str, &Expr)> {
+    let mut names = Vec::new();
+    walk(body, &mut |statement| {
+        if let Stmt::AnnAssign(ast::StmtAnnAssign { target, annotation, value: None, .. }) = statement {
+            names.extend(target.as_name_expr().map(|name| (name.id.as_str(), &**annotation)));
+        }
+    });
+    names
+}
