@@ -10,6 +10,7 @@ use crate::error::Error;
 use crate::isa::memory::PRIVATE_DESCRIPTOR;
 use crate::memory::AddressSpace;
 use crate::object::{CodeObject, Kernel, Program};
+use crate::profile::record::Recorder;
 use crate::wave::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::workgroup::Workgroup;
 
@@ -190,15 +191,24 @@ impl Grid<'_> {
 
     /// Runs every workgroup. If several fail, the error is that of the first in the grid.
     pub fn run(&self) -> Result<(), Error> {
+        self.run_recording(|| None).map(drop)
+    }
+
+    /// As `run`, with a recorder for each of the host's threads.
+    pub fn run_recording(
+        &self,
+        recorder: impl Fn() -> Option<Recorder> + Sync,
+    ) -> Result<Vec<Recorder>, Error> {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         let work = || {
-            let mut workgroup = Workgroup::new(self);
+            let mut workgroup = Workgroup::new(self, recorder());
             while let Some(claim) = self.order.claim() {
                 if let Err(error) = workgroup.run(claim.number) {
                     claim.fail(error);
                 }
             }
+            self.order.lock().recorders.extend(workgroup.recorder);
         };
         std::thread::scope(|scope| {
             for _ in 1..self.order.count.min(*CORES as u64) {
@@ -207,7 +217,8 @@ impl Grid<'_> {
             }
             work();
         });
-        self.order.lock().error.take().map_or(Ok(()), Err)
+        let board = std::mem::take(&mut *self.order.lock());
+        board.error.map_or(Ok(board.recorders), Err)
     }
 }
 
@@ -225,6 +236,7 @@ struct Board {
     running: BTreeSet<u64>,
     waiting: usize,
     error: Option<Error>,
+    recorders: Vec<Recorder>,
 }
 
 /// A workgroup that is running; dropping this ends it.

@@ -17,12 +17,14 @@ mod grid;
 mod isa;
 mod memory;
 mod object;
+mod profile;
 mod sanitizer;
 mod wave;
 mod workgroup;
 
 pub use self::object::CodeObject;
 pub use direct::Argument;
-pub use driver::{device, unchecked_device};
+pub use driver::{Profiles, device, profiling_device, unchecked_device};
 pub use error::{Error, FaultKind, Report, Site};
 pub use grid::Launch;
+pub use profile::{Class, Counts, HotLoop, Modelled, Occupancy, Profile, Roofline};

@@ -12,12 +12,13 @@ use std::time::Instant;
 
 use wavetile_runtime::hip as codes;
 
-use super::{Failure, Outcome};
+use super::{Failure, Outcome, Profiles, lock};
 use crate::architecture::Architecture;
 use crate::error::Error;
 use crate::grid::{Dispatch, Launch};
 use crate::memory::AddressSpace;
 use crate::object::{CodeObject, Kernel};
+use crate::profile::Profile;
 
 /// Names a module, function, stream or event. No two are alike, even on different devices; 0 is the default stream.
 pub(super) type Handle = usize;
@@ -68,6 +69,7 @@ pub(super) struct Gpu {
     pub architecture: &'static Architecture,
     features: Vec<(&'static str, u32, bool)>,
     pub sanitize: bool,
+    profiles: Option<Profiles>,
     pub memory: AddressSpace,
     allocated: u64,
     modules: BTreeMap<Handle, Module>,
@@ -78,7 +80,12 @@ pub(super) struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(target: &str, ordinal: usize, sanitize: bool) -> Result<Self, Error> {
+    pub fn new(
+        target: &str,
+        ordinal: usize,
+        sanitize: bool,
+        profiles: Option<Profiles>,
+    ) -> Result<Self, Error> {
         let unknown = || Error::Architecture(target.to_owned());
         let mut words = target.split(':');
         let architecture = words.next().and_then(Architecture::named).ok_or_else(unknown)?;
@@ -91,6 +98,7 @@ impl Gpu {
             architecture,
             features,
             sanitize,
+            profiles,
             memory: AddressSpace::new(ordinal),
             allocated: 0,
             modules: BTreeMap::new(),
@@ -189,7 +197,7 @@ impl Gpu {
             self.modules.values().find_map(find).ok_or_else(|| Failure::no_such("function"))?;
         let (code, image, launch) = (module.code.clone(), module.image, launch.sanitize(self.sanitize));
         launch.check(&code, &code.kernels[index])?;
-        let arguments = read(&code.kernels[index])?;
+        let (arguments, profiles) = (read(&code.kernels[index])?, self.profiles.clone());
         self.enqueue(stream, move |memory| {
             let dispatch = Dispatch {
                 code: &code,
@@ -198,7 +206,10 @@ impl Gpu {
                 launch: &launch,
                 arguments: &arguments,
             };
-            Ok(dispatch.with_grid(memory, |grid| grid.run())?)
+            Ok(dispatch.with_grid(memory, |grid| match profiles {
+                Some(profiles) => Profile::of(grid).map(|profile| lock(&profiles.0).push(profile)),
+                None => grid.run(),
+            })?)
         })
     }
 

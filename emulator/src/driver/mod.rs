@@ -3,6 +3,8 @@
 mod gpu;
 mod hip;
 mod hipfile;
+#[cfg(test)]
+mod tests;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -14,6 +16,7 @@ use wavetile_runtime::{Device, internal};
 
 use self::gpu::Gpu;
 use crate::error::{Error, FaultKind};
+use crate::profile::Profile;
 
 /// Opens a new emulated device with the sanitizer on.
 ///
@@ -23,7 +26,7 @@ use crate::error::{Error, FaultKind};
 /// # Errors
 /// If the target is not one that the emulator runs.
 pub fn device(target: &str) -> Result<Device, Error> {
-    open(target, true)
+    open(target, true, None)
 }
 
 /// Opens a new emulated device without the sanitizer, which is faster.
@@ -31,11 +34,31 @@ pub fn device(target: &str) -> Result<Device, Error> {
 /// # Errors
 /// If the target is not one that the emulator runs.
 pub fn unchecked_device(target: &str) -> Result<Device, Error> {
-    open(target, false)
+    open(target, false, None)
 }
 
-fn open(target: &str, sanitize: bool) -> Result<Device, Error> {
-    let registration = Registration::new(target, sanitize)?;
+/// Opens a new emulated device that has the sanitizer on and profiles every launch.
+///
+/// # Errors
+/// If the target is not one that the emulator runs.
+pub fn profiling_device(target: &str) -> Result<(Device, Profiles), Error> {
+    let profiles = Profiles(Arc::default());
+    Ok((open(target, true, Some(profiles.clone()))?, profiles))
+}
+
+/// Collects the profiles of a device's launches.
+#[derive(Debug, Clone)]
+pub struct Profiles(Arc<Mutex<Vec<Profile>>>);
+
+impl Profiles {
+    /// Takes those of the launches that have run, in order. Wait for the device's work first.
+    pub fn take(&self) -> Vec<Profile> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+fn open(target: &str, sanitize: bool, profiles: Option<Profiles>) -> Result<Device, Error> {
+    let registration = Registration::new(target, sanitize, profiles)?;
     // With no pool in between, the sanitizer sees each tensor's own bounds and lifetime.
     let allocation = internal::Allocation::Exact;
     // SAFETY: the tables implement HIP and hipFile.
@@ -61,10 +84,12 @@ thread_local! {
 struct Registration(c_int);
 
 impl Registration {
-    fn new(target: &str, sanitize: bool) -> Result<Self, Error> {
+    fn new(target: &str, sanitize: bool, profiles: Option<Profiles>) -> Result<Self, Error> {
         let mut registry = lock(&REGISTRY);
         let ordinal = registry.opened;
-        registry.gpus.insert(ordinal, Arc::new(Mutex::new(Gpu::new(target, ordinal as usize, sanitize)?)));
+        registry
+            .gpus
+            .insert(ordinal, Arc::new(Mutex::new(Gpu::new(target, ordinal as usize, sanitize, profiles)?)));
         registry.opened += 1;
         Ok(Self(ordinal))
     }

@@ -33,10 +33,23 @@ struct Entry {
     max_workgroup_size: u32,
     #[serde(rename = ".reqd_workgroup_size")]
     required_block: Option<[u32; 3]>,
-    #[serde(rename = ".sgpr_count", default)]
-    sgprs: u32,
-    #[serde(rename = ".vgpr_spill_count", default)]
-    spills: u32,
+    #[serde(flatten)]
+    usage: Usage,
+}
+
+/// The registers that the compiler says it used.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Usage {
+    /// This includes the AGPRs.
+    #[serde(rename = ".vgpr_count")]
+    pub vgprs: u32,
+    #[serde(rename = ".agpr_count")]
+    pub agprs: u32,
+    #[serde(rename = ".sgpr_count")]
+    pub sgprs: u32,
+    #[serde(rename = ".vgpr_spill_count")]
+    pub spills: u32,
 }
 
 #[derive(Debug, Deserialize)]
@@ -65,8 +78,7 @@ pub(crate) struct Kernel {
     pub scratch_bytes: usize,
     /// The VGPRs and the AGPRs that each wave owns.
     pub registers: [usize; 2],
-    pub sgprs: u32,
-    pub spills: u32,
+    pub usage: Usage,
     pub mode: Mode,
     /// A bit for each value that the launcher puts in the first scalar registers.
     pub user_values: u16,
@@ -155,8 +167,7 @@ fn read(entry: Entry, address: u64, descriptor: &[u8; 64], generation: Generatio
         lds_bytes: word(0),
         scratch_bytes,
         registers,
-        sgprs: entry.sgprs,
-        spills: entry.spills,
+        usage: entry.usage,
         mode,
         user_values: properties as u16,
         preloaded: first_preloaded..first_preloaded + preloaded,

@@ -1,6 +1,6 @@
 //! The source line of each instruction, from the DWARF line table.
 
-use gimli::{Dwarf, EndianSlice, LittleEndian};
+use gimli::{AttributeValue, DebugLine, DebugLineOffset, DebugLineStr, LittleEndian};
 use object::{Object, ObjectSection};
 
 use super::Elf;
@@ -21,21 +21,28 @@ impl Lines {
     }
 
     fn add_all(&mut self, elf: &Elf) -> gimli::Result<()> {
-        let dwarf = Dwarf::load(|id| {
-            let bytes = elf.section_by_name(id.name()).and_then(|section| section.data().ok());
-            Ok::<_, gimli::Error>(EndianSlice::new(bytes.unwrap_or_default(), LittleEndian))
-        })?;
-        let mut headers = dwarf.units();
-        while let Some(header) = headers.next()? {
-            let unit = dwarf.unit(header)?;
-            let Some(program) = unit.line_program.clone() else { continue };
+        let section =
+            |name| elf.section_by_name(name).and_then(|section| section.data().ok()).unwrap_or_default();
+        let (tables, names) =
+            (section(".debug_line"), DebugLineStr::new(section(".debug_line_str"), LittleEndian));
+        // Assembly has a line table but no `.debug_info` to find it by, so read the tables one after another.
+        let mut offset = 0;
+        while offset < tables.len() {
+            let program =
+                DebugLine::new(tables, LittleEndian).program(DebugLineOffset(offset), 8, None, None)?;
+            offset +=
+                program.header().unit_length() + usize::from(program.header().format().initial_length_size());
             let mut rows = program.rows();
             while let Some((header, row)) = rows.next_row()? {
                 // Line 0 marks code that the compiler merged; the line before it is the best guide there is.
                 match (row.end_sequence(), row.file(header), row.line()) {
                     (true, ..) => self.rows.push((row.address(), None)),
                     (_, Some(file), Some(line)) => {
-                        let name = dwarf.attr_string(&unit, file.path_name())?.to_string_lossy();
+                        let name = match file.path_name() {
+                            AttributeValue::String(name) => name.to_string_lossy(),
+                            AttributeValue::DebugLineStrRef(at) => names.get_str(at)?.to_string_lossy(),
+                            _ => continue,
+                        };
                         self.rows.push((row.address(), Some(format!("{name}:{line}"))));
                     }
                     _ => {}

@@ -8,6 +8,7 @@ use crate::error::{Error, Fault, FaultKind, Report, Step};
 use crate::grid::Grid;
 use crate::isa::control::{Control, Queue};
 use crate::isa::{Instruction, Operation, Workspace};
+use crate::profile::record::Recorder;
 use crate::sanitizer::races::Races;
 use crate::sanitizer::twin::Twin;
 use crate::sanitizer::waits::{Progress, Waits};
@@ -55,10 +56,11 @@ pub(crate) struct Workgroup<'a> {
     has_turn: bool,
     workspace: Workspace,
     traffic: Box<[Traffic; 2]>,
+    pub recorder: Option<Recorder>,
 }
 
 impl<'a> Workgroup<'a> {
-    pub fn new(grid: &'a Grid<'a>) -> Self {
+    pub fn new(grid: &'a Grid<'a>, recorder: Option<Recorder>) -> Self {
         let wave = Wave::new(grid.kernel.wave_size, grid.kernel.scratch_bytes);
         Self {
             grid,
@@ -70,6 +72,7 @@ impl<'a> Workgroup<'a> {
             has_turn: false,
             workspace: Workspace::default(),
             traffic: Box::default(),
+            recorder,
         }
     }
 
@@ -121,6 +124,11 @@ impl<'a> Workgroup<'a> {
         let mut steps = 0;
         while steps < TURN && self.ledgers[wave].status == Status::Running {
             self.step(wave)?;
+            if let Some(recorder) = &mut self.recorder {
+                let (index, lanes) = (self.ledgers[wave].current, self.state.waves[wave].exec());
+                let operation = &self.grid.program.instructions[index].operation;
+                recorder.step(wave, index, operation, lanes, &self.traffic[0].accesses);
+            }
             steps += 1;
         }
         Ok(steps)

@@ -22,6 +22,9 @@ impl Workgroup<'_> {
         if let Some(races) = &mut self.races {
             races.reset();
         }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.start(number, grid.waves());
+        }
         for (index, wave) in self.state.waves.iter_mut().enumerate() {
             (wave.next, wave.mode) = (grid.entry, grid.kernel.mode);
             wave.scratch.fill(POISON);

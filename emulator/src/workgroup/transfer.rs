@@ -11,7 +11,7 @@ use crate::wave::lanes_of;
 
 /// What one instruction moves.
 pub(super) struct Traffic {
-    accesses: Vec<Access>,
+    pub accesses: Vec<Access>,
     data: Data,
 }
 

@@ -26,3 +26,9 @@ fn results_are_the_same_bits_without_the_sanitizer() {
     let [checked, unchecked] = [true, false].map(|on| case.run(&code, &case.launch().sanitize(on)).unwrap());
     assert!(checked == unchecked);
 }
+
+#[test]
+#[ignore = "needs WAVETILE_PYTHON"]
+fn other_matrix_types_scales_scans_and_atomics_give_numpys_answers() {
+    check_all(&prepared_by("triton_extras"));
+}

@@ -49,13 +49,13 @@ macro_rules! shared_rows {
             let maximum = |a: $f, b: $f| if a.is_nan() || b.is_nan() { $f::NAN } else { max(a, b) };
 
             t.comparisons::<$f>($types, &COMPARISONS);
-            t.row(&named("add"), binary(|a: $f, b: $f| a + b));
-            t.row(&named("sub"), binary(|a: $f, b: $f| a - b));
-            t.row(&named("subrev"), binary(|a: $f, b: $f| b - a));
-            t.row(&named("mul"), binary(|a: $f, b: $f| a * b));
+            t.row(&named("add"), binary(|a: $f, b: $f| a + b)).flops(1);
+            t.row(&named("sub"), binary(|a: $f, b: $f| a - b)).flops(1);
+            t.row(&named("subrev"), binary(|a: $f, b: $f| b - a)).flops(1);
+            t.row(&named("mul"), binary(|a: $f, b: $f| a * b)).flops(1);
             let fma = wide(3, $f::mul_add);
-            t.row(&named("fma,fmaak,fmamk"), fma);
-            t.row(&named("fmac"), fma).accumulating();
+            t.row(&named("fma,fmaak,fmamk"), fma).flops(2);
+            t.row(&named("fmac"), fma).flops(2).accumulating();
             t.row(&named("min,min_num"), binary(min));
             t.row(&named("max,max_num"), binary(max));
             t.row(&named("minimum"), binary(minimum));
@@ -65,10 +65,9 @@ macro_rules! shared_rows {
             t.row(&named("ceil"), wide(1, |a: $f, _: u32, _: u32| a.ceil()));
             t.row(&named("rndne"), wide(1, |a: $f, _: u32, _: u32| a.round_ties_even()));
             t.row(&named("fract"), unary(move |a: $f| minimum(a - a.floor(), (1.0 as $f).next_down())));
-            t.row(&named("rcp,rcp_iflag"), unary($f::recip)).with(|row| row.flushes = true);
-            t.row(&named("sqrt"), unary($f::sqrt)).with(|row| row.flushes = true);
-            t.row(&named("rsq"), unary(|a: $f| f64::from(a).sqrt().recip() as $f))
-                .with(|row| row.flushes = true);
+            t.row(&named("rcp,rcp_iflag"), unary($f::recip)).transcendental();
+            t.row(&named("sqrt"), unary($f::sqrt)).transcendental();
+            t.row(&named("rsq"), unary(|a: $f| f64::from(a).sqrt().recip() as $f)).transcendental();
             t.row(&named("ldexp"), binary(|a: $f, b: i32| libm::ldexp(a.into(), b) as $f));
             t.with(|row| row.sources[1] = if row.result == Some(F16) { I16 } else { U32 });
             t.row(&named("frexp_mant"), unary(|a: $f| libm::frexp(a.into()).0 as $f));
@@ -154,26 +153,29 @@ pub(super) fn add_rows(t: &mut Table) {
 
     // These halves would round twice if they went through the rows of singles.
     let fma = ternary(|a: f32, b: f32, c: f32| round_to_odd(f64::from(a) * f64::from(b) + f64::from(c)));
-    t.row("{fma,fma_legacy,fmaak,fmamk}_f16", fma);
-    t.row("fmac_f16", fma).accumulating();
+    t.row("{fma,fma_legacy,fmaak,fmamk}_f16", fma).flops(2);
+    t.row("fmac_f16", fma).flops(2).accumulating();
     t.row(
         "fract_f16",
         unary(|a: f32| if a.is_finite() { (a - a.floor()).min(from_half(0x3bff)) } else { f32::NAN }),
     );
 
-    // The unfused forms round the product, and flush denormals.
-    let unfused = ternary(|a: f32, b: f32, c: f32| a * b + c);
-    t.row("{mad,madak,madmk}_f32", unfused).with(|row| row.flushes = true);
-    t.row("mac_f32", unfused).accumulating().with(|row| row.flushes = true);
+    // gfx90a's unfused forms round the product, and flush denormals whatever the mode says.
+    let flush = |a: f32| if a.is_subnormal() { 0f32.copysign(a) } else { a };
+    let unfused = ternary(move |a: f32, b: f32, c: f32| flush(flush(flush(a) * flush(b)) + flush(c)));
+    t.row("{mad,madak,madmk}_f32", unfused).flops(2);
+    t.row("mac_f32", unfused).flops(2).accumulating();
     t.row(
         "mul_{legacy,dx9_zero}_f32",
         binary(|a: f32, b: f32| if a == 0.0 || b == 0.0 { 0.0 } else { a * b }),
     );
 
-    t.row("exp_{f32,f16}", unary(libm::exp2f)).with(|row| row.flushes = true);
-    t.row("log_{f32,f16}", unary(libm::log2f)).with(|row| row.flushes = true);
-    t.row("sin_{f32,f16}", unary(|turns: f32| libm::sin(f64::from(turns).fract() * TAU) as f32));
-    t.row("cos_{f32,f16}", unary(|turns: f32| libm::cos(f64::from(turns).fract() * TAU) as f32));
+    t.row("exp_{f32,f16}", unary(libm::exp2f)).transcendental();
+    t.row("log_{f32,f16}", unary(libm::log2f)).transcendental();
+    t.row("sin_{f32,f16}", unary(|turns: f32| libm::sin(f64::from(turns).fract() * TAU) as f32))
+        .transcendental();
+    t.row("cos_{f32,f16}", unary(|turns: f32| libm::cos(f64::from(turns).fract() * TAU) as f32))
+        .transcendental();
 
     let is_comparison = |row: &mut super::table::Row| (row.result, row.writes_flag) = (None, true);
     t.row("cmp_class_f16", test(|a: u32, set: u32, _| in_class(a.into(), 5, 10, set)));
@@ -189,8 +191,11 @@ pub(super) fn add_rows(t: &mut Table) {
         let product = move |a: u32, b: u32| f64::from(widen(a)) * f64::from(widen(b));
         let sum = move |a: u32, b: u32, c: f32| product(a, b) + product(a >> 16, b >> 16) + f64::from(c);
         let dot = ternary(move |a, b, c| sum(a, b, c) as f32);
-        t.row(&format!("dot2_f32_{name}"), dot).typed(F32, &[pair, pair, F32]);
-        t.row(&format!("dot2{{c,acc}}_f32_{name}"), dot).typed(F32, &[pair, pair, F32]).accumulating();
+        t.row(&format!("dot2_f32_{name}"), dot).flops(4).typed(F32, &[pair, pair, F32]);
+        t.row(&format!("dot2{{c,acc}}_f32_{name}"), dot)
+            .flops(4)
+            .typed(F32, &[pair, pair, F32])
+            .accumulating();
         t.row(&format!("dot2_{name}_{name}"), ternary(move |a, b, c| round_to_odd(sum(a, b, c))));
         t.typed(single, &[pair, pair, single]);
     }

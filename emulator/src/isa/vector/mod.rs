@@ -86,6 +86,15 @@ pub(crate) struct Vector {
 }
 
 impl Vector {
+    /// The floating-point additions and multiplications for each lane.
+    pub fn flops(&self) -> u64 {
+        self.parts.iter().map(|part| part.row.flops).sum()
+    }
+
+    pub fn is_transcendental(&self) -> bool {
+        self.parts.iter().any(|part| part.row.transcendental)
+    }
+
     pub fn run(&self, wave: &mut Wave, frames: &mut Frames) {
         vectorised(
             #[inline(always)]
@@ -107,7 +116,7 @@ impl Vector {
         };
         let mut writing = wave.exec();
         for (part, frame) in self.parts.iter().zip(&mut *frames) {
-            let flush = part.row.flushes || !wave.mode.has(1 << 4);
+            let flush = part.row.transcendental || !wave.mode.has(1 << 4);
             for (operand, (source, words)) in part.sources.iter().zip(&mut frame.sources).enumerate() {
                 let place = locate(source.place, operand);
                 fetch(wave, place, &mut words[0]);
@@ -128,7 +137,7 @@ impl Vector {
         }
         for (part, frame) in self.parts.iter().zip(frames) {
             if let Some(target) = &part.target {
-                target.finish(&mut frame.result, wave.mode, part.row.flushes);
+                target.finish(&mut frame.result, wave.mode, part.row.transcendental);
                 target.write(wave, locate(target.place, 3), &mut frame.result, writing);
             }
             match part.flag_target {

@@ -154,8 +154,10 @@ pub(super) struct Row {
     pub reads_flag: bool,
     /// Writes a lane mask to the operand after the result.
     pub writes_flag: bool,
-    /// Flushes single-precision denormals whatever the mode says.
-    pub flushes: bool,
+    /// It runs on the transcendental unit, which flushes single-precision denormals whatever the mode says.
+    pub transcendental: bool,
+    /// The floating-point additions and multiplications in it.
+    pub flops: u64,
     /// Two bits of `op_sel` pick a byte of the first source, or of the result.
     pub byte_source: bool,
     pub byte_result: bool,
@@ -183,7 +185,8 @@ impl Table {
                 accumulates: false,
                 reads_flag: false,
                 writes_flag: false,
-                flushes: false,
+                transcendental: false,
+                flops: 0,
                 byte_source: false,
                 byte_result: false,
                 extra: Extra::Fixed(0),
@@ -203,6 +206,14 @@ impl Table {
 
     pub fn typed(&mut self, result: Type, sources: &[Type]) -> &mut Self {
         self.with(|row| (row.result, row.sources) = (Some(result), sources.to_vec()))
+    }
+
+    pub fn flops(&mut self, flops: u64) -> &mut Self {
+        self.with(|row| row.flops = flops)
+    }
+
+    pub fn transcendental(&mut self) -> &mut Self {
+        self.with(|row| row.transcendental = true)
     }
 
     pub fn accumulating(&mut self) -> &mut Self {
