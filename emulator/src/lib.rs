@@ -9,8 +9,6 @@
 
 mod architecture;
 mod direct;
-#[path = "../../backend/llvm/src/disassemble.rs"]
-mod disassemble;
 mod driver;
 mod error;
 mod grid;

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+mod disassemble;
 mod function;
 mod lines;
 mod link;
@@ -9,5 +10,6 @@ mod machine;
 mod memory;
 mod value;
 
+pub use disassemble::{Disassembled, disassemble};
 pub use link::link;
 pub use machine::{Function, Listings, Machine};

@@ -265,7 +265,7 @@ fn decode(elf: &Elf, processor: &str, dialect: Dialect) -> Result<Program, Strin
         if total > MAX_CODE_BYTES || address > MAX_IMAGE_BYTES {
             return Err(format!("its code is larger than the limit of {MAX_CODE_BYTES} bytes"));
         }
-        for line in crate::disassemble::disassemble(processor, &features, code)? {
+        for line in wavetile_llvm::disassemble(processor, &features, code)? {
             instructions.push(Instruction::decode(address, line.size as u64, line.text, dialect));
             address += line.size as u64;
         }
