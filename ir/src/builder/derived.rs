@@ -111,12 +111,10 @@ impl Builder {
             Operand::Scalar(_) => false,
         };
         let launch = |&step: &usize| match &steps[step] {
-            Some(Step::Launch(launch)) if eligible && launch.arguments.iter().all(allowed) => {
-                Some(launch.clone())
-            }
+            Some(Step::Launch(launch)) if launch.arguments.iter().all(allowed) => Some(launch.clone()),
             _ => None,
         };
-        uses.writes.iter().map(launch).collect()
+        eligible.then(|| uses.writes.iter().map(launch).collect()).flatten()
     }
 
     fn key(&self, tensor: u32, launches: &[Launch]) -> String {
