@@ -1,1 +1,57 @@
 //! A tile compiler for AMD and NVIDIA GPUs.
+//!
+//! A [`Compiler`] turns functions of a [`Script`], or one from the [`builder`], into a [`Module`]. That needs no
+//! GPU, vendor toolkit or Python. A [`Device`] loads the module, and a [`Function`] of it is called with
+//! [`Tensor`]s, numbers and the [`Params`] of a checkpoint.
+//!
+//! ```
+//! use wavetile::{Compiler, HostTensor, Script, args};
+//!
+//! let script = Script::new("rows.py", r#"
+//! import wavetile.language as T
+//!
+//! @T.jit
+//! def row_sums(x):
+//!     M, N = T.dynamic("M"), T.const("N")
+//!     x: T.Tensor((M, N), T.float32)
+//!     y = T.empty((M,), T.float32)
+//!     with T.Kernel(T.ceildiv(M, 16), threads=128) as block:
+//!         tile = T.alloc_fragment((16, N), T.float32)
+//!         sums = T.alloc_fragment((16,), T.float32)
+//!         T.copy(x[block * 16, 0], tile)
+//!         T.reduce_sum(tile, sums, dim=1)
+//!         T.copy(sums, y[block * 16])
+//!     return y
+//! "#);
+//! let module = Compiler::new().target("amd/mi300x")?.define("N", 3).compile(&script, "row_sums")?;
+//!
+//! // With a GPU, this is `Device::open(0)?`.
+//! let device = wavetile::emulator("amd/mi300x")?;
+//! let x = device.upload(&HostTensor::from_slice(&[2, 3], &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0])?)?;
+//! let y = device.load(&module)?.function("row_sums")?.call(args![&x])?.single()?;
+//! assert_eq!(y.download()?.to_vec::<f32>()?, [6.0, 15.0]);
+//! # Ok::<(), wavetile::Error>(())
+//! ```
+
+pub mod builder;
+mod cli;
+mod compiler;
+mod script;
+
+pub use cli::command_line;
+pub use compiler::{Compilation, Compiler};
+pub use script::{Constant, Script};
+pub use wavetile_runtime::{
+    Arg, Args, Checkpoint, DType, Device, Element, Error, ErrorKind, Event, Extent, Function, HostTensor,
+    LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Stream,
+    Tensor, args,
+};
+
+/// Opens an emulated AMD GPU, named as [`Compiler::target`] names one. It runs the bytes that the GPU would get on
+/// the CPU, through the same runtime, and reports a race, a missing wait or a stray address as an error.
+///
+/// Nothing else in this library ever gives an emulated device.
+pub fn emulator(target: &str) -> Result<Device> {
+    wavetile_emulator::device(&compiler::target(target)?.id())
+        .map_err(|cause| wavetile_runtime::internal::error(ErrorKind::NoDevice, cause.to_string()))
+}

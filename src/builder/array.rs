@@ -1,0 +1,130 @@
+//! Tensors and tiles: their elements, and the primitives on them.
+
+use wavetile_ir::Combine;
+use wavetile_ir::builder::{self as inner, Builder as Inner, GemmOptions, Place, ReduceOptions};
+
+use super::{Builder, Operand, Value};
+use crate::DType;
+
+/// A tensor or a tile, or [a place in one](Self::at).
+#[derive(Clone)]
+pub struct Array<'b> {
+    pub(super) builder: &'b Builder,
+    /// `None` once the function has failed.
+    pub(super) place: Option<Place>,
+}
+
+impl<'b> Array<'b> {
+    /// Does a step with the places of these arrays.
+    #[track_caller]
+    fn step<const N: usize, T>(
+        arrays: [&Array; N],
+        work: impl FnOnce(&mut Inner, [&Place; N]) -> inner::Result<T>,
+    ) -> Option<T> {
+        for array in arrays {
+            arrays[0].builder.admit(array.builder);
+        }
+        let places = || arrays.map(|array| array.place.as_ref().expect("steps stop at the first that fails"));
+        arrays[0].builder.step(|state| work(&mut state.inner, places()))
+    }
+
+    /// Does a step that needs a whole array.
+    #[track_caller]
+    fn whole<T>(&self, work: impl FnOnce(&mut Inner, inner::Array) -> inner::Result<T>) -> Option<T> {
+        Array::step([self], |inner, [place]| match place.indices[..] {
+            [] => work(inner, place.array),
+            _ => Err(inner.error("this needs a whole array, not a place in one")),
+        })
+    }
+
+    /// The tile that starts at an element, for a [copy](Self::copy_to), which takes its extents from the other side.
+    #[track_caller]
+    pub fn at<const N: usize>(&self, indices: [impl Operand; N]) -> Array<'b> {
+        let indices = self.builder.operands(indices);
+        Array { builder: self.builder, place: self.whole(|_, array| Ok(Place::at(array, &indices))) }
+    }
+
+    /// Reads an element. Outside a tensor it is zero.
+    #[track_caller]
+    pub fn load<const N: usize>(&self, indices: [impl Operand; N]) -> Value<'b> {
+        let indices = self.builder.operands(indices);
+        Value {
+            builder: self.builder,
+            inner: self.whole(|inner, array| inner.load(array, &indices)).unwrap_or(0.into()),
+        }
+    }
+
+    /// Writes an element, casting. Outside a tensor nothing is written.
+    #[track_caller]
+    pub fn store<const N: usize>(&self, indices: [impl Operand; N], value: impl Operand) {
+        let (indices, value) = (self.builder.operands(indices), self.builder.operand(value));
+        self.whole(|inner, array| inner.store(array, &indices, value));
+    }
+
+    /// Adds to an element of a tensor or a shared tile, indivisibly.
+    #[track_caller]
+    pub fn atomic_add<const N: usize>(&self, indices: [impl Operand; N], value: impl Operand) {
+        let (indices, value) = (self.builder.operands(indices), self.builder.operand(value));
+        self.whole(|inner, array| inner.atomic(Combine::Sum, array, &indices, value, false));
+    }
+
+    /// Sets every element.
+    #[track_caller]
+    pub fn fill(&self, value: impl Operand) {
+        let value = self.builder.operand(value);
+        Array::step([self], |inner, [to]| inner.fill(to, value));
+    }
+
+    /// Copies and casts. Past an edge it reads zero and writes nothing.
+    #[track_caller]
+    pub fn copy_to(&self, to: &Array) {
+        Array::step([self, to], |inner, [from, to]| inner.copy(from, to));
+    }
+
+    /// Adds `a · b` to this fragment. `transposed` says for each whether it is stored as its transpose.
+    #[track_caller]
+    pub fn add_product(&self, a: &Array, b: &Array, transposed: [bool; 2]) {
+        let options =
+            GemmOptions { transpose_a: transposed[0], transpose_b: transposed[1], ..GemmOptions::default() };
+        Array::step([self, a, b], |inner, [c, a, b]| inner.gemm(a, b, c, &options));
+    }
+
+    #[track_caller]
+    fn reduce(&self, combine: Combine, dim: u32, to: &Array) {
+        let options = ReduceOptions { combine, absolute: false, dim: dim.into(), accumulate: false };
+        Array::step([self, to], |inner, [from, to]| inner.reduce(from, to, options));
+    }
+
+    /// Sets `to` to the sums of this tile along a dimension.
+    #[track_caller]
+    pub fn sum_to(&self, dim: u32, to: &Array) {
+        self.reduce(Combine::Sum, dim, to);
+    }
+
+    /// Sets `to` to the maxima of this tile along a dimension.
+    #[track_caller]
+    pub fn max_to(&self, dim: u32, to: &Array) {
+        self.reduce(Combine::Max, dim, to);
+    }
+
+    /// Outside a kernel: a new tensor with these elements in another type. Made from a weight, it is a weight.
+    #[track_caller]
+    pub fn cast(&self, dtype: DType) -> Array<'b> {
+        Array {
+            builder: self.builder,
+            place: self.whole(|inner, array| inner.convert(array, dtype)).map(Into::into),
+        }
+    }
+
+    /// Outside a kernel: starts to bring in this weight.
+    #[track_caller]
+    pub fn prefetch(&self) {
+        self.whole(Inner::prefetch);
+    }
+
+    /// Outside a kernel: marks this weight as the first to go when memory is short.
+    #[track_caller]
+    pub fn release(&self) {
+        self.whole(Inner::release);
+    }
+}

@@ -1,0 +1,91 @@
+//! The command line. Results go to standard output and notes to standard error.
+
+mod check;
+mod compile;
+mod emulate;
+mod files;
+mod inputs;
+mod npy;
+mod run;
+mod source;
+mod targets;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use clap::Parser;
+use wavetile_runtime::internal::error;
+
+use crate::{ErrorKind, Result};
+
+/// A tile compiler for AMD and NVIDIA GPUs
+#[derive(Parser)]
+#[command(name = "wavetile", version)]
+enum Command {
+    /// Compile functions of a script for one or more targets
+    Compile(compile::Options),
+    /// Run a function on tensors from files
+    Run(run::Options),
+    /// Run a kernel of any AMD code object on the emulator
+    Emulate(emulate::Options),
+    /// List the GPUs that can be compiled for
+    Targets(targets::Options),
+}
+
+/// Runs the `wavetile` command with these arguments, the program's name first, and gives its exit status: 0 for
+/// success, 1 for a refused input or a failed check, and 2 for wrong usage.
+pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = Command::try_parse_from(arguments).and_then(|mut command| {
+        if let Command::Compile(options) = &mut command {
+            options.complete()?;
+        }
+        Ok(command)
+    });
+    let run = |command| match command {
+        Command::Compile(options) => compile::run(options),
+        Command::Run(options) => run::run(options),
+        Command::Emulate(options) => emulate::run(options),
+        Command::Targets(options) => targets::run(options),
+    };
+    match command.map(|command| crate::compiler::on_large_stack(|| run(command))) {
+        Ok(Ok(())) => 0,
+        Ok(Err(refusal)) => {
+            say(format_args!("error: {refusal}"));
+            1
+        }
+        Err(usage) => {
+            // There is nowhere left to report that the terminal has gone.
+            usage.print().ok();
+            if usage.use_stderr() { 2 } else { 0 }
+        }
+    }
+}
+
+/// An input that is refused.
+fn refusal(message: impl Into<String>) -> crate::Error {
+    error(ErrorKind::Argument, message)
+}
+
+/// Writes a line to standard error, whose failure stops nothing.
+fn say(line: impl Display) {
+    writeln!(io::stderr(), "{line}").ok();
+}
+
+/// Writes a result to standard output. A reader that has had enough, as `head` does, is no failure.
+fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error(ErrorKind::Io, format!("cannot write to standard output: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Parses `NAME=VALUE`.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

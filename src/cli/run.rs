@@ -1,0 +1,259 @@
+//! `wavetile run`: one call of a function, with its tensors in files.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::json;
+use wavetile_ir::Unit;
+use wavetile_ir::bind::Number;
+use wavetile_ir::host::Plan;
+use wavetile_ir::interpret::{self, Argument, Interpreter, Output};
+use wavetile_lower::Observer;
+use wavetile_runtime::internal;
+
+use super::check::{self, Comparison};
+use super::inputs::{Input, Inputs};
+use super::source::{self, Source};
+use super::{assignment, files, print, refusal, say};
+use crate::compiler::{self, lower, refused};
+use crate::{Arg, Args, Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A script, a bundle or an IR JSON file, and which function if it has several
+    #[arg(value_name = "FILE[:FUNC]")]
+    file: String,
+    /// What to compile for [default: the GPU's own target, or amd/mi300x]
+    #[arg(short, long, value_name = "TAG")]
+    target: Option<String>,
+    #[command(flatten)]
+    settings: source::Settings,
+    /// A tensor from a .npy or .safetensors file, or a number for a scalar or a dynamic size
+    #[arg(short, long = "input", value_name = "NAME=FILE|VALUE", value_parser = assignment)]
+    inputs: Vec<(String, String)>,
+    /// Write each tensor that is returned or written to DIR/NAME.npy, or .safetensors for types that NumPy lacks
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// auto, interpreter, emulator, hip[:N], hsa[:N] or cuda[:N]; auto is a GPU that fits, or else the emulator
+    #[arg(long, default_value = "auto", value_parser = choice)]
+    device: Choice,
+    /// Compare with the interpreter, on seeded random values for floating-point inputs that are not given
+    #[arg(long)]
+    check: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    Auto,
+    Interpreter,
+    Emulator,
+    Hip(u32),
+    Hsa,
+    Cuda(u32),
+}
+
+fn choice(text: &str) -> Result<Choice, &'static str> {
+    let (driver, ordinal) = text.split_once(':').unwrap_or((text, "0"));
+    Ok(match (text, driver, ordinal.parse()) {
+        ("auto", ..) => Choice::Auto,
+        ("interpreter", ..) => Choice::Interpreter,
+        ("emulator", ..) => Choice::Emulator,
+        (_, "hip", Ok(ordinal)) => Choice::Hip(ordinal),
+        (_, "hsa", Ok(_)) => Choice::Hsa,
+        (_, "cuda", Ok(ordinal)) => Choice::Cuda(ordinal),
+        _ => return Err("expected auto, interpreter, emulator, hip[:N], hsa[:N] or cuda[:N]"),
+    })
+}
+
+/// Opens the chosen device for code of one of these targets; with none, any will do.
+fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
+    let emulator = || {
+        let mut attempts = targets.iter().map(|target| crate::emulator(target));
+        let first = attempts.next().unwrap_or_else(|| crate::emulator(source::DEFAULT_TARGET));
+        attempts.fold(first, Result::or)
+    };
+    let fits = |device: &Device| match targets {
+        [] => compiler::target(device.target()).is_ok(),
+        _ => targets.iter().any(|target| internal::fits(target, device.target())),
+    };
+    Ok(Some(match choice {
+        Choice::Interpreter => return Ok(None),
+        Choice::Emulator => emulator()?,
+        Choice::Hip(ordinal) => Device::hip(ordinal)?,
+        Choice::Cuda(ordinal) => Device::cuda(ordinal)?,
+        Choice::Hsa => return Err(refusal("the HSA driver is not supported yet: use `--device hip`")),
+        Choice::Auto => {
+            let gpus = [Device::hip, Device::cuda]
+                .into_iter()
+                .flat_map(|open| (0..).map_while(move |n| open(n).ok()));
+            match { gpus }.find(fits) {
+                Some(gpu) => {
+                    say(format_args!("note: running on {gpu}"));
+                    gpu
+                }
+                None => {
+                    let hopeless = |cause| {
+                        format!("no GPU here fits, and {cause}; `--device interpreter` needs neither")
+                    };
+                    let device =
+                        emulator().map_err(|cause| internal::error(ErrorKind::NoDevice, hopeless(cause)))?;
+                    say(format_args!(
+                        "note: no GPU here fits, so running on the emulator, as {}",
+                        device.target()
+                    ));
+                    device
+                }
+            }
+        }
+    }))
+}
+
+fn interpret(unit: &Unit, inputs: &Inputs, checkpoint: Option<&Checkpoint>) -> Result<Vec<Output>> {
+    let argument = |input: &Input| match input {
+        Input::Tensor(tensor, None) => Argument::Tensor(files::array(tensor)),
+        Input::Tensor(tensor, Some(strides)) => Argument::Tensor(files::array(tensor).with_strides(strides)),
+        Input::Number(number) => Argument::Scalar(*number),
+    };
+    let arguments = inputs.iter().map(|(name, input)| (name.clone(), argument(input))).collect();
+    let weights = |name: &str| match checkpoint {
+        Some(checkpoint) => {
+            checkpoint.read(name).map(|tensor| files::array(&tensor)).map_err(|error| error.to_string())
+        }
+        None => Err(source::NEEDS_PARAMS.to_owned()),
+    };
+    Interpreter::new(unit)
+        .weights(&weights)
+        .run(&unit.plans[0], &arguments)
+        .map_err(|fault| refused(&fault, &unit.sources))
+}
+
+/// Calls a function on a device, and gives its outputs in the interpreter's order.
+fn execute(
+    device: &Device,
+    module: &Module,
+    plan: &Plan,
+    inputs: &Inputs,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Vec<HostTensor>> {
+    let function = device.load(module)?.function(&plan.name)?;
+    let mut tensors = BTreeMap::new();
+    for (name, input) in inputs.iter() {
+        if let Input::Tensor(host, strides) = input {
+            let tensor = match strides {
+                None => device.upload(host)?,
+                Some(strides) => {
+                    let (count, spread) =
+                        (interpret::reach(host.shape(), strides), files::array(host).with_strides(strides));
+                    device.upload(&HostTensor::from_bytes(host.dtype(), &[count], spread.bytes)?)?.view(
+                        0,
+                        host.shape(),
+                        strides,
+                    )?
+                }
+            };
+            tensors.insert(name.as_str(), tensor);
+        }
+    }
+    let mut params = None;
+    for parameter in &plan.parameters {
+        if let wavetile_ir::host::Parameter::Weights(name) = parameter {
+            params =
+                Some((name, Params::new(device, checkpoint.ok_or_else(|| refusal(source::NEEDS_PARAMS))?)?));
+        }
+    }
+    let args = inputs.iter().fold(Args::new(), |args, (name, input)| {
+        let value: Arg = match *input {
+            Input::Tensor(..) => (&tensors[name.as_str()]).into(),
+            Input::Number(Number::Bool(value)) => value.into(),
+            Input::Number(Number::Float(value)) => value.into(),
+            Input::Number(Number::Int(value)) => {
+                i64::try_from(value).map_or((value as u64).into(), Arg::from)
+            }
+        };
+        args.named(name, value)
+    });
+    let results = function.call(params.iter().fold(args, |args, (name, params)| args.named(name, params)))?;
+    device.synchronize()?;
+    params.iter().for_each(|(_, params)| say(format_args!("note: weights: {}", params.report())));
+    let written = interpret::outputs(plan).split_off(results.len());
+    let written = written.iter().map(|&index| &tensors[plan.tensors[index as usize].name.as_str()]);
+    results.iter().chain(written).map(|tensor| tensor.download()).collect()
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let target = options.target.as_deref().map(compiler::target).transpose()?;
+    let source = Source::open(&options.file, &options.settings)?;
+    let mut inputs = Inputs::read(&options.inputs)?;
+    let bundle = source.bundle();
+    if bundle.is_some() && (options.check || options.device == Choice::Interpreter) {
+        return Err(refusal(
+            "a bundle holds no tile IR to interpret: give the script, or its `--emit ir-json`",
+        ));
+    }
+    let targets: Vec<String> = match (&target, bundle) {
+        (Some(target), _) => vec![target.id()],
+        (None, bundle) => bundle.iter().flat_map(|module| module.targets()).map(str::to_owned).collect(),
+    };
+    let device = open(options.device, &targets)?;
+    let mut units = Vec::new();
+    let plan = match bundle {
+        Some(module) => source.only(internal::plans(module))?,
+        None => {
+            let own = || compiler::target(device.as_ref().map_or(source::DEFAULT_TARGET, Device::target));
+            let target = target.map_or_else(own, Ok)?;
+            units.push((target.clone(), source.unit(&target, inputs.known())?));
+            source.only(&units[0].1.plans)?
+        }
+    };
+    inputs.complete(plan, options.check)?;
+    let checkpoint = source.checkpoint.as_ref();
+    let interpreted = || interpret(&units[0].1, &inputs, checkpoint);
+    let expected = if options.check || device.is_none() { interpreted()? } else { Vec::new() };
+    let found = match (&device, bundle) {
+        (Some(device), Some(module)) => execute(device, module, plan, &inputs, checkpoint)?,
+        (Some(device), None) => {
+            let compilation = lower(&units, &mut Observer::default())?;
+            compilation.notes().for_each(say);
+            execute(device, compilation.module(), plan, &inputs, checkpoint)?
+        }
+        (None, _) => {
+            let host = |Output { array, .. }: &Output| {
+                HostTensor::from_bytes(array.dtype, &array.shape, array.bytes.clone())
+            };
+            expected.iter().map(host).collect::<Result<_>>()?
+        }
+    };
+    let names = interpret::outputs(plan).into_iter().map(|index| plan.tensors[index as usize].name.clone());
+    let outputs: Vec<(String, HostTensor)> = names.zip(found).collect();
+    let mut comparisons = Vec::new();
+    if options.check {
+        let tolerance = check::tolerance(&units[0].1);
+        let pairs = outputs.iter().zip(&expected);
+        comparisons.extend(
+            pairs.map(|((_, found), expected)| Comparison::new(&files::array(found), expected, tolerance)),
+        );
+    }
+    let passed = comparisons.iter().all(|comparison| comparison.wrong == 0);
+    let saved = files::save_tensors(options.output.as_deref().filter(|_| passed), &outputs)?;
+    if options.json {
+        let mut entries: Vec<_> = saved.iter().map(files::Saved::json).collect();
+        entries
+            .iter_mut()
+            .zip(&comparisons)
+            .for_each(|(entry, comparison)| entry["check"] = comparison.json());
+        let (name, target) =
+            (device.as_ref().map_or("interpreter", Device::name), device.as_ref().map(Device::target));
+        print(format!(
+            "{:#}\n",
+            json!({ "function": plan.name, "device": name, "target": target, "outputs": entries })
+        ))?;
+    } else {
+        let verdicts =
+            outputs.iter().zip(&comparisons).map(|((name, _), comparison)| format!("{name} {comparison}\n"));
+        print(saved.iter().map(|saved| format!("{saved}\n")).chain(verdicts).collect::<String>())?;
+    }
+    if passed { Ok(()) } else { Err(refusal("the check failed, so nothing was written")) }
+}

@@ -1,0 +1,206 @@
+//! Joins the stages: a script or a built function, to tile IR, to a module.
+
+use std::collections::BTreeMap;
+
+use wavetile_ir::{Diagnostic, Sources, Unit, host, verify};
+use wavetile_lang::{KnownTensor, Request};
+use wavetile_lower::{Backend, Observer};
+use wavetile_runtime::internal::{self, error};
+use wavetile_target_tags::{Target, TargetError, Vendor};
+
+use crate::builder::Builder;
+use crate::{Checkpoint, Constant, Error, ErrorKind, Module, Result, Script};
+
+/// Room for the deepest nesting that the limits allow, in any build. Only the pages that are used take memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// What to compile for, and with which compile-time values. One compiler can make many modules.
+///
+/// ```
+/// use wavetile::{Compiler, Script};
+///
+/// let script = Script::load("tests/kernels/linear.py")?;
+/// let compiler = Compiler::new().target("amd/mi300x")?.target("nvidia/h100")?;
+/// let module = compiler.define("N", 1536).define("K", 384).compile(&script, "linear")?;
+/// assert_eq!(module.targets().collect::<Vec<_>>(), ["gfx942", "sm_90a"]);
+/// # Ok::<(), wavetile::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Compiler {
+    targets: Vec<Target>,
+    defines: BTreeMap<String, Constant>,
+    checkpoint: Option<Checkpoint>,
+}
+
+/// A module, with what the compiler has to say about it.
+#[derive(Clone, Debug)]
+pub struct Compilation {
+    module: Module,
+    notes: Vec<String>,
+    instructions: Vec<String>,
+}
+
+impl Compiler {
+    /// A compiler with no target yet.
+    pub fn new() -> Compiler {
+        Compiler::default()
+    }
+
+    /// Adds a target: a tag such as `amd/mi300x`, or an architecture such as `gfx942:xnack-` or `sm_90a`. A module
+    /// gets code for each.
+    pub fn target(mut self, name: &str) -> Result<Compiler> {
+        self.targets.push(target(name)?);
+        Ok(self)
+    }
+
+    /// Sets a compile-time argument or a `T.const` size, in place of any earlier value.
+    pub fn define(mut self, name: &str, value: impl Into<Constant>) -> Compiler {
+        self.defines.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// Gives the names, shapes and types of the weights, and their configuration, for a `T.Params` argument. No
+    /// weight's values are read or compiled in.
+    pub fn params(self, checkpoint: &Checkpoint) -> Compiler {
+        Compiler { checkpoint: Some(checkpoint.clone()), ..self }
+    }
+
+    /// Compiles one function of a script.
+    pub fn compile(&self, script: &Script, function: &str) -> Result<Module> {
+        self.compile_all(script, &[function]).map(Compilation::into_module)
+    }
+
+    /// Compiles these functions of a script into one module, and keeps the compiler's notes. To name none means the
+    /// script's only program, or else its only kernel.
+    pub fn compile_all(&self, script: &Script, functions: &[&str]) -> Result<Compilation> {
+        on_large_stack(|| {
+            let unit = |target: &Target| {
+                Ok((target.clone(), self.translate(script, functions, target, Vec::new())?))
+            };
+            lower(&self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?, &mut Observer::default())
+        })
+    }
+
+    /// Compiles the function that `body` writes with the [builder](crate::builder).
+    pub fn build(&self, name: &str, body: impl FnOnce(&Builder)) -> Result<Compilation> {
+        let builder = Builder::new(name, self.headers()?);
+        body(&builder);
+        let unit = builder.finish()?;
+        on_large_stack(|| {
+            let unit = verified(unit)?;
+            let units: Vec<_> = self.targets.iter().map(|target| (target.clone(), unit.clone())).collect();
+            lower(&units, &mut Observer::default())
+        })
+    }
+
+    fn headers(&self) -> Result<Option<host::Checkpoint>> {
+        self.checkpoint.as_ref().map(internal::headers).transpose()
+    }
+
+    /// The tile IR of a script's functions, with the sizes that these tensors settle.
+    pub(crate) fn translate(
+        &self,
+        script: &Script,
+        functions: &[&str],
+        target: &Target,
+        tensors: Vec<KnownTensor>,
+    ) -> Result<Unit> {
+        let checkpoint = self.headers()?;
+        let request = Request {
+            functions: functions.iter().map(|&name| name.to_owned()).collect(),
+            definitions: self.defines.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
+            tensors,
+            checkpoint: checkpoint.as_ref(),
+            loader: &|relative| script.sibling(relative),
+            ..Request::new(&script.file.path, &script.file.text, target)
+        };
+        verified(
+            wavetile_lang::compile(&request)
+                .map_err(|failure| refused(&failure.diagnostic, &failure.sources))?,
+        )
+    }
+}
+
+impl Compilation {
+    /// The compiled functions.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// The compiled functions, without the rest.
+    pub fn into_module(self) -> Module {
+        self.module
+    }
+
+    /// What the user should know of the compiler's choices, such as a pipeline with fewer stages than were asked
+    /// for. Each is ready to print, with its source line.
+    pub fn notes(&self) -> impl Iterator<Item = &str> {
+        self.notes.iter().map(String::as_str)
+    }
+
+    /// The names of the matrix instructions in the code.
+    pub fn matrix_instructions(&self) -> impl Iterator<Item = &str> {
+        self.instructions.iter().map(String::as_str)
+    }
+}
+
+pub(crate) fn target(name: &str) -> Result<Target> {
+    name.parse().map_err(|cause: TargetError| error(ErrorKind::Target, cause.to_string()))
+}
+
+/// A diagnostic as an error, whose reader adds its own `error: `.
+pub(crate) fn refused(fault: &Diagnostic, sources: &Sources) -> Error {
+    let text = fault.render(sources);
+    error(ErrorKind::Compile, text.strip_prefix("error: ").unwrap_or(&text))
+}
+
+fn verified(unit: Unit) -> Result<Unit> {
+    verify::unit(&unit).map_err(|fault| refused(&fault, &unit.sources))?;
+    Ok(unit)
+}
+
+/// Takes each target's tile IR through its back end, into one module.
+pub(crate) fn lower(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Compilation> {
+    let (first, Unit { plans, .. }) =
+        units.first().ok_or_else(|| error(ErrorKind::Target, "the compiler has no target to compile for"))?;
+    let (mut codes, mut notes, mut instructions) = (Vec::new(), Vec::new(), Vec::new());
+    for (n, (target, unit)) in units.iter().enumerate() {
+        if let Some((earlier, same)) = units[..n].iter().find(|(earlier, _)| earlier.id() == target.id()) {
+            if same == unit {
+                continue;
+            }
+            let message = format!(
+                "the script differs between {earlier} and {target}, which a device cannot tell apart"
+            );
+            return Err(error(ErrorKind::Compile, message));
+        }
+        if unit.plans != *plans {
+            let message = format!("the functions' arguments or launches differ between {first} and {target}");
+            return Err(error(ErrorKind::Compile, message + ", so each needs a module of its own"));
+        }
+        let compiled = match target.architecture.vendor {
+            Vendor::Amd => wavetile_rocm::Rocm.compile(unit, target, observer),
+            Vendor::Nvidia => wavetile_cuda::Cuda.compile(unit, target, observer),
+        };
+        let compiled = compiled.map_err(|fault| refused(&fault, &unit.sources))?;
+        codes.push(compiled.code);
+        notes.extend(compiled.notes.iter().map(|note| note.render_note(&unit.sources)));
+        instructions.extend(compiled.instructions);
+    }
+    instructions.sort();
+    instructions.dedup();
+    Ok(Compilation { module: internal::module(plans.clone(), codes)?, notes, instructions })
+}
+
+/// Does work that recurses over a user's code, whatever the size of the caller's own stack.
+pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new()
+            .name("wavetile".into())
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, work);
+        let thread = thread
+            .map_err(|cause| error(ErrorKind::OutOfMemory, format!("cannot start a thread: {cause}")))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

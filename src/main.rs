@@ -1,0 +1,5 @@
+//! The `wavetile` command.
+
+fn main() -> std::process::ExitCode {
+    wavetile::command_line(std::env::args_os()).into()
+}
