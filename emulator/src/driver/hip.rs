@@ -139,10 +139,11 @@ extern "C" fn init(flags: c_uint) -> Status {
 
 extern "C" fn set_device(ordinal: c_int) -> Status {
     // A device that has been closed may be made current again, as when a caller restores what it found.
-    status(match (0..lock(&REGISTRY).opened).contains(&ordinal) {
-        true => Ok(CURRENT.set(ordinal)),
-        false => Err(Failure::new(hip::ERROR_INVALID_DEVICE, format!("there is no device {ordinal}"))),
-    })
+    if !(0..lock(&REGISTRY).opened).contains(&ordinal) {
+        return status(Err(Failure::new(hip::ERROR_INVALID_DEVICE, format!("there is no device {ordinal}"))));
+    }
+    CURRENT.set(ordinal);
+    hip::SUCCESS
 }
 
 fn properties(gpu: &Gpu) -> DeviceProperties {
@@ -176,9 +177,11 @@ unsafe extern "C" fn mem_get_info(free: *mut usize, total: *mut usize) -> Status
 /// # Safety
 /// `image` is null, or an ELF file's headers are true to what it points to.
 unsafe fn whole_elf<'a>(image: *const u8) -> &'a [u8] {
+    if image.is_null() {
+        return &[];
+    }
     // SAFETY: the caller's promise; each read is of a header that an earlier one vouches for.
-    let bytes =
-        |len: usize| if image.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(image, len) } };
+    let bytes = |len: usize| unsafe { std::slice::from_raw_parts(image, len) };
     if bytes(6) != b"\x7fELF\x02\x01" {
         return &[];
     }

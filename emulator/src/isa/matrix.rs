@@ -166,7 +166,7 @@ fn small_values(element: Element) -> Vec<f32> {
     match element {
         Element::Small(format) => (0..1 << format.bits()).map(|code| format.decode(code)).collect(),
         Element::Integer { bits: bits @ ..=8, signed } => (0..1 << bits)
-            .map(|code: i32| (code - (i32::from(signed) * (code >> (bits - 1)) << bits)) as f32)
+            .map(|code: i32| (code - ((i32::from(signed) * (code >> (bits - 1))) << bits)) as f32)
             .collect(),
         _ => Vec::new(),
     }

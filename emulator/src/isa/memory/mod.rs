@@ -126,7 +126,7 @@ fn transpose(data: &Data, bits: usize) -> Data {
     std::array::from_fn(|lane| {
         let element = |row: usize| {
             let from = lane / 16 * 16 + row * 16 / held + lane % 16 / held;
-            (u128::from_le_bytes(data[from]) as u64 >> (lane % held * bits)) % (1 << bits) << (row * bits)
+            ((u128::from_le_bytes(data[from]) as u64 >> (lane % held * bits)) % (1 << bits)) << (row * bits)
         };
         u128::from((0..held).map(element).sum::<u64>()).to_le_bytes()
     })

@@ -47,7 +47,8 @@ pub(super) fn add_rows(t: &mut Table) {
 
 fn pairs(t: &mut Table) {
     let toward_zero = |a: f32| to_half(a) - u32::from(from_half(to_half(a)).abs() > a.abs());
-    let narrowings: [(&str, fn(f32) -> u32); 5] = [
+    type Narrow = fn(f32) -> u32;
+    let narrowings: [(&str, Narrow); 5] = [
         ("cvt_pk_f16_f32", to_half),
         ("cvt_pk_bf16_f32", to_bfloat),
         ("cvt_{pkrtz,pk_rtz}_f16_f32", toward_zero),
