@@ -14,6 +14,23 @@ pub struct Options {
     /// An AMDGPU code object
     #[arg(value_name = "FILE.hsaco")]
     file: PathBuf,
+    #[command(flatten)]
+    call: Call,
+    /// Turn the sanitizer off; an access outside every buffer is still an error
+    #[arg(long)]
+    unchecked: bool,
+    /// Write each buffer to DIR/argN.npy afterwards, N counting all ARGs from 0
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// One launch of a kernel.
+#[derive(clap::Args)]
+#[group(requires_all = ["kernel", "grid", "block"])]
+pub struct Call {
     /// The kernel's name
     #[arg(long, value_name = "NAME")]
     kernel: String,
@@ -26,12 +43,9 @@ pub struct Options {
     /// Shared memory beyond what the kernel declares
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     lds: u32,
-    /// Write each buffer to DIR/argN.npy afterwards, N counting all ARGs from 0
-    #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    /// Stop a workgroup after this many instructions [default: 100000000]
+    #[arg(long, value_name = "COUNT")]
+    step_limit: Option<u64>,
     /// FILE.npy, a scalar such as i32:5, i64:5 or f32:0.5, or null
     #[arg(value_name = "ARG")]
     arguments: Vec<String>,
@@ -90,26 +104,46 @@ fn given(name: &str, text: &str) -> Result<Given> {
     Ok(Given::Buffer(tensor.dtype(), tensor.shape().to_vec(), tensor.into_bytes()))
 }
 
-pub fn run(options: Options) -> Result<()> {
-    let code = CodeObject::parse(&files::read(&options.file)?);
-    let code = code.map_err(|error| refusal(format!("cannot load `{}`: {error}", options.file.display())))?;
-    let name = |index: usize| format!("arg{index}");
-    let texts = options.arguments.iter().enumerate();
-    let mut all = texts.map(|(index, text)| given(&name(index), text)).collect::<Result<Vec<Given>>>()?;
-    let arguments = all.iter_mut().map(|given| match given {
-        Given::Buffer(.., bytes) => Argument::Buffer(bytes),
-        Given::Value(bytes) => Argument::Value(bytes.clone()),
-        Given::Null => Argument::Null,
-    });
-    let launch = Launch::new(options.grid, options.block).lds_bytes(options.lds);
-    code.run(&options.kernel, &launch, &mut arguments.collect::<Vec<_>>())
-        .map_err(|error| refusal(error.to_string()))?;
-    let mut buffers = Vec::new();
-    for (index, given) in all.into_iter().enumerate() {
-        if let Given::Buffer(dtype, shape, bytes) = given {
-            buffers.push((name(index), HostTensor::from_bytes(dtype, &shape, bytes)?));
+pub fn load(path: &Path) -> Result<CodeObject> {
+    CodeObject::parse(&files::read(path)?).map_err(|error| refusal(format!("`{}`: {error}", path.display())))
+}
+
+/// The buffers among a launch's arguments, by the names of their files.
+type Buffers = Vec<(String, HostTensor)>;
+
+impl Call {
+    /// Has `run` launch the kernel, and gives its result with the buffers as it left them.
+    pub fn make<T>(
+        &self,
+        run: impl FnOnce(&str, Launch, &mut [Argument]) -> Result<T, wavetile_emulator::Error>,
+    ) -> Result<(T, Buffers)> {
+        let name = |index: usize| format!("arg{index}");
+        let texts = self.arguments.iter().enumerate();
+        let mut all = texts.map(|(index, text)| given(&name(index), text)).collect::<Result<Vec<Given>>>()?;
+        let arguments = all.iter_mut().map(|given| match given {
+            Given::Buffer(.., bytes) => Argument::Buffer(bytes),
+            Given::Value(bytes) => Argument::Value(bytes.clone()),
+            Given::Null => Argument::Null,
+        });
+        let launch = Launch::new(self.grid, self.block).lds_bytes(self.lds);
+        let launch = self.step_limit.into_iter().fold(launch, Launch::step_limit);
+        let result = run(&self.kernel, launch, &mut arguments.collect::<Vec<_>>());
+        let result = result.map_err(|error| refusal(error.to_string()))?;
+        let mut buffers = Vec::new();
+        for (index, given) in all.into_iter().enumerate() {
+            if let Given::Buffer(dtype, shape, bytes) = given {
+                buffers.push((name(index), HostTensor::from_bytes(dtype, &shape, bytes)?));
+            }
         }
+        Ok((result, buffers))
     }
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let code = load(&options.file)?;
+    let ((), buffers) = options.call.make(|kernel, launch, arguments| {
+        code.run(kernel, &launch.sanitize(!options.unchecked), arguments)
+    })?;
     let saved = files::save_tensors(options.output.as_deref(), &buffers)?;
     if options.json {
         let outputs: Vec<_> = saved.iter().map(files::Saved::json).collect();

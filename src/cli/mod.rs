@@ -6,6 +6,7 @@ mod emulate;
 mod files;
 mod inputs;
 mod npy;
+mod profile;
 mod run;
 mod source;
 mod targets;
@@ -29,6 +30,8 @@ enum Command {
     Run(run::Options),
     /// Run a kernel of any AMD code object on the emulator
     Emulate(emulate::Options),
+    /// Count what the kernels of a script, a bundle or an AMD code object do, and model their cycles
+    Profile(profile::Options),
     /// List the GPUs that can be compiled for
     Targets(targets::Options),
 }
@@ -46,6 +49,7 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Compile(options) => compile::run(options),
         Command::Run(options) => run::run(options),
         Command::Emulate(options) => emulate::run(options),
+        Command::Profile(options) => profile::run(options),
         Command::Targets(options) => targets::run(options),
     };
     match command.map(|command| crate::compiler::on_large_stack(|| run(command))) {

@@ -131,7 +131,7 @@ fn interpret(unit: &Unit, inputs: &Inputs, checkpoint: Option<&Checkpoint>) -> R
 }
 
 /// Calls a function on a device, and gives its outputs in the interpreter's order.
-fn execute(
+pub fn execute(
     device: &Device,
     module: &Module,
     plan: &Plan,

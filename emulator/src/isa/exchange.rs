@@ -3,7 +3,7 @@
 use std::array::from_fn;
 
 use super::Dialect;
-use super::syntax::{Decoded, Line, Place, Type, integer};
+use super::syntax::{Decoded, Line, Place, Type, integer, split_encoding};
 use crate::architecture::Generation;
 use crate::wave::{Lanes, Wave, join, lanes_of};
 
@@ -50,7 +50,7 @@ enum Selectors {
 }
 
 pub(crate) fn decode(line: &mut Line, dialect: Dialect) -> Decoded<Option<Exchange>> {
-    let name = line.mnemonic.trim_end_matches("_e32").trim_end_matches("_e64");
+    let name = split_encoding(line.mnemonic).0;
     let place = |line: &Line, index| Ok::<_, String>(line.operand(index)?.place(Type::U32));
     let mut source = 1;
     let kind = match name {

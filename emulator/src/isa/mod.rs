@@ -103,8 +103,20 @@ impl Instruction {
         Self { address, size, text, operation, uses, loads, needs }
     }
 
-    pub fn mnemonic(&self) -> &str {
-        self.text.split(' ').next().unwrap_or_default()
+    /// What decoding it draws on: the mnemonic without its encoding, and each modifier under the name of
+    /// the family of instructions that share its meaning, such as `v src0_sel:WORD_1` or `buffer offen`.
+    pub fn forms(&self) -> Vec<String> {
+        let mut forms = Vec::new();
+        for line in self.text.split(" :: ").map(Line::parse).filter(|line| !line.mnemonic.is_empty()) {
+            let mnemonic = syntax::split_encoding(line.mnemonic).0;
+            let shared = ["v_pk", "v_fma_mix", "v_mfma", "v_wmma"]
+                .into_iter()
+                .find(|family| mnemonic.starts_with(family));
+            let family = shared.or(mnemonic.split('_').next()).unwrap_or_default();
+            forms.extend(line.modifier_kinds().map(|kind| format!("{family} {kind}")));
+            forms.push(mnemonic.to_owned());
+        }
+        forms
     }
 }
 

@@ -195,8 +195,22 @@ impl<'a> Line<'a> {
         })
     }
 
-    pub fn modifiers(&self) -> &[&'a str] {
-        &self.modifiers
+    /// Its modifiers, those on operands included, without their numbers.
+    pub fn modifier_kinds(&self) -> impl Iterator<Item = &'a str> {
+        let named = self.modifiers.iter().map(|word| {
+            let is_named = |&at: &usize| word[at + 1..].starts_with(|c: char| c.is_ascii_alphabetic());
+            let end = word.find([':', '(']).filter(|at| !is_named(at)).or(word.find(','));
+            &word[..end.unwrap_or(word.len())]
+        });
+        let on_operands = self.operands.iter().flat_map(|operand| {
+            [
+                ("neg", operand.negate),
+                ("abs", operand.absolute),
+                ("sext", operand.sign_extend),
+                (".h", operand.high),
+            ]
+        });
+        named.chain(on_operands.filter_map(|(name, present)| present.then_some(name)))
     }
 
     /// Removes a bare modifier, and says whether it was there.
@@ -244,6 +258,13 @@ impl<'a> Line<'a> {
     pub fn unknown<T>(&self) -> Decoded<T> {
         Err(format!("unknown instruction `{}`", self.mnemonic))
     }
+}
+
+/// Splits off the suffix that names an encoding, which instructions that have only one leave out.
+pub(crate) fn split_encoding(mnemonic: &str) -> (&str, &str) {
+    let suffix =
+        ["_e64_dpp", "_dpp", "_sdwa", "_e32", "_e64"].into_iter().find(|suffix| mnemonic.ends_with(suffix));
+    mnemonic.split_at(mnemonic.len() - suffix.map_or(0, str::len))
 }
 
 pub(crate) fn integer(text: &str) -> Option<i64> {

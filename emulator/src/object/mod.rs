@@ -13,8 +13,7 @@ pub(crate) use self::kernel::{Kernel, Parameter};
 use self::lines::Lines;
 use crate::architecture::Architecture;
 use crate::error::{Error, Site};
-use crate::isa::syntax::Line;
-use crate::isa::{Dialect, Instruction, Operation};
+use crate::isa::{Dialect, Instruction};
 use crate::memory::AddressSpace;
 
 type Elf<'a> = ElfFile64<'a, LE>;
@@ -83,18 +82,9 @@ impl CodeObject {
             .map(|instruction| self.site(instruction))
     }
 
-    /// Why the emulator could not run some of its instructions, were a wave to reach them.
-    pub fn unsupported(&self) -> BTreeSet<&str> {
-        let instructions = self.programs.iter().flat_map(|program| &program.instructions);
-        let is_padding = |instruction: &&Instruction| matches!(instruction.mnemonic(), "" | "s_code_end");
-        let reasons = instructions.filter(|instruction| !is_padding(instruction)).filter_map(|instruction| {
-            if let Operation::Unsupported(reason) = &instruction.operation {
-                Some(reason.as_str())
-            } else {
-                None
-            }
-        });
-        reasons.collect()
+    /// The instructions and modifiers in its code, as [`Profile::forms`](crate::Profile::forms) names them.
+    pub fn forms(&self) -> BTreeSet<String> {
+        self.programs.iter().flat_map(|program| &program.instructions).flat_map(Instruction::forms).collect()
     }
 
     fn read(bytes: &[u8]) -> Result<Self, String> {
@@ -165,28 +155,6 @@ impl CodeObject {
         }
         image.mark_bulk(0, image.len);
         Some(image.base)
-    }
-}
-
-impl Site {
-    /// The instruction's mnemonic, and that with each of its modifiers: `v_add_f32_dpp` and
-    /// `v_add_f32_dpp row_shr`. Two instructions with the same forms differ only in registers and numbers.
-    pub fn forms(&self) -> Vec<String> {
-        let of_line = |line: Line| {
-            let named = line.modifiers().iter().filter_map(|word| word.split([':', '(']).next());
-            let on_operands = line.operands.iter().flat_map(|operand| {
-                [
-                    ("neg", operand.negate),
-                    ("abs", operand.absolute),
-                    ("sext", operand.sign_extend),
-                    (".h", operand.high),
-                ]
-            });
-            let modifiers = named.chain(on_operands.filter_map(|(name, present)| present.then_some(name)));
-            let forms = modifiers.map(|modifier| format!("{} {modifier}", line.mnemonic));
-            forms.chain([line.mnemonic.to_owned()]).collect::<Vec<_>>()
-        };
-        self.instruction.split(" :: ").map(Line::parse).flat_map(of_line).collect()
     }
 }
 

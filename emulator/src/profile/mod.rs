@@ -5,7 +5,7 @@ mod model;
 pub(crate) mod record;
 mod text;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
@@ -48,6 +48,9 @@ pub struct Profile {
     pub roofline: Roofline,
     /// The cycle model. There is none for RDNA, or for a workgroup of millions of instructions.
     pub modelled: Option<Modelled>,
+    /// The instructions that ran, without their encodings, and the kinds of modifier that they had.
+    #[serde(skip)]
+    pub forms: BTreeSet<String>,
 }
 
 /// A kernel's resources.
@@ -290,6 +293,7 @@ impl Profile {
             grid.run_recording(|| Some(Recorder::new(architecture.generation, instructions.len(), traced)))?;
 
         let (mut counts, mut total) = (vec![Counts::default(); instructions.len()], Counts::default());
+        let mut forms = BTreeSet::new();
         let mut lines = BTreeMap::<(String, u64), Counts>::new();
         for (index, &part) in recorders.iter().flat_map(|recorder| recorder.counts.iter().enumerate()) {
             counts[index] += part;
@@ -298,6 +302,7 @@ impl Profile {
         for (instruction, &counts) in
             instructions.iter().zip(&counts).filter(|(_, counts)| counts.instructions > 0)
         {
+            forms.extend(instruction.forms());
             let source = grid.code.lines.at(instruction.address).unwrap_or_else(|| "(no line)".into());
             let line =
                 source.rsplit_once(':').and_then(|(file, line)| Some((file.to_owned(), line.parse().ok()?)));
@@ -311,6 +316,7 @@ impl Profile {
             product: architecture.product,
             workgroups: grid.order.count,
             occupancy,
+            forms,
             total,
             lines: lines.into_iter().map(|(line, counts)| (name(line), counts)).collect(),
             roofline: roofline(grid, &total, &recorders),

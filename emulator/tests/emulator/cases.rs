@@ -77,10 +77,6 @@ impl Case {
         Ok((result, contents))
     }
 
-    pub fn run(&self, code: &CodeObject, launch: &Launch) -> Result<Vec<Vec<u8>>, Error> {
-        Ok(self.with_arguments(|arguments| code.run(&self.kernel, launch, arguments))?.1)
-    }
-
     /// Says how the results differ from NumPy's, if they do.
     pub fn compare(&self, results: &[Vec<u8>]) -> Result<(), String> {
         for (index, (given, bytes)) in self.args.iter().zip(results).enumerate() {
@@ -95,6 +91,9 @@ impl Case {
 impl Expected {
     fn compare(&self, bytes: &[u8]) -> Result<(), String> {
         let wanted = std::fs::read(&self.file).unwrap();
+        if bytes == wanted {
+            return Ok(());
+        }
         assert_eq!(bytes.len(), wanted.len());
         let size = self.dtype[1..].parse().unwrap();
         let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
@@ -122,16 +121,21 @@ impl Expected {
     }
 }
 
-/// Runs each case with the sanitizer on, and requires NumPy's answers and no report.
-pub fn check_all<'a>(cases: impl IntoIterator<Item = &'a Case>) {
+/// Has `run` launch each case with the sanitizer on, and requires NumPy's answers and no report.
+pub fn check_all<'a>(
+    cases: impl IntoIterator<Item = &'a Case>,
+    mut run: impl FnMut(&CodeObject, &str, &Launch, &mut [Argument]) -> Result<(), Error>,
+) {
     let (mut failures, mut count) = (Vec::new(), 0);
     let mut loaded: Option<(&Path, CodeObject)> = None;
     for case in cases {
         let kept = loaded.take().filter(|(path, _)| *path == case.object);
         let (_, code) =
             loaded.insert(kept.unwrap_or_else(|| (&case.object, CodeObject::parse(&case.bytes()).unwrap())));
-        let results = case.run(code, &case.launch()).map_err(|error| error.to_string());
-        if let Err(problem) = results.and_then(|results| case.compare(&results)) {
+        let results = case.with_arguments(|arguments| run(code, &case.kernel, &case.launch(), arguments));
+        if let Err(problem) =
+            results.map_err(|error| error.to_string()).and_then(|((), results)| case.compare(&results))
+        {
             failures.push(format!("{} on {}: {problem}", case.name, case.arch));
         }
         count += 1;

@@ -11,12 +11,16 @@ use crate::triton::case;
 
 const S_NOP: [u8; 4] = 0xbf80_0000u32.to_le_bytes();
 
+/// In attention, this skips the loop over the diagonal if `top + BM <= top`, which no launch can make true.
+const NEVER_TAKEN: &str = "s_cbranch_scc0 945";
+
 /// Where control can come from, by the text alone.
 fn predecessors(listing: &[Site], index: usize) -> Vec<usize> {
     let jumps_here = |site: &Site| {
         let (mnemonic, words) = site.instruction.split_once(' ').unwrap_or_default();
         let target = |words: u16| (site.address + 4).wrapping_add_signed(4 * i64::from(words as i16));
         mnemonic.contains("branch")
+            && site.instruction != NEVER_TAKEN
             && words.parse().is_ok_and(|words| target(words) == listing[index].address)
     };
     let falls_through = |&from: &usize| {

@@ -93,7 +93,7 @@ def products(rng, arch):
     eight = {"gfx942": ("fp8e4b8", "fp8e5b16"), "gfx950": ("fp8e4nv", "fp8e5")}
     eight["gfx1201"] = eight["gfx950"]
     pairs = [("i8", "i8"), ("bf16", "bf16"), ("fp16", "fp16")]
-    pairs += [(a, b) for a in eight.get(arch, ()) for b in eight[arch] if a == b or arch != "gfx1201"]
+    pairs += [(a, a) for a in eight.get(arch, ())]
     sides = (16, 32) if arch in triton_amd.CDNA else (0,)
     jobs = [(a, b, side, DEPTH, False) for a, b in pairs for side in sides]
     if arch in triton_amd.CDNA:
@@ -102,6 +102,8 @@ def products(rng, arch):
         jobs += [("fp32", "fp32", side, 16, True) for side in sides]
     if arch == "gfx950":
         jobs += [(a, b, 16, 32 if a != "fp16" else 16, False) for a, b in pairs]
+        # Only here does Triton 3.6 get mixed 8-bit floats right (triton-lang/triton#9567).
+        jobs += [(a, b, 16, DEPTH, False) for a, b in (eight[arch], eight[arch][::-1])]
     for a, b, side, depth, fast in jobs:
         result = {"i8": "i32", "fp64": "fp64"}.get(a, "fp32")
         spread = 127 if a == "i8" else 4

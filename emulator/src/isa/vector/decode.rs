@@ -5,7 +5,7 @@ use super::table::{Extra, Row, find};
 use super::{Field, Part, Rest, Source, Target, Vector};
 use crate::architecture::Generation;
 use crate::isa::Dialect;
-use crate::isa::syntax::{Decoded, Line, Operand, Place, Type};
+use crate::isa::syntax::{Decoded, Line, Operand, Place, Type, split_encoding};
 use crate::wave::{EXEC, SCC, VCC};
 
 /// A mnemonic, taken apart.
@@ -13,17 +13,14 @@ use crate::wave::{EXEC, SCC, VCC};
 struct Name<'a> {
     /// The name in the table.
     stem: &'a str,
-    /// The suffix that names an encoding, which instructions that have only one leave out.
     encoding: &'a str,
 }
 
 impl<'a> Name<'a> {
     fn of(mnemonic: &'a str) -> Self {
         let name = ["v_dual_", "v_s_", "v_", "s_"].iter().find_map(|prefix| mnemonic.strip_prefix(prefix));
-        let name = name.unwrap_or_default();
-        let suffixes = ["_e64_dpp", "_dpp", "_sdwa", "_e32", "_e64"];
-        let encoding = suffixes.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or_default();
-        Self { stem: &name[..name.len() - encoding.len()], encoding }
+        let (stem, encoding) = split_encoding(name.unwrap_or_default());
+        Self { stem, encoding }
     }
 }
 

@@ -1,0 +1,92 @@
+//! `wavetile profile`: what each kernel of a function, or one kernel of a code object, does on the emulator.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use wavetile_emulator::{Profile, profiling_device};
+use wavetile_lower::Observer;
+use wavetile_runtime::internal::{self, write_whole};
+
+use super::inputs::Inputs;
+use super::source::{self, Source};
+use super::{assignment, emulate, print, refusal, run, say};
+use crate::Result;
+use crate::compiler::{self, lower};
+
+#[derive(clap::Args)]
+#[command(mut_args(|arg| if arg.is_positional() { arg } else { arg.required(false) }))]
+pub struct Options {
+    /// A script, a bundle or an IR JSON file, and which function; or with --kernel, an AMDGPU code object
+    #[arg(value_name = "FILE[:FUNC]")]
+    file: String,
+    /// What to compile for [default: amd/mi300x]
+    #[arg(short, long, value_name = "TAG", conflicts_with = "kernel")]
+    target: Option<String>,
+    #[command(flatten)]
+    settings: source::Settings,
+    /// A tensor's file, or a number for a scalar or a dynamic size; other floating-point inputs are random
+    #[arg(short, long = "input", value_name = "NAME=FILE|VALUE", value_parser = assignment)]
+    #[arg(conflicts_with = "kernel")]
+    inputs: Vec<(String, String)>,
+    /// Write the modelled timeline of the waves, for Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten, next_help_heading = "For a code object")]
+    call: Option<emulate::Call>,
+}
+
+/// Calls a function once, and gives a profile for each launch that it makes.
+fn of_function(options: &Options) -> Result<Vec<Profile>> {
+    if options.file.ends_with(".hsaco") {
+        return Err(refusal(
+            "a code object needs its launch: give --kernel, --grid, --block and the arguments",
+        ));
+    }
+    let source = Source::open(&options.file, &options.settings)?;
+    let mut inputs = Inputs::read(&options.inputs)?;
+    let bundled =
+        source.bundle().and_then(|module| module.targets().find(|target| target.starts_with("gfx")));
+    let target = compiler::target(options.target.as_deref().or(bundled).unwrap_or(source::DEFAULT_TARGET))?;
+    let (device, profiles) = profiling_device(&target.id()).map_err(|error| refusal(error.to_string()))?;
+    let module = match source.bundle() {
+        Some(module) => module.clone(),
+        None => {
+            let unit = source.unit(&target, inputs.known())?;
+            let compilation = lower(&[(target, unit)], &mut Observer::default())?;
+            compilation.notes().for_each(say);
+            compilation.into_module()
+        }
+    };
+    let plan = source.only(internal::plans(&module))?;
+    inputs.complete(plan, true)?;
+    run::execute(&device, &module, plan, &inputs, source.checkpoint.as_ref())?;
+    Ok(profiles.take())
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let profiles = match &options.call {
+        Some(call) => {
+            let code = emulate::load(Path::new(&options.file))?;
+            vec![call.make(|kernel, launch, arguments| code.profile(kernel, &launch, arguments))?.0]
+        }
+        None => of_function(&options)?,
+    };
+    if let Some(path) = &options.trace {
+        if profiles.iter().all(|profile| profile.modelled.is_none()) {
+            return Err(refusal(
+                "there is no timeline to write: no launch has a model, which only CDNA gets",
+            ));
+        }
+        write_whole(path, Profile::trace(&profiles).as_bytes())?;
+    }
+    if options.json {
+        return print(format!("{:#}\n", json!({ "launches": profiles })));
+    }
+    if profiles.is_empty() {
+        say("note: with these sizes the function launches no kernel");
+    }
+    print(profiles.iter().map(|profile| format!("{profile}\n")).collect::<Vec<_>>().join("\n"))
+}
