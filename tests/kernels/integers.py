@@ -14,7 +14,18 @@ def operators(a, b, dtype):
             p, q = a[i], b[i]
             near = T.cast(T.cast(q, T.int32) % 80 - 8, dtype)
             results = [p + q, p - q, p * q, p // q, p % q, p // near, p % near, p // 7, p % 8, -p]
-            results += [p & q, p | q, p ^ q, ~p, p << near, p >> near, T.min(p, q), T.max(p, q), T.abs(p), p < q]
+            results += [
+                p & q,
+                p | q,
+                p ^ q,
+                ~p,
+                p << near,
+                p >> near,
+                T.min(p, q),
+                T.max(p, q),
+                T.abs(p),
+                p < q,
+            ]
             for n, result in enumerate(results):
                 y[n, i] = result
     return y

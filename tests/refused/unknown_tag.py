@@ -1,0 +1,9 @@
+# wavetile compile -t amd/mi30x
+import wavetile.language as T
+
+
+@T.jit
+def kernel(x):
+    x: T.Tensor((64, 64), T.float16)
+    with T.Kernel(1, threads=128):
+        T.clear(x)

@@ -1,0 +1,15 @@
+"""One function of floats at a time."""
+
+import wavetile.language as T
+
+
+@T.jit
+def unary(x, function):
+    N = T.dynamic("N")
+    x: T.Tensor((N,), T.float32)
+    y = T.empty((N,), T.float32)
+    with T.Kernel(T.ceildiv(N, 1024), threads=256) as bx:
+        for i in T.Parallel(1024):
+            value = x[bx * 1024 + i]
+            y[bx * 1024 + i] = 3 / value if function == "divide" else getattr(T, function)(value)
+    return y

@@ -1,0 +1,124 @@
+//! The IR as text after each pass, and as a JSON file.
+//!
+//! After a change to a pass, `INSTA_UPDATE=always cargo test --test wavetile ir::` rewrites the snapshots.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use serde_json::Value;
+use wavetile_ir::interpret::{Argument, Array, Interpreter};
+use wavetile_ir::{DType, Kernel, Unit, json};
+use wavetile_lower::{Backend, Observer};
+
+use crate::harness::{self, Function};
+
+/// A file as version 1 of the format was first written. It must stay readable, and mean the same.
+const GOLDEN: &str = include_str!("../golden/ir-v1.json");
+
+fn passes(backend: impl Backend, unit: &Unit, target: &str) -> String {
+    let text = Rc::new(RefCell::new(unit.to_string()));
+    let (log, mut last) = (text.clone(), unit.kernels[0].to_string());
+    let after_pass = move |pass: &str, kernel: &Kernel| {
+        let now = kernel.to_string();
+        *log.borrow_mut() += &if now == last {
+            format!("\n# after {pass}: the same\n")
+        } else {
+            format!("\n# after {pass}\n{now}")
+        };
+        last = now;
+    };
+    let mut observer = Observer { after_pass: Some(Box::new(after_pass)), ..Observer::default() };
+    backend.compile(unit, &target.parse().unwrap(), &mut observer).unwrap();
+    text.take()
+}
+
+#[test]
+fn each_pass_leaves_what_it_did_before() {
+    for name in ["matmul", "centre"] {
+        let unit = Function::load("tests/scripts/passes.py", name, "").translate().unwrap();
+        insta::assert_snapshot!(format!("{name}_gfx942"), passes(wavetile_rocm::Rocm, &unit, "gfx942"));
+        insta::assert_snapshot!(format!("{name}_sm_90a"), passes(wavetile_cuda::Cuda, &unit, "sm_90a"));
+    }
+}
+
+fn golden_arguments() -> harness::Arguments {
+    [(
+        "x".to_owned(),
+        Argument::Tensor(Array::from_values(DType::F16, &[3, 16], (0..).map(|n| f64::from(n % 5 - 1)))),
+    )]
+    .into()
+}
+
+#[test]
+fn the_first_version_of_the_json_still_runs() {
+    let unit = json::read(GOLDEN).unwrap();
+    assert_eq!(json::read(&json::write(&unit)).unwrap(), unit);
+    let x = |i: usize, k: usize| ((i * 16 + k) % 5) as f64 - 1.0;
+    let row = |i| (0..3).flat_map(|j| (0..16).map(move |k| x(i, k) * x(j, k))).sum::<f64>();
+    let outputs = harness::interpret(&unit, &golden_arguments()).unwrap();
+    assert_eq!(
+        outputs[0].array.values().collect::<Vec<_>>(),
+        [row(0), row(0) + row(1), row(0) + row(1) + row(2)]
+    );
+}
+
+/// Changes one part of a JSON value, chosen at random.
+fn mutate(value: &mut Value, rng: &mut fastrand::Rng) {
+    match value {
+        Value::Array(items) if !items.is_empty() => {
+            let (a, b) = (rng.usize(..items.len()), rng.usize(..items.len()));
+            match rng.u32(..16) {
+                0 => drop(items.remove(a)),
+                1 => items.swap(a, b),
+                2 => items.insert(a, items[b].clone()),
+                _ => mutate(&mut items[a], rng),
+            }
+        }
+        Value::Object(fields) => {
+            let parts =
+                fields.iter_mut().filter(|(key, _)| !["span", "name", "sources"].contains(&key.as_str()));
+            let weighted =
+                parts.map(|(_, part)| (rng.f64() * (part.to_string().len() as f64).powf(0.2), part));
+            if let Some((_, part)) = weighted.max_by(|a, b| a.0.total_cmp(&b.0)) {
+                mutate(part, rng);
+            }
+        }
+        Value::Bool(flag) => *flag = !*flag,
+        Value::String(word) if DType::from_name(word).is_some() => {
+            *word = DType::ALL[rng.usize(..DType::ALL.len())].to_string()
+        }
+        _ => {
+            *value = [rng.u64(..4), rng.u64(..40), 1 << rng.u32(..64), u32::MAX.into()][rng.usize(..4)].into()
+        }
+    }
+}
+
+/// `WAVETILE_MUTATIONS` sets how many files are tried.
+#[test]
+fn a_damaged_json_file_is_refused_or_runs() {
+    let golden: Value = serde_json::from_str(GOLDEN).unwrap();
+    let count = std::env::var("WAVETILE_MUTATIONS").map_or(1500, |count| count.parse().unwrap());
+    let runs = (0..count).filter(|&seed| {
+        let (mut file, mut rng) = (golden.clone(), fastrand::Rng::with_seed(seed));
+        (0..rng.u32(1..3)).for_each(|_| mutate(&mut file["unit"], &mut rng));
+        let Ok(unit) = json::read(&file.to_string()) else { return false };
+        assert!(unit.to_string().contains("kernel") || unit.kernels.is_empty());
+        unit.plans
+            .iter()
+            .any(|plan| Interpreter::new(&unit).step_limit(10_000).run(plan, &golden_arguments()).is_ok())
+    });
+    let runs = runs.count() as u64;
+    assert!(0 < runs && runs < count / 2, "{runs} of {count} damaged files ran");
+}
+
+#[test]
+fn the_interpreter_ends_an_endless_loop_at_its_line() {
+    let text = "import wavetile.language as T\n@T.jit\ndef spin(x: T.Tensor((3, 16), T.float16)):\n    with T.Kernel(1):\n        while x[0, 0] < 0:\n            x[0, 1] = 1\n";
+    let unit = Function::new("spin.py", text, "spin", &[]).translate().unwrap();
+    let fault =
+        Interpreter::new(&unit).step_limit(1000).run(&unit.plans[0], &golden_arguments()).unwrap_err();
+    assert!(
+        fault.message.contains("limit of 1000 steps") && (5..=6).contains(&fault.labels[0].0.line),
+        "{fault:?}"
+    );
+}

@@ -1,0 +1,15 @@
+//! End-to-end tests. They find their scripts from the working directory, which is the project's root.
+//!
+//! Kernels run on the emulator, with its sanitizer on, or with `WAVETILE_DEVICE=cuda` or `hip` on a GPU.
+
+mod api;
+mod architecture;
+mod cases;
+mod code_object;
+mod command_line;
+mod generator;
+mod harness;
+mod ir;
+mod kernels;
+mod maths;
+mod pitfalls;
