@@ -2,7 +2,7 @@
 
 use cranelift_entity::EntityRef;
 
-use super::{Builder, MAX_NODES, MAX_RANK, MAX_TILE_ELEMENTS, Result, Value};
+use super::{Builder, MAX_NODES, MAX_RANK, MAX_TILE_ELEMENTS, Result, Scope, Value};
 use crate::{Access, Binary, Buffer, BufferId, Combine, DType, Expr, ExprId, Op, Space};
 
 /// A tensor, a tile, or a view of one.
@@ -177,7 +177,7 @@ impl Builder {
         let (data, name) = (self.data(array), self.name(array));
         self.need_kernel(&format!("access to the elements of `{name}`"))?;
         let declared = self.buffers[data.buffer].span;
-        if self.space(array) != Space::Global && data.buffer.index() < self.kernel.first_buffer {
+        if self.space(array) != Space::Global && data.buffer.index() < self.open[0].first_buffer {
             return Err(self
                 .error(format!("`{name}` belongs to a kernel that has ended"))
                 .label(declared, "allocated here")
@@ -253,7 +253,9 @@ impl Builder {
     }
 
     pub(super) fn load_access(&mut self, from: Access) -> Result<Value> {
+        let per_thread = from.indices.iter().any(|&index| self.diverges(index));
         let (result, id) = self.define("", self.buffers[from.buffer].dtype);
+        self.kernel.per_thread.extend(per_thread.then_some(result));
         self.emit(Op::Load { result, from })?;
         self.value(id)
     }
@@ -323,8 +325,11 @@ impl Builder {
                     "write `r[i] += x`, `r[i] = T.max(r[i], x)` or `r[i] = T.min(r[i], x)`, as its `op` says",
                 ));
         };
-        // The old value is no longer read, so anything that still names it gets zero.
-        body[old].op.accesses_mut().for_each(|access| access.mask = Some(self.exprs.bool(false)));
+        // The old value is no longer read, so it goes out of scope.
+        body.remove(old);
+        let (closed, first) = (Scope(self.tick()), self.exprs.var(var));
+        self.var_scopes[var.index()] = closed;
+        self.facts.truncate(first.index());
         self.combine_into(combine, array, indices, Value::of(part), false).map(drop)
     }
 
@@ -366,7 +371,9 @@ impl Builder {
         }
         let (value, to) = (self.expr_as(value, dtype)?, self.access(array, indices, None));
         let result = fetch.then(|| self.define("", dtype));
-        self.emit(Op::Atomic { combine, to, value, result: result.map(|(var, _)| var) })?;
+        let per_thread = result.map(|(var, _)| var).filter(|_| !self.in_parallel());
+self.kernel.per_thread.extend(per_thread);
+self.emit(Op::Atomic { combine, to, value, result: result.map(|(var, _)| var) })?;
         Ok(result.map(|(_, id)| Value::of(id)))
     }
 }

@@ -1,11 +1,12 @@
 //! Blocks: kernels, loops and conditions. Each `begin_` opens one, and [`Builder::end`] closes the innermost.
 
 use cranelift_entity::EntityRef;
+use rustc_hash::FxHashSet;
 
 use super::value::promote;
 use super::{Builder, Launching, MAX_NESTING, MAX_THREADS, Open, Result, Scope, Value};
 use crate::visit::{self, Effect};
-use crate::{Access, Binary, Block, DType, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var};
+use crate::{Access, Binary, Block, BufferId, DType, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var};
 
 /// The most iterations of a `Parallel` whose extents are constants.
 const MAX_PARALLEL_ITERATIONS: i128 = 1 << 26;
@@ -16,7 +17,7 @@ impl Builder {
             return Err(self.error(format!("loops and conditions are nested more than {MAX_NESTING} deep")));
         }
         let scope = Scope(self.tick());
-        self.open.push(Open { op, span: self.span, scope, body: Block::new(), second: false });
+        self.open.push(Open { op, span: self.span, scope, body: Block::new(), second: false, first_buffer: self.buffers.len() });
         Ok(())
     }
 
@@ -47,8 +48,8 @@ impl Builder {
         let indices =
             (0..grid.len() as u8).map(|axis| Value::of(self.exprs.intern(Expr::Workgroup(axis), DType::I32)));
         let indices = indices.collect();
-        let (name, threads, first_buffer) = (name.to_owned(), threads.to_vec(), self.buffers.len());
-        self.kernel = Launching { name, grid, threads, first_buffer, ..Launching::default() };
+        let (name, threads) = (name.to_owned(), threads.to_vec());
+        self.kernel = Launching { name, grid, threads, ..Launching::default() };
         self.begin(None).map(|()| indices)
     }
 
@@ -135,6 +136,9 @@ impl Builder {
         let (mut extents, mut total) = (Vec::new(), 1i128);
         for &(_, extent) in dims {
             let extent = self.integer(extent, "an extent")?;
+            if self.diverges(extent) && !self.in_parallel() {
+                return Err(self.error("the extents of `T.Parallel` must be the same in every thread").help("use `T.serial`"));
+            }
             total = total.saturating_mul(self.exprs.as_int(extent).map_or(1, |extent| extent.max(1)));
             extents.push(self.exprs.cast(extent, DType::I32));
         }
@@ -234,7 +238,7 @@ impl Builder {
             let conditions = [condition, self.exprs.unary(Unary::Not, condition)];
             for (side, condition) in sides.into_iter().zip(conditions) {
                 for mut stmt in side {
-                    stmt.op.accesses_mut().for_each(|access| self.guard_lifted(access, condition));
+                    self.guard_lifted(&mut stmt.op, condition);
                     self.emit_at(stmt.op, stmt.span)?;
                 }
             }
@@ -250,25 +254,69 @@ impl Builder {
         self.load(result, &[0.into()])
     }
 
-    /// Masks a load that is lifted out of its condition, unless it is harmless anywhere.
-    fn guard_lifted(&mut self, access: &mut Access, condition: ExprId) {
-        let (space, shape) = (self.buffers[access.buffer].space, self.buffers[access.buffer].shape.clone());
-        let inside =
-            access.indices.iter().zip(shape).all(|(&index, extent)| self.always_inside(index, extent));
-        if space == Space::Shared || (space != Space::Global && !inside) {
-            access.mask =
-                Some(access.mask.map_or(condition, |mask| self.exprs.binary(Binary::And, condition, mask)));
+    /// Masks a load that is lifted out of its condition, unless it is harmless anywhere: it reads a tensor, or
+    /// an element in registers that is there and has been written.
+    fn guard_lifted(&mut self, load: &mut Op, condition: ExprId) {
+        let Op::Load { result, from } = load else { return };
+        let (space, shape) = (self.buffers[from.buffer].space, self.buffers[from.buffer].shape.clone());
+        let inside = from.indices.iter().zip(shape).all(|(&index, extent)| self.always_inside(index, extent));
+        let harmless = space != Space::Shared && inside && self.kernel.filled.contains(&from.buffer);
+        if space == Space::Global {
+            let known = self.kernel.lifted.entry(*result).or_insert(condition);
+            *known = self.exprs.binary(Binary::And, condition, *known);
+        } else if !harmless {
+            self.restrict(from, condition);
         }
+    }
+
+    pub(super) fn restrict(&mut self, access: &mut Access, condition: ExprId) {
+        access.mask = Some(access.mask.map_or(condition, |mask| self.exprs.binary(Binary::And, condition, mask)));
+    }
+
+    /// The tiles that a statement writes whole.
+    pub(super) fn fills(&self, op: &Op) -> Vec<BufferId> {
+        let shape = |buffer| &self.buffers[buffer].shape;
+        match op {
+            Op::Tile { .. } => {
+                let to = op.regions().last().expect("a primitive has a destination");
+                let extents = to.extents.iter().map(|&extent| Some(extent.into()));
+                let whole = shape(to.buffer).iter().map(|&extent| self.exprs.as_int(extent)).eq(extents);
+                whole.then_some(to.buffer).into_iter().collect()
+            }
+            Op::Store { to, .. } if shape(to.buffer).iter().all(|&extent| self.exprs.as_int(extent) == Some(1)) => vec![to.buffer],
+            Op::Parallel { vars, extents, body, .. } => {
+                let is_own = |to: &Access| to.indices.iter().map(|&index| self.exprs[index].clone()).eq(vars.iter().copied().map(Expr::Var));
+                let stores = body.iter().filter_map(|stmt| if let Op::Store { to, .. } = &stmt.op { Some(to) } else { None });
+                stores.filter(|to| shape(to.buffer) == extents && is_own(to)).map(|to| to.buffer).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Checks a kernel's body and launches it.
+    fn end_kernel(&mut self, mut body: Block, span: Span) -> Result<()> {
+        // A lifted load must not meet a write that the script kept it from.
+        let written: FxHashSet<BufferId> =
+            visit::effects(&body).into_iter().filter(|&(_, effect)| effect != Effect::Read).map(|(buffer, _)| buffer).collect();
+        visit::walk_mut(&mut body, &mut |stmt| {
+            if let Op::Load { result, from } = &mut stmt.op
+                && let Some(&condition) = self.kernel.lifted.get(result).filter(|_| written.contains(&from.buffer))
+            {
+                self.restrict(from, condition);
+            }
+        });
+        self.check_written(&body, &mut FxHashSet::default(), true)?;
+        self.launch(body, span)
     }
 
     /// Ends the innermost block. If that is a kernel, the function launches it here.
     pub fn end(&mut self) -> Result<()> {
-        let Some(Open { op, span, body, second, .. }) = self.open.pop() else {
+        let Some(Open { op, span, body, second, first_buffer, .. }) = self.open.pop() else {
             return Err(self.error("no block is open"));
         };
         let Some(mut op) = op else {
-            self.launch(body, span)?;
-            self.kernel = Launching::default();
+            self.end_kernel(body, span)?;
+ self.kernel =  Launching::default();
             return Ok(());
         };
         *op.blocks_mut().nth(second.into()).expect("the statement has this block") = body;
@@ -278,6 +326,11 @@ impl Builder {
                 self.open.last_mut().expect("a condition is inside a kernel").body.extend(taken);
                 Ok(())
             }
+            Op::If { condition, then, otherwise } if !self.in_parallel() && self.diverges(condition) => {
+                self.diverge(condition, [then, otherwise], span, first_buffer)
+            }
+            Op::For { count, ref body, .. } => self.check_loop(Some(count), body, span).and_then(|()| self.emit_at(op, span)),
+            Op::Loop { ref body } => self.check_loop(None, body, span).and_then(|()| self.emit_at(op, span)),
             Op::Parallel { ref extents, .. } if extents.iter().any(|&extent| self.range(extent).1 <= 0) => {
                 Ok(())
             }
@@ -293,7 +346,8 @@ impl Builder {
                     vars.push(var);
                     extents.push(count);
                 }
-                self.emit_at(Op::Parallel { vars, extents, layout, body }, span)
+                self.check_races(&vars, &extents, &body)?;
+self.emit_at(Op::Parallel { vars, extents, layout, body }, span)
             }
             op => self.emit_at(op, span),
         }
@@ -339,7 +393,7 @@ impl Builder {
         };
         let (body, span) = (std::mem::take(body), *span);
         self.open[0].scope = Scope(self.tick());
-        self.launch(body, span)
+self.end_kernel(body, span)
     }
 
     /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within

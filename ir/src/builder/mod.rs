@@ -31,9 +31,11 @@ mod array;
 mod bounds;
 mod control;
 mod derived;
+mod divergence;
 mod extract;
 mod function;
 mod generated;
+mod hazards;
 mod maths;
 mod sizes;
 mod tile;
@@ -92,6 +94,8 @@ struct Facts {
     scope: Scope,
     /// Whether it holds a size that is still only a name.
     symbolic: bool,
+    /// Whether it depends on the thread's index.
+    per_thread: bool,
 }
 
 /// A block that has begun and not ended.
@@ -103,6 +107,8 @@ struct Open {
     body: Block,
     /// Whether this is the second block of an `If`.
     second: bool,
+    /// How many buffers there were when it began.
+    first_buffer: usize,
 }
 
 /// What belongs to the kernel being built.
@@ -111,8 +117,7 @@ struct Launching {
     name: String,
     grid: Vec<ExprId>,
     threads: Vec<u32>,
-    /// Buffers below this that are not global belong to earlier kernels.
-    first_buffer: usize,
+    ,
     statements: usize,
     ranges: FxHashMap<ExprId, bounds::Range>,
     remaps: FxHashMap<BufferId, view::Remap>,
@@ -120,6 +125,12 @@ struct Launching {
     nested: FxHashSet<Var>,
     /// The barriers that only some threads need reach.
     partial_barriers: FxHashSet<Span>,
+    /// The variables that are seen to depend on the thread's index.
+    per_thread: FxHashSet<Var>,
+    /// The tiles that have been written whole.
+    filled: FxHashSet<BufferId>,
+    /// Each load of a tensor that was lifted out of a choice unmasked, with its side's condition.
+    lifted: FxHashMap<Var, ExprId>,
 }
 
 /// Adds one function to a [`Unit`].
@@ -279,7 +290,9 @@ impl Builder {
                 .error(format!("this kernel has more than {MAX_STATEMENTS} statements"))
                 .help("a loop over a list is written out; one over `T.serial` is not"));
         }
-        self.open.last_mut().expect("statements are made inside a kernel").body.push(Stmt { op, span });
+        let filled = self.fills(&op);
+        self.kernel.filled.extend(filled);
+self.open.last_mut().expect("statements are made inside a kernel").body.push(Stmt { op, span });
         Ok(())
     }
 
@@ -291,19 +304,22 @@ impl Builder {
 
     fn facts(&mut self, id: ExprId) -> Facts {
         for index in self.facts.len()..=id.index() {
-            let mut facts = Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false };
+            let mut facts = Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false, per_thread: false };
             match &self.exprs[ExprId::new(index)] {
                 Expr::Var(var) => {
                     facts.scope = self.var_scopes[var.index()];
                     facts.symbolic = self.sizes.is_symbol(*var);
+facts.per_thread = self.kernel.per_thread.contains(var);
                 }
-                Expr::Thread | Expr::Workgroup(_) => facts.scope = Scope::ANY_KERNEL,
+                Expr::Thread => (facts.scope, facts.per_thread) = (Scope::ANY_KERNEL, true),
+Expr::Workgroup(_) => facts.scope = Scope::ANY_KERNEL,
                 other => other.for_each(|operand| {
                     let operand = self.facts[operand.index()];
                     facts.depth = facts.depth.max(operand.depth + 1);
                     facts.weight = facts.weight.saturating_add(operand.weight);
                     facts.scope = facts.scope.max(operand.scope);
                     facts.symbolic |= operand.symbolic;
+facts.per_thread |= operand.per_thread;
                 }),
             }
             self.facts.push(facts);

@@ -81,17 +81,21 @@ impl Builder {
         format!("{} of `{}`", self.shape_text(&part.extents), self.name(part.array))
     }
 
+    /// Whether each thread, or each iteration of a `Parallel`, has a part of its own in mind.
+    fn is_per_thread(&mut self, part: &Part) -> bool {
+        self.in_parallel() || self.space(part.array) == Space::Local || part.start.iter().chain(&part.extents).any(|&id| self.diverges(id))
+    }
+
     /// A part as a primitive's region, if it can be one here.
-    fn region(&self, part: &Part) -> Option<Region> {
+    fn region(&mut self, part: &Part) -> Option<Region> {
+if self.is_per_thread(part) { return None; }
         let constant =
             |&extent: &ExprId| u32::try_from(self.exprs.as_int(extent)?).ok().filter(|&extent| extent > 0);
         let extents: Vec<u32> = part.extents.iter().map(constant).collect::<Option<_>>()?;
         let count = extents.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.into()));
         let usable = count <= MAX_TILE_ELEMENTS
             && !extents.is_empty()
-            && self.is_plain(part.array)
-            && self.space(part.array) != Space::Local
-            && !self.in_parallel();
+            && self.is_plain(part.array);
         usable.then(|| Region { buffer: self.data(part.array).buffer, start: part.start.clone(), extents })
     }
 
@@ -134,7 +138,7 @@ impl Builder {
         body: impl FnOnce(&mut Builder, [Vec<ExprId>; N]) -> Result<()>,
     ) -> Result<()> {
         let mut extents = self.long_extents(&parts[0].extents);
-        let alone = self.in_parallel() || parts.iter().any(|part| self.space(part.array) == Space::Local);
+        let alone = parts.iter().any(|part| self.is_per_thread(part));
         let nesting = self.open.len();
         let offsets = if alone {
             let each = |&count| self.begin_for("", [0.into(), Value::of(count), 1.into()], Schedule::Serial);
@@ -238,7 +242,7 @@ impl Builder {
 
     /// A new tile in registers with the extents of a part, and with `load` its contents too.
     fn stage(&mut self, part: &Part, load: bool) -> Result<Part> {
-        let alone = self.in_parallel() || self.space(part.array) == Space::Local;
+        let alone = self.is_per_thread(part);
         let shape: Vec<Value> = part.extents.iter().map(|&extent| Value::of(extent)).collect();
         let name = format!("{}_staged", self.buffers[self.data(part.array).buffer].name);
         let space = if alone { Space::Local } else { Space::Fragment };
@@ -275,8 +279,10 @@ impl Builder {
         let to = self.part(to)?;
         self.check_inside(&to)?;
         let id = self.expr_as(value, self.element_type(to.array))?;
-        match self.region(&to) {
-            Some(to) => self.primitive(Primitive::Fill { to, value: id }),
+        if self.diverges(id) && !self.is_per_thread(&to) {
+            return Err(self.error("a tile is filled with one value, and this one depends on the thread"));
+        }
+        match self.region(&to) { Some(to) => self.primitive(Primitive::Fill { to, value: id }),
             None => self.for_elements([&to], |builder, [at]| builder.write(to.array, at, None, value)),
         }
     }
@@ -289,6 +295,9 @@ impl Builder {
             return Err(self.error(format!(
                 "`{name}` is each thread's own array, and this needs a shared tile or a fragment"
             )));
+        }
+        if self.is_per_thread(part) {
+            return Err(self.error(format!("all threads must take the same slice of `{}` here", self.name(part.array))));
         }
         if let Some(region) = self.region(part).filter(|_| self.space(part.array) != Space::Global) {
             return Ok((region, None));

@@ -1,0 +1,145 @@
+//! Conditions and loops that differ from thread to thread, around work that needs all the threads.
+//!
+//! Two such forms have a meaning, and are rewritten. Tile work that is given to some of the threads is given
+//! to all, which computes the same:
+//!
+//! ```text
+//! if thread < 64:            ->     copy(x, s)
+//!     copy(x, s)
+//! ```
+//!
+//! And a condition moves in past barriers that were declared partial:
+//!
+//! ```text
+//! if thread < 64:                   if thread < 64: a[thread] = 1
+//!     a[thread] = 1          ->     barrier
+//!     barrier
+//! ```
+//!
+//! Any other is refused, where it can be seen. What a variable holds is not followed.
+
+use cranelift_entity::EntityRef;
+use rustc_hash::FxHashMap;
+
+use super::{Builder, Result};
+use crate::{Block, Diagnostic, ExprId, Op, Space, Span, Stmt, Unary, visit};
+
+fn is_collective(stmt: &Stmt) -> bool {
+    matches!(stmt.op, Op::Tile { .. } | Op::Parallel { .. } | Op::Barrier { .. })
+}
+
+fn find(block: &[Stmt], test: impl Fn(&Stmt) -> bool) -> Option<&Stmt> {
+    let mut found = None;
+    visit::walk(block, &mut |stmt| found = found.or(Some(stmt).filter(|stmt| test(stmt))));
+    found
+}
+
+fn refusal(collective: &Stmt, cause: Span, remark: &str) -> Diagnostic {
+    let what = match collective.op {
+        Op::Barrier { .. } => "this barrier",
+        Op::Parallel { .. } => "this parallel loop",
+        _ => "this work on a tile",
+    };
+    Diagnostic::new(collective.span, format!("only some threads reach {what}, which needs them all"))
+        .label(cause, remark)
+        .help("move it out, to where every thread passes")
+}
+
+impl Builder {
+    /// Whether an expression is seen to depend on the thread.
+    pub(super) fn diverges(&mut self, id: ExprId) -> bool {
+        self.facts(id).per_thread && (self.exprs.dtype(id).is_float() || self.range(id).0 != self.range(id).1)
+    }
+
+    /// Refuses a loop that holds work for all threads, and that some leave before others.
+    pub(super) fn check_loop(&mut self, count: Option<ExprId>, body: &Block, span: Span) -> Result<()> {
+        let uneven = count.is_some_and(|count| self.diverges(count)).then_some(span);
+        match uneven.or_else(|| self.uneven_exit(body, None)).and_then(|cause| Some((find(body, is_collective)?, cause))) {
+            Some((collective, cause)) => Err(refusal(collective, cause, "this gives threads different trips of the loop")),
+            None => Ok(()),
+        }
+    }
+
+    fn uneven_exit(&mut self, block: &Block, under: Option<Span>) -> Option<Span> {
+        block.iter().find_map(|stmt| match &stmt.op {
+            Op::Break | Op::Continue => under,
+            Op::If { condition, then, otherwise } => {
+                let under = under.or(self.diverges(*condition).then_some(stmt.span));
+                self.uneven_exit(then, under).or_else(|| self.uneven_exit(otherwise, under))
+            }
+            _ => None,
+        })
+    }
+
+    /// Adds an `If` whose condition depends on the thread. Buffers from `first_buffer` on were made in it.
+    pub(super) fn diverge(&mut self, condition: ExprId, sides: [Block; 2], span: Span, first_buffer: usize) -> Result<()> {
+        if sides.iter().all(|side| find(side, is_collective).is_none()) {
+            let [then, otherwise] = sides;
+            return self.emit_at(Op::If { condition, then, otherwise }, span);
+        }
+        for (side, condition) in sides.into_iter().zip([condition, self.exprs.unary(Unary::Not, condition)]) {
+            let is_whole = |stmt: &Stmt| is_collective(stmt) && !self.kernel.partial_barriers.contains(&stmt.span);
+            let rewritten = match (find(&side, is_whole), self.threads_where(condition)) {
+                _ if side.is_empty() => side,
+                (_, Some(0)) => Block::new(),
+                (_, Some(count)) if count == self.thread_count() => side,
+                (None, _) if find(&side, is_collective).is_none() => {
+                    let op = Op::If { condition, then: side, otherwise: Block::new() };
+                    vec![Stmt { op, span }]
+                }
+                (None, _) => self.predicate(side, condition, span),
+                (Some(_), Some(_)) if self.is_threadless(&side, first_buffer, false) => side,
+                (Some(collective), _) => return Err(refusal(collective, span, "this condition depends on the thread")),
+            };
+            self.open.last_mut().expect("a condition is inside a kernel").body.extend(rewritten);
+        }
+        Ok(())
+    }
+
+    /// How many threads meet a condition, if it depends on nothing else.
+    fn threads_where(&mut self, condition: ExprId) -> Option<u32> {
+        let thread = self.exprs.thread();
+        (0..self.thread_count()).try_fold(0, |count, index| {
+            let mut replaced = FxHashMap::from_iter([(thread, self.exprs.i32(index))]);
+            let holds = self.exprs.substitute(condition, &mut replaced);
+            Some(count + self.exprs.as_int(holds)? as u32)
+        })
+    }
+
+    /// Whether a block does the same whichever threads run it, and however many.
+    fn is_threadless(&mut self, block: &Block, first_buffer: usize, in_parallel: bool) -> bool {
+        block.iter().all(|stmt| {
+            let counts_threads = match stmt.op {
+                Op::Atomic { .. } | Op::Break | Op::Continue => !in_parallel,
+                Op::Barrier { .. } => !self.kernel.partial_barriers.contains(&stmt.span),
+                Op::Shuffle { .. } | Op::Call(_) => true,
+                _ => false,
+            };
+            let is_outer_local = |buffer: crate::BufferId| self.buffers[buffer].space == Space::Local && buffer.index() < first_buffer;
+            let in_parallel = in_parallel || matches!(stmt.op, Op::Parallel { .. });
+            !counts_threads
+                && !stmt.op.accesses().any(|access| is_outer_local(access.buffer))
+                && stmt.op.exprs().into_iter().all(|expr| !self.diverges(expr))
+                && stmt.op.blocks().all(|inner| self.is_threadless(inner, first_buffer, in_parallel))
+        })
+    }
+
+    /// A block that all threads run, in which only those that meet `condition` do anything but wait.
+    fn predicate(&mut self, block: Block, condition: ExprId, span: Span) -> Block {
+        let guarded = |then: Block| Stmt { op: Op::If { condition, then, otherwise: Block::new() }, span };
+        let each = |mut stmt: Stmt| {
+            match &mut stmt.op {
+                Op::Load { from: access, .. } | Op::Store { to: access, .. } | Op::Atomic { to: access, .. } => {
+                    self.restrict(access, condition);
+                }
+                Op::Barrier { .. } | Op::Shuffle { .. } | Op::Break | Op::Continue => {}
+                op if op.blocks().any(|inner| find(inner, is_collective).is_some()) || matches!(op, Op::If { .. }) => {
+                    op.blocks_mut().for_each(|inner| *inner = self.predicate(std::mem::take(inner), condition, span));
+                }
+                _ => return guarded(vec![stmt]),
+            }
+            stmt
+        };
+        block.into_iter().map(each).collect()
+    }
+}
