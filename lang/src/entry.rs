@@ -40,13 +40,13 @@ fn unused_definition(request: &Request, definable: &BTreeSet<String>) -> Option<
     let (name, _) = request.definitions.iter().find(|(name, _)| !definable.contains(name))?;
     let error = Diagnostic::new(
         Span::default(),
-        format!("`{name}` is defined, but is neither a compile-time argument nor a size"),
+        format!("`{name}` is defined, but no argument, size or constant has that name"),
     );
     let known: Vec<&str> = definable.iter().map(String::as_str).collect();
     Some(error.help(match nearest(name, known.iter().copied()) {
         Some(known) => format!("did you mean `{known}`?"),
         None if known.is_empty() => "there is nothing to define".to_owned(),
-        None => format!("those are {}", known.join(", ")),
+        None => format!("the arguments and sizes are {}", known.join(", ")),
     }))
 }
 
@@ -68,7 +68,7 @@ fn compile_one(
     .map_err(|diagnostic| Failure { diagnostic, sources: builder.sources().clone() })?;
     let mut evaluator = Evaluator::new(request, &arena, builder, modules);
     let result = evaluator.compile(name);
-    definable.extend(evaluator.definable.iter().map(|&name| name.to_owned()));
+    definable.extend(evaluator.definable.keys().map(|&name| name.to_owned()));
     result.map_err(|diagnostic| Failure { diagnostic, sources: evaluator.builder.sources().clone() })
 }
 

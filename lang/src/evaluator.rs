@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use bumpalo::Bump;
 use ruff_text_size::Ranged;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use wavetile_ir::builder::{self, Array, Builder, Place, Result};
 use wavetile_ir::{DType, Diagnostic, Span};
 
@@ -81,8 +81,8 @@ pub struct Evaluator<'a> {
     pub frame: Frame<'a>,
     pub activation: Activation<'a>,
     pub definitions: Vec<(&'a str, Value<'a>)>,
-    /// Every name that a definition could have had.
-    pub definable: FxHashSet<&'a str>,
+    /// The names that definitions have been sought for, each with whether it is an argument or a size.
+    pub definable: FxHashMap<&'a str, bool>,
     pub weights: FxHashMap<&'a str, Array>,
     pub config: Option<Value<'a>>,
     /// The function of the `T.comm_reducer` whose `with` block this is.
@@ -133,7 +133,7 @@ impl<'a> Evaluator<'a> {
             frame: Frame { module, scope: ScopeId(0), staged: false, nesting: 0, innermost_loop: None },
             activation: Activation { outermost: true, ..Activation::default() },
             definitions: Vec::new(),
-            definable: FxHashSet::default(),
+            definable: FxHashMap::default(),
             weights: FxHashMap::default(),
             config: None,
             reducer: None,
@@ -258,6 +258,11 @@ impl<'a> Evaluator<'a> {
         let Parent::Module(module, before) = self.scopes[outermost.0].parent else {
             unreachable!("the chain ends there")
         };
+        if std::ptr::eq(module, self.modules.main)
+            && let Some(value) = self.defined_global(name)
+        {
+            return Ok(value);
+        }
         if let Some(value) = self.global(module, name, before)?.or_else(|| crate::library::python_name(name))
         {
             return Ok(value);

@@ -149,7 +149,8 @@ impl<'a> Evaluator<'a> {
     /// Refuses an annotation that the tensor which will be passed cannot meet.
     fn check_known(&mut self, name: &str, tensor: &TensorType<'a>) -> Result<()> {
         let Some(known) = self.request.tensors.iter().find(|known| known.name == name) else { return Ok(()) };
-        if known.dtype != tensor.dtype {
+        // Files hold 4-bit types in wider ones.
+        if known.dtype != tensor.dtype && tensor.dtype.bits() >= 8 {
             return Err(self
                 .error(format!("argument `{name}` must hold {}, but holds {}", tensor.dtype, known.dtype)));
         }
@@ -333,8 +334,14 @@ impl<'a> Evaluator<'a> {
         if !self.activation.outermost {
             return None;
         }
-        self.definable.insert(name);
+        self.definable.insert(name, true);
         self.definitions.iter().rev().find(|(known, _)| *known == name).map(|&(_, value)| value)
+    }
+
+    /// A definition's value as a name of the main script, unless an argument or a size has taken it.
+    pub fn defined_global(&mut self, name: &'a str) -> Option<Value<'a>> {
+        let &(_, value) = self.definitions.iter().rev().find(|(known, _)| *known == name)?;
+        (!*self.definable.entry(name).or_insert(false)).then_some(value)
     }
 
     /// The value of one name in `T.const` or `T.dynamic`.

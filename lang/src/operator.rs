@@ -62,6 +62,13 @@ impl<'a> Evaluator<'a> {
                     .try_for_each(|(key, value)| self.set_item(merged, key, value))
                     .map(|()| merged)
             }
+            // Arithmetic on a tensor of PyTorch's keeps its shape, which is all that is known of it.
+            (_, tensor @ Value::Record([("shape", _)]), number)
+            | (_, number, tensor @ Value::Record([("shape", _)]))
+                if number.as_float().is_some() =>
+            {
+                Ok(tensor)
+            }
             _ if a.is_run_time() || b.is_run_time() => self.run_time_binary(op, a, b),
             (BitAnd | BitOr | BitXor, Value::Bool(x), Value::Bool(y)) => {
                 self.int_binary(op, x.into(), y.into()).and_then(|bit| self.truth(bit)).map(Value::Bool)

@@ -2,7 +2,8 @@
 
 A row is a file under `examples/` and its settings, as `NAME=VALUE` words. Every kernel function
 in the file is run. A setting goes to each function that has a compile-time argument, a size or an
-input of that name; `FUNCTION.NAME=VALUE` goes to one function alone. An input's value is an
+input of that name; `FUNCTION.NAME=VALUE` goes to one function alone, and `$NAME=VALUE` sets one of
+the file's own constants. An input's value is an
 expression over the names in `inputs.py` and the sizes.
 """
 
@@ -20,7 +21,9 @@ use_g=True use_gk=True use_initial_state=True store_final_state=True save_new_va
 """
 
 CONVOLUTION = "N=2 C=16 H=9 W=9 F=96 K=3 S=1 D=1 P=1"
-BLOCK_CAUSAL = "seq_len=256 dllm_block=16 softmax_scale=0.2"
+# The forward kernel indexes a tile of one element for each head by its rows, so it needs as many heads.
+SINKS = "batch=1 flashattn_fwd.heads=32 flashattn_fwd.block_M=32"
+BLOCK_CAUSAL = "dim=64 seq_len=256 dllm_block=16 softmax_scale=0.2"
 SPARSE_DECODE = (
     "heads=8 heads_kv=2 block_N=32 block_H=16 num_split=2 max_selected_blocks=4 max_cache_seqlen=192 "
     "cache_seqlens=[190,170] block_indices=[5,3,1,0]"
@@ -38,18 +41,16 @@ PACKED = "batch_plus_one=2 B_plus_one=2 Offsets=[0,6] TokenIndices=tokens(6)"
 WINDOWS = "CuSeqLenKS=below(20) CuSeqLenKE=200+below(50)"
 GROUPED = "batch_sizes=[70,40] batch_offsets=[0,70] batch_padded_offsets=[0,128]"
 CHUNKS = "scale=0.125 block_DK=32 block_DV=32 threads=128 num_stages=1"
-MAMBA = (
-    "batch=1 seqlen=128 chunk_size=64 ngroups=1 nheads=2 headdim=64 dstate=64 block_K=32 block_Dstate=64"
-)
+MAMBA = "batch=1 seqlen=128 chunk_size=64 ngroups=1 nheads=2 headdim=64 dstate=64 block_K=32 block_Dstate=64"
 SMALL_TILES = "block_M=64 block_N=32"
 
 CASES = {
     "analyze/example_conv_analyze": CONVOLUTION,
-    "analyze/example_gemm_analyze": "block_M=128 block_N=128",
-    "attention_sink/example_gqa_sink_bwd_bhsd": "groups=2",
+    "analyze/example_gemm_analyze": "$M=96 $N=160 $K=192",
+    "attention_sink/example_gqa_sink_bwd_bhsd": SINKS + " groups=2",
     "attention_sink/example_gqa_sink_bwd_varlen": "",
     "attention_sink/example_gqa_sink_fwd_varlen": "",
-    "attention_sink/example_mha_sink_bwd_bhsd": "",
+    "attention_sink/example_mha_sink_bwd_bhsd": SINKS,
     "attention_sink/example_mha_sink_fwd_bhsd": "",
     "block_causal_attention/block_causal_attention": BLOCK_CAUSAL,
     "block_causal_attention/block_causal_attention_varlen": BLOCK_CAUSAL
@@ -65,7 +66,7 @@ CASES = {
     "cast/example_per_token_cast_to_fp8": "M=24 N=256 blk_m=8",
     "convolution/example_convolution": CONVOLUTION,
     "convolution/example_convolution_autotune": CONVOLUTION,
-    "deepseek_deepgemm/example_deepgemm_fp8_2xAcc": "M=256 N=128 K=256 in_dtype=float8_e4m3fnuz "
+    "deepseek_deepgemm/example_deepgemm_fp8_2xAcc": "M=256 N=128 K=256 in_dtype=float8_e4m3fn "
     "out_dtype=bfloat16",
     "deepseek_mhc/example_mhc_bwd": "n_stream=4 seqlen=16 tilesize=8 out=0.25",
     "deepseek_mhc/example_mhc_post": "hc=4 hidden=512 h_blk=256 num_tokens=3",
@@ -79,7 +80,9 @@ CASES = {
     "deepseek_mla/example_mla_decode_persistent": MLA,
     "deepseek_mla/amd/benchmark_mla_decode_amd_tilelang": MLA,
     "deepseek_mla/experimental/example_mla_decode_kv_fp8": MLA,
-    "deepseek_nsa/example_tilelang_nsa_bwd": NSA + " BlockMask=1 BlockCounts=2",
+    "deepseek_nsa/example_tilelang_nsa_bwd": NSA
+    + " BlockMask=1 BlockCounts=2 tilelang_kernel_bwd_dkv.$H=1 tilelang_kernel_bwd_dqkv.$H=1 "
+    "tilelang_kernel_block_mask.$block_counts=True",
     "deepseek_nsa/example_tilelang_nsa_decode": NSA + " batch=2",
     "deepseek_nsa/example_tilelang_nsa_fwd": NSA,
     "deepseek_nsa/example_tilelang_nsa_fwd_varlen": NSA
@@ -125,7 +128,7 @@ CASES = {
     "flash_attention/example_mha_fwd_bhsd": "",
     "flash_decoding/example_gqa_decode": "heads=8 seqlen_kv=256 block_H=16 num_split=2 mask=[1,1,0]",
     "flash_decoding/example_gqa_decode_varlen_logits": "heads=8 k_heads=2 max_seqlen_kv=128 "
-    "total_seqlen_k=170 has_sink=True block_N=32 block_H=16",
+    "total_seqlen_k=230 cu_seqlens_k=[0,120,230] has_sink=True block_N=32 block_H=16",
     "flash_decoding/example_mha_inference": "batch=1 seqlen_q=64 seqlen_kv=512 is_causal=False",
     "fusedmoe/example_fusedmoe_tilelang": "block_token=32 block_dhidden=32 block_dexpert=32 dhidden=64 "
     "dexpert=64 num_tokens=64 n_routed_experts=2 group_sum=64 group_count=2 group_sizes=[40,24] "
@@ -161,7 +164,7 @@ CASES = {
     "kda/chunk_bwd_dqkwg": CHUNKS,
     "kda/chunk_bwd_dv": CHUNKS,
     "kda/chunk_bwd_gla_dA": CHUNKS,
-    "kda/chunk_bwd_intra": CHUNKS + " S=64 H=1",
+    "kda/chunk_bwd_intra": CHUNKS + " S=64 H=1 input_dtype=float32 output_dtype=float32",
     "kda/chunk_delta_bwd": CHUNKS,
     "kda/chunk_delta_h_fwd": CHUNKS,
     "kda/chunk_inter_solve_fused": "scale=0.125 sub_chunk_size=16",
@@ -188,7 +191,7 @@ CASES = {
     "linear_attention/example_retention_fwd": "",
     "norm/layernorm": "N=16 D=256 blk_m=4",
     "norm/rms_norm": "M=16 N=256 blk_m=4 blk_k=64",
-    "online_softmax/online_softmax": "M=3 N=512 BLOCK_N=256",
+    "online_softmax/online_softmax": "$M=3 $N=512 BLOCK_N=256",
     "seer_attention/block_sparse_attn_tilelang": "downsample_len=2 BlockSparseMask=1",
     "topk/example_topk": "N=64 topk=3 blk_m=32",
     "visual_layout_inference/visual_layout_inference": "",
@@ -198,11 +201,13 @@ CASES = {
 # Functions that hold a kernel only to tune or time it with TileLang's own tools.
 DRIVERS = {"_build_autotuner", "get_best_config", "make_kernel"}
 
-# Functions whose results rightly hold -inf, which marks what is masked out.
+# Functions whose results rightly hold infinities, which mark what is masked.
 MASKING = {"clean_logits_", "clean_and_maintain_logits_"}
 
 # Files that are known not to pass, and why.
 UNSUPPORTED = {
+    "dsa_sparse_finetune/indexer_bwd": "it adds into a `T.empty` tensor that nothing has set",
+    "dsa_sparse_finetune/sparse_mla_bwd": "it adds into a `T.empty` tensor that nothing has set",
     "grouped_gemm/example_grouped_gemm_fwd_ptr": "tensors of addresses (`T.ptr`) are not supported",
 }
 

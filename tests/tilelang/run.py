@@ -40,7 +40,9 @@ def fetch():
             subprocess.run([sys.executable, "-m", "venv", f"{folder}/venv"], check=True)
             flags = "--no-deps --no-binary tilelang --no-build-isolation --no-clean"
             command = [f"{folder}/venv/bin/pip", "download", *flags.split(), PACKAGE]
-            pip = subprocess.run(command, env=os.environ | {"TMPDIR": folder}, cwd=folder, capture_output=True)
+            pip = subprocess.run(
+                command, env=os.environ | {"TMPDIR": folder}, cwd=folder, capture_output=True
+            )
             unpacked = next(Path(folder).glob("pip-download-*/tilelang_*/examples"), None)
             if unpacked is None:
                 sys.exit(f"cannot fetch {PACKAGE}:\n{pip.stderr.decode()}")
@@ -61,7 +63,9 @@ def kernel_functions(path):
         calls = [node for node in ast.walk(function) if isinstance(node, ast.Call)]
         if all(ast.unparse(call.func) != "T.Kernel" for call in calls):
             continue
-        tensors = {node.target.id for node in function.body if isinstance(node, ast.AnnAssign) and not node.value}
+        tensors = {
+            node.target.id for node in function.body if isinstance(node, ast.AnnAssign) and not node.value
+        }
         signature = function.args
         defaults = [None] * (len(signature.args) - len(signature.defaults)) + signature.defaults
         pairs = zip(signature.args + signature.kwonlyargs, defaults + signature.kw_defaults, strict=True)
@@ -69,7 +73,9 @@ def kernel_functions(path):
         for call in calls:
             if ast.unparse(call.func) == "T.const":
                 parameters |= dict.fromkeys(call.args[0].value.replace(",", " ").split())
-        needed = {name for name, default in parameters.items() if not default or ast.unparse(default) == "None"}
+        needed = {
+            name for name, default in parameters.items() if not default or ast.unparse(default) == "None"
+        }
         yield function.name, set(parameters), needed
 
 
@@ -105,7 +111,7 @@ def check_function(options, case, function, folder):
     row, defaults = settings(cases.CASES[case]), settings(cases.DEFAULTS)
     row |= {key.removeprefix(f"{name}."): value for key, value in row.items() if key.startswith(f"{name}.")}
     defined = {key: defaults[key] for key in sorted(needs) if key in defaults}
-    defined |= {key: value for key, value in row.items() if key in takes}
+    defined |= {key.lstrip("$"): value for key, value in row.items() if key in takes or key[0] == "$"}
     source = [f"{options.examples / case}.py:{name}", *(f"-D{key}={value}" for key, value in defined.items())]
     (plan,) = json.loads(wavetile(options, "compile", *source, "--emit", "ir-json"))["unit"]["plans"]
     tensors = {tensor["name"] for tensor in plan["tensors"]}
@@ -114,7 +120,7 @@ def check_function(options, case, function, folder):
     wavetile(options, "run", *source, *flags, "--device", options.device, "--check", "-o", folder / "out")
     results = {path.stem: inputs.load(path) for path in sorted((folder / "out").iterdir())}
     for result, values in results.items():
-        if not np.isfinite(values[values != -np.inf] if name in cases.MASKING else values).all():
+        if not np.isfinite(values[~np.isinf(values)] if name in cases.MASKING else values).all():
             raise Failed(f"{name}: `{result}` is not finite")
     if not any(values.any() for values in results.values()):
         raise Failed(f"{name}: every result is zero")
@@ -152,11 +158,16 @@ def main():
     folder = ROOT / "target/tilelang/runs"
     passed = surprises = 0
     with ThreadPoolExecutor(options.jobs) as pool:
-        for case, failures in zip(chosen, pool.map(lambda case: check_file(options, case, folder), chosen), strict=True):
+        for case, failures in zip(
+            chosen, pool.map(lambda case: check_file(options, case, folder), chosen), strict=True
+        ):
             passed += not failures
             surprises += bool(failures) != (case in cases.UNSUPPORTED)
             if case in cases.UNSUPPORTED:
-                print(f"known  {case}: {cases.UNSUPPORTED[case] if failures else 'it passes after all'}", flush=True)
+                print(
+                    f"known  {case}: {cases.UNSUPPORTED[case] if failures else 'it passes after all'}",
+                    flush=True,
+                )
             else:
                 print(f"{'FAILED' if failures else 'ok':6} {case}", *failures, sep="\n", flush=True)
     print(f"{passed} of {len(chosen)} files pass on the {options.device}")

@@ -372,8 +372,8 @@ impl Builder {
         let (value, to) = (self.expr_as(value, dtype)?, self.access(array, indices, None));
         let result = fetch.then(|| self.define("", dtype));
         let per_thread = result.map(|(var, _)| var).filter(|_| !self.in_parallel());
-self.kernel.per_thread.extend(per_thread);
-self.emit(Op::Atomic { combine, to, value, result: result.map(|(var, _)| var) })?;
+        self.kernel.per_thread.extend(per_thread);
+        self.emit(Op::Atomic { combine, to, value, result: result.map(|(var, _)| var) })?;
         Ok(result.map(|(_, id)| Value::of(id)))
     }
 }

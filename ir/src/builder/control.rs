@@ -6,7 +6,9 @@ use rustc_hash::FxHashSet;
 use super::value::promote;
 use super::{Builder, Launching, MAX_NESTING, MAX_THREADS, Open, Result, Scope, Value};
 use crate::visit::{self, Effect};
-use crate::{Access, Binary, Block, BufferId, DType, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var};
+use crate::{
+    Access, Binary, Block, BufferId, DType, Expr, ExprId, Op, Schedule, Space, Span, Stmt, Unary, Var,
+};
 
 /// The most iterations of a `Parallel` whose extents are constants.
 const MAX_PARALLEL_ITERATIONS: i128 = 1 << 26;
@@ -17,7 +19,14 @@ impl Builder {
             return Err(self.error(format!("loops and conditions are nested more than {MAX_NESTING} deep")));
         }
         let scope = Scope(self.tick());
-        self.open.push(Open { op, span: self.span, scope, body: Block::new(), second: false, first_buffer: self.buffers.len() });
+        self.open.push(Open {
+            op,
+            span: self.span,
+            scope,
+            body: Block::new(),
+            second: false,
+            first_buffer: self.buffers.len(),
+        });
         Ok(())
     }
 
@@ -137,7 +146,9 @@ impl Builder {
         for &(_, extent) in dims {
             let extent = self.integer(extent, "an extent")?;
             if self.diverges(extent) && !self.in_parallel() {
-                return Err(self.error("the extents of `T.Parallel` must be the same in every thread").help("use `T.serial`"));
+                return Err(self
+                    .error("the extents of `T.Parallel` must be the same in every thread")
+                    .help("use `T.serial`"));
             }
             total = total.saturating_mul(self.exprs.as_int(extent).map_or(1, |extent| extent.max(1)));
             extents.push(self.exprs.cast(extent, DType::I32));
@@ -270,7 +281,8 @@ impl Builder {
     }
 
     pub(super) fn restrict(&mut self, access: &mut Access, condition: ExprId) {
-        access.mask = Some(access.mask.map_or(condition, |mask| self.exprs.binary(Binary::And, condition, mask)));
+        access.mask =
+            Some(access.mask.map_or(condition, |mask| self.exprs.binary(Binary::And, condition, mask)));
     }
 
     /// The tiles that a statement writes whole.
@@ -283,10 +295,21 @@ impl Builder {
                 let whole = shape(to.buffer).iter().map(|&extent| self.exprs.as_int(extent)).eq(extents);
                 whole.then_some(to.buffer).into_iter().collect()
             }
-            Op::Store { to, .. } if shape(to.buffer).iter().all(|&extent| self.exprs.as_int(extent) == Some(1)) => vec![to.buffer],
+            Op::Store { to, .. }
+                if shape(to.buffer).iter().all(|&extent| self.exprs.as_int(extent) == Some(1)) =>
+            {
+                vec![to.buffer]
+            }
             Op::Parallel { vars, extents, body, .. } => {
-                let is_own = |to: &Access| to.indices.iter().map(|&index| self.exprs[index].clone()).eq(vars.iter().copied().map(Expr::Var));
-                let stores = body.iter().filter_map(|stmt| if let Op::Store { to, .. } = &stmt.op { Some(to) } else { None });
+                let is_own = |to: &Access| {
+                    to.indices
+                        .iter()
+                        .map(|&index| self.exprs[index].clone())
+                        .eq(vars.iter().copied().map(Expr::Var))
+                };
+                let stores = body
+                    .iter()
+                    .filter_map(|stmt| if let Op::Store { to, .. } = &stmt.op { Some(to) } else { None });
                 stores.filter(|to| shape(to.buffer) == extents && is_own(to)).map(|to| to.buffer).collect()
             }
             _ => Vec::new(),
@@ -296,11 +319,15 @@ impl Builder {
     /// Checks a kernel's body and launches it.
     fn end_kernel(&mut self, mut body: Block, span: Span) -> Result<()> {
         // A lifted load must not meet a write that the script kept it from.
-        let written: FxHashSet<BufferId> =
-            visit::effects(&body).into_iter().filter(|&(_, effect)| effect != Effect::Read).map(|(buffer, _)| buffer).collect();
+        let written: FxHashSet<BufferId> = visit::effects(&body)
+            .into_iter()
+            .filter(|&(_, effect)| effect != Effect::Read)
+            .map(|(buffer, _)| buffer)
+            .collect();
         visit::walk_mut(&mut body, &mut |stmt| {
             if let Op::Load { result, from } = &mut stmt.op
-                && let Some(&condition) = self.kernel.lifted.get(result).filter(|_| written.contains(&from.buffer))
+                && let Some(&condition) =
+                    self.kernel.lifted.get(result).filter(|_| written.contains(&from.buffer))
             {
                 self.restrict(from, condition);
             }
@@ -316,7 +343,7 @@ impl Builder {
         };
         let Some(mut op) = op else {
             self.end_kernel(body, span)?;
- self.kernel =  Launching::default();
+            self.kernel = Launching::default();
             return Ok(());
         };
         *op.blocks_mut().nth(second.into()).expect("the statement has this block") = body;
@@ -329,7 +356,9 @@ impl Builder {
             Op::If { condition, then, otherwise } if !self.in_parallel() && self.diverges(condition) => {
                 self.diverge(condition, [then, otherwise], span, first_buffer)
             }
-            Op::For { count, ref body, .. } => self.check_loop(Some(count), body, span).and_then(|()| self.emit_at(op, span)),
+            Op::For { count, ref body, .. } => {
+                self.check_loop(Some(count), body, span).and_then(|()| self.emit_at(op, span))
+            }
             Op::Loop { ref body } => self.check_loop(None, body, span).and_then(|()| self.emit_at(op, span)),
             Op::Parallel { ref extents, .. } if extents.iter().any(|&extent| self.range(extent).1 <= 0) => {
                 Ok(())
@@ -347,7 +376,7 @@ impl Builder {
                     extents.push(count);
                 }
                 self.check_races(&vars, &extents, &body)?;
-self.emit_at(Op::Parallel { vars, extents, layout, body }, span)
+                self.emit_at(Op::Parallel { vars, extents, layout, body }, span)
             }
             op => self.emit_at(op, span),
         }
@@ -392,8 +421,14 @@ self.emit_at(Op::Parallel { vars, extents, layout, body }, span)
             return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
         };
         let (body, span) = (std::mem::take(body), *span);
-        self.open[0].scope = Scope(self.tick());
-self.end_kernel(body, span)
+        self.end_kernel(body, span)?;
+        // What was loaded before is gone, like the tiles.
+        let (scope, closed) = (self.scope(), Scope(self.tick()));
+        self.var_scopes.iter_mut().filter(|own| **own == scope).for_each(|own| *own = closed);
+        self.facts.clear();
+        self.kernel.filled.clear();
+        self.kernel.relaunched = true;
+        Ok(())
     }
 
     /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within

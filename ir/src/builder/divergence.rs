@@ -54,8 +54,13 @@ impl Builder {
     /// Refuses a loop that holds work for all threads, and that some leave before others.
     pub(super) fn check_loop(&mut self, count: Option<ExprId>, body: &Block, span: Span) -> Result<()> {
         let uneven = count.is_some_and(|count| self.diverges(count)).then_some(span);
-        match uneven.or_else(|| self.uneven_exit(body, None)).and_then(|cause| Some((find(body, is_collective)?, cause))) {
-            Some((collective, cause)) => Err(refusal(collective, cause, "this gives threads different trips of the loop")),
+        match uneven
+            .or_else(|| self.uneven_exit(body, None))
+            .and_then(|cause| Some((find(body, is_collective)?, cause)))
+        {
+            Some((collective, cause)) => {
+                Err(refusal(collective, cause, "this gives threads different trips of the loop"))
+            }
             None => Ok(()),
         }
     }
@@ -72,13 +77,20 @@ impl Builder {
     }
 
     /// Adds an `If` whose condition depends on the thread. Buffers from `first_buffer` on were made in it.
-    pub(super) fn diverge(&mut self, condition: ExprId, sides: [Block; 2], span: Span, first_buffer: usize) -> Result<()> {
+    pub(super) fn diverge(
+        &mut self,
+        condition: ExprId,
+        sides: [Block; 2],
+        span: Span,
+        first_buffer: usize,
+    ) -> Result<()> {
         if sides.iter().all(|side| find(side, is_collective).is_none()) {
             let [then, otherwise] = sides;
             return self.emit_at(Op::If { condition, then, otherwise }, span);
         }
         for (side, condition) in sides.into_iter().zip([condition, self.exprs.unary(Unary::Not, condition)]) {
-            let is_whole = |stmt: &Stmt| is_collective(stmt) && !self.kernel.partial_barriers.contains(&stmt.span);
+            let is_whole =
+                |stmt: &Stmt| is_collective(stmt) && !self.kernel.partial_barriers.contains(&stmt.span);
             let rewritten = match (find(&side, is_whole), self.threads_where(condition)) {
                 _ if side.is_empty() => side,
                 (_, Some(0)) => Block::new(),
@@ -89,7 +101,9 @@ impl Builder {
                 }
                 (None, _) => self.predicate(side, condition, span),
                 (Some(_), Some(_)) if self.is_threadless(&side, first_buffer, false) => side,
-                (Some(collective), _) => return Err(refusal(collective, span, "this condition depends on the thread")),
+                (Some(collective), _) => {
+                    return Err(refusal(collective, span, "this condition depends on the thread"));
+                }
             };
             self.open.last_mut().expect("a condition is inside a kernel").body.extend(rewritten);
         }
@@ -115,7 +129,9 @@ impl Builder {
                 Op::Shuffle { .. } | Op::Call(_) => true,
                 _ => false,
             };
-            let is_outer_local = |buffer: crate::BufferId| self.buffers[buffer].space == Space::Local && buffer.index() < first_buffer;
+            let is_outer_local = |buffer: crate::BufferId| {
+                self.buffers[buffer].space == Space::Local && buffer.index() < first_buffer
+            };
             let in_parallel = in_parallel || matches!(stmt.op, Op::Parallel { .. });
             !counts_threads
                 && !stmt.op.accesses().any(|access| is_outer_local(access.buffer))
@@ -129,12 +145,17 @@ impl Builder {
         let guarded = |then: Block| Stmt { op: Op::If { condition, then, otherwise: Block::new() }, span };
         let each = |mut stmt: Stmt| {
             match &mut stmt.op {
-                Op::Load { from: access, .. } | Op::Store { to: access, .. } | Op::Atomic { to: access, .. } => {
+                Op::Load { from: access, .. }
+                | Op::Store { to: access, .. }
+                | Op::Atomic { to: access, .. } => {
                     self.restrict(access, condition);
                 }
                 Op::Barrier { .. } | Op::Shuffle { .. } | Op::Break | Op::Continue => {}
-                op if op.blocks().any(|inner| find(inner, is_collective).is_some()) || matches!(op, Op::If { .. }) => {
-                    op.blocks_mut().for_each(|inner| *inner = self.predicate(std::mem::take(inner), condition, span));
+                op if op.blocks().any(|inner| find(inner, is_collective).is_some())
+                    || matches!(op, Op::If { .. }) =>
+                {
+                    op.blocks_mut()
+                        .for_each(|inner| *inner = self.predicate(std::mem::take(inner), condition, span));
                 }
                 _ => return guarded(vec![stmt]),
             }

@@ -117,7 +117,6 @@ struct Launching {
     name: String,
     grid: Vec<ExprId>,
     threads: Vec<u32>,
-    ,
     statements: usize,
     ranges: FxHashMap<ExprId, bounds::Range>,
     remaps: FxHashMap<BufferId, view::Remap>,
@@ -127,6 +126,8 @@ struct Launching {
     partial_barriers: FxHashSet<Span>,
     /// The variables that are seen to depend on the thread's index.
     per_thread: FxHashSet<Var>,
+    /// Whether it has been cut in two at a grid barrier.
+    relaunched: bool,
     /// The tiles that have been written whole.
     filled: FxHashSet<BufferId>,
     /// Each load of a tensor that was lifted out of a choice unmasked, with its side's condition.
@@ -292,7 +293,7 @@ impl Builder {
         }
         let filled = self.fills(&op);
         self.kernel.filled.extend(filled);
-self.open.last_mut().expect("statements are made inside a kernel").body.push(Stmt { op, span });
+        self.open.last_mut().expect("statements are made inside a kernel").body.push(Stmt { op, span });
         Ok(())
     }
 
@@ -304,22 +305,23 @@ self.open.last_mut().expect("statements are made inside a kernel").body.push(Stm
 
     fn facts(&mut self, id: ExprId) -> Facts {
         for index in self.facts.len()..=id.index() {
-            let mut facts = Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false, per_thread: false };
+            let mut facts =
+                Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false, per_thread: false };
             match &self.exprs[ExprId::new(index)] {
                 Expr::Var(var) => {
                     facts.scope = self.var_scopes[var.index()];
                     facts.symbolic = self.sizes.is_symbol(*var);
-facts.per_thread = self.kernel.per_thread.contains(var);
+                    facts.per_thread = self.kernel.per_thread.contains(var);
                 }
                 Expr::Thread => (facts.scope, facts.per_thread) = (Scope::ANY_KERNEL, true),
-Expr::Workgroup(_) => facts.scope = Scope::ANY_KERNEL,
+                Expr::Workgroup(_) => facts.scope = Scope::ANY_KERNEL,
                 other => other.for_each(|operand| {
                     let operand = self.facts[operand.index()];
                     facts.depth = facts.depth.max(operand.depth + 1);
                     facts.weight = facts.weight.saturating_add(operand.weight);
                     facts.scope = facts.scope.max(operand.scope);
                     facts.symbolic |= operand.symbolic;
-facts.per_thread |= operand.per_thread;
+                    facts.per_thread |= operand.per_thread;
                 }),
             }
             self.facts.push(facts);

@@ -83,19 +83,21 @@ impl Builder {
 
     /// Whether each thread, or each iteration of a `Parallel`, has a part of its own in mind.
     fn is_per_thread(&mut self, part: &Part) -> bool {
-        self.in_parallel() || self.space(part.array) == Space::Local || part.start.iter().chain(&part.extents).any(|&id| self.diverges(id))
+        self.in_parallel()
+            || self.space(part.array) == Space::Local
+            || part.start.iter().chain(&part.extents).any(|&id| self.diverges(id))
     }
 
     /// A part as a primitive's region, if it can be one here.
     fn region(&mut self, part: &Part) -> Option<Region> {
-if self.is_per_thread(part) { return None; }
+        if self.is_per_thread(part) {
+            return None;
+        }
         let constant =
             |&extent: &ExprId| u32::try_from(self.exprs.as_int(extent)?).ok().filter(|&extent| extent > 0);
         let extents: Vec<u32> = part.extents.iter().map(constant).collect::<Option<_>>()?;
         let count = extents.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.into()));
-        let usable = count <= MAX_TILE_ELEMENTS
-            && !extents.is_empty()
-            && self.is_plain(part.array);
+        let usable = count <= MAX_TILE_ELEMENTS && !extents.is_empty() && self.is_plain(part.array);
         usable.then(|| Region { buffer: self.data(part.array).buffer, start: part.start.clone(), extents })
     }
 
@@ -282,7 +284,8 @@ if self.is_per_thread(part) { return None; }
         if self.diverges(id) && !self.is_per_thread(&to) {
             return Err(self.error("a tile is filled with one value, and this one depends on the thread"));
         }
-        match self.region(&to) { Some(to) => self.primitive(Primitive::Fill { to, value: id }),
+        match self.region(&to) {
+            Some(to) => self.primitive(Primitive::Fill { to, value: id }),
             None => self.for_elements([&to], |builder, [at]| builder.write(to.array, at, None, value)),
         }
     }
@@ -297,7 +300,8 @@ if self.is_per_thread(part) { return None; }
             )));
         }
         if self.is_per_thread(part) {
-            return Err(self.error(format!("all threads must take the same slice of `{}` here", self.name(part.array))));
+            return Err(self
+                .error(format!("all threads must take the same slice of `{}` here", self.name(part.array))));
         }
         if let Some(region) = self.region(part).filter(|_| self.space(part.array) != Space::Global) {
             return Ok((region, None));
