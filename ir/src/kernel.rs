@@ -141,11 +141,14 @@ impl Kernel {
         self.buffers.push(Buffer::new(name, span, space, dtype, shape))
     }
 
+    /// Where a variable stands among the parameters, if it is one.
+    pub fn parameter_index(&self, var: Var) -> Option<u32> {
+        let is_var = |parameter: &Parameter| matches!(*parameter, Parameter::Scalar(v) | Parameter::Size(v) if v == var);
+        self.parameters.iter().position(is_var).map(|index| index as u32)
+    }
+
     /// An expression as the host computes it from a launch's arguments, or `None` if the host cannot.
     pub fn to_size(&self, expr: ExprId) -> Option<Size> {
-        self.exprs.to_size(expr, &|var| {
-            let is_var = |parameter: &Parameter| matches!(*parameter, Parameter::Scalar(v) | Parameter::Size(v) if v == var);
-            self.parameters.iter().position(is_var).map(|index| index as u32)
-        })
+        self.exprs.to_size(expr, &|var| self.parameter_index(var))
     }
 }

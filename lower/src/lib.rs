@@ -12,6 +12,7 @@ mod layout;
 pub mod math;
 mod narrow;
 mod normalize;
+mod order;
 pub mod pipeline;
 mod pool;
 pub mod primitive;

@@ -4,25 +4,7 @@
 //! whichever family that GPU's own instructions take.
 
 use wavetile_ir::number::{self, Format, Specials};
-use wavetile_ir::{Binary, DType, Diagnostic, ExprId, Exprs, Space, Unary, visit};
-
-use crate::Context;
-
-/// Refuses elements of less than a byte in memory.
-pub fn check_packed(cx: &Context) -> Result<(), Diagnostic> {
-    let is_packed = |buffer| {
-        matches!(cx.space(buffer), Space::Global | Space::Shared) && cx.element_type(buffer).bits() < 8
-    };
-    match visit::effects(&cx.kernel.body).into_iter().find(|&(buffer, _)| is_packed(buffer)) {
-        None => Ok(()),
-        Some((buffer, _)) => {
-            let data = &cx.kernel.buffers[buffer];
-            let message = format!("a buffer of {} cannot be compiled yet", data.dtype);
-            Err(Diagnostic::new(data.span, message)
-                .help("hold it as uint8, and take the halves apart with `>>` and `&`"))
-        }
-    }
-}
+use wavetile_ir::{Binary, DType, ExprId, Exprs, Unary};
 
 /// `Expr::Cast`, as conversions that LLVM has for every target.
 pub fn cast(exprs: &mut Exprs, value: ExprId, to: DType) -> ExprId {

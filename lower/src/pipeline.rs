@@ -8,6 +8,7 @@
 //! | `schedule` | pipelined loops with their copies ahead of their use |
 //! | `expand` | thread IR: each thread's own vectorised loads, stores and matrix instructions |
 //! | `swizzle` | shared addresses arranged for the fewest bank conflicts |
+//! | `order` | tiles dealt out to workgroups so that they share the cache |
 //! | `pool` | an address for each shared buffer |
 //! | `sync` | barriers |
 //! | `math` | only the functions and conversions that hardware has |
@@ -17,7 +18,8 @@ use wavetile_ir::{Diagnostic, Kernel, Op, Schedule, visit};
 use wavetile_target_tags::Target;
 
 use crate::{
-    Backend, Context, Observer, dispatch, expand, layout, math, normalize, pool, schedule, swizzle, sync,
+    Backend, Context, Observer, dispatch, expand, layout, math, normalize, order, pool, schedule, swizzle,
+    sync,
 };
 
 type Pass = fn(&mut Context) -> Result<(), Diagnostic>;
@@ -40,20 +42,26 @@ pub(crate) fn lower<'a>(
     observer: &mut Observer,
 ) -> Result<Context<'a>, Diagnostic> {
     let mut kernel = kernel.clone();
-    let mut shortened = None;
+    let (mut shortened, mut may_persist) = (None, true);
     loop {
         let mut cx = Context::new(kernel.clone(), target, backend);
-        let passes: [(&str, Pass); 6] = [
+        cx.may_persist = may_persist;
+        let passes: [(&str, Pass); 7] = [
             ("normalize", normalize::run),
             ("dispatch", dispatch::run),
             ("layout", layout::run),
             ("schedule", schedule::run),
             ("expand", expand::run),
             ("swizzle", swizzle::run),
+            ("order", order::run),
         ];
         run(&mut cx, &passes, observer)?;
         // `num_stages` is a wish: where the stages do not fit, start again with one fewer.
         if let Err(too_large) = run(&mut cx, &[("pool", pool::run)], observer) {
+            // The rings of a persistent kernel are never free for its epilogue, so that is given up first.
+            if std::mem::take(&mut may_persist) && cx.may_persist {
+                continue;
+            }
             let deepest = schedule::deepest_ring(&cx);
             if deepest < 2 {
                 return Err(too_large);

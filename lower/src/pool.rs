@@ -101,7 +101,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     if needed > cx.target.architecture.shared_bytes.into() {
         return Err(too_large(cx, &lifetimes, needed));
     }
-    cx.shared_bytes = needed as u32;
+    // LLVM may widen a read to the whole of its aligned vector.
+    cx.shared_bytes = (needed as u32).next_multiple_of(ALIGNMENT);
     for (buffer, bytes) in placed {
         cx.kernel.buffers[buffer].address = Some(*bytes.start() as u32);
     }

@@ -45,6 +45,14 @@ impl Target {
         self.with_features(self.architecture.name)
     }
 
+    /// The compute units to plan for: the product's, or else those of the architecture's largest.
+    pub fn compute_units(&self) -> u32 {
+        let products = TAGS
+            .iter()
+            .filter(|tag| self.tag.map_or(tag.architecture == self.architecture, |own| own == *tag));
+        products.map(|tag| tag.compute_units).max().expect("every architecture has a product")
+    }
+
     fn with_features(&self, name: &str) -> String {
         let switches =
             self.features.iter().map(|(name, on)| format!(":{name}{}", if *on { '+' } else { '-' }));

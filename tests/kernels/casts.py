@@ -1,7 +1,8 @@
 # Casts from random bit patterns to every type. Each rounds once, so all must agree exactly.
 # data: bits
 # case casts: source=float32,float16,bfloat16,float64,int32,uint32,int64,uint64,int8,uint8
-# case casts: source=float8_e4m3fn,float8_e5m2,float8_e4m3fnuz,float8_e5m2fnuz,bool
+# case casts: source=float8_e4m3fn,float8_e5m2,float8_e4m3fnuz,float8_e5m2fnuz,float4_e2m1fn,int4,uint4,bool
+# case packed: dtype=int4,uint4,float4_e2m1fn
 import wavetile.language as T
 
 
@@ -16,3 +17,17 @@ def casts(x, source):
             for result in results:
                 result[bx * 256 + i] = x[bx * 256 + i]
     return tuple(results)
+
+
+@T.jit
+def packed(x, dtype):
+    x: T.Tensor((10, 64), T.int8)
+    y = T.empty((10, 64), dtype)
+    z = T.empty((10, 64), T.float16)
+    with T.Kernel(2, threads=64) as bx:
+        s = T.alloc_shared((8, 64), dtype)
+        for i, j in T.Parallel(8, 64):
+            s[i, j] = x[bx * 8 + i, j] >> 4
+        T.copy(s, y[bx * 8, 0])
+        T.copy(s, z[bx * 8, 0])
+    return y, z

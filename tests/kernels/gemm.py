@@ -3,7 +3,7 @@
 # case tile: dtype=bfloat16,float32,float8_e4m3fn,float8_e4m3fnuz,float8_e5m2 turn_b=False,True
 # case tile: dtype=int8 total=int32 turn_b=False,True
 # case tile: dtype=float64 total=float64 m=16 n=16 k=8
-# case tile: m=3,40 n=2,24 k=5,40
+# case tile: m=3,40 n=1,2,24 k=5,40
 # case tile: m=128 n=64 k=16 threads=32,192,512
 # case dynamic: | M=70 N=50 K=100 | M=64 N=64 K=64 | M=5 N=3 K=0
 # case chained:

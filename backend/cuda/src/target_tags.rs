@@ -6,7 +6,7 @@ use wavetile_target_tags::Target;
 
 const PTX_KERNEL: u32 = 71;
 /// The registers that a producer keeps for each thread.
-pub const PRODUCER_REGISTERS: u32 = 24;
+pub const PRODUCER_REGISTERS: u32 = 40;
 /// What a consumer needs beyond its fragments, for addresses, descriptors and counters.
 const SPARE_REGISTERS: u32 = 32;
 /// The shared memory that the driver keeps for each workgroup.

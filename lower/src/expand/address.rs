@@ -60,6 +60,10 @@ impl Context<'_> {
     fn flatten_tile(&mut self, buffer: BufferId, indices: &[ExprId]) -> ExprId {
         let layout = self.kernel.buffers[buffer].layout.clone();
         let layout = layout.unwrap_or_else(|| Layout::row_major(&self.kernel.shape(buffer), Axis::Register));
+        assert!(
+            layout.dims.iter().flatten().all(|&digit| layout.thread_stride(digit).is_none()),
+            "each thread must reach it all"
+        );
         let mut offset = self.i32(layout.offset);
         for (dim, &index) in indices.iter().enumerate() {
             let index = self.cast(index, DType::I32);

@@ -8,12 +8,13 @@
 
 mod address;
 mod iterations;
+mod packed;
 mod vector;
 
 use wavetile_ir::{Axis, Block, Diagnostic, Op, Space, Stmt};
 
 use crate::uniform::Uniformity;
-use crate::{Context, dispatch, narrow};
+use crate::{Context, dispatch};
 
 struct Expander {
     uniformity: Uniformity,
@@ -21,7 +22,6 @@ struct Expander {
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.learn();
-    narrow::check_packed(cx)?;
     let expander = Expander { uniformity: Uniformity::of(&cx.kernel) };
     let body = expander.block(cx, cx.kernel.body.clone());
     cx.kernel.body = std::mem::take(&mut cx.prologue).into_iter().chain(body).collect();
@@ -35,7 +35,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         let data = &mut cx.kernel.buffers[buffer];
         (data.space, data.shape, data.layout) = (Space::Local, shape, None);
     }
-    Ok(())
+    packed::run(cx)
 }
 
 impl Expander {

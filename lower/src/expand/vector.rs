@@ -21,14 +21,12 @@ impl Context<'_> {
             let key: (_, _, _, Sum) = (access.buffer, base.first().copied(), access.mask, offset);
             let group = *keys.entry(key).or_insert_with_key(|(buffer, base, _, offset)| {
                 let dtype = self.element_type(*buffer);
-                let bytes = match self.space(*buffer) {
-                    Space::Global | Space::Shared => VECTOR_BYTES,
-                    Space::Fragment | Space::Local => self.backend.register_vector_bytes(),
-                };
-                let most = if dtype == DType::Bool || dtype.bits() < 8 {
-                    1
-                } else {
-                    (bytes * 8 / dtype.bits()).max(1)
+                let most = match self.space(*buffer) {
+                    _ if dtype == DType::Bool => 1,
+                    Space::Global => VECTOR_BYTES * 8 / dtype.bits(),
+                    Space::Shared => VECTOR_BYTES / dtype.bits().div_ceil(8),
+                    _ if dtype.bits() < 8 => 1,
+                    _ => (self.backend.register_vector_bytes() * 8 / dtype.bits()).max(1),
                 };
                 let aligned = gcd(
                     base.map_or(0, |base| self.facts(base).multiple),

@@ -88,6 +88,7 @@ fn outside_parallel(block: &mut [Stmt], f: &mut impl FnMut(&mut Stmt)) {
 /// The fragments that a loop with this layout cannot reach in its threads' own registers.
 fn out_of_reach(cx: &mut Context, op: &Op, layout: &Layout) -> Vec<BufferId> {
     let Op::Parallel { vars, body, .. } = op else { unreachable!() };
+    let padded: Vec<u32> = (0..layout.shape.len()).map(|dim| layout.padded(dim)).collect();
     let mut missed = Vec::new();
     let mut checked = FxHashSet::default();
     visit::walk(body, &mut |stmt| {
@@ -101,8 +102,7 @@ fn out_of_reach(cx: &mut Context, op: &Op, layout: &Layout) -> Vec<BufferId> {
             let everywhere = fragment.dims.iter().flatten().all(|digit| digit.axis == Axis::Register);
             // A write must reach every replica of its element, so it must come from just one iteration.
             let held = pattern.is_some_and(|pattern| {
-                (!writes || pattern.covers(&layout.shape))
-                    && pattern.is_held(layout, fragment, cx.kernel.threads)
+                (!writes || pattern.covers(&padded)) && pattern.is_held(layout, fragment, cx.kernel.threads)
             });
             if !(held || everywhere && !writes) {
                 missed.push(access.buffer);

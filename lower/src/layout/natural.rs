@@ -11,11 +11,16 @@ use crate::simplify::gcd;
 struct Run {
     dim: usize,
     elements: u32,
+    is_packed: bool,
 }
 
 pub fn of_fragment(cx: &Context, buffer: BufferId) -> Layout {
     let shape = cx.kernel.shape(buffer);
-    spread(cx, &shape, &[Run { dim: shape.len() - 1, elements: 128 / cx.element_type(buffer).bits() }])
+    spread(
+        cx,
+        &shape,
+        &[Run { dim: shape.len() - 1, elements: 128 / cx.element_type(buffer).bits(), is_packed: false }],
+    )
 }
 
 pub fn of_loop(cx: &mut Context, op: &Op) -> Layout {
@@ -51,13 +56,16 @@ pub fn of_loop(cx: &mut Context, op: &Op) -> Layout {
                 let row = cx.kernel.buffers[access.buffer].shape[fastest];
                 elements = gcd(elements.into(), cx.facts(row).multiple) as u32;
             }
-            runs.push((space != Space::Global, Run { dim, elements }));
+            runs.push((
+                space != Space::Global,
+                Run { dim, elements, is_packed: cx.element_type(access.buffer).bits() < 8 },
+            ));
         }
     });
     // Global memory decides which way the lanes run.
     runs.sort_by_key(|&(shared, run)| (shared, std::cmp::Reverse((run.dim, run.elements))));
     let runs: Vec<_> = runs.into_iter().map(|(_, run)| run).collect();
-    let plain = [Run { dim: shape.len() - 1, elements: 4 }];
+    let plain = [Run { dim: shape.len() - 1, elements: 4, is_packed: false }];
     spread(cx, &shape, if runs.is_empty() { &plain } else { &runs })
 }
 
@@ -81,7 +89,7 @@ fn factorings(count: u32, dims: &[usize], rank: usize) -> Vec<Vec<u32>> {
 
 /// Lanes run along the first of `runs`; the others get consecutive registers where there are any to spare.
 fn spread(cx: &Context, shape: &[u32], runs: &[Run]) -> Layout {
-    let Run { dim: fastest, elements } = runs[0];
+    let Run { dim: fastest, elements, .. } = runs[0];
     let mut order: Vec<usize> =
         (0..shape.len()).rev().filter(|&dim| dim != fastest && shape[dim] > 1).collect();
     // Threads go along four dimensions at most, which keeps the search small.
@@ -96,7 +104,10 @@ fn spread(cx: &Context, shape: &[u32], runs: &[Run]) -> Layout {
         let vector = if dim == fastest { vector } else { 1 };
         shape[dim].div_ceil(vector * lanes[dim] * waves[dim]) * vector
     };
-    let vectors = (0..=elements.ilog2())
+    // Threads cannot share a byte.
+    let least =
+        u32::from(runs.iter().any(|run| run.is_packed) && elements > 1 && shape[fastest].is_multiple_of(2));
+    let vectors = (least..=elements.ilog2())
         .rev()
         .map(|bits| 1 << bits)
         .filter(|&vector| shape[fastest].is_multiple_of(vector));

@@ -3,6 +3,7 @@
 use wavetile_ir::{Access, Axis, Expr, Layout, Space, Var};
 
 use crate::Context;
+use crate::simplify::Sum;
 
 /// For each dimension of a fragment, a loop index (or none) plus a constant. No index appears twice.
 #[derive(Clone, PartialEq)]
@@ -16,7 +17,12 @@ impl Pattern {
         }
         let mut dims: Vec<(Option<usize>, u32)> = Vec::new();
         for &index in &access.indices {
-            let sum = cx.simplifier().sum(index);
+            // The simplifier would take the index of a loop of one iteration for zero.
+            let sum = if vars.iter().any(|&var| cx[index] == Expr::Var(var)) {
+                Sum::term(index)
+            } else {
+                cx.simplifier().sum(index)
+            };
             let var = match sum.terms[..] {
                 [] => None,
                 [(term, 1)] => Some(vars.iter().position(|&var| cx[term] == Expr::Var(var))?),
