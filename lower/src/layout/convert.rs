@@ -8,8 +8,8 @@ use super::{Pattern, natural};
 use crate::Context;
 use crate::primitive::copy;
 
-/// The most elements that a fragment may have for every thread to hold all of them. Code outside a parallel
-/// loop may read a larger one, from a copy in shared memory, but not write it.
+/// The most elements that a fragment may have for every thread to hold all of them. Code outside parallel loops
+/// finds a larger one in shared memory.
 const REPLICA_LIMIT: u32 = 256;
 
 /// Gives every thread its own copy of each fragment that is indexed outside parallel loops, and returns those.
@@ -29,13 +29,6 @@ pub fn replicate_private(cx: &mut Context) -> Result<FxHashSet<BufferId>, Diagno
         let (shape, data) = (cx.kernel.shape(buffer), cx.kernel.buffers[buffer].clone());
         let small = shape.iter().product::<u32>() <= REPLICA_LIMIT;
         let written = private.contains(&(buffer, Effect::Write));
-        if written && !small {
-            let message = format!(
-                "only a fragment of up to {REPLICA_LIMIT} elements can be written outside `T.Parallel`"
-            );
-            return Err(Diagnostic::new(data.span, message)
-                .help("write it in a `T.Parallel` loop, or use shared memory"));
-        }
         let mut copy = buffer;
         if data.layout.is_some() || !small {
             let space = if small { Space::Fragment } else { Space::Shared };
