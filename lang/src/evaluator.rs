@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use bumpalo::Bump;
 use ruff_text_size::Ranged;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::builder::{self, Array, Builder, Place, Result};
 use wavetile_ir::{DType, Diagnostic, Span};
 
@@ -28,6 +28,8 @@ pub struct Binding<'a> {
     /// The run-time block that it was made in, and where.
     pub block: builder::Scope,
     pub span: Span,
+    /// Whether the two sides of a run-time condition left it with different values.
+    pub undecided: bool,
 }
 
 /// Where the names that a scope lacks are found.
@@ -42,6 +44,10 @@ pub struct Scope<'a> {
     pub names: FxHashMap<&'a str, Binding<'a>>,
     /// Names that `nonlocal` has given to an outer scope.
     pub outer: Vec<&'a str>,
+    /// The variables of outer scopes that have been read here.
+    pub borrowed: FxHashSet<&'a str>,
+    /// Arguments whose annotation in the body is still to come. Their names may be used for other things first.
+    pub undeclared: Vec<(&'a str, Value<'a>)>,
     pub parent: Parent<'a>,
 }
 
@@ -207,7 +213,13 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn new_scope(&mut self, parent: Parent<'a>) -> ScopeId {
-        self.scopes.push(Scope { names: FxHashMap::default(), outer: Vec::new(), parent });
+        self.scopes.push(Scope {
+            names: FxHashMap::default(),
+            outer: Vec::new(),
+            borrowed: FxHashSet::default(),
+            undeclared: Vec::new(),
+            parent,
+        });
         ScopeId(self.scopes.len() - 1)
     }
 
@@ -226,7 +238,8 @@ impl<'a> Evaluator<'a> {
         if self.scopes[scope.0].outer.contains(&name) {
             scope = self.find(name).map_or(scope, |(scope, _)| scope);
         }
-        let binding = Binding { value, block: self.builder.scope(), span: self.builder.span() };
+        let binding =
+            Binding { value, block: self.builder.scope(), span: self.builder.span(), undecided: false };
         self.scopes[scope.0].names.insert(name, binding);
     }
 
@@ -243,10 +256,13 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn lookup(&mut self, name: &'a str) -> Result<Value<'a>> {
-        if let Some((_, binding)) = self.find(name) {
-            if matches!(binding.value, Value::Scalar(_) | Value::Place(..))
-                && !self.builder.is_open(binding.block)
-            {
+        if let Some((scope, binding)) = self.find(name) {
+            if scope != self.frame.scope && matches!(binding.value, Value::Variable(_)) {
+                self.scopes[self.frame.scope.0].borrowed.insert(name);
+            }
+            let ended = matches!(binding.value, Value::Scalar(_) | Value::Place(..))
+                && !self.builder.is_open(binding.block);
+            if ended || binding.undecided {
                 return Err(self
                     .error(format!("`{name}` is used after the end of the block that set it"))
                     .label(binding.span, "set here")

@@ -71,14 +71,13 @@ impl<'a> Evaluator<'a> {
     /// `name: annotation` in a body.
     pub fn annotate(&mut self, declaration: &'a ast::StmtAnnAssign) -> Result<()> {
         let Expr::Name(name) = &*declaration.target else { return Ok(()) };
-        let Some(binding) = self.scopes[self.frame.scope.0].names.get(name.id.as_str()) else {
-            return Ok(());
-        };
-        if matches!(binding.value, Value::Pending(_))
-            || self.is_run_time_annotation(&declaration.annotation)?
-        {
+        let scope = &mut self.scopes[self.frame.scope.0];
+        let argument = scope.undeclared.extract_if(.., |(known, _)| name.id == **known).next();
+        let is_bound = scope.names.contains_key(name.id.as_str());
+        if argument.is_some() || (is_bound && self.is_run_time_annotation(&declaration.annotation)?) {
             let annotation = self.eval(&declaration.annotation)?;
             self.at(declaration);
+            argument.into_iter().for_each(|(name, value)| self.bind(name, value));
             self.declare(&name.id, annotation)?;
         }
         Ok(())
@@ -193,6 +192,10 @@ impl<'a> Evaluator<'a> {
         self.in_function(function, bound, |this| {
             let mut results = vec![Value::None; outputs.len()];
             for (position, &(parameter, passing)) in passing.iter().enumerate() {
+                if let Passing::Body = passing {
+                    let argument = bound.iter().find(|(name, _)| *name == parameter.name().as_str());
+                    this.scopes[this.frame.scope.0].undeclared.extend(argument);
+                }
                 let Passing::Signature(annotation) = passing else { continue };
                 let (name, annotation) = (parameter.name().as_str(), this.eval(annotation)?);
                 this.at(&parameter.parameter);

@@ -3,7 +3,7 @@
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use wavetile_ir::builder::Result;
 
-use crate::evaluator::Evaluator;
+use crate::evaluator::{Binding, Evaluator};
 use crate::syntax;
 use crate::value::Value;
 
@@ -157,6 +157,14 @@ impl<'a> Evaluator<'a> {
                     Value::Scalar(scalar) => self.builder.name_value(scalar, &name.id),
                     _ => {}
                 }
+                if write && self.scopes[self.frame.scope.0].borrowed.contains(name.id.as_str()) {
+                    return Err(self
+                        .error(format!(
+                            "this would make a new `{}`, and leave the outer variable as it is",
+                            name.id
+                        ))
+                        .help(format!("add `nonlocal {}`", name.id)));
+                }
                 self.bind(&name.id, value);
                 Ok(())
             }
@@ -248,20 +256,19 @@ impl<'a> Evaluator<'a> {
         self.builder.begin_if(condition)?;
         // Each side starts from the names as they are now, since only one of them will run.
         let scope = self.frame.scope.0;
-        let before = (!others.is_empty()).then(|| self.scopes[scope].names.clone());
-        self.spend(self.scopes[scope].names.len() / 16)?;
+        let before = self.scopes[scope].names.clone();
+        self.spend(before.len() / 4)?;
         self.execute_all(body)?;
-        if let Some(before) = before {
-            let first = std::mem::replace(&mut self.scopes[scope].names, before);
-            self.builder.otherwise()?;
-            otherwise(self)?;
-            for (name, binding) in
-                first.into_iter().filter(|(_, binding)| !self.builder.is_open(binding.block))
-            {
-                let known = self.scopes[scope].names.entry(name).or_insert(binding);
-                if known.block < binding.block {
-                    *known = binding;
-                }
+        let first = std::mem::replace(&mut self.scopes[scope].names, before);
+        self.builder.otherwise()?;
+        otherwise(self)?;
+        for (name, one) in first {
+            let other = *self.scopes[scope].names.entry(name).or_insert(one);
+            if (one.block, one.span) != (other.block, other.span) {
+                let latest = if one.block > other.block { one } else { other };
+                let differs =
+                    one.undecided || other.undecided || !self.equal(one.value, other.value).unwrap_or(false);
+                self.scopes[scope].names.insert(name, Binding { undecided: differs, ..latest });
             }
         }
         self.at(test);

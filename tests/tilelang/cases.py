@@ -206,6 +206,7 @@ MASKING = {"clean_logits_", "clean_and_maintain_logits_"}
 
 # Files that are known not to pass, and why.
 UNSUPPORTED = {
+    "linear_attention/example_linear_attn_bwd": "its fixed tiles need 80 KiB of shared memory",
     "dsa_sparse_finetune/indexer_bwd": "it adds into a `T.empty` tensor that nothing has set",
     "dsa_sparse_finetune/sparse_mla_bwd": "it adds into a `T.empty` tensor that nothing has set",
     "grouped_gemm/example_grouped_gemm_fwd_ptr": "tensors of addresses (`T.ptr`) are not supported",

@@ -117,12 +117,16 @@ def check_function(options, case, function, folder):
     tensors = {tensor["name"] for tensor in plan["tensors"]}
     given = {key: value for key, value in defaults.items() if key not in tensors or "[" in value} | row
     flags = input_flags(plan, {key: value for key, value in given.items() if key not in takes}, folder)
-    wavetile(options, "run", *source, *flags, "--device", options.device, "--check", "-o", folder / "out")
-    results = {path.stem: inputs.load(path) for path in sorted((folder / "out").iterdir())}
-    for result, values in results.items():
-        if not np.isfinite(values[~np.isinf(values)] if name in cases.MASKING else values).all():
-            raise Failed(f"{name}: `{result}` is not finite")
-    if not any(values.any() for values in results.values()):
+    flags += ["--device", options.device, "--check", "--json", "-o", folder / "out"]
+    has_values = False
+    for output in json.loads(wavetile(options, "run", *source, *flags))["outputs"]:
+        values = inputs.load(Path(output["path"]))
+        odd = np.isnan(values) if name in cases.MASKING else ~np.isfinite(values)
+        # Elements that the kernel does not write are not compared, and hold the emulator's poison.
+        if odd.sum() > np.prod(output["shape"]) - output["check"]["compared"]:
+            raise Failed(f"{name}: `{output['name']}` is not finite")
+        has_values |= output["check"]["compared"] > 0 and values[~odd].any()
+    if not has_values:
         raise Failed(f"{name}: every result is zero")
 
 

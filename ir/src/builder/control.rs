@@ -26,6 +26,7 @@ impl Builder {
             body: Block::new(),
             second: false,
             first_buffer: self.buffers.len(),
+            first_statement: self.kernel.statements,
         });
         Ok(())
     }
@@ -338,7 +339,7 @@ impl Builder {
 
     /// Ends the innermost block. If that is a kernel, the function launches it here.
     pub fn end(&mut self) -> Result<()> {
-        let Some(Open { op, span, body, second, first_buffer, .. }) = self.open.pop() else {
+        let Some(Open { op, span, body, second, first_buffer, first_statement, .. }) = self.open.pop() else {
             return Err(self.error("no block is open"));
         };
         let Some(mut op) = op else {
@@ -347,6 +348,13 @@ impl Builder {
             return Ok(());
         };
         *op.blocks_mut().nth(second.into()).expect("the statement has this block") = body;
+        if let Op::For { count, schedule: Schedule::Unrolled, .. } = op
+            && let Some(trips @ 1..) = self.exprs.as_int(count)
+        {
+            let written_out =
+                (self.kernel.statements - first_statement).max(1).saturating_mul(trips as usize);
+            self.kernel.statements = first_statement.saturating_add(written_out);
+        }
         match op {
             Op::If { condition, then, otherwise } if self.range(condition) != (0, 1) => {
                 let taken = if self.range(condition).0 == 1 { then } else { otherwise };

@@ -143,11 +143,8 @@ impl Builder {
             let name = &self.buffers[buffer].name;
             let owner = &self.plan.tensors[global.owner as usize];
             if owner.storage == Storage::Weight {
-                return Err(Diagnostic::new(
-                    span,
-                    format!("this writes to `{name}`, which is the weight `{}`", owner.name),
-                )
-                .help("weights are read-only; write to a tensor from `T.empty`"));
+                return Err(Diagnostic::new(span, format!("this writes to the weight `{}`", owner.name))
+                    .help("weights are read-only; write to a tensor from `T.empty`"));
             }
             let shares =
                 |other: &&BufferId| self.globals.get(other).is_some_and(|other| other.owner == global.owner);

@@ -109,6 +109,8 @@ struct Open {
     second: bool,
     /// How many buffers there were when it began.
     first_buffer: usize,
+    /// How many statements the kernel had then.
+    first_statement: usize,
 }
 
 /// What belongs to the kernel being built.
@@ -285,11 +287,13 @@ impl Builder {
     }
 
     fn emit_at(&mut self, op: Op, span: Span) -> Result<()> {
-        self.kernel.statements += 1;
+        self.kernel.statements = self.kernel.statements.saturating_add(1);
         if self.kernel.statements > MAX_STATEMENTS {
-            return Err(self
-                .error(format!("this kernel has more than {MAX_STATEMENTS} statements"))
-                .help("a loop over a list is written out; one over `T.serial` is not"));
+            return Err(Diagnostic::new(
+                span,
+                format!("this kernel has more than {MAX_STATEMENTS} statements"),
+            )
+            .help("a loop over a list or `T.unroll` is written out; one over `T.serial` is not"));
         }
         let filled = self.fills(&op);
         self.kernel.filled.extend(filled);

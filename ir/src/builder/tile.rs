@@ -62,6 +62,15 @@ impl Builder {
                     (start, self.difference(stop, start))
                 }
             };
+            if let Some(length) = self.exprs.as_int(length).filter(|&length| length < 0) {
+                return Err(self
+                    .error(format!(
+                        "this slice of `{}` ends {} before it starts",
+                        self.name(place.array),
+                        -length
+                    ))
+                    .help("a negative bound counts from the end"));
+            }
             part.start.push(start);
             part.extents.push(length);
         }
