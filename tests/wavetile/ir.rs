@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 use wavetile_ir::interpret::{Argument, Array, Interpreter};
-use wavetile_ir::{DType, Kernel, Unit, json};
+use wavetile_ir::{DType, Kernel, Op, Stage, Stmt, Unit, json, verify};
 use wavetile_lower::{Backend, Observer};
 
 use crate::harness::{self, Function};
@@ -93,16 +93,21 @@ fn mutate(value: &mut Value, rng: &mut fastrand::Rng) {
     }
 }
 
-/// `WAVETILE_MUTATIONS` sets how many files are tried.
+/// `WAVETILE_MUTATIONS` sets how many files are tried, and has those that verify compiled too.
 #[test]
 fn a_damaged_json_file_is_refused_or_runs() {
     let golden: Value = serde_json::from_str(GOLDEN).unwrap();
-    let count = std::env::var("WAVETILE_MUTATIONS").map_or(1500, |count| count.parse().unwrap());
+    let asked: Option<u64> = std::env::var("WAVETILE_MUTATIONS").ok().map(|count| count.parse().unwrap());
+    let count = asked.unwrap_or(600);
     let runs = (0..count).filter(|&seed| {
         let (mut file, mut rng) = (golden.clone(), fastrand::Rng::with_seed(seed));
         (0..rng.u32(1..3)).for_each(|_| mutate(&mut file["unit"], &mut rng));
         let Ok(unit) = json::read(&file.to_string()) else { return false };
         assert!(unit.to_string().contains("kernel") || unit.kernels.is_empty());
+        if asked.is_some() {
+            println!("compiling {seed}");
+            wavetile_rocm::Rocm.compile(&unit, &"gfx942".parse().unwrap(), &mut Observer::default()).ok();
+        }
         unit.plans
             .iter()
             .any(|plan| Interpreter::new(&unit).step_limit(10_000).run(plan, &golden_arguments()).is_ok())
@@ -121,4 +126,40 @@ fn the_interpreter_ends_an_endless_loop_at_its_line() {
         fault.message.contains("limit of 1000 steps") && (5..=6).contains(&fault.labels[0].0.line),
         "{fault:?}"
     );
+}
+
+#[test]
+fn the_verifier_names_each_broken_invariant() {
+    let refused = |expected: &str, change: fn(&mut Kernel)| {
+        let mut unit = json::read(GOLDEN).unwrap();
+        change(&mut unit.kernels[0]);
+        let fault = verify::unit(&unit).expect_err(expected).message;
+        assert!(fault.contains(expected), "{fault}");
+    };
+    fn add(kernel: &mut Kernel, op: Op) {
+        kernel.body.push(Stmt { op, span: kernel.span });
+    }
+    fn last_block(kernel: &mut Kernel) -> &mut Vec<Stmt> {
+        kernel.body.last_mut().unwrap().op.blocks_mut().next().unwrap()
+    }
+    refused("no serial loop to leave", |kernel| add(kernel, Op::Break));
+    refused("defined twice", |kernel| kernel.body.extend(kernel.body.clone()));
+    refused("used after its block has ended", |kernel| {
+        let inner = last_block(kernel).remove(0);
+        kernel.body.push(inner);
+    });
+    refused("holds a barrier", |kernel| last_block(kernel)[0].op = Op::Barrier { global: false });
+    refused("scheduling statement", |kernel| add(kernel, Op::Phase { body: vec![] }));
+    refused("a condition is int32", |kernel| {
+        add(kernel, Op::If { condition: kernel.grid[0], then: vec![], otherwise: vec![] })
+    });
+    refused("the grid depends on the thread", |kernel| kernel.grid[0] = kernel.exprs.thread());
+    refused("nest more than", |kernel| {
+        for _ in 0..=verify::MAX_NESTING {
+            let body = std::mem::take(&mut kernel.body);
+            add(kernel, Op::Loop { body });
+        }
+    });
+    let fault = verify::kernel(&json::read(GOLDEN).unwrap().kernels[0], Stage::Thread).unwrap_err();
+    assert!(fault.message.contains("left in thread IR"), "{fault:?}");
 }

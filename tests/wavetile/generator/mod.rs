@@ -20,14 +20,19 @@ fn failure(text: &str) -> Option<Failure> {
 
 /// The script without the parameters, tiles and sizes that are named only where they are declared.
 fn prune(lines: &[&str]) -> String {
-    let words = |text: &str| text.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned).collect::<Vec<_>>();
+    let words = |text: &str| {
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned).collect::<Vec<_>>()
+    };
     let body = words(&lines[1..].join(" "));
     let is_unused = |line: &str| {
         let is_declaration = line.contains(": T.") || line.contains("T.alloc_");
         is_declaration && body.iter().filter(|&word| *word == words(line.trim_start())[0]).count() == 1
     };
-    let kept: String = lines[1..].iter().filter(|line| !is_unused(line)).flat_map(|line| [line, "\n"]).collect();
-    let is_needed = |word: &&str| word.split_once('=').is_none_or(|(name, _)| words(&kept).iter().any(|word| word == name));
+    let kept: String =
+        lines[1..].iter().filter(|line| !is_unused(line)).flat_map(|line| [line, "\n"]).collect();
+    let is_needed = |word: &&str| {
+        word.split_once('=').is_none_or(|(name, _)| words(&kept).iter().any(|word| word == name))
+    };
     format!("{}\n{kept}", lines[0].split(' ').filter(is_needed).collect::<Vec<_>>().join(" "))
 }
 
@@ -41,7 +46,8 @@ fn reduce(text: &str, stage: Stage) -> String {
         while first > body {
             first = first.saturating_sub(run).max(body);
             let start = (first + run).min(lines.len());
-            let end = start + lines[start..].iter().take_while(|line| indent(line) > indent(lines[first])).count();
+            let end =
+                start + lines[start..].iter().take_while(|line| indent(line) > indent(lines[first])).count();
             let shorter = [&lines[..first], &lines[end..]].concat();
             if failure(&prune(&shorter)).is_some_and(|failure| failure.stage == stage) {
                 lines = shorter;
@@ -66,7 +72,8 @@ fn random_kernels_agree_with_the_interpreter() {
             found = failure(&text).unwrap_or(found);
         }
         let path = folder.join(format!("random_{seed}.py"));
-        let command = format!("WAVETILE_KERNELS={} cargo test --test wavetile kernels::the_device", path.display());
+        let command =
+            format!("WAVETILE_KERNELS={} cargo test --test wavetile kernels::the_device", path.display());
         std::fs::write(&path, format!("# {command}\n{text}")).unwrap();
         Err(format!("seed {seed}: {command}\n{found}"))
     });

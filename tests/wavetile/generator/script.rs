@@ -24,6 +24,8 @@ const SMALL: &[&str] = &[
     "float8_e5m2fnuz",
 ];
 const WIDE: &[&str] = &["float32", "float32", "int32"];
+/// Types that do not keep a small number, so are only in tensors whose values go no further as they are.
+const OTHER: &[&str] = &["bool", "uint8", "uint16", "uint32", "uint64"];
 const MULTIPLIED: &[&str] =
     &["float16", "float16", "float16", "bfloat16", "float32", "int8", "float8_e4m3fnuz", "float8_e4m3fn"];
 const EVEN_EXTENTS: &[u32] = &[16, 32, 32, 64, 64, 128];
@@ -260,7 +262,12 @@ impl Writer {
     /// Copies or adds a tile into a new output, of which each workgroup has its own part.
     fn store(&mut self, tile: &Tile) {
         let adds = self.chance(0.15);
-        let dtype = if adds || (tile.is_wide && self.chance(0.5)) { self.pick(WIDE) } else { tile.dtype };
+        let dtype = match self.rng.u32(..10) {
+            _ if adds => self.pick(WIDE),
+            0 => self.pick(OTHER),
+            1 => self.pick(SMALL),
+            _ => tile.dtype,
+        };
         let mut shape: Vec<u32> = tile.shape.iter().map(|&extent| self.ragged(extent)).collect();
         shape.insert(0, self.workgroups);
         let place = format!("{}[bx{}]", self.tensor('y', &shape, dtype), ", 0".repeat(tile.shape.len()));
@@ -270,7 +277,7 @@ impl Writer {
         } else {
             format!("T.copy({name}, {place})")
         });
-        if !adds && self.chance(0.15) {
+        if !adds && dtype == tile.dtype && self.chance(0.15) {
             let back = self.destination(Want { is_wide: tile.is_wide, ..small(&tile.shape) }, &[]);
             self.line(format!("T.copy({place}, {})", back.name));
             self.define(&back);
@@ -280,7 +287,7 @@ impl Writer {
     fn statements(&mut self, most: u32) {
         for _ in 0..self.rng.u32(1..=most) {
             let shape = self.shape();
-            match self.rng.u32(..if self.depth < 2 { 20 } else { 16 }) {
+            match self.rng.u32(..if self.depth < 2 { 22 } else { 18 }) {
                 0..=1 => self.copy(&shape),
                 2 => self.fill(&shape),
                 3..=6 => self.parallel(&shape),
@@ -291,7 +298,9 @@ impl Writer {
                     let tile = self.any_source(&shape, &[]);
                     self.store(&tile);
                 }
-                16 => self.branch(),
+                16 => self.per_thread(&shape),
+                17 => self.sum_by_hand(),
+                18 => self.branch(),
                 _ => self.repeat(|writer| writer.statements(3)),
             }
         }
@@ -343,7 +352,7 @@ impl Writer {
             0 => return indices[dim].to_owned(),
             1 => return self.loops.last().cloned().unwrap_or("bx".to_owned()),
             2 => {
-                let dtype = self.pick(SMALL);
+                let dtype = self.pick(&[SMALL, OTHER].concat());
                 let (input, starts) = self.input(shape, dtype);
                 at = starts.iter().zip(indices).map(|(start, index)| format!("{start} + {index}")).collect();
                 input
@@ -367,9 +376,45 @@ impl Writer {
                 at[dim] = self.pick(&moves);
                 self.any_source(shape, &[to]).name
             }
+            7 => return self.element(&[to]),
             _ => self.any_source(shape, &[]).name,
         };
         format!("T.int32({name}[{}])", list(&at))
+    }
+
+    /// One element of some tile, as an `int32`.
+    fn element(&mut self, not: &[&Tile]) -> String {
+        let shape = self.shape();
+        let (tile, at) = (self.any_source(&shape, not), shape.iter().map(|&extent| self.rng.u32(..extent)));
+        format!("T.int32({}[{}])", tile.name, list(&at.collect::<Vec<_>>()))
+    }
+
+    /// Statements outside any parallel loop: all threads write one element, or each its own.
+    fn per_thread(&mut self, shape: &[u32]) {
+        let to = self.source(small(shape), &[]);
+        let (value, mut at) = (self.element(&[&to]), vec!["0".to_owned(); shape.len()]);
+        let dim = self.rng.usize(..shape.len());
+        if !to.is_shared {
+            at[dim] = self.rng.u32(..shape[dim]).to_string();
+            return self.line(format!("{}[{}] = {value} % 15 - 7", to.name, list(&at)));
+        }
+        at[dim] = format!("{} - T.get_thread_binding()", shape[dim] - 1);
+        self.line(format!("if T.get_thread_binding() < {}:", shape[dim]));
+        self.line(format!("    {}[{}] = ({value} + T.get_thread_binding()) % 15 - 7", to.name, list(&at)));
+    }
+
+    /// Sums along the last dimension by hand: with atomics, or with a serial loop in a parallel one.
+    fn sum_by_hand(&mut self) {
+        let (rows, columns) = (self.extent().min(48), self.extent().min(48));
+        let (from, to) = (self.source(small(&[rows, columns]), &[]), self.source(wide(&[rows]), &[]));
+        if to.is_shared && self.chance(0.7) {
+            self.line(format!("for i, j in T.Parallel({rows}, {columns}):"));
+            return self.line(format!("    T.atomic_add({}[i], T.int32({}[i, j]))", to.name, from.name));
+        }
+        let count = self.pick(&[columns.to_string(), format!("i % {columns}")]);
+        self.line(format!("for i in T.Parallel({rows}):"));
+        self.line(format!("    for j in T.serial({count}):"));
+        self.line(format!("        {}[i] += T.int32({}[i, j])", to.name, from.name));
     }
 
     fn parallel(&mut self, shape: &[u32]) {
@@ -385,7 +430,9 @@ impl Writer {
                 sign => format!("({value} {sign} {other})"),
             };
         }
-        self.line(format!("for {} in T.Parallel({}):", list(indices), list(shape)));
+        let is_partial = self.defined.contains(&to.name) && self.chance(0.15);
+        let extents = if is_partial { self.smaller(shape) } else { shape.to_vec() };
+        self.line(format!("for {} in T.Parallel({}):", list(indices), list(&extents)));
         let mut inside = "    ".to_owned();
         if self.defined.contains(&to.name) && self.chance(0.2) {
             self.line(format!("    if ({}) % 3 != 1:", indices.join(" + ")));
@@ -483,10 +530,15 @@ impl Writer {
 
     fn branch(&mut self) {
         let index = self.loops.last().cloned().unwrap_or("bx".to_owned());
-        let condition = match self.chance(0.5) {
-            true => format!("{index} % 2 == 0"),
-            false => format!("{}[{index}] > 0", self.tensor('x', &[5], "int32")),
+        let condition = match self.rng.u32(..3) {
+            0 => format!("{index} % 2 == 0"),
+            1 => format!("{} > 0", self.element(&[])),
+            _ => format!("{}[{index}] > 0", self.tensor('x', &[5], "int32")),
         };
+        if !self.loops.is_empty() && self.chance(0.3) {
+            let exit = self.pick(&["break", "continue"]);
+            return self.block(format!("if {condition}:"), |writer| writer.line(exit.to_owned()));
+        }
         self.block(format!("if {condition}:"), |writer| writer.statements(3));
         if self.chance(0.4) {
             self.block("else:".to_owned(), |writer| writer.statements(2));
