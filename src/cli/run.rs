@@ -229,7 +229,9 @@ pub fn run(options: Options) -> Result<()> {
     let names = interpret::outputs(plan).into_iter().map(|index| plan.tensors[index as usize].name.clone());
     let outputs: Vec<(String, HostTensor)> = names.zip(found).collect();
     let mut comparisons = Vec::new();
-    if options.check {
+    if options.check && device.is_none() {
+        say("note: the interpreter is the reference, so there is nothing to compare it with");
+    } else if options.check {
         let tolerance = check::tolerance(&units[0].1);
         let pairs = outputs.iter().zip(&expected);
         comparisons.extend(
