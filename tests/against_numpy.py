@@ -190,7 +190,7 @@ class Primitives(unittest.TestCase):
     def test_four_bit_integers_wrap(self):
         x = rng.integers(-128, 128, (10, 64), dtype="int8")
         for dtype, expected in dict(int4=x >> 4, uint4=x.view("uint8") >> 4).items():
-            outputs = run("scripts/files.py:packed", dict(x=x), dtype=dtype)
+            outputs = run("kernels/casts.py:packed", dict(x=x), dtype=dtype)
             assert_array_equal(outputs["y"], expected, strict=True)
             assert_array_equal(outputs["z"], expected)
 

@@ -56,17 +56,3 @@ def cancel():
         T.reduce_sum(terms, total, dim=0)
         T.copy(total, y)
     return y
-
-
-@T.jit
-def packed(x, dtype):
-    x: T.Tensor((10, 64), T.int8)
-    y = T.empty((10, 64), dtype)
-    z = T.empty((10, 64), T.float16)
-    with T.Kernel(2, threads=64) as bx:
-        s = T.alloc_shared((8, 64), dtype)
-        for i, j in T.Parallel(8, 64):
-            s[i, j] = x[bx * 8 + i, j] >> 4
-        T.copy(s, y[bx * 8, 0])
-        T.copy(s, z[bx * 8, 0])
-    return y, z

@@ -328,4 +328,6 @@ fn a_value_that_many_threads_hold_counts_once() {
         [828, 900, 972, 1044],
     );
     expect("scan_of_slice", "", &[], (0..320).map(|n| if n >= 160 && n % 40 < 20 { n % 40 + 1 } else { 1 }));
+    let claimed = [3].into_iter().chain((0..512).map(|n| if n / 128 == 2 { 9 } else { 0 }));
+    expect("claim_slot", "", &[("counter", ints(&[1], |_, _| 2.0)), ("y", zeros(&[4, 128]))], claimed);
 }

@@ -7,26 +7,26 @@ const MAX_BYTES: u64 = 1 << 33;
 
 /// Element `index` of packed elements.
 pub(super) fn get(bytes: &[u8], dtype: DType, index: usize) -> u64 {
-    match dtype.bits() {
-        4 => (bytes[index / 2] >> (index % 2 * 4) & 15).into(),
-        8 => bytes[index].into(),
-        16 => u16::from_le_bytes(bytes.as_chunks().0[index]).into(),
-        32 => u32::from_le_bytes(bytes.as_chunks().0[index]).into(),
-        _ => u64::from_le_bytes(bytes.as_chunks().0[index]),
+    let size = dtype.bits() as usize / 8;
+    if size == 0 {
+        return (bytes[index / 2] >> (index % 2 * 4) & 15).into();
     }
+    let mut bits = 0;
+    for n in 0..size {
+        bits |= u64::from(bytes[index * size + n]) << (n * 8);
+    }
+    bits
 }
 
 /// Sets element `index` of packed elements to the low bits of `bits`.
 pub(super) fn put(bytes: &mut [u8], dtype: DType, index: usize, bits: u64) {
-    match dtype.bits() {
-        4 => {
-            let (byte, shift) = (&mut bytes[index / 2], index % 2 * 4);
-            *byte = *byte & !(15 << shift) | (bits as u8 & 15) << shift;
-        }
-        8 => bytes[index] = bits as u8,
-        16 => bytes.as_chunks_mut().0[index] = (bits as u16).to_le_bytes(),
-        32 => bytes.as_chunks_mut().0[index] = (bits as u32).to_le_bytes(),
-        _ => bytes.as_chunks_mut().0[index] = bits.to_le_bytes(),
+    let size = dtype.bits() as usize / 8;
+    if size == 0 {
+        let (byte, shift) = (&mut bytes[index / 2], index % 2 * 4);
+        *byte = *byte & !(15 << shift) | (bits as u8 & 15) << shift;
+    }
+    for n in 0..size {
+        bytes[index * size + n] = (bits >> (n * 8)) as u8;
     }
 }
 

@@ -63,10 +63,15 @@ fn random_kernels_agree_with_the_interpreter() {
     let (from, to) = seeds.split_once("..").expect("WAVETILE_SEEDS is FROM..TO");
     let seeds: Vec<u64> = (from.parse().unwrap()..to.parse().unwrap()).collect();
     let folder = std::env::var_os("WAVETILE_FAILURES").map_or_else(std::env::temp_dir, PathBuf::from);
-    let failures = AtomicUsize::new(0);
+    let (failures, too_large) = (AtomicUsize::new(0), AtomicUsize::new(0));
     in_parallel(&seeds, |&seed| {
         let mut text = script::generate(seed);
         let Some(mut found) = failure(&text) else { return Ok(()) };
+        // The scratch that a change of layout takes is the compiler's choice, so a script cannot be sure to fit.
+        if found.stage == Stage::Compile && found.to_string().contains("bytes of shared memory") {
+            too_large.fetch_add(1, Ordering::Relaxed);
+            return Ok(());
+        }
         if found.stage != Stage::Reference && failures.fetch_add(1, Ordering::Relaxed) < REDUCED {
             text = reduce(&text, found.stage);
             found = failure(&text).unwrap_or(found);
@@ -77,4 +82,7 @@ fn random_kernels_agree_with_the_interpreter() {
         std::fs::write(&path, format!("# {command}\n{text}")).unwrap();
         Err(format!("seed {seed}: {command}\n{found}"))
     });
+    let too_large = too_large.into_inner();
+    println!("of which {too_large} were refused for their shared memory, and did not run");
+    assert!(too_large * 25 <= seeds.len(), "{too_large} scripts were refused for their shared memory");
 }
