@@ -67,10 +67,16 @@ def integer_rows(dtype):
         ("a < 0 ? -a : a", lambda a, b, c: abs(a)),
         ("a > b ? a - b : b - a", lambda a, b, c: abs(a - b)),
         ("a & 4 ? b : c", lambda a, b, c: b if a & 4 else c),
-        ("(a < b) + (b < c & a != 5) - (c > 99 | a < 9)", lambda a, b, c: (a < b) + (b < c and a != 5) - (c > 99 or a < 9)),
+        (
+            "(a < b) + (b < c & a != 5) - (c > 99 | a < 9)",
+            lambda a, b, c: (a < b) + (b < c and a != 5) - (c > 99 or a < 9),
+        ),
         (builtin("min", "a", "b"), lambda a, b, c: min(a, b)),
         (builtin("max", "a", "b"), lambda a, b, c: max(a, b)),
-        (builtin("min", builtin("min", "b", "c"), "a + 1"), lambda a, b, c: min(b, c, (a + 1 - info.min & mask) + info.min)),
+        (
+            builtin("min", builtin("min", "b", "c"), "a + 1"),
+            lambda a, b, c: min(b, c, (a + 1 - info.min & mask) + info.min),
+        ),
         (builtin("max", builtin("max", "a", "c"), "b ^ 1"), lambda a, b, c: max(a, c, b ^ 1)),
         (builtin("min", builtin("max", "a", 3), 50), lambda a, b, c: min(max(a, 3), 50)),
         (builtin("add_sat", "a", "b"), lambda a, b, c: clamp(a + b)),
@@ -83,10 +89,16 @@ def integer_rows(dtype):
     ]
     if width >= 32:
         rows += [
-            ("(T)(char)a * (short)b", lambda a, b, c: ((a + 128) % 256 - 128) * ((b + 2**15) % 2**16 - 2**15)),
+            (
+                "(T)(char)a * (short)b",
+                lambda a, b, c: ((a + 128) % 256 - 128) * ((b + 2**15) % 2**16 - 2**15),
+            ),
             ("(a & 0xfffff) * (b & 0xfff) + c", lambda a, b, c: (a & 0xFFFFF) * (b & 0xFFF) + c),
             ("(a >> 12 >> (8 * sizeof a - 32)) * 1000 + c", lambda a, b, c: (a >> width - 20) * 1000 + c),
-            ("(long)(int)a * (int)b + c", lambda a, b, c: ((a + 2**31) % 2**32 - 2**31) * ((b + 2**31) % 2**32 - 2**31) + c),
+            (
+                "(long)(int)a * (int)b + c",
+                lambda a, b, c: ((a + 2**31) % 2**32 - 2**31) * ((b + 2**31) % 2**32 - 2**31) + c,
+            ),
             ("(ulong)(uint)a * (uint)b + c >> 3", lambda a, b, c: (a % 2**32 * (b % 2**32) + c) % 2**64 >> 3),
         ]
     for text, test in COMPARISONS.items():
@@ -115,12 +127,24 @@ def float_rows(dtype):
     same_in_python = "a+b a-b a*b a/b -a a*b+c -a*b-c a*2+1 a*dtype(0.5)-b 1/a b-a*3 a*a -(a+b)"
     names = {"dtype": dtype}
     rows = [(t.replace("dtype", "(T)"), eval(f"lambda a, b, c: {t}", names)) for t in same_in_python.split()]
-    unary = {"abs": abs, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint, "sqrt": np.sqrt}
+    unary = {
+        "abs": abs,
+        "floor": np.floor,
+        "ceil": np.ceil,
+        "trunc": np.trunc,
+        "rint": np.rint,
+        "sqrt": np.sqrt,
+    }
     for name, function in unary.items():
         rows.append((builtin(name, "a"), lambda a, b, c, f=function: f(a)))
         rows.append((builtin(name, "-b"), lambda a, b, c, f=function: f(-b)))
     size_a, size_b = builtin("abs", "a"), builtin("abs", "b")
-    for name, choose in {"minnum": np.fmin, "maxnum": np.fmax, "minimum": np.minimum, "maximum": np.maximum}.items():
+    for name, choose in {
+        "minnum": np.fmin,
+        "maxnum": np.fmax,
+        "minimum": np.minimum,
+        "maximum": np.maximum,
+    }.items():
         rows.append((builtin(name, "a", "b"), lambda a, b, c, f=choose: extreme(f, a, b)))
         nested = builtin(name, builtin(name, size_a, "c"), "-b")
         rows.append((nested, lambda a, b, c, f=choose: extreme(f, extreme(f, abs(a), c), -b)))
@@ -147,7 +171,14 @@ def float_rows(dtype):
         # In range, so that the conversion is defined.
         low, high = (-100 if name[0] != "u" else 0), min(np.iinfo(TYPES[name]).max, np.finfo(dtype).max) // 2
         text = f"({name})(a > {low} & a < {high:.0f}UL ? a : 1)"
-        rows.append((text, lambda a, b, c, low=low, high=high: np.trunc(np.where((a > low) & (a < dtype(high)), a, 1)) + 0))
+        rows.append(
+            (
+                text,
+                lambda a, b, c, low=low, high=high: (
+                    np.trunc(np.where((a > low) & (a < dtype(high)), a, 1)) + 0
+                ),
+            )
+        )
     rows += [(f"({name})a", lambda a, b, c, name=name: a.astype(TYPES[name])) for name in FLOATS]
     return rows
 
@@ -160,9 +191,23 @@ def inputs(rng, dtype):
         awkward = [0, 1, 5, 100, info.min + 1, info.max, info.max - 1, info.min // 2 or 2, max(info.min, -1)]
     else:
         info = np.finfo(dtype)
-        values = np.where(np.arange(N) % 2, bits(rng, dtype, 3, N), (9 * rng.standard_normal((3, N))).astype(dtype))
+        values = np.where(
+            np.arange(N) % 2, bits(rng, dtype, 3, N), (9 * rng.standard_normal((3, N))).astype(dtype)
+        )
         values[np.isnan(values)] = 1
-        awkward = [0.0, -0.0, np.inf, -np.inf, np.nan, info.max, info.tiny, -3 * info.smallest_subnormal, 2.5, -1, 6]
+        awkward = [
+            0.0,
+            -0.0,
+            np.inf,
+            -np.inf,
+            np.nan,
+            info.max,
+            info.tiny,
+            -3 * info.smallest_subnormal,
+            2.5,
+            -1,
+            6,
+        ]
     pairs = np.array(list(itertools.product(awkward, repeat=2)), dtype).T
     values[:2, : pairs.shape[1]] = pairs
     return values
@@ -190,7 +235,9 @@ def kernels(rng):
             groups = {given: [(text, function(*x).astype(dtype)) for text, function in float_rows(dtype)]}
         else:
             columns = list(zip(*x.tolist()))
-            exact = [(text, [function(*abc) % 2**64 for abc in columns]) for text, function in integer_rows(dtype)]
+            exact = [
+                (text, [function(*abc) % 2**64 for abc in columns]) for text, function in integer_rows(dtype)
+            ]
             groups = {given: [(text, np.array(row, np.uint64).astype(dtype)) for text, row in exact]}
             groups |= {name: [("a", x[0].astype(TYPES[name]))] for name in FLOATS}
         for (result, rows), form in itertools.product(groups.items(), FORMS):

@@ -118,9 +118,7 @@ def products(rng, arch):
 
 
 def scaled_products(rng):
-    (a, x), (b, y) = (
-        encode(name, rng.uniform(-6, 6, (SIDE, 2 * DEPTH))) for name in ("fp8e4nv", "fp4")
-    )
+    (a, x), (b, y) = (encode(name, rng.uniform(-6, 6, (SIDE, 2 * DEPTH))) for name in ("fp8e4nv", "fp4"))
     scales = rng.integers(124, 130, (2, SIDE, 2 * DEPTH // 32), np.uint8)
     x, y = np.array([x, y]) * np.repeat(2.0 ** (scales - 127.0), 32, 2)
     out = Out((x @ y.T).astype("f4"), 1e-6, 1e-3)
@@ -135,11 +133,22 @@ def kernels(rng, arch):
     yield from products(rng, arch)
     if arch == "gfx950":
         yield from scaled_products(rng)
-    eight = {"gfx942": ["fp8e4b8", "fp8e5b16"], "gfx950": ["fp8e4nv", "fp8e5"], "gfx1201": ["fp8e4nv", "fp8e5"]}
+    eight = {
+        "gfx942": ["fp8e4b8", "fp8e5b16"],
+        "gfx950": ["fp8e4nv", "fp8e5"],
+        "gfx1201": ["fp8e4nv", "fp8e5"],
+    }
     for name in ["bf16", *eight.get(arch, [])]:
         x = (rng.choice([-1, 1], COUNT) * 2 ** rng.uniform(-8, 7, COUNT)).astype("f4")
         bits, rounded = encode(name, x)
-        yield convert, name, ["fp32", name, "fp32"], {"N": COUNT}, 0, [x, Out(bits), Out(rounded.astype("f4"))]
+        yield (
+            convert,
+            name,
+            ["fp32", name, "fp32"],
+            {"N": COUNT},
+            0,
+            [x, Out(bits), Out(rounded.astype("f4"))],
+        )
     for name in ("fp16", "fp32", "i32"):
         x = rng.integers(-20, 20, (SIDE, SIDE)).astype(NUMPY[name])
         wide = "fp32" if name == "fp16" else name
