@@ -16,6 +16,7 @@ use crate::isa::{Instruction, Operation};
 // From the performance model in the manual of the ROCm Compute Profiler.
 pub(super) const SIMDS: usize = 4;
 const ISSUE_CYCLES: u64 = 4;
+// An assumption: a word for each of a SIMD's 16 lanes.
 const L1_BYTES_PER_CYCLE: u64 = 64;
 // From `lds_throughput.md` and `memory_bandwidth_model.md` in AMD's gfx950 Gluon tutorials.
 const LDS_LATENCY: u64 = 60;

@@ -21,6 +21,10 @@ fn short(count: u64) -> String {
     format!("{value:.*}{suffix}", usize::from(value < 100.0) + usize::from(value < 10.0))
 }
 
+fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn percent(part: f64) -> String {
     format!("{:.1}%", 100.0 * part)
 }
@@ -47,16 +51,17 @@ impl Class {
 impl Display for Profile {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let (Self { kernel, architecture, product, workgroups, total, .. }, room) = (self, &self.occupancy);
-        writeln!(f, "kernel {kernel} on {architecture}: {workgroups} workgroups of {} waves", room.waves)?;
+        let (workgroups, waves) = (plural(*workgroups, "workgroup"), plural(room.waves as u64, "wave"));
+        writeln!(f, "kernel {kernel} on {architecture}: {workgroups} of {waves}")?;
         writeln!(
             f,
             "  registers   {} VGPRs, {} AGPRs, {} SGPRs, {} spills; {} bytes of scratch, {} of LDS",
             room.vgprs, room.agprs, room.sgprs, room.spills, room.scratch_bytes, room.lds_bytes
         )?;
-        let (resident, limits) = (room.resident_workgroups, room.limited_by.join(" and "));
+        let (resident, limits) = (plural(room.resident_workgroups as u64, "workgroup"), room.limited_by.join(" and "));
         writeln!(
             f,
-            "  occupancy   {} waves a SIMD ({resident} workgroups), limited by {limits}",
+            "  occupancy   {} waves a SIMD ({resident}), limited by {limits}",
             room.waves_per_simd
         )?;
         if let Some(hot) = &self.hot_loop {
@@ -109,8 +114,8 @@ impl Display for Modelled {
         let (matrix, lds) = (percent(self.matrix_utilisation), percent(self.lds_utilisation));
         writeln!(
             f,
-            "  modelled    {} cycles for {} workgroups on one compute unit (a model, not a measurement)",
-            self.cycles, self.workgroups
+            "  modelled    {} cycles for {} on one compute unit (a model, not a measurement)",
+            self.cycles, plural(self.workgroups as u64, "workgroup")
         )?;
         writeln!(f, "              matrix units {matrix} busy, LDS {lds} busy")?;
         if let Some((cycles, busy)) = self.loop_cycles.zip(self.loop_matrix_utilisation) {
