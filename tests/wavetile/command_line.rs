@@ -234,6 +234,28 @@ fn our_code_objects_run_without_the_runtime() {
 }
 
 #[test]
+fn scripts_and_code_objects_are_profiled() {
+    let folder = folder();
+    let line = "profile linear.py:linear -D N=128 -D K=256 -i M=128";
+    let report = succeeds(&folder, &format!("{line} --trace trace.json"));
+    assert!(report.contains("linear.py:") && report.contains("a model, not a measurement"), "{report}");
+    let trace: Value = serde_json::from_slice(&read(&folder, "trace.json")).unwrap();
+    assert!(trace["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == "matrix"));
+    let total = |line: &str, count: &str| {
+        let report: Value = serde_json::from_str(&succeeds(&folder, &format!("{line} --json"))).unwrap();
+        report["launches"][0]["total"][count].clone()
+    };
+    assert_eq!(total(line, "matrix_flops"), 2 * 128 * 128 * 256);
+
+    write(&folder, "x.npy", npy("<f4", "(1, 2)", &floats(&[1.0, 2.0])));
+    succeeds(&folder, "compile files.py:scale -t gfx942 -D N=2 --emit hsaco");
+    let launch = "--kernel scale_kernel --grid 1 --block 64 x.npy x.npy x.npy f32:3 i32:1";
+    assert!(total(&format!("profile files.hsaco {launch}"), "stored_bytes").as_u64().unwrap() >= 8);
+    assert_eq!(wavetile(&folder, "profile files.hsaco").0, 1);
+    assert_eq!(wavetile(&folder, "profile files.hsaco --kernel scale_kernel").0, 2);
+}
+
+#[test]
 fn targets_are_listed() {
     let folder = folder();
     insta::assert_snapshot!("targets", succeeds(&folder, "targets"));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use crate::cases::{self, Case};
 use crate::harness::in_parallel;
 
-fn all() -> Vec<Case> {
+pub fn all() -> Vec<Case> {
     let place = PathBuf::from(std::env::var_os("WAVETILE_KERNELS").unwrap_or("tests/kernels".into()));
     let mut paths: Vec<PathBuf> = match std::fs::read_dir(&place) {
         Ok(entries) => entries.map(|entry| entry.unwrap().path()).collect(),

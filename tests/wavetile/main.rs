@@ -13,3 +13,4 @@ mod ir;
 mod kernels;
 mod maths;
 mod pitfalls;
+mod witnesses;

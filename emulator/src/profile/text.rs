@@ -58,12 +58,9 @@ impl Display for Profile {
             "  registers   {} VGPRs, {} AGPRs, {} SGPRs, {} spills; {} bytes of scratch, {} of LDS",
             room.vgprs, room.agprs, room.sgprs, room.spills, room.scratch_bytes, room.lds_bytes
         )?;
-        let (resident, limits) = (plural(room.resident_workgroups as u64, "workgroup"), room.limited_by.join(" and "));
-        writeln!(
-            f,
-            "  occupancy   {} waves a SIMD ({resident}), limited by {limits}",
-            room.waves_per_simd
-        )?;
+        let (resident, limits) =
+            (plural(room.resident_workgroups as u64, "workgroup"), room.limited_by.join(" and "));
+        writeln!(f, "  occupancy   {} waves a SIMD ({resident}), limited by {limits}", room.waves_per_simd)?;
         if let Some(hot) = &self.hot_loop {
             let mix = hot
                 .mix
@@ -115,7 +112,8 @@ impl Display for Modelled {
         writeln!(
             f,
             "  modelled    {} cycles for {} on one compute unit (a model, not a measurement)",
-            self.cycles, plural(self.workgroups as u64, "workgroup")
+            self.cycles,
+            plural(self.workgroups as u64, "workgroup")
         )?;
         writeln!(f, "              matrix units {matrix} busy, LDS {lds} busy")?;
         if let Some((cycles, busy)) = self.loop_cycles.zip(self.loop_matrix_utilisation) {

@@ -66,6 +66,7 @@ def integer_rows(dtype):
         ("a % 24", lambda a, b, c: a - quotient(a, 24) * 24),
         ("a < 0 ? -a : a", lambda a, b, c: abs(a)),
         ("a > b ? a - b : b - a", lambda a, b, c: abs(a - b)),
+        ("(a >= b) + 2 * (b >= c)", lambda a, b, c: (a >= b) + 2 * (b >= c)),
         ("a & 4 ? b : c", lambda a, b, c: b if a & 4 else c),
         (
             "(a < b) + (b < c & a != 5) - (c > 99 | a < 9)",
@@ -160,6 +161,10 @@ def float_rows(dtype):
         ("__builtin_isnan(a) + 2 * __builtin_isinf(b)", lambda a, b, c: np.isnan(a) + 2 * np.isinf(b)),
         ("__builtin_isnormal(a)", lambda a, b, c: np.isfinite(a) & (abs(a) >= np.finfo(dtype).tiny)),
         ("__builtin_isunordered(a, b)", lambda a, b, c: np.isnan(a) | np.isnan(b)),
+        (
+            "!__builtin_isunordered(b, c) & a > 1 ? a : b",
+            lambda a, b, c: np.where(~np.isnan(b) & ~np.isnan(c) & (a > 1), a, b),
+        ),
         ("a < b | a > b ? c : 1", lambda a, b, c: np.where((a < b) | (a > b), c, 1)),
         ("__builtin_ldexp(a, (int)i - 128)", lambda a, b, c: np.ldexp(a.astype(float), np.arange(N) - 128)),
         ("__builtin_ldexpf(a, (int)i - 128)", lambda a, b, c: np.ldexp(a.astype("f4"), np.arange(N) - 128)),
@@ -167,20 +172,17 @@ def float_rows(dtype):
     for text, test in COMPARISONS.items():
         rows.append((f"a {text} b ? c : 5", lambda a, b, c, test=test: np.where(test(a, b), c, 5)))
         rows.append((f"!(b {text} c)", lambda a, b, c, test=test: ~test(b, c)))
-    for name in INTEGERS:
-        # In range, so that the conversion is defined.
-        low, high = (-100 if name[0] != "u" else 0), min(np.iinfo(TYPES[name]).max, np.finfo(dtype).max) // 2
-        text = f"({name})(a > {low} & a < {high:.0f}UL ? a : 1)"
-        rows.append(
-            (
-                text,
-                lambda a, b, c, low=low, high=high: (
-                    np.trunc(np.where((a > low) & (a < dtype(high)), a, 1)) + 0
-                ),
-            )
-        )
     rows += [(f"({name})a", lambda a, b, c, name=name: a.astype(TYPES[name])) for name in FLOATS]
     return rows
+
+
+def truncations(a):
+    """Conversions of a float to each integer type, where it is in range and the result is defined."""
+    for name in INTEGERS:
+        low = 0 if name[0] == "u" else -100
+        high = min(np.iinfo(TYPES[name]).max + 1, 2 ** (np.finfo(a.dtype).maxexp - 1))
+        inside = np.where((a > low) & (a < float(high)), a, 1).astype(TYPES[name])
+        yield f"({name})(a > {low} & a < (T){high}.0 ? a : 1)", inside.astype(np.int64)
 
 
 def inputs(rng, dtype):
@@ -233,6 +235,7 @@ def kernels(rng):
         x = inputs(rng, dtype)
         if given in FLOATS:
             groups = {given: [(text, function(*x).astype(dtype)) for text, function in float_rows(dtype)]}
+            groups["long"] = list(truncations(x[0]))
         else:
             columns = list(zip(*x.tolist()))
             exact = [
@@ -240,6 +243,8 @@ def kernels(rng):
             ]
             groups = {given: [(text, np.array(row, np.uint64).astype(dtype)) for text, row in exact]}
             groups |= {name: [("a", x[0].astype(TYPES[name]))] for name in FLOATS}
+            for shift in range(0, min(32, 8 * x.itemsize), 8):
+                groups["float"].append((f"(uchar)(b >> {shift})", (x[1] >> shift).astype("u1").astype("f4")))
         for (result, rows), form in itertools.product(groups.items(), FORMS):
             texts, expected = zip(*rows)
             name = f"{given}_to_{result}_{form}"

@@ -331,6 +331,13 @@ kernel void bytes(global uint *x, global uint *y, global uint *z, global uint *o
 #endif
 }
 
+kernel void borrows(global uint *x, global uint *y, global uint *out, uint uniform) {
+  uint a = x[ITEM], b = y[ITEM], first, second, third;
+  ROW(0) = __builtin_sub_overflow(a, uniform, &first) + 2 * __builtin_sub_overflow(a, b, &second) +
+           4 * __builtin_add_overflow(a, b, &third);
+  ROW(1) = first, ROW(2) = second, ROW(3) = third;
+}
+
 // The values are small integers, so nothing is rounded.
 kernel void mixed_precision(global half2 *x, global half2 *y, global float *z, global float *out) {
   half2 a = x[ITEM], b = y[ITEM];

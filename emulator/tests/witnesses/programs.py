@@ -300,6 +300,14 @@ def bytes(rng, _):
 
 
 @program
+def borrows(rng, _):
+    x, y = bits(rng, U32, 2, N)
+    uniform = U32(2**31)
+    flags = (x < uniform) + 2 * (x < y) + 4 * (x + y < x)
+    return [x, y, rows(U32, flags, x - uniform, x - y, x + y), uniform]
+
+
+@program
 def mixed_precision(rng, _):
     x, y = rng.integers(-6, 7, (2, N, 2)).astype(np.float16)
     c = rng.integers(-9, 10, N).astype(F32)
