@@ -11,8 +11,9 @@ use crate::triton::case;
 
 const S_NOP: [u8; 4] = 0xbf80_0000u32.to_le_bytes();
 
-/// In attention, this skips the loop over the diagonal if `top + BM <= top`, which no launch can make true.
-const NEVER_TAKEN: &str = "s_cbranch_scc0 945";
+/// Two branches of attention on which a wait could matter only for sizes that cannot occur. The first is taken
+/// if `top + BM <= top`. The second is taken if `top <= 64`, that is if it is 0, and then the LDS is never read.
+const IGNORED_BRANCHES: [&str; 2] = ["s_cbranch_scc0 945", "s_cbranch_scc1 684"];
 
 /// Where control can come from, by the text alone.
 fn predecessors(listing: &[Site], index: usize) -> Vec<usize> {
@@ -20,7 +21,7 @@ fn predecessors(listing: &[Site], index: usize) -> Vec<usize> {
         let (mnemonic, words) = site.instruction.split_once(' ').unwrap_or_default();
         let target = |words: u16| (site.address + 4).wrapping_add_signed(4 * i64::from(words as i16));
         mnemonic.contains("branch")
-            && site.instruction != NEVER_TAKEN
+            && !IGNORED_BRANCHES.contains(&site.instruction.as_str())
             && words.parse().is_ok_and(|words| target(words) == listing[index].address)
     };
     let falls_through = |&from: &usize| {

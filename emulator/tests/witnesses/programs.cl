@@ -331,6 +331,14 @@ kernel void bytes(global uint *x, global uint *y, global uint *z, global uint *o
 #endif
 }
 
+kernel void subwords(global char4 *x, global char4 *y, global uint *out) {
+  char4 a = x[ITEM], b = y[ITEM];
+  uchar4 p = __builtin_astype(a, uchar4), q = __builtin_astype(b, uchar4);
+  ROW(0) = __builtin_astype(a + b, uint), ROW(1) = __builtin_astype(a * b.wzyx, uint);
+  ROW(2) = __builtin_astype(__builtin_elementwise_max(a, b.yxwz), uint);
+  ROW(3) = __builtin_astype(p.zwxy - q, uint), ROW(4) = a.x * b.w - a.y * b.z + (p.z ^ q.x) - (p.w > q.y);
+}
+
 kernel void borrows(global uint *x, global uint *y, global uint *out, uint uniform) {
   uint a = x[ITEM], b = y[ITEM], first, second, third;
   ROW(0) = __builtin_sub_overflow(a, uniform, &first) + 2 * __builtin_sub_overflow(a, b, &second) +

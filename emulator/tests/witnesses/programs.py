@@ -300,6 +300,15 @@ def bytes(rng, _):
 
 
 @program
+def subwords(rng, _):
+    a, b = bits(rng, np.int8, 2, N, 4)
+    packed = [a + b, a * b[:, ::-1], np.maximum(a, b[:, [1, 0, 3, 2]]), a[:, [2, 3, 0, 1]] - b]
+    s, t = a.T.astype(int), b.T.astype(int)
+    mixed = s[0] * t[3] - s[1] * t[2] + (s[2] ^ t[0]) % 256 - (s[3] % 256 > t[1] % 256)
+    return [a, b, rows(U32, *(np.ascontiguousarray(row).view(U32)[:, 0] for row in packed), mixed)]
+
+
+@program
 def borrows(rng, _):
     x, y = bits(rng, U32, 2, N)
     uniform = U32(2**31)
