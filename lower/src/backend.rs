@@ -67,6 +67,12 @@ pub trait Backend: Sync {
         observer: &mut Observer,
     ) -> Result<Vec<u8>, String>;
 
+    /// The bytes of memory that each thread of an assembled kernel uses in place of registers, where the code
+    /// shows it.
+    fn scratch_bytes(&self, _code: &[u8], _symbol: &str) -> Option<u32> {
+        None
+    }
+
     /// Compiles every kernel of a verified unit.
     fn compile(&self, unit: &Unit, target: &Target, observer: &mut Observer) -> Result<Compiled, Diagnostic>
     where
@@ -105,6 +111,18 @@ fn compile(
     let span = unit.kernels.first().map_or(Span::default(), |kernel| kernel.span);
     let bytes =
         backend.assemble(&lowered, unit, target, observer).map_err(|why| Diagnostic::new(span, why))?;
+    let is_first = |kernel: &&Lowered| kernels.iter().any(|entries| entries[0] == kernel.entry);
+    for Lowered { kernel, entry, .. } in lowered.iter().filter(is_first) {
+        if let Some(count @ 1..) = backend.scratch_bytes(&bytes, &entry.symbol) {
+            let message = format!(
+                "each thread of this kernel keeps {count} bytes in memory rather than registers, which is slow"
+            );
+            notes.push(
+                Diagnostic::new(kernel.span, message)
+                    .help("use smaller tiles or more threads, and index local arrays by constants"),
+            );
+        }
+    }
     Ok(Compiled { code: Code { target: target.id(), bytes, kernels }, notes, instructions })
 }
 

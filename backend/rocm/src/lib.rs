@@ -7,6 +7,7 @@ mod op;
 mod operator;
 mod target_tags;
 
+use object::{Object, ObjectSection, ObjectSymbol};
 use wavetile_ir::{Diagnostic, Unit};
 use wavetile_llvm::{Function, Listings};
 use wavetile_lower::dispatch::Variant;
@@ -52,5 +53,13 @@ impl Backend for Rocm {
             .collect();
         let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
         wavetile_llvm::link(&target_tags::machine(target).compile(&functions, &unit.sources, listings)?)
+    }
+
+    fn scratch_bytes(&self, code: &[u8], symbol: &str) -> Option<u32> {
+        let file = object::File::parse(code).ok()?;
+        let descriptor = file.symbol_by_name(&format!("{symbol}.kd"))?;
+        let section = file.section_by_index(descriptor.section_index()?).ok()?;
+        // `private_segment_fixed_size` is the descriptor's second word.
+        Some(u32::from_le_bytes(section.data_range(descriptor.address() + 4, 4).ok()??.try_into().ok()?))
     }
 }
