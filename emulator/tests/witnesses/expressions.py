@@ -56,6 +56,7 @@ def integer_rows(dtype):
     same_in_python = "a+b a-b a*b a*b+c a+b+c a&b a|b a^b ~a -a a&~b a|~b ~(a^b) a&b|c a|b|c a^b^c"
     same_in_python += " (a^b)+c a&b|~a&c (a<<3)+b (a+b)<<2 a<<5|b a>>3&7 a>>7 a*37 a+1000 77-a a|64"
     same_in_python += " (a&255)*(b>>4&255) (a&65535)+(b>>7>>1&255) a&~8 (a>>4>>4)-(b&255) a*4+b"
+    same_in_python += " (c<<1)+a (b<<2)+c (c<<3)+a (b<<4)+c ~(a&c) ~(b|c) (a+c)*1001 (b+c)|1<<6<<1"
     rows = [(text, eval(f"lambda a, b, c: {text}")) for text in same_in_python.split()]
     rows += [
         (f"a << {shift}", lambda a, b, c: a << c % width),

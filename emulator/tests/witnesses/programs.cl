@@ -222,6 +222,16 @@ kernel void triples(global uint *restrict x, global uint *restrict out) {
 BUFFER(8, uchar, 1) BUFFER(16, ushort, 2) BUFFER(32, uint, 4) BUFFER(64, uint2, 8) BUFFER(96, uint3, 12)
 BUFFER(128, uint4, 16)
 
+kernel void buffer_parts(global uchar *x, global uchar *out) {
+  __amdgpu_buffer_rsrc_t from = __builtin_amdgcn_make_buffer_rsrc(x, 0, 512, RAW_BUFFER);
+  __amdgpu_buffer_rsrc_t to = __builtin_amdgcn_make_buffer_rsrc(out, 0, 1024, RAW_BUFFER);
+  int product = (char)__builtin_amdgcn_raw_buffer_load_b8(from, ITEM, 0, 0) *
+                (short)__builtin_amdgcn_raw_buffer_load_b16(from, 2 * ITEM, 0, 0);
+  __builtin_amdgcn_raw_buffer_store_b16(product >> 16, to, 4 * ITEM, 0, 0);
+  __builtin_amdgcn_raw_buffer_store_b8(product >> 16, to, 4 * ITEM + 2, 0, 0);
+  __builtin_amdgcn_raw_buffer_store_b8(product, to, 4 * ITEM + 3, 0, 0);
+}
+
 kernel void histogram(global uint *x, global uint *out) {
   local uint bins[16];
   if (THREAD < 16) bins[THREAD] = 0;

@@ -202,6 +202,13 @@ def buffer(size, rng, _):
 
 
 @program
+def buffer_parts(rng, _):
+    x = bits(rng, np.int8, 512)
+    product = x[:N].astype(I32) * x.view(np.int16)
+    return [x, Out(product.view(np.uint8).reshape(N, 4)[:, [2, 3, 2, 0]])]
+
+
+@program
 def histogram(rng, _):
     x = bits(rng, U32)
     return [x, Out(np.bincount(x % 16, minlength=16).astype(U32), initial=np.zeros(16, U32))]
