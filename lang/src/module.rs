@@ -44,6 +44,8 @@ pub struct Modules<'a> {
     by_name: FxHashMap<&'a str, Option<&'a Module<'a>>>,
     /// The names that each statement bound, by file and position, or `None` while it runs.
     ran: FxHashMap<(u32, usize), Option<ScopeId>>,
+    /// What each path and name has been found to be, since a search of the tables is slow.
+    members: FxHashMap<(&'a str, &'a str), Value<'a>>,
 }
 
 fn span_in(file: u32, line_starts: &[u32], range: TextRange) -> Span {
@@ -90,7 +92,13 @@ impl<'a> Modules<'a> {
         file: [&str; 2],
     ) -> Result<Modules<'a>> {
         let main = shelf.add(builder, arena, file, "")?;
-        Ok(Modules { main, shelf, by_name: FxHashMap::default(), ran: FxHashMap::default() })
+        Ok(Modules {
+            main,
+            shelf,
+            by_name: FxHashMap::default(),
+            ran: FxHashMap::default(),
+            members: FxHashMap::default(),
+        })
     }
 }
 
@@ -240,6 +248,15 @@ impl<'a> Evaluator<'a> {
 
     /// `name` in the library or script at `path`.
     pub fn path_member(&mut self, path: &'a str, name: &'a str) -> Result<Value<'a>> {
+        if let Some(&known) = self.modules.members.get(&(path, name)) {
+            return Ok(known);
+        }
+        let value = self.find_member(path, name)?;
+        self.modules.members.insert((path, name), value);
+        Ok(value)
+    }
+
+    fn find_member(&mut self, path: &'a str, name: &'a str) -> Result<Value<'a>> {
         if let Some(value) = library::member(self, path, name) {
             return Ok(value);
         }
