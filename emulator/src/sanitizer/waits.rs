@@ -7,6 +7,9 @@ use crate::isa::Instruction;
 use crate::isa::control::{Counts, Queue};
 use crate::wave::{FIRST_AGPR, SCALAR_REGISTERS, VECTOR_REGISTERS};
 
+/// No counter has more than six bits, and a wave stalls rather than overflow one. LLVM relies on that.
+const IN_FLIGHT_LIMIT: u32 = 63;
+
 /// An operation's place in its queue, counting from 1.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ticket {
@@ -86,6 +89,11 @@ impl Waits {
         if !registers.is_empty() {
             self.busy[registers.clone()].fill(true);
             self.loads.push(Load { ticket, registers: registers.clone(), instruction });
+        }
+        if ticket.number - self.done.0[queue as usize] > IN_FLIGHT_LIMIT.into() {
+            let mut counts: Counts = [None; 4];
+            counts[queue as usize] = Some(IN_FLIGHT_LIMIT);
+            self.wait(&counts);
         }
         Ok(ticket)
     }

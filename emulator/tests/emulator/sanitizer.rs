@@ -96,6 +96,10 @@ fn missing_waits() {
         MissingWait,
         "ds_swizzle_b32 v2, v0 offset:swizzle(SWAP,1); [[|s_waitcnt lgkmcnt(0)]]; v_mov_b32 v4, v2",
     );
+    // A full counter waits by itself.
+    let more = "global_load_dword v3, v1, s[4:5];";
+    let many = more.repeat(62);
+    check(MissingWait, &format!("global_load_dword v2, v1, s[4:5]; {many} [[|{more}]] v_mov_b32 v4, v2"));
     // Scalar loads return in any order.
     let scalars = "s_load_dword s8, s[0:1], 0; s_load_dword s9, s[0:1], 4";
     check(MissingWait, &format!("{scalars}; s_waitcnt lgkmcnt([[1|0]]); s_mov_b32 s10, s8"));
