@@ -32,6 +32,8 @@ pub struct Context<'a> {
     pub(crate) pinned: FxHashMap<BufferId, u32>,
     /// Shared buffers that carry nothing from one trip of a loop to the next.
     pub(crate) scratch: FxHashSet<BufferId>,
+    /// Whether a ring may have a stage more than was asked for.
+    pub(crate) may_add_stage: bool,
     /// Whether the kernel may become persistent, and afterwards whether it did.
     pub(crate) may_persist: bool,
     /// What [`once`](Self::once) has put at the start of the kernel, and the values by name.
@@ -67,6 +69,7 @@ impl<'a> Context<'a> {
             shared_bytes: 0,
             pinned: FxHashMap::default(),
             scratch: FxHashSet::default(),
+            may_add_stage: true,
             may_persist: true,
             prologue: Vec::new(),
             computed_once: FxHashMap::default(),

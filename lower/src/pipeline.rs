@@ -42,10 +42,10 @@ pub(crate) fn lower<'a>(
     observer: &mut Observer,
 ) -> Result<Context<'a>, Diagnostic> {
     let mut kernel = kernel.clone();
-    let (mut shortened, mut may_persist) = (None, true);
+    let (mut shortened, mut may_add_stage, mut may_persist) = (None, true, true);
     loop {
         let mut cx = Context::new(kernel.clone(), target, backend);
-        cx.may_persist = may_persist;
+        (cx.may_add_stage, cx.may_persist) = (may_add_stage, may_persist);
         let passes: [(&str, Pass); 7] = [
             ("normalize", normalize::run),
             ("dispatch", dispatch::run),
@@ -58,11 +58,13 @@ pub(crate) fn lower<'a>(
         run(&mut cx, &passes, observer)?;
         // `num_stages` is a wish: where the stages do not fit, start again with one fewer.
         if let Err(too_large) = run(&mut cx, &[("pool", pool::run)], observer) {
-            // The rings of a persistent kernel are never free for its epilogue, so that is given up first.
-            if std::mem::take(&mut may_persist) && cx.may_persist {
+            // The compiler's own additions go first. A persistent kernel's rings are never free for its epilogue.
+            let deepest = schedule::deepest_ring(&cx);
+            if deepest > 0
+                && (std::mem::take(&mut may_add_stage) || std::mem::take(&mut may_persist) && cx.may_persist)
+            {
                 continue;
             }
-            let deepest = schedule::deepest_ring(&cx);
             if deepest < 2 {
                 return Err(too_large);
             }

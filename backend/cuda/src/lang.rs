@@ -57,11 +57,10 @@ pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
             Some(cx.call(barrier, &arguments, &[]))
         }
         Op::Shuffle { value, lane, xor, width, .. } => {
-            let members = if width == 32 && threads.is_multiple_of(32) {
-                cx.i32(-1)
-            } else {
-                cx.call(op::ACTIVE_LANES, &[], &[DType::I32.into()])[0]
-            };
+            // Only the lanes of the thread's own group need to be there.
+            let (thread, group) = (cx.thread(), cx.i32(u32::MAX >> (32 - width)));
+            let first = cx.binary_int(Binary::And, thread, 32 - width);
+            let members = cx.binary(Binary::Shl, group, first);
             let (lane, bounds) =
                 (cx.binary_int(Binary::And, lane, width - 1), cx.i32((32 - width) << 8 | 31));
             let shuffle = if xor { op::SHUFFLE_XOR } else { op::SHUFFLE };

@@ -20,8 +20,6 @@ pub const BARRIER: Intrinsic = llvm("llvm.nvvm.barrier.cta.sync.aligned.all");
 pub const ROLE_BARRIER: Intrinsic = llvm("llvm.nvvm.barrier.cta.sync.aligned.count");
 /// `bar.warp.sync`: `(members)`.
 pub const WARP_BARRIER: Intrinsic = llvm("llvm.nvvm.bar.warp.sync");
-/// `activemask`.
-pub const ACTIVE_LANES: Intrinsic = llvm("llvm.nvvm.activemask");
 /// `shfl.sync.bfly` and `.idx`: `(members, value, lane, segment and clamp)`.
 pub const SHUFFLE_XOR: Intrinsic = llvm("llvm.nvvm.shfl.sync.bfly.i32");
 pub const SHUFFLE: Intrinsic = llvm("llvm.nvvm.shfl.sync.idx.i32");

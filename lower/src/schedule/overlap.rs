@@ -17,7 +17,7 @@ use crate::Context;
 use crate::dispatch::variant;
 
 /// The accumulator of an asynchronous GEMM.
-fn accumulator(cx: &Context, op: &Op) -> Option<BufferId> {
+pub fn accumulator(cx: &Context, op: &Op) -> Option<BufferId> {
     match op {
         Op::Tile { primitive: Primitive::Gemm(gemm), variant: Some(name) }
             if variant(cx, name).is_asynchronous() =>

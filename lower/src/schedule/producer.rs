@@ -17,6 +17,7 @@ use wavetile_ir::{
 };
 
 use super::Streams;
+use super::overlap::accumulator;
 use crate::Context;
 
 /// The threads that a producer adds to a workgroup: four waves of 32, the least that can give up registers.
@@ -85,7 +86,11 @@ impl Split {
                 // Copies that stand together share a ring.
                 let mut copies = vec![stmt];
                 copies.extend(std::iter::from_fn(|| block.pop_if(|next| streamed(next).is_some())));
-                let (produce, consume) = self.ring(cx, copies, &mut block, stages.min(STAGE_LIMIT));
+                // A GEMM that runs on into the next trip holds its stage meanwhile, so it gets one more.
+                let holds = block.first().is_some_and(|last| accumulator(cx, &last.op).is_some());
+                let stages =
+                    stages.saturating_add((holds && stages > 1 && cx.may_add_stage).into()).min(STAGE_LIMIT);
+                let (produce, consume) = self.ring(cx, copies, &mut block, stages);
                 producer.extend(produce);
                 consumers.extend(consume);
                 continue;

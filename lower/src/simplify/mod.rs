@@ -8,7 +8,7 @@
 //! Signed arithmetic is kept as a canonical [`Sum`], and rebuilt as the thread's own part, plus the part that
 //! all threads share, plus a constant, so that LLVM hoists the first and folds the last into the instruction.
 //! Integers wrap, so every rule across a division, a comparison or a widening first proves a range. What is
-//! left, nests of division, modulo and bit operations, goes to [`saturate`].
+//! left, nests of division, modulo and bit operations, goes to egg.
 
 mod facts;
 mod saturate;
