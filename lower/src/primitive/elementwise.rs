@@ -1,8 +1,8 @@
 //! Copies, fills, scans and the GEMM of last resort, as parallel loops.
 
-use wavetile_ir::{Access, Binary, Combine, DType, ExprId, Gemm, Op, Primitive, Region, Space};
+use wavetile_ir::{Access, Binary, Combine, ExprId, Gemm, Op, Primitive, Region, Space};
 
-use super::{combined, gemm_extents};
+use super::{combined, gemm_extents, summed_in};
 use crate::dispatch::{Site, Variant};
 use crate::{Context, normalize};
 
@@ -94,7 +94,7 @@ pub fn copy(cx: &mut Context, from: &Region, to: &Region) {
 fn multiply(cx: &mut Context, gemm: &Gemm) {
     let [m, n, k] = gemm_extents(gemm);
     let dtype = cx.element_type(gemm.c.buffer);
-    let wide = if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype };
+    let wide = summed_in(dtype);
     let at = |cx: &mut Context, region: &Region, mut offsets: [ExprId; 2], transposed: bool| {
         if transposed {
             offsets.reverse();
@@ -138,7 +138,7 @@ fn scan(cx: &mut Context, combine: Combine, tile: &Region, dim: usize, reverse: 
         return;
     }
     let dim = tile.extents[..dim].iter().filter(|&&extent| extent != 1).count();
-    let wide = if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype };
+    let wide = summed_in(dtype);
     let held = cx.temporary("scan", Space::Fragment, wide, &squeezed(tile));
     let shown = cx.temporary("scan", Space::Shared, wide, &squeezed(tile));
     copy(cx, tile, &held);

@@ -14,6 +14,11 @@ use crate::dispatch::Variant;
 
 pub(crate) static PORTABLE: &[&dyn Variant] = &[&elementwise::Loops, &reduce::Butterfly];
 
+/// The type in which many values of `dtype` are combined: narrow floats round only once, at the end.
+fn summed_in(dtype: DType) -> DType {
+    if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype }
+}
+
 /// `combine(a, b)`.
 fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> ExprId {
     let op = match (combine, cx.dtype(a) == DType::Bool) {

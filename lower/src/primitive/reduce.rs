@@ -4,7 +4,7 @@
 use wavetile_ir::{Axis, Binary, DType, Digit, ExprId, Layout, Op, Primitive, Reduce, Region, Space, Unary};
 
 use super::elementwise::{each, read, squeezed};
-use super::{combined, identity};
+use super::{combined, identity, summed_in};
 use crate::Context;
 use crate::dispatch::{Site, Variant, keep};
 
@@ -28,7 +28,7 @@ impl Variant for Butterfly {
         let Primitive::Reduce(reduce) = primitive else { unreachable!("it was declined") };
         let Reduce { combine, absolute, dim, accumulate, ref to, .. } = reduce;
         let dtype = cx.element_type(to.buffer);
-        let wide = if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype };
+        let wide = summed_in(dtype);
         let mut from = reduce.from.clone();
         if absolute || !cx.is_whole(&from, Space::Fragment) || cx.element_type(from.buffer) != dtype {
             from = cx.temporary("terms", Space::Fragment, dtype, &from.extents);
