@@ -43,10 +43,25 @@ pub struct Lowered {
     pub residency: u32,
 }
 
+/// A pass of one vendor's own.
+pub struct VendorPass {
+    /// Its name.
+    pub name: &'static str,
+    /// The name of the [shared pass](pipeline) that it follows.
+    pub after: &'static str,
+    /// The pass.
+    pub run: fn(&mut Context) -> Result<(), Diagnostic>,
+}
+
 /// One vendor's part of the compiler.
 pub trait Backend: Sync {
     /// Its variants of the tile primitives, beyond those that work everywhere.
     fn variants(&self) -> &[&'static dyn Variant];
+
+    /// Its own passes, in order.
+    fn passes(&self) -> &'static [VendorPass] {
+        &[]
+    }
 
     /// The most bytes of a fragment to treat as one vector.
     fn register_vector_bytes(&self) -> u32;

@@ -35,7 +35,11 @@ pub struct Context<'a> {
     /// Whether a ring may have a stage more than was asked for.
     pub(crate) may_add_stage: bool,
     /// Whether the kernel may become persistent, and afterwards whether it did.
-    pub(crate) may_persist: bool,
+    pub may_persist: bool,
+    /// How many workgroups of a persistent kernel stay on each compute unit.
+    pub resident: u32,
+    /// The axis of the grid along which workgroups run in pairs, and share the copies that are the same for both.
+    pub paired: Option<u8>,
     /// What [`once`](Self::once) has put at the start of the kernel, and the values by name.
     pub(crate) prologue: Block,
     computed_once: FxHashMap<&'static str, ExprId>,
@@ -71,6 +75,8 @@ impl<'a> Context<'a> {
             scratch: FxHashSet::default(),
             may_add_stage: true,
             may_persist: true,
+            resident: 1,
+            paired: None,
             prologue: Vec::new(),
             computed_once: FxHashMap::default(),
             knowledge: Knowledge::default(),

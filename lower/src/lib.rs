@@ -24,5 +24,5 @@ mod swizzle;
 mod sync;
 mod uniform;
 
-pub use backend::{Backend, Compiled, Lowered, Observer, PassHook};
+pub use backend::{Backend, Compiled, Lowered, Observer, PassHook, VendorPass};
 pub use context::Context;

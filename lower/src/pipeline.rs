@@ -13,6 +13,8 @@
 //! | `sync` | barriers |
 //! | `math` | only the functions and conversions that hardware has |
 //! | `select` | the vendor's own instructions, from [`Backend::select`] |
+//!
+//! A vendor's [own passes](Backend::passes) go between them.
 
 use wavetile_ir::{Diagnostic, Kernel, Op, Schedule, visit};
 use wavetile_target_tags::Target;
@@ -31,7 +33,14 @@ pub(crate) fn passed(name: &str, cx: &Context, observer: &mut Observer) {
 }
 
 fn run(cx: &mut Context, passes: &[(&str, Pass)], observer: &mut Observer) -> Result<(), Diagnostic> {
-    passes.iter().try_for_each(|(name, pass)| pass(cx).map(|()| passed(name, cx, observer)))
+    for &(shared, pass) in passes {
+        let vendors = cx.backend.passes().iter().filter(|own| own.after == shared);
+        for (name, pass) in std::iter::once((shared, pass)).chain(vendors.map(|own| (own.name, own.run))) {
+            pass(cx)?;
+            passed(name, cx, observer);
+        }
+    }
+    Ok(())
 }
 
 /// Takes tile IR to thread IR.

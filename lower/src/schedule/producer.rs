@@ -55,7 +55,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         return Ok(());
     }
     let mut split = Split { streams: Streams::of(&cx.kernel), rings: Vec::new() };
-    let (producer, consumers) = split.block(cx, cx.kernel.body.clone(), 0);
+    let (producer, consumers) = split.block(cx, cx.kernel.body.clone(), 1);
     let producer = visit::instantiate(&producer, cx, &mut FxHashMap::default());
     cx.span = cx.kernel.span;
     cx.kernel.body = cx.block(|cx| {

@@ -11,7 +11,8 @@ pub struct Streams {
     effects: Vec<(BufferId, Effect)>,
     /// The variables that only the kernel's own threads can work out.
     pub(super) private: FxHashSet<Var>,
-    /// For the destination of each copy that stands directly in a pipelined loop, what keeps it from a producer.
+    /// For the destination of each copy that stands directly in a pipelined loop, or before one that has a
+    /// producer, what keeps it from a producer.
     copies: FxHashMap<BufferId, Option<&'static str>>,
 }
 
@@ -22,7 +23,21 @@ impl Streams {
             private: FxHashSet::default(),
             copies: FxHashMap::default(),
         };
-        streams.scan(kernel, &kernel.body, false, true);
+        streams.scan(kernel, &kernel.body, true, true);
+        // A copy outside every loop goes to a producer that is there anyway, which fetches the next tile's early.
+        let (mut has_producer, mut alone) = (false, Vec::new());
+        for stmt in kernel.body.iter().rev() {
+            if let Op::Tile { primitive: Primitive::Copy { to, .. }, .. } = &stmt.op {
+                alone.extend((!has_producer).then_some(to.buffer));
+            } else {
+                let effects = visit::effects(std::slice::from_ref(stmt));
+                has_producer |= effects.iter().any(|&(buffer, effect)| {
+                    let is_shared = kernel.buffers[buffer].space == Space::Shared;
+                    is_shared && effect == Effect::Write && streams.copies.get(&buffer) == Some(&None)
+                });
+            }
+        }
+        streams.copies.retain(|buffer, _| !alone.contains(buffer));
         streams
     }
 
