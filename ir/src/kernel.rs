@@ -42,6 +42,9 @@ pub struct Kernel {
     pub grid: [ExprId; 3],
     /// The threads that run the statements. A schedule may add more, for a [role](crate::Op::Role).
     pub threads: u32,
+    /// A wish that this many workgroups fit on a compute unit, even if that leaves each fewer registers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub residency: Option<u32>,
     /// The expressions and variables.
     pub exprs: Exprs,
     /// The buffers. Each lives for the whole kernel.

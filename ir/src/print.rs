@@ -346,6 +346,8 @@ impl<'a> Printer<'a> {
             Op::Phase { .. } => "phase:".to_owned(),
             Op::Role { threads, .. } => format!("role threads {threads:?}:"),
             Op::Async { token, .. } => format!("async {}:", self.token(token)),
+            Op::Fetch { .. } => "fetch:".to_owned(),
+            Op::Fetched { pending } => format!("fetched(pending={pending})"),
             Op::Complete { fragments, pending } => format!(
                 "complete([{}], pending={pending})",
                 join(fragments.iter().map(|&buffer| self.buffer(buffer)))
@@ -390,6 +392,9 @@ impl<'a> Printer<'a> {
         let (name, grid, threads) = (&kernel.name, self.list(&kernel.grid), kernel.threads);
         self.line(format_args!("kernel {name}({parameters}) grid=({grid}) threads={threads}:"));
         self.depth = 1;
+        if let Some(count) = kernel.residency {
+            self.line(format_args!("residency {count}"));
+        }
         for &assumption in &kernel.assumptions {
             let text = self.expr(assumption);
             self.line(format_args!("assume {text}"));

@@ -100,6 +100,15 @@ pub struct Gemm {
     pub transpose_b: bool,
     /// How the waves should share `c`.
     pub policy: WavePolicy,
+    /// None, or for `a` and `b` a `uint8` for each [block](Self::SCALE_BLOCK) of elements along K: M and N rows
+    /// of them, shared or fragments. `e` multiplies its block by 2^(e − 127), and 255 makes it NaN.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scales: Vec<Region>,
+}
+
+impl Gemm {
+    /// The elements that share a scale, as in the OCP's microscaling formats.
+    pub const SCALE_BLOCK: u32 = 32;
 }
 
 /// Combines the elements of `from` along one dimension, after casting them to `to`'s type.
@@ -338,6 +347,16 @@ pub enum Op {
     Complete {
         /// The accumulators that may be used again afterwards.
         fragments: Vec<BufferId>,
+        /// How many may run on.
+        pending: u32,
+    },
+    /// Copies from global to shared memory that each thread starts, and the hardware finishes later, in order.
+    Fetch {
+        /// The copies: loads, and stores of just what they loaded.
+        body: Block,
+    },
+    /// Waits until at most `pending` of the thread's [fetches](Op::Fetch) are unfinished.
+    Fetched {
         /// How many may run on.
         pending: u32,
     },

@@ -82,6 +82,7 @@ impl Op {
         | Op::Parallel { body, .. }
         | Op::Phase { body }
         | Op::Role { body, .. }
+        | Op::Fetch { body }
         | Op::Async { body, .. } => [Some(body), None],
         _ => [None, None],
     });
@@ -95,12 +96,16 @@ impl Op {
     both!("The regions of a primitive, its destination last.", regions, regions_mut, Region, |op| match op {
         Op::Tile { primitive, .. } => match primitive {
             Primitive::Copy { from, to } | Primitive::Reduce(crate::Reduce { from, to, .. }) => {
-                [Some(from), Some(to), None]
+                [Some(from), Some(to), None, None, None]
             }
-            Primitive::Fill { to, .. } | Primitive::Scan { tile: to, .. } => [Some(to), None, None],
-            Primitive::Gemm(crate::Gemm { a, b, c, .. }) => [Some(a), Some(b), Some(c)],
+            Primitive::Fill { to, .. } | Primitive::Scan { tile: to, .. } =>
+                [Some(to), None, None, None, None],
+            Primitive::Gemm(crate::Gemm { a, b, c, scales, .. }) => {
+                let mut scales = IntoIterator::into_iter(scales);
+                [Some(a), Some(b), scales.next(), scales.next(), Some(c)]
+            }
         },
-        _ => [None, None, None],
+        _ => [None, None, None, None, None],
     });
 
     /// The variables that this statement itself defines.

@@ -63,6 +63,16 @@ impl Builder {
         self.begin(None).map(|()| indices)
     }
 
+    /// Asks that this many workgroups of the open kernel fit on a compute unit.
+    pub fn residency(&mut self, workgroups: u32) -> Result<()> {
+        self.need_kernel("a wish for occupancy")?;
+        if workgroups == 0 {
+            return Err(self.error("a compute unit must hold at least one workgroup"));
+        }
+        self.kernel.residency = Some(workgroups);
+        Ok(())
+    }
+
     pub(super) fn thread_count(&self) -> u32 {
         self.kernel.threads.iter().product()
     }

@@ -116,6 +116,7 @@ impl Builder {
             assumptions,
             grid,
             threads: self.thread_count(),
+            residency: self.kernel.residency,
             exprs: copier.to,
             buffers,
             tensor_maps: Vec::new(),

@@ -119,6 +119,7 @@ struct Launching {
     name: String,
     grid: Vec<ExprId>,
     threads: Vec<u32>,
+    residency: Option<u32>,
     statements: usize,
     ranges: FxHashMap<ExprId, bounds::Range>,
     remaps: FxHashMap<BufferId, view::Remap>,

@@ -15,6 +15,8 @@ pub struct GemmOptions {
     pub policy: WavePolicy,
     /// A condition under which `c` is first set to zero.
     pub clear: Option<Value>,
+    /// The exponents that [scale](Gemm::scales) blocks of `a` and `b`.
+    pub scales: Option<[Place; 2]>,
 }
 
 /// How to reduce.
@@ -351,7 +353,13 @@ impl Builder {
         let parts = [self.matrix(a, "A")?, self.matrix(b, "B")?, self.matrix(c, "C")?];
         let [a_type, b_type, c_type] = parts.each_ref().map(|part| self.element_type(part.array));
         let alike = a_type.bits() == 8 && b_type.bits() == 8 && a_type.is_float() == b_type.is_float();
-        if a_type != b_type && !alike {
+        let is_scaled = options.scales.is_some();
+        if is_scaled && [a_type, b_type].iter().any(|dtype| !dtype.is_float() || dtype.bits() > 8) {
+            return Err(self.error(format!(
+                "a GEMM with scales takes floats of 8 or 4 bits, and these are {a_type} and {b_type}"
+            )));
+        }
+        if a_type != b_type && !alike && !is_scaled {
             return Err(self
                 .error(format!("a GEMM's A and B must have one type, and these are {a_type} and {b_type}"))
                 .help("`T.copy` casts a tile"));
@@ -395,8 +403,28 @@ impl Builder {
             }
             return Err(error.help("they must be M×K, K×N and M×N, after `transpose_A` and `transpose_B`"));
         }
-        self.primitive(Primitive::Gemm(Gemm { a, b, c, transpose_a, transpose_b, policy: options.policy }))?;
+        let given = options.scales.iter().flatten().zip([("scale_A", m), ("scale_B", n)]);
+        let scales = given.map(|(place, (which, rows))| self.scales(place, which, [rows, k]));
+        let (scales, policy) = (scales.collect::<Result<_>>()?, options.policy);
+        self.primitive(Primitive::Gemm(Gemm { a, b, c, transpose_a, transpose_b, policy, scales }))?;
         self.put_back(staged, &parts[2])
+    }
+
+    /// The scales of an operand with this many rows, and this K.
+    fn scales(&mut self, place: &Place, which: &str, [rows, k]: [u32; 2]) -> Result<Region> {
+        let (part, block) = (self.matrix(place, which)?, Gemm::SCALE_BLOCK);
+        if !k.is_multiple_of(block) {
+            return Err(self.error(format!("a scale covers {block} elements along K, and K is {k}")));
+        }
+        let (region, _) = self.operand(&part, true)?;
+        let dtype = self.element_type(part.array);
+        if dtype != crate::DType::U8 || !region.extents.ends_with(&[rows, k / block]) {
+            let (blocks, found) = (k / block, self.describe(&part));
+            return Err(self
+                .error(format!("`{which}` must be {rows}×{blocks} of uint8, and this is {found} of {dtype}"))
+                .help(format!("each byte is the exponent of {block} elements along K, with a bias of 127")));
+        }
+        Ok(region)
     }
 
     fn dimension(&self, part: &Part, dim: i64) -> Result<usize> {

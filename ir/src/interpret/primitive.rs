@@ -129,8 +129,20 @@ impl Workgroup<'_> {
         let operands =
             [matrix(&gemm.a, gemm.transpose_a)?, matrix(&gemm.b, gemm.transpose_b)?, matrix(&gemm.c, false)?];
         if dtype.is_float() {
-            let [a, b, mut sums] = operands
+            let [mut a, mut b, mut sums] = operands
                 .map(|bits| bits.into_iter().map(|bits| decode_float(exact, bits)).collect::<Vec<_>>());
+            if let [of_a, of_b] = &gemm.scales[..] {
+                let (of_a, of_b) = (matrix(of_a, false)?, matrix(of_b, false)?);
+                let (block, blocks) = (Gemm::SCALE_BLOCK as usize, of_b.len() / n);
+                let factor = |bits| match decode_float(exact, bits) as i32 {
+                    255 => f64::NAN,
+                    exponent => 2f64.powi(exponent - 127),
+                };
+                a.iter_mut().enumerate().for_each(|(at, x)| *x *= factor(of_a[at / block]));
+                b.iter_mut()
+                    .enumerate()
+                    .for_each(|(at, x)| *x *= factor(of_b[at % n * blocks + at / n / block]));
+            }
             multiply(&a, &b, &mut sums, n);
             self.scatter(&c, 0, sums.into_iter().map(|sum| encode_float(dtype, sum)));
         } else {

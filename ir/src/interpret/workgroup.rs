@@ -421,6 +421,8 @@ impl Workgroup<'_> {
             | Op::Role { .. }
             | Op::Async { .. }
             | Op::Complete { .. }
+            | Op::Fetch { .. }
+            | Op::Fetched { .. }
             | Op::Signal { .. } => {
                 return Err("the interpreter runs tile IR, and cannot run a scheduled kernel".to_owned());
             }

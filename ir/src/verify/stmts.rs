@@ -64,6 +64,8 @@ impl<'a> Verifier<'a> {
             | Op::Role { .. }
             | Op::Async { .. }
             | Op::Complete { .. }
+            | Op::Fetch { .. }
+            | Op::Fetched { .. }
             | Op::Signal { .. } => {
                 ensure!(self.stage != Stage::Tile, "tile IR holds a scheduling statement");
             }
@@ -123,6 +125,7 @@ impl<'a> Verifier<'a> {
                 fragments.iter().try_for_each(|&buffer| self.buffer(buffer).map(drop))?
             }
             Op::Loop { .. } | Op::Break | Op::Continue | Op::Barrier { .. } | Op::Phase { .. } => {}
+            Op::Fetch { .. } | Op::Fetched { .. } => {}
         }
         Ok(())
     }
@@ -214,6 +217,15 @@ impl<'a> Verifier<'a> {
         let (a, b) = (matrix(&gemm.a, gemm.transpose_a)?, matrix(&gemm.b, gemm.transpose_b)?);
         let c = matrix(&gemm.c, false)?;
         ensure!(a.1 == b.0 && (a.0, b.1) == c, "matrices of {a:?} and {b:?} do not multiply to {c:?}");
+        ensure!(matches!(gemm.scales.len(), 0 | 2), "a GEMM has scales for both operands, or for neither");
+        for ((scales, operand), rows) in gemm.scales.iter().zip([&gemm.a, &gemm.b]).zip([c.0, c.1]) {
+            let (found, blocks) = matrix(scales, false)?;
+            let fits = found == rows && blocks.checked_mul(Gemm::SCALE_BLOCK) == Some(a.1);
+            ensure!(fits, "{found} by {blocks} scales do not fit a matrix of {rows} by {}", a.1);
+            let [scales, operand] = [scales, operand].map(|region| self.kernel.buffers[region.buffer].dtype);
+            let is_small = operand.is_float() && operand.bits() <= 8;
+            ensure!(scales == DType::U8 && is_small, "{scales} cannot scale {operand}");
+        }
         let [a, b, c] = [&gemm.a, &gemm.b, &gemm.c].map(|region| &self.kernel.buffers[region.buffer]);
         ensure!(c.space == Space::Fragment, "the accumulator `{}` must be a fragment", c.name);
         let sums = c.dtype.is_float() || (c.dtype.is_int() && !a.dtype.is_float() && !b.dtype.is_float());

@@ -80,9 +80,13 @@ pub const TABLE: &[Builtin] = &[
     }),
     row("loop_break", "", |e, _| e.builder.break_loop().map(Value::from)),
     row("evaluate", "value", |_, _| Ok(Value::None)),
+    row("annotate_min_blocks_per_sm", "n", |e, a| {
+        let count = e.small(a[0], "a count of workgroups")?;
+        e.builder.residency(count).map(Value::from)
+    }),
     // Requests for a way of doing things, which this compiler chooses for itself.
     row(
-        "use_swizzle|disable_warp_group_reg_alloc|no_set_max_nreg|func_attr|annotate_l2_hit_ratio|annotate_min_blocks_per_sm",
+        "use_swizzle|disable_warp_group_reg_alloc|no_set_max_nreg|func_attr|annotate_l2_hit_ratio",
         "*values **options",
         |_, _| Ok(Value::None),
     ),

@@ -40,7 +40,11 @@ pub const TABLE: &[Builtin] = &[
     }),
     row("fill", "&buffer value dispatch=", fill),
     row("clear", "&buffer dispatch=", |e, a| fill(e, &[a[0], Value::Int(0), a[1]])),
-    row("gemm", "&A &B &C transpose_A= transpose_B= policy= clear_accum= dispatch= ~", gemm),
+    row(
+        "gemm",
+        "&A &B &C transpose_A= transpose_B= policy= clear_accum= dispatch= scale_A= scale_B= ~",
+        gemm,
+    ),
     row("reduce_sum", REDUCE, |e, a| reduce(e, a, Combine::Sum, false)),
     row("reduce_max", REDUCE, |e, a| reduce(e, a, Combine::Max, false)),
     row("reduce_min", REDUCE, |e, a| reduce(e, a, Combine::Min, false)),
@@ -138,7 +142,13 @@ fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
             .help("the policies are Square, FullRow and FullCol"));
     };
     let clear = (!a[6].is_none()).then(|| e.scalar(a[6])).transpose()?;
-    let options = GemmOptions { transpose_a: e.truth(a[3])?, transpose_b: e.truth(a[4])?, policy, clear };
+    let scales = match (a[8].is_none(), a[9].is_none()) {
+        (true, true) => None,
+        (false, false) => Some([e.place(a[8])?, e.place(a[9])?]),
+        _ => return Err(e.error("a GEMM takes both `scale_A` and `scale_B`, or neither")),
+    };
+    let (transpose_a, transpose_b) = (e.truth(a[3])?, e.truth(a[4])?);
+    let options = GemmOptions { transpose_a, transpose_b, policy, clear, scales };
     let operands = [e.place(a[0])?, e.place(a[1])?, e.place(a[2])?];
     e.builder.gemm(&operands[0], &operands[1], &operands[2], &options).and_then(|()| dispatch(e, a[7]))
 }
