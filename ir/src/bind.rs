@@ -3,6 +3,8 @@
 
 use std::fmt;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::host::{Parameter, Plan, Scalar, Tensor};
 use crate::number::int_range;
 use crate::{DType, MAX_DYNAMIC_SIZE, Size, SizeOp};
@@ -37,7 +39,7 @@ pub struct BindError(pub String);
 #[derive(Clone, Debug)]
 pub struct Bound<'p> {
     plan: &'p Plan,
-    values: Vec<Option<Number>>,
+    values: SmallVec<[Option<Number>; 12]>,
 }
 
 /// Solves and checks one call.
@@ -50,7 +52,7 @@ pub fn bind<'p, 'a>(
     tensor: impl Fn(u32) -> Option<Given<'a>>,
     scalar: impl Fn(u32) -> Option<Number>,
 ) -> Result<Bound<'p>, BindError> {
-    let mut bound = Bound { plan, values: vec![None; plan.scalars.len()] };
+    let mut bound = Bound { plan, values: smallvec![None; plan.scalars.len()] };
     for parameter in &plan.parameters {
         if let Parameter::Scalar(index) = *parameter {
             let declared = &plan.scalars[index as usize];

@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod execute;
 mod launch;
+mod replay;
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -17,7 +18,8 @@ use smallvec::SmallVec;
 use wavetile_ir::host::{Plan, Step};
 use wavetile_ir::launch::Entry;
 
-use crate::driver::Handle;
+use self::replay::Replays;
+use crate::driver::{Dispatch, Handle, Packed};
 use crate::error::ensure;
 use crate::module::{owner, owners};
 use crate::stream::Uses;
@@ -43,11 +45,20 @@ struct Loaded {
     uses: Mutex<Uses>,
 }
 
+/// Which code a launch runs, and on how many workgroups.
+#[derive(Clone, Copy, PartialEq)]
+struct Choice {
+    kernel: usize,
+    variant: usize,
+    grid: [u32; 3],
+}
+
 /// One function of a [`LoadedModule`], which it keeps loaded.
 #[derive(Clone)]
 pub struct Function {
     loaded: Arc<Loaded>,
     index: usize,
+    replays: Option<Arc<Replays>>,
 }
 
 /// The tensors that a call returns, in order. It derefs to a slice of them.
@@ -95,7 +106,7 @@ impl LoadedModule {
 
     /// The function of this name.
     pub fn function(&self, name: &str) -> Result<Function> {
-        Ok(Function { loaded: self.0.clone(), index: self.0.module.position(name)? })
+        Ok(Function { loaded: self.0.clone(), index: self.0.module.position(name)?, replays: None })
     }
 }
 
@@ -110,6 +121,23 @@ fn last_steps(plan: &Plan) -> Vec<usize> {
     }
     plan.results.iter().for_each(|result| last[owner(plan, *result) as usize] = usize::MAX);
     last
+}
+
+impl Loaded {
+    fn variants(&self, kernel: usize) -> &[Entry] {
+        &self.module.codes()[self.code].kernels[kernel]
+    }
+
+    fn dispatch<'a>(&'a self, choice: Choice, arguments: &'a Packed) -> Dispatch<'a> {
+        let entry = &self.variants(choice.kernel)[choice.variant];
+        Dispatch {
+            function: self.kernels[choice.kernel][choice.variant],
+            grid: choice.grid,
+            threads: entry.threads,
+            dynamic_shared_bytes: entry.dynamic_shared_bytes,
+            arguments,
+        }
+    }
 }
 
 impl Drop for Loaded {
@@ -149,6 +177,17 @@ impl Function {
         );
         let checked = check::arguments(self, &args)?;
         execute::run(self, &checked, queue)
+    }
+
+    /// The same function, whose calls hand the driver all their launches as one graph. That saves most of the
+    /// host's time in a program of many short kernels.
+    ///
+    /// Calls are checked as ever, and may have any sizes, scalars and tensors: one that matches a recent call
+    /// replays its graph, and any other updates one. Kernels are launched one by one where the driver has no
+    /// graphs, while a weight is not resident, and in a program that stores tensors.
+    #[must_use]
+    pub fn with_graphs(&self) -> Function {
+        Function { replays: Some(Arc::new(Replays::new(&self.loaded))), ..self.clone() }
     }
 
     fn plan(&self) -> &Plan {

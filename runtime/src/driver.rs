@@ -2,15 +2,18 @@
 
 mod cuda;
 mod hip;
-mod library;
+pub(crate) mod library;
+mod process;
 
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) use cuda::Cuda;
 pub(crate) use hip::Hip;
+use process::{FORKED, forks};
+pub(crate) use process::{check_not_forked, note_gpu_opened, while_process_lives};
 use smallvec::SmallVec;
 use wavetile_ir::DType;
 
@@ -89,8 +92,13 @@ pub(crate) trait Driver: Send + Sync {
     fn free(&self, address: u64) -> Result<()>;
     fn allocate_pinned(&self, bytes: usize) -> Result<Handle>;
     fn free_pinned(&self, address: Handle) -> Result<()>;
-    /// Copies on `stream`, and waits for it.
-    fn upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()>;
+    /// Enqueues a copy from memory of [`allocate_pinned`](Self::allocate_pinned), which is read some time later.
+    fn start_upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()>;
+    /// Copies from any memory on `stream`, and waits for it.
+    fn upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
+        self.start_upload(from, to, stream)?;
+        self.wait_for_stream(stream)
+    }
     /// Copies on `stream`, and waits for it.
     fn download(&self, from: u64, to: &mut [u8], stream: Handle) -> Result<()>;
     fn copy(&self, from: u64, to: u64, bytes: u64, stream: Handle) -> Result<()>;
@@ -114,8 +122,22 @@ pub(crate) trait Driver: Send + Sync {
     fn wait_for_event(&self, event: Handle) -> Result<()>;
     fn event_is_done(&self, event: Handle) -> Result<bool>;
     fn milliseconds_between(&self, start: Handle, stop: Handle) -> Result<f32>;
+    fn graphs(&self) -> Option<&dyn Graphs>;
     /// The library that reads files straight into this device's memory, or why there is none.
     fn direct_files(&self) -> Result<&'static hipfile::Api, String>;
+}
+
+/// Launches that are recorded once and enqueued as one. A *capture* is the record, and a *graph* can be launched.
+pub(crate) trait Graphs {
+    /// Until the capture ends, launches on `stream` are recorded and do not run.
+    fn begin_capture(&self, stream: Handle) -> Result<()>;
+    fn end_capture(&self, stream: Handle) -> Result<Handle>;
+    fn destroy_capture(&self, capture: Handle) -> Result<()>;
+    fn create_graph(&self, capture: Handle) -> Result<Handle>;
+    /// Gives an idle graph the launches of another capture. It fails if the two differ too much.
+    fn update_graph(&self, graph: Handle, capture: Handle) -> Result<()>;
+    fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()>;
+    fn destroy_graph(&self, graph: Handle) -> Result<()>;
 }
 
 /// An open device, and the state that decides whether it may still be used.
@@ -129,7 +151,7 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(driver: Box<dyn Driver>) -> Result<Context> {
-        let generation = generation();
+        let generation = process::watch();
         let info = within(&*driver, |driver| driver.info())?;
         Ok(Context {
             driver,
@@ -143,7 +165,7 @@ impl Context {
     /// Whether this process is a child of the one that opened the device. A child has none of the parent's
     /// threads, so it must take none of our locks and leave the driver alone.
     pub fn is_forked(&self) -> bool {
-        self.generation != FORKS.load(Relaxed)
+        self.generation != forks()
     }
 
     /// Fails if the device can no longer be used.
@@ -187,36 +209,6 @@ fn within<T>(driver: &dyn Driver, work: impl FnOnce(&dyn Driver) -> Result<T>) -
         driver.leave(previous);
     }
     result
-}
-
-const FORKED: &str = "a GPU cannot be used in a child of the process that opened it; \
-                      open it after `fork`, or start a new program";
-
-/// How many times this process and its ancestors have forked since a device was first opened.
-static FORKS: AtomicU32 = AtomicU32::new(0);
-
-/// Counting forks is cheaper than asking for the process id at every call.
-fn generation() -> u32 {
-    extern "C" fn count() {
-        FORKS.fetch_add(1, Relaxed);
-    }
-    static WATCH: Once = Once::new();
-    // SAFETY: the handler only adds to an atomic, which is allowed in a forked child.
-    WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
-    FORKS.load(Relaxed)
-}
-
-/// The generation in which a GPU was first opened through a vendor's library.
-static OPENED_IN: OnceLock<u32> = OnceLock::new();
-
-pub(crate) fn note_gpu_opened() {
-    OPENED_IN.get_or_init(generation);
-}
-
-/// Fails in a child of a process that had opened a GPU: neither vendor's library survives `fork`.
-pub(crate) fn check_not_forked() -> Result<()> {
-    ensure!(OPENED_IN.get().is_none_or(|opened| *opened == generation()), Forked, "{FORKED}");
-    Ok(())
 }
 
 /// A driver's refusal. HIP took its numbers from CUDA, so one list sorts both.

@@ -17,6 +17,10 @@ pub type Function = *mut c_void;
 pub type Stream = *mut c_void;
 /// `hipEvent_t`.
 pub type Event = *mut c_void;
+/// `hipGraph_t`.
+pub type Graph = *mut c_void;
+/// `hipGraphExec_t`.
+pub type GraphExec = *mut c_void;
 
 crate::table::constants! {
     SUCCESS: Status = 0, "hipSuccess";
@@ -39,6 +43,7 @@ crate::table::constants! {
     ERROR_ASSERT: Status = 710, "hipErrorAssert";
     ERROR_LAUNCH_FAILURE: Status = 719, "hipErrorLaunchFailure";
     ERROR_NOT_SUPPORTED: Status = 801, "hipErrorNotSupported";
+    ERROR_GRAPH_UPDATE: Status = 910, "hipErrorGraphExecUpdateFailure";
     ERROR_UNKNOWN: Status = 999, "hipErrorUnknown";
     MEMCPY_HOST_TO_DEVICE: c_int = 1, "hipMemcpyHostToDevice";
     MEMCPY_DEVICE_TO_HOST: c_int = 2, "hipMemcpyDeviceToHost";
@@ -46,6 +51,7 @@ crate::table::constants! {
     HOST_MALLOC_PORTABLE: c_uint = 1, "hipHostMallocPortable";
     STREAM_NON_BLOCKING: c_uint = 1, "hipStreamNonBlocking";
     EVENT_DISABLE_TIMING: c_uint = 2, "hipEventDisableTiming";
+    CAPTURE_MODE_RELAXED: c_int = 2, "hipStreamCaptureModeRelaxed";
     LAUNCH_PARAM_BUFFER_POINTER: usize = 1, "HIP_LAUNCH_PARAM_BUFFER_POINTER";
     LAUNCH_PARAM_BUFFER_SIZE: usize = 2, "HIP_LAUNCH_PARAM_BUFFER_SIZE";
     LAUNCH_PARAM_END: usize = 3, "HIP_LAUNCH_PARAM_END";
@@ -127,6 +133,15 @@ function_table! {
         event_query = "hipEventQuery"(event: Event) -> Status,
         event_elapsed_time = "hipEventElapsedTime"(milliseconds: *mut f32, start: Event, stop: Event) -> Status,
         event_destroy = "hipEventDestroy"(event: Event) -> Status,
+        stream_begin_capture = "hipStreamBeginCapture"(stream: Stream, mode: c_int) -> Status,
+        stream_end_capture = "hipStreamEndCapture"(stream: Stream, graph: *mut Graph) -> Status,
+        graph_instantiate_with_flags = "hipGraphInstantiateWithFlags"(exec: *mut GraphExec, graph: Graph, flags: u64)
+            -> Status,
+        graph_exec_update = "hipGraphExecUpdate"(exec: GraphExec, graph: Graph, node: *mut *mut c_void,
+            result: *mut c_int) -> Status,
+        graph_launch = "hipGraphLaunch"(exec: GraphExec, stream: Stream) -> Status,
+        graph_destroy = "hipGraphDestroy"(graph: Graph) -> Status,
+        graph_exec_destroy = "hipGraphExecDestroy"(exec: GraphExec) -> Status,
         get_error_name = "hipGetErrorName"(status: Status) -> *const c_char,
         /// The runtime asks on the failing thread, straight after the failure and before
         /// `hipGetLastError`, and copies the text, however long, into its error. So an emulator may answer

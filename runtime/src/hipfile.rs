@@ -1,8 +1,10 @@
 //! hipFile's C interface: all 31 entry points, laid out as its `hipFileDispatchTable` is.
 //!
-//! `libhipfile` fills the table, or an emulator does. Layouts are those of x86-64 Linux.
+//! `libhipfile` fills the table, or an emulator does, or [NVIDIA's twin](cufile).
+//! Layouts are those of x86-64 Linux.
 //! [`Session`] and what it makes are the safe way to call it.
 
+pub mod cufile;
 mod session;
 mod settings;
 mod transfer;
@@ -51,6 +53,10 @@ crate::table::constants! {
     STATUS_FAILED: c_int = 64, "hipFileFailed";
 }
 
+/// `HIPFILE_RUNTIME_API_TABLE_MAJOR_VERSION`, which changes when an entry of the table does.
+pub const TABLE_MAJOR_VERSION: u32 = 0;
+/// `HIPFILE_RUNTIME_API_TABLE_STEP_VERSION`. Later steps only append entries, so this table starts each of theirs.
+pub const TABLE_STEP_VERSION: u32 = 0;
 /// The most that one read or write moves; hipFile silently clamps a larger request.
 pub const MAX_TRANSFER: usize = 0x7FFF_F000;
 /// The most operations in a batch.
@@ -205,6 +211,13 @@ function_table! {
         set_parameter_size_t = "hipFileSetParameterSizeT"(parameter: c_int, value: usize) -> Status,
         set_parameter_bool = "hipFileSetParameterBool"(parameter: c_int, value: bool) -> Status,
         set_parameter_string = "hipFileSetParameterString"(parameter: c_int, value: *const c_char) -> Status,
+    }
+}
+
+impl Api {
+    /// `hipFile` or `cuFile`.
+    pub fn name(&self) -> &'static str {
+        if cufile::is_table(self) { "cuFile" } else { "hipFile" }
     }
 }
 

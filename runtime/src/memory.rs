@@ -4,7 +4,9 @@
 //! kernels still run on it: the new owner's first write is ordered behind them like any other.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -47,6 +49,53 @@ pub(crate) struct Memory {
     origin: Origin,
 }
 
+/// A counted reference to a [`Memory`]. The count's box is reused, so that a call allocates nothing on the host.
+#[derive(Clone)]
+pub(crate) struct Block(Option<Arc<Option<Memory>>>);
+
+thread_local! {
+    static SPARE_BOXES: RefCell<Vec<Arc<Option<Memory>>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Block {
+    fn new(memory: Memory) -> Block {
+        let mut shared =
+            SPARE_BOXES.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        *Arc::get_mut(&mut shared).expect("a spare box has no other owner") = Some(memory);
+        Block(Some(shared))
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.as_ref().is_some_and(|shared| Arc::strong_count(shared) > 1)
+    }
+}
+
+impl Deref for Block {
+    type Target = Memory;
+
+    fn deref(&self) -> &Memory {
+        self.0.as_deref().and_then(Option::as_ref).expect("a block is full until it is dropped")
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        const MOST_SPARE: usize = 64;
+        if !self.is_shared()
+            && let Some(mut shared) = self.0.take()
+            && let Some(memory) = Arc::get_mut(&mut shared)
+        {
+            *memory = None;
+            _ = SPARE_BOXES.try_with(|spare| {
+                let mut spare = spare.borrow_mut();
+                if spare.len() < MOST_SPARE {
+                    spare.push(shared);
+                }
+            });
+        }
+    }
+}
+
 enum Origin {
     Pool { capacity: u64 },
     Exact,
@@ -60,7 +109,7 @@ impl Pool {
     }
 
     /// Uninitialised memory that `queue` will be the first to use. Even an empty tensor gets a real address.
-    pub fn allocate(self: &Arc<Self>, bytes: u64, queue: &Queue) -> Result<Arc<Memory>> {
+    pub fn allocate(self: &Arc<Self>, bytes: u64, queue: &Queue) -> Result<Block> {
         self.context.check()?;
         if self.allocation == Allocation::Exact {
             return Ok(self.memory(self.fresh(bytes)?, bytes, Uses::default(), Origin::Exact));
@@ -78,19 +127,19 @@ impl Pool {
     }
 
     /// Memory that callers cannot write, and that goes straight back to the driver, so that a budget holds.
-    pub fn allocate_weight(self: &Arc<Self>, bytes: u64) -> Result<Arc<Memory>> {
+    pub fn allocate_weight(self: &Arc<Self>, bytes: u64) -> Result<Block> {
         Ok(self.memory(self.fresh(bytes)?, bytes, Uses::default(), Origin::Weight))
     }
 
-    pub fn borrow(self: &Arc<Self>, address: u64, bytes: u64, owner: Owner) -> Result<Arc<Memory>> {
+    pub fn borrow(self: &Arc<Self>, address: u64, bytes: u64, owner: Owner) -> Result<Block> {
         self.context.check()?;
         ensure!(address.checked_add(bytes).is_some(), Argument, "{bytes} bytes do not fit at {address:#x}");
         self.return_loans();
         Ok(self.memory(address, bytes, Uses::default(), Origin::Borrowed(Some(owner))))
     }
 
-    fn memory(self: &Arc<Self>, address: u64, bytes: u64, uses: Uses, origin: Origin) -> Arc<Memory> {
-        Arc::new(Memory { pool: self.clone(), address, bytes, uses: Mutex::new(uses), origin })
+    fn memory(self: &Arc<Self>, address: u64, bytes: u64, uses: Uses, origin: Origin) -> Block {
+        Block::new(Memory { pool: self.clone(), address, bytes, uses: Mutex::new(uses), origin })
     }
 
     fn fresh(&self, bytes: u64) -> Result<u64> {

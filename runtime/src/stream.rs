@@ -108,7 +108,7 @@ pub(crate) struct Queue {
     pub context: Arc<Context>,
     pub raw: Handle,
     is_borrowed: bool,
-    id: u64,
+    pub id: u64,
     issued: AtomicU64,
     passed: AtomicU64,
 }
@@ -136,7 +136,7 @@ impl Queue {
         self.passed.load(Ordering::Acquire) >= ticket
     }
 
-    fn fence(self: &Arc<Self>, timed: bool) -> Result<Fence> {
+    pub fn fence(self: &Arc<Self>, timed: bool) -> Result<Fence> {
         let ticket = self.issued.load(Ordering::Acquire);
         self.context.run(|driver| {
             let fence = Fence { queue: self.clone(), raw: driver.create_event(timed)?, ticket };

@@ -30,13 +30,14 @@ macro_rules! function_table {
             /// Looks up every entry point, or gives the name of one that is needed and missing.
             ///
             /// # Safety
-            /// The library's functions must have the signatures that the table states.
-            pub unsafe fn resolve(library: &'static libloading::Library) -> Result<$table, &'static str> {
+            /// `find` must give functions that last for ever, with the signatures that the table states.
+            pub unsafe fn resolve(find: impl Fn(&str) -> Option<*const ()>) -> Result<$table, &'static str> {
                 Ok($table {
                     $($data: $value,)*
                     $($field: {
-                        // SAFETY: the caller vouches for the signature, and the library is never unloaded.
-                        let found = unsafe { library.get($symbol) }.map(|symbol| *symbol).ok();
+                        type Entry = unsafe extern "C" fn($($type),*) $(-> $result)?;
+                        // SAFETY: the caller vouches for the signature.
+                        let found = find($symbol).map(|at| unsafe { std::mem::transmute::<*const (), Entry>(at) });
                         found$(.or(Some($otherwise as _)))?.ok_or($symbol)?
                     },)*
                 })

@@ -5,7 +5,6 @@ mod host;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 pub(crate) use geometry::{Dims, Geometry};
 pub(crate) use host::zeroed;
@@ -14,7 +13,7 @@ use wavetile_ir::DType;
 use wavetile_ir::bind::tuple;
 
 use crate::error::{ensure, error};
-use crate::memory::Memory;
+use crate::memory::Block;
 use crate::{Device, Result};
 
 /// An array in a device's memory. Clones and views share the memory.
@@ -30,13 +29,13 @@ pub struct Tensor {
 /// The stretch of an allocation from a tensor's first element to its last.
 #[derive(Clone)]
 pub(crate) struct Place {
-    pub memory: Arc<Memory>,
+    pub memory: Block,
     pub address: u64,
     pub bytes: u64,
 }
 
 impl Place {
-    pub fn whole(memory: Arc<Memory>) -> Place {
+    pub fn whole(memory: Block) -> Place {
         Place { address: memory.address, bytes: memory.bytes, memory }
     }
 

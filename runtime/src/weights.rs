@@ -2,17 +2,22 @@
 
 mod cache;
 mod checkpoint;
+pub(crate) mod paths;
 mod reader;
+mod residency;
 mod shard;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 pub(crate) use cache::{Cache, Lease, WeightId};
 pub use checkpoint::Checkpoint;
 
+use crate::error::{ensure, error};
+use crate::memory::Block;
 use crate::tensor::{Geometry, Place};
 use crate::{Device, Result, Tensor};
 
@@ -34,16 +39,21 @@ struct Running {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ParamsReport {
-    /// The bytes that came through hipFile. It does not tell when it has itself gone through the host.
+    /// The bytes that came through hipFile or cuFile. Neither tells when it has itself gone through the host.
     pub direct_bytes: u64,
     /// The bytes that came through wavetile's pinned staging buffers.
     pub staged_bytes: u64,
+    /// Those of the staged bytes that were read with `O_DIRECT`, since the page cache did not have them.
+    pub uncached_bytes: u64,
+    /// The bytes that were asked for and have yet to arrive.
+    pub pending_bytes: u64,
     /// Why bytes were staged, if any were.
     pub staged_because: Option<String>,
     /// The bytes of weights in device memory now, those being read included.
     pub resident_bytes: u64,
     /// The most that `resident_bytes` has been.
     pub peak_resident_bytes: u64,
+    library: &'static str,
 }
 
 impl Params {
@@ -89,7 +99,7 @@ impl Params {
 
     /// Starts to read a weight, as soon as there is room, and returns at once.
     pub fn prefetch(&self, name: &str) -> Result<()> {
-        self.cache().prefetch(self.find(name)?);
+        self.cache().prefetch([self.find(name)?].into_iter());
         Ok(())
     }
 
@@ -102,18 +112,46 @@ impl Params {
     /// A weight as a tensor, once it has been read. It cannot be written, and is not evicted while it lives.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let id = self.find(name)?;
-        let lease = match self.cache().lease_resident([id].into_iter()) {
-            Some(lease) => lease,
-            None => {
-                let mut lease = self.cache().lease_with_turn();
-                lease.load(id)?;
-                lease.end_turn();
-                lease
-            }
-        };
         let weight = self.checkpoint().weight(id.0);
         let geometry = Geometry::new(weight.dtype()?, &weight.shape, None)?;
-        Ok(Tensor::new(self.device(), Place::whole(lease.memory(id)?), geometry))
+        Ok(Tensor::new(self.device(), Place::whole(self.memory(id)?), geometry))
+    }
+
+    fn memory(&self, id: WeightId) -> Result<Block> {
+        if let Some(lease) = self.cache().lease_resident([id].into_iter()) {
+            return lease.memory(id);
+        }
+        let mut lease = self.cache().lease_with_turn();
+        lease.load(id)?;
+        lease.end_turn();
+        lease.memory(id)
+    }
+
+    /// Reads every weight now, in the order of the files. `progress` is told the bytes that have arrived and the
+    /// bytes in all, ten times a second and at the end.
+    pub fn load(&self, mut progress: impl FnMut(u64, u64)) -> Result<()> {
+        self.device().context().check()?;
+        let weights = self.checkpoint().weights();
+        let (total, budget) = (weights.iter().map(|weight| weight.bytes).sum::<u64>(), self.cache().budget());
+        ensure!(total <= budget, OutOfMemory, "the weights have {total} bytes, and the budget is {budget}");
+        let mut ids: Vec<WeightId> = (0..weights.len()).map(WeightId).collect();
+        ids.sort_by_key(|id| (weights[id.0].shard, weights[id.0].offset));
+        self.cache().prefetch(ids.iter().copied());
+        let (sender, receiver) = mpsc::channel();
+        std::thread::scope(|scope| {
+            // Holding each keeps a later one from evicting it.
+            let wait = move || sender.send(ids.iter().map(|id| self.memory(*id)).collect::<Result<Vec<_>>>());
+            let started = std::thread::Builder::new().spawn_scoped(scope, wait);
+            started.map_err(|cause| error!(Io, "cannot start a thread: {cause}"))?;
+            loop {
+                match receiver.recv_timeout(Duration::from_millis(100)) {
+                    Err(mpsc::RecvTimeoutError::Timeout) => {
+                        progress(total - self.report().pending_bytes, total)
+                    }
+                    outcome => return outcome.expect("the thread answers").map(|_| progress(total, total)),
+                }
+            }
+        })
     }
 
     /// How much has been read so far, by which path and why. Another thread can show progress with it.
@@ -142,11 +180,11 @@ impl fmt::Debug for Params {
 
 impl fmt::Display for ParamsReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} bytes through hipFile, {} through pinned staging",
-            self.direct_bytes, self.staged_bytes
-        )?;
+        let ParamsReport { direct_bytes, library, staged_bytes, uncached_bytes, .. } = self;
+        write!(f, "{direct_bytes} bytes through {library}, {staged_bytes} through pinned staging")?;
+        if *uncached_bytes > 0 {
+            write!(f, ", {uncached_bytes} of them with O_DIRECT")?;
+        }
         self.staged_because.iter().try_for_each(|reason| write!(f, " ({reason})"))
     }
 }

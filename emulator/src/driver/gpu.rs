@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use wavetile_runtime::hip as codes;
 
+use super::graphs::Graphs;
 use super::{Failure, Outcome, Profiles, lock};
 use crate::architecture::Architecture;
 use crate::error::Error;
@@ -75,6 +76,7 @@ pub(super) struct Gpu {
     modules: BTreeMap<Handle, Module>,
     streams: BTreeMap<Handle, Stream>,
     events: BTreeMap<Handle, Event>,
+    pub graphs: Graphs,
     /// The first fault of its work. No work runs after it.
     lost: Option<Failure>,
 }
@@ -104,6 +106,7 @@ impl Gpu {
             modules: BTreeMap::new(),
             streams: BTreeMap::from([(0, Stream::default())]),
             events: BTreeMap::new(),
+            graphs: Graphs::default(),
             lost: None,
         })
     }
@@ -198,7 +201,7 @@ impl Gpu {
         let (code, image, launch) = (module.code.clone(), module.image, launch.sanitize(self.sanitize));
         launch.check(&code, &code.kernels[index])?;
         let (arguments, profiles) = (read(&code.kernels[index])?, self.profiles.clone());
-        self.enqueue(stream, move |memory| {
+        let run = Arc::new(move |memory: &mut AddressSpace| {
             let dispatch = Dispatch {
                 code: &code,
                 kernel: &code.kernels[index],
@@ -206,11 +209,23 @@ impl Gpu {
                 launch: &launch,
                 arguments: &arguments,
             };
-            Ok(dispatch.with_grid(memory, |grid| match profiles {
+            Ok(dispatch.with_grid(memory, |grid| match &profiles {
                 Some(profiles) => Profile::of(grid).map(|profile| lock(&profiles.0).push(profile)),
                 None => grid.run(),
             })?)
-        })
+        });
+        match self.graphs.capturing(stream) {
+            Some(launches) => {
+                launches.push(run);
+                Ok(())
+            }
+            None => self.enqueue(stream, move |memory| run(memory)),
+        }
+    }
+
+    pub fn launch_graph(&mut self, graph: Handle, stream: Handle) -> Outcome {
+        let launches = self.graphs.launches(graph)?.clone();
+        self.enqueue(stream, move |memory| launches.iter().try_for_each(|run| run(memory)))
     }
 
     pub fn create_stream(&mut self, blocking: bool) -> Handle {
@@ -231,6 +246,9 @@ impl Gpu {
         work: impl FnOnce(&mut AddressSpace) -> Outcome + Send + 'static,
     ) -> Outcome {
         self.end_of(stream)?;
+        if self.graphs.capturing(stream).is_some() {
+            return Err(Failure::new(codes::ERROR_NOT_SUPPORTED, "the emulator captures only launches"));
+        }
         let takes_turns =
             |&other: &Handle| (other == 0 || stream == 0) && self.streams[&other.max(stream)].blocking;
         let earlier: Vec<_> =

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 
-use wavetile_runtime::hip::{self, Api, DeviceProperties, Event, Function, Module, Status, Stream};
+use wavetile_runtime::hip::{
+    self, Api, DeviceProperties, Event, Function, Graph, GraphExec, Module, Status, Stream,
+};
 
 use super::gpu::{Gpu, Handle};
 use super::{CURRENT, Failure, Outcome, REGISTRY, lock, with_current, with_gpu};
@@ -78,6 +80,9 @@ getters! {
         with_current(|gpu| Ok(gpu.create_stream(flags & hip::STREAM_NON_BLOCKING == 0) as _))
     }
     fn event_create_with_flags(_flags: c_uint) -> Event { with_current(|gpu| Ok(gpu.create_event() as _)) }
+    fn graph_instantiate_with_flags(graph: Graph, _flags: u64) -> GraphExec {
+        with_current(|gpu| Ok(gpu.graphs.instantiate(graph as Handle)? as _))
+    }
     fn event_elapsed_time(start: Event, stop: Event) -> f32 {
         with_current(|gpu| Ok(gpu.time_of(stop as Handle)?.duration_since(gpu.time_of(start as Handle)?).as_secs_f32() * 1e3))
     }
@@ -93,6 +98,12 @@ actions! {
     fn event_synchronize(gpu, event: Event) { gpu.wait_for(event as Handle) }
     fn event_query(gpu, event: Event) { gpu.poll(event as Handle) }
     fn event_destroy(gpu, event: Event) { gpu.destroy_event(event as Handle) }
+    fn stream_begin_capture(gpu, stream: Stream, _mode: c_int) { gpu.graphs.begin(stream as Handle) }
+    fn graph_exec_update(gpu, exec: GraphExec, graph: Graph, _node: *mut *mut c_void, _result: *mut c_int) {
+        gpu.graphs.update(exec as Handle, graph as Handle)
+    }
+    fn graph_launch(gpu, exec: GraphExec, stream: Stream) { gpu.launch_graph(exec as Handle, stream as Handle) }
+    fn graph_destroy(gpu, graph: Graph) { gpu.graphs.destroy(graph as Handle) }
     fn memset_async(gpu, to: *mut c_void, byte: c_int, bytes: usize, stream: Stream) {
         let to = to as u64;
         find(&gpu.memory, to, bytes)?;
@@ -128,6 +139,13 @@ pub(super) static API: Api = Api {
     event_query,
     event_elapsed_time,
     event_destroy,
+    stream_begin_capture,
+    stream_end_capture,
+    graph_instantiate_with_flags,
+    graph_exec_update,
+    graph_launch,
+    graph_destroy,
+    graph_exec_destroy: graph_destroy,
     get_error_name,
     get_error_string,
     get_last_error,
@@ -135,6 +153,11 @@ pub(super) static API: Api = Api {
 
 extern "C" fn init(flags: c_uint) -> Status {
     status(if flags == 0 { Ok(()) } else { Err(Failure::invalid("the flags must be 0")) })
+}
+
+unsafe extern "C" fn stream_end_capture(stream: Stream, graph: *mut Graph) -> Status {
+    // SAFETY: HIP's callers pass a place for the result.
+    unsafe { give(graph, with_current(|gpu| Ok(gpu.graphs.end(stream as Handle)? as _))) }
 }
 
 extern "C" fn set_device(ordinal: c_int) -> Status {

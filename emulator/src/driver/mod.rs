@@ -1,6 +1,7 @@
 //! Emulated GPUs behind the runtime's function tables.
 
 mod gpu;
+mod graphs;
 mod hip;
 mod hipfile;
 #[cfg(test)]

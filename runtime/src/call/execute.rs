@@ -1,5 +1,6 @@
 //! Runs the steps of a plan: finds memory for its tensors, brings in its weights, and launches its kernels.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -10,6 +11,7 @@ use wavetile_ir::host::{self, Launch, Operand, Plan, Step, Storage};
 use super::Outputs;
 use super::check::Checked;
 use super::launch::{Actual, Launcher};
+use super::replay::{Recording, Replays};
 use crate::error::error;
 use crate::module::{is_weight, owner, owners};
 use crate::stream::Queue;
@@ -23,12 +25,14 @@ pub(super) fn run(function: &Function, checked: &Checked, queue: &Arc<Queue>) ->
     for (index, tensor) in &checked.tensors {
         places[*index as usize] = Some(tensor.place.clone());
     }
-    let mut call = Call { function, plan, bound: &checked.bound, queue, places, weights: None };
+    let mut call =
+        Call { function, plan, bound: &checked.bound, queue, places, weights: None, recording: None };
     if let Some(params) = checked.params {
         call.bind_weights(params)?;
     }
-    for (position, step) in plan.steps.iter().enumerate() {
-        call.step(position, step)?;
+    match &function.replays {
+        Some(replays) if replays.are_possible => call.replay(replays)?,
+        _ => call.steps(None)?,
     }
     let results = plan.results.iter().map(|index| match checked.tensors.iter().find(|(at, _)| at == index) {
         Some((_, given)) => Ok((*given).clone()),
@@ -46,6 +50,7 @@ struct Call<'a> {
     /// The memory of each argument and allocated tensor, while it is needed.
     places: SmallVec<[Option<Place>; 8]>,
     weights: Option<Weights<'a>>,
+    recording: Option<RefCell<Recording>>,
 }
 
 struct Weights<'a> {
@@ -92,40 +97,90 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    fn step(&mut self, position: usize, step: &Step) -> Result<()> {
+    /// Runs the steps as one graph, if every weight is resident and so can be held throughout.
+    fn replay(&mut self, replays: &Replays) -> Result<()> {
+        let plan = self.plan;
+        let mut held = None;
+        if let Some(weights) = &self.weights {
+            let launched = plan.steps.iter().filter_map(|step| match step {
+                Step::Launch(launch) => Some(owners(plan, launch)),
+                _ => None,
+            });
+            let ids: Vec<WeightId> =
+                launched.flatten().filter_map(|owner| weights.ids[owner as usize]).collect();
+            held = weights.cache.lease_resident(ids.into_iter());
+            if held.is_none() {
+                return self.steps(None);
+            }
+        }
+        self.recording = Some(RefCell::default());
+        let outcome = self.steps(held.as_ref());
+        let recording = self.recording.take().expect("it was just made").into_inner();
+        outcome?;
+        replays.launch(recording, self.queue).map_err(|error| self.in_call(error))
+    }
+
+    /// `held` has all the weights, which makes hints needless.
+    fn steps(&mut self, held: Option<&Lease>) -> Result<()> {
         let last_steps = &self.function.loaded.last_steps[self.function.index];
-        match step {
-            Step::Allocate(index) => {
-                if self.places[*index as usize].is_none() && last_steps[*index as usize] != position {
-                    self.places[*index as usize] = Some(self.allocate(self.declared(*index))?);
+        let mut prefetches = Vec::new();
+        for (position, step) in self.plan.steps.iter().enumerate() {
+            match step {
+                Step::Allocate(index) => {
+                    if self.places[*index as usize].is_none() && last_steps[*index as usize] != position {
+                        self.places[*index as usize] = Some(self.allocate(self.declared(*index))?);
+                    }
                 }
-            }
-            Step::Launch(launch) => {
-                let lease = self.lease(owners(self.plan, launch))?;
-                let is_written = |owner| match self.declared(owner) {
-                    host::Tensor { storage: Storage::Argument, written, .. } => *written,
-                    host::Tensor { storage, .. } => *storage == Storage::Allocated,
-                };
-                self.launch(launch, lease.as_ref(), is_written)?;
-                for owner in owners(self.plan, launch).filter(|owner| last_steps[*owner as usize] == position)
-                {
-                    self.places[owner as usize] = None;
+                Step::Launch(launch) => {
+                    let lease = if held.is_some() { None } else { self.lease(owners(self.plan, launch))? };
+                    let is_written = |owner| match self.declared(owner) {
+                        host::Tensor { storage: Storage::Argument, written, .. } => *written,
+                        host::Tensor { storage, .. } => *storage == Storage::Allocated,
+                    };
+                    self.launch(launch, held.or(lease.as_ref()), is_written)?;
+                    for owner in owners(self.plan, launch) {
+                        if last_steps[owner as usize] == position {
+                            self.retire(owner);
+                        }
+                    }
                 }
-            }
-            Step::Prefetch(index) => self.prefetch(owner(self.plan, *index)),
-            Step::Release(index) => {
-                if let Some(weights) = &self.weights
-                    && let Some(id) = weights.ids[owner(self.plan, *index) as usize]
-                {
-                    weights.cache.release(id);
+                Step::Prefetch(_) | Step::Release(_) if held.is_some() => {}
+                Step::Prefetch(index) => {
+                    self.list_prefetches(owner(self.plan, *index), &mut prefetches);
+                    // A run of them goes as one, so that the first does not evict what the next asks for.
+                    if let Some(weights) = &self.weights
+                        && !matches!(self.plan.steps.get(position + 1), Some(Step::Prefetch(_)))
+                    {
+                        weights.cache.prefetch(prefetches.drain(..));
+                    }
+                }
+                Step::Release(index) => {
+                    if let Some(weights) = &self.weights
+                        && let Some(id) = weights.ids[owner(self.plan, *index) as usize]
+                    {
+                        weights.cache.release(id);
+                    }
                 }
             }
         }
         Ok(())
     }
 
+    /// Lets go of a tensor after its last step.
+    fn retire(&mut self, owner: u32) {
+        if let (Some(place), Some(recording)) = (self.places[owner as usize].take(), &mut self.recording)
+            && self.plan.tensors[owner as usize].storage == Storage::Allocated
+        {
+            recording.get_mut().spare.push(place.memory);
+        }
+    }
+
     fn allocate(&self, tensor: &host::Tensor) -> Result<Place> {
         let bytes = self.geometry(tensor)?.span;
+        if let Some(place) = self.recording.as_ref().and_then(|recording| recording.borrow_mut().reuse(bytes))
+        {
+            return Ok(place);
+        }
         let attempt = || self.function.loaded.device.pool().allocate(bytes, self.queue);
         let memory = attempt().or_else(|error| match &self.weights {
             Some(weights) if error.kind() == ErrorKind::OutOfMemory => weights.cache.make_room_for(attempt),
@@ -142,19 +197,22 @@ impl<'a> Call<'a> {
         launches.iter().flat_map(|launch| owners(plan, launch)).filter(move |source| *source != index)
     }
 
-    fn prefetch(&self, index: u32) {
+    /// A weight, or the sources of a derived one that is yet to be computed.
+    fn list_prefetches(&self, index: u32, ids: &mut Vec<WeightId>) {
         let Some(weights) = self.weights.as_ref().filter(|_| is_weight(self.plan, index)) else { return };
-        let mut wanted = vec![index];
+        let mut wanted: SmallVec<[u32; 8]> = smallvec![index];
         let mut next = 0;
         while let Some(&index) = wanted.get(next) {
             next += 1;
-            let is_coming = weights.cache.prefetch(weights.id(index));
-            if let (false, Storage::Derived { launches, .. }) = (is_coming, &self.declared(index).storage) {
-                for source in self.sources(index, launches) {
-                    if !wanted.contains(&source) {
-                        wanted.push(source);
+            match &self.declared(index).storage {
+                Storage::Derived { launches, .. } if !weights.cache.is_resident(weights.id(index)) => {
+                    for source in self.sources(index, launches) {
+                        if !wanted.contains(&source) {
+                            wanted.push(source);
+                        }
                     }
                 }
+                _ => ids.push(weights.id(index)),
             }
         }
     }
@@ -226,7 +284,8 @@ impl<'a> Call<'a> {
             });
         }
         let (loaded, plan, bound, queue) = (&*self.function.loaded, self.plan, self.bound, self.queue);
-        let launcher = Launcher { loaded, plan, bound, queue, actuals: &actuals };
+        let recording = self.recording.as_ref();
+        let launcher = Launcher { loaded, plan, bound, queue, actuals: &actuals, recording };
         launcher.launch(launch.kernel as usize).map_err(|error| self.in_call(error))
     }
 

@@ -1,5 +1,6 @@
 //! One launch: chooses the kernel's variant, sizes the grid, packs the arguments and enqueues it.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use wavetile_ir::bind::{Bound, Number, tuple};
@@ -7,11 +8,12 @@ use wavetile_ir::host::Plan;
 use wavetile_ir::launch::{Argument, Entry, TensorMap};
 use wavetile_ir::{Size, number};
 
-use super::Loaded;
+use super::replay::Recording;
+use super::{Choice, Loaded};
 use crate::Result;
-use crate::driver::{Dispatch, Packed, TiledTensor};
+use crate::driver::{Packed, TiledTensor};
 use crate::error::{ensure, error};
-use crate::memory::Memory;
+use crate::memory::Block;
 use crate::stream::Queue;
 use crate::tensor::Place;
 
@@ -37,6 +39,8 @@ pub(super) struct Launcher<'a> {
     pub bound: &'a Bound<'a>,
     pub queue: &'a Arc<Queue>,
     pub actuals: &'a [Actual<'a>],
+    /// Takes the launch in place of the driver.
+    pub recording: Option<&'a RefCell<Recording>>,
 }
 
 /// Why a variant cannot take a launch. It is put into words only if no other variant can.
@@ -48,7 +52,7 @@ enum Misfit<'a> {
 
 impl<'a> Launcher<'a> {
     pub fn launch(&self, kernel: usize) -> Result<()> {
-        let variants = &self.loaded.module.codes()[self.loaded.code].kernels[kernel];
+        let variants = self.loaded.variants(kernel);
         let Some(variant) = variants.iter().position(|entry| self.fit(entry).is_ok()) else {
             // The last variant is the most general, so its reason is the one to act on.
             let entry = variants.last().expect("kernels are validated");
@@ -59,13 +63,7 @@ impl<'a> Launcher<'a> {
         let mut arguments = Packed::default();
         let mut stand_in = None;
         self.pack(entry, &mut arguments, &mut stand_in)?;
-        let dispatch = Dispatch {
-            function: self.loaded.kernels[kernel][variant],
-            grid,
-            threads: entry.threads,
-            dynamic_shared_bytes: entry.dynamic_shared_bytes,
-            arguments: &arguments,
-        };
+        let choice = Choice { kernel, variant, grid };
         let touched = || {
             let tensors = self.actuals.iter().filter_map(|actual| match actual {
                 Actual::Tensor { place, is_written, .. } => Some((&place.memory, *is_written)),
@@ -73,6 +71,11 @@ impl<'a> Launcher<'a> {
             });
             tensors.chain(stand_in.iter().map(|memory| (memory, true)))
         };
+        if let Some(recording) = self.recording {
+            recording.borrow_mut().add(choice, &arguments, touched());
+            return Ok(());
+        }
+        let dispatch = self.loaded.dispatch(choice, &arguments);
         touched().try_for_each(|(memory, writes)| memory.uses.lock().order(self.queue, writes))?;
         let launched = self.queue.context.run(|driver| driver.launch(&dispatch, self.queue.raw));
         launched.map_err(|error| error.during(format_args!("kernel `{}`", entry.symbol)))?;
@@ -194,7 +197,7 @@ impl<'a> Launcher<'a> {
     }
 
     /// The driver refuses to describe an empty tensor, so `stand_in` is made to hold one zero in its place.
-    fn pack(&self, entry: &'a Entry, packed: &mut Packed, stand_in: &mut Option<Arc<Memory>>) -> Result<()> {
+    fn pack(&self, entry: &'a Entry, packed: &mut Packed, stand_in: &mut Option<Block>) -> Result<()> {
         for argument in &entry.arguments {
             match argument {
                 Argument::Pointer { index, .. } => {

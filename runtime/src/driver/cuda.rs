@@ -9,7 +9,9 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use smallvec::SmallVec;
 use wavetile_ir::DType;
 
-use super::{Dispatch, Driver, Handle, Info, TiledTensor, check_ordinal, copy_text, failure, text_in};
+use super::{
+    Dispatch, Driver, Graphs, Handle, Info, TiledTensor, check_ordinal, copy_text, failure, library, text_in,
+};
 use crate::error::{ensure, error};
 use crate::{Result, hipfile};
 
@@ -139,9 +141,8 @@ impl Driver for Cuda {
         call!("freeing host memory", cuMemFreeHost(address.0))
     }
 
-    fn upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
-        call!("uploading", cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream.0.cast()))?;
-        self.wait_for_stream(stream)
+    fn start_upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
+        call!("uploading", cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream.0.cast()))
     }
 
     fn download(&self, from: u64, to: &mut [u8], stream: Handle) -> Result<()> {
@@ -323,7 +324,50 @@ impl Driver for Cuda {
         Ok(milliseconds)
     }
 
+    fn graphs(&self) -> Option<&dyn Graphs> {
+        Some(self)
+    }
+
     fn direct_files(&self) -> Result<&'static hipfile::Api, String> {
-        Err("wavetile does not use cuFile".to_owned())
+        library::cufile()
+    }
+}
+
+impl Graphs for Cuda {
+    fn begin_capture(&self, stream: Handle) -> Result<()> {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        call!("starting a capture", cuStreamBeginCapture_v2(stream.0.cast(), mode))
+    }
+
+    fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        let mut capture = null_mut();
+        call!("ending a capture", cuStreamEndCapture(stream.0.cast(), &mut capture))?;
+        Ok(Handle(capture.cast()))
+    }
+
+    fn destroy_capture(&self, capture: Handle) -> Result<()> {
+        call!("destroying a capture", cuGraphDestroy(capture.0.cast()))
+    }
+
+    fn create_graph(&self, capture: Handle) -> Result<Handle> {
+        let mut graph = null_mut();
+        call!("making a graph", cuGraphInstantiateWithFlags(&mut graph, capture.0.cast(), 0))?;
+        Ok(Handle(graph.cast()))
+    }
+
+    fn update_graph(&self, graph: Handle, capture: Handle) -> Result<()> {
+        let mut details = std::mem::MaybeUninit::uninit();
+        call!(
+            "updating a graph",
+            cuGraphExecUpdate_v2(graph.0.cast(), capture.0.cast(), details.as_mut_ptr())
+        )
+    }
+
+    fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {
+        call!("launching a graph", cuGraphLaunch(graph.0.cast(), stream.0.cast()))
+    }
+
+    fn destroy_graph(&self, graph: Handle) -> Result<()> {
+        call!("destroying a graph", cuGraphExecDestroy(graph.0.cast()))
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 
-use super::{Dispatch, Driver, Handle, Info, check_ordinal, copy_text, failure, library, text_in};
+use super::{Dispatch, Driver, Graphs, Handle, Info, check_ordinal, copy_text, failure, library, text_in};
 use crate::error::ensure;
 use crate::{Result, hip, hipfile};
 
@@ -130,14 +130,9 @@ impl Driver for Hip {
         call!(self.api, "freeing host memory", host_free(address.0))
     }
 
-    fn upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
+    fn start_upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
         let kind = hip::MEMCPY_HOST_TO_DEVICE;
-        call!(
-            self.api,
-            "uploading",
-            memcpy_async(to as _, from.as_ptr().cast(), from.len(), kind, stream.0)
-        )?;
-        self.wait_for_stream(stream)
+        call!(self.api, "uploading", memcpy_async(to as _, from.as_ptr().cast(), from.len(), kind, stream.0))
     }
 
     fn download(&self, from: u64, to: &mut [u8], stream: Handle) -> Result<()> {
@@ -255,8 +250,47 @@ impl Driver for Hip {
         Ok(milliseconds)
     }
 
+    fn graphs(&self) -> Option<&dyn Graphs> {
+        Some(self)
+    }
+
     fn direct_files(&self) -> Files {
         self.files.clone().unwrap_or_else(library::hipfile)
+    }
+}
+
+impl Graphs for Hip {
+    fn begin_capture(&self, stream: Handle) -> Result<()> {
+        call!(self.api, "starting a capture", stream_begin_capture(stream.0, hip::CAPTURE_MODE_RELAXED))
+    }
+
+    fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        let mut capture = null_mut();
+        call!(self.api, "ending a capture", stream_end_capture(stream.0, &mut capture))?;
+        Ok(Handle(capture))
+    }
+
+    fn destroy_capture(&self, capture: Handle) -> Result<()> {
+        call!(self.api, "destroying a capture", graph_destroy(capture.0))
+    }
+
+    fn create_graph(&self, capture: Handle) -> Result<Handle> {
+        let mut graph = null_mut();
+        call!(self.api, "making a graph", graph_instantiate_with_flags(&mut graph, capture.0, 0))?;
+        Ok(Handle(graph))
+    }
+
+    fn update_graph(&self, graph: Handle, capture: Handle) -> Result<()> {
+        let (mut node, mut result) = (null_mut(), 0);
+        call!(self.api, "updating a graph", graph_exec_update(graph.0, capture.0, &mut node, &mut result))
+    }
+
+    fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {
+        call!(self.api, "launching a graph", graph_launch(graph.0, stream.0))
+    }
+
+    fn destroy_graph(&self, graph: Handle) -> Result<()> {
+        call!(self.api, "destroying a graph", graph_exec_destroy(graph.0))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds and opens ROCm's libraries. None is ever unloaded, since they run threads of their own.
+//! Finds and opens the vendors' libraries. None is ever unloaded, since they run threads of their own.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,51 +7,152 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use crate::error::error;
+use crate::hipfile::cufile;
 use crate::{Result, hip, hipfile};
 
-const HIP_NAMES: &[&str] = &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"];
-const HIPFILE_NAMES: &[&str] = &["libhipfile.so.0", "libhipfile.so"];
-
-/// HIP: the copy that `WAVETILE_HIP_LIBRARY` names, the one that the process already has, or the first found.
-pub(super) fn hip() -> Result<&'static hip::Api> {
-    static API: OnceLock<hip::Api> = OnceLock::new();
-    if let Some(api) = API.get() {
-        return Ok(api);
-    }
-    let (path, library) = match named("WAVETILE_HIP_LIBRARY") {
-        Some(named) => named.map_err(|reason| error!(Driver, "{reason}"))?,
-        // Two copies of HIP in one process leave the second with no GPU.
-        None => search(mapped_hip().into_iter().chain(places(HIP_NAMES)))
-            .map_err(|reason| error!(NoDevice, "libamdhip64 {reason}"))?,
-    };
-    // SAFETY: the table states HIP's signatures, which are the same in every release that has these names.
-    let api = unsafe { hip::Api::resolve(library) }.map_err(|symbol| {
-        error!(Driver, "`{}` has no `{symbol}`; wavetile needs HIP 6.0 or later", path.display())
-    })?;
-    Ok(API.get_or_init(|| api))
+/// A library, and where it may be.
+struct Sought {
+    /// Names a file, which is then the only one tried.
+    variable: &'static str,
+    /// The last is the stem of them all.
+    names: &'static [&'static str],
+    installation: &'static Installation,
 }
 
-/// hipFile: the copy that `WAVETILE_HIPFILE_LIBRARY` names, the one beside HIP, or the first found.
+struct Installation {
+    /// The variables that may name it.
+    roots: &'static [&'static str],
+    usual_root: &'static str,
+    folder: &'static str,
+}
+
+const ROCM: Installation =
+    Installation { roots: &["HIP_PATH", "ROCM_PATH"], usual_root: "/opt/rocm", folder: "lib" };
+const CUDA: Installation =
+    Installation { roots: &["CUDA_HOME", "CUDA_PATH"], usual_root: "/usr/local/cuda", folder: "lib64" };
+
+const HIP: Sought = Sought {
+    variable: "WAVETILE_HIP_LIBRARY",
+    names: &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"],
+    installation: &ROCM,
+};
+const HIPFILE: Sought = Sought {
+    variable: "WAVETILE_HIPFILE_LIBRARY",
+    names: &["libhipfile.so.0", "libhipfile.so"],
+    installation: &ROCM,
+};
+const CUFILE: Sought = Sought {
+    variable: "WAVETILE_CUFILE_LIBRARY",
+    names: &["libcufile.so.0", "libcufile.so"],
+    installation: &CUDA,
+};
+
+pub(super) fn hip() -> Result<&'static hip::Api> {
+    static API: OnceLock<hip::Api> = OnceLock::new();
+    // SAFETY: the table states HIP's signatures, which are the same in every release that has these names.
+    HIP.driver(&API, "HIP 6.0", |library| unsafe { hip::Api::resolve(finder(library)) })
+}
+
 pub(super) fn hipfile() -> Result<&'static hipfile::Api, String> {
     static API: OnceLock<Result<hipfile::Api, String>> = OnceLock::new();
     let load = || {
-        let (path, library) = named("WAVETILE_HIPFILE_LIBRARY").unwrap_or_else(|| {
-            let hip = mapped_hip();
-            let beside = hip.iter().flat_map(|hip| HIPFILE_NAMES.iter().map(|name| hip.with_file_name(name)));
-            search(beside.chain(places(HIPFILE_NAMES))).map_err(|reason| format!("libhipfile {reason}"))
-        })?;
+        let (path, library) = HIPFILE.open(HIP.mapped())?;
         // SAFETY: the table states hipFile's signatures.
-        unsafe { hipfile::Api::resolve(library) }
-            .map_err(|symbol| format!("`{}` has no `{symbol}`", path.display()))
+        unsafe { hipfile::Api::resolve(finder(library)) }.map_err(|symbol| lacks(&path, symbol))
     };
     API.get_or_init(load).as_ref().map_err(String::clone)
 }
 
+pub(super) fn cufile() -> Result<&'static hipfile::Api, String> {
+    static API: OnceLock<Result<&'static hipfile::Api, String>> = OnceLock::new();
+    let load = || {
+        let (path, library) = CUFILE.open(None)?;
+        // SAFETY: these are cuFile's functions.
+        unsafe { cufile::table(finder(library)) }.map_err(|symbol| lacks(&path, &symbol))
+    };
+    API.get_or_init(load).clone()
+}
+
+/// Whether the user has named a copy of cuFile, and so asked for it.
+pub(crate) fn is_cufile_named() -> bool {
+    CUFILE.named().is_some()
+}
+
+fn finder(library: &'static Library) -> impl Fn(&str) -> Option<*const ()> {
+    // SAFETY: the address is only passed on.
+    |symbol| unsafe { library.get(symbol) }.map(|address| *address).ok()
+}
+
+fn lacks(path: &Path, symbol: &str) -> String {
+    format!("`{}` has no `{symbol}`", path.display())
+}
+
 type Opened = Result<(PathBuf, &'static Library), String>;
 
-fn named(variable: &str) -> Option<Opened> {
-    let path = env::var_os(variable).filter(|path| !path.is_empty())?;
-    Some(open(path.into()).map_err(|reason| format!("{variable} names a library that {reason}")))
+impl Sought {
+    fn stem(&self) -> &'static str {
+        self.names[self.names.len() - 1]
+    }
+
+    fn named(&self) -> Option<PathBuf> {
+        env::var_os(self.variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    /// A driver's table. A failure is not remembered, since another framework may yet load the library.
+    fn driver<T>(
+        &self,
+        table: &'static OnceLock<T>,
+        oldest: &str,
+        resolve: impl FnOnce(&'static Library) -> Result<T, &'static str>,
+    ) -> Result<&'static T> {
+        if let Some(table) = table.get() {
+            return Ok(table);
+        }
+        let (path, library) = self.open(None).map_err(|reason| match self.named() {
+            Some(_) => error!(Driver, "{reason}"),
+            None => error!(NoDevice, "{reason}"),
+        })?;
+        let resolved = resolve(library)
+            .map_err(|symbol| error!(Driver, "{}; wavetile needs {oldest} or later", lacks(&path, symbol)))?;
+        Ok(table.get_or_init(|| resolved))
+    }
+
+    /// The copy that the variable names, else one that the process has, else one beside `neighbour`, else the
+    /// first that is found. A second copy of a driver in one process would find no GPU.
+    fn open(&self, neighbour: Option<PathBuf>) -> Opened {
+        if let Some(path) = self.named() {
+            return open(path).map_err(|reason| format!("{} names a library that {reason}", self.variable));
+        }
+        let Installation { roots, usual_root, folder } = self.installation;
+        let named_roots = roots.iter().filter_map(env::var_os).filter(|root| !root.is_empty());
+        let folders = neighbour.map(|path| path.with_file_name("")).into_iter();
+        let folders = folders.chain(named_roots.map(|root| Path::new(&root).join(folder)));
+        // A bare name leaves the search to the loader.
+        let folders = folders.chain(["".into(), Path::new(usual_root).join(folder)]);
+        let paths = folders.flat_map(|folder| self.names.iter().map(move |name| folder.join(name)));
+        // A file that is there and does not load says more than one that is not.
+        let mut reason = None;
+        for path in self.mapped().into_iter().chain(paths) {
+            let is_there = path.is_absolute() && path.exists();
+            match open(path) {
+                Ok(opened) => return Ok(opened),
+                Err(cause) => reason = reason.or(is_there.then_some(cause)),
+            }
+        }
+        let reason = reason.unwrap_or_else(|| {
+            let roots: String = roots.iter().map(|root| format!("${root}/{folder}, ")).collect();
+            format!("is not in {roots}the loader's path or {usual_root}/{folder}")
+        });
+        Err(format!("{} {reason}", self.stem().trim_end_matches(".so")))
+    }
+
+    fn mapped(&self) -> Option<PathBuf> {
+        let maps = std::fs::read("/proc/self/maps").ok()?;
+        let maps = String::from_utf8_lossy(&maps);
+        let mut paths = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+        let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(self.stem().as_bytes());
+        paths.find(|path| path.file_name().is_some_and(is_ours)).map(Path::to_owned)
+    }
 }
 
 fn open(path: PathBuf) -> Opened {
@@ -64,34 +165,4 @@ fn open(path: PathBuf) -> Opened {
             Err(format!("does not load: {cause}"))
         }
     }
-}
-
-/// The first that opens. Failing that, a file that is there and does not load says more than one that is not.
-fn search(paths: impl Iterator<Item = PathBuf>) -> Opened {
-    let mut reason = None;
-    for path in paths {
-        let is_there = path.is_absolute() && path.exists();
-        match open(path) {
-            Ok(opened) => return Ok(opened),
-            Err(cause) => reason = reason.or(is_there.then_some(cause)),
-        }
-    }
-    Err(reason.unwrap_or_else(|| {
-        "is not in $HIP_PATH/lib, $ROCM_PATH/lib, the loader's path or /opt/rocm/lib".into()
-    }))
-}
-
-/// Every place to try, in order. A bare name leaves the search to the loader.
-fn places(names: &'static [&str]) -> impl Iterator<Item = PathBuf> {
-    let roots = ["HIP_PATH", "ROCM_PATH"].into_iter().filter_map(env::var_os).filter(|root| !root.is_empty());
-    let folders = roots.map(|root| Path::new(&root).join("lib")).chain(["".into(), "/opt/rocm/lib".into()]);
-    folders.flat_map(move |folder| names.iter().map(move |name| folder.join(name)))
-}
-
-fn mapped_hip() -> Option<PathBuf> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    let maps = String::from_utf8_lossy(&maps);
-    let mut paths = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-    let is_hip = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"libamdhip64.so");
-    paths.find(|path| path.file_name().is_some_and(is_hip)).map(Path::to_owned)
 }

@@ -7,10 +7,12 @@ use std::os::fd::AsRawFd;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use super::{Api, Descr, HANDLE_TYPE_OPAQUE_FD, HIP_DRIVER_ERROR, MAX_TRANSFER, OsHandle, SUCCESS, Status};
+use super::{
+    Api, Descr, HANDLE_TYPE_OPAQUE_FD, HIP_DRIVER_ERROR, MAX_TRANSFER, OsHandle, SUCCESS, Status, cufile,
+};
 use crate::driver::{Handle, copy_text};
 use crate::error::{ensure, error};
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 /// One count on hipFile's driver, which forgets all files and buffers when its last count goes. Clones share it.
 #[derive(Clone)]
@@ -35,6 +37,21 @@ impl Session {
         // SAFETY: it takes no arguments.
         check(api, "opening hipFile", unsafe { (api.driver_open)() })?;
         Ok(Session(Arc::new(Opened(api))))
+    }
+
+    /// The library that reads files into this device's memory, if it is installed and safe to use there.
+    pub fn of(device: &Device) -> Result<Session> {
+        let context = device.context();
+        let api = context.run(|driver| driver.direct_files().map_err(|reason| error!(Driver, "{reason}")))?;
+        let setting = std::env::var("HIPFILE_ALLOW_COMPAT_MODE");
+        ensure!(
+            !device.target().starts_with("gfx12")
+                || setting.is_ok_and(|value| value.eq_ignore_ascii_case("false")),
+            Driver,
+            "hipFile's fallback can reset an RDNA 4 GPU; set HIPFILE_ALLOW_COMPAT_MODE=false to use hipFile"
+        );
+        // SAFETY: the table is the installed library's, or one that the maker of the device vouched for.
+        context.run(|_| unsafe { Session::open(api) })
     }
 
     pub(super) fn api(&self) -> &'static Api {
@@ -68,7 +85,7 @@ impl FileHandle {
     /// The range must be memory of the current device that nothing else is using.
     pub(crate) unsafe fn read_exact(&self, offset: u64, address: u64, bytes: u64) -> Result<()> {
         let api = self.session.api();
-        self.transfer("hipFile's read", offset, bytes, |size, at, done| {
+        self.transfer("read", offset, bytes, |size, at, done| {
             // SAFETY: the handle is live, and the caller vouches for the memory.
             unsafe { (api.read)(self.raw.0, address as _, size, at, done) }
         })
@@ -78,9 +95,9 @@ impl FileHandle {
     ///
     /// # Safety
     /// The range must be memory of the current device that nothing is writing.
-    pub(super) unsafe fn write_all(&self, offset: u64, address: u64, bytes: u64) -> Result<()> {
+    pub(crate) unsafe fn write_all(&self, offset: u64, address: u64, bytes: u64) -> Result<()> {
         let api = self.session.api();
-        self.transfer("hipFile's write", offset, bytes, |size, at, done| {
+        self.transfer("write", offset, bytes, |size, at, done| {
             // SAFETY: the handle is live, and the caller vouches for the memory.
             unsafe { (api.write)(self.raw.0, address as _, size, at, done) }
         })
@@ -94,7 +111,7 @@ impl FileHandle {
         bytes: u64,
         step: impl Fn(usize, i64, i64) -> isize,
     ) -> Result<()> {
-        let mut done = 0;
+        let (doing, mut done) = (&format!("{}'s {doing}", self.session.api().name()), 0);
         while done < bytes {
             let size = MAX_TRANSFER.min((bytes - done) as usize);
             // A negated HIP error 1 is also -1, and only a cleared errno tells the two apart.
@@ -140,6 +157,8 @@ pub(super) fn check(api: &Api, doing: &str, status: Status) -> Result<()> {
 fn refusal(api: &Api, doing: &str, Status { err, hip_drv_err }: Status) -> Error {
     // SAFETY: it gives null or a string that the library keeps.
     let text = unsafe { copy_text((api.get_op_error_string)(err)) }.map(|text| format!(": {text}"));
-    let hip = if hip_drv_err == 0 { String::new() } else { format!(" (HIP error {hip_drv_err})") };
-    error!(Driver, "{doing} failed with error {err}{}{hip}", text.unwrap_or_default())
+    let driver = if cufile::is_table(api) { "CUDA" } else { "HIP" };
+    let cause = if hip_drv_err == 0 { String::new() } else { format!(" ({driver} error {hip_drv_err})") };
+    let doing = doing.replace("hipFile", api.name());
+    error!(Driver, "{doing} failed with error {err}{}{cause}", text.unwrap_or_default())
 }

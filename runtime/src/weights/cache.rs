@@ -1,21 +1,20 @@
-//! Which weights are in device memory, and which must go to keep within the budget.
+//! Brings weights into device memory and evicts them, for any number of threads.
 //!
 //! A launch holds its weights with a [`Lease`] until it is enqueued; from then on the memory's own record of
 //! uses protects them. If all are resident they are taken at once. Otherwise the thread waits for the *turn*,
 //! which one thread has at a time and which alone brings weights in or evicts them. Only the thread with the
 //! turn ever waits for room while it holds weights, so threads cannot deadlock over the budget.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 use wavetile_ir::DType;
 use wavetile_ir::bind::tuple;
 
-use super::reader::{Job, Readers};
+use super::reader::Readers;
+use super::residency::{Claim, Contents, Resident, Slot, Standing, State};
+use crate::driver::while_process_lives;
 use crate::error::{ensure, error};
-use crate::memory::Memory;
+use crate::memory::Block;
 use crate::{Checkpoint, Device, ErrorKind, ParamsReport, Result};
 
 /// A weight of one cache: the checkpoint's own in their order, and then the derived ones.
@@ -32,147 +31,12 @@ pub(crate) struct Cache {
     pub(super) checkpoint: Checkpoint,
 }
 
-#[derive(Default)]
-struct State {
-    slots: Vec<Slot>,
-    derived: HashMap<String, WeightId>,
-    /// Prefetches that have no memory yet, in the order they were asked for.
-    wanted: VecDeque<WeightId>,
-    budget: u64,
-    resident_bytes: u64,
-    peak_resident_bytes: u64,
-    clock: u64,
-    /// The thread with the turn is waiting for leases to end, so no new one may start.
-    is_starved: bool,
-    is_closed: bool,
-}
-
-struct Slot {
-    name: String,
-    bytes: u64,
-    resident: Option<Resident>,
-    is_wanted: bool,
-    leases: u32,
-    standing: Standing,
-    /// When its standing was last set.
-    since: u64,
-}
-
-/// Who goes first when memory is short.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
-    Released,
-    Used,
-    /// Prefetched, and not used since. One prefetch never evicts another.
-    Awaited,
-}
-
-struct Resident {
-    memory: Arc<Memory>,
-    contents: Contents,
-}
-
-enum Contents {
-    Read(Arc<Job>),
-    /// The thread with the turn is enqueuing the kernels that compute it.
-    Reserved,
-    Derived,
-}
-
-impl Drop for Resident {
-    fn drop(&mut self) {
-        if let Contents::Read(job) = &self.contents {
-            job.stop();
-        }
-    }
-}
-
-impl Slot {
-    fn new(name: &str, bytes: u64) -> Slot {
-        let standing = Standing::Released;
-        Slot { name: name.to_owned(), bytes, resident: None, is_wanted: false, leases: 0, standing, since: 0 }
-    }
-
-    fn is_usable(&self) -> bool {
-        self.resident.as_ref().is_some_and(|resident| !matches!(resident.contents, Contents::Reserved))
-    }
-
-    /// A second reference to the memory with no lease is a caller's tensor.
-    fn is_evictable(&self) -> bool {
-        self.leases == 0
-            && self.resident.as_ref().is_some_and(|resident| Arc::strong_count(&resident.memory) == 1)
-    }
-}
-
-impl State {
-    fn mark(&mut self, id: WeightId, standing: Standing) {
-        self.clock += 1;
-        let slot = &mut self.slots[id.0];
-        (slot.standing, slot.since) = (standing, self.clock);
-        if standing != Standing::Awaited && std::mem::take(&mut slot.is_wanted) {
-            self.wanted.retain(|wanted| *wanted != id);
-        }
-    }
-
-    fn remove(&mut self, index: usize) -> Option<Resident> {
-        let slot = &mut self.slots[index];
-        slot.resident.take().inspect(|_| self.resident_bytes -= slot.bytes)
-    }
-
-    /// What could be evicted, up to the standing `dearest`, in the order that it should be. Among prefetched
-    /// weights the newest is needed last; among the others the oldest is least likely to be in a running kernel.
-    fn evictable(&self, dearest: Standing) -> Vec<usize> {
-        let can_go =
-            |index: &usize| self.slots[*index].is_evictable() && self.slots[*index].standing <= dearest;
-        let mut order: Vec<usize> = (0..self.slots.len()).filter(can_go).collect();
-        order.sort_by_key(|index| match &self.slots[*index] {
-            Slot { standing: Standing::Awaited, since, .. } => (Standing::Awaited, !since),
-            Slot { standing, since, .. } => (*standing, *since),
-        });
-        order
-    }
-
-    /// What to evict so that `bytes` more fit in `budget`, if that can be done now.
-    fn victims(&self, bytes: u64, budget: u64, dearest: Standing) -> Option<Vec<usize>> {
-        let mut excess = self.resident_bytes.saturating_add(bytes).saturating_sub(budget);
-        if excess == 0 {
-            return Some(Vec::new());
-        }
-        let order = self.evictable(dearest);
-        // Taking over a block of the same size avoids freeing, which waits for the whole device.
-        let cheapest = self.slots[*order.first()?].standing;
-        let is_twin =
-            |index: &&usize| (self.slots[**index].bytes, self.slots[**index].standing) == (bytes, cheapest);
-        let twin = order.iter().find(is_twin);
-        let mut victims = Vec::new();
-        for index in twin.into_iter().chain(order.iter().filter(|index| Some(*index) != twin)) {
-            victims.push(*index);
-            excess = excess.saturating_sub(self.slots[*index].bytes);
-            if excess == 0 {
-                return Some(victims);
-            }
-        }
-        None
-    }
-
-    /// The next prefetch and what it evicts, if there is room for it. One that can never fit is dropped.
-    fn next_prefetch(&mut self) -> Option<(WeightId, Vec<usize>)> {
-        loop {
-            let id = *self.wanted.front()?;
-            let bytes = self.slots[id.0].bytes;
-            if bytes <= self.budget {
-                return Some((id, self.victims(bytes, self.budget, Standing::Used)?));
-            }
-            self.mark(id, Standing::Released);
-        }
-    }
-}
-
 impl Cache {
     pub(super) fn new(device: &Device, checkpoint: &Checkpoint) -> Result<Cache> {
-        let slots = checkpoint.weights().iter().map(|weight| Slot::new(&weight.name, weight.bytes)).collect();
+        let slots =
+            checkpoint.weights().iter().map(|weight| Slot::new(&weight.name, weight.bytes, true)).collect();
         Ok(Cache {
-            state: Mutex::new(State { slots, budget: u64::MAX, ..State::default() }),
+            state: Mutex::new(State::new(slots)),
             readers: Readers::start(device, checkpoint)?,
             changed: Condvar::new(),
             turn: Mutex::new(()),
@@ -202,7 +66,7 @@ impl Cache {
         let mut state = self.state.lock();
         let id = state.derived.get(key).copied().unwrap_or_else(|| {
             let id = WeightId(state.slots.len());
-            state.slots.push(Slot::new(name, bytes));
+            state.slots.push(Slot::new(name, bytes, false));
             state.derived.insert(key.to_owned(), id);
             id
         });
@@ -214,26 +78,30 @@ impl Cache {
         Ok(id)
     }
 
-    /// Asks for a weight to be there soon. It gives false for a derived one that is yet to be computed.
-    pub fn prefetch(&self, id: WeightId) -> bool {
+    pub fn is_resident(&self, id: WeightId) -> bool {
+        self.state.lock().slots[id.0].resident.is_some()
+    }
+
+    /// Asks for weights to be there soon, in this order.
+    pub fn prefetch(&self, ids: impl Iterator<Item = WeightId>) {
         let mut state = self.state.lock();
-        let slot = &mut state.slots[id.0];
-        if slot.resident.is_none() {
-            if id.0 >= self.checkpoint.weights().len() {
-                return false;
-            }
-            if !std::mem::replace(&mut slot.is_wanted, true) {
-                state.wanted.push_back(id);
-                self.changed.notify_all();
-            }
+        if state.wanted.is_empty() {
+            state.device_room = u64::MAX;
         }
-        state.mark(id, Standing::Awaited);
-        true
+        ids.for_each(|id| state.want(id));
+        self.wake(&state);
     }
 
     pub fn release(&self, id: WeightId) {
         let mut state = self.state.lock();
         state.mark(id, Standing::Released);
+        // A fence that is made only at the eviction would lie behind all the kernels enqueued meanwhile.
+        if !state.wanted.is_empty()
+            && state.slots[id.0].is_evictable()
+            && let Some(resident) = &mut state.slots[id.0].resident
+        {
+            resident.last_work = resident.memory.uses.lock().fences(true).ok();
+        }
         self.wake(&state);
     }
 
@@ -263,23 +131,27 @@ impl Cache {
     /// Tries an allocation until the device has room for it, evicting a weight after each failure.
     pub fn make_room_for<T>(&self, allocate: impl FnMut() -> Result<T>) -> Result<T> {
         let _turn = self.turn.lock();
-        self.evicting(Standing::Awaited, allocate)
+        self.evicting(Claim::DEMAND, allocate)
     }
 
-    fn evicting<T>(&self, dearest: Standing, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
+    fn evicting<T>(&self, claim: Claim, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             match allocate() {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.evict_first(dearest) => {}
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.evict_first(claim) => {}
                 outcome => return outcome,
             }
         }
     }
 
-    fn evict_first(&self, dearest: Standing) -> bool {
+    fn evict_first(&self, claim: Claim) -> bool {
         let mut state = self.state.lock();
-        let victim = state.evictable(dearest).first().and_then(|index| state.remove(*index));
+        let victim = state.evictable(claim).first().and_then(|index| state.remove(*index));
         drop(state);
         victim.is_some()
+    }
+
+    pub(super) fn budget(&self) -> u64 {
+        self.state.lock().budget
     }
 
     pub(super) fn set_budget(&self, budget: u64) -> Result<()> {
@@ -300,34 +172,36 @@ impl Cache {
     }
 
     /// With the turn: evicts `victims` and gives the weight memory. A stored weight's read starts.
-    /// If the device itself is full, weights up to the standing `dearest` go too.
+    /// If the device itself is full, the weights that `claim` outranks go too.
     fn admit(
         &self,
         mut state: MutexGuard<State>,
         id: WeightId,
         victims: Vec<usize>,
-        dearest: Standing,
+        claim: Claim,
     ) -> Result<Resident> {
         let bytes = state.slots[id.0].bytes;
-        let victims: Vec<Resident> = victims.into_iter().filter_map(|index| state.remove(index)).collect();
+        let mut victims: Vec<Resident> =
+            victims.into_iter().filter_map(|index| state.remove(index)).collect();
         drop(state);
-        let twin = victims.iter().map(|victim| &victim.memory).find(|memory| memory.bytes == bytes).cloned();
+        let twin = victims.iter_mut().find(|victim| victim.memory.bytes == bytes);
+        let twin = twin.map(|twin| (twin.memory.clone(), twin.last_work.take()));
         drop(victims);
-        let memory =
-            twin.map_or_else(|| self.evicting(dearest, || self.device.pool().allocate_weight(bytes)), Ok)?;
+        let (memory, last_work) = match twin {
+            Some(twin) => twin,
+            None => (self.evicting(claim, || self.device.pool().allocate_weight(bytes))?, None),
+        };
         if id.0 >= self.checkpoint.weights().len() {
-            return Ok(Resident { memory, contents: Contents::Reserved });
+            return Ok(Resident { memory, contents: Contents::Reserved, last_work: None });
         }
-        let earlier_work = memory.uses.lock().fences(true)?;
+        let earlier_work = last_work.map_or_else(|| memory.uses.lock().fences(true), Ok)?;
         let job = self.readers.read(id.0, memory.address, earlier_work);
-        Ok(Resident { memory, contents: Contents::Read(job) })
+        Ok(Resident { memory, contents: Contents::Read(job), last_work: None })
     }
 
     fn install(&self, id: WeightId, resident: Resident) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        state.resident_bytes += resident.memory.bytes;
-        state.peak_resident_bytes = state.peak_resident_bytes.max(state.resident_bytes);
-        state.slots[id.0].resident = Some(resident);
+        state.install(id, resident);
         state
     }
 
@@ -343,13 +217,14 @@ impl Cache {
             let turn = self.turn.lock();
             let mut state = self.state.lock();
             if let Some((id, victims)) = state.next_prefetch() {
-                // A hint that fails is dropped. The launch that needs the weight will try again, and report.
-                let admitted = self.admit(state, id, victims, Standing::Released);
-                let mut state =
-                    admitted.map_or_else(|_| self.state.lock(), |resident| self.install(id, resident));
-                if std::mem::take(&mut state.slots[id.0].is_wanted) {
-                    let position = state.wanted.iter().position(|wanted| *wanted == id);
-                    state.wanted.remove(position.expect("a wanted weight is in the queue"));
+                match while_process_lives(|| self.admit(state, id, victims, Claim::RELEASED_ONLY)) {
+                    Ok(resident) => drop(self.install(id, resident)),
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                        let mut state = self.state.lock();
+                        state.device_room = state.resident_bytes;
+                    }
+                    // The launch that needs the weight will try again, and report.
+                    Err(_) => self.state.lock().mark(id, Standing::Released),
                 }
             }
             MutexGuard::unlock_fair(turn);
@@ -363,8 +238,10 @@ impl Cache {
     }
 
     pub(super) fn report(&self) -> ParamsReport {
-        let State { resident_bytes, peak_resident_bytes, .. } = *self.state.lock();
-        ParamsReport { resident_bytes, peak_resident_bytes, ..self.readers.report() }
+        let state = self.state.lock();
+        let State { resident_bytes, peak_resident_bytes, .. } = *state;
+        let pending_bytes = state.slots.iter().map(Slot::pending_bytes).sum();
+        ParamsReport { pending_bytes, resident_bytes, peak_resident_bytes, ..self.readers.report() }
     }
 }
 
@@ -381,7 +258,9 @@ impl Lease<'_> {
         state.mark(id, Standing::Used);
         let slot = &mut state.slots[id.0];
         slot.leases += 1;
-        if let Some(Resident { contents: Contents::Read(job), .. }) = &slot.resident {
+        let resident = slot.resident.as_mut().expect("a held weight is resident");
+        resident.last_work = None;
+        if let Contents::Read(job) = &resident.contents {
             self.cache.readers.hurry(job);
         }
     }
@@ -419,7 +298,7 @@ impl Lease<'_> {
                 state.budget
             ));
         };
-        let resident = cache.admit(state, id, victims, Standing::Awaited);
+        let resident = cache.admit(state, id, victims, Claim::DEMAND);
         let resident = resident.map_err(|error| {
             error.during(format_args!("weight `{}`", cache.state.lock().slots[id.0].name))
         })?;
@@ -436,7 +315,7 @@ impl Lease<'_> {
     ) -> Option<Vec<usize>> {
         debug_assert!(self.turn.is_some());
         loop {
-            let victims = state.victims(bytes, budget.unwrap_or(state.budget), Standing::Awaited);
+            let victims = state.victims(bytes, budget.unwrap_or(state.budget), Claim::DEMAND);
             let leases = || state.slots.iter().map(|slot| slot.leases as usize).sum::<usize>();
             state.is_starved = victims.is_none() && leases() > self.held.len();
             if !state.is_starved {
@@ -464,7 +343,7 @@ impl Lease<'_> {
     }
 
     /// The memory of a weight that it holds, once the weight has been read.
-    pub fn memory(&self, id: WeightId) -> Result<Arc<Memory>> {
+    pub fn memory(&self, id: WeightId) -> Result<Block> {
         let state = self.cache.state.lock();
         let resident = state.slots[id.0].resident.as_ref().expect("a held weight is resident");
         let memory = resident.memory.clone();

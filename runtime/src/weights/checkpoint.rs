@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ pub struct Checkpoint(Arc<Contents>);
 
 struct Contents {
     path: PathBuf,
-    shards: Vec<Shard>,
+    shards: Arc<[Shard]>,
     /// In the order of their names.
     weights: Vec<Weight>,
     /// Only a compiler reads it, so a file of that name that is no model's does no harm otherwise.
@@ -50,7 +51,32 @@ impl Checkpoint {
         weights.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let config = main.with_file_name("config.json");
         let config = std::path::absolute(&config).map_err(|cause| Error::io("read", &config, cause))?;
-        Ok(Checkpoint(Arc::new(Contents { path: path.to_owned(), shards, weights, config })))
+        Ok(Checkpoint(Arc::new(Contents { path: path.to_owned(), shards: shards.into(), weights, config })))
+    }
+
+    /// One rank's part of a model. `part` is given each weight's name and shape, and answers with an axis and the
+    /// indices along it, or `None` for the whole weight. Compile for the result, and only its bytes are loaded.
+    ///
+    /// ```
+    /// # use wavetile_runtime::{Checkpoint, Result};
+    /// # fn split(whole: &Checkpoint, rank: u64, ranks: u64) -> Result<Checkpoint> {
+    /// whole.slice(|name, shape| {
+    ///     let axis = ["up_proj.weight", "down_proj.weight"].iter().position(|end| name.ends_with(end))?;
+    ///     Some((axis, shape[axis] * rank / ranks..shape[axis] * (rank + 1) / ranks))
+    /// })
+    /// # }
+    /// ```
+    pub fn slice(
+        &self,
+        mut part: impl FnMut(&str, &[u64]) -> Option<(usize, Range<u64>)>,
+    ) -> Result<Checkpoint> {
+        let Contents { path, shards, weights, config } = &*self.0;
+        let weights = weights.iter().map(|weight| match part(&weight.name, &weight.shape) {
+            Some((axis, range)) => weight.slice(axis, range),
+            None => Ok(weight.clone()),
+        });
+        let (path, shards, config) = (path.clone(), shards.clone(), config.clone());
+        Ok(Checkpoint(Arc::new(Contents { path, shards, weights: weights.collect::<Result<_>>()?, config })))
     }
 
     /// The weights' names, in sorted order.
@@ -72,7 +98,7 @@ impl Checkpoint {
     pub fn read(&self, name: &str) -> Result<HostTensor> {
         let weight = self.weight(self.find(name)?);
         let (dtype, mut bytes) = (weight.dtype()?, zeroed(weight.bytes)?);
-        self.shards()[weight.shard].read(weight.offset, &mut bytes)?;
+        self.shards()[weight.shard].read_weight(weight, 0, &mut bytes)?;
         HostTensor::from_bytes(dtype, &weight.shape, bytes)
     }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
@@ -15,6 +16,7 @@ use wavetile_ir::DType;
 use wavetile_ir::bind::tuple;
 
 use crate::error::{ensure, error};
+use crate::files::PageCache;
 use crate::{Error, Result, files};
 
 /// The format's own limit.
@@ -25,9 +27,12 @@ pub(super) struct Shard {
     pub file: File,
     pub bytes: u64,
     modified: (i64, i64),
+    uncached: OnceLock<Option<File>>,
+    residency: OnceLock<Option<PageCache>>,
 }
 
 /// Where one tensor lies.
+#[derive(Clone)]
 pub(super) struct Weight {
     pub name: String,
     stored_type: Dtype,
@@ -37,6 +42,15 @@ pub(super) struct Weight {
     /// From the start of the file.
     pub offset: u64,
     pub bytes: u64,
+    /// `None` if it lies in one piece.
+    pub rows: Option<Rows>,
+}
+
+/// A slice that lies in pieces of `length` bytes, which start `pitch` bytes apart.
+#[derive(Clone, Copy)]
+pub(super) struct Rows {
+    length: u64,
+    pitch: u64,
 }
 
 fn modified(metadata: &Metadata) -> (i64, i64) {
@@ -47,8 +61,9 @@ impl Shard {
     /// Opens the checkpoint's file number `shard`, and lists its tensors.
     pub fn open(path: &Path, shard: usize) -> Result<(Shard, Vec<Weight>)> {
         let (file, metadata) = files::open(path)?;
-        let opened =
-            Shard { path: path.to_owned(), file, bytes: metadata.len(), modified: modified(&metadata) };
+        let (bytes, modified) = (metadata.len(), modified(&metadata));
+        let (uncached, residency) = Default::default();
+        let opened = Shard { path: path.to_owned(), file, bytes, modified, uncached, residency };
         let weights = opened
             .list(shard)
             .map_err(|error| error.during(format_args!("cannot load `{}`", path.display())))?;
@@ -80,7 +95,7 @@ impl Shard {
                 ));
             };
             let offset = data_start.saturating_add(start as u64);
-            weights.push(Weight { name, stored_type: dtype, shape, shard, offset, bytes });
+            weights.push(Weight { name, stored_type: dtype, shape, shard, offset, bytes, rows: None });
         }
         weights.sort_by_key(|weight| (weight.offset, weight.bytes));
         let mut end = data_start;
@@ -133,6 +148,45 @@ impl Shard {
         outcome.map_err(|cause| Error::io("read", &self.path, cause))
     }
 
+    /// Reads the bytes of a weight from `start` on.
+    pub fn read_weight(&self, weight: &Weight, start: u64, to: &mut [u8]) -> Result<()> {
+        /// Up to here, reading across a gap costs less than another system call.
+        const NARROW_PITCH: u64 = 8 << 10;
+        const ROWS_AT_ONCE: u64 = 64;
+        let Some(Rows { length, pitch }) = weight.rows else { return self.read(weight.offset + start, to) };
+        let place = |at: u64| weight.offset + at / length * pitch + at % length;
+        let (mut at, end, mut across) = (start, start + to.len() as u64, Vec::new());
+        let mut gather = || {
+            while at < end {
+                let rows = if pitch <= NARROW_PITCH { ROWS_AT_ONCE } else { 1 };
+                let (first, stop) = (place(at), end.min((at / length + rows) * length));
+                across.resize((place(stop - 1) + 1 - first) as usize, 0);
+                self.file.read_exact_at(&mut across, first)?;
+                while at < stop {
+                    let bytes = (stop.min((at / length + 1) * length) - at) as usize;
+                    let piece = &across[(place(at) - first) as usize..][..bytes];
+                    to[(at - start) as usize..][..bytes].copy_from_slice(piece);
+                    at += bytes as u64;
+                }
+            }
+            std::io::Result::Ok(())
+        };
+        let outcome = gather();
+        self.check_unchanged()?;
+        outcome.map_err(|cause| Error::io("read", &self.path, cause))
+    }
+
+    /// The file with `O_DIRECT`, if its file system has that.
+    pub fn uncached(&self) -> Option<&File> {
+        self.uncached.get_or_init(|| files::reopen_uncached(&self.file).ok()).as_ref()
+    }
+
+    /// Whether the page cache has the bytes about `offset`. It is taken to, if the system will not tell.
+    pub fn is_cached(&self, offset: u64) -> bool {
+        let residency = self.residency.get_or_init(|| PageCache::of(&self.file, self.bytes));
+        residency.as_ref().is_none_or(|residency| residency.has(offset))
+    }
+
     /// Fails if the file was written since its header was read. Asked after a read, it vouches for that read.
     /// Renaming another file over this one changes nothing, since we hold it open.
     pub fn check_unchanged(&self) -> Result<()> {
@@ -149,34 +203,69 @@ impl Shard {
     }
 }
 
+/// Each type that both we and the format have.
+const TYPES: [(Dtype, DType); 18] = [
+    (Dtype::BOOL, DType::Bool),
+    (Dtype::I8, DType::I8),
+    (Dtype::U8, DType::U8),
+    (Dtype::I16, DType::I16),
+    (Dtype::U16, DType::U16),
+    (Dtype::I32, DType::I32),
+    (Dtype::U32, DType::U32),
+    (Dtype::I64, DType::I64),
+    (Dtype::U64, DType::U64),
+    (Dtype::F4, DType::F4E2M1),
+    (Dtype::F8_E4M3, DType::F8E4M3),
+    (Dtype::F8_E5M2, DType::F8E5M2),
+    (Dtype::F8_E4M3FNUZ, DType::F8E4M3Fnuz),
+    (Dtype::F8_E5M2FNUZ, DType::F8E5M2Fnuz),
+    (Dtype::BF16, DType::BF16),
+    (Dtype::F16, DType::F16),
+    (Dtype::F32, DType::F32),
+    (Dtype::F64, DType::F64),
+];
+
 impl Weight {
     /// A file may hold types that we lack. That matters only to someone who asks for such a tensor.
     pub fn dtype(&self) -> Result<DType> {
-        Ok(match self.stored_type {
-            Dtype::BOOL => DType::Bool,
-            Dtype::I8 => DType::I8,
-            Dtype::U8 => DType::U8,
-            Dtype::I16 => DType::I16,
-            Dtype::U16 => DType::U16,
-            Dtype::I32 => DType::I32,
-            Dtype::U32 => DType::U32,
-            Dtype::I64 => DType::I64,
-            Dtype::U64 => DType::U64,
-            Dtype::F4 => DType::F4E2M1,
-            Dtype::F8_E4M3 => DType::F8E4M3,
-            Dtype::F8_E5M2 => DType::F8E5M2,
-            Dtype::F8_E4M3FNUZ => DType::F8E4M3Fnuz,
-            Dtype::F8_E5M2FNUZ => DType::F8E5M2Fnuz,
-            Dtype::BF16 => DType::BF16,
-            Dtype::F16 => DType::F16,
-            Dtype::F32 => DType::F32,
-            Dtype::F64 => DType::F64,
-            other => {
-                return Err(error!(
-                    Weights,
-                    "weight `{}` holds {other}, which wavetile has no type for", self.name
-                ));
-            }
+        let Weight { name, stored_type, .. } = self;
+        let known = TYPES.iter().find(|(theirs, _)| theirs == stored_type).map(|(_, ours)| *ours);
+        known.ok_or_else(|| {
+            error!(Weights, "weight `{name}` holds {stored_type}, which wavetile has no type for")
         })
+    }
+
+    /// The indices in `range` along one axis.
+    pub fn slice(&self, axis: usize, range: std::ops::Range<u64>) -> Result<Weight> {
+        let Weight { name, shape, .. } = self;
+        let extent =
+            shape.get(axis).copied().filter(|extent| range.start <= range.end && range.end <= *extent);
+        let extent = extent.ok_or_else(|| {
+            error!(
+                Argument,
+                "weight `{name}` of shape {} has no indices {range:?} along axis {axis}",
+                tuple(shape)
+            )
+        })?;
+        let mut part = self.clone();
+        part.shape[axis] = range.end - range.start;
+        if part.shape.contains(&0) {
+            return Ok(Weight { bytes: 0, rows: None, ..part });
+        }
+        ensure!(
+            self.rows.is_none(),
+            Argument,
+            "weight `{name}` is a slice of columns, which cannot be sliced again"
+        );
+        let count: u64 = shape[..axis].iter().product();
+        let step = shape[axis + 1..].iter().product::<u64>() * self.stored_type.bitsize() as u64;
+        let [start, length, pitch] = [range.start, part.shape[axis], extent].map(|indices| indices * step);
+        ensure!(
+            (start | length | pitch).is_multiple_of(8) || length == pitch,
+            Argument,
+            "indices {range:?} along axis {axis} of weight `{name}` do not lie in whole bytes"
+        );
+        let rows = (count > 1 && length < pitch).then_some(Rows { length: length / 8, pitch: pitch / 8 });
+        Ok(Weight { offset: self.offset + start / 8, bytes: count * length / 8, rows, ..part })
     }
 }

@@ -65,7 +65,7 @@ fn l4_the_last_block_of_a_file_arrives_by_either_path() {
     let (gpu, device) = gpu_with_hipfile();
     assert!(
         load(&device, 8192, 5000)
-            .starts_with("4096 bytes through hipFile, 904 through pinned staging (hipFile reads whole")
+            .starts_with("4096 bytes through hipFile, 904 through pinned staging (direct reads are of whole")
     );
     gpu.state().files.refusal = 5019;
     assert!(
@@ -185,4 +185,25 @@ fn settings_give_the_librarys_answer() {
         session.set_string_parameter(2, "/tmp"),
     ];
     limits.into_iter().chain(others).for_each(|outcome| refused(outcome, Driver, &["error 5030"]));
+}
+
+#[test]
+fn what_the_page_cache_lacks_is_read_with_o_direct() {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::OpenOptionsExt;
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (bytes, (_, device)) = (pattern(9_000_001), crate::mock::gpu());
+    let path = write(&folder, "model.safetensors", safetensors(1001, &[("x", "U8", &[bytes.len()], &bytes)]));
+    let (checkpoint, file) = (wavetile_runtime::Checkpoint::open(&path).unwrap(), File::open(&path).unwrap());
+    let uncached_bytes = || {
+        let params = Params::new(&device, &checkpoint).unwrap();
+        assert!(params.tensor("x").unwrap().download().unwrap().bytes() == bytes);
+        params.report().uncached_bytes
+    };
+    assert_eq!(uncached_bytes(), 0);
+    file.sync_all().unwrap();
+    // SAFETY: it only gives advice on an open file.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    let has_direct = File::options().read(true).custom_flags(libc::O_DIRECT).open(&path).is_ok();
+    assert_eq!(uncached_bytes(), if has_direct { 9_000_001 } else { 0 });
 }

@@ -6,6 +6,7 @@ mod calls;
 mod checkpoints;
 mod direct_io;
 mod faults;
+mod graphs;
 mod libraries;
 mod mock;
 mod plans;

@@ -18,6 +18,9 @@ const POISON: u8 = 0xA5;
 /// Work gives the report of its fault, if it has one.
 type Work = Box<dyn FnOnce(&mut State) -> Result<(), String> + Send>;
 
+/// Each a function, a grid and arguments.
+type Launches = Vec<(usize, [u32; 3], Vec<u8>)>;
+
 enum Op {
     Work(Work),
     /// Waits until this stream has run this many operations.
@@ -50,6 +53,11 @@ pub struct State {
     pub events: HashMap<usize, (usize, usize)>,
     /// Each module's functions: a symbol, and the shared memory that it may have.
     pub modules: HashMap<usize, Vec<(String, u32)>>,
+    /// How many graphs were made, updated and launched.
+    pub graph_counts: [usize; 3],
+    /// By stream.
+    captures: HashMap<usize, Launches>,
+    graphs: HashMap<usize, Launches>,
     streams: HashMap<usize, Queue>,
     handles: usize,
     fault: Option<String>,
@@ -106,8 +114,9 @@ impl Gpu {
             state.events.len(),
             state.modules.len(),
             state.streams.len(),
+            state.graphs.len(),
         ];
-        assert_eq!(counts, [0; 5], "memory, pinned memory, events, modules and streams");
+        assert_eq!(counts, [0; 6], "memory, pinned memory, events, modules, streams and graphs");
         assert_eq!((state.files.opened, state.files.handles.len()), (0, 0));
     }
 }

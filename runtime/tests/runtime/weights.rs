@@ -294,3 +294,94 @@ fn dropping_params_in_mid_load_is_safe() {
     drop(device);
     gpu.assert_idle();
 }
+
+#[test]
+fn each_rank_loads_only_its_slice() {
+    let (folder, shape) = (tempfile::tempdir().unwrap(), [7, 700, 501]);
+    let whole = counting(0, shape.iter().product());
+    let file =
+        safetensors(259, &[("w", "F32", &shape, &bytes(&whole)), ("packed", "F4", &[2, 4], &[1, 2, 3, 4])]);
+    let checkpoint = Checkpoint::open(write(&folder, "model.safetensors", file)).unwrap();
+    let (_, device) = gpu_with_hipfile();
+    for (axis, range) in [(0, 2..5), (1, 3..699), (2, 1..500), (2, 500..501), (1, 0..700), (2, 9..9)] {
+        let part = checkpoint.slice(|name, _| (name == "w").then(|| (axis, range.clone()))).unwrap();
+        let inner: usize = shape[axis + 1..].iter().product();
+        let kept =
+            whole.iter().filter(|value| range.contains(&((**value as usize / inner % shape[axis]) as u64)));
+        let (expected, params) = (kept.copied().collect::<Vec<_>>(), Params::new(&device, &part).unwrap());
+        let w = params.tensor("w").unwrap();
+        assert!(
+            values(&w) == expected && part.read("w").unwrap().bytes() == bytes(&expected),
+            "{axis} {range:?}"
+        );
+        let report = params.report();
+        assert_eq!(w.shape()[axis], range.end - range.start);
+        assert_eq!(report.direct_bytes + report.staged_bytes, 4 * expected.len() as u64);
+    }
+    let packed =
+        |range: std::ops::Range<u64>| checkpoint.slice(|name, _| (name != "w").then(|| (1, range.clone())));
+    assert_eq!(packed(2..4).unwrap().read("packed").unwrap().bytes(), [2, 4]);
+    refused(packed(1..3), Argument, &["do not lie in whole bytes"]);
+    refused(packed(2..5), Argument, &["`packed` of shape (2, 4) has no indices 2..5 along axis 1"]);
+    refused(packed(2..4).unwrap().slice(|_, _| Some((0, 0..1))), Argument, &["cannot be sliced again"]);
+}
+
+#[test]
+fn a_long_load_tells_its_progress() {
+    let (folder, (gpu, device)) = (tempfile::tempdir().unwrap(), gpu_with_hipfile());
+    let params = Params::open(&device, stack_weights(&folder, 4, 3000)).unwrap();
+    params.set_budget(Some(47_999)).unwrap();
+    refused(params.load(|_, _| ()), OutOfMemory, &["the weights have 48000 bytes, and the budget is 47999"]);
+    params.set_budget(None).unwrap();
+    gpu.state().files.stall_at = Some(4001 + 3 * 12_000 + 4096);
+    let mut told = Vec::new();
+    let progress = |done, total| {
+        told.push((done, total));
+        if done == 36_000 {
+            gpu.state().files.stall_at = None;
+        }
+    };
+    params.load(progress).unwrap();
+    assert!(
+        told.is_sorted() && told.contains(&(36_000, 48_000)) && told.ends_with(&[(48_000, 48_000)]),
+        "{told:?}"
+    );
+    assert_eq!(
+        (params.report().pending_bytes, values(&params.tensor("w3").unwrap())),
+        (0, counting(3, 3000))
+    );
+}
+
+#[test]
+fn a_prefetch_evicts_what_is_needed_later_and_that_comes_back() {
+    let (folder, (_, device)) = (tempfile::tempdir().unwrap(), gpu());
+    let params = Params::open(&device, stack_weights(&folder, 20, 25)).unwrap();
+    let (stack, x) = (function(&device, stack(20, 25, true)), upload(&device, &counting(0, 25)));
+    params.set_budget(Some(1900)).unwrap();
+    for _ in 0..5 {
+        assert_eq!(values(&stack.call(args![&x, &params]).unwrap()[0]), stack_result(20, 25));
+    }
+    // Evicting the least recently used would read all 2000 bytes in every pass.
+    let report = params.report();
+    assert!(report.staged_bytes <= 2000 + 4 * 300 && report.peak_resident_bytes == 1900, "{report:?}");
+}
+
+#[test]
+fn a_tensor_of_more_than_2_gb_arrives_whole() {
+    const BYTES: u64 = (1 << 31) + 4097;
+    let folder = tempfile::tempdir().unwrap();
+    let header =
+        serde_json::json!({"w": {"dtype": "U8", "shape": [BYTES], "data_offsets": [0, BYTES]}}).to_string();
+    let path = write(
+        &folder,
+        "model.safetensors",
+        [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat(),
+    );
+    let (file, marks) =
+        (std::fs::File::options().write(true).open(&path).unwrap(), [5, (1 << 31) + 1, BYTES - 1]);
+    marks.iter().for_each(|at| file.write_all_at(&[*at as u8 | 64], 8 + header.len() as u64 + at).unwrap());
+    let w = Params::open(&gpu().1, &path).unwrap().tensor("w").unwrap();
+    for at in marks {
+        assert_eq!(w.slice(0, at - 1..at + 1).unwrap().download().unwrap().bytes(), [0, at as u8 | 64]);
+    }
+}

@@ -35,6 +35,13 @@ pub static API: Api = Api {
     event_query,
     event_elapsed_time,
     event_destroy,
+    stream_begin_capture,
+    stream_end_capture,
+    graph_instantiate_with_flags,
+    graph_exec_update,
+    graph_launch,
+    graph_destroy,
+    graph_exec_destroy: graph_destroy,
     get_error_name,
     get_error_string,
     get_last_error,
@@ -102,6 +109,10 @@ pub(super) fn launch(
 ) -> Status {
     if grid.contains(&0) {
         return ERROR_INVALID_VALUE;
+    }
+    if let Some(capture) = state.captures.get_mut(&(stream as usize)) {
+        capture.push((function as usize, grid, arguments));
+        return SUCCESS;
     }
     let (symbol, module) = (function_of(state, function).0.clone(), function as usize >> 16);
     state.launches.push(symbol.clone());
@@ -245,6 +256,39 @@ entry_points! {
     }
     fn event_destroy(event: Event) -> Status, with state {
         state.events.remove(&(event as usize)).expect("a live event");
+        SUCCESS
+    }
+    fn stream_begin_capture(stream: Stream, _: c_int) -> Status, with state {
+        assert!(state.captures.insert(stream as usize, Vec::new()).is_none());
+        SUCCESS
+    }
+    fn stream_end_capture(stream: Stream, graph: *mut Graph) -> Status, with state {
+        let (handle, launches) = (state.handle(), state.captures.remove(&(stream as usize)).unwrap());
+        state.graphs.insert(handle, launches);
+        put(graph, handle as _)
+    }
+    fn graph_instantiate_with_flags(exec: *mut GraphExec, graph: Graph, _: u64) -> Status, with state {
+        let (handle, launches) = (state.handle(), state.graphs[&(graph as usize)].clone());
+        state.graphs.insert(handle, launches);
+        state.graph_counts[0] += 1;
+        put(exec, handle as _)
+    }
+    fn graph_exec_update(exec: GraphExec, graph: Graph, _: *mut *mut c_void, _: *mut c_int) -> Status, with state {
+        let launches = state.graphs[&(graph as usize)].clone();
+        if launches.len() != state.graphs[&(exec as usize)].len() {
+            return ERROR_GRAPH_UPDATE;
+        }
+        state.graphs.insert(exec as usize, launches);
+        state.graph_counts[1] += 1;
+        SUCCESS
+    }
+    fn graph_launch(exec: GraphExec, stream: Stream) -> Status, with state {
+        state.graph_counts[2] += 1;
+        let launches = state.graphs[&(exec as usize)].clone().into_iter();
+        launches.map(|(function, grid, arguments)| launch(state, function as _, grid, stream, arguments)).sum()
+    }
+    fn graph_destroy(graph: Graph) -> Status, with state {
+        state.graphs.remove(&(graph as usize)).expect("a live graph");
         SUCCESS
     }
     fn get_error_name(_: Status) -> *const c_char { c"mockError".as_ptr() }

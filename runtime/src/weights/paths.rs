@@ -1,0 +1,301 @@
+//! The ways in which a chunk of a weight gets from its file to device memory.
+//!
+//! hipFile and cuFile read directly only where the file offset, the size and the device address are all multiples
+//! of 4096, and a tensor in a file is seldom so placed. So a worker reads the enclosing blocks into a device buffer
+//! of its own and copies from there, which costs little beside the disk. Whatever they cannot or will not read
+//! goes through pinned host memory, in two halves: one is filled while the other is uploaded.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::reader::Job;
+use super::shard::{Shard, Weight};
+use crate::driver::{Context, Handle, library};
+use crate::files::BLOCK;
+use crate::hipfile::{FileHandle, Session};
+use crate::memory::Block;
+use crate::stream::{Queue, wait_for_all};
+use crate::{Checkpoint, Device, ParamsReport, Result};
+
+pub(super) fn knob(name: &str, default: u64) -> u64 {
+    std::env::var(format!("KNOB_{name}")).map_or(default, |text| text.parse().unwrap())
+}
+
+/// What a worker takes on at a time.
+pub(super) static CHUNK: LazyLock<u64> = LazyLock::new(|| knob("CHUNK", 4096) << 10);
+/// What it stages at a time.
+static PIECE: LazyLock<u64> = LazyLock::new(|| knob("PIECE", 1024) << 10);
+
+/// The library for a device, unless it could only be slower than staging.
+pub(super) fn session(device: &Device) -> Result<Session, String> {
+    if device.driver() == "cuda"
+        && !library::is_cufile_named()
+        && !Path::new("/proc/driver/nvidia-fs").exists()
+    {
+        return Err("the nvidia-fs driver is not loaded, so cuFile would go through the host too".to_owned());
+    }
+    Session::of(device).map_err(|error| error.to_string())
+}
+
+/// What all the workers of one checkpoint share.
+pub(super) struct Paths {
+    pub checkpoint: Checkpoint,
+    device: Device,
+    report: Mutex<ParamsReport>,
+    /// For each shard, its handle or why it has none, settled at its first read.
+    direct: Vec<OnceLock<Result<FileHandle, String>>>,
+    /// Why each shard stopped using its handle.
+    given_up: Vec<OnceLock<String>>,
+    library: OnceLock<Result<Session, String>>,
+    /// On NVIDIA, what the page cache has is staged, which is quicker than any disk.
+    prefers_page_cache: bool,
+    /// Whether the host could keep the whole checkpoint in its page cache.
+    fits_host: bool,
+    is_always_buffered: bool,
+}
+
+impl Paths {
+    pub fn new(device: &Device, checkpoint: &Checkpoint) -> Paths {
+        let (shards, is_nvidia) = (checkpoint.shards(), device.driver() == "cuda");
+        // SAFETY: it only asks for two numbers.
+        let host_bytes =
+            unsafe { libc::sysconf(libc::_SC_PHYS_PAGES).saturating_mul(libc::sysconf(libc::_SC_PAGESIZE)) };
+        let library = if is_nvidia { "cuFile" } else { "hipFile" };
+        Paths {
+            checkpoint: checkpoint.clone(),
+            device: device.clone(),
+            report: Mutex::new(ParamsReport { library, ..ParamsReport::default() }),
+            direct: shards.iter().map(|_| OnceLock::new()).collect(),
+            given_up: shards.iter().map(|_| OnceLock::new()).collect(),
+            library: OnceLock::new(),
+            prefers_page_cache: is_nvidia && !library::is_cufile_named(),
+            fits_host: shards.iter().map(|shard| shard.bytes).sum::<u64>() < host_bytes as u64 / 2,
+            is_always_buffered: std::env::var_os("WAVETILE_BUFFERED_READS").is_some_and(|value| value == "1"),
+        }
+    }
+
+    pub fn report(&self) -> ParamsReport {
+        self.report.lock().clone()
+    }
+
+    /// The handle to read a shard through, or why it is staged.
+    fn handle(&self, index: usize) -> Result<&FileHandle, &str> {
+        if let Some(reason) = self.given_up[index].get() {
+            return Err(reason);
+        }
+        let register = || {
+            let session = self.library.get_or_init(|| session(&self.device)).as_ref()?;
+            let shard = &self.checkpoint.shards()[index];
+            let handle =
+                self.device.context().run(|_| session.register(shard.uncached().unwrap_or(&shard.file)));
+            handle.map_err(|error| format!("for `{}`, {error}", shard.path.display()))
+        };
+        self.direct[index].get_or_init(register).as_ref().map_err(String::as_str)
+    }
+}
+
+impl Drop for Paths {
+    /// Like every other call of hipFile, these are made with the device current.
+    fn drop(&mut self) {
+        self.device.context().dispose(|_| {
+            self.direct.clear();
+            self.library.take();
+            Ok(())
+        });
+    }
+}
+
+/// One thread, with the stream and buffers that it has needed so far.
+pub(super) struct Worker<'a> {
+    paths: &'a Paths,
+    queue: Option<Arc<Queue>>,
+    pinned: Option<Pinned>,
+    bounce: Option<Block>,
+}
+
+/// Some bytes of a weight.
+#[derive(Clone, Copy)]
+struct Span<'a> {
+    job: &'a Job,
+    weight: &'a Weight,
+    shard: &'a Shard,
+    start: u64,
+    bytes: u64,
+}
+
+impl Span<'_> {
+    /// Where it starts in the file, if it lies in one piece.
+    fn offset(&self) -> u64 {
+        self.weight.offset + self.start
+    }
+
+    fn address(&self) -> u64 {
+        self.job.address + self.start
+    }
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(paths: &'a Paths) -> Worker<'a> {
+        Worker { paths, queue: None, pinned: None, bounce: None }
+    }
+
+    pub fn read(&mut self, job: &Job, start: u64, bytes: u64) -> Result<()> {
+        let checkpoint = &self.paths.checkpoint;
+        let weight = checkpoint.weight(job.weight);
+        let span = Span { job, weight, shard: &checkpoint.shards()[weight.shard], start, bytes };
+        self.read_span(span).map_err(|error| error.during(format_args!("reading weight `{}`", weight.name)))
+    }
+
+    fn read_span(&mut self, span: Span) -> Result<()> {
+        const LAST_BLOCK: &str =
+            "direct reads are of whole blocks of 4096 bytes, and the file ends within one";
+        let (paths, Span { job, weight, shard, .. }) = (self.paths, span);
+        // A weight that a budget has evicted will be wanted yet again, so the page cache may as well keep it.
+        let is_buffered = paths.is_always_buffered
+            || weight.rows.is_some()
+            || (job.is_repeat && paths.fits_host)
+            || shard.is_cached(span.offset() + span.bytes / 2);
+        let handle = match () {
+            () if paths.is_always_buffered => Err("WAVETILE_BUFFERED_READS is set"),
+            () if weight.rows.is_some() => Err("a slice of columns is gathered on the host"),
+            () if is_buffered && paths.prefers_page_cache => Err("the page cache is quicker than the disk"),
+            () => paths.handle(weight.shard),
+        };
+        let in_whole_blocks = (shard.bytes / BLOCK * BLOCK).saturating_sub(span.offset()).min(span.bytes);
+        let (mut done, mut reason) = (0, LAST_BLOCK);
+        match handle {
+            Err(why) => reason = why,
+            Ok(_) if in_whole_blocks == 0 => {}
+            Ok(handle) => {
+                wait_for_all(&job.earlier_work)?;
+                let outcome = self.read_directly(handle, Span { bytes: in_whole_blocks, ..span });
+                shard.check_unchanged()?;
+                match outcome {
+                    Ok(()) => done = in_whole_blocks,
+                    // A driver without direct storage fails in many ways, so any failure ends its use for this file.
+                    Err(error) => {
+                        let why = || format!("for `{}`, {error}", shard.path.display());
+                        reason = paths.given_up[weight.shard].get_or_init(why)
+                    }
+                }
+            }
+        }
+        let rest = Span { start: span.start + done, bytes: span.bytes - done, ..span };
+        let uncached = if rest.bytes > 0 { self.stage(rest, is_buffered)? } else { 0 };
+        let mut report = paths.report.lock();
+        report.direct_bytes += done;
+        report.staged_bytes += rest.bytes;
+        report.uncached_bytes += uncached;
+        if rest.bytes > 0 && report.staged_because.as_ref().is_none_or(|known| known == LAST_BLOCK) {
+            report.staged_because = Some(reason.to_owned());
+        }
+        Ok(())
+    }
+
+    fn stream(&mut self) -> Result<Handle> {
+        let queue = self.queue.take().map_or_else(|| Queue::new(self.paths.device.context(), None), Ok)?;
+        Ok(self.queue.insert(queue).raw)
+    }
+
+    fn read_directly(&mut self, handle: &FileHandle, span: Span) -> Result<()> {
+        let (device, offset, address) = (&self.paths.device, span.offset(), span.address());
+        if (offset | span.bytes | address).is_multiple_of(BLOCK) {
+            // SAFETY: the job's memory holds the span, and nothing else uses it until the job ends.
+            return device.context().run(|_| unsafe { handle.read_exact(offset, address, span.bytes) });
+        }
+        let stream = self.stream()?;
+        let head = offset % BLOCK;
+        let blocks = (head + span.bytes).next_multiple_of(BLOCK);
+        // One block more lets the start be aligned. A buffer that is too small goes before the next is made.
+        let kept = self.bounce.take().filter(|bounce| bounce.bytes >= blocks + BLOCK);
+        let size = buffer_size(span.bytes, *CHUNK) + 2 * BLOCK;
+        let bounce = kept.map_or_else(|| device.pool().allocate_weight(size), Ok)?;
+        let start = self.bounce.insert(bounce).address.next_multiple_of(BLOCK);
+        device.context().run(|driver| {
+            // SAFETY: the blocks fit in this worker's own buffer, from `start` on.
+            unsafe { handle.read_exact(offset - head, start, blocks) }?;
+            driver.copy(start + head, address, span.bytes, stream)?;
+            driver.wait_for_stream(stream)
+        })
+    }
+
+    /// Gives the bytes that went past the page cache.
+    fn stage(&mut self, span: Span, is_buffered: bool) -> Result<u64> {
+        let (context, stream) = (self.paths.device.context(), self.stream()?);
+        // One block more holds the ends of a piece that is not aligned.
+        let size = 2 * (buffer_size(span.bytes, *PIECE) + BLOCK) as usize;
+        let kept = self.pinned.take().filter(|pinned| pinned.bytes >= size);
+        let pinned = self.pinned.insert(kept.map_or_else(|| Pinned::new(context, size), Ok)?).as_mut();
+        let (mut filling, mut sending) = pinned.split_at_mut(pinned.len() / 2);
+        let mut uncached = 0;
+        context.run(|driver| {
+            let sent = (0..span.bytes).step_by(*PIECE as usize).try_for_each(|skipped| {
+                let piece =
+                    Span { start: span.start + skipped, bytes: PIECE.min(span.bytes - skipped), ..span };
+                let head = if is_buffered { None } else { read_uncached(piece, filling) };
+                let bytes = &mut filling[head.unwrap_or(0)..][..piece.bytes as usize];
+                match head {
+                    Some(_) => {
+                        uncached += piece.bytes;
+                        span.shard.check_unchanged()?
+                    }
+                    None => span.shard.read_weight(span.weight, piece.start, bytes)?,
+                }
+                if skipped == 0 {
+                    wait_for_all(&span.job.earlier_work)
+                } else {
+                    driver.wait_for_stream(stream)
+                }?;
+                driver.start_upload(bytes, piece.address(), stream)?;
+                std::mem::swap(&mut filling, &mut sending);
+                Ok(())
+            });
+            driver.wait_for_stream(stream).and(sent)
+        })?;
+        Ok(uncached)
+    }
+}
+
+/// Reads the blocks around a span with `O_DIRECT`, and gives its place in them. What fails here is left to an
+/// ordinary read, which either works or has the error to report.
+fn read_uncached(span: Span, buffer: &mut [u8]) -> Option<usize> {
+    let head = span.offset() % BLOCK;
+    let blocks = &mut buffer[..(head + span.bytes).next_multiple_of(BLOCK) as usize];
+    let read = span.shard.uncached()?.read_at(blocks, span.offset() - head).ok()?;
+    (read as u64 >= head + span.bytes).then_some(head as usize)
+}
+
+/// Pinning is slow, so a worker that has met only small weights keeps a small buffer.
+fn buffer_size(bytes: u64, most: u64) -> u64 {
+    if bytes <= most / 16 { most / 16 } else { most }
+}
+
+/// Host memory that the device can read by itself.
+struct Pinned {
+    context: Arc<Context>,
+    start: Handle,
+    bytes: usize,
+}
+
+impl Pinned {
+    fn new(context: &Arc<Context>, bytes: usize) -> Result<Pinned> {
+        let start = context.run(|driver| driver.allocate_pinned(bytes))?;
+        // SAFETY: the driver has just given us this many bytes. A slice may cover only initialised ones.
+        unsafe { start.0.cast::<u8>().write_bytes(0, bytes) };
+        Ok(Pinned { context: context.clone(), start, bytes })
+    }
+
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the bytes are ours and initialised, and the device only reads them.
+        unsafe { std::slice::from_raw_parts_mut(self.start.0.cast(), self.bytes) }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.context.dispose(|driver| driver.free_pinned(self.start));
+    }
+}
