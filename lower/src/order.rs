@@ -1,7 +1,7 @@
 //! Chooses which workgroup takes which tile of the grid, in a kernel with matrix instructions.
 //!
-//! Tiles that run at the same time should share operands in the L2 cache, so a two-dimensional grid is walked
-//! down bands of a few rows rather than along whole rows:
+//! Tiles that run at the same time should share operands in the L2 cache, so a grid whose rows read the same
+//! data is walked down bands of a few rows rather than along whole rows:
 //!
 //! ```text
 //!  0  1  2  3         0  2  4  6
@@ -9,11 +9,13 @@
 //!  8  9 10 11         8  9 10 11
 //! ```
 //!
-//! A kernel with a producer also becomes *persistent*: one workgroup stays on each compute unit and takes tile
-//! after tile, so that the producer fetches the next while the consumers finish this one.
+//! A kernel with a producer also becomes *persistent*: workgroups stay on their compute units and take tile
+//! after tile, so that the producer fetches the next while the consumers finish this one. Where a tile's work
+//! grows with its index, every other round is dealt backwards, which evens the shares out.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Stmt, visit};
+use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::{Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt};
 
 use crate::Context;
 
@@ -22,97 +24,156 @@ const BAND: i32 = 8;
 /// No driver launches a grid with more rows than this.
 const ROW_LIMIT: i128 = 1 << 16;
 
-/// Whether every tile takes as long as the next, so that dealing them out in advance is fair.
-fn is_even(cx: &Context) -> bool {
-    let is_parameter = |node: &Expr| match node {
+/// Whether the copies that a tile makes are counted from the kernel's parameters and what `allowed` passes.
+fn work_depends_only_on(cx: &Context, allowed: fn(&Expr) -> bool) -> bool {
+    let is_known = |node: &Expr| match node {
         Expr::Var(var) => cx.kernel.parameter_index(*var).is_some(),
-        node => !matches!(node, Expr::Workgroup(_)),
+        node => allowed(node),
     };
     !visit::any(&cx.kernel.body, &mut |stmt| {
         let streams =
             visit::any(std::slice::from_ref(stmt), &mut |inner| matches!(inner.op, Op::Async { .. }));
         let chooses = matches!(stmt.op, Op::For { .. } | Op::If { .. });
-        streams && chooses && stmt.op.exprs().into_iter().any(|expr| cx.any(expr, |node| !is_parameter(node)))
+        streams && chooses && stmt.op.exprs().into_iter().any(|expr| cx.any(expr, |node| !is_known(node)))
     })
 }
 
-pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
-    let persistent = cx.may_persist && cx.launch_threads() > cx.kernel.threads && is_even(cx);
+/// Whether every tile of a scheduled kernel makes the same number of copies.
+pub fn is_even(cx: &Context) -> bool {
+    work_depends_only_on(cx, |node| !matches!(node, Expr::Workgroup(_)))
+}
+
+/// Decides whether a scheduled kernel will be persistent. Tiles whose work depends on data are left to the hardware.
+pub(crate) fn plan(cx: &mut Context) {
+    let is_gemm = |stmt: &Stmt| matches!(stmt.op, Op::Tile { primitive: Primitive::Gemm(_), .. });
+    cx.may_persist &= cx.launch_threads() > cx.kernel.threads
+        && visit::any(&cx.kernel.body, &mut { is_gemm })
+        && work_depends_only_on(cx, |_| true);
+}
+
+/// Whether some read of a tensor is the same all down a column of the grid, but not along a row.
+fn rows_share_reads(cx: &Context) -> bool {
+    visit::any(&cx.kernel.body, &mut |stmt| {
+        let is_read =
+            |&(buffer, effect): &(_, _)| effect == Effect::Read && cx.space(buffer) == Space::Global;
+        let moves_with = |axis| {
+            stmt.op.exprs().into_iter().any(|expr| cx.any(expr, |node| *node == Expr::Workgroup(axis)))
+        };
+        stmt.op.effects().iter().any(is_read) && moves_with(0) && !moves_with(1)
+    })
+}
+
+pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let grid = cx.kernel.grid;
     let is_flat = grid[..2].iter().any(|&count| cx.facts(count).high <= 1);
-    if cx.instructions.is_empty() || is_flat && !persistent {
-        cx.may_persist = false;
+    let band = if !cx.instructions.is_empty() && !is_flat && rows_share_reads(cx) { BAND } else { 1 };
+    if band == 1 && !cx.may_persist {
         return Ok(());
     }
-    cx.may_persist = persistent;
     cx.span = cx.kernel.span;
     // A band's tiles, and a persistent grid's, are counted in 32 bits if they are known to fit.
     let [columns, rows, layers] = grid.map(|count| cx.facts(count).high.clamp(1, i64::MAX.into()));
-    let planes = if persistent { rows.saturating_mul(layers) } else { rows.min(ROW_LIMIT) };
-    let most = columns.saturating_mul(planes.max(BAND.into()));
+    let planes = if cx.may_persist { rows.saturating_mul(layers) } else { rows.min(ROW_LIMIT) };
+    let most = columns.saturating_mul(planes.max(band.into()));
     let dtype = if most < 1 << 31 { DType::I32 } else { DType::I64 };
-    let [columns, rows, layers] = grid.map(|count| cx.cast(count, dtype));
-    let [x, y, z] = [0, 1, 2].map(|axis| cx.intern(Expr::Workgroup(axis), DType::I32));
-    let (mut body, first) = (std::mem::take(&mut cx.kernel.body), cx.cast(x, dtype));
-    if persistent {
-        let plane = cx.binary(Binary::Mul, columns, rows);
-        let (total, units) = (cx.binary(Binary::Mul, plane, layers), cx.target.compute_units());
-        let left = cx.binary(Binary::Sub, total, first);
-        let left = cx.binary_int(Binary::Sub, left, 1);
-        let more = cx.binary_int(Binary::Div, left, units);
-        let turns = cx.binary_int(Binary::Add, more, 1);
-        for Stmt { op, .. } in &mut body {
-            let Op::Role { body, .. } = op else { continue };
-            let once = std::mem::take(body);
-            *body = cx.block(|cx| {
-                cx.serial(turns, |cx, turn| {
-                    let tile = cx.add_scaled(first, turn, units);
-                    let (place, layer) =
-                        (cx.binary(Binary::Mod, tile, plane), cx.binary(Binary::Div, tile, plane));
-                    let (place, layer) =
-                        if cx.as_int(layers) == Some(1) { (tile, cx.i32(0)) } else { (place, layer) };
-                    let [column, row] = banded(cx, place, columns, rows);
-                    let moved = moved(cx, once, &[(x, column), (y, row), (z, layer)]);
-                    cx.emit_all(moved);
-                });
-            });
-        }
-        let (one, used) = (cx.i32(1), cx.binary_int(Binary::Min, total, units));
-        // A grid with two negative extents is as empty as one with one.
-        let least = cx.binary(Binary::Min, columns, rows);
-        let least = cx.binary(Binary::Min, least, layers);
-        let (is_empty, none) = (cx.binary_int(Binary::Le, least, 0), cx.int(dtype, 0));
-        let is_empty = cx.simplify(is_empty);
-        cx.kernel.grid = [cx.select(is_empty, none, used), one, one];
+    let grid = grid.map(|count| cx.cast(count, dtype));
+    if cx.may_persist {
+        persist(cx, grid, band);
     } else {
-        let above = cx.widened(Binary::Mul, y, columns);
-        let place = cx.add(above, first);
-        let [column, row] = banded(cx, place, columns, rows);
-        body = moved(cx, body, &[(x, column), (y, row)]);
+        let [x, y] = [0, 1].map(|axis| cx.intern(Expr::Workgroup(axis), DType::I32));
+        let above = cx.widened(Binary::Mul, y, grid[0]);
+        let place = cx.add(above, x);
+        let indices = banded(cx, place, grid[0], grid[1], band);
+        let body = std::mem::take(&mut cx.kernel.body);
+        cx.kernel.body = moved(cx, body, &indices);
     }
-    cx.kernel.body = body;
     cx.learn();
     Ok(())
 }
 
+/// Puts each role in a loop over its tiles. Paired workgroups count as one, on a grid of half the size.
+fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
+    let (dtype, together) = (cx.dtype(grid[0]), if cx.paired.is_some() { 2 } else { 1 });
+    let (axis, snakes) = (usize::from(cx.paired.unwrap_or(0)), !is_even(cx));
+    let halved = cx.binary_int(Binary::Div, grid[axis], together);
+    grid[axis] = cx.simplify(halved);
+    let [columns, rows, layers] = grid;
+    let plane = cx.binary(Binary::Mul, columns, rows);
+    let total = cx.binary(Binary::Mul, plane, layers);
+    let units = cx.target.compute_units() * cx.resident / together;
+
+    let own = cx.intern(Expr::Workgroup(0), DType::I32);
+    // The mask tells LLVM that it is not negative.
+    let own = cx.binary_int(Binary::And, own, 0xFFFF);
+    let own = cx.cast(own, dtype);
+    let (first, rank) =
+        (cx.binary_int(Binary::Div, own, together), cx.binary_int(Binary::Mod, own, together));
+    let seat = |cx: &mut Context, turn| {
+        let (odd, last) = (cx.binary_int(Binary::And, turn, u8::from(snakes)), cx.int(dtype, units - 1));
+        let (forwards, mirrored) = (cx.binary_int(Binary::Eq, odd, 0), cx.binary(Binary::Sub, last, first));
+        cx.select(forwards, first, mirrored)
+    };
+    let (rounds, left) = (cx.binary_int(Binary::Div, total, units), cx.binary_int(Binary::Mod, total, units));
+    let last_seat = seat(cx, rounds);
+    let one_more = cx.binary(Binary::Lt, last_seat, left);
+    let one_more = cx.cast(one_more, dtype);
+    let turns = cx.add(rounds, one_more);
+
+    let mut body = std::mem::take(&mut cx.kernel.body);
+    for Stmt { op, .. } in &mut body {
+        let Op::Role { body, .. } = op else { continue };
+        let once = std::mem::take(body);
+        *body = cx.block(|cx| {
+            cx.serial(turns, |cx, turn| {
+                let seat = seat(cx, turn);
+                let tile = cx.add_scaled(seat, turn, units);
+                let (place, layer) = match cx.as_int(layers) {
+                    Some(1) => (tile, cx.int(dtype, 0)),
+                    _ => (cx.binary(Binary::Mod, tile, plane), cx.binary(Binary::Div, tile, plane)),
+                };
+                let [column, row] = banded(cx, place, columns, rows, band);
+                let mut indices = [column, row, layer];
+                indices[axis] = cx.add_scaled(rank, indices[axis], together);
+                let moved = moved(cx, once, &indices);
+                cx.emit_all(moved);
+            });
+        });
+    }
+    cx.kernel.body = body;
+    let (one, used) = (cx.i32(1), cx.binary_int(Binary::Min, total, units));
+    let used = cx.binary_int(Binary::Mul, used, together);
+    // A grid with two negative extents is as empty as one with one.
+    let least = cx.binary(Binary::Min, columns, rows);
+    let least = cx.binary(Binary::Min, least, layers);
+    let (is_empty, none) = (cx.binary_int(Binary::Le, least, 0), cx.int(dtype, 0));
+    let is_empty = cx.simplify(is_empty);
+    cx.kernel.grid = [cx.select(is_empty, none, used), one, one];
+}
+
 /// The column and the row of the tile that comes at this place.
-fn banded(cx: &mut Context, place: ExprId, columns: ExprId, rows: ExprId) -> [ExprId; 2] {
-    let size = cx.binary_int(Binary::Mul, columns, BAND);
-    let (band, within) = (cx.binary(Binary::Div, place, size), cx.binary(Binary::Mod, place, size));
-    let top = cx.binary_int(Binary::Mul, band, BAND);
-    let below = cx.binary(Binary::Sub, rows, top);
-    let height = cx.binary_int(Binary::Min, below, BAND);
-    // Stating that it is positive spares the division its other cases.
-    let height = cx.binary_int(Binary::Max, height, 1);
+fn banded(cx: &mut Context, place: ExprId, columns: ExprId, rows: ExprId, band: i32) -> [ExprId; 2] {
+    let known = cx.facts(rows);
+    let band = known.high.clamp(1, band.into());
+    let size = cx.binary_int(Binary::Mul, columns, band);
+    let (above, within) = (cx.binary(Binary::Div, place, size), cx.binary(Binary::Mod, place, size));
+    let top = cx.binary_int(Binary::Mul, above, band);
+    let dtype = cx.dtype(rows);
+    let mut height = cx.int(dtype, band);
+    if known.multiple % band != 0 {
+        let below = cx.binary(Binary::Sub, rows, top);
+        height = cx.binary(Binary::Min, below, height);
+        // Stating that it is positive spares the division its other cases.
+        height = cx.binary_int(Binary::Max, height, 1);
+    }
     let down = cx.binary(Binary::Mod, within, height);
     [cx.binary(Binary::Div, within, height), cx.add(top, down)]
 }
 
 /// The block with other values for the workgroup's indices. They have the same ranges, so all that was proved
 /// of the old ones holds.
-fn moved(cx: &mut Context, mut block: Block, indices: &[(ExprId, ExprId)]) -> Block {
-    let mut replaced: FxHashMap<_, _> =
-        indices.iter().map(|&(old, new)| (old, cx.cast(new, DType::I32))).collect();
+fn moved(cx: &mut Context, mut block: Block, indices: &[ExprId]) -> Block {
+    let pair = |(axis, &new)| (cx.intern(Expr::Workgroup(axis), DType::I32), cx.cast(new, DType::I32));
+    let mut replaced: FxHashMap<_, _> = (0..).zip(indices).map(pair).collect();
     visit::walk_mut(&mut block, &mut |stmt| {
         stmt.op.exprs_mut(|expr| *expr = cx.substitute(*expr, &mut replaced))
     });

@@ -10,7 +10,7 @@ mod target_tags;
 use wavetile_ir::{Diagnostic, Unit};
 use wavetile_llvm::{Function, Listings};
 use wavetile_lower::dispatch::Variant;
-use wavetile_lower::{Backend, Context, Lowered, Observer};
+use wavetile_lower::{Backend, Context, Lowered, Observer, VendorPass};
 use wavetile_target_tags::Target;
 
 /// Compiles for NVIDIA GPUs.
@@ -19,6 +19,18 @@ pub struct Cuda;
 impl Backend for Cuda {
     fn variants(&self) -> &[&'static dyn Variant] {
         operator::VARIANTS
+    }
+
+    fn passes(&self) -> &'static [VendorPass] {
+        &[
+            VendorPass { name: "stops", after: "normalize", run: operator::store::skip_stops },
+            VendorPass { name: "pairs", after: "schedule", run: operator::tma::pair },
+            VendorPass { name: "stores", after: "schedule", run: operator::store::plan },
+            VendorPass { name: "clears", after: "schedule", run: operator::wgmma::skip_clears },
+            VendorPass { name: "turns", after: "schedule", run: lang::roles::take_turns },
+            VendorPass { name: "residency", after: "swizzle", run: target_tags::choose_residency },
+            VendorPass { name: "drain", after: "order", run: operator::store::drain },
+        ]
     }
 
     fn register_vector_bytes(&self) -> u32 {
@@ -32,7 +44,7 @@ impl Backend for Cuda {
     fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic> {
         let budget = target_tags::Budget::of(cx);
         lang::select(cx, &budget)?;
-        Ok(budget.residency)
+        Ok(cx.resident)
     }
 
     fn assemble(

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use wavetile_ir::{Axis, DType, ExprId, Intrinsic, Layout, Type};
+use wavetile_ir::{Axis, DType, ExprId, Intrinsic, Layout, Op, Stmt, Type};
 use wavetile_lower::Context;
 use wavetile_lower::primitive::MatrixInstruction;
 
@@ -14,10 +14,26 @@ const fn ptx(template: &'static str, constraints: &'static str) -> Intrinsic {
     Intrinsic::Assembly { template: Cow::Borrowed(template), constraints: Cow::Borrowed(constraints) }
 }
 
+/// Whether a statement is a call of this instruction.
+pub fn is_call(stmt: &Stmt, intrinsic: &Intrinsic) -> bool {
+    matches!(&stmt.op, Op::Call(call) if call.intrinsic == *intrinsic)
+}
+
+/// The threads of a warp, and of the four warps that share a `wgmma`.
+pub const WARP: u32 = 32;
+pub const WARPGROUP: u32 = 128;
+
 /// `bar.sync`, for all threads: `(barrier)`.
 pub const BARRIER: Intrinsic = llvm("llvm.nvvm.barrier.cta.sync.aligned.all");
 /// `bar.sync`, for some warps: `(barrier, threads)`.
 pub const ROLE_BARRIER: Intrinsic = llvm("llvm.nvvm.barrier.cta.sync.aligned.count");
+/// `bar.arrive`: `(barrier, threads)`.
+pub const BARRIER_ARRIVE: Intrinsic = ptx("bar.arrive $0, $1;", "r,r,~{memory}");
+/// Every thread of the cluster meets.
+pub const CLUSTER_BARRIER: Intrinsic =
+    ptx("barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;", "~{memory}");
+/// True in one lane of the warp, and always the same one.
+pub const ELECT: Intrinsic = ptx("elect.sync _|$0, 0xffffffff;", "=b");
 /// `bar.warp.sync`: `(members)`.
 pub const WARP_BARRIER: Intrinsic = llvm("llvm.nvvm.bar.warp.sync");
 /// `shfl.sync.bfly` and `.idx`: `(members, value, lane, segment and clamp)`.
@@ -35,6 +51,23 @@ pub const MBARRIER_EXPECT: Intrinsic =
     ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r,~{memory}");
 /// `(barrier, whether this thread arrives)`.
 pub const MBARRIER_ARRIVE: Intrinsic = ptx("@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b,~{memory}");
+/// The same, in a workgroup of the cluster: `(barrier, its rank, whether this thread arrives)`.
+pub const MBARRIER_ARRIVE_AT: Intrinsic = ptx(
+    "{\n\t.reg .b32 far;\n\tmapa.shared::cluster.u32 far, $0, $1;\n\t@$2 mbarrier.arrive.shared::cluster.b64 _, [far];\n\t}",
+    "r,r,b,~{memory}",
+);
+/// Shows new barriers to the cluster.
+pub const MBARRIER_INIT_FENCE: Intrinsic = ptx("fence.mbarrier_init.release.cluster;", "~{memory}");
+/// `(map)`.
+pub const PREFETCH_TENSOR_MAP: Intrinsic = ptx("prefetch.tensormap [$0];", "l");
+/// Closes a group of the thread's tensor stores, and waits for all its groups.
+pub const BULK_COMMIT: Intrinsic = ptx("cp.async.bulk.commit_group;", "~{memory}");
+pub const BULK_WAIT: Intrinsic = ptx("cp.async.bulk.wait_group 0;", "~{memory}");
+/// Waits until all but the last groups have read their source: `(pending)`.
+pub const BULK_WAIT_FOR_READS: Intrinsic = ptx("cp.async.bulk.wait_group.read $0;", "n,~{memory}");
+/// Four matrices of 8×8 16-bit elements, to shared memory: `(the address of a row, words...)`.
+pub const STORE_MATRICES: Intrinsic =
+    ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};", "r,r,r,r,r,~{memory}");
 /// Waits for the end of the phase with a parity: `(barrier, parity)`.
 pub const MBARRIER_WAIT: Intrinsic = ptx(
     "{\n\t.reg .pred done;\nagain:\n\tmbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n\t@!done bra again;\n\t}",
@@ -101,15 +134,30 @@ pub fn store_if(bytes: u32) -> Intrinsic {
     }
 }
 
-/// A tensor copy from global to shared memory: `(destination, map, barrier, coordinates...)`.
-pub fn tensor_load(rank: usize) -> Intrinsic {
-    let operands = format!("[$0], [$1, {{{}}}], [$2]", placeholders(3, rank));
+/// A tensor copy from global to shared memory, that of one workgroup or of both in a pair:
+/// `(destination, map, barrier, coordinates...)`.
+pub fn tensor_load(rank: usize, to_both: bool) -> Intrinsic {
+    let (multicast, mask) = if to_both { (".multicast::cluster", ", 3") } else { ("", "") };
+    let operands = format!("[$0], [$1, {{{}}}], [$2]{mask}", placeholders(3, rank));
     Intrinsic::Assembly {
         template: format!(
-            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes {operands};"
+            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{multicast} {operands};"
         )
         .into(),
         constraints: format!("r,l,r,{}~{{memory}}", "r,".repeat(rank)).into(),
+    }
+}
+
+/// A tensor copy from shared to global memory, which one lane of the warp starts: `(source, map, coordinates...)`.
+pub fn tensor_store(rank: usize) -> Intrinsic {
+    let copy = format!(
+        "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$1, {{{}}}], [$0];",
+        placeholders(2, rank)
+    );
+    Intrinsic::Assembly {
+        template: format!("{{\n\t.reg .pred one;\n\telect.sync _|one, 0xffffffff;\n\t@one {copy}\n\t}}")
+            .into(),
+        constraints: format!("r,l,{}~{{memory}}", "r,".repeat(rank)).into(),
     }
 }
 
@@ -131,43 +179,68 @@ pub struct Wgmma {
     types: &'static str,
 }
 
-/// The fp8 forms are left out: they sum in less than `float32`, which a GEMM's meaning does not allow.
 pub static WGMMA: &[Wgmma] = &[
     Wgmma { input: DType::F16, output: DType::F32, types: "f32.f16.f16" },
     Wgmma { input: DType::BF16, output: DType::F32, types: "f32.bf16.bf16" },
+    Wgmma { input: DType::F8E4M3, output: DType::F32, types: "f32.e4m3.e4m3" },
+    Wgmma { input: DType::F8E5M2, output: DType::F32, types: "f32.e5m2.e5m2" },
+    Wgmma { input: DType::I8, output: DType::I32, types: "s32.s8.s8" },
+    Wgmma { input: DType::U8, output: DType::I32, types: "s32.u8.u8" },
 ];
 
 impl Wgmma {
     pub const M: u32 = 64;
-    pub const K: u32 = 16;
 
-    pub fn name(&self, n: u32) -> String {
-        format!("wgmma.mma_async.sync.aligned.m{}n{n}k{}.{}", Self::M, Self::K, self.types)
+    pub fn k(&self) -> u32 {
+        256 / self.input.bits()
     }
 
-    /// The layout of the accumulator, and with `n` = K that of an A in registers.
-    pub fn layout(n: u32) -> Layout {
-        warp_tile(2).with(0, Axis::Wave, 4).with(1, Axis::Register, n / 8).reshape(&[Self::M, n])
+    /// Whether it sums in fewer bits than its accumulators have.
+    pub fn is_coarse(&self) -> bool {
+        self.input.is_float() && self.input.bits() == 8
+    }
+
+    /// Whether it can read an operand that has K down its rows.
+    pub fn transposes(&self) -> bool {
+        self.input.bits() == 16
+    }
+
+    pub fn has_width(&self, n: u32) -> bool {
+        n.is_multiple_of(if self.input.is_float() || n <= 32 { 8 } else { 16 })
+    }
+
+    pub fn name(&self, n: u32) -> String {
+        format!("wgmma.mma_async.sync.aligned.m{}n{n}k{}.{}", Self::M, self.k(), self.types)
+    }
+
+    /// The layout of 64 rows in which a lane holds `run` elements side by side: 2 in an accumulator, and a word's
+    /// worth in an A in registers.
+    pub fn layout(columns: u32, run: u32) -> Layout {
+        let rows = warp_tile(run).with(0, Axis::Wave, 4);
+        rows.with(1, Axis::Register, columns / (4 * run)).reshape(&[Self::M, columns])
     }
 
     /// `(accumulators..., a, b)`, where `a` is a descriptor, or four registers if it has no `rows_of_k` entry.
-    /// `rows_of_k` says of each operand in shared memory whether K runs down its rows.
-    pub fn intrinsic(&self, n: u32, rows_of_k: (Option<bool>, bool)) -> Intrinsic {
-        let count = n as usize / 2;
-        let (a, a_constraints, a_count) = match rows_of_k.0 {
-            Some(_) => (placeholders(2 * count, 1), "l", 1),
-            None => (format!("{{{}}}", placeholders(2 * count, 4)), "r,r,r,r", 4),
+    /// `rows_of_k` says of each operand in shared memory whether K runs down its rows. Unless it `adds`, it takes
+    /// no accumulators.
+    pub fn intrinsic(&self, n: u32, rows_of_k: (Option<bool>, bool), adds: bool) -> Intrinsic {
+        let (count, register) = (n as usize / 2, if self.output.is_float() { "f" } else { "r" });
+        let (first, sums) = match adds {
+            true => (2 * count, in_place(count, register)),
+            false => (count, vec![format!("={register}"); count].join(",")),
         };
-        let flags: String = rows_of_k
-            .0
-            .into_iter()
-            .chain([rows_of_k.1])
-            .map(|flag| format!(", {}", u8::from(flag)))
-            .collect();
-        let (sums, b) = (placeholders(0, count), placeholders(2 * count + a_count, 1));
+        let (a, a_constraints, a_count) = match rows_of_k.0 {
+            Some(_) => (placeholders(first, 1), "l", 1),
+            None => (format!("{{{}}}", placeholders(first, 4)), "r,r,r,r", 4),
+        };
+        let mut flags = vec![adds];
+        flags.extend(self.input.is_float().then_some([true; 2]).into_iter().flatten());
+        flags.extend(rows_of_k.0.into_iter().chain([rows_of_k.1]).filter(|_| self.transposes()));
+        let flags: String = flags.into_iter().map(|flag| format!(", {}", u8::from(flag))).collect();
+        let (d, b) = (placeholders(0, count), placeholders(first + a_count, 1));
         Intrinsic::Assembly {
-            template: format!("{} {{{sums}}}, {a}, {b}, 1, 1, 1{flags};", self.name(n)).into(),
-            constraints: format!("{},{a_constraints},l,~{{memory}}", in_place(count, "f")).into(),
+            template: format!("{} {{{d}}}, {a}, {b}{flags};", self.name(n)).into(),
+            constraints: format!("{sums},{a_constraints},l,~{{memory}}").into(),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod overlap;
 mod producer;
+mod rotate;
 mod staging;
 mod streams;
 
@@ -13,6 +14,7 @@ pub(crate) use streams::Streams;
 use wavetile_ir::Diagnostic;
 
 use crate::Context;
+pub use crate::order::is_even;
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     staging::run(cx)?;

@@ -13,6 +13,7 @@ use wavetile_ir::{
     Access, Binary, Block, BufferId, DType, Diagnostic, Op, Primitive, Signal, Space, Stmt, Token, visit,
 };
 
+use super::rotate::rotate;
 use crate::Context;
 use crate::dispatch::variant;
 
@@ -29,6 +30,7 @@ pub fn accumulator(cx: &Context, op: &Op) -> Option<BufferId> {
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    crate::order::plan(cx);
     // A ring's buffers are the only ones that nothing overwrites until they are released.
     let mut staged = Vec::new();
     visit::walk(&cx.kernel.body, &mut |stmt| {
@@ -38,6 +40,12 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         }
     });
     cx.rewrite(|cx, mut op| {
+        if let Op::For { var, count, body, .. } = &op
+            && let Some(rotated) = rotate(cx, *var, *count, body)
+        {
+            cx.emit_all(rotated);
+            return Ok(());
+        }
         let fragments: Vec<_> = accumulator(cx, &op).into_iter().collect();
         let epilogue = if let Op::For { body, .. } = &mut op { defer(cx, body, &staged) } else { None };
         cx.emit(op);

@@ -55,7 +55,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         return Ok(());
     }
     let mut split = Split { streams: Streams::of(&cx.kernel), rings: Vec::new() };
-    let (producer, consumers) = split.block(cx, cx.kernel.body.clone(), 1);
+    let (producer, consumers) = split.block(cx, cx.kernel.body.clone(), 0);
     let producer = visit::instantiate(&producer, cx, &mut FxHashMap::default());
     cx.span = cx.kernel.span;
     cx.kernel.body = cx.block(|cx| {
@@ -76,7 +76,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 }
 
 impl Split {
-    /// The producer's and the consumers' parts of a block, which is the body of a loop with this many stages.
+    /// The producer's and the consumers' parts of a block, which is the body of a loop with this many stages,
+    /// or of no pipelined loop if that is 0.
     fn block(&mut self, cx: &mut Context, mut block: Block, stages: u32) -> (Block, Block) {
         let (mut producer, mut consumers) = (Vec::new(), Vec::new());
         block.reverse();
@@ -86,10 +87,14 @@ impl Split {
                 // Copies that stand together share a ring.
                 let mut copies = vec![stmt];
                 copies.extend(std::iter::from_fn(|| block.pop_if(|next| streamed(next).is_some())));
-                // A GEMM that runs on into the next trip holds its stage meanwhile, so it gets one more.
-                let holds = block.first().is_some_and(|last| accumulator(cx, &last.op).is_some());
+                // A GEMM that runs on into the next trip holds its stage meanwhile, so it gets one more. So does a
+                // copy outside the loops, which the producer can then make for the next tile.
+                let is_gemm = |stmt: &&Stmt| accumulator(cx, &stmt.op).is_some();
+                let holds = block.first().is_some_and(|last| is_gemm(&last))
+                    && !block.iter().skip_while(is_gemm).chain(&consumers).any(|stmt| is_gemm(&stmt));
+                let gains = if stages == 0 { cx.may_persist } else { holds && stages > 1 };
                 let stages =
-                    stages.saturating_add((holds && stages > 1 && cx.may_add_stage).into()).min(STAGE_LIMIT);
+                    stages.max(1).saturating_add((gains && cx.may_add_stage).into()).min(STAGE_LIMIT);
                 let (produce, consume) = self.ring(cx, copies, &mut block, stages);
                 producer.extend(produce);
                 consumers.extend(consume);

@@ -1,17 +1,45 @@
 //! NVIDIA's variants of the tile primitives.
 
-mod tma;
-mod wgmma;
+pub mod store;
+pub mod tma;
+pub mod wgmma;
 
-use wavetile_ir::{Axis, BufferId, DType, Expr, ExprId, Layout};
+use wavetile_ir::{Axis, Binary, BufferId, DType, Expr, ExprId, Layout, Op};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::Variant;
 use wavetile_lower::primitive::Mma;
 
 use crate::op;
 
-pub static VARIANTS: &[&dyn Variant] =
-    &[&tma::Tma, &wgmma::Wgmma, &Mma { name: "mma", instructions: op::MMA }];
+pub static VARIANTS: &[&dyn Variant] = &[
+    &tma::Tma,
+    &store::TmaStore,
+    &wgmma::Wgmma::Adding,
+    &wgmma::Wgmma::Overwriting,
+    &wgmma::Wgmma::Promoting,
+    &wgmma::Wgmma::Coarse,
+    &Mma { name: "mma", instructions: op::MMA },
+];
+
+/// The index of the thread's warp. Coming from one lane, it lets the assembler keep what follows from it in
+/// uniform registers.
+pub fn warp_index(cx: &mut Context) -> ExprId {
+    let thread = cx.thread();
+    let (value, lane) = (cx.binary_int(Binary::Div, thread, op::WARP), cx.i32(0));
+    let (result, warp) = cx.define("warp", DType::I32);
+    cx.emit(Op::Shuffle { result, value, lane, xor: false, width: op::WARP });
+    warp
+}
+
+/// While primitives are expanded, the [index](warp_index) of one of the kernel's own warps.
+fn own_warp(cx: &mut Context) -> ExprId {
+    cx.once("warp", |cx| {
+        let (warp, count) = (warp_index(cx), cx.waves());
+        let count = cx.i32(count);
+        cx.simplifier().declare_index(warp, count, false);
+        warp
+    })
+}
 
 /// The arrangement of shared memory that the copy engine writes and the tensor cores read: the tile is cut into
 /// columns 32, 64 or 128 bytes wide, stored one after another, and each eight rows swizzle their 16-byte chunks.

@@ -1,10 +1,13 @@
 //! Copies from global to shared memory by the tensor copy engine (TMA), which a producer issues.
+//!
+//! Two workgroups on neighbouring tiles may run as a *pair*, a cluster of two. Of a copy that is the same for
+//! both, each fetches half and the engine writes it to both, which spares the L2 cache that much.
 
 use wavetile_ir::launch::TensorMap;
-use wavetile_ir::{Binary, DType, Expr, Parameter, Primitive, Region, Space};
+use wavetile_ir::{Binary, DType, Diagnostic, Expr, ExprId, Op, Parameter, Primitive, Region, Space, visit};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
-use wavetile_lower::schedule::PRODUCER_THREADS;
+use wavetile_lower::schedule::{PRODUCER_THREADS, is_even};
 
 use super::{Columns, shared_address};
 use crate::op;
@@ -17,8 +20,8 @@ const STRIDE_LIMIT: i128 = 1 << 40;
 
 pub struct Tma;
 
-/// How the copy engine would see the source, or why it cannot.
-fn tensor_map(cx: &mut Context, from: &Region, columns: &Columns) -> Result<TensorMap, String> {
+/// How the copy engine would see a tensor, or why it cannot.
+pub(super) fn tensor_map(cx: &mut Context, from: &Region, columns: &Columns) -> Result<TensorMap, String> {
     let data = cx.kernel.buffers[from.buffer].clone();
     let (bytes, last) = (data.dtype.bits() / 8, data.shape.len() - 1);
     let strides: Vec<_> =
@@ -58,6 +61,61 @@ fn tensor_map(cx: &mut Context, from: &Region, columns: &Columns) -> Result<Tens
         tile: [columns.width].into_iter().chain(from.extents[..last].iter().rev().copied()).collect(),
         swizzle_bytes: columns.bytes,
     })
+}
+
+/// The address of the map for an accepted region.
+pub(super) fn map_address(cx: &mut Context, region: &Region, columns: &Columns) -> ExprId {
+    let map = tensor_map(cx, region, columns).expect("it was accepted");
+    let index = cx.kernel.tensor_maps.iter().position(|known| *known == map).unwrap_or_else(|| {
+        cx.kernel.tensor_maps.push(map);
+        cx.kernel.tensor_maps.len() - 1
+    });
+    cx.intern(Expr::TensorMap(index as u32), DType::I64)
+}
+
+/// The dimension along which to halve a source, if it is the same for neighbours along an axis of the grid.
+fn common(cx: &Context, from: &Region, axis: u8) -> Option<usize> {
+    let mut loaded = Vec::new();
+    visit::walk(&cx.kernel.body, &mut |stmt| {
+        loaded.extend(stmt.op.defines().iter().filter(|_| !matches!(stmt.op, Op::For { .. })))
+    });
+    let differs = |node: &Expr| {
+        matches!(node, Expr::Var(var) if loaded.contains(&var)) || *node == Expr::Workgroup(axis)
+    };
+    let outer = &from.extents[..from.extents.len() - 1];
+    let dim = outer.iter().position(|&extent| extent > 1)?;
+    // Each half starts where the swizzle does.
+    let halves = outer[dim].is_multiple_of(2) && outer.iter().product::<u32>().is_multiple_of(16);
+    (halves && !from.start.iter().any(|&start| cx.any(start, differs))).then_some(dim)
+}
+
+/// Pairs the workgroups of a persistent kernel along the axis of even length that has the most in common.
+pub fn pair(cx: &mut Context) -> Result<(), Diagnostic> {
+    let tiles = cx.kernel.grid.map(|count| cx.facts(count).high).into_iter().fold(1, i128::saturating_mul);
+    // A cluster starts a microsecond later, which a single round of tiles does not win back.
+    if !cx.may_persist || !is_even(cx) || tiles <= cx.target.compute_units().into() {
+        return Ok(());
+    }
+    let even: Vec<u8> =
+        (0..3).filter(|&axis| cx.facts(cx.kernel.grid[usize::from(axis)]).multiple % 2 == 0).collect();
+    let common_bits = |axis| {
+        let mut bits = 0;
+        visit::walk(&cx.kernel.body, &mut |stmt| {
+            let Op::For { body, .. } = &stmt.op else { return };
+            let copies = body
+                .iter()
+                .filter(|inner| matches!(inner.op, Op::Async { .. }))
+                .flat_map(|inner| inner.op.blocks());
+            for from in copies.flatten().filter_map(|copy| copy.op.regions().next()) {
+                if common(cx, from, axis).is_some() {
+                    bits += from.extents.iter().product::<u32>() * cx.element_type(from.buffer).bits();
+                }
+            }
+        });
+        (bits, axis)
+    };
+    cx.paired = even.into_iter().map(common_bits).max().filter(|&(bits, _)| bits > 0).map(|(_, axis)| axis);
+    Ok(())
 }
 
 fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<(), String> {
@@ -105,14 +163,19 @@ impl Variant for Tma {
     fn expand(&self, cx: &mut Context, primitive: &Primitive) {
         let Primitive::Copy { from, to } = primitive else { unreachable!() };
         let columns = Columns::pinned(cx, to.buffer);
-        let map = tensor_map(cx, from, &columns).expect("it was accepted");
-        let index = cx.kernel.tensor_maps.iter().position(|known| *known == map).unwrap_or_else(|| {
-            cx.kernel.tensor_maps.push(map);
-            cx.kernel.tensor_maps.len() - 1
-        });
-        let map = cx.intern(Expr::TensorMap(index as u32), DType::I64);
+        let (mut from, mut skipped) = (from.clone(), cx.i32(0));
+        let halved = cx.paired.and_then(|axis| Some((axis, common(cx, &from, axis)?)));
+        if let Some((axis, dim)) = halved {
+            let index = cx.intern(Expr::Workgroup(axis), DType::I32);
+            let rank = cx.binary_int(Binary::Mod, index, 2);
+            from.extents[dim] /= 2;
+            from.start[dim] = cx.add_scaled(from.start[dim], rank, from.extents[dim]);
+            let rows: u32 = from.extents[..from.extents.len() - 1].iter().product();
+            skipped = cx.binary_int(Binary::Mul, rank, rows * columns.bytes);
+        }
+        let map = map_address(cx, &from, &columns);
         for first in (0..to.extents[to.extents.len() - 1]).step_by(columns.width as usize) {
-            let [source, destination] = [from, to].map(|region| {
+            let [source, destination] = [&from, to].map(|region| {
                 let mut start = region.start.clone();
                 start
                     .last_mut()
@@ -120,9 +183,16 @@ impl Variant for Tma {
                     .for_each(|last| *last = cx.binary_int(Binary::Add, *last, first));
                 start
             });
-            let mut arguments = vec![shared_address(cx, to.buffer, &destination), map, cx.i32(0)];
+            let destination = shared_address(cx, to.buffer, &destination);
+            let mut arguments = vec![cx.add(destination, skipped), map, cx.i32(0)];
             arguments.extend(source.iter().rev().map(|&coordinate| cx.simplify(coordinate)));
-            cx.call_on(op::tensor_load(source.len()), &arguments, &[], &[from.buffer], &[to.buffer]);
+            cx.call_on(
+                op::tensor_load(source.len(), halved.is_some()),
+                &arguments,
+                &[],
+                &[from.buffer],
+                &[to.buffer],
+            );
         }
     }
 }

@@ -1,18 +1,31 @@
 //! A GEMM by Hopper's warpgroup instruction, which reads B, and A unless it is a fragment, from shared memory.
 
-use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Op, Primitive, Region, Space};
+use wavetile_ir::{
+    Axis, Binary, Block, DType, Diagnostic, Expr, ExprId, Gemm, Layout, Op, Primitive, Region, Space, Stmt,
+    visit,
+};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
 use wavetile_lower::primitive::{copy, gemm_extents, in_layout, matrix, read_operand, wave_grid};
 
-use super::{Columns, shared_address};
-use crate::op::{self, Wgmma as Instruction};
+use super::{Columns, own_warp};
+use crate::op::{self, WARP, WARPGROUP, Wgmma as Instruction};
 
-const WARPGROUP_THREADS: u32 = 128;
-/// The most columns of one instruction.
-const WIDEST: u32 = 256;
+/// The most products that a coarse instruction sums before they are added to the accumulator in full precision.
+const COARSE_DEPTH: u32 = 128;
 
-pub struct Wgmma;
+/// The ways to use the instruction.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wgmma {
+    /// It adds to the accumulator.
+    Adding,
+    /// It sets an accumulator that [`skip_clears`] found to be zero.
+    Overwriting,
+    /// An fp8 instruction, which keeps about 14 bits of a sum, makes short sums that the threads add up.
+    Promoting,
+    /// An fp8 instruction adds to the accumulator. Only `dispatch=` chooses this.
+    Coarse,
+}
 
 /// How a GEMM is cut into instructions.
 struct Tiling {
@@ -26,10 +39,11 @@ struct Tiling {
 }
 
 impl Tiling {
-    fn new(instruction: &'static Instruction, gemm: &Gemm, groups: [u32; 2]) -> Tiling {
+    fn new(way: Wgmma, instruction: &'static Instruction, gemm: &Gemm, groups: [u32; 2]) -> Tiling {
         let [m, n, _] = gemm_extents(gemm);
-        let own = n / groups[1];
-        let tiles = [m / Instruction::M / groups[0], own.div_ceil(WIDEST)];
+        // Short sums need registers of their own.
+        let (own, widest) = (n / groups[1], if way == Wgmma::Promoting { 128 } else { 256 });
+        let tiles = [m / Instruction::M / groups[0], own.div_ceil(widest)];
         Tiling { instruction, groups, tiles, n: own / tiles[1] }
     }
 
@@ -38,11 +52,12 @@ impl Tiling {
         let [m, n, _] = gemm_extents(gemm);
         self.tiles[0] * self.groups[0] * Instruction::M == m
             && self.tiles[1] * self.groups[1] * self.n == n
-            && self.n.is_multiple_of(if self.n == n { 8 } else { step })
+            && self.instruction.has_width(self.n)
+            && (self.n == n || self.n.is_multiple_of(step))
     }
 
     fn accumulator(&self, gemm: &Gemm) -> Layout {
-        let layout = Instruction::layout(self.n).with(1, Axis::Register, self.tiles[1]).with(
+        let layout = Instruction::layout(self.n, 2).with(1, Axis::Register, self.tiles[1]).with(
             0,
             Axis::Wave,
             self.groups[0],
@@ -55,25 +70,34 @@ impl Tiling {
 
     fn a_in_registers(&self, gemm: &Gemm) -> Layout {
         let [m, _, k] = gemm_extents(gemm);
-        let layout =
-            Instruction::layout(k).with(0, Axis::Wave, self.groups[0]).with(0, Axis::Register, self.tiles[0]);
+        let layout = Instruction::layout(k, 32 / self.instruction.input.bits())
+            .with(0, Axis::Wave, self.groups[0])
+            .with(0, Axis::Register, self.tiles[0]);
         layout.replicate(Axis::Wave, self.groups[1]).reshape(&[m, k])
     }
 }
 
 fn instruction(cx: &Context, gemm: &Gemm) -> Result<&'static Instruction, String> {
     let [a, b, c] = [&gemm.a, &gemm.b, &gemm.c].map(|region| cx.element_type(region.buffer));
-    let found = op::WGMMA
-        .iter()
-        .find(|row| row.input == a && a == b && c.is_float() && c.bits() <= row.output.bits());
+    let found = op::WGMMA.iter().find(|row| {
+        row.input == a && a == b && c.is_float() == row.output.is_float() && c.bits() <= row.output.bits()
+    });
     found.ok_or_else(|| format!("it has no instruction for {a} times {b} into {c}"))
 }
 
 /// The columns of an operand in shared memory, if descriptors can walk over the region.
-fn operand_columns(cx: &mut Context, region: &Region, rows_of_k: bool) -> Result<Columns, String> {
+fn operand_columns(
+    cx: &mut Context,
+    instruction: &Instruction,
+    region: &Region,
+    rows_of_k: bool,
+) -> Result<Columns, String> {
+    if rows_of_k && !instruction.transposes() {
+        return Err(format!("it reads {} only with K along the rows", instruction.input));
+    }
     let (columns, shape) = (Columns::of(cx, region.buffer)?, cx.kernel.shape(region.buffer));
     let last = shape.len() - 1;
-    let steps = [(last - 1, 8), (last, if rows_of_k { columns.width } else { Instruction::K })];
+    let steps = [(last - 1, 8), (last, if rows_of_k { columns.width } else { instruction.k() })];
     if steps.iter().any(|&(dim, step)| cx.facts(region.start[dim]).multiple % i128::from(step) != 0) {
         return Err(format!(
             "the slice of `{}` is not aligned to its swizzle",
@@ -83,29 +107,28 @@ fn operand_columns(cx: &mut Context, region: &Region, rows_of_k: bool) -> Result
     Ok(columns)
 }
 
-fn plan(cx: &mut Context, gemm: &Gemm) -> Result<Tiling, String> {
+fn plan(cx: &mut Context, way: Wgmma, gemm: &Gemm) -> Result<Tiling, String> {
     let (instruction, threads) = (instruction(cx, gemm)?, cx.kernel.threads);
-    if !threads.is_multiple_of(WARPGROUP_THREADS) {
-        return Err(format!("{threads} threads are not whole warpgroups of {WARPGROUP_THREADS}"));
+    if !threads.is_multiple_of(WARPGROUP) {
+        return Err(format!("{threads} threads are not whole warpgroups of {WARPGROUP}"));
     }
     if cx.space(gemm.b.buffer) != Space::Shared {
         return Err("B is not in shared memory".to_owned());
     }
     if cx.space(gemm.a.buffer) == Space::Shared {
-        let columns = operand_columns(cx, &gemm.a, gemm.transpose_a)?;
-        debug_assert!(Instruction::M.is_multiple_of(columns.width));
+        operand_columns(cx, instruction, &gemm.a, gemm.transpose_a)?;
     }
-    let columns = operand_columns(cx, &gemm.b, !gemm.transpose_b)?;
+    let columns = operand_columns(cx, instruction, &gemm.b, !gemm.transpose_b)?;
     let step = if gemm.transpose_b { 8 } else { columns.width };
     let exact = |groups: [u32; 2]| {
-        gemm_extents(gemm)[1] >= groups[1] && Tiling::new(instruction, gemm, groups).is_exact(gemm, step)
+        gemm_extents(gemm)[1] >= groups[1] && Tiling::new(way, instruction, gemm, groups).is_exact(gemm, step)
     };
     // An instruction reads all of its B, so the fewest and widest read the least.
-    let groups = wave_grid(cx, gemm, threads / WARPGROUP_THREADS, [Instruction::M, 8], true, exact);
-    let groups = groups.filter(|_| gemm_extents(gemm)[2].is_multiple_of(Instruction::K));
-    groups
-        .map(|groups| Tiling::new(instruction, gemm, groups))
-        .ok_or_else(|| "the tile is not a whole number of 64×8×16 for each warpgroup".to_owned())
+    let groups = wave_grid(cx, gemm, threads / WARPGROUP, [Instruction::M, 8], true, exact);
+    let groups = groups.filter(|_| gemm_extents(gemm)[2].is_multiple_of(instruction.k()));
+    groups.map(|groups| Tiling::new(way, instruction, gemm, groups)).ok_or_else(|| {
+        format!("the tile is not a whole number of 64×8×{} for each warpgroup", instruction.k())
+    })
 }
 
 /// The descriptor of the part of a shared operand that starts at `outer` along M or N and `depth` along K.
@@ -115,33 +138,81 @@ fn descriptor(cx: &mut Context, region: &Region, rows_of_k: bool, outer: ExprId,
     let mut start = region.start.clone();
     start[outer_dim] = cx.add(start[outer_dim], outer);
     start[depth_dim] = cx.binary_int(Binary::Add, start[depth_dim], depth);
-    let address = shared_address(cx, region.buffer, &start);
+    let (always, base) = (cx.bool(true), cx.intern(Expr::Address(region.buffer), DType::I32));
+    let offset = cx.flatten(region.buffer, &start, always).indices[0];
     // Every field counts 16 bytes: the start, the step to the next column, and the step to the next 8 rows.
     let column_step = if rows_of_k { columns.size * columns.bytes / columns.width / 16 } else { 1 };
-    let first = cx.binary_int(Binary::Div, address, 16);
+    // In a cluster, the high bits of an address name its workgroup.
+    let (base, offset) =
+        (cx.digit(base, 16, 1 << 14), cx.binary_int(Binary::Div, offset, 16 * columns.width / columns.bytes));
+    let first = cx.add(base, offset);
     let low = cx.binary_int(Binary::Add, first, column_step << 16);
     let low = cx.simplify(low);
     let high = cx.i32((columns.bytes / 2) | (8 - columns.bytes.ilog2()) << 30);
     cx.pack(&[low, high], DType::I64.into())[0]
 }
 
+/// Drops a fill with zeros that only a GEMM reads, which then overwrites its accumulator.
+pub fn skip_clears(cx: &mut Context) -> Result<(), Diagnostic> {
+    let mut body = std::mem::take(&mut cx.kernel.body);
+    skip_clears_in(cx, &mut body);
+    visit::walk_mut(&mut body, &mut |stmt| stmt.op.blocks_mut().for_each(|block| skip_clears_in(cx, block)));
+    cx.kernel.body = body;
+    Ok(())
+}
+
+fn skip_clears_in(cx: &mut Context, block: &mut Block) {
+    for place in (0..block.len()).rev() {
+        let Op::Parallel { vars, layout: Some(layout), body, .. } = &block[place].op else { continue };
+        let [Stmt { op: Op::Store { to, value }, .. }] = &body[..] else { continue };
+        let (value, buffer) = (cx.simplify(*value), to.buffer);
+        let clears = cx[value] == Expr::Const(0)
+            && cx.space(buffer) == Space::Fragment
+            && to.mask.is_none()
+            && layout.shape == cx.kernel.shape(buffer)
+            && to.indices.iter().map(|&index| cx[index].clone()).eq(vars.iter().map(|&var| Expr::Var(var)));
+        let stops = |stmt: &&mut Stmt| {
+            visit::any(std::slice::from_ref(stmt), &mut |inner| {
+                matches!(inner.op, Op::Break | Op::Continue)
+                    || inner.op.effects().iter().any(|used| used.0 == buffer)
+            })
+        };
+        if clears
+            && let Some(next) = block[place + 1..].iter_mut().find(stops)
+            && let Op::Tile { primitive: Primitive::Gemm(gemm), variant: Some(name) } = &mut next.op
+            && [Wgmma::Adding.name(), Wgmma::Coarse.name()].contains(&name.as_str())
+            && gemm.c.buffer == buffer
+        {
+            *name = Wgmma::Overwriting.name().to_owned();
+            block.remove(place);
+        }
+    }
+}
+
 impl Variant for Wgmma {
     fn name(&self) -> &'static str {
-        "wgmma"
+        match self {
+            Wgmma::Adding => "wgmma",
+            Wgmma::Overwriting => "wgmma, overwriting",
+            Wgmma::Promoting => "wgmma_fp8",
+            Wgmma::Coarse => "wgmma_fp8_fast",
+        }
     }
 
     fn priority(&self) -> i32 {
-        20
+        if *self == Wgmma::Coarse { -1 } else { 20 }
     }
 
     fn accepts(&self, cx: &mut Context, primitive: &Primitive, _: &Site) -> Option<Result<(), String>> {
         let Primitive::Gemm(gemm) = primitive else { return None };
-        Some(plan(cx, gemm).map(drop))
+        let is_coarse = instruction(cx, gemm).is_ok_and(Instruction::is_coarse);
+        let applies = *self != Wgmma::Overwriting && is_coarse != (*self == Wgmma::Adding);
+        applies.then(|| plan(cx, *self, gemm).map(drop))
     }
 
     fn prepare(&self, cx: &mut Context, primitive: Primitive) {
         let Primitive::Gemm(gemm) = primitive else { unreachable!("it was declined") };
-        let tiling = plan(cx, &gemm).expect("it was accepted");
+        let tiling = plan(cx, *self, &gemm).expect("it was accepted");
         let c = in_layout(cx, &gemm.c, tiling.instruction.output, &tiling.accumulator(&gemm), false);
         let mut a = gemm.a.clone();
         match cx.space(a.buffer) {
@@ -164,64 +235,93 @@ impl Variant for Wgmma {
     }
 
     fn is_asynchronous(&self) -> bool {
-        true
+        *self != Wgmma::Promoting
     }
 
     fn expand(&self, cx: &mut Context, primitive: &Primitive) {
         let Primitive::Gemm(gemm) = primitive else { unreachable!() };
         let held = matrix(cx, gemm.c.buffer, false);
         let groups = [held.extent(0, Axis::Wave) / 4, held.extent(1, Axis::Wave)];
-        let tiling = Tiling::new(instruction(cx, gemm).expect("it was accepted"), gemm, groups);
-        let Tiling { instruction, tiles, n, .. } = tiling;
-        cx.instructions.push(instruction.name(n));
-        let a_is_shared = cx.space(gemm.a.buffer) == Space::Shared;
-        let (sums, mut words) = (cx.read_registers(gemm.c.buffer), Vec::new());
+        let tiling = Tiling::new(*self, instruction(cx, gemm).expect("it was accepted"), gemm, groups);
+        cx.instructions.push(tiling.instruction.name(tiling.n));
+        let (size, steps) = (tiling.n as usize / 2, gemm_extents(gemm)[2] / tiling.instruction.k());
+        let mut words = Vec::new();
         // Registers that an instruction reads must not be written between the fence and the wait.
-        if !a_is_shared {
+        if cx.space(gemm.a.buffer) != Space::Shared {
             let layout = tiling.a_in_registers(gemm);
             let values = read_operand(cx, &gemm.a, &layout, gemm.transpose_a, 0..layout.span(Axis::Register));
             let packed = cx.pack(&values, DType::U32.into());
             words = op::settle(cx, &packed);
         }
-        let mut sums = op::settle(cx, &sums);
-        let group = cx.once("warpgroup", warpgroup);
-        let (row, column) = (cx.digit(group, 1, groups[0]), cx.digit(group, groups[0], groups[1]));
-        let intrinsic =
-            instruction.intrinsic(n, (a_is_shared.then_some(gemm.transpose_a), !gemm.transpose_b));
-        let reads = if a_is_shared { vec![gemm.a.buffer, gemm.b.buffer] } else { vec![gemm.b.buffer] };
-        let steps = gemm_extents(gemm)[2] / Instruction::K;
-        cx.call(op::WGMMA_FENCE, &[], &[]);
-        for step in 0..steps {
-            for (tile, sums) in (0..).zip(sums.chunks_mut(n as usize / 2)) {
-                let (down, across) = (tile / tiles[1], tile % tiles[1]);
-                let mut arguments = sums.to_vec();
-                if a_is_shared {
-                    let first = cx.i32(down * groups[0] * Instruction::M);
-                    let first = cx.add_scaled(first, row, Instruction::M);
-                    arguments.push(descriptor(cx, &gemm.a, gemm.transpose_a, first, step * Instruction::K));
-                } else {
-                    arguments.extend(&words[4 * (down * steps + step) as usize..][..4]);
-                }
-                let first = cx.i32(across * n);
-                let first = cx.add_scaled(first, column, tiles[1] * n);
-                arguments.push(descriptor(cx, &gemm.b, !gemm.transpose_b, first, step * Instruction::K));
-                let types = vec![instruction.output.into(); sums.len()];
-                sums.copy_from_slice(&cx.call_on(intrinsic.clone(), &arguments, &types, &reads, &[]));
+        let issue = Issue { gemm, tiling: &tiling, words, steps };
+        let mut sums = vec![Vec::new(); (tiling.tiles[0] * tiling.tiles[1]) as usize];
+        if *self != Wgmma::Overwriting {
+            let mut all = cx.read_registers(gemm.c.buffer);
+            if self.is_asynchronous() {
+                all = op::settle(cx, &all);
             }
+            sums = all.chunks(size).map(<[_]>::to_vec).collect();
         }
-        cx.call(op::WGMMA_COMMIT, &[], &[]);
-        cx.write_registers(gemm.c.buffer, &sums);
+        if self.is_asynchronous() {
+            cx.call(op::WGMMA_FENCE, &[], &[]);
+            for step in 0..steps {
+                (0..).zip(&mut sums).for_each(|(tile, sums)| *sums = issue.one(cx, tile, step, sums));
+            }
+            cx.call(op::WGMMA_COMMIT, &[], &[]);
+        } else {
+            (0..).zip(&mut sums).for_each(|(tile, sums)| issue.promoted(cx, tile, sums));
+        }
+        cx.write_registers(gemm.c.buffer, &sums.concat());
     }
 }
 
-/// The index of the thread's warpgroup. Coming from one lane, it lets the assembler keep descriptors in
-/// uniform registers.
-fn warpgroup(cx: &mut Context) -> ExprId {
-    let (thread, count) = (cx.thread(), cx.kernel.threads / WARPGROUP_THREADS);
-    let (value, lane, count) =
-        (cx.binary_int(Binary::Div, thread, WARPGROUP_THREADS), cx.i32(0), cx.i32(count));
-    let (result, group) = cx.define("warpgroup", DType::I32);
-    cx.emit(Op::Shuffle { result, value, lane, xor: false, width: 32 });
-    cx.simplifier().declare_index(group, count, false);
-    group
+/// The instructions of one GEMM.
+struct Issue<'a> {
+    gemm: &'a Gemm,
+    tiling: &'a Tiling,
+    /// A, if it is in registers.
+    words: Vec<ExprId>,
+    /// Instructions along K.
+    steps: u32,
+}
+
+impl Issue<'_> {
+    /// Starts one instruction, which adds to `sums` if there are any, and returns its accumulators.
+    fn one(&self, cx: &mut Context, tile: u32, step: u32, sums: &[ExprId]) -> Vec<ExprId> {
+        let (gemm, &Tiling { instruction, groups, tiles, n }) = (self.gemm, self.tiling);
+        let (down, across, depth) = (tile / tiles[1], tile % tiles[1], step * instruction.k());
+        let (warp, warps) = (own_warp(cx), WARPGROUP / WARP);
+        let (row, column) = (cx.digit(warp, warps, groups[0]), cx.digit(warp, warps * groups[0], groups[1]));
+        let (mut arguments, mut reads) = (sums.to_vec(), vec![gemm.b.buffer]);
+        if self.words.is_empty() {
+            let first = cx.i32(down * groups[0] * Instruction::M);
+            let first = cx.add_scaled(first, row, Instruction::M);
+            arguments.push(descriptor(cx, &gemm.a, gemm.transpose_a, first, depth));
+            reads.push(gemm.a.buffer);
+        } else {
+            arguments.extend(&self.words[4 * (down * self.steps + step) as usize..][..4]);
+        }
+        let first = cx.i32(across * n);
+        let first = cx.add_scaled(first, column, tiles[1] * n);
+        arguments.push(descriptor(cx, &gemm.b, !gemm.transpose_b, first, depth));
+        let rows_of_k = (self.words.is_empty().then_some(gemm.transpose_a), !gemm.transpose_b);
+        let types = vec![instruction.output.into(); n as usize / 2];
+        cx.call_on(instruction.intrinsic(n, rows_of_k, !sums.is_empty()), &arguments, &types, &reads, &[])
+    }
+
+    /// Adds one tile's products to its sums, [`COARSE_DEPTH`] at a time.
+    fn promoted(&self, cx: &mut Context, tile: u32, sums: &mut Vec<ExprId>) {
+        let steps: Vec<u32> = (0..self.steps).collect();
+        for steps in steps.chunks((COARSE_DEPTH / self.tiling.instruction.k()) as usize) {
+            cx.call(op::WGMMA_FENCE, &[], &[]);
+            let short = steps.iter().fold(Vec::new(), |short, &step| self.one(cx, tile, step, &short));
+            let none = cx.int(DType::I64, 0);
+            cx.call(op::WGMMA_COMMIT, &[], &[]);
+            cx.call(op::WGMMA_WAIT, &[none], &[]);
+            let short = op::settle(cx, &short);
+            let added: Vec<_> =
+                sums.iter().zip(short).map(|(&sum, part)| cx.binary(Binary::Add, sum, part)).collect();
+            *sums = op::settle(cx, &added);
+        }
+    }
 }

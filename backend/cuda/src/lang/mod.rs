@@ -1,24 +1,22 @@
 //! Thread IR's roles, rings, barriers and shuffles as NVIDIA's instructions.
-//!
-//! A stage of a ring is two `mbarrier`s. *Full* completes when the producer has arrived and its bytes have
-//! landed; *empty* completes when every consuming warp has arrived.
+
+mod ring;
+pub mod roles;
 
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Binary, DType, Diagnostic, Expr, ExprId, Op, Signal, Space, Stmt, Token, Type};
+use wavetile_ir::{Access, Binary, DType, Diagnostic, Expr, ExprId, Op, Space, Type};
 use wavetile_lower::Context;
 
 use crate::op;
-use crate::operator::shared_address;
-use crate::target_tags::{Budget, PRODUCER_REGISTERS};
+use crate::target_tags::Budget;
 
-const FULL: i32 = 0;
-const EMPTY: i32 = 1;
 /// Barrier 0 is for the whole workgroup, and this one for the kernel's own threads, where there is a producer.
 const CONSUMER_BARRIER: i32 = 1;
 
 pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
     let (threads, has_producer) = (cx.kernel.threads, cx.launch_threads() > cx.kernel.threads);
     let (fenced, effects) = (feeds_async_proxy(cx), visit::effects(&cx.kernel.body));
+    roles::frame(cx, budget);
     // Only the barrier that opens the rings comes before the roles, and it is the first.
     let mut in_role = false;
     cx.replace(|cx, op| match *op {
@@ -43,6 +41,12 @@ pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
             let mut arguments: Vec<_> = (0..words.length).map(|index| cx.extract(bits, index)).collect();
             arguments.extend(predicated_address(cx, to));
             Some(cx.call_on(op::store_if(bytes), &arguments, &[], &[], &[to.buffer]))
+        }
+        Op::Barrier { .. } if cx.paired.is_some() && !in_role => {
+            in_role = true;
+            cx.call(op::ASYNC_FENCE, &[], &[]);
+            cx.call(op::MBARRIER_INIT_FENCE, &[], &[]);
+            Some(cx.call(op::CLUSTER_BARRIER, &[], &[]))
         }
         Op::Barrier { .. } => {
             if fenced || has_producer && !in_role {
@@ -79,22 +83,11 @@ pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
             Some(Vec::new())
         }
         Op::Signal { signal, token } => {
-            self::signal(cx, signal, token);
+            ring::signal(cx, signal, token);
             Some(Vec::new())
         }
         Op::Async { token, ref body } => {
-            let (mut body, barrier) = (body.clone(), mbarrier(cx, token, FULL));
-            visit::walk_mut(&mut body, &mut |stmt| {
-                if let Op::Call(copy) = &mut stmt.op {
-                    copy.arguments[2] = barrier;
-                }
-            });
-            cx.emit_all(body);
-            Some(Vec::new())
-        }
-        Op::Role { threads: ref own, ref body } => {
-            let body = cx.block(|cx| role(cx, budget, own.start, body.clone()));
-            cx.emit(Op::Role { threads: own.clone(), body });
+            ring::fill(cx, token, body.clone());
             Some(Vec::new())
         }
         _ => None,
@@ -128,53 +121,4 @@ fn feeds_async_proxy(cx: &Context) -> bool {
         ),
     });
     read.iter().any(|buffer| cx.space(*buffer) == Space::Shared && stored.contains(buffer))
-}
-
-/// The producer hands its registers to the consumers, and one of its threads does all its work.
-fn role(cx: &mut Context, budget: &Budget, first: u32, body: Vec<Stmt>) {
-    if let Some(claimed) = budget.consumer_registers {
-        let (change, count) = if first == 0 {
-            (op::CLAIM_REGISTERS, claimed)
-        } else {
-            (op::YIELD_REGISTERS, PRODUCER_REGISTERS)
-        };
-        let count = cx.i32(count);
-        cx.call(change, &[count], &[]);
-    }
-    let thread = cx.thread();
-    let works = if first == 0 { cx.bool(true) } else { cx.binary_int(Binary::Eq, thread, first) };
-    cx.when(works, |cx| cx.emit_all(body));
-}
-
-fn mbarrier(cx: &mut Context, token: Token, which: i32) -> ExprId {
-    let which = cx.i32(which);
-    shared_address(cx, token.ring, &[token.stage, which])
-}
-
-fn signal(cx: &mut Context, signal: Signal, token: Token) {
-    let (full, empty, thread) = (mbarrier(cx, token, FULL), mbarrier(cx, token, EMPTY), cx.thread());
-    match signal {
-        Signal::Open(consumers) => {
-            let first = cx.binary_int(Binary::Eq, thread, 0);
-            cx.when(first, |cx| {
-                for (barrier, arrivals) in [(full, 1), (empty, consumers)] {
-                    let arrivals = cx.i32(arrivals);
-                    cx.call(op::MBARRIER_INIT, &[barrier, arrivals], &[]);
-                }
-            });
-        }
-        Signal::Acquire(bytes) => {
-            // The lap before the first counts as over, so a fresh stage is empty.
-            let (earlier, bytes) = (cx.binary_int(Binary::Xor, token.lap, 1), cx.i32(bytes));
-            cx.call(op::MBARRIER_WAIT, &[empty, earlier], &[]);
-            cx.call(op::MBARRIER_EXPECT, &[full, bytes], &[]);
-        }
-        Signal::Await => drop(cx.call(op::MBARRIER_WAIT, &[full, token.lap], &[])),
-        Signal::Release => {
-            let (everyone, lane) = (cx.i32(-1), cx.binary_int(Binary::And, thread, 31));
-            let first = cx.binary_int(Binary::Eq, lane, 0);
-            cx.call(op::WARP_BARRIER, &[everyone], &[]);
-            cx.call(op::MBARRIER_ARRIVE, &[empty, first], &[]);
-        }
-    }
 }

@@ -1,0 +1,172 @@
+"""What is timed: each problem's data, its peers, and the compile-time values to try for it."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+Peers = dict[str, Callable[[], Any]]
+# The kernel's arguments, what it should give (in float32), and the peers.
+Data = tuple[list[torch.Tensor], torch.Tensor, Peers]
+
+SHAPES = [
+    (1024, 1024, 1024),
+    (2048, 2048, 2048),
+    (4096, 4096, 4096),
+    (8192, 8192, 8192),
+    (4096, 6144, 4096),
+    (4096, 28672, 4096),
+    (4096, 4096, 14336),
+    (16, 28672, 4096),
+    (128, 4096, 14336),
+]
+
+
+@dataclass
+class Problem:
+    family: str
+    name: str
+    # Operations, or with the unit GB/s bytes.
+    work: int
+    unit: str
+    # Each is a function of `kernels.py` and its definitions, with spaces between them.
+    candidates: list[str]
+    data: Callable[[], Data]
+
+
+def normal(*shape: int, scale: float = 1) -> torch.Tensor:
+    return (torch.randn(shape, device="cuda") * scale).bfloat16()
+
+
+def tiles(function: str, *choices: tuple[int, int, int, int, int]) -> list[str]:
+    names = ["block_m", "block_n", "block_k", "stages", "threads"]
+    return [" ".join([function, *(f"{name}={n}" for name, n in zip(names, choice))]) for choice in choices]
+
+
+def gemm_tiles(m: int, n: int, k: int) -> list[str]:
+    """`k` elements fill 128 bytes."""
+    if m <= 64:
+        return tiles(
+            "gemm",
+            (64, 224, k, 5, 128),
+            (64, 112, k, 3, 128),
+            (64, 224, 2 * k, 2, 128),
+            (64, 112, 2 * k, 4, 128),
+        )
+    if m <= 128:
+        return (
+            tiles("gemm", (64, 64, 2 * k, 5, 128))
+            + tiles("split_gemm parts=4", (128, 128, k, 5, 256), (128, 128, 2 * k, 2, 256))
+            + tiles("split_gemm parts=2", (128, 64, k, 7, 256), (128, 64, 2 * k, 3, 256))
+        )
+    if m * n <= 1 << 20:
+        return tiles(
+            "gemm",
+            (128, 64, k, 7, 256),
+            (64, 128, k, 7, 128),
+            (128, 64, 2 * k, 3, 256),
+            (128, 128, k, 5, 256),
+        )
+    return tiles(
+        "gemm", (128, 256, k, 3, 256), (128, 256, k, 2, 256), (256, 128, k, 3, 256), (128, 128, k, 5, 256)
+    )
+
+
+def gemm(m: int, n: int, k: int) -> Data:
+    x, w = normal(m, k), normal(n, k)
+    return [x, w], x.float() @ w.float().T, {"cuBLAS": lambda: x @ w.T}
+
+
+def fp8_gemm(m: int, n: int, k: int, fast: bool) -> Data:
+    x, w = (normal(rows, k).to(torch.float8_e4m3fn) for rows in (m, n))
+    one = torch.ones((), device="cuda")
+    peer = partial(torch._scaled_mm, x, w.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=fast)
+    return [x, w], x.float() @ w.float().T, {"cuBLAS": peer}
+
+
+def fused(function: Callable[..., torch.Tensor], arguments: list[torch.Tensor]) -> Data:
+    peers: Peers = {"eager": partial(function, *arguments)}
+    peers["torch.compile"] = partial(torch.compile(function, dynamic=False), *arguments)
+    return arguments, function(*(argument.float() for argument in arguments)), peers
+
+
+def gelu(m: int, n: int, k: int, form: str) -> Data:
+    arguments = [normal(m, k), normal(n, k, scale=k**-0.5), normal(n)]
+    return fused(lambda x, w, bias: F.gelu(F.linear(x, w, bias), approximate=form), arguments)
+
+
+def swiglu(m: int, n: int, k: int) -> Data:
+    arguments = [normal(m, k), normal(n, k, scale=k**-0.5), normal(n, k, scale=k**-0.5)]
+    return fused(lambda x, gate, up: F.silu(F.linear(x, gate)) * F.linear(x, up), arguments)
+
+
+def attention(size: int, causal: bool) -> Data:
+    q, k, v = (normal(4, 32, 4096, size) for _ in range(3))
+
+    def by(backend: SDPBackend, *operands: torch.Tensor) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return F.scaled_dot_product_attention(*operands, is_causal=causal)
+
+    backends = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention 2": SDPBackend.FLASH_ATTENTION}
+    peers: Peers = {name: partial(by, backend, q, k, v) for name, backend in backends.items()}
+    return [q, k, v], by(SDPBackend.EFFICIENT_ATTENTION, q.float(), k.float(), v.float()), peers
+
+
+def rows(name: str) -> Data:
+    x, scale, shift = normal(65536, 4096), normal(4096), normal(4096)
+    functions: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
+        "softmax": lambda x, _scale, _shift: F.softmax(x, -1),
+        "RMSNorm": lambda x, scale, _: F.rms_norm(x, (4096,), scale, 1e-5),
+        "layer norm": lambda x, scale, shift: F.layer_norm(x, (4096,), scale, shift),
+    }
+    peers: Peers = {"copy": partial(torch.empty_like(x).copy_, x)}
+    return [x, scale, shift], functions[name](x.float(), scale.float(), shift.float()), peers
+
+
+def problems() -> list[Problem]:
+    found = []
+
+    def product(
+        family: str, shape: tuple[int, ...], candidates: list[str], data: Any, count: int = 1
+    ) -> None:
+        m, n, k = shape
+        sized = [f"{candidate} M={m} N={n} K={k}" for candidate in candidates]
+        found.append(
+            Problem(family, f"{m}×{n}×{k}", 2 * count * m * n * k, "TFLOP/s", sized, partial(data, *shape))
+        )
+
+    for shape in SHAPES:
+        product("bf16 GEMM", shape, gemm_tiles(*shape[:2], 64), gemm)
+    for fast, shape in itertools.product([False, True], SHAPES):
+        way = " dtype=float8_e4m3fn" + " dispatch=wgmma_fp8_fast" * fast
+        candidates = [candidate + way for candidate in gemm_tiles(*shape[:2], 128)]
+        product("fp8 GEMM" + ", fast sums" * fast, shape, candidates, partial(fp8_gemm, fast=fast))
+    for form, family in [("none", "bias and GELU"), ("tanh", "bias and GELU, tanh form")]:
+        candidates = tiles(f"gemm_gelu form='{form}'", (128, 256, 64, 3, 256), (256, 128, 64, 3, 256))
+        product(family, (4096, 16384, 4096), candidates, partial(gelu, form=form))
+    product("SwiGLU", (4096, 14336, 4096), tiles("swiglu", (128, 128, 64, 3, 256)), swiglu, 2)
+    for size, causal in itertools.product([64, 128], [False, True]):
+        blocks = {
+            64: [(192, 128, 384), (128, 128, 256), (192, 192, 384), (256, 64, 512), (128, 256, 256)],
+            128: [(128, 128, 256), (128, 176, 256), (128, 160, 256), (192, 64, 384), (192, 96, 384)],
+        }
+        candidates = [
+            f"attention block_m={m} block_n={n} threads={threads} H=128 S=4096 D={size} causal={causal}"
+            for m, n, threads in blocks[size]
+        ]
+        work = 4 * 128 * 4096**2 * size // (2 if causal else 1)
+        name = f"head size {size}" + ", causal" * causal
+        found.append(
+            Problem("attention", name, work, "TFLOP/s", candidates, partial(attention, size, causal))
+        )
+    for name, function in {"softmax": "softmax", "RMSNorm": "norm", "layer norm": "norm centre=True"}.items():
+        candidates = [f"{function} threads={threads} M=65536 N=4096" for threads in (128, 256, 512)]
+        found.append(
+            Problem("65536×4096 bf16", name, 4 * 65536 * 4096, "GB/s", candidates, partial(rows, name))
+        )
+    return found
