@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{Diagnostic, Sources, Unit, host, verify};
 use wavetile_lang::{KnownTensor, Request};
 use wavetile_lower::{Backend, Observer};
@@ -111,6 +112,7 @@ impl Compiler {
             definitions: self.defines.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
             tensors,
             checkpoint: checkpoint.as_ref(),
+            namespaces: &namespaces(),
             loader: &|relative| script.sibling(relative),
             ..Request::new(&script.file.path, &script.file.text, target)
         };
@@ -142,6 +144,16 @@ impl Compilation {
     pub fn matrix_instructions(&self) -> impl Iterator<Item = &str> {
         self.instructions.iter().map(String::as_str)
     }
+}
+
+/// Every vendor's instructions.
+fn namespaces() -> Vec<(Vendor, Namespace)> {
+    let backends: [(Vendor, &dyn Backend); 2] =
+        [(Vendor::Amd, &wavetile_rocm::Rocm), (Vendor::Nvidia, &wavetile_cuda::Cuda)];
+    let of = |(vendor, backend): (Vendor, &dyn Backend)| {
+        backend.namespaces().into_iter().map(move |own| (vendor, own))
+    };
+    backends.into_iter().flat_map(of).collect()
 }
 
 pub(crate) fn target(name: &str) -> Result<Target> {

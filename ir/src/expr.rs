@@ -312,6 +312,13 @@ impl Exprs {
         self.intern(Expr::Thread, DType::I32)
     }
 
+    /// `n`, if this is `thread // n`, on which each `n` consecutive threads agree.
+    pub fn group_size(&self, id: ExprId) -> Option<u32> {
+        let Expr::Binary(Binary::Div, thread, size) = self[id] else { return None };
+        let size = self.as_int(size).filter(|&size| size > 0 && self[thread] == Expr::Thread)?;
+        size.try_into().ok()
+    }
+
     /// An integer as a constant of any type.
     pub fn int(&mut self, dtype: DType, value: impl Into<i128>) -> ExprId {
         let value = value.into();

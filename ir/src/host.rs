@@ -105,6 +105,13 @@ pub enum Step {
     Prefetch(u32),
     /// Marks a weight as the first to go when memory is short. Only a hint.
     Release(u32),
+    /// Waits for a kernel's [log](crate::log), prints it, and ends the call if an assertion failed.
+    Report {
+        /// The log, a contiguous tensor of `uint64` with [`Storage::Allocated`].
+        tensor: u32,
+        /// What its records refer to.
+        messages: Vec<crate::log::Message>,
+    },
 }
 
 /// A call of a kernel.

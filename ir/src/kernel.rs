@@ -99,10 +99,15 @@ pub struct Buffer {
     /// A global buffer's strides in elements; `None` is contiguous and row-major.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strides: Option<Vec<ExprId>>,
-    /// Where each element of a fragment or shared buffer is, once that is decided.
+    /// For a fragment or shared buffer of a [scope](crate::Op::Scope): each group of this many threads has its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<u32>,
+    /// Where each element of a fragment or shared buffer is, once that is decided. In tile IR, a fragment's is
+    /// [over threads](Layout::over_threads).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
-    /// Thread IR: where the pool put a shared buffer, in bytes.
+    /// Where the script or the pool put a shared buffer, in bytes. Writing it ends the contents of those that it
+    /// overlaps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<u32>,
 }
@@ -117,9 +122,17 @@ impl Buffer {
             dtype,
             shape,
             strides: None,
+            group: None,
             layout: None,
             address: None,
         }
+    }
+
+    /// The bytes that a shared buffer takes, with its layout or else with none wasted. No two elements share a byte.
+    pub fn shared_bytes(&self, exprs: &Exprs) -> u64 {
+        let count = self.shape.iter().filter_map(|&extent| exprs.as_int(extent)).product::<i128>() as u64;
+        let count = self.layout.as_ref().map_or(count, |layout| layout.span(crate::Axis::Address).into());
+        count * u64::from(self.dtype.bits().div_ceil(8))
     }
 }
 

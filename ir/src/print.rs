@@ -342,6 +342,14 @@ impl<'a> Printer<'a> {
             Op::If { condition, .. } => format!("if {}:", self.expr(*condition)),
             Op::Tile { primitive, variant } => self.primitive(op, primitive, variant.as_deref()),
             Op::Barrier { global } => (if *global { "barrier(global)" } else { "barrier()" }).to_owned(),
+            Op::Scope { threads, .. } => format!("scope threads={threads}:"),
+            Op::Invoke(invocation) => {
+                let mut text = format!("{}({})", invocation.name, self.list(&invocation.arguments));
+                for (buffer, effect) in op.effects() {
+                    text += &format!(" {}s {}", lower(effect), self.buffer(buffer));
+                }
+                text
+            }
             Op::Call(call) => self.call(call),
             Op::Phase { .. } => "phase:".to_owned(),
             Op::Role { threads, .. } => format!("role threads {threads:?}:"),
@@ -377,6 +385,7 @@ impl<'a> Printer<'a> {
         let buffer = &self.kernel.buffers[id];
         let mut text = format!("{}[{}]", buffer.dtype, self.list(&buffer.shape));
         text.extend(buffer.strides.iter().map(|strides| format!(" strides=[{}]", self.list(strides))));
+        text.extend(buffer.group.iter().map(|threads| format!(" group={threads}")));
         text.extend(buffer.layout.iter().map(|layout| format!(" layout={layout}")));
         text.extend(buffer.address.iter().map(|address| format!(" address={address}")));
         text
@@ -475,6 +484,7 @@ impl fmt::Display for Plan {
                 Step::Launch(step) => writeln!(f, "    {}", launch(step))?,
                 Step::Prefetch(index) => writeln!(f, "    prefetch({})", name(*index))?,
                 Step::Release(index) => writeln!(f, "    release({})", name(*index))?,
+                Step::Report { tensor, .. } => writeln!(f, "    report({})", name(*tensor))?,
             }
         }
         writeln!(f, "    {}", format!("return {}", join(self.results.iter().copied().map(name))).trim_end())

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::intrinsic::Invocation;
 use crate::{BufferId, ExprId, Layout, Span, Var};
 
 /// Statements in order. A variable is visible from its definition to the end of its block.
@@ -322,7 +323,17 @@ pub enum Op {
         /// Whether they also see each other's global writes.
         global: bool,
     },
-    /// A vendor's instruction.
+    /// Tile IR: each group of consecutive threads runs `body` as if it were the workgroup. The groups are as
+    /// independent as a parallel loop's iterations. All the threads of the scope around it must reach it.
+    Scope {
+        /// The threads in a group, which divide those of the scope around it, and are fewer.
+        threads: u32,
+        /// The statements.
+        body: Block,
+    },
+    /// Tile IR: a vendor's instruction that the script asked for.
+    Invoke(Invocation),
+    /// Thread IR: a vendor's instruction.
     Call(Call),
     /// Thread IR: statements among which no thread touches memory that another writes, so need no barrier.
     Phase {

@@ -2,10 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::intrinsic::{Invocation, Passing};
 use crate::{Access, Block, BufferId, ExprId, Exprs, Op, Primitive, Region, Stmt, Var};
 
 /// What a statement does to a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// Reads it.
     Read,
@@ -80,6 +82,7 @@ impl Op {
         Op::For { body, .. }
         | Op::Loop { body }
         | Op::Parallel { body, .. }
+        | Op::Scope { body, .. }
         | Op::Phase { body }
         | Op::Role { body, .. }
         | Op::Fetch { body }
@@ -115,7 +118,9 @@ impl Op {
                 std::slice::from_ref(var)
             }
             Op::Atomic { result, .. } => result.as_slice(),
-            Op::Parallel { vars, .. } | Op::Call(crate::Call { results: vars, .. }) => vars,
+            Op::Parallel { vars, .. }
+            | Op::Invoke(Invocation { results: vars, .. })
+            | Op::Call(crate::Call { results: vars, .. }) => vars,
             _ => &[],
         }
     }
@@ -127,7 +132,9 @@ impl Op {
                 std::slice::from_mut(var)
             }
             Op::Atomic { result, .. } => result.as_mut_slice(),
-            Op::Parallel { vars, .. } | Op::Call(crate::Call { results: vars, .. }) => vars,
+            Op::Parallel { vars, .. }
+            | Op::Invoke(Invocation { results: vars, .. })
+            | Op::Call(crate::Call { results: vars, .. }) => vars,
             _ => &mut [],
         }
     }
@@ -141,9 +148,9 @@ impl Op {
             | Op::For { count: value, .. }
             | Op::If { condition: value, .. } => vec![*value],
             Op::Shuffle { value, lane, .. } => vec![*value, *lane],
-            Op::Parallel { extents: list, .. } | Op::Call(crate::Call { arguments: list, .. }) => {
-                list.clone()
-            }
+            Op::Parallel { extents: list, .. }
+            | Op::Invoke(Invocation { arguments: list, .. })
+            | Op::Call(crate::Call { arguments: list, .. }) => list.clone(),
             Op::Async { token, .. } | Op::Signal { token, .. } => vec![token.stage, token.lap],
             _ => Vec::new(),
         };
@@ -161,9 +168,9 @@ impl Op {
             | Op::For { count: value, .. }
             | Op::If { condition: value, .. } => f(value),
             Op::Shuffle { value, lane, .. } => [value, lane].into_iter().for_each(&mut f),
-            Op::Parallel { extents: list, .. } | Op::Call(crate::Call { arguments: list, .. }) => {
-                list.iter_mut().for_each(&mut f)
-            }
+            Op::Parallel { extents: list, .. }
+            | Op::Invoke(Invocation { arguments: list, .. })
+            | Op::Call(crate::Call { arguments: list, .. }) => list.iter_mut().for_each(&mut f),
             Op::Async { token, .. } | Op::Signal { token, .. } => {
                 [&mut token.stage, &mut token.lap].into_iter().for_each(&mut f)
             }
@@ -185,6 +192,15 @@ impl Op {
             Op::Call(call) => {
                 let reads = call.reads.iter().map(|&buffer| (buffer, Read));
                 reads.chain(call.writes.iter().map(|&buffer| (buffer, Write))).collect()
+            }
+            Op::Invoke(invocation) => {
+                let address = |passing: &Passing| match *passing {
+                    Passing::Address(buffer, effect) => Some((buffer, effect)),
+                    Passing::Registers(_) => None,
+                };
+                let mut all: Vec<_> = invocation.passing.iter().filter_map(address).collect();
+                all.sort_by_key(|&(_, effect)| effect);
+                all
             }
             Op::Async { token, .. } | Op::Signal { token, .. } => vec![(token.ring, Atomic)],
             Op::Complete { fragments, .. } => [Read, Write]

@@ -74,6 +74,7 @@ impl<'a> Evaluator<'a> {
                     (Value::Int(dtype.bits().into()), Value::Int(dtype.bits().div_ceil(8).into()));
                 vec![("bits", bits), ("bytes", bytes), ("itemsize", bytes), ("lanes", Value::Int(1))]
             }
+            Value::Pool(pool) => vec![("offset", Value::Int(self.builder.pool_offset(pool).into()))],
             Value::Function(function) => vec![("__name__", Value::Str(function.name()))],
             Value::Weights => vec![("config", if wanted == "config" { self.config()? } else { Value::None })],
             _ => Vec::new(),

@@ -96,6 +96,18 @@ impl<'a> Evaluator<'a> {
             Value::Builtin(builtin) if builtin.name == "if_then_else" => {
                 return self.if_then_else(callee, call);
             }
+            Value::Builtin(builtin)
+                if builtin.is_called("print") && (self.builder.in_kernel() || builtin.name != "print") =>
+            {
+                return self.print(call, builtin.name == "print");
+            }
+            Value::Builtin(builtin) if builtin.name == "device_assert" => {
+                let test = call.arguments.find_argument_value("condition", 0);
+                let test =
+                    test.ok_or_else(|| self.error("`device_assert` needs the argument `condition`"))?;
+                return self.check(test, call.arguments.find_argument_value("msg", 1)).map(Value::from);
+            }
+            Value::Path(path) if self.is_instruction(path) => true,
             Value::Path(path) if !crate::library::is_random_tensor(path) => {
                 return Err(self.unavailable(path));
             }
@@ -171,6 +183,7 @@ impl<'a> Evaluator<'a> {
                 _ => Err(self.error(format!("`T.{name}` takes one number"))),
             }
             .map(Value::from),
+            Value::Path(path) if self.is_instruction(path) => self.invoke(path, arguments),
             Value::Path(path) if crate::library::is_random_tensor(path) => {
                 let shape = match arguments.positional[..] {
                     [shape @ (Value::Tuple(_) | Value::List(_))] => shape,

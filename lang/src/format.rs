@@ -1,7 +1,7 @@
 //! Values to text and back: `str`, `repr`, f-strings, `str.format`, `%` and `int`.
 
 use ruff_python_ast as ast;
-use wavetile_ir::builder::Result;
+use wavetile_ir::builder::{Piece, Result};
 
 use crate::evaluator::Evaluator;
 use crate::value::Value;
@@ -110,29 +110,48 @@ impl<'a> Evaluator<'a> {
     }
 
     fn interpolate_elements(&mut self, elements: &'a ast::InterpolatedStringElements) -> Result<String> {
-        let mut text = String::new();
+        let text = |piece| if let Piece::Text(text) = piece { text } else { unreachable!("none was kept") };
+        Ok(self.pieces(elements, false)?.into_iter().map(text).collect())
+    }
+
+    /// The parts of an f-string: all text, unless it is to `keep` run-time values.
+    pub fn pieces(
+        &mut self,
+        elements: &'a ast::InterpolatedStringElements,
+        keep: bool,
+    ) -> Result<Vec<Piece>> {
+        let mut pieces = Vec::new();
         for element in elements {
             let field = match element {
                 ast::InterpolatedStringElement::Literal(literal) => {
-                    text += &literal.value;
+                    pieces.push((*literal.value).into());
                     continue;
                 }
                 ast::InterpolatedStringElement::Interpolation(field) => field,
             };
             let mut value = self.eval(&field.expression)?;
             if field.debug_text.is_some() {
-                text += &format!("{}=", self.frame.module.source(&*field.expression));
-            }
-            if field.conversion == ast::ConversionFlag::Repr {
-                value = self.repr(value).and_then(|text| self.text(&text))?;
+                pieces.push(Piece::Text(format!("{}=", self.frame.module.source(&*field.expression))));
             }
             let spec = field
                 .format_spec
                 .as_ref()
                 .map(|spec| self.nested(|this| this.interpolate_elements(&spec.elements)));
-            text += &self.format(value, &spec.transpose()?.unwrap_or_default())?;
+            let spec = spec.transpose()?.unwrap_or_default();
+            if let (Value::Scalar(value), true) = (self.known(value), keep) {
+                let decimals = spec.strip_prefix('.').and_then(|rest| rest.strip_suffix('f')?.parse().ok());
+                if decimals.is_none() && !spec.is_empty() {
+                    return Err(self.error("a run-time value takes no format but one like `.3f`"));
+                }
+                pieces.push(Piece::Value(value, decimals));
+                continue;
+            }
+            if field.conversion == ast::ConversionFlag::Repr {
+                value = self.repr(value).and_then(|text| self.text(&text))?;
+            }
+            pieces.push(Piece::Text(self.format(value, &spec)?));
         }
-        Ok(text)
+        Ok(pieces)
     }
 
     /// `template.format(*positional, **named)`.

@@ -33,16 +33,19 @@ mod library;
 mod loops;
 mod module;
 mod operator;
+mod report;
 mod statement;
 mod subscript;
 mod syntax;
 mod value;
+mod vendor;
 
 use std::fmt;
 
 use wavetile_ir::host::Checkpoint;
+use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{DType, Diagnostic, SourceFile, Sources, Unit};
-use wavetile_target_tags::Target;
+use wavetile_target_tags::{Target, Vendor};
 
 /// The stack that the evaluator runs on. Only the part that it reaches is ever backed by memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -98,6 +101,8 @@ pub struct Request<'r> {
     pub tensors: Vec<KnownTensor>,
     /// What a `T.Params` parameter holds.
     pub checkpoint: Option<&'r Checkpoint>,
+    /// The instructions that a script may name. Those of other vendors than the target's are known only to be refused.
+    pub namespaces: &'r [(Vendor, Namespace)],
     /// Finds imported scripts.
     pub loader: Loader<'r>,
 }
@@ -106,7 +111,17 @@ impl<'r> Request<'r> {
     /// A request for a script's only function, with nothing defined and nothing to import.
     pub fn new(path: &'r str, text: &'r str, target: &'r Target) -> Request<'r> {
         let (functions, definitions, tensors) = Default::default();
-        Request { path, text, target, functions, definitions, tensors, checkpoint: None, loader: &|_| None }
+        Request {
+            path,
+            text,
+            target,
+            functions,
+            definitions,
+            tensors,
+            checkpoint: None,
+            namespaces: &[],
+            loader: &|_| None,
+        }
     }
 }
 

@@ -257,6 +257,10 @@ impl<'a> Evaluator<'a> {
     }
 
     fn find_member(&mut self, path: &'a str, name: &'a str) -> Result<Value<'a>> {
+        let joined = if path.is_empty() { name } else { self.arena.alloc_str(&format!("{path}.{name}")) };
+        if self.is_instruction(joined) {
+            return Ok(Value::Path(joined));
+        }
         if let Some(value) = library::member(self, path, name) {
             return Ok(value);
         }
@@ -266,7 +270,6 @@ impl<'a> Evaluator<'a> {
         {
             return Ok(value);
         }
-        let joined = if path.is_empty() { name } else { self.arena.alloc_str(&format!("{path}.{name}")) };
         match (self.script(joined)?, script) {
             (Some(inner), _) => Ok(Value::Script(inner)),
             (None, Some(script)) => Err(self.missing_in_script(script, name)),

@@ -236,6 +236,7 @@ impl<'a> Evaluator<'a> {
             }
             (Value::Path(a), Value::Path(b)) => a == b,
             (Value::Array(a), Value::Array(b)) => a == b,
+            (Value::Pool(a), Value::Pool(b)) => a == b,
             (Value::Function(a), Value::Function(b)) => std::ptr::eq(a, b),
             (Value::Builtin(a), Value::Builtin(b)) => a.name == b.name,
             (Value::Scalar(a), Value::Scalar(b)) if self.builder.same(a, b) => true,

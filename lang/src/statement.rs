@@ -76,7 +76,7 @@ impl<'a> Evaluator<'a> {
                 let function = self.define(def)?;
                 self.bind(&def.name, function);
             }
-            Stmt::Assert(assertion) => self.check(assertion)?,
+            Stmt::Assert(assertion) => self.check(&assertion.test, assertion.msg.as_deref())?,
             Stmt::Raise(raise) => {
                 let raised =
                     raise.exc.as_deref().ok_or_else(|| self.error("the script raised an exception"))?;
@@ -275,26 +275,6 @@ impl<'a> Evaluator<'a> {
         self.builder.end().map(|()| Flow::Next)
     }
 
-    fn check(&mut self, assertion: &'a ast::StmtAssert) -> Result<()> {
-        let (value, text) = (self.eval(&assertion.test)?, self.frame.module.source(&*assertion.test));
-        match self.decided(value)? {
-            Some(true) => Ok(()),
-            Some(false) => {
-                let message = assertion
-                    .msg
-                    .as_ref()
-                    .map(|message| self.eval(message).and_then(|message| self.display(message)));
-                let message = message.transpose()?.map_or(String::new(), |message| format!(": {message}"));
-                self.at(&*assertion.test);
-                Err(self.error(format!("this assertion fails{message}")))
-            }
-            None => {
-                let condition = self.scalar(value)?;
-                self.host()?.assert(condition, text)
-            }
-        }
-    }
-
     fn enter(&mut self, items: &'a [ast::WithItem], body: &'a [Stmt]) -> Result<Flow<'a>> {
         let Some((item, rest)) = items.split_first() else { return self.execute_all(body) };
         match self.eval(&item.context_expr)? {
@@ -307,13 +287,20 @@ impl<'a> Evaluator<'a> {
                 self.at(&item.context_expr);
                 self.builder.end().map(|()| flow)
             }
+            Value::Group(threads) => {
+                let index = self.builder.begin_scope(threads)?;
+                item.optional_vars.iter().try_for_each(|target| self.rebind(target, index.into()))?;
+                let flow = self.nested(|this| this.enter(rest, body))?;
+                self.at(&item.context_expr);
+                self.builder.end().map(|()| flow)
+            }
             Value::Record(&[("reducer", Value::Function(function))]) => {
                 let outer = self.reducer.replace(function);
                 let flow = self.nested(|this| this.enter(rest, body));
                 self.reducer = outer;
                 flow
             }
-            other => Err(self.expected("`T.Kernel(...)`", other)),
+            other => Err(self.expected("`T.Kernel(...)` or an execution scope", other)),
         }
     }
 

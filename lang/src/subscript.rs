@@ -202,6 +202,9 @@ impl<'a> Evaluator<'a> {
             (None, Value::Array(_) | Value::Place(..)) => {
                 self.place(value).and_then(|from| self.builder.copy(&from, &place))
             }
+            (None, Value::Tuple(_) | Value::List(_)) => {
+                self.scalars(value).and_then(|values| self.builder.store_each(&place, values))
+            }
             (None, _) => self.scalar(value).and_then(|value| self.builder.fill(&place, value)),
         }
     }

@@ -42,6 +42,9 @@ pub enum Value<'a> {
     Loop(&'a Loop<'a>),
     /// What `T.Kernel` gives: a grid and a workgroup's threads.
     Launch(&'a [builder::Value], &'a [u32]),
+    /// What `T.wave` and its like give: the threads in each group of a scope.
+    Group(u32),
+    Pool(builder::Pool),
     /// A `T.Params` argument.
     Weights,
     /// A parameter whose annotation in the body has yet to be reached.
@@ -155,6 +158,8 @@ impl Value<'_> {
             Value::TensorType(_) => "a tensor type",
             Value::Loop(_) => "a range",
             Value::Launch(..) => "a `T.Kernel`",
+            Value::Group(_) => "an execution scope",
+            Value::Pool(_) => "a pool",
             Value::Weights => "a `T.Params`",
             Value::Pending(_) => "a parameter whose annotation comes later",
             Value::Function(_) | Value::Builtin(_) | Value::Method(..) => "a function",

@@ -73,6 +73,12 @@ pub trait Backend: Sync {
     /// Returns the kernel's [residency](Lowered::residency).
     fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic>;
 
+    /// The instructions that scripts can name.
+    fn namespaces(&self) -> Vec<wavetile_ir::intrinsic::Namespace>;
+
+    /// Emits a barrier for each group of this many lanes of a wave, which may order their global accesses too.
+    fn wave_barrier(&self, cx: &mut Context, lanes: u32, global: bool);
+
     /// Makes one code object of the kernels, or says why not.
     fn assemble(
         &self,

@@ -42,6 +42,7 @@ pub struct Context<'a> {
     pub paired: Option<u8>,
     /// What [`once`](Self::once) has put at the start of the kernel, and the values by name.
     pub(crate) prologue: Block,
+    pub(crate) explicit: crate::explicit::State,
     computed_once: FxHashMap<&'static str, ExprId>,
     knowledge: Knowledge,
     emitted: Block,
@@ -78,6 +79,7 @@ impl<'a> Context<'a> {
             resident: 1,
             paired: None,
             prologue: Vec::new(),
+            explicit: Default::default(),
             computed_once: FxHashMap::default(),
             knowledge: Knowledge::default(),
             emitted: Vec::new(),

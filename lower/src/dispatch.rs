@@ -75,12 +75,16 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
                 _ if forced.as_ref().is_some_and(|name| name != variant.name()) => {}
                 Err(reason) => declined.push(format!("`{}` declined: {reason}", variant.name())),
                 Ok(()) => {
+                    let prepare = |cx: &mut Context| variant.prepare(cx, primitive.clone());
+                    if let Err(reason) = crate::explicit::keep_places(cx, &primitive, prepare) {
+                        declined.push(format!("`{}` declined: {reason}", variant.name()));
+                        continue;
+                    }
                     if matches!(primitive, Primitive::Gemm(_)) && variant.priority() == 0 && forced.is_none()
                     {
                         let note = cx.error("this GEMM uses no matrix instruction, and will be slow");
                         cx.notes.push(note.help(declined.join("; ")));
                     }
-                    variant.prepare(cx, primitive);
                     return Ok(());
                 }
             }

@@ -8,6 +8,7 @@ mod backend;
 mod context;
 pub mod dispatch;
 mod expand;
+mod explicit;
 mod layout;
 pub mod math;
 mod narrow;

@@ -2,6 +2,7 @@
 //!
 //! | pass | what it leaves |
 //! |---|---|
+//! | `outline` | scopes lowered apart, and calls in their place until `expand` has run |
 //! | `normalize` | loops unrolled as asked; every parallel loop of a constant, modest size |
 //! | `dispatch` | a variant for each tile primitive; most have become parallel loops |
 //! | `layout` | a layout for each fragment, shared buffer and parallel loop, with conversions where they disagree |
@@ -43,6 +44,15 @@ fn run(cx: &mut Context, passes: &[(&str, Pass)], observer: &mut Observer) -> Re
     Ok(())
 }
 
+fn normalized(cx: &mut Context) -> Result<(), Diagnostic> {
+    normalize::run(cx).and_then(|()| crate::explicit::registers(cx))
+}
+
+/// The passes that the code of a scope goes through by itself.
+pub(crate) fn lower_scopes(cx: &mut Context) -> Result<(), Diagnostic> {
+    [normalized, dispatch::run, layout::run, schedule::run, expand::run].iter().try_for_each(|pass| pass(cx))
+}
+
 /// Takes tile IR to thread IR.
 pub(crate) fn lower<'a>(
     kernel: &Kernel,
@@ -56,11 +66,11 @@ pub(crate) fn lower<'a>(
         let mut cx = Context::new(kernel.clone(), target, backend);
         (cx.may_add_stage, cx.may_persist) = (may_add_stage, may_persist);
         let passes: [(&str, Pass); 7] = [
-            ("normalize", normalize::run),
+            ("normalize", |cx| [crate::explicit::outline, normalized].iter().try_for_each(|pass| pass(cx))),
             ("dispatch", dispatch::run),
             ("layout", layout::run),
             ("schedule", schedule::run),
-            ("expand", expand::run),
+            ("expand", |cx| expand::run(cx).and_then(|()| crate::explicit::inline(cx))),
             ("swizzle", swizzle::run),
             ("order", order::run),
         ];

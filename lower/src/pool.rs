@@ -84,9 +84,15 @@ fn overlap<T: Ord>(a: &RangeInclusive<T>, b: &RangeInclusive<T>) -> bool {
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let lifetimes = Lifetimes::of(cx, Space::Shared);
     let mut buffers: Vec<_> = lifetimes.of.iter().collect();
-    buffers.sort_by_key(|&(&buffer, _)| std::cmp::Reverse(cx.bytes(buffer)));
+    // What the script has placed goes first.
+    buffers
+        .sort_by_key(|&(&id, _)| (cx.kernel.buffers[id].address.is_none(), std::cmp::Reverse(cx.bytes(id))));
     let mut placed: Vec<(BufferId, RangeInclusive<u64>)> = Vec::new();
     for (&buffer, life) in buffers {
+        if let Some(start) = cx.kernel.buffers[buffer].address.map(u64::from) {
+            placed.push((buffer, start..=start + cx.bytes(buffer) - 1));
+            continue;
+        }
         let align = cx.pinned.get(&buffer).copied().unwrap_or(ALIGNMENT).into();
         let taken =
             || placed.iter().filter(|(other, _)| overlap(&lifetimes.of[other], life)).map(|(_, bytes)| bytes);

@@ -26,6 +26,10 @@ impl Uniformity {
         !self.vars.contains(&var)
     }
 
+    pub fn varying_buffers(&self) -> impl Iterator<Item = BufferId> {
+        self.buffers.iter().copied()
+    }
+
     fn reads_varying(&self, kernel: &Kernel, stmt: &Stmt) -> bool {
         let varies = |expr: ExprId| {
             kernel.exprs.any(expr, |node| match node {
@@ -72,7 +76,11 @@ impl Uniformity {
                 Op::Store { to, .. } if (varying || divergent) && is_private(to.buffer) => {
                     self.buffers.insert(to.buffer);
                 }
-                Op::Atomic { .. } | Op::Shuffle { .. } | Op::Call(_) | Op::Parallel { .. } => {
+                Op::Call(call) => {
+                    self.vars.extend(&call.results);
+                    self.buffers.extend(call.writes.iter().filter(|&&buffer| is_private(buffer)));
+                }
+                Op::Atomic { .. } | Op::Shuffle { .. } | Op::Invoke(_) | Op::Parallel { .. } => {
                     self.vars.extend(stmt.op.defines());
                 }
                 _ => {}

@@ -116,6 +116,7 @@ fn last_steps(plan: &Plan) -> Vec<usize> {
         match step {
             Step::Allocate(index) => last[*index as usize] = position,
             Step::Launch(launch) => owners(plan, launch).for_each(|owner| last[owner as usize] = position),
+            Step::Report { tensor, .. } => last[*tensor as usize] = position,
             Step::Prefetch(_) | Step::Release(_) => {}
         }
     }
@@ -160,7 +161,8 @@ impl Function {
     /// Checks the arguments and enqueues the work on [the device's own stream](Device::stream).
     ///
     /// It waits only for weights that are still being read. The results can be passed on at once, and
-    /// [`Tensor::download`] waits for them. A kernel's fault shows at some later wait.
+    /// [`Tensor::download`] waits for them. A kernel's fault shows at some later wait. A kernel with a `print` or an
+    /// `assert` is waited for, and what it printed goes to standard output.
     pub fn call(&self, args: Args<'_>) -> Result<Outputs> {
         self.call_on(self.loaded.device.stream(), args)
     }
@@ -184,10 +186,11 @@ impl Function {
     ///
     /// Calls are checked as ever, and may have any sizes, scalars and tensors: one that matches a recent call
     /// replays its graph, and any other updates one. Kernels are launched one by one where the driver has no
-    /// graphs, while a weight is not resident, and in a program that stores tensors.
+    /// graphs, while a weight is not resident, and in a program that stores tensors, prints or asserts.
     #[must_use]
     pub fn with_graphs(&self) -> Function {
-        Function { replays: Some(Arc::new(Replays::new(&self.loaded))), ..self.clone() }
+        let waits = self.plan().steps.iter().any(|step| matches!(step, Step::Report { .. }));
+        Function { replays: (!waits).then(|| Arc::new(Replays::new(&self.loaded))), ..self.clone() }
     }
 
     fn plan(&self) -> &Plan {

@@ -111,7 +111,13 @@ fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
     }))
 }
 
-fn interpret(unit: &Unit, inputs: &Inputs, checkpoint: Option<&Checkpoint>) -> Result<Vec<Output>> {
+/// What kernels print is shown if it `speaks`.
+fn interpret(
+    unit: &Unit,
+    inputs: &Inputs,
+    checkpoint: Option<&Checkpoint>,
+    speaks: bool,
+) -> Result<Vec<Output>> {
     let argument = |input: &Input| match input {
         Input::Tensor(tensor, None) => Argument::Tensor(files::array(tensor)),
         Input::Tensor(tensor, Some(strides)) => Argument::Tensor(files::array(tensor).with_strides(strides)),
@@ -126,6 +132,7 @@ fn interpret(unit: &Unit, inputs: &Inputs, checkpoint: Option<&Checkpoint>) -> R
     };
     Interpreter::new(unit)
         .weights(&weights)
+        .print(&|text| _ = speaks.then(|| super::print(text)))
         .run(&unit.plans[0], &arguments)
         .map_err(|fault| refused(&fault, &unit.sources))
 }
@@ -210,7 +217,7 @@ pub fn run(options: Options) -> Result<()> {
     };
     inputs.complete(plan, options.check)?;
     let checkpoint = source.checkpoint.as_ref();
-    let interpreted = || interpret(&units[0].1, &inputs, checkpoint);
+    let interpreted = || interpret(&units[0].1, &inputs, checkpoint, device.is_none());
     let expected = if options.check || device.is_none() { interpreted()? } else { Vec::new() };
     let found = match (&device, bundle) {
         (Some(device), Some(module)) => execute(device, module, plan, &inputs, checkpoint)?,

@@ -10,6 +10,8 @@ use wavetile_ir::bind::Number;
 use wavetile_ir::host::Plan;
 use wavetile_ir::interpret::{self, Argument, Array, Interpreter, Output};
 use wavetile_lang::{Definition, Request};
+use wavetile_lower::Backend;
+use wavetile_target_tags::Vendor;
 
 /// The byte that fills each result before a call, and the guards on both sides of each tensor.
 pub const MARKER: u8 = 0x55;
@@ -90,7 +92,10 @@ impl Function {
     pub fn translate(&self) -> Result<Unit, String> {
         let target = "amd/mi300x".parse().unwrap();
         let define = |(name, text): &(String, String)| (name.clone(), Definition::Text(text.clone()));
+        let namespaces: Vec<_> =
+            wavetile_rocm::Rocm.namespaces().into_iter().map(|own| (Vendor::Amd, own)).collect();
         let request = Request {
+            namespaces: &namespaces,
             functions: vec![self.name.clone()],
             definitions: self.defines.iter().map(define).collect(),
             ..Request::new(&self.path, &self.text, &target)

@@ -7,6 +7,7 @@ mod architecture;
 mod cases;
 mod code_object;
 mod command_line;
+mod explicit;
 mod generator;
 mod harness;
 mod ir;

@@ -5,6 +5,7 @@
 mod lang;
 mod op;
 mod operator;
+mod script;
 mod target_tags;
 
 use wavetile_ir::{Diagnostic, Unit};
@@ -45,6 +46,14 @@ impl Backend for Cuda {
         let budget = target_tags::Budget::of(cx);
         lang::select(cx, &budget)?;
         Ok(cx.resident)
+    }
+
+    fn namespaces(&self) -> Vec<wavetile_ir::intrinsic::Namespace> {
+        script::namespaces()
+    }
+
+    fn wave_barrier(&self, cx: &mut Context, lanes: u32, _: bool) {
+        script::wave_barrier(cx, lanes);
     }
 
     fn assemble(

@@ -5,6 +5,7 @@
 mod lang;
 mod op;
 mod operator;
+mod script;
 mod target_tags;
 
 use object::{Object, ObjectSection, ObjectSymbol};
@@ -33,6 +34,14 @@ impl Backend for Rocm {
     fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic> {
         lang::select(cx)?;
         Ok(target_tags::residency(cx))
+    }
+
+    fn namespaces(&self) -> Vec<wavetile_ir::intrinsic::Namespace> {
+        script::namespaces()
+    }
+
+    fn wave_barrier(&self, cx: &mut Context, _: u32, global: bool) {
+        script::wave_barrier(cx, global);
     }
 
     fn assemble(

@@ -53,6 +53,8 @@ pub(super) enum Backing {
     Direct,
     /// At the same place in row-major order.
     Reshaped,
+    /// Each is the element of a fragment in that register of the thread's own.
+    Registers,
     /// Directly, but iterations of a `Parallel` combine into them.
     Reducer(Combine),
 }
@@ -105,7 +107,8 @@ impl Builder {
 
     /// Where an array lives.
     pub fn space(&self, array: Array) -> Space {
-        self.buffers[self.data(array).buffer].space
+        let data = self.data(array);
+        if data.backing == Backing::Registers { Space::Local } else { self.buffers[data.buffer].space }
     }
 
     /// The type of an array's elements.
@@ -162,7 +165,8 @@ impl Builder {
         }
         self.need_kernel("a tile")?;
         let shape = self.tile_shape(shape)?;
-        self.add_buffer(Buffer::new(name, self.span, space, dtype, shape))
+        let group = (self.in_scope() && space != Space::Local).then(|| self.scope_threads());
+        self.add_buffer(Buffer { group, ..Buffer::new(name, self.span, space, dtype, shape) })
     }
 
     /// A tile that many iterations of a `Parallel` may combine into, as in `r[i] += x[i, j]`.
@@ -182,6 +186,13 @@ impl Builder {
                 .error(format!("`{name}` belongs to a kernel that has ended"))
                 .label(declared, "allocated here")
                 .help("pass data between kernels in a tensor from `T.alloc_global`"));
+        }
+        if data.backing != Backing::Registers {
+            self.check_scope(array)?;
+        } else if self.in_parallel() || self.holders(array) != self.scope_threads() {
+            return Err(self
+                .error(format!("the registers of `{name}` cannot be used here"))
+                .help("use them in the scope that allocated it, and outside `T.Parallel`"));
         }
         let rank = data.shape.len();
         if indices != rank {
@@ -211,7 +222,7 @@ impl Builder {
             if let (Some(at), Some(extent)) = (self.exprs.as_int(position), self.exprs.as_int(extent))
                 && self.space(array) != Space::Global
                 && !(0..extent).contains(&at)
-                && !self.open.iter().any(|open| matches!(open.op, Some(Op::If { .. })))
+                && !self.is_conditional()
             {
                 let (name, shape) = (self.name(array), self.shape_text(&self.data(array).shape));
                 return Err(self.error(format!(
@@ -253,9 +264,15 @@ impl Builder {
     }
 
     pub(super) fn load_access(&mut self, from: Access) -> Result<Value> {
-        let per_thread = from.indices.iter().any(|&index| self.diverges(index));
+        let (mut grain, mut private) = (0, self.buffers[from.buffer].space == Space::Local);
+        for &index in &from.indices {
+            grain = if self.diverges(index) { super::gcd(grain, self.facts(index).grain) } else { grain };
+            private |= self.facts(index).private;
+        }
+        private |= from.mask.is_some_and(|mask| self.diverges(mask) || self.facts(mask).private);
         let (result, id) = self.define("", self.buffers[from.buffer].dtype);
-        self.kernel.per_thread.extend(per_thread.then_some(result));
+        self.kernel.per_thread.extend((grain > 0).then_some((result, grain)));
+        self.kernel.private.extend(private.then_some(result));
         self.emit(Op::Load { result, from })?;
         self.value(id)
     }
@@ -371,7 +388,7 @@ impl Builder {
         }
         let (value, to) = (self.expr_as(value, dtype)?, self.access(array, indices, None));
         let result = fetch.then(|| self.define("", dtype));
-        let per_thread = result.map(|(var, _)| var).filter(|_| !self.in_parallel());
+        let per_thread = result.map(|(var, _)| (var, 1)).filter(|_| !self.in_parallel());
         self.kernel.per_thread.extend(per_thread);
         self.emit(Op::Atomic { combine, to, value, result: result.map(|(var, _)| var) })?;
         Ok(result.map(|(_, id)| Value::of(id)))

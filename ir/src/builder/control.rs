@@ -14,7 +14,7 @@ use crate::{
 const MAX_PARALLEL_ITERATIONS: i128 = 1 << 26;
 
 impl Builder {
-    fn begin(&mut self, op: Option<Op>) -> Result<()> {
+    pub(super) fn begin(&mut self, op: Option<Op>) -> Result<()> {
         if self.open.len() > MAX_NESTING {
             return Err(self.error(format!("loops and conditions are nested more than {MAX_NESTING} deep")));
         }
@@ -206,7 +206,11 @@ impl Builder {
     fn jump(&mut self, op: Op, word: &str) -> Result<()> {
         let mut around = self.open.iter().rev().filter_map(|open| open.op.as_ref());
         match around.find(|op| !matches!(op, Op::If { .. })) {
-            Some(Op::For { .. } | Op::Loop { .. }) => self.emit(op),
+            Some(Op::For { .. } | Op::Loop { .. }) => {
+                self.note_jump();
+                self.emit(op)
+            }
+            Some(Op::Scope { .. }) => Err(self.error(format!("`{word}` cannot leave an execution scope"))),
             Some(_) => Err(self
                 .error(format!("`{word}` cannot be used in `T.Parallel`, whose iterations have no order"))
                 .help("put the rest of the body under an `if`")),
@@ -328,7 +332,7 @@ impl Builder {
     }
 
     /// Checks a kernel's body and launches it.
-    fn end_kernel(&mut self, mut body: Block, span: Span) -> Result<()> {
+    fn end_kernel(&mut self, mut body: Block, span: Span, scope: Scope) -> Result<()> {
         // A lifted load must not meet a write that the script kept it from.
         let written: FxHashSet<BufferId> = visit::effects(&body)
             .into_iter()
@@ -344,16 +348,20 @@ impl Builder {
             }
         });
         self.check_written(&body, &mut FxHashSet::default(), true)?;
-        self.launch(body, span)
+        self.settle_pools(scope, &body)?;
+        let report = self.prepare_log()?;
+        self.launch(body, span)?;
+        report.map_or(Ok(()), |report| self.step(report))
     }
 
     /// Ends the innermost block. If that is a kernel, the function launches it here.
     pub fn end(&mut self) -> Result<()> {
-        let Some(Open { op, span, body, second, first_buffer, first_statement, .. }) = self.open.pop() else {
+        let Some(Open { op, span, scope, body, second, first_buffer, first_statement }) = self.open.pop()
+        else {
             return Err(self.error("no block is open"));
         };
         let Some(mut op) = op else {
-            self.end_kernel(body, span)?;
+            self.end_kernel(body, span, scope)?;
             self.kernel = Launching::default();
             return Ok(());
         };
@@ -373,6 +381,10 @@ impl Builder {
             }
             Op::If { condition, then, otherwise } if !self.in_parallel() && self.diverges(condition) => {
                 self.diverge(condition, [then, otherwise], span, first_buffer)
+            }
+            Op::Scope { threads, body } if threads == self.scope_threads() => {
+                self.open.last_mut().expect("a scope is inside a kernel").body.extend(body);
+                Ok(())
             }
             Op::For { count, ref body, .. } => {
                 self.check_loop(Some(count), body, span).and_then(|()| self.emit_at(op, span))
@@ -439,7 +451,7 @@ impl Builder {
             return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
         };
         let (body, span) = (std::mem::take(body), *span);
-        self.end_kernel(body, span)?;
+        self.end_kernel(body, span, self.scope())?;
         // What was loaded before is gone, like the tiles.
         let (scope, closed) = (self.scope(), Scope(self.tick()));
         self.var_scopes.iter_mut().filter(|own| **own == scope).for_each(|own| *own = closed);
@@ -458,18 +470,25 @@ impl Builder {
                 "a shuffle's width must be a power of two up to {MAX_THREADS}, not {width}"
             )));
         }
+        if self.in_scope() && !self.scope_threads().is_multiple_of(width) {
+            let threads = self.scope_threads();
+            return Err(
+                self.error(format!("a shuffle of width {width} does not fit in groups of {threads} threads"))
+            );
+        }
         let lane = self.integer(lane, "a lane")?;
         let (dtype, mut lane) = (self.dtype(value), self.exprs.cast(lane, DType::I32));
         if width <= 32 {
             let value = self.expr(value)?;
             let (result, id) = self.define("", dtype);
+            self.kernel.private.insert(result);
             self.emit(Op::Shuffle { result, value, lane, xor, width })?;
             return self.value(id);
         }
         // Not every target's waves are this wide, so the values go through shared memory.
-        let count = self.thread_count().next_multiple_of(width);
+        let count = self.scope_threads().next_multiple_of(width);
         let exchange = self.allocate("exchange", Space::Shared, dtype, &[count.into()])?;
-        let thread = self.exprs.thread();
+        let thread = self.thread_in_scope();
         self.store(exchange, &[Value::of(thread)], value)?;
         if xor {
             lane = self.exprs.binary(Binary::Xor, lane, thread);

@@ -25,7 +25,7 @@ use super::{Builder, Result};
 use crate::{Block, Diagnostic, ExprId, Op, Space, Span, Stmt, Unary, visit};
 
 fn is_collective(stmt: &Stmt) -> bool {
-    matches!(stmt.op, Op::Tile { .. } | Op::Parallel { .. } | Op::Barrier { .. })
+    matches!(stmt.op, Op::Tile { .. } | Op::Parallel { .. } | Op::Scope { .. } | Op::Barrier { .. })
 }
 
 fn find(block: &[Stmt], test: impl Fn(&Stmt) -> bool) -> Option<&Stmt> {
@@ -38,6 +38,7 @@ fn refusal(collective: &Stmt, cause: Span, remark: &str) -> Diagnostic {
     let what = match collective.op {
         Op::Barrier { .. } => "this barrier",
         Op::Parallel { .. } => "this parallel loop",
+        Op::Scope { .. } => "this scope",
         _ => "this work on a tile",
     };
     Diagnostic::new(collective.span, format!("only some threads reach {what}, which needs them all"))
@@ -46,9 +47,10 @@ fn refusal(collective: &Stmt, cause: Span, remark: &str) -> Diagnostic {
 }
 
 impl Builder {
-    /// Whether an expression is seen to depend on the thread.
+    /// Whether an expression is seen to differ among the threads that work together here.
     pub(super) fn diverges(&mut self, id: ExprId) -> bool {
-        self.facts(id).per_thread && (self.exprs.dtype(id).is_float() || self.range(id).0 != self.range(id).1)
+        !self.facts(id).grain.is_multiple_of(self.scope_threads())
+            && (self.exprs.dtype(id).is_float() || self.range(id).0 != self.range(id).1)
     }
 
     /// Refuses a loop that holds work for all threads, and that some leave before others.
@@ -99,8 +101,17 @@ impl Builder {
                     let op = Op::If { condition, then: side, otherwise: Block::new() };
                     vec![Stmt { op, span }]
                 }
+                // What an instruction gives cannot be had outside the condition that it would be put under.
+                (None, _)
+                    if let Some(barrier) = find(&side, is_collective)
+                        && find(&side, |stmt| matches!(stmt.op, Op::Invoke(_))).is_some() =>
+                {
+                    return Err(refusal(barrier, span, "this condition depends on the thread"));
+                }
                 (None, _) => self.predicate(side, condition, span),
-                (Some(_), Some(_)) if self.is_threadless(&side, first_buffer, false) => side,
+                (Some(_), Some(_)) if !self.in_scope() && self.is_threadless(&side, first_buffer, false) => {
+                    side
+                }
                 (Some(collective), _) => {
                     return Err(refusal(collective, span, "this condition depends on the thread"));
                 }
@@ -126,7 +137,7 @@ impl Builder {
             let counts_threads = match stmt.op {
                 Op::Atomic { .. } | Op::Break | Op::Continue => !in_parallel,
                 Op::Barrier { .. } => !self.kernel.partial_barriers.contains(&stmt.span),
-                Op::Shuffle { .. } | Op::Call(_) => true,
+                Op::Shuffle { .. } | Op::Scope { .. } | Op::Invoke(_) => true,
                 _ => false,
             };
             let is_outer_local = |buffer: crate::BufferId| {

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Builder, Result};
 use crate::host::{Launch, Operand, Step, Storage};
+use crate::intrinsic::Passing;
 use crate::visit::{self, Effect};
-use crate::{Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Parameter, Space, Span, Var};
+use crate::{Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Op, Parameter, Space, Span, Var};
 
 /// Copies expressions from one arena to another.
 struct Copier<'a> {
@@ -85,6 +86,13 @@ impl Builder {
             stmt.op.defines_mut().iter_mut().for_each(|var| *var = copier.var(*var));
             stmt.op.accesses_mut().for_each(|access| access.buffer = renamed[&access.buffer]);
             stmt.op.regions_mut().for_each(|region| region.buffer = renamed[&region.buffer]);
+            if let Op::Invoke(invocation) = &mut stmt.op {
+                for passing in &mut invocation.passing {
+                    if let Passing::Address(buffer, _) = passing {
+                        *buffer = renamed[buffer];
+                    }
+                }
+            }
         });
 
         let mut scalars: Vec<(u32, Var)> = self
@@ -122,11 +130,16 @@ impl Builder {
             tensor_maps: Vec::new(),
             body,
         };
-        let kernel = *self.known.entry(nameless(&kernel)).or_insert_with(|| {
+        let kernel = self.add_kernel(kernel);
+        self.step(Step::Launch(Launch { kernel, arguments }))
+    }
+
+    /// A kernel's index in the unit, to which it is added if it is new.
+    pub(super) fn add_kernel(&mut self, kernel: Kernel) -> u32 {
+        *self.known.entry(nameless(&kernel)).or_insert_with(|| {
             self.unit.kernels.push(kernel);
             self.unit.kernels.len() as u32 - 1
-        });
-        self.step(Step::Launch(Launch { kernel, arguments }))
+        })
     }
 
     /// Marks the tensors that a body writes, and refuses those that it may not.

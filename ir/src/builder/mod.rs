@@ -36,7 +36,11 @@ mod extract;
 mod function;
 mod generated;
 mod hazards;
+mod invoke;
 mod maths;
+mod placement;
+mod report;
+mod scope;
 mod sizes;
 mod tile;
 mod value;
@@ -47,7 +51,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
 pub use generated::Window;
+pub use invoke::Given;
 pub use maths::Function;
+pub use placement::Pool;
+pub use report::Piece;
 pub use tile::{GemmOptions, ReduceOptions};
 pub use value::Value;
 
@@ -94,8 +101,14 @@ struct Facts {
     scope: Scope,
     /// Whether it holds a size that is still only a name.
     symbolic: bool,
-    /// Whether it depends on the thread's index.
-    per_thread: bool,
+    /// If it is seen to depend on the thread's index, how many consecutive threads still agree on it; otherwise 0.
+    grain: u32,
+    /// Whether it may differ between threads in ways that are not followed, such as through a variable.
+    private: bool,
+}
+
+fn gcd(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// A block that has begun and not ended.
@@ -127,8 +140,13 @@ struct Launching {
     nested: FxHashSet<Var>,
     /// The barriers that only some threads need reach.
     partial_barriers: FxHashSet<Span>,
-    /// The variables that are seen to depend on the thread's index.
-    per_thread: FxHashSet<Var>,
+    /// The [grain](Facts::grain) of the variables that are seen to depend on the thread's index.
+    per_thread: FxHashMap<Var, u32>,
+    /// The variables that are [private](Facts::private).
+    private: FxHashSet<Var>,
+    /// When some threads, but perhaps not all, last met a `break` or a `continue`.
+    jumped: u32,
+    log: Option<report::Log>,
     /// Whether it has been cut in two at a grid barrier.
     relaunched: bool,
     /// The tiles that have been written whole.
@@ -156,6 +174,7 @@ pub struct Builder {
     clock: u32,
     open: Vec<Open>,
     kernel: Launching,
+    pools: Vec<placement::PoolData>,
 }
 
 impl Builder {
@@ -186,6 +205,7 @@ impl Builder {
             clock: Scope::ANY_KERNEL.0,
             open: Vec::new(),
             kernel: Launching::default(),
+            pools: Vec::new(),
         }
     }
 
@@ -252,6 +272,11 @@ impl Builder {
         self.open.len()
     }
 
+    /// Whether a run-time condition is open.
+    pub fn is_conditional(&self) -> bool {
+        self.open.iter().any(|open| matches!(open.op, Some(Op::If { .. })))
+    }
+
     fn tick(&mut self) -> u32 {
         self.clock += 1;
         self.clock
@@ -311,14 +336,15 @@ impl Builder {
     fn facts(&mut self, id: ExprId) -> Facts {
         for index in self.facts.len()..=id.index() {
             let mut facts =
-                Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false, per_thread: false };
+                Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false, grain: 0, private: false };
             match &self.exprs[ExprId::new(index)] {
                 Expr::Var(var) => {
                     facts.scope = self.var_scopes[var.index()];
                     facts.symbolic = self.sizes.is_symbol(*var);
-                    facts.per_thread = self.kernel.per_thread.contains(var);
+                    facts.grain = self.kernel.per_thread.get(var).copied().unwrap_or(0);
+                    facts.private = self.kernel.private.contains(var);
                 }
-                Expr::Thread => (facts.scope, facts.per_thread) = (Scope::ANY_KERNEL, true),
+                Expr::Thread => (facts.scope, facts.grain) = (Scope::ANY_KERNEL, 1),
                 Expr::Workgroup(_) => facts.scope = Scope::ANY_KERNEL,
                 other => other.for_each(|operand| {
                     let operand = self.facts[operand.index()];
@@ -326,9 +352,11 @@ impl Builder {
                     facts.weight = facts.weight.saturating_add(operand.weight);
                     facts.scope = facts.scope.max(operand.scope);
                     facts.symbolic |= operand.symbolic;
-                    facts.per_thread |= operand.per_thread;
+                    facts.grain = gcd(facts.grain, operand.grain);
+                    facts.private |= operand.private;
                 }),
             }
+            facts.grain = self.exprs.group_size(ExprId::new(index)).unwrap_or(facts.grain);
             self.facts.push(facts);
         }
         self.facts[id.index()]

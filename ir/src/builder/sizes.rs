@@ -206,20 +206,8 @@ impl Builder {
         if self.can_require(condition)? { self.require(condition, text) } else { Ok(()) }
     }
 
-    /// Makes each call check a condition, which the host must be able to compute.
-    pub fn assert(&mut self, condition: Value, text: &str) -> Result<()> {
-        if !self.can_require(condition)? {
-            return Err(self
-                .error("this assertion could only be checked on the device, which is not supported")
-                .help(
-                    "an assertion may test sizes and scalar arguments, outside run-time loops and conditions",
-                ));
-        }
-        self.require(condition, text)
-    }
-
     /// Whether every call is sure to reach this point, and the host could tell whether `condition` holds.
-    fn can_require(&mut self, condition: Value) -> Result<bool> {
+    pub(super) fn can_require(&mut self, condition: Value) -> Result<bool> {
         let id = self.expr_as(condition, DType::Bool)?;
         let id = self.resolve(id);
         Ok(self.open.len() <= 1 && self.try_host_size(id).is_some())

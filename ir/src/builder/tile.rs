@@ -95,20 +95,23 @@ impl Builder {
     /// Whether each thread, or each iteration of a `Parallel`, has a part of its own in mind.
     fn is_per_thread(&mut self, part: &Part) -> bool {
         self.in_parallel()
-            || self.space(part.array) == Space::Local
+            || self.space(part.array) == Space::Local && self.scope_threads() > 1
             || part.start.iter().chain(&part.extents).any(|&id| self.diverges(id))
     }
 
     /// A part as a primitive's region, if it can be one here.
     fn region(&mut self, part: &Part) -> Option<Region> {
-        if self.is_per_thread(part) {
+        if self.is_per_thread(part) || self.space(part.array) == Space::Local {
             return None;
         }
         let constant =
             |&extent: &ExprId| u32::try_from(self.exprs.as_int(extent)?).ok().filter(|&extent| extent > 0);
         let extents: Vec<u32> = part.extents.iter().map(constant).collect::<Option<_>>()?;
         let count = extents.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.into()));
-        let usable = count <= MAX_TILE_ELEMENTS && !extents.is_empty() && self.is_plain(part.array);
+        let is_foreign =
+            self.space(part.array) == Space::Fragment && self.holders(part.array) != self.scope_threads();
+        let usable =
+            count <= MAX_TILE_ELEMENTS && !extents.is_empty() && self.is_plain(part.array) && !is_foreign;
         usable.then(|| Region { buffer: self.data(part.array).buffer, start: part.start.clone(), extents })
     }
 
@@ -151,10 +154,15 @@ impl Builder {
         body: impl FnOnce(&mut Builder, [Vec<ExprId>; N]) -> Result<()>,
     ) -> Result<()> {
         let mut extents = self.long_extents(&parts[0].extents);
-        let alone = parts.iter().any(|part| self.is_per_thread(part));
+        let alone =
+            parts.iter().any(|part| self.is_per_thread(part) || self.space(part.array) == Space::Local);
+        // Registers can be named only by constants.
+        let in_registers =
+            parts.iter().any(|part| self.data(part.array).backing == super::array::Backing::Registers);
+        let schedule = if in_registers { Schedule::Unrolled } else { Schedule::Serial };
         let nesting = self.open.len();
         let offsets = if alone {
-            let each = |&count| self.begin_for("", [0.into(), Value::of(count), 1.into()], Schedule::Serial);
+            let each = |&count| self.begin_for("", [0.into(), Value::of(count), 1.into()], schedule);
             extents.iter().map(each).collect::<Result<_>>()?
         } else {
             if extents.is_empty() {
@@ -304,11 +312,13 @@ impl Builder {
     /// A part that a reduction, a scan or a GEMM can work on: itself, or a fragment that stands in for it.
     fn operand(&mut self, part: &Part, load: bool) -> Result<(Region, Option<Part>)> {
         self.check_inside(part)?;
-        if self.space(part.array) == Space::Local {
+        if self.space(part.array) == Space::Local && self.scope_threads() > 1 {
             let name = self.name(part.array);
-            return Err(self.error(format!(
-                "`{name}` is each thread's own array, and this needs a shared tile or a fragment"
-            )));
+            return Err(self
+                .error(format!(
+                    "`{name}` is each thread's own array, and this needs a shared tile or a fragment"
+                ))
+                .help("each thread does this for itself under `with T.lane():`"));
         }
         if self.is_per_thread(part) {
             return Err(self

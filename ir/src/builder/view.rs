@@ -17,7 +17,7 @@ pub(super) struct Remap {
     offset: ExprId,
 }
 
-fn unsigned(bits: u32) -> DType {
+pub(super) fn unsigned(bits: u32) -> DType {
     let all = [DType::U4, DType::U8, DType::U16, DType::U32];
     all.into_iter().find(|dtype| dtype.bits() == bits).unwrap_or(DType::U64)
 }
@@ -92,7 +92,8 @@ impl Builder {
     /// Whether an array's elements are where a [`Region`](crate::Region) would look for them.
     pub(super) fn is_plain(&self, array: Array) -> bool {
         let data = self.data(array);
-        data.backing != Backing::Reshaped && !self.kernel.remaps.contains_key(&data.buffer)
+        !matches!(data.backing, Backing::Reshaped | Backing::Registers)
+            && !self.kernel.remaps.contains_key(&data.buffer)
     }
 
     /// Where an element of an array is, for a view that keeps its buffer's type.
@@ -103,7 +104,9 @@ impl Builder {
         mut mask: Option<ExprId>,
     ) -> Access {
         let ArrayData { buffer, shape, backing, .. } = self.data(array).clone();
-        if backing == Backing::Reshaped {
+        if backing == Backing::Registers {
+            return self.held(buffer, indices[0], mask);
+        } else if backing == Backing::Reshaped {
             indices = self.reindex(&indices, &shape, &self.buffers[buffer].shape.clone());
         } else if let Some(remap) = self.kernel.remaps.get(&buffer).cloned() {
             let inside = self.inside(&indices, &shape);
@@ -194,6 +197,9 @@ impl Builder {
     /// The same bits, in row-major order, with another shape and type. One extent may be -1, for what is left.
     pub fn view(&mut self, array: Array, shape: &[Value], dtype: DType) -> Result<Array> {
         let old = self.data(array).clone();
+        if old.backing == Backing::Registers {
+            return Err(self.error("a fragment's registers have no other views"));
+        }
         let is_tensor = self.space(array) == Space::Global;
         let mut shape = shape.to_vec();
         let bits = |builder: &mut Builder, extents: &[ExprId], dtype: DType| {

@@ -65,16 +65,25 @@ pub(super) struct Memory {
     bytes: Vec<u8>,
     /// A set bit for each bit that has a value, or `None` if all have.
     written: Option<Vec<u8>>,
+    /// Whether none has.
+    is_blank: bool,
 }
 
 impl Memory {
     pub fn holding(bytes: Vec<u8>) -> Memory {
-        Memory { bytes, written: None }
+        Memory { bytes, written: None, is_blank: false }
     }
 
     pub fn unwritten(name: &str, dtype: DType, count: u64) -> Result<Memory, String> {
         let size = size(name, dtype, count)?;
-        Ok(Memory { bytes: vec![0; size], written: Some(vec![0; size]) })
+        Ok(Memory { bytes: vec![0; size], written: Some(vec![0; size]), is_blank: true })
+    }
+
+    /// Makes it as if nothing had been written.
+    pub fn forget(&mut self) {
+        if !std::mem::replace(&mut self.is_blank, true) {
+            self.written = Some(vec![0; self.bytes.len()]);
+        }
     }
 }
 
@@ -121,6 +130,7 @@ impl Window {
 
     pub fn write(&self, memories: &mut [Memory], offset: usize, bits: u64) {
         let memory = &mut memories[self.memory];
+        memory.is_blank = false;
         put(&mut memory.bytes[self.start..], self.dtype, offset, bits);
         if let Some(written) = &mut memory.written {
             put(&mut written[self.start..], self.dtype, offset, u64::MAX);

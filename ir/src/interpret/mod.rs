@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 use crate::bind::{self, BindError, Bound, Given, Number};
 use crate::host::{Launch, Operand, Parameter, Plan, Step, Storage};
-use crate::{DType, Diagnostic, Span, Unit, number};
+use crate::{DType, Diagnostic, Span, Unit, log, number};
 pub use memory::reach;
 use memory::{Memory, Window};
 use workgroup::Passed;
@@ -104,6 +104,7 @@ pub struct Interpreter<'a> {
     unit: &'a Unit,
     weights: Option<Weights<'a>>,
     step_limit: u64,
+    print: &'a dyn Fn(&str),
 }
 
 /// The tensors that a call hands back: those that the plan returns, then the other arguments that it writes.
@@ -128,12 +129,17 @@ impl From<BindError> for Diagnostic {
 impl<'a> Interpreter<'a> {
     /// An interpreter with no checkpoint.
     pub fn new(unit: &'a Unit) -> Interpreter<'a> {
-        Interpreter { unit, weights: None, step_limit: STEP_LIMIT }
+        Interpreter { unit, weights: None, step_limit: STEP_LIMIT, print: &|_| {} }
     }
 
     /// Supplies the checkpoint.
     pub fn weights(self, weights: Weights<'a>) -> Interpreter<'a> {
         Interpreter { weights: Some(weights), ..self }
+    }
+
+    /// Takes what kernels print, in whole lines, which is otherwise dropped.
+    pub fn print(self, print: &'a dyn Fn(&str)) -> Interpreter<'a> {
+        Interpreter { print, ..self }
     }
 
     /// Replaces [`STEP_LIMIT`].
@@ -170,10 +176,20 @@ impl<'a> Interpreter<'a> {
                 call.own(index, Memory::holding(tensor(index).ok_or_else(missing)?.bytes.clone()));
             }
         }
-        for step in &plan.steps {
+        for (position, step) in plan.steps.iter().enumerate() {
             match step {
                 Step::Allocate(index) => call.allocate(*index)?,
-                Step::Launch(launch) => call.launch(launch)?,
+                Step::Launch(launch) => {
+                    let outcome = call.launch(launch);
+                    // What was printed before a fault helps to find it, and a failed assertion may be its cause.
+                    if let (Err(_), Some(Step::Report { tensor, messages })) =
+                        (&outcome, plan.steps.get(position + 1))
+                    {
+                        call.report(*tensor, messages)?;
+                    }
+                    outcome?;
+                }
+                Step::Report { tensor, messages } => call.report(*tensor, messages)?,
                 Step::Prefetch(_) | Step::Release(_) => {}
             }
         }
@@ -265,6 +281,15 @@ impl Call<'_> {
         }
         let kernel = &self.interpreter.unit.kernels[launch.kernel as usize];
         workgroup::launch(kernel, arguments, &mut self.memories, self.interpreter.step_limit)
+    }
+
+    fn report(&mut self, tensor: u32, messages: &[log::Message]) -> Result<(), Diagnostic> {
+        let window = self.window(tensor)?;
+        let words = (0..reach(&window.shape, &window.strides))
+            .map_while(|at| window.read(&self.memories, at as usize));
+        let report = log::read(messages, &words.collect::<Vec<_>>());
+        (self.interpreter.print)(&report.printed);
+        report.failure.map_or(Ok(()), |failure| Err(refusal(failure)))
     }
 
     fn output(&mut self, tensor: u32) -> Result<Output, Diagnostic> {

@@ -43,15 +43,15 @@ impl Workgroup<'_> {
                 let (mut from, to) = (self.places(from, all, true)?, self.places(to, all, true)?);
                 // What is dropped is not read.
                 from.offsets.iter_mut().zip(&to.offsets).for_each(|(from, to)| *from = to.and(*from));
-                for thread in 0..self.copies(from.buffer).max(self.copies(to.buffer)) {
+                for &thread in self.doers(all, &[from.buffer, to.buffer]) {
                     let values = self.gather(&from, thread, to.dtype)?;
-                    self.scatter(&to, thread, values);
+                    self.scatter(&to, thread, values)?;
                 }
             }
             Primitive::Fill { to, value } => {
                 let (to, value) = (self.places(to, all, false)?, self.eval(*value, all));
-                for thread in 0..self.copies(to.buffer) {
-                    self.scatter(&to, thread, std::iter::repeat(value.at(thread)));
+                for &thread in self.doers(all, &[to.buffer]) {
+                    self.scatter(&to, thread, std::iter::repeat(value.at(thread)))?;
                 }
             }
             Primitive::Gemm(gemm) => self.gemm(gemm, all)?,
@@ -59,17 +59,23 @@ impl Workgroup<'_> {
             Primitive::Scan { combine, tile, dim, reverse } => {
                 let places = self.places(tile, all, false)?;
                 let wide = wide(places.dtype);
-                let mut values = self.gather(&places, 0, wide)?;
+                let mut values = self.gather(&places, all[0], wide)?;
                 for line in lines(&tile.extents, *dim) {
                     let line: Vec<usize> = if *reverse { line.rev().collect() } else { line.collect() };
                     for pair in line.windows(2) {
                         values[pair[1]] = scalar::combine(*combine, wide, values[pair[0]], values[pair[1]]);
                     }
                 }
-                self.scatter(&places, 0, values.into_iter().map(|bits| cast(wide, places.dtype, bits)));
+                self.scatter(&places, all[0], values.into_iter().map(|bits| cast(wide, places.dtype, bits)))?;
             }
         }
         Ok(())
+    }
+
+    /// The threads for which work on these buffers is done: each, if they have their own.
+    fn doers<'t>(&self, all: &'t [usize], buffers: &[BufferId]) -> &'t [usize] {
+        let is_local = |&buffer: &BufferId| self.kernel.buffers[buffer].space == Space::Local;
+        if buffers.iter().any(is_local) { all } else { &all[..1] }
     }
 
     fn places(&mut self, region: &Region, all: &[usize], may_overhang: bool) -> Fault<Places> {
@@ -92,26 +98,26 @@ impl Workgroup<'_> {
         if !may_overhang && self.kernel.buffers[buffer].space != Space::Global && offsets.contains(&None) {
             return Err(self.outside(buffer, &corner));
         }
-        self.step((offsets.len() * self.copies(buffer) / self.threads) as u64)?;
+        self.step((offsets.len() * self.doers(all, &[buffer]).len() / self.threads) as u64)?;
         Ok(Places { buffer, dtype: self.windows[buffer].dtype, offsets })
     }
 
     /// The elements as a thread sees them, cast to `dtype`, with zero outside the buffer.
-    fn gather(&self, places: &Places, thread: usize, dtype: DType) -> Fault<Vec<u64>> {
-        let copies = self.copies(places.buffer);
-        let read = |offset| {
-            Ok(cast(places.dtype, dtype, self.read(places.buffer, offset * copies + thread % copies)?))
+    fn gather(&mut self, places: &Places, thread: usize, dtype: DType) -> Fault<Vec<u64>> {
+        let mut read = |offset| {
+            let offset = self.own(places.buffer, offset, thread);
+            Ok(cast(places.dtype, dtype, self.load(places.buffer, offset, thread)?))
         };
-        places.offsets.iter().map(|offset| offset.map_or(Ok(0), read)).collect()
+        places.offsets.iter().map(|offset| offset.map_or(Ok(0), &mut read)).collect()
     }
 
-    fn scatter(&mut self, places: &Places, thread: usize, values: impl IntoIterator<Item = u64>) {
-        let (window, copies) = (&self.windows[places.buffer], self.copies(places.buffer));
+    fn scatter(&mut self, places: &Places, thread: usize, values: impl IntoIterator<Item = u64>) -> Fault {
         for (offset, bits) in places.offsets.iter().zip(values) {
-            if let Some(offset) = offset {
-                window.write(self.memories, offset * copies + thread % copies, bits);
+            if let Some(offset) = *offset {
+                self.store(places.buffer, self.own(places.buffer, offset, thread), thread, bits)?;
             }
         }
+        Ok(())
     }
 
     fn gemm(&mut self, gemm: &Gemm, all: &[usize]) -> Fault {
@@ -124,7 +130,7 @@ impl Workgroup<'_> {
                 let columns = lines(&region.extents, region.extents.len() - 2);
                 places.offsets = columns.flatten().map(|position| places.offsets[position]).collect();
             }
-            self.gather(&places, 0, exact)
+            self.gather(&places, all[0], exact)
         };
         let operands =
             [matrix(&gemm.a, gemm.transpose_a)?, matrix(&gemm.b, gemm.transpose_b)?, matrix(&gemm.c, false)?];
@@ -144,14 +150,13 @@ impl Workgroup<'_> {
                     .for_each(|(at, x)| *x *= factor(of_b[at % n * blocks + at / n / block]));
             }
             multiply(&a, &b, &mut sums, n);
-            self.scatter(&c, 0, sums.into_iter().map(|sum| encode_float(dtype, sum)));
+            self.scatter(&c, all[0], sums.into_iter().map(|sum| encode_float(dtype, sum)))
         } else {
             let [a, b, mut sums] =
                 operands.map(|bits| bits.into_iter().map(std::num::Wrapping).collect::<Vec<_>>());
             multiply(&a, &b, &mut sums, n);
-            self.scatter(&c, 0, sums.into_iter().map(|sum| encode_int(dtype, decode_int(exact, sum.0))));
+            self.scatter(&c, all[0], sums.into_iter().map(|sum| encode_int(dtype, decode_int(exact, sum.0))))
         }
-        Ok(())
     }
 
     fn reduce(&mut self, reduce: &Reduce, all: &[usize]) -> Fault {
@@ -159,7 +164,7 @@ impl Workgroup<'_> {
         let (dtype, wide) = (to.dtype, wide(to.dtype));
         let magnitude = |bits| if reduce.absolute { scalar::unary(Unary::Abs, dtype, bits) } else { bits };
         let values: Vec<u64> = self
-            .gather(&from, 0, dtype)?
+            .gather(&from, all[0], dtype)?
             .into_iter()
             .map(|bits| cast(dtype, wide, magnitude(bits)))
             .collect();
@@ -171,8 +176,11 @@ impl Workgroup<'_> {
             (Combine::Max, false) => encode_int(dtype, int_range(dtype).0),
             (Combine::Min, false) => encode_int(dtype, int_range(dtype).1),
         };
-        let old =
-            if reduce.accumulate { self.gather(&to, 0, wide)? } else { vec![identity; to.offsets.len()] };
+        let old = if reduce.accumulate {
+            self.gather(&to, all[0], wide)?
+        } else {
+            vec![identity; to.offsets.len()]
+        };
         let totals = lines(&reduce.from.extents, reduce.dim).zip(old).map(|(line, old)| {
             let terms = line.map(|position| values[position]).chain([old]);
             cast(
@@ -181,7 +189,6 @@ impl Workgroup<'_> {
                 terms.fold(identity, |total, term| scalar::combine(reduce.combine, wide, total, term)),
             )
         });
-        self.scatter(&to, 0, totals);
-        Ok(())
+        self.scatter(&to, all[0], totals)
     }
 }

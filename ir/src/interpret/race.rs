@@ -1,4 +1,4 @@
-//! Finds iterations of a parallel loop that depend on each other. Writing what an element already holds is
+//! Finds iterations of a parallel loop, or groups of a scope, that depend on each other. Writing what an element already holds is
 //! harmless, so iterations may all store one value.
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,15 +38,18 @@ pub(super) struct Races {
     elements: FxHashMap<(BufferId, usize), Element>,
     /// The iteration that thread 0 is running.
     pub first: u64,
+    /// What an iteration is called, and how many threads run each.
+    pub who: &'static str,
+    threads: usize,
 }
 
 impl Races {
-    pub fn new(kernel: &Kernel, body: &[Stmt]) -> Races {
+    pub fn new(kernel: &Kernel, body: &[Stmt], who: &'static str, threads: usize) -> Races {
         let is_watched = |&(id, effect): &(BufferId, Effect)| {
             effect == Effect::Write && kernel.buffers[id].space != Space::Local
         };
         let watched = visit::effects(body).into_iter().filter(is_watched).map(|(id, _)| id).collect();
-        Races { watched, elements: FxHashMap::default(), first: 0 }
+        Races { watched, elements: FxHashMap::default(), first: 0, who, threads }
     }
 
     fn element(&mut self, buffer: BufferId, offset: usize) -> Option<&mut Element> {
@@ -55,7 +58,7 @@ impl Races {
 
     /// Records a read, and tells whether it races.
     pub fn read(&mut self, buffer: BufferId, offset: usize, thread: usize) -> bool {
-        let iteration = self.first + thread as u64;
+        let iteration = self.first + (thread / self.threads) as u64;
         self.element(buffer, offset).is_some_and(|element| {
             element.readers.add(iteration);
             element.is_changed && element.writers != Users::Many && element.writers.has_other(iteration)
@@ -64,7 +67,7 @@ impl Races {
 
     /// Records a write, and tells whether it races.
     pub fn write(&mut self, buffer: BufferId, offset: usize, thread: usize, changes: bool) -> bool {
-        let iteration = self.first + thread as u64;
+        let iteration = self.first + (thread / self.threads) as u64;
         self.element(buffer, offset).is_some_and(|element| {
             element.writers.add(iteration);
             element.is_changed |= changes;

@@ -12,10 +12,10 @@ use super::memory::{Memory, Window};
 use super::race::Races;
 use super::scalar;
 use crate::bind::{contiguous_strides, tuple};
+use crate::intrinsic::{Invocation, Kind};
 use crate::number::decode_int;
 use crate::{
-    Access, BufferId, DType, Diagnostic, Expr, ExprId, Intrinsic, Kernel, Op, Parameter, Space, Span, Stmt,
-    Var,
+    Access, BufferId, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var,
 };
 
 /// The most workgroups in a grid.
@@ -52,13 +52,17 @@ pub(super) struct Workgroup<'a> {
     pub memories: &'a mut Vec<Memory>,
     pub windows: PrimaryMap<BufferId, Window>,
     pub threads: usize,
+    /// How many threads work together here.
+    together: usize,
+    /// For each tile of a pool, those that it overlaps.
+    overlaps: SecondaryMap<BufferId, Vec<BufferId>>,
     index: [u64; 3],
     vars: SecondaryMap<Var, Value>,
     values: SecondaryMap<ExprId, Value>,
     /// For each expression that a statement reads, the nodes under it, operands first.
     orders: SecondaryMap<ExprId, Option<Rc<[ExprId]>>>,
-    /// Present inside a parallel loop.
-    races: Option<Races>,
+    /// One for each scope that is open, and then one for a parallel loop.
+    races: Vec<Races>,
     steps: u64,
     step_limit: u64,
     span: Span,
@@ -77,11 +81,13 @@ pub(super) fn launch(
         memories,
         windows: PrimaryMap::new(),
         threads: kernel.threads as usize,
+        together: kernel.threads as usize,
+        overlaps: overlaps(kernel),
         index: [0; 3],
         vars: SecondaryMap::with_default(Value::Uniform(0)),
         values: SecondaryMap::with_default(Value::Uniform(0)),
         orders: SecondaryMap::new(),
-        races: None,
+        races: Vec::new(),
         steps: 0,
         step_limit,
         span: kernel.span,
@@ -92,6 +98,22 @@ pub(super) fn launch(
         let place = format!("in workgroup {} of `{}`", tuple(workgroup.index), kernel.name);
         Diagnostic::new(workgroup.span, fault).label(workgroup.span, place)
     })
+}
+
+fn overlaps(kernel: &Kernel) -> SecondaryMap<BufferId, Vec<BufferId>> {
+    let bytes = |(id, buffer): (BufferId, &crate::Buffer)| {
+        let start = u64::from(buffer.address?);
+        Some((id, start..start + buffer.shared_bytes(&kernel.exprs)))
+    };
+    let (placed, mut overlaps) =
+        (kernel.buffers.iter().filter_map(bytes).collect::<Vec<_>>(), SecondaryMap::new());
+    for (id, own) in &placed {
+        let others = placed
+            .iter()
+            .filter(|(other, bytes)| other != id && bytes.start < own.end && own.start < bytes.end);
+        overlaps[*id] = others.map(|&(other, _)| other).collect();
+    }
+    overlaps
 }
 
 impl Workgroup<'_> {
@@ -169,7 +191,25 @@ impl Workgroup<'_> {
 
     /// How many arrays a buffer is.
     pub fn copies(&self, buffer: BufferId) -> usize {
-        if self.kernel.buffers[buffer].space == Space::Local { self.threads } else { 1 }
+        self.threads / self.holders(buffer)
+    }
+
+    /// How many consecutive threads have one of those between them.
+    fn holders(&self, buffer: BufferId) -> usize {
+        let data = &self.kernel.buffers[buffer];
+        if data.space == Space::Local {
+            1
+        } else {
+            data.group.map_or(self.threads, |threads| threads as usize)
+        }
+    }
+
+    /// Where a thread finds the element that is at `offset` in its own array.
+    pub fn own(&self, buffer: BufferId, offset: usize, thread: usize) -> usize {
+        match self.holders(buffer) {
+            holders if holders == self.threads => offset,
+            holders => offset * (self.threads / holders) + thread / holders,
+        }
     }
 
     pub fn step(&mut self, count: u64) -> Fault {
@@ -296,8 +336,8 @@ impl Workgroup<'_> {
     }
 
     fn together(&self, active: &[usize], what: &str) -> Fault {
-        if active.len() < self.threads {
-            return Err(format!("only {} of the {} threads reach this {what}", active.len(), self.threads));
+        if active.len() < self.together {
+            return Err(format!("only {} of the {} threads reach this {what}", active.len(), self.together));
         }
         Ok(())
     }
@@ -307,26 +347,14 @@ impl Workgroup<'_> {
             Op::Load { result, from } => {
                 let mut each = vec![0; self.threads];
                 for (thread, offset) in self.locate(from, active)? {
-                    each[thread] = self.read(from.buffer, offset)?;
-                    if self.races.as_mut().is_some_and(|races| races.read(from.buffer, offset, thread)) {
-                        return Err(self.race(from.buffer, offset));
-                    }
+                    each[thread] = self.load(from.buffer, offset, thread)?;
                 }
                 self.vars[*result] = self.pack(active, each);
             }
             Op::Store { to, value } => {
                 let value = self.eval(*value, active);
                 for (thread, offset) in self.locate(to, active)? {
-                    let (window, bits) = (&self.windows[to.buffer], value.at(thread));
-                    let changes = window.read(self.memories, offset) != Some(bits);
-                    if self
-                        .races
-                        .as_mut()
-                        .is_some_and(|races| races.write(to.buffer, offset, thread, changes))
-                    {
-                        return Err(self.race(to.buffer, offset));
-                    }
-                    window.write(self.memories, offset, bits);
+                    self.store(to.buffer, offset, thread, value.at(thread))?;
                 }
             }
             Op::Atomic { combine, to, value, result } => {
@@ -394,30 +422,39 @@ impl Workgroup<'_> {
                 let extents = extents.iter().map(extent).collect::<Fault<Vec<u64>>>()?;
                 let count = extents.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent));
                 let weights = contiguous_strides(&extents);
-                self.races = Some(Races::new(self.kernel, body));
-                for first in (0..count).step_by(self.threads) {
-                    let mut round = active[..(count - first).min(self.threads as u64) as usize].to_vec();
+                self.races.push(Races::new(self.kernel, body, "one iteration of a parallel loop", 1));
+                for first in (0..count).step_by(self.together) {
+                    let mut round = active[..(count - first).min(self.together as u64) as usize].to_vec();
                     for ((&var, extent), weight) in vars.iter().zip(&extents).zip(&weights) {
-                        self.vars[var] =
-                            self.each(&round, |thread| (first + thread as u64) / weight % extent);
+                        self.vars[var] = self
+                            .each(&round, |thread| (first + (thread - active[0]) as u64) / weight % extent);
                     }
-                    self.races.as_mut().expect("parallel loops do not nest").first = first;
+                    self.races.last_mut().expect("it was pushed").first = first;
                     self.trip(stmt, body, &mut round)?;
                 }
-                self.races = None;
+                self.races.pop();
+            }
+            Op::Scope { threads, body } => {
+                self.together(active, "scope")?;
+                let around = std::mem::replace(&mut self.together, *threads as usize);
+                self.races.push(Races::new(self.kernel, body, "one group of a scope", self.together));
+                for group in active.chunks(self.together) {
+                    self.block(body, &mut group.to_vec(), &mut Vec::new())?;
+                }
+                self.races.pop();
+                self.together = around;
             }
             Op::Tile { primitive, .. } => {
                 self.together(active, "tile operation")?;
                 self.primitive(primitive, active)?;
             }
             Op::Barrier { .. } => self.together(active, "barrier")?,
-            Op::Call(call) => {
-                let (Intrinsic::Llvm(name)
-                | Intrinsic::Fence(name)
-                | Intrinsic::Assembly { template: name, .. }) = &call.intrinsic;
-                return Err(format!("the interpreter cannot run the vendor instruction `{name}`"));
+            Op::Invoke(Invocation { kind: Kind::Hint, .. }) => {}
+            Op::Invoke(Invocation { name, .. }) => {
+                return Err(format!("the interpreter cannot run `{name}`, which only a device can"));
             }
-            Op::Phase { .. }
+            Op::Call(_)
+            | Op::Phase { .. }
             | Op::Role { .. }
             | Op::Async { .. }
             | Op::Complete { .. }
@@ -435,12 +472,12 @@ impl Workgroup<'_> {
         let mask = access.mask.map_or(Value::Uniform(1), |mask| self.eval(mask, active));
         let evaluate = |&id| (self.kernel.exprs.dtype(id), self.eval(id, active));
         let indices: Vec<(DType, Value)> = access.indices.iter().map(evaluate).collect();
-        let (window, copies) = (&self.windows[access.buffer], self.copies(access.buffer));
+        let window = &self.windows[access.buffer];
         let mut places = Vec::with_capacity(active.len());
         for &thread in active.iter().filter(|&&thread| mask.at(thread) != 0) {
             let element = indices.iter().map(|(dtype, value)| decode_int(*dtype, value.at(thread)) as i64);
             match window.offset(element.clone()) {
-                Some(offset) => places.push((thread, offset * copies + thread % copies)),
+                Some(offset) => places.push((thread, self.own(access.buffer, offset, thread))),
                 None if self.kernel.buffers[access.buffer].space == Space::Global => {}
                 None => return Err(self.outside(access.buffer, &element.collect::<Vec<_>>())),
             }
@@ -448,8 +485,35 @@ impl Workgroup<'_> {
         Ok(places)
     }
 
-    pub fn read(&self, buffer: BufferId, offset: usize) -> Fault<u64> {
-        let unwritten = || format!("this reads {}, which nothing has written", self.element(buffer, offset));
+    /// Reads an element for a thread, unless that races.
+    pub fn load(&mut self, buffer: BufferId, offset: usize, thread: usize) -> Fault<u64> {
+        let bits = self.read(buffer, offset)?;
+        match self.races.iter_mut().position(|races| races.read(buffer, offset, thread)) {
+            Some(level) => Err(self.race(level, buffer, offset)),
+            None => Ok(bits),
+        }
+    }
+
+    /// Writes an element for a thread, unless that races.
+    pub fn store(&mut self, buffer: BufferId, offset: usize, thread: usize, bits: u64) -> Fault {
+        let window = &self.windows[buffer];
+        let changes = !self.races.is_empty() && window.read(self.memories, offset) != Some(bits);
+        if let Some(level) =
+            self.races.iter_mut().position(|races| races.write(buffer, offset, thread, changes))
+        {
+            return Err(self.race(level, buffer, offset));
+        }
+        window.write(self.memories, offset, bits);
+        self.overlaps[buffer].iter().for_each(|&other| self.memories[self.windows[other].memory].forget());
+        Ok(())
+    }
+
+    fn read(&self, buffer: BufferId, offset: usize) -> Fault<u64> {
+        let unwritten = || {
+            let since =
+                if self.overlaps[buffer].is_empty() { "" } else { " since a tile that overlaps it was" };
+            format!("this reads {}, which nothing has written{since}", self.element(buffer, offset))
+        };
         self.windows[buffer].read(self.memories, offset).ok_or_else(unwritten)
     }
 
@@ -469,10 +533,7 @@ impl Workgroup<'_> {
         format!("`{name}{element:?}` is outside the shape {shape}")
     }
 
-    fn race(&self, buffer: BufferId, offset: usize) -> String {
-        format!(
-            "one iteration of a parallel loop changes {}, and another uses it",
-            self.element(buffer, offset)
-        )
+    fn race(&self, level: usize, buffer: BufferId, offset: usize) -> String {
+        format!("{} changes {}, and another uses it", self.races[level].who, self.element(buffer, offset))
     }
 }

@@ -11,9 +11,11 @@
 //! - A layout has digits for each dimension, which count at least to its extent.
 //!
 //! In tile IR also:
-//! - There are no vectors, addresses, phases, roles or asynchronous copies.
+//! - There are no vectors, addresses, calls, phases, roles or asynchronous copies.
 //! - An access has an index for each dimension, and a primitive's regions fit each other and their spaces.
-//! - A `Parallel` holds no `Parallel`, primitive, barrier or shuffle.
+//! - A `Parallel` holds no `Parallel`, primitive, scope, barrier or shuffle, and only pure instructions.
+//! - A scope's groups divide those around it, and use no tile of which they have several copies.
+//! - A buffer's layout keeps the rules for explicit ones.
 //! - The host can compute the grid.
 //!
 //! In thread IR also:
@@ -155,7 +157,7 @@ impl<'a> Verifier<'a> {
             );
             self.declaration(id, buffer).map_err(|fault| format!("`{}`: {fault}", buffer.name))?;
         }
-        self.block(&kernel.body, stmts::Context::default())?;
+        self.block(&kernel.body, stmts::Context::of(kernel))?;
         self.span = kernel.span;
         if self.stage == Stage::Tile {
             // Passes may sweep the whole arena, so what no statement uses must be sound too.
@@ -183,13 +185,32 @@ impl<'a> Verifier<'a> {
         }
         if let Some(declared) = &buffer.layout {
             layout(declared)?;
-            let fits = || {
-                matches!(buffer.space, Space::Shared | Space::Fragment)
-                    && declared.shape == self.kernel.shape(id)
-            };
-            ensure!(self.stage != Stage::Tile || fits(), "the layout is not one for this buffer");
         }
-        ensure!(self.stage != Stage::Tile || buffer.address.is_none(), "tile IR has no addresses");
+        if self.stage == Stage::Tile { self.placed(id, buffer) } else { Ok(()) }
+    }
+
+    /// Checks what a script may say of a tile's place.
+    fn placed(&self, id: BufferId, buffer: &Buffer) -> Checked {
+        let (threads, on_chip) =
+            (self.kernel.threads, matches!(buffer.space, Space::Shared | Space::Fragment));
+        let divides = |group| on_chip && group < threads && threads.is_multiple_of(group);
+        ensure!(buffer.group.is_none_or(divides), "it cannot belong to such groups");
+        let in_pool = |address: u32| {
+            buffer.space == Space::Shared
+                && buffer.group.is_none()
+                && address.is_multiple_of(16)
+                && address < 1 << 30
+        };
+        ensure!(buffer.address.is_none_or(in_pool), "it cannot have this address");
+        let Some(declared) = &buffer.layout else { return Ok(()) };
+        ensure!(on_chip && declared.shape == self.kernel.shape(id), "the layout is not one for this buffer");
+        let mut digits = declared.dims.iter().flatten().chain(&declared.replicas);
+        ensure!(digits.all(|digit| digit.extent > 1), "the layout has a digit that counts nothing");
+        if buffer.space == Space::Shared {
+            return declared.check_shared(buffer.dtype);
+        }
+        let whole = declared.clone().over_threads(buffer.group.unwrap_or(threads))?;
+        ensure!(whole == *declared, "the layout does not cover its threads");
         Ok(())
     }
 

@@ -120,6 +120,11 @@ fn check(plan: &Plan, kernels: usize) -> Checked {
                 );
             }
             Step::Launch(ref step) => launch(step, &present)?,
+            Step::Report { tensor: index, .. } => {
+                let Tensor { storage, dtype, strides, .. } = tensor(plan, index)?;
+                let is_log = (storage, *dtype, strides) == (&Storage::Allocated, crate::DType::U64, &None);
+                ensure!(is_log && present.contains(&index), "tensor {index} is not a log");
+            }
             Step::Prefetch(index) | Step::Release(index) => {
                 ensure!(
                     is_weight(tensor(plan, owner(plan, index)?)?),

@@ -1,15 +1,24 @@
 //! What each statement may hold, and where it may stand.
 
 use super::{Checked, MAX_NESTING, MAX_RANK, Stage, Verifier, ensure, layout, tile};
-use crate::{Access, Buffer, DType, Gemm, Op, Primitive, Region, Space, Stmt, Token, Type};
+use crate::intrinsic::{Invocation, Kind, Passing, Registers};
+use crate::{Access, Buffer, DType, Gemm, Kernel, Op, Primitive, Region, Space, Stmt, Token, Type};
 
 /// What encloses a block.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Context {
     depth: usize,
+    /// How many work together.
+    threads: u32,
     in_parallel: bool,
     /// Whether there is a loop to leave.
     in_loop: bool,
+}
+
+impl Context {
+    pub fn of(kernel: &Kernel) -> Context {
+        Context { depth: 0, threads: kernel.threads, in_parallel: false, in_loop: false }
+    }
 }
 
 fn squeezed(extents: impl IntoIterator<Item = u32>) -> Vec<u32> {
@@ -26,11 +35,13 @@ impl<'a> Verifier<'a> {
             match stmt.op {
                 Op::For { .. } | Op::Loop { .. } => inner.in_loop = true,
                 Op::Parallel { .. } => (inner.in_parallel, inner.in_loop) = (true, false),
+                Op::Scope { threads, .. } => (inner.threads, inner.in_loop) = (threads, false),
                 _ => {}
             }
             let before = self.scope.len();
             self.placement(&stmt.op, context)?;
             self.stmt(&stmt.op)?;
+            self.holders(&stmt.op, context.threads)?;
             for block in stmt.op.blocks() {
                 self.block(block, inner)?;
             }
@@ -57,6 +68,16 @@ impl<'a> Verifier<'a> {
                 );
                 ensure!(!context.in_parallel, "a parallel loop holds another, or a tile primitive");
             }
+            Op::Scope { threads, .. } => {
+                ensure!(self.stage != Stage::Thread && !context.in_parallel, "a scope cannot be here");
+                let divides = *threads < context.threads && context.threads.is_multiple_of(*threads);
+                ensure!(divides, "{} threads cannot be cut into groups of {threads}", context.threads);
+            }
+            Op::Invoke(Invocation { kind, name, .. }) => {
+                let allowed = self.stage != Stage::Thread && (*kind == Kind::Pure || !context.in_parallel);
+                ensure!(allowed, "`{name}` cannot be here");
+            }
+            Op::Call(_) => ensure!(self.stage != Stage::Tile, "tile IR holds a call"),
             Op::Barrier { .. } | Op::Shuffle { .. } => {
                 ensure!(!context.in_parallel, "a parallel loop holds a barrier or a shuffle");
             }
@@ -71,6 +92,44 @@ impl<'a> Verifier<'a> {
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    /// Checks that these threads have one copy between them of each tile that a statement uses.
+    fn holders(&self, op: &Op, threads: u32) -> Checked {
+        if self.stage != Stage::Tile {
+            return Ok(());
+        }
+        let holders = |buffer| self.kernel.buffers[buffer].group.unwrap_or(self.kernel.threads);
+        for (buffer, _) in op.effects() {
+            let name = &self.kernel.buffers[buffer].name;
+            ensure!(holders(buffer).is_multiple_of(threads), "`{name}` is used outside its scope");
+        }
+        if let Op::Tile { primitive: Primitive::Gemm(gemm), .. } = op {
+            ensure!(holders(gemm.c.buffer) == threads, "an accumulator belongs to another scope");
+        }
+        Ok(())
+    }
+
+    fn invocation(&self, invocation: &Invocation, results: &[Type]) -> Checked {
+        let Invocation { name, kind, arguments, passing, returning, .. } = invocation;
+        let numbers = |registers: &Registers| {
+            ensure!(registers.words().is_some(), "`{name}` has registers that do not fill their words");
+            Ok(vec![Type::from(registers.dtype); registers.count as usize])
+        };
+        let taken = |passing: &Passing| match *passing {
+            Passing::Registers(ref registers) => numbers(registers),
+            Passing::Address(id, _) => match self.buffer(id)? {
+                _ if matches!(kind, Kind::Hint | Kind::Pure) => Err(format!("`{name}` cannot touch memory")),
+                Buffer { space: Space::Global, .. } => Ok(vec![DType::I64.into()]),
+                Buffer { space: Space::Shared, layout: Some(_), .. } => Ok(vec![DType::I32.into()]),
+                other => Err(format!("`{}` has no addresses", other.name)),
+            },
+        };
+        let taken = passing.iter().map(taken).collect::<Checked<Vec<_>>>()?.concat();
+        let given = returning.iter().map(numbers).collect::<Checked<Vec<_>>>()?.concat();
+        let fits = arguments.iter().map(|&id| self.kernel.exprs.ty(id)).eq(taken) && given == results;
+        ensure!(fits && (*kind != Kind::Hint || given.is_empty()), "`{name}` has other arguments or results");
         Ok(())
     }
 
@@ -116,6 +175,7 @@ impl<'a> Verifier<'a> {
                 op.regions().try_for_each(|region| self.region(region))?;
                 self.primitive(primitive)?;
             }
+            Op::Invoke(invocation) => self.invocation(invocation, &results)?,
             Op::Call(call) => {
                 call.reads.iter().chain(&call.writes).try_for_each(|&id| self.buffer(id).map(drop))?
             }
@@ -124,7 +184,12 @@ impl<'a> Verifier<'a> {
             Op::Complete { fragments, .. } => {
                 fragments.iter().try_for_each(|&buffer| self.buffer(buffer).map(drop))?
             }
-            Op::Loop { .. } | Op::Break | Op::Continue | Op::Barrier { .. } | Op::Phase { .. } => {}
+            Op::Loop { .. }
+            | Op::Break
+            | Op::Continue
+            | Op::Barrier { .. }
+            | Op::Scope { .. }
+            | Op::Phase { .. } => {}
             Op::Fetch { .. } | Op::Fetched { .. } => {}
         }
         Ok(())

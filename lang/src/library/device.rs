@@ -42,6 +42,11 @@ pub const TABLE: &[Builtin] = &[
     row("shfl_sync|shfl", SHUFFLE, |e, a| shuffle(e, a, None)),
     row("shfl_down", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Add))),
     row("shfl_up", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Sub))),
+    // A call of these by name never gets here, since their arguments are evaluated in a way of their own.
+    row("print|device_print", "*values **options", |e, _| Err(e.error("`T.print` must be called directly"))),
+    row("device_assert", "*values **options", |e, _| {
+        Err(e.error("`T.device_assert` must be called directly"))
+    }),
     row("comm_reducer", "combiner identity", |e, a| Ok(e.record(&[("reducer", a[0])]))),
     row("attr", "node attr_key value=", |_, a| Ok(a[0])),
     row("tvm_thread_allreduce", "count value condition &out thread dtype=", all_reduce),

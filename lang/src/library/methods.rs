@@ -16,6 +16,7 @@ pub fn methods(object: Value) -> &'static [Builtin] {
         Value::List(_) => LIST,
         Value::Dict(_) => DICT,
         Value::Array(_) => ARRAY,
+        Value::Pool(_) => super::explicit::POOL,
         Value::Weights => WEIGHTS,
         _ => &[],
     }

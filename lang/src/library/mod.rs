@@ -1,6 +1,7 @@
 //! What a script can call: Python's builtins, `math`, and the `T` namespace, as tables.
 
 mod device;
+mod explicit;
 mod methods;
 mod python;
 mod scalars;
@@ -58,7 +59,7 @@ const HINTS: &[&str] = &[
 /// The packages whose names are all found in one place, however they are reached.
 const OWN_ROOTS: &[&str] = &["wavetile", "tilelang", "tvm"];
 const OTHER_ROOTS: &[&str] = &["math", "itertools", "functools", "typing", "torch", "numpy", "triton"];
-const OWN: &[&[Builtin]] = &[structure::TABLE, tiles::TABLE, scalars::TABLE, device::TABLE];
+const OWN: &[&[Builtin]] = &[structure::TABLE, tiles::TABLE, scalars::TABLE, device::TABLE, explicit::TABLE];
 
 impl Builtin {
     pub fn is_called(&self, name: &str) -> bool {
@@ -192,9 +193,10 @@ pub fn refuse_unknown(evaluator: &Evaluator, path: &str, name: &str) -> Result<(
             (
                 "T",
                 OWN.iter()
-                    .flat_map(|table| names(table))
+                    .flat_map(|table| names(table).map(|name| -> &str { name }))
                     .chain(dtypes)
                     .chain(["GemmWarpPolicy", "io"])
+                    .chain(evaluator.request.namespaces.iter().map(|(_, namespace)| namespace.name.as_str()))
                     .collect(),
             )
         }

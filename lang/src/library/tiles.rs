@@ -10,7 +10,7 @@ use crate::value::Value;
 pub const POLICIES: [(&str, WavePolicy); 3] =
     [("Square", WavePolicy::Square), ("FullRow", WavePolicy::FullRow), ("FullCol", WavePolicy::FullColumn)];
 
-const ALLOCATE: &str = "shape dtype= scope=";
+const ALLOCATE: &str = "shape dtype= scope= layout=";
 const REDUCE: &str = "&buffer &out dim= clear= nan_propagate= dispatch= ~";
 const SCAN: &str = "&src &dst= dim= reverse= dispatch=";
 const ATOMIC: &str = "&dst &value memory_order= return_prev= ~";
@@ -84,7 +84,7 @@ pub const TABLE: &[Builtin] = &[
     row("annotate_layout", "layout_map", annotate_layout),
 ];
 
-fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> Result<Value<'a>> {
+pub fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> Result<Value<'a>> {
     let space = match a[2] {
         Value::None => default,
         Value::Str("shared" | "shared.dyn") => Space::Shared,
@@ -99,7 +99,11 @@ fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> Resul
         }
     };
     let (shape, dtype) = (e.scalars(a[0])?, e.dtype(a[1].or(Value::Str("float32")))?);
-    e.host()?.allocate("", space, dtype, shape).map(Value::from)
+    let array = e.host()?.allocate("", space, dtype, shape)?;
+    if !a[3].is_none() {
+        e.builder.set_layout(array, e.str(a[3])?)?;
+    }
+    Ok(array.into())
 }
 
 fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {

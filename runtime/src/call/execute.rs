@@ -144,6 +144,12 @@ impl<'a> Call<'a> {
                         }
                     }
                 }
+                Step::Report { tensor, messages } => {
+                    self.report(*tensor, messages)?;
+                    if last_steps[*tensor as usize] == position {
+                        self.retire(*tensor);
+                    }
+                }
                 Step::Prefetch(_) | Step::Release(_) if held.is_some() => {}
                 Step::Prefetch(index) => {
                     self.list_prefetches(owner(self.plan, *index), &mut prefetches);
@@ -287,6 +293,15 @@ impl<'a> Call<'a> {
         let recording = self.recording.as_ref();
         let launcher = Launcher { loaded, plan, bound, queue, actuals: &actuals, recording };
         launcher.launch(launch.kernel as usize).map_err(|error| self.in_call(error))
+    }
+
+    /// Prints a kernel's log, and fails if one of its assertions did.
+    fn report(&self, index: u32, messages: &[wavetile_ir::log::Message]) -> Result<()> {
+        let words = self.result(index)?.download().and_then(|log| log.to_vec::<u64>());
+        let report = wavetile_ir::log::read(messages, &words.map_err(|error| self.in_call(error))?);
+        // A closed output is no reason for a call to fail.
+        _ = std::io::Write::write_all(&mut std::io::stdout(), report.printed.as_bytes());
+        report.failure.map_or(Ok(()), |failure| Err(Error::new(ErrorKind::Assertion, failure)))
     }
 
     fn result(&self, index: u32) -> Result<Tensor> {

@@ -273,6 +273,12 @@ impl Checker<'_> {
                     self.launch(launch)?;
                     owners(plan, launch).try_for_each(|owner| check_exists(&exists, owner))?;
                 }
+                Step::Report { tensor, .. } => {
+                    let Tensor { name, storage, dtype, .. } = self.tensor(*tensor)?;
+                    let is_log = *storage == Storage::Allocated && *dtype == wavetile_ir::DType::U64;
+                    ensure!(is_log, Module, "`{name}` is not a log");
+                    check_exists(&exists, *tensor)?;
+                }
                 Step::Prefetch(index) | Step::Release(index) => _ = self.tensor(*index)?,
             }
         }

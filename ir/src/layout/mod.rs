@@ -1,5 +1,7 @@
 //! One layout type for registers and memory.
 
+mod explicit;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

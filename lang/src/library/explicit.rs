@@ -1,0 +1,61 @@
+//! The names in `T` of the lower level: execution scopes, a fragment's registers, and pools.
+
+use wavetile_ir::builder::{Pool, Result};
+use wavetile_ir::{Binary, Space};
+use wavetile_target_tags::Vendor;
+
+use super::{Builtin, row};
+use crate::evaluator::Evaluator;
+use crate::value::Value;
+
+pub const TABLE: &[Builtin] = &[
+    row("scope", "threads", |e, a| e.small(a[0], "the number of threads").map(Value::Group)),
+    row("lane", "", |_, _| Ok(Value::Group(1))),
+    // A workgroup that is smaller than a wave is one wave.
+    row("wave", "", |e, _| Ok(Value::Group(wave_size(e).min(e.builder.scope_threads())))),
+    row("wave_group", "waves=", |e, a| {
+        let waves: u16 = e.small(a[0].or(Value::Int(4)), "the number of waves")?;
+        Ok(Value::Group(u32::from(waves) * wave_size(e)))
+    }),
+    row("wave_size", "", |e, _| Ok(Value::Int(wave_size(e).into()))),
+    row("wave_id", "", |e, _| of_thread(e, Binary::Div)),
+    row("lane_id", "", |e, _| of_thread(e, Binary::Mod)),
+    row("target", "", |e, _| {
+        let target = e.request.target;
+        Ok(e.record(&[
+            ("vendor", Value::Str(if target.architecture.vendor == Vendor::Amd { "amd" } else { "nvidia" })),
+            ("architecture", Value::Str(target.architecture.name)),
+            ("compute_units", Value::Int(target.compute_units().into())),
+            ("shared_bytes", Value::Int(target.architecture.shared_bytes.into())),
+        ]))
+    }),
+    row("registers", "fragment", |e, a| {
+        e.array(a[0]).and_then(|array| e.builder.registers(array)).map(Value::from)
+    }),
+    row("Pool", "", |e, _| e.builder.pool().map(Value::Pool)),
+];
+
+pub const POOL: &[Builtin] = &[
+    row("alloc", "self shape dtype= layout= align=", |e, a| {
+        let (pool, align) = (pool(e, a[0])?, e.small(a[4].or(Value::Int(1)), "an alignment")?);
+        let tile = super::tiles::allocate(e, &[a[1], a[2], Value::None, a[3]], Space::Shared)?;
+        e.array(tile).and_then(|array| e.builder.place(pool, array, align)).map(|()| tile)
+    }),
+    row("move_to", "self offset", |e, a| {
+        let (pool, offset) = (pool(e, a[0])?, e.small(a[1], "an offset")?);
+        Ok(e.builder.move_pool(pool, offset).into())
+    }),
+];
+
+fn pool<'a>(e: &Evaluator<'a>, value: Value<'a>) -> Result<Pool> {
+    if let Value::Pool(pool) = value { Ok(pool) } else { Err(e.expected("a pool", value)) }
+}
+
+fn wave_size(e: &Evaluator) -> u32 {
+    e.request.target.architecture.wave_size
+}
+
+fn of_thread<'a>(e: &mut Evaluator<'a>, op: Binary) -> Result<Value<'a>> {
+    let (thread, size) = (e.builder.flat_thread()?, wave_size(e));
+    e.builder.binary(op, thread, size.into()).map(Value::from)
+}

@@ -1,0 +1,186 @@
+//! Vendors' instructions, `print` and `assert`. The rest of the lower level has cases in `tests/kernels/`.
+
+use std::cell::RefCell;
+use std::process::Command;
+
+use wavetile::{Compiler, DType, ErrorKind, HostTensor, Script, args};
+use wavetile_ir::bind::Number;
+use wavetile_ir::interpret::{Argument, Array, Interpreter};
+
+use crate::harness::{self, Arguments, Function};
+
+fn instructions(name: &str) -> Function {
+    Function::load("tests/scripts/instructions.py", name, "")
+}
+
+fn tensor(name: &str, dtype: DType, shape: &[u64], value: impl Fn(u32) -> f64) -> (String, Argument) {
+    (name.to_owned(), Argument::Tensor(Array::from_values(dtype, shape, (0..).map(value))))
+}
+
+fn on_gfx942(name: &str, arguments: &Arguments) -> Vec<f64> {
+    let function = instructions(name);
+    let (module, unit) = (function.compile("gfx942").unwrap(), function.translate().unwrap());
+    let device = wavetile::emulator("gfx942").unwrap();
+    harness::execute(&device, &module, &unit.plans[0], arguments).unwrap()[0].values().collect()
+}
+
+#[test]
+fn amd_instructions_do_what_the_hardware_does() {
+    let word = |n: u32| n.wrapping_mul(2_654_435_761);
+    let swapped = on_gfx942("swapped", &[tensor("x", DType::U32, &[300], |n| word(n).into())].into());
+    assert_eq!(swapped, (0..300).map(|n| f64::from(word(n).swap_bytes())).collect::<Vec<_>>());
+    let firsts = on_gfx942("first_lanes", &[tensor("x", DType::I32, &[128], |n| f64::from(n) + 5.0)].into());
+    assert_eq!(firsts, [[5.0; 64], [69.0; 64]].concat());
+
+    let (a, b) = (|n| f64::from(word(n) % 9) - 4.0, |n| f64::from(word(n + 999) % 7) - 3.0);
+    let operands = [tensor("a", DType::F16, &[16, 16], a), tensor("b", DType::F16, &[16, 16], b)];
+    let product = |n: u32| (0..16).map(|k| a(n / 16 * 16 + k) * b(n % 16 * 16 + k)).sum::<f64>();
+    assert_eq!(on_gfx942("by_hand", &operands.into()), (0..256).map(product).collect::<Vec<_>>());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_wavetile"));
+    command.args([
+        "compile",
+        "tests/scripts/instructions.py:by_hand",
+        "-t",
+        "gfx942",
+        "--emit",
+        "asm",
+        "-o",
+        "-",
+    ]);
+    let assembly = harness::output(&mut command).unwrap();
+    assert!(
+        assembly.contains("v_mfma") && !assembly.contains("ds_"),
+        "registers went through memory:\n{assembly}"
+    );
+}
+
+#[test]
+fn the_interpreter_passes_over_hints_and_names_what_it_cannot_run() {
+    let (name, x) = tensor("x", DType::I32, &[300], f64::from);
+    for (who, outputs) in instructions("hinted").run_on_both(&[(&name, x)]) {
+        assert!(outputs[0].values().eq((1..=300).map(f64::from)), "on {who}");
+    }
+    let unit = instructions("first_lanes").translate().unwrap();
+    let fault = harness::interpret(&unit, &[tensor("x", DType::I32, &[128], f64::from)].into()).unwrap_err();
+    assert!(
+        fault.contains("cannot run `T.rocm.readfirstlane`") && fault.contains("y[t] = T.rocm"),
+        "{fault}"
+    );
+}
+
+#[test]
+fn a_barrier_follows_the_wait_for_what_an_instruction_wrote() {
+    let module = instructions("fetched").compile("sm_90a").unwrap();
+    let ptx = String::from_utf8_lossy(module.code("sm_90a").unwrap()).into_owned();
+    let [wait, read] = ["cp.async.wait_group 0", "ldmatrix"].map(|text| ptx.find(text).expect(text));
+    assert!(ptx[wait..read].contains("bar.sync"), "{ptx}");
+}
+
+#[test]
+#[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
+fn ptxas_assembles_nvidia_instructions() {
+    for name in ["hinted", "swapped", "fetched"] {
+        harness::ptxas(&instructions(name).compile("sm_90a").unwrap()).unwrap();
+    }
+    for name in ["talks", "checks"] {
+        harness::ptxas(&Function::load("tests/scripts/reports.py", name, "").compile("sm_90a").unwrap())
+            .unwrap();
+    }
+}
+
+#[test]
+fn misused_instructions_are_refused() {
+    let calls = [
+        "T.ptx.prmt.b32(1, 2, 3)",
+        "T.rocm.s_setpri(1)",
+        "T.rocm.s_setprio(4)",
+        "T.rocm.s_setprio(t)",
+        "T.rocm.s_setprio()",
+        "T.rocm.s_setprio(level=1)",
+        "T.rocm.readfirstlane(x[t])",
+        "T.rocm.mfma_f32_16x16x16_f16(x[0:3], x[0:4], x[0:4])",
+        "for i in T.Parallel(8): T.rocm.readfirstlane(i)",
+    ];
+    let refusal = |call: &str| {
+        let text = format!(
+            "import wavetile.language as T\n@T.jit\ndef f(x: T.Tensor((8,), T.float16)):\n    with T.Kernel(1):\n        t = T.get_thread_binding()\n        {call}\n"
+        );
+        Function::new("f.py", &text, "f", &[]).compile("amd/mi300x").expect_err(call)
+    };
+    insta::assert_snapshot!(calls.map(refusal).join("\n"));
+}
+
+#[test]
+fn prints_are_the_same_on_the_interpreter_and_the_device() {
+    let lines = |b: u32| {
+        let row =
+            (0..3).map(|i| format!("workgroup {b}: row f[{i}] = {}.5\n", 3 * b + i)).collect::<String>();
+        format!(
+            "workgroup {b}: n is 3 True\nworkgroup {b}: k=0, and half of it is 0.00\nworkgroup {b}: k=1, and half of it is 0.50\n{row}\
+             workgroup {b}, i=1: -1099511627776\nworkgroup {b}, i=151: -166026255794176\n\
+             workgroup {b}, thread 126: last\nworkgroup {b}, thread 127: last\n"
+        )
+    };
+    let unit = Function::load("tests/scripts/reports.py", "talks", "").translate().unwrap();
+    let x = Array::from_values(DType::F16, &[2, 3], (0..).map(|n| f64::from(n) + 0.5));
+    let folder = tempfile::tempdir().unwrap();
+    let header = "{'descr': '<f2', 'fortran_order': False, 'shape': (2, 3), }";
+    let file = [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:117}\n").as_bytes(), &x.bytes].concat();
+    std::fs::write(folder.path().join("x.npy"), file).unwrap();
+
+    let printed = RefCell::new(String::new());
+    let arguments =
+        [("x".to_owned(), Argument::Tensor(x)), ("n".to_owned(), Argument::Scalar(Number::Int(3)))];
+    Interpreter::new(&unit)
+        .print(&|text| *printed.borrow_mut() += text)
+        .run(&unit.plans[0], &arguments.into())
+        .unwrap();
+    assert_eq!(printed.into_inner(), lines(0) + &lines(1));
+    for device in ["interpreter", "emulator"] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wavetile"));
+        command.args(["run", "tests/scripts/reports.py:talks", "-i", "n=3", "--device", device, "-i"]);
+        let printed = harness::output(command.arg(format!("x={}", folder.path().join("x.npy").display())));
+        assert_eq!(printed.unwrap(), lines(0) + &lines(1), "on the {device}");
+    }
+}
+
+#[test]
+fn a_full_log_says_so() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_wavetile"));
+    let printed =
+        harness::output(command.args(["run", "tests/scripts/reports.py:chatters", "--device", "emulator"]));
+    let printed = printed.unwrap();
+    assert_eq!(printed.lines().count(), (1 << 18) / 5 + 1);
+    assert!(printed.ends_with("log was full after 52428 lines\n"));
+}
+
+#[test]
+fn a_failed_assertion_names_its_line_and_spares_the_device() {
+    let device = harness::device();
+    let script = Script::load("tests/scripts/reports.py").unwrap();
+    let module = Compiler::new().target(device.target()).unwrap().compile(&script, "checks").unwrap();
+    let function = device.load(&module).unwrap().function("checks").unwrap();
+    let mut index = [7; 300];
+    let expected = "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> tests/scripts/reports.py:25:20";
+    for function in [function.with_graphs(), function] {
+        for value in [64, 49] {
+            index[231] = value;
+            let tensor = device.upload(&HostTensor::from_slice(&[3, 100], &index).unwrap()).unwrap();
+            match function.call(args![&tensor]) {
+                Err(error) => assert_eq!(
+                    (value, error.kind(), error.to_string().as_str()),
+                    (64, ErrorKind::Assertion, expected)
+                ),
+                Ok(y) => assert_eq!(
+                    (value, y[0].download().unwrap().to_vec::<i32>().unwrap()),
+                    (49, index.to_vec())
+                ),
+            }
+        }
+    }
+    let unit = Function::load("tests/scripts/reports.py", "checks", "").translate().unwrap();
+    let arguments = [tensor("index", DType::I32, &[3, 100], |n| if n == 231 { 64.0 } else { 0.0 })];
+    assert!(
+        harness::interpret(&unit, &arguments.into()).unwrap_err().contains("failed for workgroup 2, i=31")
+    );
+}
