@@ -38,7 +38,7 @@ pub(crate) struct Architecture {
 pub(crate) const MAX_WORKGROUP_SIZE: u32 = 1024;
 
 #[rustfmt::skip]
-const ARCHITECTURES: [Architecture; 6] = {
+const ARCHITECTURES: [Architecture; 10] = {
     use Generation::*;
     [
         Architecture { name: "gfx90a", machine: 0x3f, generation: Cdna2, product: "MI210", lds_bytes: 65536,
@@ -49,8 +49,16 @@ const ARCHITECTURES: [Architecture; 6] = {
             compute_units: 256, memory_gib: 288, clock_mhz: 2400, gigabytes_per_second: 8000, simd_vgprs: 512 },
         Architecture { name: "gfx1100", machine: 0x41, generation: Rdna3, product: "RX 7900 XTX", lds_bytes: 65536,
             compute_units: 96, memory_gib: 24, clock_mhz: 2500, gigabytes_per_second: 960, simd_vgprs: 1536 },
+        Architecture { name: "gfx1101", machine: 0x46, generation: Rdna3, product: "RX 7800 XT", lds_bytes: 65536,
+            compute_units: 60, memory_gib: 16, clock_mhz: 2430, gigabytes_per_second: 624, simd_vgprs: 1536 },
+        Architecture { name: "gfx1102", machine: 0x47, generation: Rdna3, product: "RX 7600", lds_bytes: 65536,
+            compute_units: 32, memory_gib: 8, clock_mhz: 2655, gigabytes_per_second: 288, simd_vgprs: 1024 },
+        Architecture { name: "gfx1150", machine: 0x43, generation: Rdna3, product: "Radeon 890M", lds_bytes: 65536,
+            compute_units: 16, memory_gib: 32, clock_mhz: 2900, gigabytes_per_second: 128, simd_vgprs: 1024 },
         Architecture { name: "gfx1151", machine: 0x4a, generation: Rdna3, product: "Radeon 8060S", lds_bytes: 65536,
             compute_units: 40, memory_gib: 96, clock_mhz: 2900, gigabytes_per_second: 256, simd_vgprs: 1536 },
+        Architecture { name: "gfx1200", machine: 0x48, generation: Rdna4, product: "RX 9060 XT", lds_bytes: 65536,
+            compute_units: 32, memory_gib: 16, clock_mhz: 3130, gigabytes_per_second: 320, simd_vgprs: 1536 },
         Architecture { name: "gfx1201", machine: 0x4e, generation: Rdna4, product: "RX 9070 XT", lds_bytes: 65536,
             compute_units: 64, memory_gib: 16, clock_mhz: 2970, gigabytes_per_second: 640, simd_vgprs: 1536 },
     ]

@@ -16,7 +16,16 @@ enum Specials {
     None,
 }
 
-/// A floating-point format of at most 8 bits.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Rounding {
+    /// Ties go to even.
+    Nearest,
+    /// Adds the top of these random bits to the bits that a single would lose, and then drops those. This is
+    /// what AMD's software models do; the pseudocode in its ISA guides rounds again, and would be biased.
+    Stochastic(u32),
+}
+
+/// A floating-point format of at most 16 bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Minifloat {
     exponent_bits: u32,
@@ -26,6 +35,8 @@ pub(crate) struct Minifloat {
 }
 
 impl Minifloat {
+    pub const F16: Self = Self::new(5, 10, 15, Specials::Ieee);
+    pub const BF16: Self = Self::new(8, 7, 127, Specials::Ieee);
     pub const E4M3: Self = Self::new(4, 3, 7, Specials::TopIsNan);
     pub const E5M2: Self = Self::new(5, 2, 15, Specials::Ieee);
     pub const E4M3_FNUZ: Self = Self::new(4, 3, 8, Specials::NegativeZeroIsNan);
@@ -81,8 +92,8 @@ impl Minifloat {
         if negative { -value } else { value }
     }
 
-    /// Rounds to nearest, ties to even. A finite value that is too large becomes the largest if `saturate`.
-    pub fn encode(self, value: f64, saturate: bool) -> u32 {
+    /// A finite value that is too large becomes the largest if `saturate`.
+    pub fn round(self, value: f64, rounding: Rounding, saturate: bool) -> u32 {
         let sign = if value.is_sign_negative() { self.sign() } else { 0 };
         let (nan, overflow) = match self.specials {
             Specials::NegativeZeroIsNan => (self.sign(), self.sign()),
@@ -93,13 +104,34 @@ impl Minifloat {
             return if value.is_nan() { nan } else { overflow };
         }
         let exponent = libm::ilogb(value).max(1 - self.bias);
-        let steps = libm::ldexp(value.abs(), self.mantissa_bits as i32 - exponent).round_ties_even() as u32;
+        let lost = 23 - self.mantissa_bits;
+        let steps = match rounding {
+            Rounding::Nearest => {
+                libm::ldexp(value.abs(), self.mantissa_bits as i32 - exponent).round_ties_even() as u32
+            }
+            Rounding::Stochastic(random) => {
+                (libm::ldexp(value.abs(), 23 - exponent) as u32 + (random >> (32 - lost))) >> lost
+            }
+        };
         match (((exponent + self.bias - 1) as u32) << self.mantissa_bits) + steps {
             0 if self.specials == Specials::NegativeZeroIsNan => 0,
             code if code <= self.largest() => sign | code,
             _ if saturate => sign | self.largest(),
             _ => overflow,
         }
+    }
+}
+
+/// CDNA4's generator of random bits, which also steps between the elements of one conversion.
+pub(crate) fn next_random(state: u32) -> u32 {
+    state << 1 ^ if state >> 31 != 0 { 197 } else { 0 }
+}
+
+/// CDNA4's scaled conversions use only the exponent of the single that is their scale.
+pub(crate) fn power_of_scale(scale: u32) -> f64 {
+    match scale >> 23 & 0xff {
+        0xff => f64::NAN,
+        exponent => libm::ldexp(1.0, exponent as i32 - 127),
     }
 }
 
@@ -160,13 +192,15 @@ mod tests {
             |format: Minifloat| [0x01, 0x38, 0x7e, 0x7f, 0x80].map(|code| format.decode(code).to_string());
         assert_eq!(widen(Minifloat::E4M3), ["0.001953125", "1", "448", "NaN", "-0"]);
         assert_eq!(widen(Minifloat::E4M3_FNUZ), ["0.0009765625", "0.5", "224", "240", "NaN"]);
-        let narrow = |format: Minifloat| [2.125, 2.125001, -1e-6, 200.0, 1e3].map(|x| format.encode(x, true));
+        let narrow = |format: Minifloat| {
+            [2.125, 2.125001, -1e-6, 200.0, 1e3].map(|x| format.round(x, Rounding::Nearest, true))
+        };
         assert_eq!(narrow(Minifloat::E4M3), [0x40, 0x41, 0x80, 0x74, 0x7e]);
         assert_eq!(narrow(Minifloat::E4M3_FNUZ), [0x48, 0x49, 0x00, 0x7c, 0x7f]);
         for code in 0..=255 {
             let (ours, theirs) = (Minifloat::E5M2.decode(code), from_half(code << 8));
             assert!(ours.is_nan() == theirs.is_nan() && (ours.is_nan() || ours == theirs));
-            assert!(ours.is_nan() || Minifloat::E5M2.encode(ours.into(), false) == code);
+            assert!(ours.is_nan() || Minifloat::E5M2.round(ours.into(), Rounding::Nearest, false) == code);
         }
     }
 }

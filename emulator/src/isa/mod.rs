@@ -9,6 +9,7 @@ pub(crate) mod formats;
 pub(crate) mod matrix;
 pub(crate) mod memory;
 pub(crate) mod scalar;
+pub(crate) mod six_bit;
 pub(crate) mod syntax;
 pub(crate) mod vector;
 
@@ -31,6 +32,7 @@ pub(crate) enum Operation {
     Vector(vector::Vector),
     Exchange(exchange::Exchange),
     Matrix(Box<matrix::Matrix>),
+    SixBit(six_bit::Conversion),
     Memory(memory::Memory),
     ScalarLoad(memory::ScalarLoad),
     Control(control::Control),
@@ -55,6 +57,7 @@ impl Operation {
             Self::Vector(vector) => vector.run(wave, &mut space.frames),
             Self::Exchange(exchange) => exchange.run(wave),
             Self::Matrix(matrix) => matrix.run(wave, &mut space.unpacked)?,
+            Self::SixBit(conversion) => conversion.run(wave),
             Self::Control(control) => return control.run(wave, following),
             Self::Unsupported(reason) => return Err(Fault::new(FaultKind::Unsupported, reason)),
             Self::Memory(_) | Self::ScalarLoad(_) => {}
@@ -133,7 +136,7 @@ fn operation(lines: &mut [Line], dialect: Dialect) -> Decoded<Operation> {
 fn single(line: &mut Line, dialect: Dialect) -> Decoded<Operation> {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| line.mnemonic.starts_with(prefix));
     let is_scalar_load = starts(&["s_load_", "s_buffer_load_"]);
-    let is_matrix = starts(&["v_mfma_", "v_wmma_"]);
+    let is_matrix = starts(&["v_mfma_", "v_smfmac_", "v_wmma_", "v_swmmac_"]);
     let is_memory = starts(&["ds_", "buffer_", "global_", "flat_", "scratch_"]);
     Ok(if let Some(control) = control::decode(line, dialect)? {
         Operation::Control(control)
@@ -145,6 +148,8 @@ fn single(line: &mut Line, dialect: Dialect) -> Decoded<Operation> {
         Operation::Memory(memory::decode(line, dialect)?)
     } else if is_matrix {
         Operation::Matrix(Box::new(matrix::decode(line, dialect)?))
+    } else if let Some(conversion) = six_bit::decode(line)? {
+        Operation::SixBit(conversion)
     } else if let Some(scalar) = scalar::decode(line)? {
         Operation::Scalar(scalar)
     } else {

@@ -2,7 +2,7 @@
 //!
 //! The LDS serves an instruction one group of lanes at a time, and a group takes as many cycles as the most
 //! distinct words that it wants from one bank. CDNA's groups for reads are those of AMD's kernel optimisation
-//! guide. Where that is silent, and on RDNA, a group is the consecutive lanes that could just fill the banks.
+//! guide, and its measurements find CDNA3's on RDNA3 too. Elsewhere a group is the consecutive lanes that could just fill the banks.
 
 use crate::architecture::Generation;
 use crate::isa::memory::Access;
@@ -18,7 +18,7 @@ pub(super) fn cycles(access: &Access, reads: bool, generation: Generation) -> (u
     let words = access.bytes.len().div_ceil(4);
     let size = banks / words.next_power_of_two();
     let scattered: &[u64] = match generation {
-        Generation::Cdna2 | Generation::Cdna3 if reads && words == 4 => &WIDE_READ_CDNA3,
+        Generation::Cdna2 | Generation::Cdna3 | Generation::Rdna3 if reads && words == 4 => &WIDE_READ_CDNA3,
         Generation::Cdna4 if reads && words == 4 => &WIDE_READ_CDNA4,
         _ => &[],
     };

@@ -208,7 +208,9 @@ impl Class {
         match &instruction.operation {
             Operation::Matrix(_) => Self::Matrix,
             Operation::Exchange(exchange) if exchange.uses_lds() => Self::LdsOther,
-            Operation::Vector(_) | Operation::Exchange(_) if instruction.text.starts_with('v') => {
+            Operation::Vector(_) | Operation::SixBit(_) | Operation::Exchange(_)
+                if instruction.text.starts_with('v') =>
+            {
                 Self::Vector
             }
             Operation::Memory(_) if instruction.text.starts_with("scratch_") => Self::Scratch,
@@ -332,7 +334,7 @@ fn occupancy(grid: &Grid) -> Occupancy {
     // A wave of 64 on RDNA takes twice the room, in steps of half the size.
     let doubled = kernel.wave_size / architecture.native_wave_size();
     let (slots, step, lds_bytes, by_sgprs) = match architecture.generation.is_rdna() {
-        true => (16, 24 / doubled, 2 * architecture.lds_bytes, usize::MAX),
+        true => (16, architecture.simd_vgprs as usize / 64 / doubled, 2 * architecture.lds_bytes, usize::MAX),
         false => (8, 8, architecture.lds_bytes, 800 / kernel.usage.sgprs.max(1) as usize),
     };
     let by_vgprs = architecture.simd_vgprs as usize / doubled / (vgprs + agprs).next_multiple_of(step);

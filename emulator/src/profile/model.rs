@@ -169,7 +169,7 @@ impl Unit<'_> {
                 return Some(matrix.cycles());
             }
             Operation::Exchange(exchange) if exchange.uses_lds() => self.use_lds(index, 2)?,
-            operation @ (Operation::Vector(_) | Operation::Exchange(_)) => {
+            operation @ (Operation::Vector(_) | Operation::SixBit(_) | Operation::Exchange(_)) => {
                 (self.vector_free[simd] <= now).then_some(())?;
                 let slow = matches!(operation, Operation::Vector(vector) if vector.is_transcendental());
                 self.vector_free[simd] = now + if slow { TRANSCENDENTAL_CYCLES } else { ISSUE_CYCLES };

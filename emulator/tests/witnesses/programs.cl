@@ -201,12 +201,6 @@ kernel void triples(global uint *restrict x, global uint *restrict out) {
   out[3 * ITEM] = got.x, out[3 * ITEM + 1] = got.y, out[3 * ITEM + 2] = got.z;
 }
 
-#ifdef __GFX9__
-#define RAW_BUFFER 0x00027000
-#else
-#define RAW_BUFFER 0x31027000
-#endif
-
 // Every third thread is masked by an offset beyond the buffer, and the last threads run off its end.
 #define BUFFER(bits, type, size)                                                                       \
   kernel void buffer_##bits(global uchar *x, global uchar *out, int uniform) {                         \
@@ -303,7 +297,6 @@ kernel void read_lanes(global uint *x, global uint *out, uint lane) {
   if (LANE > 4) out[ITEM] += __builtin_amdgcn_readfirstlane(value);
 }
 
-#define ROW(index) out[(index) * 256 + ITEM]
 #define DPP(control, rows, banks, zero) __builtin_amdgcn_update_dpp(7, value, control, rows, banks, zero)
 
 kernel void dpp(global uint *x, global uint *out) {

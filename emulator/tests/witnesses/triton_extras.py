@@ -7,21 +7,13 @@ from importlib.metadata import version
 import numpy as np
 import triton
 import triton.language as tl
-from case import PEERS, Out, case, publish
+from case import HERE, PEERS, Out, case, publish
+from formats import NUMPY, encode
 
 sys.path.insert(0, str(PEERS))
 import triton_amd
 
 SIDE, DEPTH, COUNT = 64, 128, 1024
-# Triton's name for each small format: exponent bits, mantissa bits, bias, and the codes that are no number.
-FORMATS = {
-    "fp8e4nv": (4, 3, 7, {0x7F, 0xFF}),
-    "fp8e5": (5, 2, 15, {*range(0x7C, 0x80), *range(0xFC, 0x100)}),
-    "fp8e4b8": (4, 3, 8, {0x80}),
-    "fp8e5b16": (5, 2, 16, {0x80}),
-    "fp4": (2, 1, 1, set()),
-}
-NUMPY = {"fp16": "f2", "fp32": "f4", "fp64": "f8", "i8": "i1", "i32": "i4"}
 
 
 @triton.jit
@@ -45,6 +37,16 @@ def scaled_product(a, a_scale, b, b_scale, c, N: tl.constexpr, K: tl.constexpr):
 
 
 @triton.jit
+def product_packed_along_n(a, a_scale, b, b_scale, c, N: tl.constexpr, K: tl.constexpr):
+    """The LDS must transpose 4-bit elements."""
+    left, right = tl.load(tile(a, N, K)), tl.load(tile(b, K, N // 2))
+    scales = tl.load(tile(a_scale, N, K // 32)), tl.load(tile(b_scale, N, K // 32))
+    tl.store(
+        tile(c, N, N), tl.dot_scaled(left, scales[0], "e4m3", right, scales[1], "e2m1", rhs_k_pack=False)
+    )
+
+
+@triton.jit
 def convert(x, narrow, wide, N: tl.constexpr):
     at = tl.arange(0, N)
     tl.store(narrow + at, tl.load(x + at).to(narrow.dtype.element_ty))
@@ -65,28 +67,6 @@ def along_rows(x, sums, peaks, places, turned, N: tl.constexpr):
 def accumulate(x, total, N: tl.constexpr):
     at = tl.arange(0, N)
     tl.atomic_add(total + at, tl.load(x + tl.program_id(0) * N + at), sem="relaxed")
-
-
-def values_of(name):
-    """The finite codes of a small format, and their values."""
-    exponent_bits, mantissa_bits, bias, special = FORMATS[name]
-    codes = np.array(sorted({*range(2 << exponent_bits + mantissa_bits)} - special))
-    sign, rest = np.divmod(codes, 1 << exponent_bits + mantissa_bits)
-    exponent, mantissa = np.divmod(rest, 1 << mantissa_bits)
-    size = (mantissa / 2**mantissa_bits + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - bias)
-    return codes.astype(np.uint8), np.where(sign, -size, size)
-
-
-def encode(name, values):
-    """Rounds to nearest; returns the bits and their values. No value may be a tie."""
-    if name in NUMPY:
-        return values.astype(NUMPY[name]), values.astype(NUMPY[name]).astype(float)
-    if name == "bf16":
-        bits = (values.astype("f4").view("u4") + 0x8000) >> 16
-        return bits.astype("u2"), (bits << 16).view("f4").astype(float)
-    codes, table = values_of(name)
-    nearest = abs(values[..., None] - table).argmin(-1)
-    return codes[nearest], table[nearest]
 
 
 def products(rng, arch):
@@ -126,6 +106,8 @@ def scaled_products(rng):
     for side in (16, 32):
         types = ["fp8e4nv", "u8", "u8", "u8", "fp32"]
         yield scaled_product, str(side), types, {"N": SIDE, "K": 2 * DEPTH}, side, args
+        turned = [*args[:2], (b[::2] | b[1::2] << 4).T, *args[3:]]
+        yield product_packed_along_n, str(side), types, {"N": SIDE, "K": 2 * DEPTH}, side, turned
 
 
 def kernels(rng, arch):
@@ -176,4 +158,4 @@ def make_cases(folder):
 
 
 if __name__ == "__main__":
-    publish(make_cases, sorted(PEERS.glob("*.py")), version("triton"))
+    publish(make_cases, [HERE / "formats.py", *sorted(PEERS.glob("*.py"))], version("triton"))

@@ -1,7 +1,9 @@
 //! The rows of conversions. Rust's casts saturate and turn NaN into zero, as the hardware does.
 
 use super::table::{Context, Extra, Table, binary, general, ternary, unary};
-use crate::isa::formats::{Minifloat, from_bfloat, from_half, to_bfloat, to_half};
+use crate::isa::formats::{
+    Minifloat, Rounding, from_bfloat, from_half, next_random, power_of_scale as power, to_bfloat, to_half,
+};
 use crate::isa::syntax::Type::{Bf16, Bf16x2, F16, F16x2, F32, F64, I16, U16, U32, U64};
 use crate::wave::{Mode, join};
 
@@ -43,6 +45,7 @@ pub(super) fn add_rows(t: &mut Table) {
     for name in ["fp8", "bf8", "fp4"] {
         minifloats(t, name);
     }
+    stochastic(t);
 }
 
 fn pairs(t: &mut Table) {
@@ -69,22 +72,23 @@ fn pairs(t: &mut Table) {
     t.row("cvt_pk_u8_f32", ternary(insert)).typed(U32, &[F32, U32, U32]);
 }
 
-/// The conversions to and from one small format. CDNA4's scaled forms use only the exponent of the scale.
+/// The conversions to and from one small format.
 fn minifloats(t: &mut Table, name: &'static str) {
     let formats = [false, true].map(|fnuz| Minifloat::named(name, fnuz).expect("the name is a format's"));
     let bits = formats[0].bits();
-    let power = |scale: u32| match scale >> 23 & 0xff {
-        0xff => f64::NAN,
-        exponent => libm::ldexp(1.0, exponent as i32 - 127),
-    };
     let widen = move |code: u32, scale: f64, x: Context| {
         (f64::from(formats[x.extra as usize].decode(code)) * scale) as f32
     };
     let widen_two =
         move |codes: u32, scale: f64, x: Context| [codes, codes >> bits].map(|code| widen(code, scale, x));
     let narrow_two = move |values: [f32; 2], scale: f64, x: Context| {
-        let narrow =
-            |a: f32| formats[x.extra as usize].encode(f64::from(a) / scale, x.mode.has(Mode::SATURATE));
+        let narrow = |a: f32| {
+            formats[x.extra as usize].round(
+                f64::from(a) / scale,
+                Rounding::Nearest,
+                x.mode.has(Mode::SATURATE),
+            )
+        };
         (narrow(values[0]) | narrow(values[1]) << bits, None)
     };
     let singles = |[low, high]: [f32; 2]| (join(low.to_bits(), high.to_bits()), None);
@@ -104,6 +108,9 @@ fn minifloats(t: &mut Table, name: &'static str) {
     let one = general(2, move |a, scale, _: u32, x| (widen(a, power(scale), x), None));
     t.row(&format!("cvt_scalef32_f32_{name}"), one)
         .typed(F32, &[U32, U32])
+        .with(|row| row.byte_source = true);
+    t.row(&format!("cvt_scalef32_f16_{name}"), one)
+        .typed(F16, &[U32, U32])
         .with(|row| row.byte_source = true);
     let pair = general(2, move |a, scale, _: u32, x| singles(widen_two(a, power(scale), x)));
     t.row(&format!("cvt_scalef32_pk_f32_{name}"), pair).typed(U64, &[two, U32]);
@@ -125,5 +132,47 @@ fn minifloats(t: &mut Table, name: &'static str) {
             general(2, move |a: u32, scale, _: u32, x| narrow_two([a, a >> 16].map(from), power(scale), x));
         t.row(&format!("cvt_scalef32_pk_{name}_{half}"), pair).typed(U16, &[packed, U32]);
         t.with(|row| row.byte_result = two_in_a_byte);
+    }
+}
+
+/// The conversions that round by the random bits of their second source.
+fn stochastic(t: &mut Table) {
+    let round = |format: Minifloat, value: f32, random: u32, scale: f64, x: Context| {
+        format.round(f64::from(value) / scale, Rounding::Stochastic(random), x.mode.has(Mode::SATURATE))
+    };
+    let to_a_byte = |row: &mut super::table::Row| row.byte_result = true;
+    t.row("prng_b32", unary(next_random));
+    for (name, format) in [("f16", Minifloat::F16), ("bf16", Minifloat::BF16)] {
+        let narrow = general(2, move |a, random, _: u32, x| (round(format, a, random, 1.0, x), None));
+        t.row(&format!("cvt_sr_{name}_f32"), narrow).typed(U16, &[F32, U32]);
+    }
+    for name in ["fp8", "bf8"] {
+        let formats = [false, true].map(|fnuz| Minifloat::named(name, fnuz).expect("the name is a format's"));
+        let narrow = general(2, move |a, random, _: u32, x| {
+            (round(formats[x.extra as usize], a, random, 1.0, x), None)
+        });
+        t.row(&format!("cvt_sr_{name}_f32"), narrow).typed(U16, &[F32, U32]).with(to_a_byte);
+        t.with(|row| row.extra = Extra::Fnuz);
+        let scaled =
+            general(3, move |a, random, scale, x| (round(formats[0], a, random, power(scale), x), None));
+        for (from, of) in [("f32", F32), ("f16", F16), ("bf16", Bf16)] {
+            t.row(&format!("cvt_scalef32_sr_{name}_{from}"), scaled)
+                .typed(U16, &[of, U32, U32])
+                .with(to_a_byte);
+        }
+    }
+    type Widen = fn(u64) -> [f32; 2];
+    let pairs: [(_, _, Widen); 3] = [
+        ("f32", U64, |a| [a, a >> 32].map(|a| f32::from_bits(a as u32))),
+        ("f16", F16x2, |a| [a, a >> 16].map(|a| from_half(a as u32))),
+        ("bf16", Bf16x2, |a| [a, a >> 16].map(|a| from_bfloat(a as u32))),
+    ];
+    for (from, of, widen) in pairs {
+        let narrow = general(3, move |a, random, scale, x| {
+            let ([low, high], scale) = (widen(a), power(scale));
+            let high = round(Minifloat::E2M1, high, next_random(random), scale, x);
+            (round(Minifloat::E2M1, low, random, scale, x) | high << 4, None)
+        });
+        t.row(&format!("cvt_scalef32_sr_pk_fp4_{from}"), narrow).typed(U16, &[of, U32, U32]).with(to_a_byte);
     }
 }

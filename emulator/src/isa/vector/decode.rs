@@ -138,15 +138,19 @@ fn plain(line: &mut Line, name: Name, dialect: Dialect) -> Decoded<Part> {
 fn select_halves(line: &mut Line, part: &mut Part) -> Decoded<()> {
     let bits = line.list("op_sel").unwrap_or_default();
     let bit = |index: usize| bits.get(index).map_or(0, |&bit| bit as u32);
-    if let Some(byte) = line.number("byte_sel")? {
-        part.sources[0].field = Field::byte(byte as u32);
+    let byte = line.number("byte_sel")?.map(|byte| byte as u32);
+    if let (true, Some(target)) = (part.row.byte_result, &mut part.target) {
+        target.field = Field::byte(byte.unwrap_or(bit(2) + 2 * bit(3)));
+        return Ok(());
+    }
+    if let Some(byte) = byte {
+        part.sources[0].field = Field::byte(byte);
     }
     if part.row.byte_source {
         part.sources[0].field = Field::byte(bit(0) + 2 * bit(1));
-        return Ok(());
-    }
-    if let (true, Some(target)) = (part.row.byte_result, &mut part.target) {
-        target.field = Field::byte(bit(2) + 2 * bit(3));
+        if let Some(target) = part.target.as_mut().filter(|target| target.of.bits() == 16) {
+            target.field = Field::half(bit(2) != 0);
+        }
         return Ok(());
     }
     for index in (0..bits.len()).filter(|&index| bit(index) != 0) {

@@ -6,7 +6,7 @@
 use std::f64::consts::TAU;
 
 use super::table::{Table, binary, general, ternary, test, unary, wide};
-use crate::isa::formats::{from_bfloat, from_half, round_to_odd};
+use crate::isa::formats::{Minifloat, from_bfloat, from_half, round_to_odd};
 use crate::isa::syntax::Type::{Bf16, Bf16x2, F16, F16x2, F32, F64, I16, U16, U32};
 
 const COMPARISONS: [&str; 16] =
@@ -177,6 +177,8 @@ pub(super) fn add_rows(t: &mut Table) {
     t.row("cos_{f32,f16}", unary(|turns: f32| libm::cos(f64::from(turns).fract() * TAU) as f32))
         .transcendental();
 
+    t.row("trig_preop_f64", binary(part_of_two_over_pi)).typed(F64, &[F64, U32]);
+
     let is_comparison = |row: &mut super::table::Row| (row.result, row.writes_flag) = (None, true);
     t.row("cmp_class_f16", test(|a: u32, set: u32, _| in_class(a.into(), 5, 10, set)));
     t.typed(U32, &[U16, U32]).with(is_comparison);
@@ -199,6 +201,44 @@ pub(super) fn add_rows(t: &mut Table) {
         t.row(&format!("dot2_{name}_{name}"), ternary(move |a, b, c| round_to_odd(sum(a, b, c))));
         t.typed(single, &[pair, pair, single]);
     }
+    let formats = [("fp8", Minifloat::E4M3), ("bf8", Minifloat::E5M2)];
+    for ((left, of_a), (right, of_b)) in formats.into_iter().flat_map(|a| formats.map(|b| (a, b))) {
+        let dot = ternary(move |a: u32, b: u32, c: f32| {
+            [0, 8, 16, 24].into_iter().fold(c, |sum, at| sum + of_a.decode(a >> at) * of_b.decode(b >> at))
+        });
+        t.row(&format!("dot4_f32_{left}_{right}"), dot).flops(8).typed(F32, &[U32, U32, F32]);
+    }
+}
+
+/// The `segment`th 53 bits of 2/π that matter to the sine of `a`, times 2¹²⁸ if `a` is huge.
+fn part_of_two_over_pi(a: u64, segment: u32) -> f64 {
+    /// The 1,201 bits that the hardware has.
+    const BITS: [u64; 19] = [
+        0xa2f9836e4e441529,
+        0xfc2757d1f534ddc0,
+        0xdb6295993c439041,
+        0xfe5163abdebbc561,
+        0xb7246e3a424dd2e0,
+        0x06492eea09d1921c,
+        0xfe1deb1cb129a73e,
+        0xe88235f52ebb4484,
+        0xe99c7026b45f7e41,
+        0x3991d639835339f4,
+        0x9c845f8bbdf9283b,
+        0x1ff897ffde05980f,
+        0xef2f118b5a0a6d1f,
+        0x6d367ecf27cb09b7,
+        0x4f463f669e5fea2d,
+        0x7527bac7ebe5f17b,
+        0x3d0739f78a5292ea,
+        0x6bfb5fb11f8d5d08,
+        0x56033046fc7b0000,
+    ];
+    let exponent = (a >> 52 & 0x7ff) as usize;
+    let first = segment as usize % 32 * 53 + exponent.saturating_sub(1077);
+    let word = |index: usize| u128::from(BITS.get(first / 64 + index).copied().unwrap_or(0));
+    let bits = (word(0) << 64 | word(1)) << (first % 64) >> (128 - 53);
+    libm::ldexp(bits as f64, if exponent >= 1968 { 128 } else { 0 } - 53 - first as i32)
 }
 
 /// Whether a number is in one of the classes of `set`: signalling NaN, quiet NaN, then -∞ up to +∞.

@@ -1,13 +1,15 @@
-//! The matrix instructions, MFMA and WMMA: `D = A·B + C` across the registers of a wave.
+//! The matrix instructions, MFMA and WMMA and their sparse forms: `D = A·B + C` across the registers of a wave.
 //!
 //! In every layout, the elements that share a `k` of A or B, or a row of D, lie in neighbouring lanes of
 //! one slot. So an operand unpacks slot by slot, and the product is a sum of rows that the host vectorises.
 
+mod decode;
+
 use std::array::from_fn;
 
-use super::Dialect;
+pub(crate) use self::decode::decode;
 use super::formats::{Minifloat, from_bfloat, from_half, to_bfloat, to_half};
-use super::syntax::{Decoded, Line, Place, Type};
+use super::syntax::Place;
 use crate::architecture::Generation;
 use crate::error::{Fault, FaultKind, Step};
 use crate::wave::{Lanes, Wave, vectorised};
@@ -55,121 +57,27 @@ struct Factor {
     values: Vec<f32>,
     /// The register that holds the exponents of the blocks' scales, and their shift in it.
     scale: Option<(Place, u32)>,
+    /// A sparse A holds two of each four `k`. This register, from this bit on, has the position of each in its four.
+    positions: Option<(usize, usize)>,
+    /// For each lane, the lane that it reads instead.
+    broadcast: Option<Box<[u8; 64]>>,
+    /// Whether the even slots are negated, and the odd ones.
+    negated: [bool; 2],
 }
 
 pub(crate) struct Matrix {
-    /// D is square.
+    /// D is square. Some instructions make several such products, called blocks, in neighbouring lanes.
     side: usize,
     factors: [Factor; 2],
     addend: Place,
+    addend_absolute: bool,
+    addend_negated: bool,
     target: usize,
     result: Element,
-    /// For each row of C and D: its register, its first lane and its shift.
+    /// For each row of C and D, block after block: its register, its first lane and its shift.
     rows: Vec<(usize, usize, u32)>,
     saturate: bool,
-    /// RDNA3 needs both halves of the wave to hold the same A and B.
-    replicated: bool,
     generation: Generation,
-}
-
-pub(crate) fn decode(line: &mut Line, dialect: Dialect) -> Decoded<Matrix> {
-    let generation = dialect.generation;
-    let name = line.mnemonic["v_mfma_".len()..].trim_end_matches("_1k");
-    let (scaled, name) = name.strip_prefix("scale_").map_or((false, name), |name| (true, name));
-    let Some((result, side, depth, types)) = shape(name) else { return line.unknown() };
-    if generation.is_rdna() && dialect.wave_size != 32 {
-        return Err(format!("`{}` in a wave of 64", line.mnemonic));
-    }
-    let (a, b) = types.split_once('_').unwrap_or((types, types));
-    let signs = if types.starts_with("iu") { line.bits("neg_lo").unwrap_or(0) } else { 3 };
-    let mut element = |name: &str, index: usize| {
-        Ok(match name {
-            "f64" => Element::F64,
-            "f32" => Element::F32,
-            "xf32" => Element::Xf32,
-            "f16" => Element::F16,
-            "bf16" => Element::Bf16,
-            "i32" => Element::Integer { bits: 32, signed: true },
-            "i8" | "iu8" => Element::Integer { bits: 8, signed: signs >> index & 1 != 0 },
-            "iu4" => Element::Integer { bits: 4, signed: signs >> index & 1 != 0 },
-            "f8f6f4" => {
-                use Minifloat as M;
-                let code = line.number(["cbsz", "blgp"][index])?.unwrap_or(0) as usize;
-                Element::Small(
-                    *[M::E4M3, M::E5M2, M::E2M3, M::E3M2, M::E2M1].get(code).ok_or("unknown format")?,
-                )
-            }
-            _ => match Minifloat::named(name, generation == Generation::Cdna3) {
-                Some(format) => Element::Small(format),
-                None => return line.unknown(),
-            },
-        })
-    };
-    let (a, b, result) = (element(a, 0)?, element(b, 1)?, element(result, 0)?);
-    let low = line.bits("op_sel").unwrap_or(0);
-    let high = if scaled { line.bits("op_sel_hi").unwrap_or(0) } else { 0 };
-    let factor = |index: usize, element: Element| {
-        let registers = line.operand(1 + index)?.vector()?;
-        let slots = if generation == Generation::Rdna3 { depth } else { depth * side / dialect.wave_size };
-        if slots == 0 || slots > MAX_SLOTS || registers.len() * 32 < slots * element.bits() {
-            return line.unknown();
-        }
-        // A lane holds runs of this many consecutive `k`; the groups of lanes take turns.
-        let run = match (generation, element.bits()) {
-            (Generation::Rdna4, 16) => 4,
-            (Generation::Cdna4, 8) => slots.min(16),
-            _ => slots,
-        };
-        let groups = depth / slots;
-        let starts =
-            (0..depth).map(|k| (k / (run * groups) * run + k % run) * 64 + k / run % groups * side).collect();
-        let shift = 8 * ((low >> index & 1) + 2 * (high >> index & 1));
-        let scale = if scaled { Some((line.operand(4 + index)?.place(Type::U32), shift)) } else { None };
-        Ok(Factor { first: registers.start, element, slots, starts, values: small_values(element), scale })
-    };
-    let factors = [factor(0, a)?, factor(1, b)?];
-    let groups = dialect.wave_size / side;
-    let row = |i: usize| match (generation, result.bits()) {
-        (Generation::Rdna3, _) => (i / 2, i % 2 * 16, (low >> 2 & 1) * 16),
-        (Generation::Rdna4, 16) => (i % 8 / 2, i / 8 * 16, i as u32 % 2 * 16),
-        (Generation::Rdna4, _) => (i % 8, i / 8 * 16, 0),
-        (_, 64) => (i / groups * 2, i % groups * side, 0),
-        _ => (i / (4 * groups) * 4 + i % 4, i / 4 % groups * side, 0),
-    };
-    let rows: Vec<_> = (0..side).map(row).collect();
-    let addend = match line.operand(3)? {
-        operand if result == Element::F64 => operand.place(Type::F64),
-        operand if result == Element::F16 => operand.place(Type::F16),
-        operand if result == Element::Bf16 => operand.place(Type::Bf16),
-        operand => operand.place(Type::U32),
-    };
-    let target = line.operand(0)?.vector()?;
-    if rows.iter().any(|row| row.0 >= target.len()) {
-        return line.unknown();
-    }
-    let (saturate, replicated) = (line.flag("clamp"), generation == Generation::Rdna3);
-    Ok(Matrix { side, factors, addend, target: target.start, result, rows, saturate, replicated, generation })
-}
-
-/// Splits `f32_16x16x16_f16` into the result's type, the side of D, `k` and the factors' types.
-fn shape(name: &str) -> Option<(&str, usize, usize, &str)> {
-    let (result, rest) = name.split_once('_')?;
-    let (side, rest) = rest
-        .strip_prefix("16x16x")
-        .map(|rest| (16, rest))
-        .or(rest.strip_prefix("32x32x").map(|rest| (32, rest)))?;
-    let (depth, types) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-    Some((result, side, depth.parse().ok()?, types.trim_start_matches('_')))
-}
-
-fn small_values(element: Element) -> Vec<f32> {
-    match element {
-        Element::Small(format) => (0..1 << format.bits()).map(|code| format.decode(code)).collect(),
-        Element::Integer { bits: bits @ ..=8, signed } => (0..1 << bits)
-            .map(|code: i32| (code - ((i32::from(signed) * (code >> (bits - 1))) << bits)) as f32)
-            .collect(),
-        _ => Vec::new(),
-    }
 }
 
 impl Factor {
@@ -195,6 +103,28 @@ impl Factor {
                 }),
             }
         }
+        if self.positions.is_some() || self.broadcast.is_some() || self.negated != [false; 2] {
+            self.modify(wave, out);
+        }
+    }
+
+    fn modify(&self, wave: &Wave, slots: &mut Vec<[f32; 64]>) {
+        for (slot, lanes) in slots.iter_mut().enumerate() {
+            if self.negated[slot % 2] {
+                *lanes = lanes.map(|value| -value);
+            }
+            if let Some(broadcast) = &self.broadcast {
+                *lanes = broadcast.map(|from| lanes[usize::from(from)]);
+            }
+        }
+        if let Some((register, first_bit)) = self.positions {
+            let packed = std::mem::replace(slots, vec![[0.0; 64]; 2 * self.slots]);
+            for (slot, lanes) in packed.iter().enumerate() {
+                for (lane, (value, word)) in lanes.iter().zip(&wave.vgprs[register]).enumerate() {
+                    slots[slot / 2 * 4 + (*word as usize >> (first_bit + 2 * slot) & 3)][lane] += value;
+                }
+            }
+        }
     }
 
     fn scale(&self, wave: &Wave, lane: usize) -> f64 {
@@ -210,15 +140,19 @@ impl Factor {
 pub(crate) type Unpacked = [Vec<[f32; 64]>; 2];
 
 impl Matrix {
-    /// Multiplications and additions.
+    /// Multiplications and additions, but for those with the zeros of a sparse A.
     pub fn operations(&self) -> u64 {
-        2 * (self.side * self.side * self.factors[0].starts.len()) as u64
+        let a = &self.factors[0];
+        (self.rows.len() * self.side * a.starts.len()) as u64 * if a.positions.is_some() { 1 } else { 2 }
     }
 
     /// How long it occupies the matrix unit: AMD's figures, from its matrix instruction calculator and LLVM.
     pub fn cycles(&self) -> u64 {
         let [a, b] = &self.factors;
         let bits = a.element.bits().max(b.element.bits());
+        if self.rows.len() > self.side {
+            return if bits == 64 { 16 } else { 2 * self.side as u64 };
+        }
         let operations_per_cycle = match (self.generation, a.element, bits) {
             (Generation::Rdna3, _, 4) => 512,
             (Generation::Rdna3, ..) => 256,
@@ -231,15 +165,16 @@ impl Matrix {
             // CDNA4 doubles the rate only in the forms that take four registers or more.
             _ => 8192 / bits * if a.slots * bits > 64 { 2 } else { 1 },
         };
-        self.operations() / operations_per_cycle as u64
+        (self.operations() / operations_per_cycle as u64).max(8)
     }
 
     pub fn run(&self, wave: &mut Wave, unpacked: &mut Unpacked) -> Step {
-        if self.replicated {
+        if self.generation == Generation::Rdna3 {
             self.check_replicas(wave)?;
         }
         match (self.result, self.side) {
             (Element::F64, _) => self.multiply_doubles(wave),
+            (_, 4) => self.multiply::<4, 4>(wave, unpacked),
             (_, 16) => vectorised(
                 #[inline(always)]
                 || self.multiply::<16, 4>(wave, unpacked),
@@ -252,17 +187,27 @@ impl Matrix {
         Ok(())
     }
 
+    /// RDNA3 needs each 16 lanes of the wave to hold the same A and B.
     fn check_replicas(&self, wave: &Wave) -> Step {
         for factor in &self.factors {
             for words in &wave.vgprs[factor.first..][..factor.slots * factor.element.bits() / 32] {
-                if words[..16] != words[16..32] {
-                    let lane = (16..32).find(|&lane| words[lane] != words[lane - 16]).unwrap_or(16);
-                    let message = "lanes 16 to 31 must hold the same A and B as lanes 0 to 15";
+                if words[..wave.size - 16] != words[16..wave.size] {
+                    let lane = (16..wave.size).find(|&lane| words[lane] != words[lane % 16]).unwrap_or(16);
+                    let (first, last) = (lane & !15, lane | 15);
+                    let message =
+                        format!("lanes {first} to {last} must hold the same A and B as lanes 0 to 15");
                     return Err(Fault::new(FaultKind::Undefined, message).in_lane(lane));
                 }
             }
         }
         Ok(())
+    }
+
+    /// Applies the modifiers of C to one of its elements.
+    #[inline(always)]
+    fn modified(&self, addend: u64) -> u64 {
+        let top = self.result.bits() - 1;
+        addend & !(u64::from(self.addend_absolute) << top) ^ u64::from(self.addend_negated) << top
     }
 
     /// `N` is the side of D, and `R` the number of its rows that the host's registers can hold.
@@ -271,8 +216,22 @@ impl Matrix {
         for (factor, out) in self.factors.iter().zip(&mut *unpacked) {
             factor.unpack(wave, out);
         }
+        for block in 0..self.rows.len() / N {
+            self.multiply_block::<N, R>(wave, unpacked, block);
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_block<const N: usize, const R: usize>(
+        &self,
+        wave: &mut Wave,
+        unpacked: &Unpacked,
+        block: usize,
+    ) {
+        let rows = &self.rows[block * N..];
+        let factors = unpacked.each_ref().map(|slots| &slots.as_flattened()[block * N..]);
         let mut words = [[0; N]; N];
-        for (row, &(register, lane, shift)) in words.iter_mut().zip(&self.rows) {
+        for (row, &(register, lane, shift)) in words.iter_mut().zip(rows) {
             match self.addend {
                 Place::Vector(first) => {
                     row.iter_mut()
@@ -282,6 +241,9 @@ impl Matrix {
                 uniform => row.fill(uniform.read(wave, 0) as u32),
             }
         }
+        if self.addend_absolute || self.addend_negated {
+            words.as_flattened_mut().iter_mut().for_each(|c| *c = self.modified((*c).into()) as u32);
+        }
         let depth = self.factors[0].starts.len();
         if self.result == Element::F32 && self.factors[0].scale.is_none() {
             let mut sums = [[0.0; N]; N];
@@ -289,7 +251,7 @@ impl Matrix {
                 .iter_mut()
                 .zip(words.as_flattened())
                 .for_each(|(sum, &c)| *sum = f32::from_bits(c));
-            self.accumulate::<N, R>(unpacked, 0..depth, &mut sums);
+            self.accumulate::<N, R>(factors, 0..depth, &mut sums);
             words
                 .as_flattened_mut()
                 .iter_mut()
@@ -299,7 +261,7 @@ impl Matrix {
             // Sums of 8-bit integers stay below 2²⁴, so singles hold them exactly.
             for start in (0..depth).step_by(SCALE_BLOCK) {
                 let mut sums = [[0.0; N]; N];
-                self.accumulate::<N, R>(unpacked, start..depth.min(start + SCALE_BLOCK), &mut sums);
+                self.accumulate::<N, R>(factors, start..depth.min(start + SCALE_BLOCK), &mut sums);
                 let scales = self.factors.each_ref().map(|factor| {
                     from_fn::<_, N, _>(|x| factor.scale(wave, (x + N * start / SCALE_BLOCK) % 64))
                 });
@@ -311,7 +273,7 @@ impl Matrix {
             }
         }
         let keep = if self.result.bits() == 16 { !0xffffu32 } else { 0 };
-        for (row, &(register, lane, shift)) in words.iter().zip(&self.rows) {
+        for (row, &(register, lane, shift)) in words.iter().zip(rows) {
             let old: &mut Lanes = &mut wave.vgprs[self.target + register];
             old[lane..lane + N]
                 .iter_mut()
@@ -323,11 +285,10 @@ impl Matrix {
     #[inline(always)]
     fn accumulate<const N: usize, const R: usize>(
         &self,
-        [a, b]: &Unpacked,
+        [a, b]: [&[f32]; 2],
         depths: std::ops::Range<usize>,
         sums: &mut [[f32; N]; N],
     ) {
-        let (a, b) = (a.as_flattened(), b.as_flattened());
         let starts = self.factors[0].starts[depths.clone()].iter().zip(&self.factors[1].starts[depths]);
         for (block, rows) in sums.as_chunks_mut::<R>().0.iter_mut().enumerate() {
             let mut held = *rows;
@@ -356,22 +317,22 @@ impl Matrix {
     }
 
     fn multiply_doubles(&self, wave: &mut Wave) {
-        let read = |place: Place, lane: usize| f64::from_bits(place.read(wave, lane));
-        let [a, b] = self.factors.each_ref().map(|factor| Place::Vector(factor.first));
-        let element = |i: usize, j: usize| {
-            let (register, lane, _) = self.rows[i];
-            let addend = if let Place::Vector(first) = self.addend {
-                Place::Vector(first + register)
-            } else {
-                self.addend
+        let [a, b] = self.factors.each_ref().map(|factor| -> [f64; 64] {
+            let sign = u64::from(factor.negated[0]) << 63;
+            from_fn(|lane| f64::from_bits(Place::Vector(factor.first).read(wave, lane) ^ sign))
+        });
+        for (at, &(register, lane, _)) in self.rows.iter().enumerate() {
+            let addend = match self.addend {
+                Place::Vector(first) => Place::Vector(first + register),
+                uniform => uniform,
             };
-            let product = |sum, &start: &usize| read(a, start + i).mul_add(read(b, start + j), sum);
-            self.factors[0].starts.iter().fold(read(addend, lane + j), product).to_bits()
-        };
-        let results: [[u64; 16]; 16] = from_fn(|i| from_fn(|j| element(i, j)));
-        for (row, &(register, lane, _)) in results.iter().zip(&self.rows) {
-            for (j, bits) in row.iter().enumerate() {
-                wave.vgprs[self.target + register][lane + j] = *bits as u32;
+            for j in 0..self.side {
+                let column = at / self.side * self.side + j;
+                let product =
+                    |sum, &start: &usize| a[(start + at) % 64].mul_add(b[(start + column) % 64], sum);
+                let c = f64::from_bits(self.modified(addend.read(wave, lane + j)));
+                let bits = self.factors[0].starts.iter().fold(c, product).to_bits();
+                wave.vgprs[self.target + register][lane + j] = bits as u32;
                 wave.vgprs[self.target + register + 1][lane + j] = (bits >> 32) as u32;
             }
         }
