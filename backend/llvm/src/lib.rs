@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+mod comgr;
 mod disassemble;
 mod function;
 mod lines;

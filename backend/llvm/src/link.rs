@@ -1,4 +1,4 @@
-//! Links a relocatable AMDGPU object into a loadable code object, with lld in this process.
+//! Links a relocatable AMDGPU object into a loadable code object, with lld in this process or with comgr.
 
 use std::ffi::{CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -21,8 +21,16 @@ unsafe extern "C" fn report(context: *mut c_void, text: *const u8, length: usize
     unsafe { (*context.cast::<Vec<u8>>()).extend_from_slice(std::slice::from_raw_parts(text, length)) }
 }
 
-/// Returns the shared object, or what went wrong.
+/// Returns the shared object, or what went wrong. `WAVETILE_LINKER` chooses the linker.
 pub fn link(object: &[u8]) -> Result<Vec<u8>, String> {
+    match &*std::env::var_os("WAVETILE_LINKER").unwrap_or_default().to_string_lossy() {
+        "" | "lld" => with_lld(object),
+        "comgr" => crate::comgr::link(object),
+        other => Err(format!("WAVETILE_LINKER is `{other}`, and may be `lld` or `comgr`")),
+    }
+}
+
+fn with_lld(object: &[u8]) -> Result<Vec<u8>, String> {
     let io = |error: std::io::Error| format!("the linker needs a temporary folder (see TMPDIR): {error}");
     let folder = tempfile::tempdir().map_err(io)?;
     let (input, output) = (folder.path().join("in.o"), folder.path().join("out.hsaco"));
