@@ -36,6 +36,7 @@
 pub mod builder;
 mod cli;
 mod compiler;
+mod library;
 mod script;
 
 pub use cli::command_line;

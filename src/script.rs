@@ -8,7 +8,7 @@ use wavetile_ir::SourceFile;
 use wavetile_lang::Definition;
 use wavetile_runtime::internal::error;
 
-use crate::{DType, ErrorKind, Result};
+use crate::{DType, ErrorKind, Result, library};
 
 /// More than the front end takes, so that this limit only stops an endless file.
 const MAX_BYTES: u64 = 16 << 20;
@@ -22,9 +22,15 @@ pub struct Script {
 }
 
 impl Script {
-    /// A script with this text, which messages call `name`. It can import no file.
+    /// A script with this text, which messages call `name`. It can import only `wavetile.kernels`.
     pub fn new(name: &str, text: &str) -> Script {
         Script { file: SourceFile { path: name.to_owned(), text: text.to_owned() }, folder: None }
+    }
+
+    /// The kernel library, `wavetile.kernels`, whose functions are compiled by name.
+    pub fn library() -> Script {
+        let (path, text) = library::index();
+        Script::new(path, text)
     }
 
     /// Reads a script in UTF-8. It can import the scripts in its folder, which are read when it is compiled.
@@ -37,6 +43,9 @@ impl Script {
 
     /// The script that an import means, given a relative path that is made of Python names.
     pub(crate) fn sibling(&self, relative: &str) -> Option<SourceFile> {
+        if relative.starts_with("wavetile/") {
+            return library::script(relative);
+        }
         let path = self.folder.as_ref()?.join(relative);
         path.is_file().then(|| read(&path).ok())?
     }

@@ -72,6 +72,14 @@ fn compile_one(
     result.map_err(|diagnostic| Failure { diagnostic, sources: evaluator.builder.sources().clone() })
 }
 
+/// Whether a parameter is `None` by default, and is annotated only inside a block such as `if bias is not None`.
+fn is_optional(function: &Function, parameter: &ast::ParameterWithDefault) -> bool {
+    let mut annotated = function.statements().iter().filter_map(|statement| statement.as_ann_assign_stmt());
+    parameter.default().is_some_and(Expr::is_none_literal_expr)
+        && !annotated
+            .any(|line| line.target.as_name_expr().is_some_and(|name| name.id == parameter.name().id))
+}
+
 impl<'a> Evaluator<'a> {
     fn compile(&mut self, name: Option<&'a str>) -> Result<Unit> {
         for (name, definition) in &self.request.definitions {
@@ -220,6 +228,10 @@ impl<'a> Evaluator<'a> {
             let value = match passing {
                 Passing::CompileTime if is_tensor && !dry => Some(self.declare_as_known(name)?),
                 Passing::CompileTime if !is_tensor => self.defined(name),
+                Passing::Body if !is_tensor && is_optional(function, parameter) => {
+                    let wanted = self.defined(name).map_or(Ok(false), |value| self.truth(value))?;
+                    wanted.then_some(Value::Pending(name))
+                }
                 _ => Some(Value::Pending(name)),
             };
             bound.extend(value.map(|value| (name, value)));

@@ -8,8 +8,9 @@ use wavetile_lower::Observer;
 use wavetile_runtime::internal::write_whole;
 use wavetile_target_tags::Vendor;
 
+use super::inputs::Inputs;
 use super::source::{self, Source};
-use super::{print, refusal, say};
+use super::{assignment, print, refusal, say};
 use crate::Result;
 use crate::compiler::{self, lower};
 
@@ -23,6 +24,9 @@ pub struct Options {
     targets: Vec<String>,
     #[command(flatten)]
     settings: source::Settings,
+    /// A tensor like one that will be passed, from which sizes are read
+    #[arg(short, long = "input", value_name = "NAME=FILE", value_parser = assignment)]
+    inputs: Vec<(String, String)>,
     /// Where to write [default: standard output for text, otherwise FILE with a new extension]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -106,9 +110,10 @@ pub fn run(options: Options) -> Result<()> {
         _ => {}
     }
     let source = Source::open(options.file.as_deref().expect("the options are complete"), &options.settings)?;
+    let inputs = Inputs::read(&options.inputs)?;
     let units = targets
         .iter()
-        .map(|target| Ok((target.clone(), source.unit(target, Vec::new())?)))
+        .map(|target| Ok((target.clone(), source.unit(target, inputs.known())?)))
         .collect::<Result<Vec<_>>>()?;
     let mut report =
         json!({ "functions": units[0].1.plans.iter().map(|plan| &plan.name).collect::<Vec<_>>() });

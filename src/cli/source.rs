@@ -9,7 +9,7 @@ use wavetile_runtime::internal::suggestion;
 use wavetile_target_tags::Target;
 
 use super::{assignment, files, refusal};
-use crate::{Checkpoint, Compiler, Constant, Module, Result, Script};
+use crate::{Checkpoint, Compiler, Constant, Module, Result, Script, library};
 
 /// The target where neither the user nor a GPU names one.
 pub const DEFAULT_TARGET: &str = "amd/mi300x";
@@ -39,13 +39,23 @@ pub struct Source {
     contents: Contents,
 }
 
+/// The kernel library, if it offers these functions and there are any.
+fn library_with(functions: &[String]) -> Result<Script> {
+    let problem = match functions.iter().find(|name| library::functions().all(|known| known != *name)) {
+        Some(name) => format!("the library has no `{name}`{}", suggestion(name, library::functions())),
+        None if functions.is_empty() => format!("name a function, as in `{}:gemm`", library::NAME),
+        None => return Ok(Script::library()),
+    };
+    Err(refusal(format!("{problem}\nIt has {}", library::functions().collect::<Vec<_>>().join(", "))))
+}
+
 impl Source {
     pub fn open(argument: &str, settings: &Settings) -> Result<Source> {
         let split = argument
             .rsplit_once(':')
             .filter(|(_, names)| !names.contains('/') && !Path::new(argument).exists());
         let (path, names) = split.unwrap_or((argument, ""));
-        let functions = names.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect();
+        let functions: Vec<_> = names.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect();
         let checkpoint = settings.params.as_ref().map(Checkpoint::open).transpose()?;
         let path = PathBuf::from(path);
         let contents = match path.extension().and_then(|extension| extension.to_str()) {
@@ -61,7 +71,12 @@ impl Source {
                 let define = |compiler: Compiler, (name, text): &(String, String)| {
                     compiler.define(name, Constant::parse(text))
                 };
-                Contents::Script(Script::load(&path)?, settings.defines.iter().fold(compiler, define))
+                let script = if path == Path::new(library::NAME) {
+                    library_with(&functions)
+                } else {
+                    Script::load(&path)
+                };
+                Contents::Script(script?, settings.defines.iter().fold(compiler, define))
             }
         };
         if let (Contents::Ir(_) | Contents::Bundle(_), Some((name, _))) =

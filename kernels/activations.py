@@ -1,0 +1,18 @@
+"""The functions that an `activation` argument can name."""
+
+import math
+
+import wavetile.language as T
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": lambda x: T.max(x, 0.0),
+    "silu": lambda x: x * T.sigmoid(x),
+    "gelu": lambda x: 0.5 * x * (1 + T.erf(x * math.sqrt(0.5))),
+    "gelu_tanh": lambda x: x * T.sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi)),
+}
+
+
+def activate(name, x):
+    assert name in ACTIVATIONS, f"`activation` is None, relu, silu, gelu or gelu_tanh, and not {name}"
+    return ACTIVATIONS[name](x)

@@ -1,0 +1,180 @@
+"""Attention of one new token in each sequence to a cache that is kept in pages.
+
+`table[b, p]` is the page that holds the `p`th run of sequence `b`'s tokens, of which there are `lengths[b]`.
+Whatever lies beyond that length has no effect.
+"""
+
+import math
+
+import wavetile.language as T
+from wavetile.kernels import online
+from wavetile.kernels.online import FLOOR, checked_scale
+from wavetile.kernels.tiling import SHARED_BYTES, UNITS, WARPGROUPS, WAVE, fit, known, space
+
+
+def load_pages(cache, table, batch, length, first, at, tile):
+    """Fills a tile with the tokens from `first` on. `at(j)` gives the cache's last indices for column `j`."""
+    (rows, columns), page = tile.shape, cache.shape[1]
+
+    def element(number, token, place, j):
+        return cache[(number, T.Select(token < length, place, page), *at(j))]
+
+    run = math.gcd(rows, page)
+    if run < 8:
+        for i, j in T.Parallel(rows, columns):
+            token = first + i
+            tile[i, j] = element(table[batch, token // page], token, token % page, j)
+    else:
+        for start in list(range(0, rows, run)):
+            number = table[batch, (first + start) // page]
+            for i, j in T.Parallel(run, columns):
+                tile[start + i, j] = element(number, first + start + i, (first + start) % page + i, j)
+
+
+def count_splits(workgroups, table, page, n):
+    """Long sequences are cut up, until there are two workgroups for each unit."""
+    return max(1, min(2 * UNITS // workgroups, known(table.shape[1], 8192) * page // (2 * n), 32))
+
+
+def tiles_of(length, part, splits, n):
+    tiles = T.ceildiv(length, n)
+    each = T.ceildiv(tiles, splits)
+    return part * each, T.min(tiles, (part + 1) * each)
+
+
+def outputs(shape, dtype, splits):
+    """The result, and where each split puts its means and their logarithmic weights."""
+    batch, heads, width = shape
+    o = T.empty(shape, dtype)
+    if splits == 1:
+        return o, None, None
+    return o, T.empty((batch, heads, splits, width), T.float32), T.empty((batch, heads, splits), T.float32)
+
+
+def store(state, out, batch, head_of, part):
+    """`head_of(i)` is the head of row `i`, and outside the tensor for padding."""
+    (o, parts, logarithms), (means, weights) = out, online.end(state)
+    for i, j in T.Parallel(*means.shape):
+        if parts is None:
+            o[batch, head_of(i), j] = means[i, j]
+        else:
+            parts[batch, head_of(i), part, j] = means[i, j]
+    if parts is not None:
+        for i in T.Parallel(weights.shape[0]):
+            logarithms[batch, head_of(i), part] = weights[i]
+
+
+def merge(o, parts, logarithms):
+    if parts is None:
+        return o
+    batches, heads, splits, width = parts.shape
+    with T.Kernel(heads, batches, threads=fit(width, 128, 64)) as (head, batch):
+        logs = [logarithms[batch, head, part] for part in range(splits)]
+        peak = FLOOR
+        for log in logs:
+            peak = T.max(peak, log)
+        weights = [T.exp(log - peak) for log in logs]
+        total = sum(weights)
+        inverse = T.Select(total == 0, 0.0, T.reciprocal(total))
+        for j in T.Parallel(width):
+            terms = [weight * parts[batch, head, part, j] for part, weight in zip(range(splits), weights)]
+            o[batch, head, j] = sum(terms) * inverse
+    return o
+
+
+def hide_the_end(scores, first, length):
+    for i, j in T.Parallel(*scores.shape):
+        scores[i, j] = T.Select(first + j < length, scores[i, j], -T.infinity(T.float32))
+
+
+@T.autotune(configs=space(block_n=[32, 64, 128], splits=[1, 2, 4, 8, 16, 32]))
+@T.jit
+def paged_attention(
+    q, k_cache, v_cache, table, lengths, scale=None, dtype=T.float16,
+    block_n=None, splits=None, threads=4 * WAVE, stages=2,
+):  # fmt: skip
+    """`softmax(scale * q @ k.T) @ v`. The query heads that share a key head read it once."""
+    (B, pages, width), (H, G, D, V, page) = T.dynamic("B, pages, width"), T.const("H, G, D, V, page")
+    q: T.Tensor((B, H, D), dtype)
+    k_cache: T.Tensor((pages, page, G, D), dtype)
+    v_cache: T.Tensor((pages, page, G, V), dtype)
+    table: T.Tensor((B, width), T.int32)
+    lengths: T.Tensor((B,), T.int32)
+    assert H % G == 0, f"{H} query heads cannot share {G} key heads evenly"
+    scale, sharing = checked_scale(scale, D), H // G
+    m, n = T.ceildiv(sharing, 16) * 16, block_n or (64 if max(D, V) * T.dtype(dtype).bytes <= 256 else 32)
+    splits = splits or count_splits(known(B, 8) * G, table, page, n)
+    out = outputs((B, H, V), dtype, splits)
+    with T.Kernel(splits, G, B, threads=threads) as (part, group, batch):
+
+        def head_of(i):
+            return T.Select(i < sharing, group * sharing + i, H)
+
+        q_tile = T.alloc_shared((m, D), dtype)
+        k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
+        scores = T.alloc_fragment((m, n), T.float32)
+        for i, j in T.Parallel(m, D):
+            q_tile[i, j] = q[batch, head_of(i), j]
+        state, length = online.begin(m, V), lengths[batch]
+        for tile in T.Pipelined(*tiles_of(length, part, splits, n), num_stages=stages):
+            load_pages(k_cache, table, batch, length, tile * n, lambda j: (group, j), k_tile)
+            load_pages(v_cache, table, batch, length, tile * n, lambda j: (group, j), v_tile)
+            T.gemm(q_tile, k_tile, scores, transpose_B=True, clear_accum=True)
+            hide_the_end(scores, tile * n, length)
+            T.gemm(online.weigh(state, scores, scale, dtype), v_tile, state[0])
+        store(state, out, batch, head_of, part)
+    return merge(*out)
+
+
+@T.autotune(configs=space(block_h=[16, 32, 64], block_n=[16, 32, 64], splits=[1, 2, 4, 8, 16]))
+@T.jit
+def mla_decode(
+    q, cache, table, lengths, scale, latent=512, dtype=T.float16,
+    block_h=None, block_n=None, splits=None, threads=None, stages=2,
+):  # fmt: skip
+    """Multi-head latent attention: a token's whole row is its key, and the first `latent` are its value."""
+    (B, pages, width), (H, D, page) = T.dynamic("B, pages, width"), T.const("H, D, page")
+    q: T.Tensor((B, H, D), dtype)
+    cache: T.Tensor((pages, page, D), dtype)
+    table: T.Tensor((B, width), T.int32)
+    lengths: T.Tensor((B,), T.int32)
+    assert 0 < latent < D, f"`latent` must be less than the {D} elements of a row, and is {latent}"
+    scale, roomy = checked_scale(scale, D), SHARED_BYTES >= 128 * 1024
+    m = block_h or fit(H, 64 if WARPGROUPS else 32 if roomy else 16)
+    n = block_n or (64 if roomy else 16 if WAVE == 32 else 32)
+    splits = splits or count_splits(known(B, 8) * T.ceildiv(H, m), table, page, n)
+    out = outputs((B, H, latent), dtype, splits)
+    threads = threads or WAVE * (8 if m >= 64 else 4)
+    with T.Kernel(T.ceildiv(H, m), splits, B, threads=threads) as (bx, part, batch):
+        q_tile, q_rest = T.alloc_shared((m, latent), dtype), T.alloc_shared((m, D - latent), dtype)
+        values, rest = T.alloc_shared((n, latent), dtype), T.alloc_shared((n, D - latent), dtype)
+        scores = T.alloc_fragment((m, n), T.float32)
+        T.copy(q[batch, bx * m, 0], q_tile)
+        T.copy(q[batch, bx * m, latent], q_rest)
+        state, length = online.begin(m, latent), lengths[batch]
+        for tile in T.Pipelined(*tiles_of(length, part, splits, n), num_stages=stages):
+            load_pages(cache, table, batch, length, tile * n, lambda j: (j,), values)
+            load_pages(cache, table, batch, length, tile * n, lambda j: (latent + j,), rest)
+            T.gemm(q_tile, values, scores, transpose_B=True, clear_accum=True)
+            T.gemm(q_rest, rest, scores, transpose_B=True)
+            hide_the_end(scores, tile * n, length)
+            T.gemm(online.weigh(state, scores, scale, dtype), values, state[0])
+        store(state, out, batch, lambda i: bx * m + i, part)
+    return merge(*out)
+
+
+@T.autotune(configs=space(threads=[64, 128, 256]))
+@T.jit
+def store_in_cache(k, v, k_cache, v_cache, slots, dtype=T.float16, threads=128):
+    """Puts token `t` in place `slots[t] % page` of page `slots[t] // page`. A negative slot drops it."""
+    (M, pages), (G, D, V, page) = T.dynamic("M, pages"), T.const("G, D, V, page")
+    k: T.Tensor((M, G, D), dtype)
+    v: T.Tensor((M, G, V), dtype)
+    k_cache: T.Tensor((pages, page, G, D), dtype)
+    v_cache: T.Tensor((pages, page, G, V), dtype)
+    slots: T.Tensor((M,), T.int32)
+    with T.Kernel(M, threads=threads) as token:
+        slot = slots[token]
+        for source, cache in [(k, k_cache), (v, v_cache)]:
+            for i, j in T.Parallel(G, source.shape[2]):
+                cache[slot // page, slot % page, i, j] = source[token, i, j]

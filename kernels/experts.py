@@ -1,0 +1,138 @@
+"""Mixtures of experts: routing, and one product for each expert's tokens."""
+
+import wavetile.language as T
+from wavetile.kernels.matmul import TILES, along, multiply, result_type
+from wavetile.kernels.tiling import WAVE, find_segment, fit, known, product_depth, product_tile, space
+
+
+@T.autotune(configs=space(rows=[4, 8, 16, 32], threads=[64, 128, 256]))
+@T.jit
+def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, threads=256):
+    """The `top_k` largest softmax probabilities of each row, largest first, and their experts.
+
+    With `normalize`, those that are chosen sum to 1. Of equal logits the first wins.
+    """
+    M, E = T.dynamic("M"), T.const("E")
+    logits: T.Tensor((M, E), dtype)
+    assert 1 <= top_k <= E, f"`top_k` must be from 1 to the {E} experts, and is {top_k}"
+    weights, experts = T.empty((M, top_k), T.float32), T.empty((M, top_k), T.int32)
+    rows = rows or max(1, threads // fit(E // 4, WAVE, 1))
+    with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
+        left, powers = T.alloc_fragment((rows, E), T.float32), T.alloc_fragment((rows, E), T.float32)
+        places = T.alloc_fragment((rows, E), T.int32)
+        peaks = [T.alloc_fragment((rows,), T.float32) for _ in range(top_k)]
+        chosen, total = T.alloc_fragment((rows,), T.int32), T.alloc_fragment((rows,), T.float32)
+        # Minus infinity is kept for the experts that have been chosen.
+        for i, j in T.Parallel(rows, E):
+            left[i, j] = T.max(T.float32(logits[block * rows + i, j]), T.min_value(T.float32))
+        for rank, peak in zip(range(top_k), peaks):
+            T.reduce_max(left, peak, dim=1)
+            if rank == 0 and not normalize:
+                for i, j in T.Parallel(rows, E):
+                    powers[i, j] = T.exp(left[i, j] - peak[i])
+                T.reduce_sum(powers, total, dim=1)
+            for i, j in T.Parallel(rows, E):
+                places[i, j] = T.Select(left[i, j] == peak[i], j, E)
+            T.reduce_min(places, chosen, dim=1)
+            for i, j in T.Parallel(rows, E):
+                left[i, j] = T.Select(j == chosen[i], -T.infinity(T.float32), left[i, j])
+            for i in T.Parallel(rows):
+                experts[block * rows + i, rank] = chosen[i]
+        for i in T.Parallel(rows):
+            shares = [T.exp(peak[i] - peaks[0][i]) for peak in peaks]
+            inverse = T.reciprocal(sum(shares) if normalize else total[i])
+            for rank, share in zip(range(top_k), shares):
+                weights[block * rows + i, rank] = share * inverse
+    return weights, experts
+
+
+@T.autotune(configs=space(chunk=[512, 1024, 4096], threads=[256, 512]))
+@T.jit
+def sort_by_expert(experts, E, chunk=2048, threads=256):
+    """The places in the flattened `experts`, stably sorted, and where each of `E` experts starts."""
+    M, top_k = T.dynamic("M"), T.const("top_k")
+    experts: T.Tensor((M, top_k), T.int32)
+    flat = experts.reshape(M * top_k)
+    order, offsets = T.empty((M * top_k,), T.int32), T.empty((E + 1,), T.int32)
+    trips = T.ceildiv(M * top_k, chunk)
+    with T.Kernel(E + 1, threads=threads) as expert:
+        counts, ranks = T.alloc_fragment((chunk,), T.int32), T.alloc_fragment((chunk,), T.int32)
+        start = T.alloc_fragment((1,), T.int32)
+        T.clear(counts)
+        for trip in T.serial(trips):
+            for i in T.Parallel(chunk):
+                at = trip * chunk + i
+                counts[i] += T.int32((at < M * top_k) & (flat[at] < expert))
+        T.reduce_sum(counts, start, dim=0)
+        T.copy(start, offsets[expert])
+        for trip in T.serial(trips):
+            for i in T.Parallel(chunk):
+                at = trip * chunk + i
+                counts[i] = T.int32((at < M * top_k) & (flat[at] == expert))
+            T.cumsum(counts, ranks, dim=0)
+            for i in T.Parallel(chunk):
+                if counts[i] != 0:
+                    order[start[0] + ranks[i] - 1] = trip * chunk + i
+            T.reduce_sum(counts, start, dim=0, clear=False)
+    return order, offsets
+
+
+@T.autotune(configs=space(**TILES))
+@T.jit
+def grouped_gemm(
+    a, b, offsets, order=None, top_k=1, dtype=T.float16, out_dtype=None,
+    block_m=None, block_n=None, block_k=None, threads=None, stages=None,
+):  # fmt: skip
+    """`c[p] = a[p] @ b[g].T` for each `p` from `offsets[g]` up to `offsets[g + 1]`.
+
+    With `order`, it is `c[order[p]] = a[order[p] // top_k] @ b[g].T`, so tokens need not be moved.
+    """
+    M, (G, N, K) = T.dynamic("M"), T.const("G, N, K")
+    a: T.Tensor((M, K), dtype)
+    b: T.Tensor((G, N, K), dtype)
+    offsets: T.Tensor((G + 1,), T.int32)
+    if order is not None:
+        order: T.Tensor((M * top_k,), T.int32)
+    assert order is not None or top_k == 1, "`top_k` needs an `order`"
+    c = T.empty((M * top_k, N), out_dtype or result_type(dtype))
+    m, n, threads = product_tile(T.ceildiv(known(M, 4096) * top_k, G), N, G, block_m, block_n, threads)
+    depth = block_k or product_depth(K, dtype)
+    with T.Kernel(T.ceildiv(N, n), M * top_k // m + G, threads=threads) as (bx, by):
+        group, tile = find_segment(offsets, G, by, m)
+        first, end = offsets[group] + tile * m, offsets[group + 1]
+
+        def gather(k, a_tile):
+            for i, j in T.Parallel(m, depth):
+                a_tile[i, j] = a[sources[i], k * depth + j]
+
+        if tile >= 0 and first < end:
+            if order is not None:
+                sources = T.alloc_fragment((m,), T.int32)
+                for i in T.Parallel(m):
+                    sources[i] = order[first + i] // top_k
+            load_a = along(a, (), first, 0, depth, False) if order is None else gather
+            load_b = along(b, (group,), bx * n, 0, depth, False)
+            acc = multiply(load_a, load_b, T.ceildiv(K, depth), (m, n, depth), dtype, stages)
+            for i, j in T.Parallel(m, n):
+                row = first + i if order is None else order[first + i]
+                c[T.Select(first + i < end, row, M * top_k), bx * n + j] = acc[i, j]
+    return c
+
+
+@T.autotune(configs=space(threads=[64, 128, 256]))
+@T.jit
+def combine_experts(x, weights, dtype=T.float16, threads=256):
+    """The weighted sum of each token's `top_k` rows."""
+    M, (top_k, N) = T.dynamic("M"), T.const("top_k, N")
+    weights: T.Tensor((M, top_k), T.float32)
+    x: T.Tensor((M * top_k, N), dtype)
+    y = T.empty((M, N), dtype)
+    columns = fit(N, 8 * threads, 8)
+    rows = 8 * threads // columns
+    with T.Kernel(T.ceildiv(M, rows), T.ceildiv(N, columns), threads=threads) as (bx, by):
+        for i, j in T.Parallel(rows, columns):
+            row, column = bx * rows + i, by * columns + j
+            y[row, column] = sum(
+                [weights[row, rank] * x[row * top_k + rank, column] for rank in range(top_k)]
+            )
+    return y

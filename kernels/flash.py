@@ -1,0 +1,262 @@
+"""Attention and its gradients, without the matrix of scores ever being in memory.
+
+Tensors are (batch, tokens, heads, head size). Sequences of different lengths are packed into a batch of one,
+and `q_offsets` and `k_offsets` say where each starts.
+"""
+
+import wavetile.language as T
+from wavetile.kernels import online
+from wavetile.kernels.online import LOG2_E, ROWS, checked_scale
+from wavetile.kernels.tiling import RDNA, SHARED_BYTES, WARPGROUPS, WAVE, find_segment, fit, space
+
+
+def grid(tensor, offsets, size):
+    """The tiles of a tensor's tokens, its heads and its batch."""
+    batch, tokens, heads, _ = tensor.shape
+    return (
+        (T.ceildiv(tokens, size) if offsets is None else tokens // size + offsets.shape[0] - 1),
+        heads,
+        batch,
+    )
+
+
+def locate(offsets, block, size):
+    """The packed sequence that a workgroup works on, and its first token there."""
+    if offsets is None:
+        return None, block * size
+    sequence, tile = find_segment(offsets, offsets.shape[0] - 1, block, size)
+    return sequence, tile * size
+
+
+def sequence_of(tensor, offsets, sequence, batch):
+    """A sequence's length, and functions that place its tokens in the tensor, and load and store its tiles."""
+    tokens = tensor.shape[1]
+    start = 0 if offsets is None else offsets[sequence]
+    length = tokens if offsets is None else offsets[sequence + 1] - start
+
+    def place(token):
+        # The next sequence's tokens are put outside the tensor, where reads give zero and writes are dropped.
+        return token if offsets is None else T.Select((token >= 0) & (token < length), start + token, tokens)
+
+    def load(source, first, head, tile):
+        if offsets is None:
+            T.copy(source[batch, first : first + tile.shape[0], head, :], tile)
+        else:
+            for i, j in T.Parallel(*tile.shape):
+                tile[i, j] = source[batch, place(first + i), head, j]
+
+    def store(tile, target, first, head):
+        if offsets is None:
+            T.copy(tile, target[batch, first : first + tile.shape[0], head, :])
+        else:
+            for i, j in T.Parallel(*tile.shape):
+                target[batch, place(first + i), head, j] = tile[i, j]
+
+    return length, place, load, store
+
+
+def mask(q_length, k_length, causal, window):
+    """Whether a query sees a key, and the ranges that a tile of each needs of the other.
+
+    The last query lines up with the last key.
+    """
+    assert window is None or (causal and window > 0), "a `window` is positive, and needs `causal`"
+    lead = k_length - q_length
+
+    def sees(query, key):
+        # For a query of the sequence, the causal mask covers the end of the keys.
+        seen = key <= query + lead if causal else key < k_length
+        return seen if window is None else seen & (key > query + lead - window)
+
+    def keys(first, count):
+        start = 0 if window is None else T.max(0, first + lead - window + 1)
+        return start, T.min(k_length, first + count + lead) if causal else k_length
+
+    def queries(first, count):
+        end = q_length if window is None else T.min(q_length, first + count - 1 - lead + window)
+        return T.max(0, first - lead) if causal else 0, end
+
+    return sees, keys, queries
+
+
+def check(q, k, q_offsets, k_offsets):
+    assert q.shape[2] % k.shape[2] == 0, (
+        f"{q.shape[2]} query heads cannot share {k.shape[2]} key heads evenly"
+    )
+    assert (q_offsets is None) == (k_offsets is None), "`q_offsets` and `k_offsets` go together"
+
+
+@T.autotune(configs=space(block_m=[64, 128, 256], block_n=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE]))
+@T.jit
+def attention(
+    q, k, v, q_offsets=None, k_offsets=None, causal=False, window=None, scale=None, dtype=T.float16,
+    block_m=None, block_n=None, threads=None, stages=2,
+):  # fmt: skip
+    """`softmax(scale * q @ k.T) @ v`, and the logarithm of each softmax's sum, as (batch, heads, tokens).
+
+    A query sees at most `window` keys. One that sees none gives zeros.
+    """
+    (S, L), (H, G, D, V) = T.dynamic("S, L"), T.const("H, G, D, V")
+    B = T.dynamic("B") if q_offsets is None else 1
+    q: T.Tensor((B, S, H, D), dtype)
+    k: T.Tensor((B, L, G, D), dtype)
+    v: T.Tensor((B, L, G, V), dtype)
+    if q_offsets is not None:
+        q_offsets: T.Tensor((T.dynamic("sequences") + 1,), T.int32)
+    if k_offsets is not None:
+        k_offsets: T.Tensor((T.dynamic("sequences") + 1,), T.int32)
+    check(q, k, q_offsets, k_offsets)
+    o, lse = T.empty((B, S, H, V), dtype), T.empty((B, H, S), T.float32)
+    scale, row_bytes = checked_scale(scale, D), max(D, V) * T.dtype(dtype).bytes
+    m = block_m or fit(S, 64 if row_bytes > 256 or (RDNA and row_bytes > 128) else 128, 64)
+    n = block_n or fit(
+        L,
+        max(
+            16,
+            min(128, 32768 // row_bytes) if WARPGROUPS else min(64, (8192 if RDNA else 16384) // row_bytes),
+        ),
+    )
+    threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
+    tiles, heads, batches = grid(q, q_offsets, m)
+    with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
+        # The longest rows of a causal mask go first.
+        sequence, first = locate(q_offsets, tiles - 1 - bx if causal else bx, m)
+        q_length, place, load_q, store = sequence_of(q, q_offsets, sequence, batch)
+        k_length, _, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
+        sees, keys, _ = mask(q_length, k_length, causal, window)
+        q_tile = T.alloc_shared((m, D), dtype) if WARPGROUPS else T.alloc_fragment((m, D), dtype)
+        k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
+        scores = T.alloc_fragment((m, n), T.float32)
+        load_q(q, first, head, q_tile)
+        state = online.begin(m, V)
+        start, end = keys(first, m)
+        if q_offsets is not None:
+            end = T.Select(first < q_length, end, 0)
+        for tile in T.Pipelined(start // n, T.ceildiv(end, n), num_stages=stages):
+            load_k(k, tile * n, head // (H // G), k_tile)
+            T.gemm(q_tile, k_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
+            for i, j in T.Parallel(m, n):
+                scores[i, j] = T.Select(sees(first + i, tile * n + j), scores[i, j], -T.infinity(T.float32))
+            weights = online.weigh(state, scores, scale, dtype)
+            load_k(v, tile * n, head // (H // G), v_tile)
+            T.gemm(weights, v_tile, state[0], policy=ROWS)
+        means, logarithms = online.end(state)
+        store(means, o, first, head)
+        for i in T.Parallel(m):
+            lse[batch, head, place(first + i)] = logarithms[i]
+    return o, lse
+
+
+@T.autotune(configs=space(block_m=[64, 128], block_n=[16, 32, 64], threads=[4 * WAVE, 8 * WAVE]))
+@T.jit
+def attention_backward(
+    q, k, v, o, lse, do, q_offsets=None, k_offsets=None, causal=False, window=None, scale=None,
+    dtype=T.float16, block_m=None, block_n=None, threads=None, stages=2,
+):  # fmt: skip
+    """The gradients of `q`, `k` and `v`, from the results of `attention` and the gradient `do` of its output.
+
+    One kernel sums over keys and another over queries, with no atomics, so each run gives the same bits.
+    """
+    (S, L), (H, G, D, V) = T.dynamic("S, L"), T.const("H, G, D, V")
+    B = T.dynamic("B") if q_offsets is None else 1
+    q: T.Tensor((B, S, H, D), dtype)
+    k: T.Tensor((B, L, G, D), dtype)
+    v: T.Tensor((B, L, G, V), dtype)
+    o: T.Tensor((B, S, H, V), dtype)
+    lse: T.Tensor((B, H, S), T.float32)
+    do: T.Tensor((B, S, H, V), dtype)
+    if q_offsets is not None:
+        q_offsets: T.Tensor((T.dynamic("sequences") + 1,), T.int32)
+    if k_offsets is not None:
+        k_offsets: T.Tensor((T.dynamic("sequences") + 1,), T.int32)
+    check(q, k, q_offsets, k_offsets)
+    dq, dk, dv = T.empty(q.shape, dtype), T.empty(k.shape, dtype), T.empty(v.shape, dtype)
+    # The sum of `o * do` over each row.
+    delta = T.empty((B, H, S), T.float32)
+    scale, row_bytes = checked_scale(scale, D), max(D, V) * T.dtype(dtype).bytes
+    # A workgroup keeps `m` tokens of one side, and walks the other side `n` at a time.
+    m = block_m or (128 if row_bytes <= (256 if WARPGROUPS else 0 if RDNA else 128) else 64)
+    n = block_n or max(16, min(64, (16384 if WARPGROUPS else 4096 if RDNA else 8192) // row_bytes))
+    threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
+    keep = T.alloc_shared if SHARED_BYTES >= 2 * (m + 2 * n) * row_bytes and WAVE == 32 else T.alloc_fragment
+
+    tiles, heads, batches = grid(q, q_offsets, m)
+    with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
+        sequence, first = locate(q_offsets, tiles - 1 - bx if causal else bx, m)
+        q_length, place, load_q, store = sequence_of(q, q_offsets, sequence, batch)
+        k_length, _, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
+        sees, keys, _ = mask(q_length, k_length, causal, window)
+        q_tile, do_tile = keep((m, D), dtype), keep((m, V), dtype)
+        k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
+        scores, slopes = T.alloc_fragment((m, n), T.float32), T.alloc_fragment((m, n), T.float32)
+        ds, acc = T.alloc_fragment((m, n), dtype), T.alloc_fragment((m, D), T.float32)
+        products = T.alloc_fragment((m, V), T.float32)
+        shift, mean = T.alloc_fragment((m,), T.float32), T.alloc_fragment((m,), T.float32)
+        load_q(q, first, head, q_tile)
+        load_q(do, first, head, do_tile)
+        for i, j in T.Parallel(m, V):
+            at = (batch, place(first + i), head, j)
+            products[i, j] = T.float32(o[at]) * do[at]
+        T.reduce_sum(products, mean, dim=1)
+        for i in T.Parallel(m):
+            delta[batch, head, place(first + i)] = mean[i]
+            shift[i] = lse[batch, head, place(first + i)] * LOG2_E
+        T.clear(acc)
+        start, end = keys(first, m)
+        if q_offsets is not None:
+            end = T.Select(first < q_length, end, 0)
+        for tile in T.Pipelined(start // n, T.ceildiv(end, n), num_stages=stages):
+            load_k(k, tile * n, head // (H // G), k_tile)
+            load_k(v, tile * n, head // (H // G), v_tile)
+            T.gemm(q_tile, k_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
+            T.gemm(do_tile, v_tile, slopes, transpose_B=True, policy=ROWS, clear_accum=True)
+            for i, j in T.Parallel(m, n):
+                weight = T.exp2(scores[i, j] * (scale * LOG2_E) - shift[i])
+                ds[i, j] = T.Select(sees(first + i, tile * n + j), weight, 0.0) * (slopes[i, j] - mean[i])
+            T.gemm(ds, k_tile, acc, policy=ROWS)
+        for i, j in T.Parallel(m, D):
+            acc[i, j] *= scale
+        store(acc, dq, first, head)
+
+    # Here the scores are transposed, so that they are again the left operand of each product.
+    with T.Kernel(*grid(k, k_offsets, m), threads=threads) as (bx, group, batch):
+        sequence, first = locate(k_offsets, bx, m)
+        q_length, place, load_q, _ = sequence_of(q, q_offsets, sequence, batch)
+        k_length, _, load_k, store = sequence_of(k, k_offsets, sequence, batch)
+        sees, _, queries = mask(q_length, k_length, causal, window)
+        k_tile, v_tile = keep((m, D), dtype), keep((m, V), dtype)
+        q_tile, do_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
+        shift, mean = T.alloc_shared((n,), T.float32), T.alloc_shared((n,), T.float32)
+        scores, slopes = T.alloc_fragment((m, n), T.float32), T.alloc_fragment((m, n), T.float32)
+        weights, ds = T.alloc_fragment((m, n), dtype), T.alloc_fragment((m, n), dtype)
+        dk_acc, dv_acc = T.alloc_fragment((m, D), T.float32), T.alloc_fragment((m, V), T.float32)
+        load_k(k, first, group, k_tile)
+        load_k(v, first, group, v_tile)
+        T.clear(dk_acc)
+        T.clear(dv_acc)
+        start, end = queries(first, m)
+        if k_offsets is not None:
+            end = T.Select(first < k_length, end, 0)
+        sharing = H // G
+        for step in T.Pipelined(start // n * sharing, T.ceildiv(end, n) * sharing, num_stages=stages):
+            # Queries past the end load as zeros, and so add nothing.
+            query, head = step // sharing * n, group * sharing + step % sharing
+            load_q(q, query, head, q_tile)
+            load_q(do, query, head, do_tile)
+            for source, tile in [(lse, shift), (delta, mean)]:
+                for j in T.Parallel(n):
+                    tile[j] = source[batch, head, place(query + j)]
+            T.gemm(k_tile, q_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
+            T.gemm(v_tile, do_tile, slopes, transpose_B=True, policy=ROWS, clear_accum=True)
+            for i, j in T.Parallel(m, n):
+                weight = T.exp2(scores[i, j] * (scale * LOG2_E) - shift[j] * LOG2_E)
+                weight = T.Select(sees(query + j, first + i), weight, 0.0) if causal else weight
+                weights[i, j] = weight
+                ds[i, j] = weight * (slopes[i, j] - mean[j])
+            T.gemm(weights, do_tile, dv_acc, policy=ROWS)
+            T.gemm(ds, q_tile, dk_acc, policy=ROWS)
+        for i, j in T.Parallel(m, D):
+            dk_acc[i, j] *= scale
+        store(dk_acc, dk, first, group)
+        store(dv_acc, dv, first, group)
+    return dq, dk, dv

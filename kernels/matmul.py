@@ -1,0 +1,201 @@
+"""Dense matrix products."""
+
+import wavetile.language as T
+from wavetile.kernels.activations import activate
+from wavetile.kernels.tiling import (
+    STAGES,
+    UNITS,
+    WAVE,
+    fit,
+    known,
+    product_depth,
+    product_tile,
+    space,
+    splits_for,
+)
+
+TILES = {
+    "block_m": [64, 128, 256],
+    "block_n": [64, 128, 256],
+    "block_k": [32, 64],
+    "threads": [4 * WAVE, 8 * WAVE],
+}
+
+
+def total_type(dtype):
+    return {T.int8: T.int32, T.float64: T.float64}.get(dtype, T.float32)
+
+
+def result_type(dtype):
+    return total_type(dtype) if dtype == T.int8 else T.bfloat16 if T.dtype(dtype).bits <= 8 else dtype
+
+
+def multiply(load_a, load_b, trips, tile, dtype, stages, transposed=(False, True)):
+    """Sums the products of a loop's tiles. `load_a(k, shared)` fills the tile of trip `k`."""
+    m, n, depth = tile
+    a_tile = T.alloc_shared((depth, m) if transposed[0] else (m, depth), dtype)
+    b_tile = T.alloc_shared((n, depth) if transposed[1] else (depth, n), dtype)
+    acc = T.alloc_fragment((m, n), total_type(dtype))
+    T.clear(acc)
+    for k in T.Pipelined(trips, num_stages=stages or STAGES):
+        load_a(k, a_tile)
+        load_b(k, b_tile)
+        T.gemm(a_tile, b_tile, acc, transpose_A=transposed[0], transpose_B=transposed[1])
+    return acc
+
+
+def along(tensor, batch, start, first, depth, depth_first):
+    """Loads a matrix's tiles along K, from the tile `first` on."""
+
+    def load(k, tile):
+        at = ((first + k) * depth, start) if depth_first else (start, (first + k) * depth)
+        T.copy(tensor[(*batch, *at)], tile)
+
+    return load
+
+
+def finished(value, i, j, bias, residual, activation):
+    value = activate(activation, value if bias is None else value + bias[j])
+    return value if residual is None else value + residual[i, j]
+
+
+def sum_parts(parts, c, finish=lambda value, i, j: value):
+    """Adds up a split sum, always in the same order."""
+    count, M, N = parts.shape
+    columns = fit(N, 1024)
+    rows = 1024 // columns
+    with T.Kernel(T.ceildiv(M, rows), T.ceildiv(N, columns), threads=256) as (bx, by):
+        for i, j in T.Parallel(rows, columns):
+            row, column = bx * rows + i, by * columns + j
+            c[row, column] = finish(sum([parts[part, row, column] for part in range(count)]), row, column)
+
+
+@T.autotune(configs=space(**TILES) + space(block_m=[32, 64, 128], split_k=[2, 4, 8])[1:])
+@T.jit
+def gemm(
+    a, b, bias=None, residual=None, transpose_a=False, transpose_b=False, activation=None,
+    dtype=T.float16, out_dtype=None,
+    block_m=None, block_n=None, block_k=None, threads=None, stages=None, split_k=None,
+):  # fmt: skip
+    """`activation(a @ b + bias) + residual`."""
+    M, (N, K) = T.dynamic("M"), T.const("N, K")
+    out_dtype = out_dtype or result_type(dtype)
+    a: T.Tensor((K, M) if transpose_a else (M, K), dtype)
+    b: T.Tensor((N, K) if transpose_b else (K, N), dtype)
+    if bias is not None:
+        bias: T.Tensor((N,), out_dtype)
+    if residual is not None:
+        residual: T.Tensor((M, N), out_dtype)
+    c = T.empty((M, N), out_dtype)
+    m, n, threads = product_tile(M, N, split_k or 1, block_m, block_n, threads)
+    depth = block_k or product_depth(K, dtype)
+    splits = split_k or splits_for(T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n), K // depth)
+    trips = T.ceildiv(K, depth * splits)
+    parts = T.empty((splits, M, N), total_type(dtype)) if splits > 1 else None
+
+    def finish(value, i, j):
+        return finished(value, i, j, bias, residual, activation)
+
+    with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), splits, threads=threads) as (bx, by, part):
+        load_a = along(a, (), by * m, part * trips, depth, transpose_a)
+        load_b = along(b, (), bx * n, part * trips, depth, not transpose_b)
+        acc = multiply(load_a, load_b, trips, (m, n, depth), dtype, stages, (transpose_a, transpose_b))
+        if splits > 1:
+            T.copy(acc, parts[part, by * m, bx * n])
+        else:
+            if bias is not None or residual is not None or activation:
+                for i, j in T.Parallel(m, n):
+                    acc[i, j] = finish(acc[i, j], by * m + i, bx * n + j)
+            T.copy(acc, c[by * m, bx * n])
+    if splits > 1:
+        sum_parts(parts, c, finish)
+    return c
+
+
+@T.autotune(configs=space(**TILES))
+@T.jit
+def batched_gemm(
+    a, b, transpose_a=False, transpose_b=False, dtype=T.float16, out_dtype=None,
+    block_m=None, block_n=None, block_k=None, threads=None, stages=None,
+):  # fmt: skip
+    """`a[i] @ b[i]` for each `i`."""
+    (B, M), (N, K) = T.dynamic("B, M"), T.const("N, K")
+    a: T.Tensor((B, K, M) if transpose_a else (B, M, K), dtype)
+    b: T.Tensor((B, N, K) if transpose_b else (B, K, N), dtype)
+    c = T.empty((B, M, N), out_dtype or result_type(dtype))
+    m, n, threads = product_tile(M, N, known(B, 16), block_m, block_n, threads)
+    depth = block_k or product_depth(K, dtype)
+    with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), B, threads=threads) as (bx, by, batch):
+        load_a = along(a, (batch,), by * m, 0, depth, transpose_a)
+        load_b = along(b, (batch,), bx * n, 0, depth, not transpose_b)
+        trips = T.ceildiv(K, depth)
+        acc = multiply(load_a, load_b, trips, (m, n, depth), dtype, stages, (transpose_a, transpose_b))
+        T.copy(acc, c[batch, by * m, bx * n])
+    return c
+
+
+@T.autotune(configs=space(block_n=[2, 4, 8, 16], lanes=[32, 64, 128], threads=[128, 256]))
+@T.jit
+def gemv(
+    x, w, bias=None, residual=None, gate=None, norm_weight=None, activation=None, epsilon=1e-6,
+    dtype=T.float16, out_dtype=None, block_n=None, lanes=None, threads=256,
+):  # fmt: skip
+    """`activation(x @ w.T + bias) + residual` for a few rows of `x`, at the speed of memory.
+
+    With `gate`, it is `activation(x @ gate.T) * (x @ w.T + bias) + residual`. With `norm_weight`, `x` first
+    goes through an RMS norm.
+    """
+    M, N, K = T.const("M, N, K")
+    out_dtype = out_dtype or dtype
+    x: T.Tensor((M, K), dtype)
+    w: T.Tensor((N, K), dtype)
+    if bias is not None:
+        bias: T.Tensor((N,), out_dtype)
+    if residual is not None:
+        residual: T.Tensor((M, N), out_dtype)
+    if gate is not None:
+        gate: T.Tensor((N, K), dtype)
+    if norm_weight is not None:
+        norm_weight: T.Tensor((K,), dtype)
+    assert 1 <= M <= 8, f"`gemv` takes 1 to 8 rows, and `x` has {M}; `gemm` takes any number"
+    y = T.empty((M, N), out_dtype)
+    # Each of a row's lanes reads 16 bytes at a time, and keeps one sum.
+    width = 128 // T.dtype(dtype).bits
+    lanes = lanes or fit(T.ceildiv(K, width), WAVE, 8)
+    n = block_n or max(1, threads // lanes) * (2 if N * lanes >= 16 * UNITS * threads else 1)
+    matrices = [w] if gate is None else [w, gate]
+    trips = T.ceildiv(K, lanes * width)
+    unrolled = [count for count in (4, 3, 2, 1) if trips % count == 0][0]
+    with T.Kernel(T.ceildiv(N, n), threads=threads) as block:
+        count = len(matrices) + (norm_weight is not None)
+        sums = [[T.alloc_fragment((n, lanes), T.float32) for _ in range(count)] for _ in range(M)]
+        for tile in [tile for tiles in sums for tile in tiles]:
+            T.clear(tile)
+        for trip in T.serial(trips // unrolled):
+            for i, j in T.Parallel(n, lanes):
+                for step in list(range(unrolled)):
+                    at = [((trip * unrolled + step) * lanes + j) * width + e for e in range(width)]
+                    weights = [[T.float32(matrix[block * n + i, k]) for k in at] for matrix in matrices]
+                    for row, tiles in zip(range(M), sums):
+                        values = [T.float32(x[row, k]) for k in at]
+                        if norm_weight is not None:
+                            tiles[-1][i, j] += sum([value * value for value in values])
+                            values = [value * norm_weight[k] for value, k in zip(values, at)]
+                        for tile, column in zip(tiles, weights):
+                            tile[i, j] = sum(
+                                [value * weight for value, weight in zip(values, column)], tile[i, j]
+                            )
+        for row, tiles in zip(range(M), sums):
+            totals = [T.alloc_fragment((n,), T.float32) for _ in tiles]
+            for tile, total in zip(tiles, totals):
+                T.reduce_sum(tile, total, dim=1)
+            for i in T.Parallel(n):
+                column = block * n + i
+                scale = 1.0 if norm_weight is None else T.rsqrt(totals[-1][i] * (1 / K) + epsilon)
+                if gate is None:
+                    y[row, column] = finished(totals[0][i] * scale, row, column, bias, residual, activation)
+                else:
+                    value = finished(totals[0][i] * scale, row, column, bias, None, None)
+                    value = value * activate(activation, totals[1][i] * scale)
+                    y[row, column] = finished(value, row, column, None, residual, None)
+    return y

@@ -1,0 +1,116 @@
+"""Functions whose every output needs only a few inputs."""
+
+import wavetile.language as T
+from wavetile.kernels.activations import activate
+from wavetile.kernels.tiling import fit, space
+
+SPACE = space(threads=[128, 256, 512], each=[8, 16, 32])
+
+
+def tile_of(N, elements):
+    """Rows and columns for about this many elements. Where it can, a tile divides the rows evenly."""
+    even = N & -N
+    columns = min(even, elements) if even >= 64 else fit(N, elements, 8)
+    return max(1, elements // columns), columns
+
+
+def for_each(M, N, threads, each, body):
+    """Launches a kernel that calls `body(row, column)`, `each` times in a thread."""
+    rows, columns = tile_of(N, threads * each)
+    across = T.ceildiv(N, columns)
+    with T.Kernel(T.ceildiv(M, rows) * across, threads=threads) as block:
+        for i, j in T.Parallel(rows, columns):
+            body(block // across * rows + i, block % across * columns + j)
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def swiglu(x, up=None, activation="silu", dtype=T.float16, threads=256, each=8):
+    """`activation(x) * up`. Without `up`, the two are the halves of each row of `x`."""
+    M, N = T.dynamic("M"), T.const("N")
+    x: T.Tensor((M, N), dtype)
+    if up is not None:
+        up: T.Tensor((M, N), dtype)
+    assert up is not None or N % 2 == 0, f"a row of {N} elements has no halves"
+    width = N // 2 if up is None else N
+    y = T.empty((M, width), dtype)
+
+    def body(i, j):
+        y[i, j] = activate(activation, T.float32(x[i, j])) * (x[i, width + j] if up is None else up[i, j])
+
+    for_each(M, width, threads, each, body)
+    return y
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def embedding(table, ids, dtype=T.float16, id_dtype=T.int32, threads=256, each=8):
+    """`table[ids]`. An id outside the table gives zeros."""
+    (M, V), N = T.dynamic("M, V"), T.const("N")
+    table: T.Tensor((V, N), dtype)
+    ids: T.Tensor((M,), id_dtype)
+    y = T.empty((M, N), dtype)
+
+    def body(i, j):
+        y[i, j] = table[ids[i], j]
+
+    for_each(M, N, threads, each, body)
+    return y
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def batch_norm(
+    x, mean, variance, weight, bias, activation=None, epsilon=1e-5, dtype=T.float16, threads=256, each=32
+):
+    """`activation((x - mean) / sqrt(variance + epsilon) * weight + bias)`, with the channels last."""
+    M, C = T.dynamic("M"), T.const("C")
+    x: T.Tensor((M, C), dtype)
+    mean: T.Tensor((C,), T.float32)
+    variance: T.Tensor((C,), T.float32)
+    weight: T.Tensor((C,), T.float32)
+    bias: T.Tensor((C,), T.float32)
+    y = T.empty((M, C), dtype)
+    # A thread's elements are in few columns, so that it loads their four numbers once.
+    columns = tile_of(C, 8 * threads)[1]
+    rows, across = max(1, threads * each // columns), T.ceildiv(C, columns)
+    with T.Kernel(T.ceildiv(M, rows) * across, threads=threads) as block:
+        top, left = block // across * rows, block % across * columns
+        centre, scale, shift = [T.alloc_fragment((columns,), T.float32) for _ in range(3)]
+        for j in T.Parallel(columns):
+            centre[j], shift[j] = mean[left + j], bias[left + j]
+            scale[j] = T.rsqrt(variance[left + j] + epsilon) * weight[left + j]
+        for i, j in T.Parallel(rows, columns):
+            y[top + i, left + j] = activate(
+                activation, (x[top + i, left + j] - centre[j]) * scale[j] + shift[j]
+            )
+    return y
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def rotary(x, positions, cos, sin, interleaved=False, dtype=T.float16, threads=256, each=8):
+    """Turns the first `R` pairs of each head by the angles of its token's position, and copies the rest.
+
+    A pair is elements `j` and `j + R`, or with `interleaved`, `2 * j` and `2 * j + 1`.
+    """
+    (M, P), (H, D, R) = T.dynamic("M, P"), T.const("H, D, R")
+    x: T.Tensor((M, H, D), dtype)
+    positions: T.Tensor((M,), T.int32)
+    cos: T.Tensor((P, R), T.float32)
+    sin: T.Tensor((P, R), T.float32)
+    assert 2 * R <= D, f"{R} pairs do not fit a head of {D}"
+    y = T.empty((M, H, D), dtype)
+    source, target = x.reshape(M * H, D), y.reshape(M * H, D)
+    rows = max(1, threads * each // fit(R, 1 << 20, 1))
+    with T.Kernel(T.ceildiv(M * H, rows), threads=threads) as block:
+        for i, j in T.Parallel(rows, R):
+            row = block * rows + i
+            position = positions[row // H]
+            first, second = (2 * j, 2 * j + 1) if interleaved else (j, j + R)
+            a, b, c, s = source[row, first], source[row, second], cos[position, j], sin[position, j]
+            target[row, first], target[row, second] = a * c - b * s, b * c + a * s
+        if 2 * R < D:
+            for i, j in T.Parallel(rows, D - 2 * R):
+                target[block * rows + i, 2 * R + j] = source[block * rows + i, 2 * R + j]
+    return y

@@ -1,0 +1,106 @@
+"""Matrix products of narrow types with scales. Each computes `a @ b.T`."""
+
+import wavetile.language as T
+from wavetile.kernels.matmul import sum_parts
+from wavetile.kernels.tiling import RDNA, STAGES, WARPGROUPS, WAVE, fit, known, space, splits_for
+
+
+@T.autotune(configs=space(block_m=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE], stages=[2, 4]))
+@T.jit
+def gemm_fp8(
+    a,
+    b,
+    a_scale,
+    b_scale,
+    group=128,
+    dtype=None,
+    out_dtype=T.bfloat16,
+    block_m=None,
+    threads=None,
+    stages=None,
+):
+    """`a` has a scale for each `group` elements of a row, and `b` one for each square of that side."""
+    M, (N, K) = T.dynamic("M"), T.const("N, K")
+    dtype = dtype or T.determine_fp8_type()
+    a: T.Tensor((M, K), dtype)
+    b: T.Tensor((N, K), dtype)
+    a_scale: T.Tensor((M, T.ceildiv(K, group)), T.float32)
+    b_scale: T.Tensor((T.ceildiv(N, group), T.ceildiv(K, group)), T.float32)
+    c = T.empty((M, N), out_dtype)
+    m = block_m or fit(M, 64 if RDNA else 128, 64 if WARPGROUPS else 16)
+    threads = threads or WAVE * (8 if RDNA or m >= 128 else 4)
+    with T.Kernel(T.ceildiv(N, group), T.ceildiv(M, m), threads=threads) as (bx, by):
+        a_tile, b_tile = T.alloc_shared((m, group), dtype), T.alloc_shared((group, group), dtype)
+        product, acc = T.alloc_fragment((m, group), T.float32), T.alloc_fragment((m, group), T.float32)
+        scale = T.alloc_fragment((m,), T.float32)
+        T.clear(acc)
+        for k in T.Pipelined(T.ceildiv(K, group), num_stages=stages or STAGES):
+            T.copy(a[by * m, k * group], a_tile)
+            T.copy(b[bx * group, k * group], b_tile)
+            for i in T.Parallel(m):
+                scale[i] = a_scale[by * m + i, k]
+            of_b = b_scale[bx, k]
+            T.gemm(a_tile, b_tile, product, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(m, group):
+                acc[i, j] += product[i, j] * (scale[i] * of_b)
+        T.copy(acc, c[by * m, bx * group])
+    return c
+
+
+@T.autotune(configs=space(block_m=[16, 32, 64, 128], block_n=[64, 128], split_k=[1, 2, 4, 8]))
+@T.jit
+def gemm_int4(
+    a, b, scales, zeros=None, group=128, dtype=T.float16,
+    block_m=None, block_n=None, threads=None, stages=None, split_k=None,
+):  # fmt: skip
+    """Each byte of `b` holds two weights, the first in its low bits. A weight is `(nibble - zero) * scale`.
+
+    Each `group` weights of a row have a scale and a zero, which is 8 if there are no `zeros`.
+    """
+    M, (N, K) = T.dynamic("M"), T.const("N, K")
+    a: T.Tensor((M, K), dtype)
+    b: T.Tensor((N, K // 2), T.uint8)
+    scales: T.Tensor((N, T.ceildiv(K, group)), dtype)
+    if zeros is not None:
+        zeros: T.Tensor((N, T.ceildiv(K, group)), dtype)
+    assert K % 2 == 0, f"two weights share a byte, so K must be even, and is {K}"
+    assert group % 32 == 0, f"`group` must be a multiple of 32, and is {group}"
+    assert T.dtype(dtype).bits == 16, f"`a` must hold float16 or bfloat16, and holds {dtype}"
+    c = T.empty((M, N), dtype)
+    m = block_m or fit(M, 128)
+    n = block_n or (128 if m == 128 else 64)
+    depth = [depth for depth in (128 if m <= 32 else 64, 64, 32) if group % depth == 0][0]
+    splits = split_k or splits_for(T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n) // 2, K // depth)
+    trips = T.ceildiv(K, depth * splits)
+    out = T.empty((splits, M, N), T.float32) if splits > 1 else c.reshape(1, M, N)
+    # A nibble in the low bits of this number's mantissa is added to it, which saves a conversion.
+    base, base_bits = (1024, 0x6400) if dtype == T.float16 else (128, 0x4300)
+    threads = threads or WAVE * (8 if n >= 128 and WAVE == 32 else 4)
+    with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), splits, threads=threads) as (bx, by, part):
+        a_tile, packed = T.alloc_shared((m, depth), dtype), T.alloc_shared((n, depth // 2), T.uint8)
+        weights = T.alloc_fragment((n, depth), dtype)
+        scale, zero = T.alloc_fragment((n,), dtype), T.alloc_fragment((n,), dtype)
+        # The product is transposed, since only its left operand can come from registers on every target.
+        acc = T.alloc_fragment((n, m), T.float32)
+        T.clear(acc)
+        for trip in T.Pipelined(trips, num_stages=stages or STAGES):
+            k = (part * trips + trip) * depth
+            T.copy(a[by * m, k], a_tile)
+            T.copy(b[bx * n, k // 2], packed)
+            for i in T.Parallel(n):
+                scale[i] = scales[bx * n + i, k // group]
+            if zeros is not None:
+                for i in T.Parallel(n):
+                    zero[i] = zeros[bx * n + i, k // group]
+            for i, j in T.Parallel(n, depth):
+                bits = T.uint16((packed[i, j // 2] >> (j % 2 * 4)) & 15) | base_bits
+                if zeros is None:
+                    weights[i, j] = (T.reinterpret(bits, dtype) - T.cast(base + 8, dtype)) * scale[i]
+                else:
+                    weights[i, j] = (T.reinterpret(bits, dtype) - T.cast(base, dtype) - zero[i]) * scale[i]
+            T.gemm(weights, a_tile, acc, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+        for i, j in T.Parallel(n, m):
+            out[part, by * m + j, bx * n + i] = acc[i, j]
+    if splits > 1:
+        sum_parts(out, c)
+    return c

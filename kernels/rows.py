@@ -1,0 +1,241 @@
+"""Functions of each row of a matrix. A row that fits in a workgroup's registers is read once."""
+
+import wavetile.language as T
+from wavetile.kernels.online import LOG2_E
+from wavetile.kernels.tiling import WAVE, fit, space
+
+SPACE = space(threads=[64, 128, 256, 512, 1024], rows=[1, 2, 4, 8])
+# The most elements that one thread holds.
+HELD = 32
+
+
+def plan(N, rows, threads):
+    """The rows of a workgroup, the columns that it holds at a time, and its threads."""
+    assert N > 0, "a row cannot be empty"
+    threads = threads or fit(T.ceildiv(N, HELD), 1024 if N <= 1024 * HELD else 512, 256)
+    # A short row stays in one wave, so that reducing it needs no barrier.
+    rows = rows or (threads // fit(T.ceildiv(N, 8), WAVE, 1) if N <= WAVE * HELD else 1)
+    most = max(8, threads * HELD // rows)
+    return rows, N if N <= most else max(8, most // 2), threads
+
+
+def reader(N, rows, columns, element):
+    """A tile, and `each(body)`, which calls `body(first)` with each run of columns in the tile in turn."""
+    tile = T.alloc_fragment((rows, columns), T.float32)
+
+    def fill(first):
+        for i, j in T.Parallel(rows, columns):
+            tile[i, j] = element(i, first + j)
+
+    def each(body):
+        if columns == N:
+            body(0)
+        else:
+            for chunk in T.Pipelined(T.ceildiv(N, columns), num_stages=2):
+                fill(chunk * columns)
+                body(chunk * columns)
+
+    if columns == N:
+        fill(0)
+    return tile, each
+
+
+def within(N, columns, column, value, otherwise):
+    return value if N % columns == 0 else T.Select(column < N, value, otherwise)
+
+
+def row_sums(N, tile, each, term):
+    """The sum of `term(i, element)` over each row."""
+    rows, columns = tile.shape
+    terms, total = T.alloc_fragment((rows, columns), T.float32), T.alloc_fragment((rows,), T.float32)
+
+    def add(first):
+        for i, j in T.Parallel(rows, columns):
+            value = within(N, columns, first + j, term(i, tile[i, j]), 0.0)
+            terms[i, j] = value if columns == N else terms[i, j] + value
+
+    if columns != N:
+        T.clear(terms)
+    each(add)
+    T.reduce_sum(terms, total, dim=1)
+    return total
+
+
+def exponentials(N, tile, each):
+    """Each row's largest element, and the sum of the exponentials of the differences from it.
+
+    A tile that holds whole rows is left with those exponentials.
+    """
+    rows, columns = tile.shape
+    peak, before, total = [T.alloc_fragment((rows,), T.float32) for _ in range(3)]
+    T.fill(peak, T.min_value(T.float32))
+    T.clear(total)
+
+    def add(first):
+        if N % columns:
+            for i, j in T.Parallel(rows, columns):
+                tile[i, j] = within(N, columns, first + j, tile[i, j], -T.infinity(T.float32))
+        T.copy(peak, before)
+        T.reduce_max(tile, peak, dim=1, clear=False)
+        for i, j in T.Parallel(rows, columns):
+            tile[i, j] = T.exp2((tile[i, j] - peak[i]) * LOG2_E)
+        if columns != N:
+            for i in T.Parallel(rows):
+                total[i] *= T.exp2((before[i] - peak[i]) * LOG2_E)
+        T.reduce_sum(tile, total, dim=1, clear=False)
+
+    each(add)
+    return peak, total
+
+
+def write_softmax(N, tile, each, statistics, write):
+    """Calls `write(i, column, probability)`. A row that is all minus infinity gives zeros."""
+    (rows, columns), (peak, total) = tile.shape, statistics
+    for i in T.Parallel(rows):
+        total[i] = T.Select(total[i] == 0, 0.0, T.reciprocal(total[i]))
+
+    def body(first):
+        for i, j in T.Parallel(rows, columns):
+            power = tile[i, j] if columns == N else T.exp2((tile[i, j] - peak[i]) * LOG2_E)
+            write(i, first + j, power * total[i])
+
+    each(body)
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def softmax(x, dtype=T.float16, rows=None, threads=None):
+    """The softmax of each row."""
+    M, N = T.dynamic("M"), T.const("N")
+    x: T.Tensor((M, N), dtype)
+    y = T.empty((M, N), dtype)
+    rows, columns, threads = plan(N, rows, threads)
+    with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
+
+        def write(i, column, probability):
+            y[block * rows + i, column] = probability
+
+        tile, each = reader(N, rows, columns, lambda i, column: x[block * rows + i, column])
+        write_softmax(N, tile, each, exponentials(N, tile, each), write)
+    return y
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def cross_entropy(
+    logits, labels, gradient=False, dtype=T.float16, label_dtype=T.int32, rows=None, threads=None
+):
+    """Each row's loss, and with `gradient` that of its logits. A label outside the row gives zeros."""
+    M, N = T.dynamic("M"), T.const("N")
+    logits: T.Tensor((M, N), dtype)
+    labels: T.Tensor((M,), label_dtype)
+    loss = T.empty((M,), T.float32)
+    dlogits = T.empty((M, N), dtype) if gradient else None
+    rows, columns, threads = plan(N, rows, threads)
+    with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
+        tile, each = reader(N, rows, columns, lambda i, column: logits[block * rows + i, column])
+        peak, total = exponentials(N, tile, each)
+        wanted = T.alloc_fragment((rows,), T.int32)
+        for i in T.Parallel(rows):
+            row = block * rows + i
+            label = labels[row]
+            wanted[i] = T.Select((label >= 0) & (label < N), T.int32(label), N)
+            loss[row] = T.Select(wanted[i] < N, peak[i] - logits[row, wanted[i]] + T.log(total[i]), 0.0)
+
+        def write(i, column, probability):
+            slope = probability - T.float32(column == wanted[i])
+            dlogits[block * rows + i, column] = T.Select(wanted[i] < N, slope, 0.0)
+
+        if gradient:
+            write_softmax(N, tile, each, (peak, total), write)
+    return (loss, dlogits) if gradient else loss
+
+
+def normalize(x, residual, weight, bias, centred, epsilon, rows, threads):
+    M, N = x.shape
+    y = T.empty((M, N), x.dtype)
+    summed = None if residual is None else T.empty((M, N), x.dtype)
+    rows, columns, threads = plan(N, rows, threads)
+    with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
+
+        def element(i, column):
+            at = (block * rows + i, column)
+            return x[at] if residual is None else T.float32(x[at]) + residual[at]
+
+        tile, each = reader(N, rows, columns, element)
+        sums = row_sums(N, tile, each, lambda i, value: value) if centred else None
+
+        def deviation(i, value):
+            return value - sums[i] * (1 / N) if centred else value
+
+        scale = row_sums(N, tile, each, lambda i, value: deviation(i, value) * deviation(i, value))
+        for i in T.Parallel(rows):
+            scale[i] = T.rsqrt(scale[i] * (1 / N) + epsilon)
+
+        def write(first):
+            for i, j in T.Parallel(rows, columns):
+                value = deviation(i, tile[i, j]) * scale[i] * weight[first + j]
+                y[block * rows + i, first + j] = value if bias is None else value + bias[first + j]
+                if residual is not None:
+                    summed[block * rows + i, first + j] = tile[i, j]
+
+        each(write)
+    return y if residual is None else (y, summed)
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def rms_norm(x, weight, residual=None, epsilon=1e-6, dtype=T.float16, rows=None, threads=None):
+    """Divides each row by its root mean square. A `residual` is added first, and the sum is returned too."""
+    M, N = T.dynamic("M"), T.const("N")
+    x: T.Tensor((M, N), dtype)
+    weight: T.Tensor((N,), dtype)
+    if residual is not None:
+        residual: T.Tensor((M, N), dtype)
+    return normalize(x, residual, weight, None, False, epsilon, rows, threads)
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def layer_norm(x, weight, bias, residual=None, epsilon=1e-5, dtype=T.float16, rows=None, threads=None):
+    """Standardises each row. A `residual` is added first, and the sum is returned too."""
+    M, N = T.dynamic("M"), T.const("N")
+    x: T.Tensor((M, N), dtype)
+    weight: T.Tensor((N,), dtype)
+    bias: T.Tensor((N,), dtype)
+    if residual is not None:
+        residual: T.Tensor((M, N), dtype)
+    return normalize(x, residual, weight, bias, True, epsilon, rows, threads)
+
+
+@T.autotune(configs=SPACE)
+@T.jit
+def argmax(x, dtype=T.float16, rows=None, threads=None):
+    """The first place of each row's largest element. NaNs are ignored."""
+    M, N = T.dynamic("M"), T.const("N")
+    x: T.Tensor((M, N), dtype)
+    y = T.empty((M,), T.int32)
+    rows, columns, threads = plan(N, rows, threads)
+    with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
+        tile, each = reader(N, rows, columns, lambda i, column: x[block * rows + i, column])
+        best, places = (
+            T.alloc_fragment((rows, columns), T.float32),
+            T.alloc_fragment((rows, columns), T.int32),
+        )
+        peak, place = T.alloc_fragment((rows,), T.float32), T.alloc_fragment((rows,), T.int32)
+        T.fill(best, -T.infinity(T.float32))
+        T.clear(places)
+
+        def compare(first):
+            for i, j in T.Parallel(rows, columns):
+                better = within(N, columns, first + j, tile[i, j] > best[i, j], False)
+                places[i, j] = T.Select(better, first + j, places[i, j])
+                best[i, j] = T.Select(better, tile[i, j], best[i, j])
+
+        each(compare)
+        T.reduce_max(best, peak, dim=1)
+        for i, j in T.Parallel(rows, columns):
+            places[i, j] = T.Select(best[i, j] == peak[i], places[i, j], N)
+        T.reduce_min(places, place, dim=1)
+        T.copy(place, y[block * rows])
+    return y

@@ -1,0 +1,79 @@
+"""What the library knows of the target, and how it chooses tiles."""
+
+import itertools
+
+import torch
+import wavetile.language as T
+
+# The compiler answers this from the target. No PyTorch is involved.
+DEVICE = torch.cuda.get_device_properties(0)
+UNITS = DEVICE.multi_processor_count
+WAVE = DEVICE.warp_size
+SHARED_BYTES = DEVICE.shared_memory_per_block_optin
+# Hopper's matrix instructions take 64 rows at a time, and deep pipelines.
+WARPGROUPS = DEVICE.gcnArchName.startswith("sm_9")
+RDNA = DEVICE.gcnArchName.startswith("gfx1")
+STAGES = 4 if WARPGROUPS else 2
+
+
+def space(**choices):
+    """A tuning space: the function's own choice, and then every combination of these values."""
+    return [{}] + [dict(zip(choices.keys(), values)) for values in itertools.product(*choices.values())]
+
+
+def known(size, otherwise):
+    """A size if it is known when compiling, or else a typical one."""
+    return size if isinstance(size, int) else otherwise
+
+
+def fit(size, most, least=16):
+    """The power of two that covers a size, within bounds."""
+    return max(least, min(most, T.next_power_of_2(max(1, known(size, most)))))
+
+
+def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None):
+    """Rows, columns and threads for `copies` products of M by N. What is given is kept."""
+    M, N = known(M, 4096), known(N, 4096)
+    tiles = [(128, 128), (128, 64), (64, 128), (64, 64)]
+    if WARPGROUPS:
+        tiles = [(128, 256), *tiles]
+    elif not RDNA:
+        tiles = [(256, 256), (256, 128), *tiles]
+    if M <= 32 and not WARPGROUPS:
+        tiles = [(fit(M, 32), 128), (fit(M, 32), 64)]
+
+    def time(tile):
+        # A tile costs its products, and its loads as if it had 48 more rows and columns.
+        m, n = tile
+        return T.ceildiv(copies * T.ceildiv(M, m) * T.ceildiv(N, n), UNITS) * (m + 48) * (n + 48)
+
+    m, n = sorted(tiles, key=time)[0]
+    m, n = block_m or m, block_n or n
+    if WARPGROUPS:
+        waves = 8 if m >= 128 else 4
+    else:
+        waves = 8 if m * n >= 512 * WAVE else 4
+    return m, n, threads or waves * WAVE
+
+
+def product_depth(K, dtype):
+    """A row of a tile is one 128-byte cache line, or half of one where registers are few."""
+    return fit(K, (512 if RDNA else 1024) // T.dtype(dtype).bits, 32)
+
+
+def splits_for(tiles, trips):
+    """Into how many parts to cut a long sum, so that few tiles still fill the device."""
+    return max(1, min(UNITS // max(1, tiles), trips // 8, 32))
+
+
+def find_segment(offsets, count, tile, size):
+    """Which of `count` segments a tile belongs to, and the tile's number in it.
+
+    Segment `s` owns the tiles from `offsets[s] // size + s` on, which leaves each enough. So a grid of
+    `total // size + count` serves whatever the lengths, and a binary search finds the owner.
+    """
+    found = 0
+    for bit in reversed(list(range(len(f"{known(count, 65536) - 1:b}")))):
+        probe = T.min(found + (1 << bit), count - 1)
+        found = T.Select(offsets[probe] // size + probe <= tile, probe, found)
+    return found, tile - offsets[found] // size - found
