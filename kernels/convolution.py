@@ -177,7 +177,8 @@ def conv2d_weight_gradient(
     dw = T.empty((K, R, S, C), out_dtype or dtype)
     N, pixels = R * S * C, dy.reshape(B * P * Q, K)
     m, n, threads = product_tile(K, N, 1, block_m or fit(K, 128, 64), block_n or fit(N, 128, 64), threads)
-    depth = block_k or product_depth(1 << 20, dtype)
+    # Few channels are gathered an element at a time, and each element in flight takes a register.
+    depth = block_k or (16 if C % 8 else product_depth(1 << 20, dtype))
     splits = split_k or splits_for(T.ceildiv(K, m) * T.ceildiv(N, n), known(B, 32) * P * Q // depth)
     trips = T.ceildiv(B * P * Q, depth * splits)
     out = T.empty((splits, K, N), T.float32) if splits > 1 else dw.reshape(1, K, N)

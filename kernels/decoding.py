@@ -9,7 +9,7 @@ import math
 import wavetile.language as T
 from wavetile.kernels import online
 from wavetile.kernels.online import FLOOR, checked_scale
-from wavetile.kernels.tiling import SHARED_BYTES, UNITS, WARPGROUPS, WAVE, fit, known, space
+from wavetile.kernels.tiling import RDNA, SHARED_BYTES, UNITS, WARPGROUPS, WAVE, fit, known, space
 
 
 def load_pages(cache, table, batch, length, first, at, tile):
@@ -141,7 +141,7 @@ def mla_decode(
     assert 0 < latent < D, f"`latent` must be less than the {D} elements of a row, and is {latent}"
     scale, roomy = checked_scale(scale, D), SHARED_BYTES >= 128 * 1024
     m = block_h or fit(H, 64 if WARPGROUPS else 32 if roomy else 16)
-    n = block_n or (64 if roomy else 16 if WAVE == 32 else 32)
+    n = block_n or (16 if RDNA else 32)
     splits = splits or count_splits(known(B, 8) * T.ceildiv(H, m), table, page, n)
     out = outputs((B, H, latent), dtype, splits)
     threads = threads or WAVE * (8 if m >= 64 else 4)

@@ -29,7 +29,7 @@ def locate(offsets, block, size):
 
 
 def sequence_of(tensor, offsets, sequence, batch):
-    """A sequence's length, and functions that place its tokens in the tensor, and load and store its tiles."""
+    """A sequence's length, and functions that place its tokens in the tensor and move its tiles."""
     tokens = tensor.shape[1]
     start = 0 if offsets is None else offsets[sequence]
     length = tokens if offsets is None else offsets[sequence + 1] - start
