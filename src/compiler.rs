@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use wavetile_ir::intrinsic::Namespace;
-use wavetile_ir::{Diagnostic, Sources, Unit, host, verify};
+use wavetile_ir::{Diagnostic, Sources, Unit, host, json, verify};
 use wavetile_lang::{KnownTensor, Request};
 use wavetile_lower::{Backend, Observer};
 use wavetile_runtime::internal::{self, error};
 use wavetile_target_tags::{Target, TargetError, Vendor};
 
 use crate::builder::Builder;
+use crate::cache::{Cache, Key};
 use crate::{Checkpoint, Constant, Error, ErrorKind, Module, Result, Script};
 
 /// Room for the deepest nesting that the limits allow, in any build. Only the pages that are used take memory.
@@ -144,6 +145,18 @@ impl Compilation {
     pub fn matrix_instructions(&self) -> impl Iterator<Item = &str> {
         self.instructions.iter().map(String::as_str)
     }
+
+    /// A line of JSON, and then the bundle.
+    fn to_entry(&self) -> Option<Vec<u8>> {
+        let Compilation { module, notes, instructions } = self;
+        Some([serde_json::to_vec(&(notes, instructions)).ok()?, module.to_bytes().ok()?].join(&b'\n'))
+    }
+
+    fn from_entry(entry: &[u8]) -> Option<Compilation> {
+        let (line, bundle) = entry.split_at(entry.iter().position(|byte| *byte == b'\n')? + 1);
+        let (notes, instructions) = serde_json::from_slice(line).ok()?;
+        Some(Compilation { module: Module::from_bytes(bundle).ok()?, notes, instructions })
+    }
 }
 
 /// Every vendor's instructions.
@@ -171,8 +184,27 @@ fn verified(unit: Unit) -> Result<Unit> {
     Ok(unit)
 }
 
-/// Takes each target's tile IR through its back end, into one module.
+/// Takes each target's tile IR through its back end, into one module, unless the cache has that.
+///
+/// The key is all that a back end is given. The IR holds the scripts' text and all that was defined or imported.
 pub(crate) fn lower(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Compilation> {
+    let is_watched = !matches!(observer, Observer { after_pass: None, llvm: None, assembly: None });
+    let Some((cache, key)) = Cache::open().ok().filter(|_| !is_watched).zip(Key::new()) else {
+        return lower_afresh(units, observer);
+    };
+    let key = key.and(std::env::var_os("WAVETILE_LINKER").unwrap_or_default().as_encoded_bytes());
+    let key =
+        units.iter().fold(key, |key, (target, unit)| key.and(format!("{target:?}")).and(json::write(unit)));
+    if let Some(compilation) = cache.get(&key).and_then(|entry| Compilation::from_entry(&entry)) {
+        return Ok(compilation);
+    }
+    let compilation = lower_afresh(units, observer)?;
+    // A cache that is full or cannot be written costs only time.
+    _ = compilation.to_entry().map(|entry| cache.put(&key, &entry));
+    Ok(compilation)
+}
+
+fn lower_afresh(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Compilation> {
     let (first, Unit { plans, .. }) =
         units.first().ok_or_else(|| error(ErrorKind::Target, "the compiler has no target to compile for"))?;
     let (mut codes, mut notes, mut instructions) = (Vec::new(), Vec::new(), Vec::new());

@@ -34,6 +34,7 @@
 //! ```
 
 pub mod builder;
+mod cache;
 mod cli;
 mod compiler;
 mod library;

@@ -22,7 +22,9 @@ mod workgroup;
 
 pub use self::object::CodeObject;
 pub use direct::Argument;
-pub use driver::{Profiles, device, profiling_device, unchecked_device};
+pub use driver::{
+    Controls, Interface, Profiles, controlled_device, device, profiling_device, unchecked_device,
+};
 pub use error::{Error, FaultKind, Report, Site};
 pub use grid::Launch;
 pub use profile::{Class, Counts, HotLoop, Modelled, Occupancy, Profile, Roofline};

@@ -1,7 +1,7 @@
 //! The host plan: what a function does outside its kernels.
 //!
 //! A single kernel and a whole `@T.program` are both a [`Plan`]: a straight line of steps that allocate,
-//! launch, prefetch and release. The runtime and the interpreter both execute it.
+//! launch, prefetch, release and store. The runtime and the interpreter both execute it.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,16 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// The tensors that the function returns.
     pub results: Vec<u32>,
+}
+
+impl Plan {
+    /// Each tensor that it stores, in order, with its name in the file.
+    pub fn stores(&self) -> impl Iterator<Item = (u32, &str)> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Store { tensor, name } => Some((*tensor, name.as_str())),
+            _ => None,
+        })
+    }
 }
 
 /// One thing that the caller passes.
@@ -105,6 +115,13 @@ pub enum Step {
     Prefetch(u32),
     /// Marks a weight as the first to go when memory is short. Only a hint.
     Release(u32),
+    /// Writes a tensor, as it is at this point, to the safetensors file that the caller names.
+    Store {
+        /// What to write.
+        tensor: u32,
+        /// Its name in the file.
+        name: String,
+    },
     /// Waits for a kernel's [log](crate::log), prints it, and ends the call if an assertion failed.
     Report {
         /// The log, a contiguous tensor of `uint64` with [`Storage::Allocated`].

@@ -483,6 +483,7 @@ impl fmt::Display for Plan {
                 Step::Allocate(index) => writeln!(f, "    {} = allocate", typed(*index))?,
                 Step::Launch(step) => writeln!(f, "    {}", launch(step))?,
                 Step::Prefetch(index) => writeln!(f, "    prefetch({})", name(*index))?,
+                Step::Store { tensor, name: key } => writeln!(f, "    store({}, {key:?})", name(*tensor))?,
                 Step::Release(index) => writeln!(f, "    release({})", name(*index))?,
                 Step::Report { tensor, .. } => writeln!(f, "    report({})", name(*tensor))?,
             }

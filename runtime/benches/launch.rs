@@ -1,83 +1,134 @@
-//! What a call costs on top of the driver: a GEMM's checks and packing, over a HIP that does nothing.
+//! What a call costs on top of the driver: over a HIP that does nothing, and, given the bundle of `bench.py`'s
+//! `add` and `chain`, beside `cuLaunchKernel` on an NVIDIA GPU.
 
-use std::ffi::c_int;
+#[path = "../tests/runtime/mock/idle.rs"]
+mod idle;
+
+use std::ffi::{CString, c_void};
 use std::hint::black_box;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::ptr::null_mut;
 use std::time::Instant;
 
-use serde_json::json;
-use wavetile_ir::launch::Code;
-use wavetile_runtime::internal::{self, Allocation};
-use wavetile_runtime::{DType, Result, args, hip};
+use cudarc::driver::sys;
+use wavetile_ir::launch::Argument;
+use wavetile_runtime::{DType, Device, Module, Result, args, internal};
 
-fn idle_hip() -> &'static hip::Api {
-    extern "C" fn succeed() -> hip::Status {
-        hip::SUCCESS
+type Case<'a> = (&'a str, &'a mut dyn FnMut() -> Result<()>);
+
+/// Times the cases in turns. A round is short enough that the device's queue never fills.
+fn compare(device: &Device, calls: u32, cases: &mut [Case]) -> Result<()> {
+    const ROUNDS: usize = 301;
+    let mut rounds = vec![Vec::new(); cases.len()];
+    for _ in 0..ROUNDS {
+        for ((_, call), rounds) in cases.iter_mut().zip(&mut rounds) {
+            let (allocations, start) = (idle::ALLOCATIONS.get(), Instant::now());
+            (0..calls).try_for_each(|_| call())?;
+            let (host, allocations) = (start.elapsed() / calls, idle::ALLOCATIONS.get() - allocations);
+            device.synchronize()?;
+            rounds.push((host, start.elapsed() / calls, allocations / calls as usize));
+        }
     }
-    unsafe extern "C" fn one(count: *mut c_int) -> hip::Status {
-        // SAFETY: HIP's callers pass a place for the answer.
-        unsafe { *count = 1 };
-        hip::SUCCESS
+    for ((name, _), rounds) in cases.iter().zip(&mut rounds) {
+        rounds.sort();
+        let (host, whole, allocations) = rounds[ROUNDS / 2];
+        println!("{name}: {host:?} on the host, {whole:?} until done, {allocations} allocations");
     }
-    unsafe extern "C" fn describe(properties: *mut hip::DeviceProperties, _: c_int) -> hip::Status {
-        // SAFETY: as above.
-        unsafe { &mut *properties }.gcn_arch_name[..6].copy_from_slice(b"gfx942");
-        hip::SUCCESS
+    Ok(())
+}
+
+fn over_an_idle_driver() -> Result<()> {
+    let device = idle::device();
+    let linear = device.load(&idle::linear())?.function("linear")?;
+    let matrix = || device.empty(DType::F16, &[4096, 4096]);
+    let (x, w, y) = (matrix()?, matrix()?, matrix()?);
+    let supplied = &mut || linear.call(black_box(args![&x, &w].output(&y))).map(drop);
+    let pooled = &mut || linear.call(black_box(args![&x, &w])).map(drop);
+    compare(
+        &device,
+        1000,
+        &mut [("idle driver, result supplied", supplied), ("idle driver, result from the pool", pooled)],
+    )
+}
+
+fn on_a_gpu(module: &Module) -> Result<()> {
+    let device = Device::cuda(0)?;
+    let loaded = device.load(module)?;
+    let (add, chain) = (loaded.function("add")?, loaded.function("chain")?);
+    let [x, w, y] = [0; 3].map(|_| device.zeros(DType::F32, &[1024]).unwrap());
+    let entry = &internal::codes(module)[0].kernels[0][0];
+    let (ptx, symbol) =
+        (CString::new(module.code(device.target())?).unwrap(), CString::new(&*entry.symbol).unwrap());
+    let mut addresses = [&x, &w, &y].map(|tensor| tensor.address()).into_iter();
+    let value = |argument: &Argument| {
+        if matches!(argument, Argument::Scalar { .. }) { 1024 } else { addresses.next().unwrap() }
+    };
+    let values: Vec<u64> = entry.arguments.iter().map(value).collect();
+    let mut pointers: Vec<*mut c_void> = values.iter().map(|value| value as *const u64 as _).collect();
+    let (mut context, mut raw, mut function) = (null_mut(), null_mut(), null_mut());
+    // SAFETY: each pointer is to a local that outlives its call.
+    unsafe {
+        sys::cuDevicePrimaryCtxRetain(&mut context, 0).result().unwrap();
+        sys::cuCtxSetCurrent(context).result().unwrap();
+        sys::cuModuleLoadData(&mut raw, ptx.as_ptr().cast()).result().unwrap();
+        sys::cuModuleGetFunction(&mut function, raw, symbol.as_ptr()).result().unwrap();
     }
-    unsafe extern "C" fn malloc(address: *mut *mut std::ffi::c_void, bytes: usize) -> hip::Status {
-        static NEXT: AtomicUsize = AtomicUsize::new(256);
-        // SAFETY: as above.
-        unsafe { *address = NEXT.fetch_add(bytes, Ordering::Relaxed) as _ };
-        hip::SUCCESS
-    }
-    // SAFETY: the table is all function pointers, and in the C convention a function may ignore its arguments.
-    let idle: hip::Api = unsafe { std::mem::transmute([succeed as *const (); hip::Api::SYMBOLS.len()]) };
-    Box::leak(Box::new(hip::Api { get_device_count: one, get_device_properties: describe, malloc, ..idle }))
+    let (stream, threads) = (device.stream().as_raw().cast(), entry.threads);
+    let bare = &mut || {
+        // SAFETY: these are the kernel's own arguments, and the tensors outlive the stream's work.
+        let status = unsafe {
+            sys::cuLaunchKernel(
+                function,
+                1,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                pointers.as_mut_ptr(),
+                null_mut(),
+            )
+        };
+        status.result().unwrap();
+        Ok(())
+    };
+    let supplied = &mut || add.call(args![&x, &w].output(&y)).map(drop);
+    let pooled = &mut || add.call(args![&x, &w]).map(drop);
+    compare(
+        &device,
+        200,
+        &mut [
+            ("cuLaunchKernel", bare),
+            ("call, result supplied", supplied),
+            ("call, result from the pool", pooled),
+        ],
+    )?;
+    // SAFETY: it only leaves this thread with no context, as in a program that uses nothing but wavetile.
+    unsafe { sys::cuCtxSetCurrent(null_mut()) };
+    compare(&device, 200, &mut [("call on a thread with no current context", supplied)])?;
+    let (replayed, updated, mut step) = (chain.with_graphs(), chain.with_graphs(), 0);
+    let plain = &mut || chain.call(args![&x, &w, 1]).map(drop);
+    let same = &mut || replayed.call(args![&x, &w, 1]).map(drop);
+    let changing = &mut || {
+        step += 1;
+        updated.call(args![&x, &w, step]).map(drop)
+    };
+    compare(
+        &device,
+        2,
+        &mut [
+            ("100 launches", plain),
+            ("as a graph", same),
+            ("as a graph, with a new scalar each time", changing),
+        ],
+    )
 }
 
 fn main() -> Result<()> {
-    let (m, n) = (json!({"var": 0}), json!({"const": 4096}));
-    let tensor = |name, rows, storage| json!({"name": name, "dtype": "float16", "shape": [rows, n], "storage": storage, "written": name == "y"});
-    let operands = json!([{"tensor": 0}, {"tensor": 1}, {"tensor": 2}, {"scalar": 0}]);
-    let plan = json!({
-        "name": "linear",
-        "parameters": [{"tensor": 0}, {"tensor": 1}],
-        "scalars": [{"name": "M", "dtype": "int32", "is_size": true}],
-        "tensors": [tensor("x", &m, "argument"), tensor("w", &n, "argument"), tensor("y", &m, "allocated")],
-        "requires": [],
-        "steps": [{"allocate": 2}, {"launch": {"kernel": 0, "arguments": operands}}],
-        "results": [2],
-    });
-    let pointer = |index| json!({"pointer": {"index": index, "align": 16}});
-    let row_tiles = json!({"op": ["div", {"op": ["add", {"var": 3}, {"const": 127}]}, {"const": 128}]});
-    let entry = json!({
-        "symbol": "linear", "requires": [], "threads": 256, "dynamic_shared_bytes": 0,
-        "grid": [{"const": 32}, row_tiles, {"const": 1}],
-        "arguments": [pointer(0), pointer(1), pointer(2), {"scalar": {"index": 3}}],
-    });
-    let (plan, entry) = (serde_json::from_value(plan).unwrap(), serde_json::from_value(entry).unwrap());
-    let code = Code {
-        target: "gfx942".into(),
-        bytes: [&b"\x7FELF\x02\x01"[..], &[0; 58]].concat(),
-        kernels: vec![vec![entry]],
-    };
-    // SAFETY: nothing here reads or writes device memory, so the table need not.
-    let device = unsafe { internal::device(idle_hip(), None, 0, Allocation::Pooled, ()) }?;
-    let linear = device.load(&internal::module(vec![plan], vec![code])?)?.function("linear")?;
-    let matrix = || device.empty(DType::F16, &[4096, 4096]);
-    let (x, w, y) = (matrix()?, matrix()?, matrix()?);
-    for (case, args) in
-        [("output supplied", args![&x, &w].output(&y)), ("output from the pool", args![&x, &w])]
-    {
-        const CALLS: u32 = 10_000;
-        let round = |_| {
-            let start = Instant::now();
-            (0..CALLS).try_for_each(|_| linear.call(black_box(args.clone())).map(drop))?;
-            Ok(start.elapsed() / CALLS)
-        };
-        let mut rounds = (0..101).map(round).collect::<Result<Vec<_>>>()?;
-        rounds.sort();
-        println!("{case}: median {:?} a call, best {:?}", rounds[50], rounds[0]);
-    }
-    Ok(())
+    over_an_idle_driver()?;
+    std::env::args()
+        .skip(1)
+        .find(|word| !word.starts_with('-'))
+        .map_or(Ok(()), |path| on_a_gpu(&Module::load(path)?))
 }

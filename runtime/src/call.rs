@@ -117,6 +117,7 @@ fn last_steps(plan: &Plan) -> Vec<usize> {
             Step::Allocate(index) => last[*index as usize] = position,
             Step::Launch(launch) => owners(plan, launch).for_each(|owner| last[owner as usize] = position),
             Step::Report { tensor, .. } => last[*tensor as usize] = position,
+            Step::Store { tensor, .. } => last[owner(plan, *tensor) as usize] = position,
             Step::Prefetch(_) | Step::Release(_) => {}
         }
     }
@@ -189,7 +190,8 @@ impl Function {
     /// graphs, while a weight is not resident, and in a program that stores tensors, prints or asserts.
     #[must_use]
     pub fn with_graphs(&self) -> Function {
-        let waits = self.plan().steps.iter().any(|step| matches!(step, Step::Report { .. }));
+        let waits =
+            self.plan().steps.iter().any(|step| matches!(step, Step::Report { .. } | Step::Store { .. }));
         Function { replays: (!waits).then(|| Arc::new(Replays::new(&self.loaded))), ..self.clone() }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::driver::{self, Context, Cuda, Driver, Handle, Hip};
+use crate::driver::{self, Context, Cuda, Driver, Handle, Hip, Hsa};
 use crate::error::error;
 use crate::memory::{Allocation, Pool};
 use crate::stream::Queue;
@@ -24,24 +24,42 @@ struct Shared {
     pool: Arc<Pool>,
 }
 
+/// A driver's name, the count of its GPUs (at least one, or why not), and what opens one.
+pub type Entrance = (&'static str, fn() -> Result<u32>, fn(u32) -> Result<Device>);
+
+/// The drivers, in the order that they are tried.
+pub const DRIVERS: [Entrance; 3] = [
+    ("HIP", Hip::count, Device::hip),
+    ("ROCR", Hsa::count, Device::hsa),
+    ("CUDA", Cuda::count, Device::cuda),
+];
+
 impl Device {
-    /// Opens an AMD GPU if the machine has any, and otherwise an NVIDIA one. It never gives the emulator.
+    /// Opens a GPU through the first of HIP, ROCR and CUDA that finds any. It never gives the emulator.
     pub fn open(ordinal: u32) -> Result<Device> {
         driver::check_not_forked()?;
-        let no_hip = match Hip::count() {
-            Ok(_) => return Device::hip(ordinal),
-            Err(error) if error.kind() == ErrorKind::NoDevice => error,
-            Err(error) => return Err(error),
-        };
-        match Cuda::count() {
-            Ok(_) => Device::cuda(ordinal),
-            Err(no_cuda) => Err(error!(NoDevice, "no GPU can be used\n  HIP: {no_hip}\n  CUDA: {no_cuda}")),
+        let mut reasons = String::new();
+        for (name, count, open) in DRIVERS {
+            match count() {
+                Ok(_) => return open(ordinal),
+                Err(error) if error.kind() == ErrorKind::NoDevice || name == "CUDA" => {
+                    reasons += &format!("\n  {name}: {error}")
+                }
+                Err(error) => return Err(error),
+            }
         }
+        Err(error!(NoDevice, "no GPU can be used{reasons}"))
     }
 
     /// Opens an AMD GPU through HIP.
     pub fn hip(ordinal: u32) -> Result<Device> {
         Device::shared("hip", ordinal, || Ok(Box::new(Hip::open(ordinal)?)))
+    }
+
+    /// Opens an AMD GPU through ROCR alone, which needs no HIP. It has no graphs or hipFile, and cannot borrow
+    /// another framework's streams.
+    pub fn hsa(ordinal: u32) -> Result<Device> {
+        Device::shared("hsa", ordinal, || Ok(Box::new(Hsa::open(ordinal)?)))
     }
 
     /// Opens an NVIDIA GPU through CUDA.
@@ -93,7 +111,7 @@ impl Device {
         &self.context().info.target
     }
 
-    /// Which driver runs it: `hip` or `cuda`.
+    /// Which driver runs it: `hip`, `hsa` or `cuda`.
     pub fn driver(&self) -> &str {
         self.context().info.driver
     }

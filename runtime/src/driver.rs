@@ -1,7 +1,9 @@
-//! One interface to a GPU, with HIP and CUDA behind it.
+//! One interface to a GPU, with HIP, ROCR and CUDA behind it.
 
 mod cuda;
+mod elf;
 mod hip;
+mod hsa;
 pub(crate) mod library;
 mod process;
 
@@ -11,7 +13,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) use cuda::Cuda;
+use elf::check_elf;
 pub(crate) use hip::Hip;
+pub(crate) use hsa::Hsa;
 use process::{FORKED, forks};
 pub(crate) use process::{check_not_forked, note_gpu_opened, while_process_lives};
 use smallvec::SmallVec;
@@ -24,14 +28,14 @@ use crate::{Error, ErrorKind, Result, hipfile};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Handle(pub *mut c_void);
 
-// SAFETY: HIP and CUDA let any thread use a handle, and we never read through one.
+// SAFETY: the drivers let any thread use a handle, and we never read through one.
 unsafe impl Send for Handle {}
 // SAFETY: as above.
 unsafe impl Sync for Handle {}
 
 /// What a device says of itself.
 pub(crate) struct Info {
-    /// `hip` or `cuda`.
+    /// `hip`, `hsa` or `cuda`.
     pub driver: &'static str,
     pub ordinal: u32,
     pub name: String,
@@ -86,6 +90,8 @@ pub(crate) trait Driver: Send + Sync {
     fn enter(&self) -> Result<Option<usize>>;
     fn leave(&self, previous: usize);
     fn info(&self) -> Result<Info>;
+    /// Limits the waits that a driver makes by itself, for room in a queue.
+    fn set_timeout(&self, _: Option<Duration>) {}
     /// Free and total bytes.
     fn memory_info(&self) -> Result<(u64, u64)>;
     fn allocate(&self, bytes: u64) -> Result<u64>;
@@ -198,6 +204,9 @@ impl Context {
     pub fn set_timeout(&self, limit: Option<Duration>) {
         let nanos = limit.and_then(|limit| limit.as_nanos().try_into().ok());
         self.timeout_nanos.store(nanos.unwrap_or(u64::MAX), Relaxed);
+        if !self.is_forked() {
+            self.driver.set_timeout(limit);
+        }
     }
 }
 

@@ -3,11 +3,13 @@
 use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 
-use crate::driver::Hip;
+pub use crate::device::{DRIVERS, Entrance};
+use crate::driver::{Hip, Hsa};
 pub use crate::error::suggestion;
 pub use crate::files::write_whole;
 pub use crate::memory::Allocation;
-use crate::{Checkpoint, Device, Error, ErrorKind, Module, Result, hip, hipfile};
+pub use crate::weights::probe;
+use crate::{Checkpoint, Device, Error, ErrorKind, Module, Result, hip, hipfile, hsa};
 
 /// An error of another crate's, so that users meet one type.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
@@ -52,4 +54,17 @@ pub unsafe fn device(
 ) -> Result<Device> {
     let files = hipfile.ok_or_else(|| "this device has no hipFile table".to_owned());
     Device::new(Box::new(Hip::new(hip, Some(files), ordinal, Box::new(owner))?), allocation)
+}
+
+/// The GPU with this ordinal behind a table of ROCR's. `owner` is dropped after its last call.
+///
+/// # Safety
+/// The table's functions must do what ROCR's do.
+pub unsafe fn hsa_device(
+    api: &'static hsa::Api,
+    ordinal: u32,
+    allocation: Allocation,
+    owner: impl Send + Sync + 'static,
+) -> Result<Device> {
+    Device::new(Box::new(Hsa::new(api, ordinal, Box::new(owner))?), allocation)
 }

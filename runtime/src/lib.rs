@@ -4,7 +4,7 @@
 //! [`Tensor`]s, scalars and [`Params`]. Calls are enqueued on a [`Stream`] and return at once.
 //!
 //! This crate is internal to `wavetile`, and may change in any release. `wavetile` offers the names at this
-//! crate's root; [`internal`], [`hip`] and [`hipfile`] are for its sibling crates.
+//! crate's root; [`internal`], [`hip`], [`hsa`] and [`hipfile`] are for its sibling crates.
 
 mod call;
 mod device;
@@ -13,6 +13,7 @@ mod error;
 mod files;
 pub mod hip;
 pub mod hipfile;
+pub mod hsa;
 pub mod internal;
 mod memory;
 mod module;

@@ -224,6 +224,18 @@ impl Memory {
         crate::stream::wait_for_all(&fences)
     }
 
+    /// Enqueues the copying of all of it from `address`, which lies in `source`.
+    pub fn copy_from(&self, source: &Memory, address: u64, queue: &Arc<Queue>) -> Result<()> {
+        if self.bytes > 0 {
+            let touched = [(source, false), (self, true)];
+            touched.iter().try_for_each(|(memory, writes)| memory.uses.lock().order(queue, *writes))?;
+            queue.context.run(|driver| driver.copy(address, self.address, self.bytes, queue.raw))?;
+            let ticket = queue.ticket();
+            touched.iter().for_each(|(memory, writes)| memory.uses.lock().add(queue, ticket, *writes));
+        }
+        Ok(())
+    }
+
     /// Enqueues the zeroing of all of it.
     pub fn clear(&self, queue: &Arc<Queue>) -> Result<()> {
         if self.bytes > 0 {

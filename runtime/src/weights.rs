@@ -2,10 +2,12 @@
 
 mod cache;
 mod checkpoint;
-pub(crate) mod paths;
+mod paths;
+pub mod probe;
 mod reader;
 mod residency;
 mod shard;
+mod store;
 
 use std::fmt;
 use std::path::Path;
@@ -15,6 +17,7 @@ use std::time::Duration;
 
 pub(crate) use cache::{Cache, Lease, WeightId};
 pub use checkpoint::Checkpoint;
+pub(crate) use store::Store;
 
 use crate::error::{ensure, error};
 use crate::memory::Block;

@@ -127,4 +127,10 @@ impl<'b> Array<'b> {
     pub fn release(&self) {
         self.whole(Inner::release);
     }
+
+    /// Outside a kernel: writes this tensor, under `name`, to the file that [`Args::store_in`](crate::Args::store_in) names.
+    #[track_caller]
+    pub fn store_as(&self, name: &str) {
+        self.whole(|inner, array| inner.store_tensor(array, name));
+    }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod compile;
+mod doctor;
 mod emulate;
 mod files;
 mod inputs;
@@ -34,6 +35,8 @@ enum Command {
     Profile(profile::Options),
     /// List the GPUs that can be compiled for
     Targets(targets::Options),
+    /// Say which drivers, GPUs and ways of reading weights work here, and what would enable the rest
+    Doctor(doctor::Options),
 }
 
 /// Runs the `wavetile` command with these arguments, the program's name first, and gives its exit status: 0 for
@@ -51,6 +54,7 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Emulate(options) => emulate::run(options),
         Command::Profile(options) => profile::run(options),
         Command::Targets(options) => targets::run(options),
+        Command::Doctor(options) => doctor::run(options),
     };
     match command.map(|command| crate::compiler::on_large_stack(|| run(command))) {
         Ok(Ok(())) => 0,

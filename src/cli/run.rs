@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use serde_json::json;
 use wavetile_ir::Unit;
@@ -31,7 +33,7 @@ pub struct Options {
     /// A tensor from a .npy or .safetensors file, or a number for a scalar or a dynamic size
     #[arg(short, long = "input", value_name = "NAME=FILE|VALUE", value_parser = assignment)]
     inputs: Vec<(String, String)>,
-    /// Write each tensor that is returned or written to DIR/NAME.npy, or .safetensors for types that NumPy lacks
+    /// Write each tensor that is returned, written or stored to DIR/NAME.npy, or .safetensors for types that NumPy lacks
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// auto, interpreter, emulator, hip[:N], hsa[:N] or cuda[:N]; auto is a GPU that fits, or else the emulator
@@ -51,7 +53,7 @@ enum Choice {
     Interpreter,
     Emulator,
     Hip(u32),
-    Hsa,
+    Hsa(u32),
     Cuda(u32),
 }
 
@@ -62,7 +64,7 @@ fn choice(text: &str) -> Result<Choice, &'static str> {
         ("interpreter", ..) => Choice::Interpreter,
         ("emulator", ..) => Choice::Emulator,
         (_, "hip", Ok(ordinal)) => Choice::Hip(ordinal),
-        (_, "hsa", Ok(_)) => Choice::Hsa,
+        (_, "hsa", Ok(ordinal)) => Choice::Hsa(ordinal),
         (_, "cuda", Ok(ordinal)) => Choice::Cuda(ordinal),
         _ => return Err("expected auto, interpreter, emulator, hip[:N], hsa[:N] or cuda[:N]"),
     })
@@ -84,9 +86,9 @@ fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
         Choice::Emulator => emulator()?,
         Choice::Hip(ordinal) => Device::hip(ordinal)?,
         Choice::Cuda(ordinal) => Device::cuda(ordinal)?,
-        Choice::Hsa => return Err(refusal("the HSA driver is not supported yet: use `--device hip`")),
+        Choice::Hsa(ordinal) => Device::hsa(ordinal)?,
         Choice::Auto => {
-            let gpus = [Device::hip, Device::cuda]
+            let gpus = [Device::hip, Device::hsa, Device::cuda]
                 .into_iter()
                 .flat_map(|open| (0..).map_while(move |n| open(n).ok()));
             match { gpus }.find(fits) {
@@ -171,6 +173,8 @@ pub fn execute(
                 Some((name, Params::new(device, checkpoint.ok_or_else(|| refusal(source::NEEDS_PARAMS))?)?));
         }
     }
+    let store = plan.stores().next().map(|_| tempfile::NamedTempFile::new()).transpose();
+    let store = store.map_err(|cause| files::failure("write in", &std::env::temp_dir(), cause))?;
     let args = inputs.iter().fold(Args::new(), |args, (name, input)| {
         let value: Arg = match *input {
             Input::Tensor(..) => (&tensors[name.as_str()]).into(),
@@ -182,12 +186,40 @@ pub fn execute(
         };
         args.named(name, value)
     });
-    let results = function.call(params.iter().fold(args, |args, (name, params)| args.named(name, params)))?;
-    device.synchronize()?;
+    let mut args = params.iter().fold(args, |args, (name, params)| args.named(name, params));
+    if let Some(store) = &store {
+        args = args.store_in(store);
+    }
+    let call = || function.call(args).and_then(|results| device.synchronize().map(|()| results));
+    let results = with_progress(params.as_ref().map(|(_, params)| params), call)?;
     params.iter().for_each(|(_, params)| say(format_args!("note: weights: {}", params.report())));
     let written = interpret::outputs(plan).split_off(results.len());
     let written = written.iter().map(|&index| &tensors[plan.tensors[index as usize].name.as_str()]);
-    results.iter().chain(written).map(|tensor| tensor.download()).collect()
+    let stored = store.as_ref().map(Checkpoint::open).transpose()?;
+    let stored = stored.iter().flat_map(|file| plan.stores().map(|(_, name)| file.read(name)));
+    results.iter().chain(written).map(|tensor| tensor.download()).chain(stored).collect()
+}
+
+/// Does `work`, and says every second how far the weights have got while any are on their way.
+fn with_progress<T>(params: Option<&Params>, work: impl FnOnce() -> T) -> T {
+    let Some(params) = params else { return work() };
+    let (working, ended) = mpsc::channel::<()>();
+    let watch = move || {
+        while ended.recv_timeout(Duration::from_secs(1)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            let report = params.report();
+            let read = report.direct_bytes + report.staged_bytes;
+            if report.pending_bytes > 0 {
+                let [read, all] = [read, read + report.pending_bytes].map(|bytes| bytes as f64 / 1e9);
+                say(format_args!("note: weights: {read:.1} of {all:.1} GB"));
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        // Without the thread there is only no progress.
+        _ = std::thread::Builder::new().spawn_scoped(scope, watch);
+        let _working = working;
+        work()
+    })
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -234,6 +266,7 @@ pub fn run(options: Options) -> Result<()> {
         }
     };
     let names = interpret::outputs(plan).into_iter().map(|index| plan.tensors[index as usize].name.clone());
+    let names = names.chain(plan.stores().map(|(_, name)| name.to_owned()));
     let outputs: Vec<(String, HostTensor)> = names.zip(found).collect();
     let mut comparisons = Vec::new();
     if options.check && device.is_none() {

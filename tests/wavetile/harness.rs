@@ -24,8 +24,12 @@ pub fn device() -> Device {
     let device = match std::env::var("WAVETILE_DEVICE").as_deref() {
         Ok("cuda") => Device::cuda(0),
         Ok("hip") => Device::hip(0),
+        Ok("hsa") => Device::hsa(0),
+        Ok("emulator-hsa") => {
+            Ok(wavetile_emulator::controlled_device("gfx942", wavetile_emulator::Interface::Hsa).unwrap().0)
+        }
         Ok("emulator") | Err(_) => wavetile::emulator("gfx942"),
-        Ok(other) => panic!("WAVETILE_DEVICE is cuda, hip or emulator, not {other}"),
+        Ok(other) => panic!("WAVETILE_DEVICE is cuda, hip, hsa, emulator or emulator-hsa, not {other}"),
     };
     device.inspect(|device| device.set_timeout(Some(std::time::Duration::from_secs(120)))).unwrap()
 }

@@ -4,10 +4,12 @@
 
 mod api;
 mod architecture;
+mod cache;
 mod cases;
 mod code_object;
 mod comgr;
 mod command_line;
+mod conformance;
 mod explicit;
 mod generator;
 mod harness;

@@ -34,7 +34,15 @@ const FEATURES: [(&str, u32, bool); 2] = [("sramecc", 10, true), ("xnack", 8, fa
 
 type Work = Box<dyn FnOnce(&mut AddressSpace) -> Outcome + Send>;
 
+/// A launch that has been checked, with its arguments.
+pub(super) type Prepared = Arc<dyn Fn(&mut AddressSpace) -> Outcome + Send + Sync>;
+
+/// The status of a wait that must be tried again, because kernels hang. No caller of the tables sees it.
+pub(super) const HUNG: codes::Status = -1;
+
 enum Command {
+    /// Blocks its stream while kernels hang.
+    Gate,
     Work(Work),
     After(Point),
 }
@@ -73,12 +81,17 @@ pub(super) struct Gpu {
     profiles: Option<Profiles>,
     pub memory: AddressSpace,
     allocated: u64,
+    pub capacity: u64,
+    /// While it is set, no kernel starts.
+    pub hangs: bool,
+    /// Of device and of pinned memory.
+    allocations: usize,
     modules: BTreeMap<Handle, Module>,
     streams: BTreeMap<Handle, Stream>,
     events: BTreeMap<Handle, Event>,
     pub graphs: Graphs,
     /// The first fault of its work. No work runs after it.
-    lost: Option<Failure>,
+    pub lost: Option<Failure>,
 }
 
 impl Gpu {
@@ -103,6 +116,9 @@ impl Gpu {
             profiles,
             memory: AddressSpace::new(ordinal),
             allocated: 0,
+            capacity: architecture.memory_gib << 30,
+            hangs: false,
+            allocations: 0,
             modules: BTreeMap::new(),
             streams: BTreeMap::from([(0, Stream::default())]),
             events: BTreeMap::new(),
@@ -119,8 +135,14 @@ impl Gpu {
 
     /// The free and the total bytes.
     pub fn memory_info(&self) -> (u64, u64) {
-        let total = self.architecture.memory_gib << 30;
-        (total - self.allocated, total)
+        (self.capacity.saturating_sub(self.allocated), self.capacity)
+    }
+
+    /// How many allocations, modules, streams, events and graphs it has.
+    pub fn in_use(&self) -> usize {
+        self.allocations + self.modules.len() + self.streams.len() - 1
+            + self.events.len()
+            + self.graphs.count()
     }
 
     pub fn allocate(&mut self, bytes: usize, pinned: bool) -> Outcome<u64> {
@@ -138,17 +160,19 @@ impl Gpu {
         };
         let base = allocation.ok_or_else(refusal)?.base;
         self.allocated += if pinned { 0 } else { bytes as u64 };
+        self.allocations += 1;
         Ok(base)
     }
 
     pub fn free(&mut self, address: u64) -> Outcome {
-        self.drain();
+        self.drain()?;
         let allocation = self
             .memory
             .free(address)
             .ok_or_else(|| Failure::invalid("no allocation starts at this address"))?;
         self.allocated =
             self.allocated.saturating_sub(if allocation.is_pinned() { 0 } else { allocation.len as u64 });
+        self.allocations -= 1;
         Ok(())
     }
 
@@ -172,7 +196,7 @@ impl Gpu {
     }
 
     pub fn unload(&mut self, module: Handle) -> Outcome {
-        self.drain();
+        self.drain()?;
         let module = self.modules.remove(&module).ok_or_else(|| Failure::no_such("module"))?;
         self.memory.free(module.image);
         Ok(())
@@ -187,21 +211,30 @@ impl Gpu {
         Ok(module.functions[index])
     }
 
-    /// Enqueues a launch, whose arguments `read` copies for the kernel that it is given.
-    pub fn launch(
-        &mut self,
+    fn find(&self, function: Handle) -> Outcome<(&Module, usize)> {
+        let find = |module| Some((module, Module::index_of(module, function)?));
+        self.modules.values().find_map(find).ok_or_else(|| Failure::no_such("function"))
+    }
+
+    /// A function's kernel, and the address of its descriptor.
+    pub fn kernel(&self, function: Handle) -> Outcome<(&Kernel, u64)> {
+        let (module, index) = self.find(function)?;
+        let kernel = &module.code.kernels[index];
+        Ok((kernel, module.image + kernel.descriptor_address))
+    }
+
+    /// Checks a launch, whose arguments `read` copies for the kernel that it is given.
+    pub fn prepare(
+        &self,
         function: Handle,
         launch: Launch,
-        stream: Handle,
         read: impl FnOnce(&Kernel) -> Outcome<Vec<u8>>,
-    ) -> Outcome {
-        let find = |module| Some((module, Module::index_of(module, function)?));
-        let (module, index) =
-            self.modules.values().find_map(find).ok_or_else(|| Failure::no_such("function"))?;
+    ) -> Outcome<Prepared> {
+        let (module, index) = self.find(function)?;
         let (code, image, launch) = (module.code.clone(), module.image, launch.sanitize(self.sanitize));
         launch.check(&code, &code.kernels[index])?;
         let (arguments, profiles) = (read(&code.kernels[index])?, self.profiles.clone());
-        let run = Arc::new(move |memory: &mut AddressSpace| {
+        Ok(Arc::new(move |memory: &mut AddressSpace| {
             let dispatch = Dispatch {
                 code: &code,
                 kernel: &code.kernels[index],
@@ -213,18 +246,16 @@ impl Gpu {
                 Some(profiles) => Profile::of(grid).map(|profile| lock(&profiles.0).push(profile)),
                 None => grid.run(),
             })?)
-        });
-        match self.graphs.capturing(stream) {
-            Some(launches) => {
-                launches.push(run);
-                Ok(())
-            }
-            None => self.enqueue(stream, move |memory| run(memory)),
-        }
+        }))
     }
 
-    pub fn launch_graph(&mut self, graph: Handle, stream: Handle) -> Outcome {
-        let launches = self.graphs.launches(graph)?.clone();
+    /// Enqueues launches, or adds them to the stream's capture.
+    pub fn launch(&mut self, launches: Vec<Prepared>, stream: Handle) -> Outcome {
+        if let Some(captured) = self.graphs.capturing(stream) {
+            captured.extend(launches);
+            return Ok(());
+        }
+        self.push(stream, Command::Gate)?;
         self.enqueue(stream, move |memory| launches.iter().try_for_each(|run| run(memory)))
     }
 
@@ -235,7 +266,7 @@ impl Gpu {
     }
 
     pub fn destroy_stream(&mut self, stream: Handle) -> Outcome {
-        self.reach(self.end_of(stream)?);
+        self.reach(self.end_of(stream)?)?;
         self.streams.retain(|&handle, _| handle == 0 || handle != stream);
         Ok(())
     }
@@ -270,24 +301,30 @@ impl Gpu {
     }
 
     /// Runs what `point` needs, and nothing else.
-    fn reach(&mut self, Point(handle, count): Point) {
-        while let Some(stream) = self.streams.get_mut(&handle).filter(|stream| stream.done < count) {
-            stream.done += 1;
-            match stream.commands.pop_front() {
-                Some(Command::After(point)) => self.reach(point),
-                Some(Command::Work(work)) if self.lost.is_none() => self.lost = work(&mut self.memory).err(),
+    fn reach(&mut self, Point(handle, count): Point) -> Outcome {
+        while let Some(stream) = self.streams.get(&handle).filter(|stream| stream.done < count) {
+            match stream.commands.front() {
+                Some(Command::Gate) if self.hangs && self.lost.is_none() => {
+                    return Err(Failure::new(HUNG, ""));
+                }
+                Some(&Command::After(point)) => self.reach(point)?,
                 _ => {}
             }
+            let stream = self.streams.get_mut(&handle).expect("running work destroys no stream");
+            stream.done += 1;
+            if let (Some(Command::Work(work)), None) = (stream.commands.pop_front(), &self.lost) {
+                self.lost = work(&mut self.memory).err();
+            }
         }
+        Ok(())
     }
 
     /// Runs all streams, the one used last first: that is the order most likely to show a missing wait.
-    fn drain(&mut self) {
+    fn drain(&mut self) -> Outcome {
         let mut busy: Vec<_> = self.streams.iter().map(|(&handle, stream)| (stream.used, handle)).collect();
         busy.sort_unstable();
-        for point in busy.into_iter().rev().flat_map(|(_, handle)| self.end_of(handle)).collect::<Vec<_>>() {
-            self.reach(point);
-        }
+        let points: Vec<_> = busy.into_iter().rev().flat_map(|(_, handle)| self.end_of(handle)).collect();
+        points.into_iter().try_for_each(|point| self.reach(point))
     }
 
     fn status(&self) -> Outcome {
@@ -295,7 +332,7 @@ impl Gpu {
     }
 
     pub fn synchronize(&mut self, stream: Handle) -> Outcome {
-        self.reach(self.end_of(stream)?);
+        self.reach(self.end_of(stream)?)?;
         self.status()
     }
 
@@ -334,7 +371,7 @@ impl Gpu {
 
     pub fn wait_for(&mut self, event: Handle) -> Outcome {
         if let Some((point, _)) = self.event(event)?.recorded {
-            self.reach(point);
+            self.reach(point)?;
         }
         self.status()
     }
@@ -344,9 +381,12 @@ impl Gpu {
         self.status()?;
         let event = self.event(handle)?;
         let pending = event.recorded.as_ref().is_some_and(|(_, time)| time.get().is_none());
+        let not_ready = || Failure::new(codes::ERROR_NOT_READY, "the work is still running");
         match pending && !std::mem::replace(&mut event.polled, true) {
-            true => Err(Failure::new(codes::ERROR_NOT_READY, "the work is still running")),
-            false => self.wait_for(handle),
+            true => Err(not_ready()),
+            false => self
+                .wait_for(handle)
+                .map_err(|failure| if failure.status == HUNG { not_ready() } else { failure }),
         }
     }
 

@@ -1,15 +1,13 @@
 //! HIP's graphs, as lists of launches that a stream has captured.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use wavetile_runtime::hip as codes;
 
-use super::gpu::{Handle, new_handle};
+use super::gpu::{Handle, Prepared, new_handle};
 use super::{Failure, Outcome};
-use crate::memory::AddressSpace;
 
-type Launches = Vec<Arc<dyn Fn(&mut AddressSpace) -> Outcome + Send + Sync>>;
+type Launches = Vec<Prepared>;
 
 #[derive(Default)]
 pub(super) struct Graphs {
@@ -20,6 +18,10 @@ pub(super) struct Graphs {
 }
 
 impl Graphs {
+    pub fn count(&self) -> usize {
+        self.graphs.len()
+    }
+
     pub fn capturing(&mut self, stream: Handle) -> Option<&mut Launches> {
         self.captures.get_mut(&stream)
     }

@@ -7,14 +7,13 @@ use wavetile_runtime::hip::{
     self, Api, DeviceProperties, Event, Function, Graph, GraphExec, Module, Status, Stream,
 };
 
-use super::gpu::{Gpu, Handle};
+use super::gpu::{Gpu, HUNG, Handle};
+use super::transfer::{copy_within, download, find};
 use super::{CURRENT, Failure, Outcome, REGISTRY, lock, with_current, with_gpu};
 use crate::architecture::MAX_WORKGROUP_SIZE;
 use crate::grid::Launch;
-use crate::memory::{AddressSpace, Allocation};
+use crate::memory::AddressSpace;
 use crate::object::{CodeObject, Kernel, Parameter};
-use crate::sanitizer::twin::POISON;
-use crate::wave::lanes_of;
 
 /// HIP 7.0, as major · 10⁷ + minor · 10⁵ + patch.
 const VERSION: c_int = 70_000_000;
@@ -30,6 +29,16 @@ fn status(outcome: Outcome) -> Status {
     let _ = LAST
         .try_with(|last| last.replace((status, CString::new(text.replace('\0', "")).unwrap_or_default())));
     status
+}
+
+/// Acts on the current device, and for as long as it hangs, tries again.
+fn unless_hung(work: impl Fn(&mut Gpu) -> Outcome) -> Outcome {
+    loop {
+        match with_current(&work) {
+            Err(Failure { status: HUNG, .. }) => std::thread::sleep(std::time::Duration::from_millis(1)),
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Stores a result where the caller asked for it.
@@ -56,7 +65,7 @@ macro_rules! getters {
 macro_rules! actions {
     ($(fn $name:ident($gpu:ident, $($parameter:ident: $type:ty),*) $body:block)*) => {$(
         extern "C" fn $name($($parameter: $type),*) -> Status {
-            status(with_current(|$gpu| $body))
+            status(unless_hung(|$gpu| $body))
         }
     )*};
 }
@@ -102,7 +111,7 @@ actions! {
     fn graph_exec_update(gpu, exec: GraphExec, graph: Graph, _node: *mut *mut c_void, _result: *mut c_int) {
         gpu.graphs.update(exec as Handle, graph as Handle)
     }
-    fn graph_launch(gpu, exec: GraphExec, stream: Stream) { gpu.launch_graph(exec as Handle, stream as Handle) }
+    fn graph_launch(gpu, exec: GraphExec, stream: Stream) { gpu.launch(gpu.graphs.launches(exec as Handle)?.clone(), stream as Handle) }
     fn graph_destroy(gpu, graph: Graph) { gpu.graphs.destroy(graph as Handle) }
     fn memset_async(gpu, to: *mut c_void, byte: c_int, bytes: usize, stream: Stream) {
         let to = to as u64;
@@ -221,20 +230,6 @@ unsafe fn whole_elf<'a>(image: *const u8) -> &'a [u8] {
     bytes(segments.chain(sections).fold(64, usize::max))
 }
 
-fn find(memory: &AddressSpace, address: u64, bytes: usize) -> Outcome<(&Allocation, usize)> {
-    memory
-        .find(address, bytes)
-        .map_err(|fault| Failure::invalid(format!("{}: {}", fault.kind, fault.message)))
-}
-
-/// Copies to the host. With the sanitizer, bytes that nothing wrote arrive as poison, so that a missing store shows.
-fn download(from: &Allocation, offset: usize, to: &mut [u8], sanitize: bool) {
-    from.read(offset, to);
-    for (index, chunk) in to.chunks_mut(64).enumerate().take_while(|_| sanitize) {
-        lanes_of(from.unwritten(offset + index * 64, chunk.len())).for_each(|at| chunk[at] = POISON);
-    }
-}
-
 unsafe extern "C" fn memcpy_async(
     to: *mut c_void,
     from: *const c_void,
@@ -243,7 +238,7 @@ unsafe extern "C" fn memcpy_async(
     stream: Stream,
 ) -> Status {
     let (target, source, stream) = (to as u64, from as u64, stream as Handle);
-    status(with_current(|gpu| {
+    status(unless_hung(|gpu| {
         let on_device = [source, target].map(AddressSpace::is_device_address);
         let wanted = match kind {
             hip::MEMCPY_HOST_TO_DEVICE => [false, true],
@@ -277,20 +272,7 @@ unsafe extern "C" fn memcpy_async(
                 let to = unsafe { std::slice::from_raw_parts_mut(to.cast(), bytes) };
                 find(&gpu.memory, source, bytes).map(|(from, at)| download(from, at, to, sanitize))
             }
-            _ => gpu.enqueue(stream, move |memory| {
-                let ((to, at), (from, start)) = (find(memory, target, bytes)?, find(memory, source, bytes)?);
-                let mut staged = vec![0; bytes.min(1 << 20)];
-                for done in (0..bytes).step_by(staged.len()) {
-                    let staged = &mut staged[..(bytes - done).min(1 << 20)];
-                    download(from, start + done, staged, sanitize);
-                    to.write(at + done, staged);
-                }
-                match sanitize {
-                    true => to.mark_copy(at, from, start, bytes),
-                    false => to.mark_bulk(at, bytes),
-                }
-                Ok(())
-            }),
+            _ => gpu.enqueue(stream, move |memory| copy_within(memory, source, target, bytes, sanitize)),
         }
     }))
 }
@@ -311,7 +293,9 @@ unsafe extern "C" fn module_launch_kernel(
     let launch = Launch::new([grid_x, grid_y, grid_z], [block_x, block_y, block_z]).lds_bytes(lds_bytes);
     // SAFETY: HIP's callers pass the arguments in one of its two forms.
     let read = |kernel: &Kernel| unsafe { arguments(kernel, pointers.cast(), extra.cast()) };
-    status(with_current(|gpu| gpu.launch(function as Handle, launch, stream as Handle, read)))
+    status(with_current(|gpu| {
+        gpu.launch(vec![gpu.prepare(function as Handle, launch, read)?], stream as Handle)
+    }))
 }
 
 /// Copies each explicit argument, by the offset and size that the kernel's metadata gives it.

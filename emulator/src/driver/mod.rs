@@ -4,8 +4,10 @@ mod gpu;
 mod graphs;
 mod hip;
 mod hipfile;
+mod hsa;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -67,6 +69,58 @@ fn open(target: &str, sanitize: bool, profiles: Option<Profiles>) -> Result<Devi
         internal::device(&hip::API, Some(&hipfile::API), registration.0 as u32, allocation, registration)
     }
     .map_err(|error| Error::Device(error.to_string()))
+}
+
+/// Which of the runtime's drivers an emulated device is behind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Interface {
+    /// HIP, with hipFile.
+    Hip,
+    /// ROCR alone.
+    Hsa,
+}
+
+/// Opens a new emulated device for testing the runtime, which pools its memory as it does a GPU's.
+///
+/// # Errors
+/// If the target is not one that the emulator runs.
+pub fn controlled_device(target: &str, interface: Interface) -> Result<(Device, Controls), Error> {
+    let registration = Registration::new(target, true, None)?;
+    let (ordinal, pooled) = (registration.0, internal::Allocation::Pooled);
+    let controls = Controls { gpu: lock(&REGISTRY).gpus[&ordinal].clone(), ordinal };
+    // SAFETY: the tables implement HIP, hipFile and ROCR.
+    let device = unsafe {
+        match interface {
+            Interface::Hip => {
+                internal::device(&hip::API, Some(&hipfile::API), ordinal as u32, pooled, registration)
+            }
+            Interface::Hsa => internal::hsa_device(&hsa::API, ordinal as u32, pooled, registration),
+        }
+    };
+    Ok((device.map_err(|error| Error::Device(error.to_string()))?, controls))
+}
+
+/// Injects faults into an emulated device, and sees what its user has left behind.
+pub struct Controls {
+    gpu: Arc<Mutex<Gpu>>,
+    ordinal: c_int,
+}
+
+impl Controls {
+    /// While this is on, no kernel starts, and whatever waits for one blocks.
+    pub fn hang(&self, hangs: bool) {
+        lock(&self.gpu).hangs = hangs;
+    }
+
+    /// Sets the bytes of memory that the device has.
+    pub fn set_capacity(&self, bytes: u64) {
+        lock(&self.gpu).capacity = bytes;
+    }
+
+    /// How many allocations and handles have not been given back.
+    pub fn in_use(&self) -> usize {
+        lock(&self.gpu).in_use() + hsa::in_use(self.ordinal)
+    }
 }
 
 /// The devices that are open. An ordinal is never given twice.

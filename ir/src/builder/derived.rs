@@ -19,6 +19,7 @@ use crate::{Kernel, Parameter, Size};
 struct Uses {
     writes: Vec<usize>,
     reads: Vec<usize>,
+    stores: Vec<usize>,
 }
 
 /// Whether a kernel writes each of its parameters.
@@ -30,14 +31,14 @@ fn writes(kernel: &Kernel) -> Vec<bool> {
 }
 
 impl Builder {
-    fn owner(&self, tensor: u32) -> u32 {
+    pub(super) fn owner(&self, tensor: u32) -> u32 {
         match self.plan.tensors[tensor as usize].storage {
             Storage::View { base, .. } => base,
             _ => tensor,
         }
     }
 
-    fn is_weight(&self, tensor: u32) -> bool {
+    pub(super) fn is_weight(&self, tensor: u32) -> bool {
         matches!(self.plan.tensors[tensor as usize].storage, Storage::Weight | Storage::Derived { .. })
     }
 
@@ -88,6 +89,9 @@ impl Builder {
         let written: Vec<Vec<bool>> = self.unit.kernels.iter().map(writes).collect();
         let mut uses = vec![Uses::default(); self.plan.tensors.len()];
         for (index, step) in steps.iter().enumerate() {
+            if let Some(Step::Store { tensor, .. }) = step {
+                uses[self.owner(*tensor) as usize].stores.push(index);
+            }
             let Some(Step::Launch(launch)) = step else { continue };
             for (operand, &written) in launch.arguments.iter().zip(&written[launch.kernel as usize]) {
                 if let Operand::Tensor(tensor) = *operand {
@@ -105,6 +109,7 @@ impl Builder {
         let eligible = data.storage == Storage::Allocated
             && data.shape.iter().all(|extent| matches!(extent, Size::Const(_)))
             && self.plan.results.iter().all(|&result| self.owner(result) != tensor)
+            && uses.stores.is_empty()
             && uses.writes.last()? < uses.reads.first()?;
         let allowed = |operand: &Operand| match *operand {
             Operand::Tensor(other) => other == tensor || (other < tensor && self.is_weight(other)),

@@ -260,6 +260,7 @@ impl Builder {
         self.check_sizes_are_fixed()?;
         self.name_results_apart();
         self.derive_weights();
+        self.place_hints();
         let mut unit = std::mem::take(&mut self.unit);
         unit.plans.push(self.plan.clone());
         Ok(unit)

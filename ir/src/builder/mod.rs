@@ -37,6 +37,7 @@ mod function;
 mod generated;
 mod hazards;
 mod invoke;
+mod io;
 mod maths;
 mod placement;
 mod report;

@@ -147,7 +147,8 @@ impl<'a> Interpreter<'a> {
         Interpreter { step_limit, ..self }
     }
 
-    /// Calls one of the unit's plans with every argument but the checkpoint, by name, and gives its [`outputs`].
+    /// Calls one of the unit's plans with every argument but the checkpoint, by name, and gives its [`outputs`]
+    /// and then what it [stores](Plan::stores).
     pub fn run(self, plan: &Plan, arguments: &BTreeMap<String, Argument>) -> Result<Vec<Output>, Diagnostic> {
         let tensor = |index: u32| {
             let declared = &plan.tensors[index as usize];
@@ -176,6 +177,7 @@ impl<'a> Interpreter<'a> {
                 call.own(index, Memory::holding(tensor(index).ok_or_else(missing)?.bytes.clone()));
             }
         }
+        let mut stored = Vec::new();
         for (position, step) in plan.steps.iter().enumerate() {
             match step {
                 Step::Allocate(index) => call.allocate(*index)?,
@@ -190,10 +192,11 @@ impl<'a> Interpreter<'a> {
                     outcome?;
                 }
                 Step::Report { tensor, messages } => call.report(*tensor, messages)?,
+                Step::Store { tensor, .. } => stored.push(call.output(*tensor)?),
                 Step::Prefetch(_) | Step::Release(_) => {}
             }
         }
-        outputs(plan).into_iter().map(|index| call.output(index)).collect()
+        outputs(plan).into_iter().map(|index| call.output(index)).chain(stored.into_iter().map(Ok)).collect()
     }
 }
 

@@ -125,6 +125,9 @@ fn check(plan: &Plan, kernels: usize) -> Checked {
                 let is_log = (storage, *dtype, strides) == (&Storage::Allocated, crate::DType::U64, &None);
                 ensure!(is_log && present.contains(&index), "tensor {index} is not a log");
             }
+            Step::Store { tensor: index, ref name } => {
+                ensure!(present.contains(&owner(plan, index)?), "`{name}` is stored before it has memory");
+            }
             Step::Prefetch(index) | Step::Release(index) => {
                 ensure!(
                     is_weight(tensor(plan, owner(plan, index)?)?),

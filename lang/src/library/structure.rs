@@ -95,6 +95,17 @@ pub const TABLE: &[Builtin] = &[
 pub const IO: &[Builtin] = &[
     row("prefetch", "*weights", |e, a| hint(e, a[0], true)),
     row("release", "*weights", |e, a| hint(e, a[0], false).map(|_| Value::None)),
+    row("store", "tensor name", |e, a| {
+        let tensor = e.array(a[0])?;
+        match e.array(a[1]) {
+            Ok(weight) => e.host()?.store_as_weight(tensor, weight)?,
+            Err(_) => {
+                let name = e.str(a[1])?;
+                e.host()?.store_tensor(tensor, name)?
+            }
+        }
+        Ok(Value::None)
+    }),
 ];
 
 fn hint<'a>(e: &mut Evaluator<'a>, weights: Value<'a>, prefetch: bool) -> Result<Value<'a>> {

@@ -1,5 +1,7 @@
 //! The arguments of a call, as the caller writes them.
 
+use std::path::Path;
+
 use smallvec::SmallVec;
 use wavetile_ir::bind::Number;
 
@@ -29,7 +31,10 @@ macro_rules! args {
 
 /// The arguments of one call. [`args!`](crate::args) is the short way to make them.
 #[derive(Clone, Debug, Default)]
-pub struct Args<'a>(pub(super) SmallVec<[(Role<'a>, Value<'a>); 8]>);
+pub struct Args<'a> {
+    pub(super) values: SmallVec<[(Role<'a>, Value<'a>); 8]>,
+    pub(super) store: Option<&'a Path>,
+}
 
 /// One argument, made from a `&Tensor`, a `&Params`, a number or a `bool`.
 ///
@@ -75,8 +80,15 @@ impl<'a> Args<'a> {
         self.with(Role::Output, tensor.into())
     }
 
+    /// Names the safetensors file for the tensors that the function gives to `T.io.store`. The call returns once
+    /// the file is whole, and one that fails leaves any earlier file as it was.
+    #[must_use]
+    pub fn store_in(self, path: &'a (impl AsRef<Path> + ?Sized)) -> Args<'a> {
+        Args { store: Some(path.as_ref()), ..self }
+    }
+
     fn with(mut self, role: Role<'a>, value: Arg<'a>) -> Args<'a> {
-        self.0.push((role, value.0));
+        self.values.push((role, value.0));
         self
     }
 }

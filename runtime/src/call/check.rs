@@ -14,6 +14,7 @@ pub(super) struct Checked<'a> {
     pub tensors: SmallVec<[(u32, &'a Tensor); 8]>,
     pub bound: Bound<'a>,
     pub params: Option<&'a Params>,
+    pub store: Option<&'a std::path::Path>,
 }
 
 pub(super) fn arguments<'a>(function: &'a Function, args: &'a Args) -> Result<Checked<'a>> {
@@ -28,7 +29,7 @@ pub(super) fn arguments<'a>(function: &'a Function, args: &'a Args) -> Result<Ch
     };
     let bound = bind::bind(plan, given, |index| Some(scalars.iter().find(|(at, _)| *at == index)?.1))?;
     writes(plan, &tensors).map_err(in_call)?;
-    Ok(Checked { tensors, bound, params })
+    Ok(Checked { tensors, bound, params, store: args.store })
 }
 
 /// The arguments, by what they are.
@@ -48,7 +49,7 @@ impl<'a> Sorted<'a> {
         let names = || parameters.iter().chain(results).map(|parameter| parameter.name());
         let (mut positions, mut outputs) =
             (0..parameters.len(), parameters.len()..parameters.len() + results.len());
-        for (role, value) in &args.0 {
+        for (role, value) in &args.values {
             let position = match role {
                 Role::Positional => positions
                     .next()

@@ -16,7 +16,7 @@ use crate::error::error;
 use crate::module::{is_weight, owner, owners};
 use crate::stream::Queue;
 use crate::tensor::{Dims, Geometry, Place};
-use crate::weights::{Cache, Lease, WeightId};
+use crate::weights::{Cache, Lease, Store, WeightId};
 use crate::{Error, ErrorKind, Function, Params, Result, Tensor};
 
 pub(super) fn run(function: &Function, checked: &Checked, queue: &Arc<Queue>) -> Result<Outputs> {
@@ -25,14 +25,28 @@ pub(super) fn run(function: &Function, checked: &Checked, queue: &Arc<Queue>) ->
     for (index, tensor) in &checked.tensors {
         places[*index as usize] = Some(tensor.place.clone());
     }
-    let mut call =
-        Call { function, plan, bound: &checked.bound, queue, places, weights: None, recording: None };
+    let mut call = Call {
+        function,
+        plan,
+        bound: &checked.bound,
+        queue,
+        places,
+        weights: None,
+        recording: None,
+        store: None,
+    };
     if let Some(params) = checked.params {
         call.bind_weights(params)?;
+    }
+    if checked.store.is_some() || !function.signature().stores().is_empty() {
+        call.open_store(checked.store)?;
     }
     match &function.replays {
         Some(replays) if replays.are_possible => call.replay(replays)?,
         _ => call.steps(None)?,
+    }
+    if let Some(store) = call.store.take() {
+        store.finish().map_err(|error| call.in_call(error))?;
     }
     let results = plan.results.iter().map(|index| match checked.tensors.iter().find(|(at, _)| at == index) {
         Some((_, given)) => Ok((*given).clone()),
@@ -51,6 +65,7 @@ struct Call<'a> {
     places: SmallVec<[Option<Place>; 8]>,
     weights: Option<Weights<'a>>,
     recording: Option<RefCell<Recording>>,
+    store: Option<Box<Store>>,
 }
 
 struct Weights<'a> {
@@ -148,6 +163,14 @@ impl<'a> Call<'a> {
                     self.report(*tensor, messages)?;
                     if last_steps[*tensor as usize] == position {
                         self.retire(*tensor);
+                    }
+                }
+                Step::Store { tensor, .. } => {
+                    let owner = owner(self.plan, *tensor);
+                    let is_last = last_steps[owner as usize] == position;
+                    self.store(*tensor, !is_last || is_weight(self.plan, owner))?;
+                    if is_last {
+                        self.retire(owner);
                     }
                 }
                 Step::Prefetch(_) | Step::Release(_) if held.is_some() => {}
@@ -293,6 +316,35 @@ impl<'a> Call<'a> {
         let recording = self.recording.as_ref();
         let launcher = Launcher { loaded, plan, bound, queue, actuals: &actuals, recording };
         launcher.launch(launch.kernel as usize).map_err(|error| self.in_call(error))
+    }
+
+    fn open_store(&mut self, path: Option<&std::path::Path>) -> Result<()> {
+        let tensors =
+            self.plan.stores().map(|(index, name)| Ok((name, self.geometry(self.declared(index))?)));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let store = match (path, tensors.first()) {
+            (Some(path), Some(_)) => Store::create(&self.function.loaded.device, path, &tensors),
+            (None, Some((name, _))) => {
+                Err(error!(Argument, "`{name}` is stored, so name a file with `store_in`"))
+            }
+            (_, None) => Err(error!(Argument, "a file is named, but nothing is stored")),
+        };
+        self.store = Some(Box::new(store.map_err(|error| self.in_call(error))?));
+        Ok(())
+    }
+
+    /// If later steps need the tensor's memory, a copy is written instead, so that they need not wait for the disk.
+    fn store(&mut self, index: u32, is_needed: bool) -> Result<()> {
+        let (mut tensor, pool) = (self.result(index)?, self.function.loaded.device.pool());
+        let copy = is_needed.then(|| pool.allocate(tensor.place.bytes, self.queue).ok()).flatten();
+        let must_wait = is_needed && copy.is_none();
+        if let Some(copy) = copy {
+            copy.copy_from(&tensor.place.memory, tensor.address(), self.queue)?;
+            tensor.place = Place::whole(copy);
+        }
+        let store = self.store.as_mut().expect("a function that stores has a file");
+        let outcome = store.push(tensor).and_then(|()| if must_wait { store.settle() } else { Ok(()) });
+        outcome.map_err(|error| self.in_call(error))
     }
 
     /// Prints a kernel's log, and fails if one of its assertions did.

@@ -4,7 +4,9 @@ use std::any::Any;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 
-use super::{Dispatch, Driver, Graphs, Handle, Info, check_ordinal, copy_text, failure, library, text_in};
+use super::{
+    Dispatch, Driver, Graphs, Handle, Info, check_elf, check_ordinal, copy_text, failure, library, text_in,
+};
 use crate::error::ensure;
 use crate::{Result, hip, hipfile};
 
@@ -155,11 +157,7 @@ impl Driver for Hip {
     }
 
     fn load_module(&self, image: &[u8]) -> Result<Handle> {
-        ensure!(
-            is_whole_elf(image).is_some(),
-            Module,
-            "the code object is cut off, or is not a 64-bit ELF file"
-        );
+        check_elf(image)?;
         let mut module = null_mut();
         call!(self.api, "loading the code object", module_load_data(&mut module, image.as_ptr().cast()))?;
         Ok(Handle(module))
@@ -292,28 +290,4 @@ impl Graphs for Hip {
     fn destroy_graph(&self, graph: Handle) -> Result<()> {
         call!(self.api, "destroying a graph", graph_exec_destroy(graph.0))
     }
-}
-
-/// HIP is not told an image's length, but believes its headers. So all that they point to must lie within it.
-fn is_whole_elf(image: &[u8]) -> Option<()> {
-    const SHT_NOBITS: usize = 8;
-    let slice = |start: usize, length: usize| image.get(start..start.checked_add(length)?);
-    let field = |bytes: &[u8], at: usize, length: usize| {
-        Some(bytes.get(at..at + length)?.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
-    };
-    let header = slice(0, 64).filter(|header| header.starts_with(b"\x7FELF\x02\x01"))?;
-    let table = |offset_at, count_at, entry: usize| {
-        let count = field(header, count_at, 2)?;
-        (count == 0 || field(header, count_at - 2, 2)? == entry).then_some(())?;
-        Some(slice(field(header, offset_at, 8)?, count * entry)?.chunks(entry))
-    };
-    for segment in table(32, 56, 56)? {
-        slice(field(segment, 8, 8)?, field(segment, 32, 8)?)?;
-    }
-    for section in table(40, 60, 64)? {
-        if field(section, 4, 4)? != SHT_NOBITS {
-            slice(field(section, 24, 8)?, field(section, 32, 8)?)?;
-        }
-    }
-    Some(())
 }

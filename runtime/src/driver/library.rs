@@ -8,7 +8,7 @@ use libloading::Library;
 
 use crate::error::error;
 use crate::hipfile::cufile;
-use crate::{Result, hip, hipfile};
+use crate::{Result, hip, hipfile, hsa};
 
 /// A library, and where it may be.
 struct Sought {
@@ -36,6 +36,11 @@ const HIP: Sought = Sought {
     names: &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"],
     installation: &ROCM,
 };
+const HSA: Sought = Sought {
+    variable: "WAVETILE_HSA_LIBRARY",
+    names: &["libhsa-runtime64.so.1", "libhsa-runtime64.so"],
+    installation: &ROCM,
+};
 const HIPFILE: Sought = Sought {
     variable: "WAVETILE_HIPFILE_LIBRARY",
     names: &["libhipfile.so.0", "libhipfile.so"],
@@ -51,6 +56,12 @@ pub(super) fn hip() -> Result<&'static hip::Api> {
     static API: OnceLock<hip::Api> = OnceLock::new();
     // SAFETY: the table states HIP's signatures, which are the same in every release that has these names.
     HIP.driver(&API, "HIP 6.0", |library| unsafe { hip::Api::resolve(finder(library)) })
+}
+
+pub(super) fn hsa() -> Result<&'static hsa::Api> {
+    static API: OnceLock<hsa::Api> = OnceLock::new();
+    // SAFETY: the table states ROCR's signatures.
+    HSA.driver(&API, "ROCm 6.0", |library| unsafe { hsa::Api::resolve(finder(library)) })
 }
 
 pub(super) fn hipfile() -> Result<&'static hipfile::Api, String> {

@@ -8,6 +8,10 @@ use std::sync::OnceLock;
 
 use super::{Api, DriverProps, INTERNAL_ERROR, Status};
 
+crate::table::constants! {
+    LOGFILE_PATH: c_int = 1, "CUFILE_PARAM_ENV_LOGFILE_PATH";
+}
+
 /// `CUfileDrvProps_t`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -72,7 +76,6 @@ pub(crate) unsafe fn table(find: impl Fn(&str) -> Option<*const ()>) -> Result<&
     };
     // Left to itself, cuFile drops a log in the working directory.
     if ["CUFILE_LOGFILE_PATH", "CUFILE_ENV_PATH_JSON"].iter().all(|name| std::env::var_os(name).is_none()) {
-        const LOGFILE_PATH: c_int = 1;
         // SAFETY: the text lasts for ever.
         unsafe { (loaded.table.set_parameter_string)(LOGFILE_PATH, c"/dev/null".as_ptr()) };
     }

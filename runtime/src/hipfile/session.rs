@@ -54,6 +54,11 @@ impl Session {
         context.run(|_| unsafe { Session::open(api) })
     }
 
+    /// `hipFile` or `cuFile`.
+    pub fn name(&self) -> &'static str {
+        self.api().name()
+    }
+
     pub(super) fn api(&self) -> &'static Api {
         self.0.0
     }

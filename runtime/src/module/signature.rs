@@ -12,6 +12,7 @@ pub struct Signature {
     name: String,
     parameters: Vec<Parameter>,
     results: Vec<Parameter>,
+    stores: Vec<Parameter>,
 }
 
 /// One parameter or result of a function.
@@ -82,7 +83,17 @@ impl Signature {
             host::Parameter::Weights(name) => bare(name, ParameterKind::Weights, None),
         });
         let results = plan.results.iter().map(tensor).collect();
-        Signature { name: plan.name.clone(), parameters: parameters.collect(), results }
+        let stores = plan.stores().map(|(index, name)| Parameter {
+            name: name.to_owned(),
+            strides: None,
+            ..tensor(&index)
+        });
+        Signature {
+            name: plan.name.clone(),
+            parameters: parameters.collect(),
+            results,
+            stores: stores.collect(),
+        }
     }
 
     /// The function's name.
@@ -98,6 +109,11 @@ impl Signature {
     /// The tensors that a call returns, in order.
     pub fn results(&self) -> &[Parameter] {
         &self.results
+    }
+
+    /// The tensors that a call writes to the file that [`Args::store_in`](crate::Args::store_in) names.
+    pub fn stores(&self) -> &[Parameter] {
+        &self.stores
     }
 }
 

@@ -142,6 +142,7 @@ impl Checker<'_> {
         self.parameters()?;
         plan.requires.iter().try_for_each(|requirement| self.size(&requirement.holds))?;
         self.derivations()?;
+        distinct("stored tensor", plan.stores().map(|(_, name)| name))?;
         self.steps()
     }
 
@@ -278,6 +279,10 @@ impl Checker<'_> {
                     let is_log = *storage == Storage::Allocated && *dtype == wavetile_ir::DType::U64;
                     ensure!(is_log, Module, "`{name}` is not a log");
                     check_exists(&exists, *tensor)?;
+                }
+                Step::Store { tensor, .. } => {
+                    self.tensor(*tensor)?;
+                    check_exists(&exists, owner(plan, *tensor))?;
                 }
                 Step::Prefetch(index) | Step::Release(index) => _ = self.tensor(*index)?,
             }

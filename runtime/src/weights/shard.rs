@@ -225,6 +225,11 @@ const TYPES: [(Dtype, DType); 18] = [
     (Dtype::F64, DType::F64),
 ];
 
+/// The format's name for a type, if it has one.
+pub(super) fn stored_type(dtype: DType) -> Option<Dtype> {
+    TYPES.iter().find(|(_, ours)| *ours == dtype).map(|(theirs, _)| *theirs)
+}
+
 impl Weight {
     /// A file may hold types that we lack. That matters only to someone who asks for such a tensor.
     pub fn dtype(&self) -> Result<DType> {

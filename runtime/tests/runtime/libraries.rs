@@ -1,4 +1,4 @@
-//! The vendors' libraries: finding and opening them, and agreeing with their headers.
+//! The vendors' libraries: finding and opening them.
 //!
 //! A stand-in is a real shared library whose every symbol jumps to a function of the mock GPU.
 
@@ -33,7 +33,7 @@ pub fn in_own_process(variables: &[(&str, &OsStr)], body: impl FnOnce()) {
     assert!(output.status.success() && text.contains("1 passed"), "{text}");
 }
 
-fn run(command: &mut Command) -> String {
+pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -170,55 +170,70 @@ fn tensor_maps(gpu: &Gpu, device: &Device) {
 }
 
 #[test]
-#[ignore = "needs WAVETILE_TEST_HIP, the path of a real libamdhip64, on a machine with no AMD GPU"]
-fn the_real_hip_library_has_every_symbol_and_finds_no_device() {
-    in_own_process(&[("WAVETILE_HIP_LIBRARY", &env::var_os("WAVETILE_TEST_HIP").unwrap())], || {
-        refused(Device::hip(0), ErrorKind::NoDevice, &["hipErrorNoDevice (100)"]);
-        match Device::open(0) {
-            Ok(device) => assert_eq!(device.driver(), "cuda"),
-            error => refused(error, ErrorKind::NoDevice, &["HIP: starting HIP failed", "CUDA: "]),
-        }
-    });
+fn cufile_reads_when_it_is_named_and_its_refusal_is_survived() {
+    extern "C" fn version(to: *mut i32) -> hipfile::Status {
+        // SAFETY: cuFile's callers pass a place for the answer.
+        unsafe { *to = 1140 };
+        hipfile::Status::default()
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let named = write(&folder, "libcufile.so.0", "");
+    write(&folder, "libcuda.so", "");
+    in_own_process(
+        &[("LD_LIBRARY_PATH", folder.path().as_os_str()), ("WAVETILE_CUFILE_LIBRARY", named.as_os_str())],
+        || {
+            let folder = PathBuf::from(env::var_os("LD_LIBRARY_PATH").unwrap());
+            stand_in(&folder.join("libcuda.so"), mock::cuda::symbols());
+            // As in CUDA 12.2, there are no parameters.
+            let entries = symbols(hipfile::Api::SYMBOLS, &mock::files::API).take(24).skip(1);
+            let entries = entries.map(|(name, function)| (&*hipfile::cufile::symbol(name).leak(), function));
+            stand_in(&folder.join("libcufile.so.0"), entries.chain([("cuFileGetVersion", version as _)]));
+            let (device, gpu, path) =
+                (Device::cuda(0).unwrap(), Gpu::current(), stack_weights(&folder, 2, 3000));
+            let report = || {
+                let params = Params::open(&device, &path).unwrap();
+                assert_eq!(values(&params.tensor("w0").unwrap()), counting(0, 3000));
+                params.report().to_string()
+            };
+            assert_eq!(report(), "12000 bytes through cuFile, 0 through pinned staging");
+            assert_eq!(internal::probe::direct(&device, &path).unwrap(), "cuFile 1.14");
+            refused(
+                hipfile::Session::of(&device).unwrap().bool_parameter(0),
+                ErrorKind::Driver,
+                &["of cuFile", "5030"],
+            );
+            gpu.state().files.refusal = 5030;
+            assert!(
+                report().contains("12000 through pinned staging")
+                    && report().contains("with cuFile failed with error 5030")
+            );
+            refused(
+                internal::probe::direct(&device, &path),
+                ErrorKind::Driver,
+                &["cuFile 1.14 opens, but cannot read"],
+            );
+            drop(device);
+            gpu.assert_idle();
+        },
+    );
 }
 
 #[test]
-#[ignore = "needs WAVETILE_PYTHON, a Python with triton, whose package holds HIP's headers"]
-fn hips_constants_layouts_and_names_match_its_headers() {
-    let python = env::var("WAVETILE_PYTHON").unwrap();
-    let package =
-        run(Command::new(python)
-            .args(["-c", "import importlib.util as u; print(u.find_spec('triton').origin)"]));
-    let include = Path::new(package.trim()).with_file_name("backends/amd/include");
-    let mut source = "#include <stddef.h>\n#include <hip/hip_runtime_api.h>\n".to_owned();
-    let mut facts: Vec<(String, i64)> =
-        hip::CONSTANTS.iter().map(|(name, value)| ((*name).to_owned(), *value)).collect();
-    facts.push(("sizeof(hipDeviceProp_tR0600)".into(), size_of::<hip::DeviceProperties>() as i64));
-    facts.push(("alignof(hipDeviceProp_tR0600)".into(), align_of::<hip::DeviceProperties>() as i64));
-    facts.push(("sizeof(hipError_t)".into(), size_of::<hip::Status>() as i64));
-    macro_rules! fields {
-        ($($ours:ident $theirs:ident)*) => {
-            [$((concat!("offsetof(hipDeviceProp_tR0600, ", stringify!($theirs), ")"), offset_of!(hip::DeviceProperties, $ours))),*]
-        };
-    }
-    let fields = fields!(
-        name name total_global_mem totalGlobalMem shared_mem_per_block sharedMemPerBlock warp_size warpSize
-        max_threads_per_block maxThreadsPerBlock multi_processor_count multiProcessorCount gcn_arch_name gcnArchName
-    );
-    facts.extend(fields.map(|(name, offset)| (name.to_owned(), offset as i64)));
-    source += "#include <cstdio>\nint main() {\n";
-    facts.iter().for_each(|(name, _)| writeln!(source, "printf(\"%ld\\n\", (long)({name}));").unwrap());
-    hip::Api::SYMBOLS.iter().for_each(|name| writeln!(source, "using ::{name};").unwrap());
-    let folder = tempfile::tempdir().unwrap();
-    let (source, program) = (write(&folder, "facts.cpp", source + "}"), folder.path().join("facts"));
-    run(Command::new("c++")
-        .args(["-D__HIP_PLATFORM_AMD__", "-I"])
-        .args([&include, &source])
-        .arg("-o")
-        .arg(&program));
-    let printed = run(&mut Command::new(program));
-    let theirs =
-        facts.iter().zip(printed.lines()).map(|((name, _), value)| (name.clone(), value.parse().unwrap()));
-    assert_eq!(theirs.collect::<Vec<_>>(), facts);
+#[ignore = "needs WAVETILE_TEST_ROCM, a folder with the real HIP and ROCR in lib/, on a machine with no AMD GPU"]
+fn the_real_hip_and_rocr_have_every_symbol_and_find_no_device() {
+    let root = PathBuf::from(env::var_os("WAVETILE_TEST_ROCM").unwrap());
+    in_own_process(&[("ROCM_PATH", root.as_os_str())], || {
+        refused(Device::hsa(0), ErrorKind::NoDevice, &["ROCR finds no GPU", "0x1008"]);
+        refused(Device::hip(0), ErrorKind::NoDevice, &["hipErrorNoDevice (100)"]);
+        match Device::open(0) {
+            Ok(device) => assert_eq!(device.driver(), "cuda"),
+            error => refused(
+                error,
+                ErrorKind::NoDevice,
+                &["HIP: starting HIP failed", "ROCR: ROCR finds", "CUDA: "],
+            ),
+        }
+    });
 }
 
 /// No registry has hipFile's header, so these are the offsets that compiling its release 0.2 gave.

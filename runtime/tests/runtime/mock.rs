@@ -3,6 +3,7 @@
 pub mod cuda;
 pub mod files;
 pub mod hip;
+pub mod idle;
 mod kernels;
 
 use std::cell::Cell;
