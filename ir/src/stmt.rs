@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::intrinsic::Invocation;
-use crate::{BufferId, ExprId, Layout, Span, Var};
+use crate::{Binary, BufferId, ExprId, Layout, Span, Var};
 
 /// Statements in order. A variable is visible from its definition to the end of its block.
 pub type Block = Vec<Stmt>;
@@ -58,6 +58,25 @@ pub enum Combine {
     Max,
     /// The smaller; a NaN is ignored.
     Min,
+    /// The bits that both have. Only in atomics of thread IR, so no file holds it.
+    #[serde(skip)]
+    And,
+    /// The bits that either has, likewise.
+    #[serde(skip)]
+    Or,
+}
+
+impl Combine {
+    /// The operation on two numbers.
+    pub fn operation(self) -> Binary {
+        match self {
+            Combine::Sum => Binary::Add,
+            Combine::Max => Binary::Max,
+            Combine::Min => Binary::Min,
+            Combine::And => Binary::And,
+            Combine::Or => Binary::Or,
+        }
+    }
 }
 
 /// How a loop's iterations are scheduled. None changes the result.

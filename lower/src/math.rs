@@ -12,6 +12,11 @@
 //!
 //! `exp2`, `exp`, `sigmoid` and the reciprocal give zero for a result under 2⁻¹²⁶, and the reciprocal takes an
 //! argument that small as zero. The polynomials are our own minimax fits.
+//!
+//! In `float64`, with ε = 2⁻⁵², every function is within a relative 4ε, but `erf` is within 8ε, and `sin` and `cos`
+//! need \|x\| < 2³⁰.
+
+mod double;
 
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
@@ -43,24 +48,15 @@ const FRAC_PI_2_REST: f64 = 6.123233995736766e-17;
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut body = std::mem::take(&mut cx.kernel.body);
-    let mut math = Math { exprs: cx, done: FxHashMap::default(), missing: None };
-    let mut outcome = Ok(());
-    visit::walk_mut(&mut body, &mut |stmt| {
-        stmt.op.exprs_mut(|expr| *expr = math.lower(*expr));
-        if let (Some(function), Ok(())) = (math.missing, &outcome) {
-            let message =
-                format!("`{}` is not available for float64", format!("{function:?}").to_lowercase());
-            outcome = Err(Diagnostic::new(stmt.span, message).help("cast its argument to float32"));
-        }
-    });
+    let mut math = Math { exprs: cx, done: FxHashMap::default() };
+    visit::walk_mut(&mut body, &mut |stmt| stmt.op.exprs_mut(|expr| *expr = math.lower(*expr)));
     cx.kernel.body = body;
-    outcome
+    Ok(())
 }
 
 struct Math<'a> {
     exprs: &'a mut Exprs,
     done: FxHashMap<ExprId, ExprId>,
-    missing: Option<Unary>,
 }
 
 impl Math<'_> {
@@ -92,22 +88,6 @@ impl Math<'_> {
         };
         self.done.insert(id, result);
         result
-    }
-
-    fn double(&mut self, op: Unary, x: ExprId) -> ExprId {
-        use Unary::*;
-        match op {
-            Rsqrt | Reciprocal => {
-                let (one, divisor) =
-                    (self.like(x, 1.0), if op == Rsqrt { self.exprs.unary(Sqrt, x) } else { x });
-                self.exprs.binary(Binary::Div, one, divisor)
-            }
-            Neg | Abs | Floor | Ceil | Trunc | Round | Sqrt => self.exprs.unary(op, x),
-            _ => {
-                self.missing = Some(op);
-                x
-            }
-        }
     }
 
     /// A constant of the type of `x`.
@@ -214,9 +194,15 @@ impl Math<'_> {
             let part = self.like(rest, -part);
             self.fma(turns, part, rest)
         });
-        let (rest, turns) = (self.exprs.cast(rest, DType::F32), self.exprs.cast(turns, DType::I32));
+        let rest = self.exprs.cast(rest, DType::F32);
+        self.by_quarter(rest, turns, cosine, [SIN, COS])
+    }
+
+    /// The sine or the cosine of `rest` and a number of quarter turns, given the polynomials near zero.
+    fn by_quarter(&mut self, rest: ExprId, turns: ExprId, cosine: bool, [sin, cos]: [&[f64]; 2]) -> ExprId {
+        let turns = self.exprs.cast(turns, DType::I32);
         let square = self.exprs.binary(Binary::Mul, rest, rest);
-        let (sin, cos) = (self.odd(rest, SIN), self.polynomial(square, COS));
+        let (sin, cos) = (self.odd(rest, sin), self.polynomial(square, cos));
         let quarter = self.exprs.binary_int(Binary::Add, turns, cosine);
         let [swapped, negated] = [1, 2].map(|bit| {
             let bit = self.exprs.binary_int(Binary::And, quarter, bit);

@@ -2,8 +2,8 @@
 # range index: -2 40
 # case gather: | N=50
 # case gather_rows:
-# case scatter: dtype=float32,int32,int64,float64 | N=300
-# case extremes: dtype=int32,uint32,float32 | N=300
+# case scatter: dtype=float32,int32,int64,float64,float16,bfloat16,int16 | N=300
+# case extremes: dtype=int32,uint32,float32,float16,int16 | N=300
 # case histogram: | N=1000
 # case split_sum: | N=70
 import wavetile.language as T

@@ -3,7 +3,7 @@
 # case nested: | M=21
 # case specialised: size=32,64,128
 # case outer_fragment: size=1,64,128
-# case own_trips: size=16,32
+# case own_trips: size=16,64,128
 # case lanes:
 # case group_product: size=64,128
 # case carried: size=32,64,128
@@ -110,16 +110,20 @@ def outer_fragment(x: T.Tensor((128, 6), T.int32), size):
 
 
 @T.jit
-def own_trips(x: T.Tensor((8, 5, 40), T.float32), trips: T.Tensor((8,), T.int32), size):
-    y = T.empty((128 // size, 40), T.float32)
-    with T.Kernel(1, threads=128), T.scope(size) as group:
+def own_trips(x: T.Tensor((16, 5, 40), T.float32), trips: T.Tensor((16,), T.int32), size):
+    y = T.empty((256 // size, 40), T.float32)
+    with T.Kernel(1, threads=256), T.scope(size) as group:
         s = T.alloc_shared((40,), T.float32)
         acc = T.alloc_fragment((40,), T.float32)
         T.fill(acc, group)
         for k in T.Pipelined(trips[group], num_stages=2):
             T.copy(x[group, k, :], s)
+            if s[0] < -4:
+                continue
             for i in T.Parallel(40):
                 acc[i] += s[39 - i]
+            if s[1] > 4:
+                break
         T.copy(acc, y[group, :])
     return y
 

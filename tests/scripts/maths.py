@@ -4,10 +4,10 @@ import wavetile.language as T
 
 
 @T.jit
-def unary(x, function):
+def unary(x, function, dtype="float32"):
     N = T.dynamic("N")
-    x: T.Tensor((N,), T.float32)
-    y = T.empty((N,), T.float32)
+    x: T.Tensor((N,), dtype)
+    y = T.empty((N,), dtype)
     with T.Kernel(T.ceildiv(N, 1024), threads=256) as bx:
         for i in T.Parallel(1024):
             value = x[bx * 1024 + i]

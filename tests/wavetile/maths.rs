@@ -89,3 +89,44 @@ fn each_function_keeps_its_stated_bound() {
         }
     });
 }
+
+#[test]
+fn each_function_of_float64_keeps_its_stated_bound() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut arguments: Vec<f64> = arguments().into_iter().step_by(7).map(f64::from).collect();
+    arguments.extend([f64::INFINITY, f64::NEG_INFINITY, f64::NAN, -0.0, f64::MAX, 5e-324, 1.0, -1.0]);
+    for n in 0..2000 {
+        let root = f64::from(n * 7919) * std::f64::consts::FRAC_PI_2;
+        arguments.extend([f64::from_bits(rng.u64(..)), rng.f64() * 7.0, rng.f64() * 2200.0 - 1100.0, root]);
+    }
+    in_parallel(ROWS, |(name, truth, _)| {
+        let device = harness::device();
+        let x =
+            device.upload(&HostTensor::from_slice(&[arguments.len() as u64], &arguments).unwrap()).unwrap();
+        let function =
+            Function::load("tests/scripts/maths.py", "unary", &format!("function={name} dtype=float64"));
+        let y = function.load_on(&device).call(args![&x]).unwrap()[0]
+            .download()
+            .unwrap()
+            .to_vec::<f64>()
+            .unwrap();
+        let units = if *name == "erf" { 8.0 } else { 4.0 };
+        let wrong = arguments.iter().zip(y).filter_map(|(&x, found)| {
+            let expected = truth(x);
+            let is_unspecified = matches!(*name, "sin" | "cos") && x.is_finite() && x.abs() >= 2f64.powi(30);
+            let allowed = units * f64::EPSILON * expected.abs().max(f64::MIN_POSITIVE);
+            let is_near = expected.is_finite() && (found - expected).abs() <= allowed;
+            let is_right =
+                found == expected || found.is_nan() && expected.is_nan() || is_near || is_unspecified;
+            (!is_right).then(|| format!("{name}({x:e}) is {found:e}, not {expected:e}"))
+        });
+        match &wrong.collect::<Vec<_>>()[..] {
+            [] => Ok(()),
+            all => Err(format!(
+                "{} results are out of bounds, such as {:?}",
+                all.len(),
+                &all[..all.len().min(4)]
+            )),
+        }
+    });
+}

@@ -35,6 +35,7 @@ pub fn machine(target: &Target) -> Machine<'static> {
             "llvm.nvvm.rcp.approx.ftz.f",
         ],
         atomic_scopes: ["block", "device"],
+        has_half_atomics: true,
         atomic_promises: &[],
     }
 }

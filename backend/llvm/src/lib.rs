@@ -5,6 +5,7 @@
 mod comgr;
 mod disassemble;
 mod function;
+mod half;
 mod lines;
 mod link;
 mod machine;

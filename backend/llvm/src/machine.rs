@@ -44,6 +44,8 @@ pub struct Machine<'a> {
     pub functions: [&'a str; 4],
     /// The synchronisation scopes of atomics on shared and on global memory.
     pub atomic_scopes: [&'a str; 2],
+    /// Whether 16-bit elements of global memory have atomics of their own.
+    pub has_half_atomics: bool,
     /// Metadata that lets an atomic be one instruction.
     pub atomic_promises: &'a [&'a str],
 }

@@ -101,11 +101,20 @@ impl<'c> Emitter<'_, 'c> {
             Combine::Sum => sum,
             Combine::Max => max,
             Combine::Min => min,
+            Combine::And => LLVMAtomicRMWBinOpAnd,
+            Combine::Or => LLVMAtomicRMWBinOpOr,
         };
         let scope = self.scope(
             self.machine.atomic_scopes[usize::from(self.kernel.buffers[to.buffer].space == Space::Global)],
         );
-        let (pointer, value) = (self.pointer(to)?.as_value_ref(), self.stored(value)?.as_value_ref());
+        let (pointer, value) = (self.pointer(to)?, self.stored(value)?);
+        if dtype.bits() == 16
+            && self.kernel.buffers[to.buffer].space == Space::Global
+            && !self.machine.has_half_atomics
+        {
+            return self.half_atomic(combine, pointer, (value, dtype), scope);
+        }
+        let (pointer, value) = (pointer.as_value_ref(), value.as_value_ref());
         let relaxed = LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
         // SAFETY: both values are live, and the result is a value of the operand's type.
         let old = unsafe {
@@ -118,13 +127,17 @@ impl<'c> Emitter<'_, 'c> {
                 scope,
             ))
         };
+        self.promise(old);
+        Ok(old)
+    }
+
+    pub fn promise(&self, atomic: BasicValueEnum<'c>) {
         for promise in self.machine.atomic_promises {
-            let instruction = old.as_instruction_value().expect("an atomic is an instruction");
+            let instruction = atomic.as_instruction_value().expect("an atomic is an instruction");
             instruction
                 .set_metadata(self.context.metadata_node(&[]), self.context.get_kind_id(promise))
                 .expect("it is a node");
         }
-        Ok(old)
     }
 
     /// Emits accesses under the one mask that they share. Where it is false, their results are zero.
@@ -132,16 +145,17 @@ impl<'c> Emitter<'_, 'c> {
         let (mask, before) = (self.int(mask)?, self.current_block());
         let (inside, after) = (self.new_block(), self.new_block());
         self.builder.build_conditional_branch(mask, inside, after)?;
-        self.branch(inside, after, |this| {
-            accesses.iter().try_for_each(|stmt| {
+        let last = self.branch(inside, after, |this| {
+            for stmt in accesses {
                 this.lines.set(&this.builder, stmt.span);
-                this.access(&stmt.op)
-            })
+                this.access(&stmt.op)?;
+            }
+            Ok(this.current_block())
         })?;
         for var in accesses.iter().flat_map(|stmt| stmt.op.defines()) {
             let value = self.vars[var];
             let merged = self.builder.build_phi(value.get_type(), "")?;
-            merged.add_incoming(&[(&value, inside), (&value.get_type().const_zero(), before)]);
+            merged.add_incoming(&[(&value, last), (&value.get_type().const_zero(), before)]);
             self.vars.insert(*var, merged.as_basic_value());
         }
         Ok(())

@@ -168,7 +168,7 @@ impl<'c> Emitter<'_, 'c> {
         }
     }
 
-    fn on_floats(
+    pub fn on_floats(
         &self,
         op: Binary,
         a: FloatValue<'c>,
@@ -203,7 +203,13 @@ impl<'c> Emitter<'_, 'c> {
         Ok(self.builder.build_select(condition, a, b, "")?.into_int_value())
     }
 
-    fn on_ints(&self, op: Binary, a: IntValue<'c>, b: IntValue<'c>, dtype: DType) -> Emitted<IntValue<'c>> {
+    pub fn on_ints(
+        &self,
+        op: Binary,
+        a: IntValue<'c>,
+        b: IntValue<'c>,
+        dtype: DType,
+    ) -> Emitted<IntValue<'c>> {
         let (builder, ty, signed) = (&self.builder, a.get_type(), dtype.is_signed());
         let compare = |[if_unsigned, if_signed]: [IntPredicate; 2]| {
             builder.build_int_compare(if signed { if_signed } else { if_unsigned }, a, b, "")

@@ -47,6 +47,7 @@ pub fn machine(target: &Target) -> Machine<'static> {
             "llvm.amdgcn.rcp.f32",
         ],
         atomic_scopes: ["workgroup", "agent"],
+        has_half_atomics: false,
         // Tensors are ordinary memory of the device that runs the kernel.
         atomic_promises: &["amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory"],
     }

@@ -269,15 +269,19 @@ impl Workgroup<'_> {
         }
         let (data, len) = (&mut self.traffic[0].data, atomic.bytes);
         let (mut unwritten, mut misaligned) = (None, None);
-        each_global(self.grid.memory, access, |lane, allocation, offset| {
-            unwritten = unwritten.or((allocation.unwritten(offset, len) != 0).then_some(lane));
+        for lane in lanes_of(access.lanes) {
+            let (own, reads) = atomic.reach(&data[lane]);
+            let found = self.grid.memory.find(access.addresses[lane], own.end.max(1));
+            let (allocation, offset) = found.map_err(|fault| fault.in_lane(lane))?;
+            let (start, inside) = (offset + own.start, len.min(allocation.len - offset));
+            unwritten = unwritten.or((reads && allocation.unwritten(start, own.len()) != 0).then_some(lane));
             misaligned = misaligned.or((offset % len != 0).then_some(lane));
             let cell = &mut [0; 8][..len];
-            allocation.read(offset, cell);
+            allocation.read(offset, &mut cell[..inside]);
             atomic.apply(cell, &mut data[lane]);
-            allocation.write(offset, cell);
-            allocation.mark(offset, len);
-        })?;
+            allocation.mark(start, own.len());
+            allocation.write(start, &cell[own]);
+        }
         self.traffic[1].data = self.traffic[0].data;
         if let Some(lane) = misaligned {
             return Err(Fault::new(
@@ -286,7 +290,7 @@ impl Workgroup<'_> {
             )
             .in_lane(lane));
         }
-        match unwritten.filter(|_| self.races.is_some() && !atomic.overwrites) {
+        match unwritten.filter(|_| self.races.is_some()) {
             Some(lane) => {
                 Err(Fault::new(FaultKind::Unwritten, "this atomic updates memory that nothing wrote")
                     .in_lane(lane))

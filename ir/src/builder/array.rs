@@ -312,11 +312,7 @@ impl Builder {
         combine: Combine,
         value: Value,
     ) -> Result<()> {
-        let own = match combine {
-            Combine::Sum => Binary::Add,
-            Combine::Max => Binary::Max,
-            Combine::Min => Binary::Min,
-        };
+        let own = combine.operation();
         let (id, to) = (self.expr(value)?, self.access(array, indices.clone(), None));
         let body = &mut self.open.last_mut().expect("this is inside a loop").body;
         let old = body.iter().rposition(|stmt| matches!(&stmt.op, Op::Load { from, .. } if *from == to));

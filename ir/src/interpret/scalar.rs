@@ -78,12 +78,7 @@ pub(super) fn binary(op: Binary, dtype: DType, a: u64, b: u64) -> u64 {
 }
 
 pub(super) fn combine(combine: Combine, dtype: DType, a: u64, b: u64) -> u64 {
-    let op = match combine {
-        Combine::Sum => Binary::Add,
-        Combine::Max => Binary::Max,
-        Combine::Min => Binary::Min,
-    };
-    binary(op, dtype, a, b)
+    binary(combine.operation(), dtype, a, b)
 }
 
 pub(super) fn cast(from: DType, to: DType, bits: u64) -> u64 {

@@ -43,7 +43,8 @@ pub const POOL: &[Builtin] = &[
     }),
     row("move_to", "self offset", |e, a| {
         let (pool, offset) = (pool(e, a[0])?, e.small(a[1], "an offset")?);
-        Ok(e.builder.move_pool(pool, offset).into())
+        e.builder.move_pool(pool, offset);
+        Ok(Value::None)
     }),
 ];
 

@@ -1,7 +1,8 @@
 //! Turns accesses to 4-bit elements into accesses to bytes. A tensor has two to a byte, the low half first.
-//! Shared memory has one to a byte, so that any thread can write any element.
+//! Shared memory has one to a byte, so that any thread can write any element. In a tensor, an element that is
+//! stored without its neighbour takes two atomics.
 
-use wavetile_ir::{Access, Binary, BufferId, DType, Diagnostic, ExprId, Op, Space};
+use wavetile_ir::{Access, Binary, BufferId, Combine, DType, Diagnostic, ExprId, Op, Space, Unary};
 
 use crate::Context;
 
@@ -48,12 +49,21 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
                 cx.emit(Op::Store { to: bytes, value });
                 Some(Vec::new())
             }
+            Op::Store { value, .. } => {
+                // Whatever the order of several threads that store one value, the element ends up with it.
+                let (bits, shift) =
+                    (cx.reinterpret(value, DType::U4), cx.binary_int(Binary::Mul, first_half, 4));
+                let [ones, zeros] = [bits, cx.unary(Unary::Not, bits)].map(|bits| {
+                    let byte = cx.cast(bits, DType::U8);
+                    cx.binary(Binary::Shl, byte, shift)
+                });
+                for (combine, value) in [(Combine::And, cx.unary(Unary::Not, zeros)), (Combine::Or, ones)] {
+                    cx.emit(Op::Atomic { combine, to: bytes.clone(), value, result: None });
+                }
+                Some(Vec::new())
+            }
             _ => {
-                let help =
-                    "write whole rows of even length, from an even column, with `T.copy` or `T.Parallel`";
-                outcome = Err(cx
-                    .error("this would change half a byte of a tensor, which threads cannot share")
-                    .help(help));
+                outcome = Err(cx.error("an atomic needs elements of a byte or more"));
                 None
             }
         }

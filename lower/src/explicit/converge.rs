@@ -9,10 +9,17 @@
 //! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::{Block, Diagnostic, Expr, ExprId, Op, Space, Stmt, Unary, Var, visit};
+use wavetile_ir::{
+    Access, Axis, Binary, Block, DType, Expr, ExprId, Layout, Op, Space, Stmt, Unary, Var, visit,
+};
 
 use crate::Context;
 use crate::uniform::{Uniformity, has_jump};
+
+/// Where a thread is in a loop: it has left it, is skipping the rest of the trip, or is at work.
+const LEFT: i32 = 0;
+const SKIPPING: i32 = 1;
+const RUNNING: i32 = 2;
 
 struct Pass {
     uniformity: Uniformity,
@@ -20,11 +27,24 @@ struct Pass {
     partial: FxHashSet<Var>,
 }
 
-pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+pub fn run(cx: &mut Context) {
     let mut pass = Pass { uniformity: Uniformity::of(&cx.kernel), partial: FxHashSet::default() };
     let body = std::mem::take(&mut cx.kernel.body);
-    cx.kernel.body = pass.block(cx, body, None)?;
-    Ok(())
+    cx.kernel.body = pass.block(cx, body, None);
+}
+
+/// Emits a vote of the whole workgroup, and gives whether a condition holds in no thread.
+fn nobody(cx: &mut Context, condition: ExprId) -> ExprId {
+    let buffer = cx.temporary("a vote", Space::Shared, DType::I32, &[1]).buffer;
+    cx.kernel.buffers[buffer].layout = Some(Layout::row_major(&[1], Axis::Address));
+    let vote = cx.register(buffer, 0);
+    for (value, mask) in [(cx.i32(0), None), (cx.i32(1), Some(condition))] {
+        cx.emit(Op::Barrier { global: false });
+        cx.emit(Op::Store { to: Access { mask, ..vote.clone() }, value });
+    }
+    cx.emit(Op::Barrier { global: false });
+    let votes = cx.load(vote, 1);
+    cx.binary_int(Binary::Eq, votes, 0)
 }
 
 fn has_barrier(stmt: &Stmt) -> bool {
@@ -33,7 +53,7 @@ fn has_barrier(stmt: &Stmt) -> bool {
 
 impl Pass {
     /// A block that all threads run, in which only those that are `active` do anything but wait.
-    fn block(&mut self, cx: &mut Context, block: Block, active: Option<ExprId>) -> Result<Block, Diagnostic> {
+    fn block(&mut self, cx: &mut Context, block: Block, active: Option<ExprId>) -> Block {
         let (mut result, mut run) = (Block::new(), Block::new());
         for mut stmt in block {
             if !has_barrier(&stmt) {
@@ -50,26 +70,98 @@ impl Pass {
                     for (side, condition) in [(then, condition), (otherwise, cx.unary(Unary::Not, condition))]
                     {
                         let active = cx.both(condition, active);
-                        result.extend(self.block(cx, side, Some(active))?);
+                        result.extend(self.block(cx, side, Some(active)));
                     }
                     continue;
                 }
                 Op::For { ref body, .. } | Op::Loop { ref body }
                     if parts || active.is_some() && has_jump(body) =>
                 {
-                    let message = "the waves of a group wait for each other in this loop, and groups may take it a different number of times";
-                    return Err(Diagnostic::new(stmt.span, message)
-                        .help("give every group the same trips, and put the body under an `if`; or use single waves"));
+                    result.extend(self.repeated(cx, stmt, active));
+                    continue;
                 }
                 _ => {}
             }
             for inner in stmt.op.blocks_mut() {
-                *inner = self.block(cx, std::mem::take(inner), active)?;
+                *inner = self.block(cx, std::mem::take(inner), active);
             }
             result.push(stmt);
         }
         result.extend(self.guarded(cx, run, active, false));
-        Ok(result)
+        result
+    }
+
+    /// A loop that all threads stay in for as long as any has a trip left.
+    fn repeated(&mut self, cx: &mut Context, stmt: Stmt, active: Option<ExprId>) -> Block {
+        cx.span = stmt.span;
+        let (counted, body) = match stmt.op {
+            Op::For { var, count, body, .. } => (Some((var, count)), body),
+            Op::Loop { body } => (None, body),
+            _ => unreachable!("it is a loop"),
+        };
+        let dtype = counted.map_or(DType::I32, |(_, count)| cx.dtype(count));
+        let [state, trips] = [DType::I32, dtype].map(|dtype| {
+            let buffer = cx.temporary("loop", Space::Local, dtype, &[1]).buffer;
+            cx.register(buffer, 0)
+        });
+        let [left, skipping, running] = [LEFT, SKIPPING, RUNNING].map(|state| cx.i32(state));
+        let mut goes = left;
+        let mut trip = cx.block(|cx| {
+            let old = cx.load(state.clone(), 1);
+            goes = cx.binary(Binary::Ne, old, left);
+            if let Some((result, count)) = counted {
+                cx.emit(Op::Load { result, from: trips.clone() });
+                let index = cx.var(result);
+                let (more, value) =
+                    (cx.binary(Binary::Lt, index, count), cx.binary_int(Binary::Add, index, 1));
+                goes = cx.both(goes, Some(more));
+                cx.emit(Op::Store { to: trips.clone(), value });
+            }
+            let value = cx.select(goes, running, left);
+            cx.emit(Op::Store { to: state.clone(), value });
+            let nobody = nobody(cx, goes);
+            cx.when(nobody, |cx| cx.emit(Op::Break));
+        });
+        let body = self.without_jumps(cx, body, &state, [left, skipping]);
+        trip.extend(self.block(cx, body, Some(goes)));
+        cx.span = stmt.span;
+        cx.block(|cx| {
+            let (value, zero) =
+                (active.map_or(running, |active| cx.select(active, running, left)), cx.int(dtype, 0));
+            cx.emit(Op::Store { to: state, value });
+            cx.emit(Op::Store { to: trips, value: zero });
+            cx.emit(Op::Loop { body: trip });
+        })
+    }
+
+    /// A loop's body in which `break` and `continue` only set the thread's state, to these values.
+    fn without_jumps(
+        &mut self,
+        cx: &mut Context,
+        mut block: Block,
+        state: &Access,
+        values: [ExprId; 2],
+    ) -> Block {
+        let Some(place) = block.iter().position(|stmt| has_jump(std::slice::from_ref(stmt))) else {
+            return block;
+        };
+        let rest = block.split_off(place + 1);
+        match &mut block[place].op {
+            op @ (Op::Break | Op::Continue) => {
+                *op = Op::Store { to: state.clone(), value: values[usize::from(*op == Op::Continue)] };
+            }
+            op => op
+                .blocks_mut()
+                .for_each(|inner| *inner = self.without_jumps(cx, std::mem::take(inner), state, values)),
+        }
+        let then = self.without_jumps(cx, rest, state, values);
+        let (result, now) = cx.define("", DType::I32);
+        self.partial.insert(result);
+        let condition = cx.binary_int(Binary::Eq, now, RUNNING);
+        let ops =
+            [Op::Load { result, from: state.clone() }, Op::If { condition, then, otherwise: Block::new() }];
+        block.extend(ops.map(|op| Stmt { op, span: cx.span }));
+        block
     }
 
     /// Statements under a condition. If `lasting`, what they define is carried out of it.

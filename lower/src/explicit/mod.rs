@@ -115,10 +115,15 @@ pub(crate) fn inline(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.kernel.body = body;
     scope::multiply_buffers(cx);
     if cx.explicit.has_group_barriers {
-        converge::run(cx)?;
+        converge::run(cx);
     }
     cx.learn();
     Ok(())
+}
+
+fn as_deferred(op: &Op) -> Option<(&Call, usize)> {
+    let Op::Call(call @ Call { intrinsic: Intrinsic::Llvm(name), .. }) = op else { return None };
+    Some((call, name.strip_prefix(DEFERRED)?.parse().ok()?))
 }
 
 fn put_back(
@@ -128,13 +133,11 @@ fn put_back(
     results: &mut FxHashMap<ExprId, ExprId>,
 ) -> Result<Block, Diagnostic> {
     cx.rebuild(block, &mut |cx, op| {
-        let Op::Call(call @ Call { intrinsic: Intrinsic::Llvm(name), .. }) = &op else {
-            return Ok(cx.emit(op));
+        let Some((call, number)) = as_deferred(&op) else {
+            cx.emit(op);
+            return Ok(());
         };
-        let Some(number) = name.strip_prefix(DEFERRED).and_then(|number| number.parse::<usize>().ok()) else {
-            return Ok(cx.emit(op));
-        };
-        let code = deferred.get(number).ok_or_else(|| cx.error(format!("`{name}` is no instruction")))?;
+        let code = deferred.get(number).ok_or_else(|| cx.error("there is no such instruction"))?;
         placement::check_unmoved(cx, call.reads.iter().chain(&call.writes))?;
         let arguments: Vec<_> =
             call.arguments.iter().map(|&argument| cx.substitute(argument, results)).collect();

@@ -55,7 +55,8 @@ pub fn keep_places(
     let op = Op::Tile { primitive: primitive.clone(), variant: None };
     let settled: Vec<BufferId> = op.regions().map(|region| region.buffer).filter(is_settled).collect();
     if settled.is_empty() {
-        return Ok(prepare(cx));
+        prepare(cx);
+        return Ok(());
     }
     let (buffers, pinned) = (cx.kernel.buffers.clone(), cx.pinned.clone());
     let block = cx.block(prepare);
@@ -67,7 +68,10 @@ pub fn keep_places(
         !data.address.is_none_or(fits)
             || cx.explicit.fixed.get(&buffer).is_some_and(|own| Some(own) != data.layout.as_ref())
     };
-    let Some(&moved) = settled.iter().find(is_moved) else { return Ok(cx.emit_all(block)) };
+    let Some(&moved) = settled.iter().find(is_moved) else {
+        cx.emit_all(block);
+        return Ok(());
+    };
     let (name, align) = (&buffers[moved].name, cx.pinned.get(&moved).copied().unwrap_or(1));
     let reason = format!("it needs `{name}` aligned to {align} bytes, in the layout {}", cx.layout(moved));
     cx.scratch.retain(|&buffer| buffers.is_valid(buffer));

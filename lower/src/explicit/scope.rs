@@ -106,14 +106,16 @@ fn lower(cx: &mut Context, threads: u32) -> Result<(), Diagnostic> {
     let mut bodies = bodies.into_iter();
     cx.rewrite(|cx, op| {
         if !matches!(op, Op::Scope { threads: own, .. } if own == threads) {
-            return Ok(cx.emit(op));
+            cx.emit(op);
+            return Ok(());
         }
         let body = in_workgroup(cx, bodies.next().expect("one for each scope"), threads, group)?;
         let effects = visit::effects(&body);
         // An empty parallel loop has the next pass check that every thread gets here.
         cx.parallel(&[0], None, |_, _| {});
         let call = defer(cx, vec![Stmt { op: Op::Phase { body }, span: cx.span }], &effects, Vec::new());
-        Ok(cx.emit(call))
+        cx.emit(call);
+        Ok(())
     })?;
     cx.learn();
     Ok(())

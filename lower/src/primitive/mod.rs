@@ -24,9 +24,7 @@ fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> ExprId 
     let op = match (combine, cx.dtype(a) == DType::Bool) {
         (Combine::Sum | Combine::Max, true) => Binary::Or,
         (Combine::Min, true) => Binary::And,
-        (Combine::Sum, false) => Binary::Add,
-        (Combine::Max, false) => Binary::Max,
-        (Combine::Min, false) => Binary::Min,
+        _ => combine.operation(),
     };
     cx.binary(op, a, b)
 }
@@ -34,7 +32,8 @@ fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> ExprId 
 /// The value that changes nothing when it is combined in.
 fn identity(cx: &mut Context, combine: Combine, dtype: DType) -> ExprId {
     match (combine, dtype.is_float()) {
-        (Combine::Sum, _) => cx.int(dtype, 0),
+        (Combine::Sum | Combine::Or, _) => cx.int(dtype, 0),
+        (Combine::And, _) => cx.int(dtype, -1),
         (Combine::Max, true) => cx.float(dtype, f64::NEG_INFINITY),
         (Combine::Min, true) => cx.float(dtype, f64::INFINITY),
         (Combine::Max, false) => cx.int(dtype, number::int_range(dtype).0),

@@ -1,7 +1,7 @@
 //! Writes a random, valid script.
 //!
 //! Every number in it is an integer, so no order of summation can change a result. A *small* tile holds numbers
-//! from -7 to 7, which every type here keeps exactly. A *wide* tile is `float32` or `int32`, and only ever gains
+//! from -7 to 7, which every type here keeps, or rounds to another such. A *wide* tile is `float32` or `int32`, and only ever gains
 //! small numbers or their products, so it stays far below 2²⁴.
 
 use fastrand::Rng;
@@ -22,19 +22,22 @@ const SMALL: &[&str] = &[
     "float8_e5m2",
     "float8_e4m3fnuz",
     "float8_e5m2fnuz",
+    "int4",
+    "float4_e2m1fn",
 ];
 const WIDE: &[&str] = &["float32", "float32", "int32"];
 /// Types that do not keep a small number, so are only in tensors whose values go no further as they are.
-const OTHER: &[&str] = &["bool", "uint8", "uint16", "uint32", "uint64"];
+const OTHER: &[&str] = &["bool", "uint4", "uint8", "uint16", "uint32", "uint64"];
 const MULTIPLIED: &[&str] =
     &["float16", "float16", "float16", "bfloat16", "float32", "int8", "float8_e4m3fnuz", "float8_e4m3fn"];
-const EVEN_EXTENTS: &[u32] = &[16, 32, 32, 64, 64, 128];
+const EVEN_EXTENTS: &[u32] = &[8, 16, 16, 32, 32, 64, 128];
 const ODD_EXTENTS: &[u32] = &[1, 2, 3, 5, 8, 12, 17, 24, 33, 40, 48, 72, 96];
 const THREADS: &[u32] = &[32, 64, 96, 128, 128, 128, 192, 256, 256, 512];
 
 /// What the shared tiles may take in all, which leaves room for stages and scratch.
 const SHARED_BYTES: u32 = 24 << 10;
-const MAX_ELEMENTS: u32 = 4096;
+/// The elements of a tile for each thread. LLVM's time grows faster than these do, so most kernels have few.
+const LOADS: &[(u32, f64)] = &[(32, 0.01), (8, 0.1), (4, 0.4), (2, 1.0)];
 
 #[derive(Clone)]
 struct Tile {
@@ -43,6 +46,9 @@ struct Tile {
     dtype: &'static str,
     is_shared: bool,
     is_wide: bool,
+    /// How many threads have it between them.
+    threads: u32,
+    allocation: String,
 }
 
 /// What a statement asks of a tile; `None` is anything.
@@ -83,6 +89,11 @@ struct Writer {
     /// The few extents that all tiles are made of, so that shapes often meet.
     extents: Vec<u32>,
     workgroups: u32,
+    /// The threads of the workgroup, and those that work together here.
+    all_threads: u32,
+    threads: u32,
+    /// The most elements of a tile for each of them.
+    load: u32,
     parameters: Vec<String>,
     /// The values of the dynamic sizes and scalar parameters.
     values: Vec<String>,
@@ -105,11 +116,16 @@ pub fn generate(seed: u64) -> String {
         extents[rng.usize(..extents.len())]
     };
     let (extents, workgroups) = ((0..3).map(extent).collect(), rng.u32(1..4));
+    let threads = THREADS[rng.usize(..THREADS.len())];
+    let (load, _) = *LOADS.iter().find(|(_, chance)| rng.f64() < *chance).unwrap();
     let (parameters, values, tiles, defined, loops, body) = Default::default();
     let mut writer = Writer {
         rng,
         extents,
         workgroups,
+        all_threads: threads,
+        threads,
+        load,
         parameters,
         values,
         tiles,
@@ -119,13 +135,8 @@ pub fn generate(seed: u64) -> String {
         depth: 0,
         body,
     };
-    let threads = writer.pick(THREADS);
-    writer.statements(8);
-    for tile in writer.tiles.clone() {
-        if writer.defined.contains(&tile.name) {
-            writer.store(&tile);
-        }
-    }
+    writer.statements(5);
+    writer.store_all();
     let Writer { parameters, values, tiles, body, .. } = writer;
     let mut text = format!(
         "# case main: | {}\nimport wavetile.language as T\n\n\n@T.jit\ndef main(\n",
@@ -133,9 +144,9 @@ pub fn generate(seed: u64) -> String {
     );
     text.extend(parameters.iter().map(|parameter| format!("    {parameter},\n")));
     text += &format!("):\n    with T.Kernel({workgroups}, threads={threads}) as bx:\n");
-    for Tile { name, shape, dtype, is_shared, .. } in tiles {
-        let space = if is_shared { "shared" } else { "fragment" };
-        text += &format!("        {name} = T.alloc_{space}([{}], T.{dtype})\n", list(&shape));
+    for Tile { name, threads: own, allocation, .. } in tiles {
+        let scope = if own == threads { String::new() } else { format!("with T.scope({own}): ") };
+        text += &format!("        {scope}{name} = {allocation}\n");
     }
     text + &body.concat()
 }
@@ -159,35 +170,138 @@ impl Writer {
 
     /// Often the shape of a tile that there is.
     fn shape(&mut self) -> Vec<u32> {
-        if !self.tiles.is_empty() && self.chance(0.6) {
-            return self.pick(&self.tiles.clone()).shape;
-        }
-        let mut shape = match self.rng.u32(..10) {
+        let mut shape = match self.rng.u32(..25) {
+            10.. if !self.tiles.is_empty() => self.pick(&self.tiles.clone()).shape,
             0 => vec![self.extent()],
             1 => vec![self.rng.u32(1..4), self.extent(), self.extent()],
             _ => vec![self.extent(), self.extent()],
         };
-        while shape.iter().product::<u32>() > MAX_ELEMENTS {
+        while shape.iter().product::<u32>() > self.most() {
             *shape.iter_mut().max().unwrap() /= 2;
         }
         shape
     }
 
+    /// The most elements of a tile here.
+    fn most(&self) -> u32 {
+        (self.threads * self.load).clamp(8, 4096)
+    }
+
+    /// Extents that are cut down until no two of them make a tile too large.
+    fn sides<const N: usize>(&mut self, slack: u32) -> [u32; N] {
+        let mut sides = [(); N].map(|()| self.extent());
+        while (0..N).any(|n| sides[n] * sides[(n + 1) % N] > slack * self.most()) {
+            *sides.iter_mut().max().unwrap() /= 2;
+        }
+        sides
+    }
+
+    /// The text of some layout for a tile.
+    fn layout(&mut self, shape: &[u32], dtype: &str, is_shared: bool) -> String {
+        let mut dims: Vec<Vec<String>> = vec![Vec::new(); shape.len()];
+        let (mut order, mut stride, mut rest) = (Vec::from_iter(0..shape.len()), 1, shape.to_vec());
+        self.rng.shuffle(&mut order);
+        let mut tail = String::new();
+        // Waves are cut at powers of two, so those come first.
+        while !is_shared && stride < self.threads {
+            let extent = if (self.threads / stride).is_multiple_of(2) { 2 } else { self.threads / stride };
+            let digit = format!("{extent}:{stride}@thread");
+            match order.iter().filter(|&&dim| rest[dim] > 1).max_by_key(|_| self.rng.u8(..)) {
+                Some(&dim) if self.rng.u32(..8) > 0 => {
+                    dims[dim].push(digit);
+                    rest[dim] = rest[dim].div_ceil(extent);
+                }
+                _ => tail += &format!(" {digit}"),
+            }
+            stride *= extent;
+        }
+        tail = if tail.is_empty() { tail } else { format!(" replicas({tail})") };
+        stride = 1;
+        for dim in order {
+            dims[dim].push(format!("{}:{stride}@{}", rest[dim], if is_shared { "addr" } else { "reg" }));
+            self.rng.shuffle(&mut dims[dim]);
+            let span = stride * rest[dim];
+            stride = span + if is_shared { self.pick(&[0, 0, 1, 8]) } else { 0 };
+            let piece = 16 / wavetile::DType::from_name(dtype).unwrap().bits().div_ceil(8);
+            if is_shared {
+                let swizzles = span.is_multiple_of(2 * piece) && self.chance(0.5);
+                tail = if swizzles {
+                    format!(" xor({}>{})", piece.ilog2() + 2, piece.ilog2())
+                } else {
+                    String::new()
+                };
+            }
+        }
+        format!("[{}]{tail}", list(&dims.iter().map(|digits| digits.join(" ")).collect::<Vec<_>>()))
+    }
+
+    /// Stores every tile of these threads that holds values.
+    fn store_all(&mut self) {
+        for tile in self.tiles.clone() {
+            if self.defined.contains(&tile.name) && tile.threads == self.threads {
+                self.store(&tile);
+            }
+        }
+    }
+
+    /// The indices that tell apart all who run the statements here, each with how many values it takes.
+    fn workers(&self) -> Vec<(String, u32)> {
+        let group =
+            (self.threads < self.all_threads).then(|| ("group".to_owned(), self.all_threads / self.threads));
+        [("bx".to_owned(), self.workgroups)].into_iter().chain(group).collect()
+    }
+
+    /// An index that is the same in all the threads that work together here.
+    fn uniform(&mut self) -> String {
+        let workers = self.workers().into_iter().map(|(index, _)| index);
+        self.pick(&workers.chain(self.loops.last().cloned()).collect::<Vec<_>>())
+    }
+
+    /// Statements that each group of threads runs by itself, on tiles of its own.
+    fn scope(&mut self) {
+        let all = self.all_threads;
+        let mut sizes = vec![1, 16, 32, 32, 64, 64, 128, all / 2, all / 2];
+        sizes.retain(|&size| size < all && all.is_multiple_of(size));
+        self.threads = self.pick(&sizes);
+        // No `break` can leave it.
+        let loops = std::mem::take(&mut self.loops);
+        self.line(format!("with T.scope({}) as group:", self.threads));
+        self.depth += 1;
+        self.statements(3);
+        self.store_all();
+        self.depth -= 1;
+        (self.threads, self.loops) = (all, loops);
+    }
+
     /// A tile to write, old or new.
     fn destination(&mut self, want: Want, not: &[&Tile]) -> Tile {
-        let is_free = |tile: &&Tile| want.is_met_by(tile) && not.iter().all(|other| other.name != tile.name);
+        let is_free = |tile: &&Tile| {
+            want.is_met_by(tile)
+                && tile.threads == self.threads
+                && not.iter().all(|other| other.name != tile.name)
+        };
         let old: Vec<Tile> = self.tiles.iter().filter(is_free).cloned().collect();
         if !old.is_empty() && self.chance(0.6) {
             return self.pick(&old);
         }
         let dtype = want.dtype.unwrap_or_else(|| self.pick(if want.is_wide { WIDE } else { SMALL }));
-        let bytes =
-            want.shape.iter().product::<u32>() * wavetile::DType::from_name(dtype).unwrap().bits() / 8;
+        let bytes = want.shape.iter().product::<u32>()
+            * wavetile::DType::from_name(dtype).unwrap().bits().div_ceil(8);
+        let bytes = bytes * (self.all_threads / self.threads);
         let is_shared =
             want.is_shared.unwrap_or_else(|| self.chance(0.4)) && self.shared_bytes + bytes <= SHARED_BYTES;
         self.shared_bytes += if is_shared { bytes } else { 0 };
         let name = format!("{}{}", if is_shared { 's' } else { 'f' }, self.tiles.len());
-        let tile = Tile { name, shape: want.shape.to_vec(), dtype, is_shared, is_wide: want.is_wide };
+        let maker = match is_shared {
+            true if self.threads == self.all_threads && self.chance(0.1) => "T.Pool().alloc",
+            true => "T.alloc_shared",
+            false => "T.alloc_fragment",
+        };
+        let layout =
+            self.chance(0.12).then(|| format!(", layout=\"{}\"", self.layout(want.shape, dtype, is_shared)));
+        let allocation = format!("{maker}([{}], T.{dtype}{})", list(want.shape), layout.unwrap_or_default());
+        let (shape, threads) = (want.shape.to_vec(), self.threads);
+        let tile = Tile { name, shape, dtype, is_shared, is_wide: want.is_wide, threads, allocation };
         self.tiles.push(tile.clone());
         tile
     }
@@ -206,8 +320,12 @@ impl Writer {
     }
 
     fn any_source(&mut self, shape: &[u32], not: &[&Tile]) -> Tile {
-        let is_wide = self.chance(0.3);
-        self.source(Want { is_wide, ..small(shape) }, not)
+        let want = Want { is_wide: self.chance(0.3), ..small(shape) };
+        let is_outer = |tile: &&Tile| tile.threads == self.all_threads && self.defined.contains(&tile.name);
+        match self.tiles.iter().filter(is_outer).find(|tile| want.is_met_by(tile)).cloned() {
+            Some(outer) if self.threads < self.all_threads => outer,
+            _ => self.source(want, not),
+        }
     }
 
     /// A new tensor parameter. Now and then an extent is dynamic.
@@ -235,7 +353,7 @@ impl Writer {
     /// A new input, and where a tile of this shape starts in it.
     fn input(&mut self, shape: &[u32], dtype: &str) -> (String, Vec<String>) {
         let mut movers: Vec<(String, u32)> = self.loops.iter().map(|index| (index.clone(), 5)).collect();
-        movers.insert(0, ("bx".to_owned(), self.workgroups));
+        movers.splice(0..0, self.workers());
         let (mut extents, mut starts) = (Vec::new(), Vec::new());
         for &extent in shape.iter().rev() {
             let (index, tiles) =
@@ -269,8 +387,10 @@ impl Writer {
             _ => tile.dtype,
         };
         let mut shape: Vec<u32> = tile.shape.iter().map(|&extent| self.ragged(extent)).collect();
-        shape.insert(0, self.workgroups);
-        let place = format!("{}[bx{}]", self.tensor('y', &shape, dtype), ", 0".repeat(tile.shape.len()));
+        let (workers, counts): (Vec<_>, Vec<_>) = self.workers().into_iter().unzip();
+        shape.splice(0..0, counts);
+        let output = self.tensor('y', &shape, dtype);
+        let place = format!("{output}[{}{}]", list(&workers), ", 0".repeat(tile.shape.len()));
         let name = &tile.name;
         self.line(if adds {
             format!("T.atomic_add({place}, {name})")
@@ -287,7 +407,7 @@ impl Writer {
     fn statements(&mut self, most: u32) {
         for _ in 0..self.rng.u32(1..=most) {
             let shape = self.shape();
-            match self.rng.u32(..if self.depth < 2 { 22 } else { 18 }) {
+            match self.rng.u32(..if self.depth < 2 { 24 } else { 18 }) {
                 0..=1 => self.copy(&shape),
                 2 => self.fill(&shape),
                 3..=6 => self.parallel(&shape),
@@ -301,6 +421,7 @@ impl Writer {
                 16 => self.per_thread(&shape),
                 17 => self.sum_by_hand(),
                 18 => self.branch(),
+                19..=20 if self.threads == self.all_threads => self.scope(),
                 _ => self.repeat(|writer| writer.statements(3)),
             }
         }
@@ -350,7 +471,7 @@ impl Writer {
         let dim = self.rng.usize(..indices.len());
         let name = match self.rng.u32(..12) {
             0 => return indices[dim].to_owned(),
-            1 => return self.loops.last().cloned().unwrap_or("bx".to_owned()),
+            1 => return self.uniform(),
             2 => {
                 let dtype = self.pick(&[SMALL, OTHER].concat());
                 let (input, starts) = self.input(shape, dtype);
@@ -398,14 +519,15 @@ impl Writer {
             at[dim] = self.rng.u32(..shape[dim]).to_string();
             return self.line(format!("{}[{}] = {value} % 15 - 7", to.name, list(&at)));
         }
-        at[dim] = format!("{} - T.get_thread_binding()", shape[dim] - 1);
-        self.line(format!("if T.get_thread_binding() < {}:", shape[dim]));
+        let thread = format!("T.get_thread_binding() % {}", self.threads);
+        at[dim] = format!("{} - {thread}", shape[dim] - 1);
+        self.line(format!("if {thread} < {}:", shape[dim]));
         self.line(format!("    {}[{}] = ({value} + T.get_thread_binding()) % 15 - 7", to.name, list(&at)));
     }
 
     /// Sums along the last dimension by hand: with atomics, or with a serial loop in a parallel one.
     fn sum_by_hand(&mut self) {
-        let (rows, columns) = (self.extent().min(48), self.extent().min(48));
+        let [rows, columns] = self.sides(1);
         let (from, to) = (self.source(small(&[rows, columns]), &[]), self.source(wide(&[rows]), &[]));
         if to.is_shared && self.chance(0.7) {
             self.line(format!("for i, j in T.Parallel({rows}, {columns}):"));
@@ -413,8 +535,17 @@ impl Writer {
         }
         let count = self.pick(&[columns.to_string(), format!("i % {columns}")]);
         self.line(format!("for i in T.Parallel({rows}):"));
-        self.line(format!("    for j in T.serial({count}):"));
-        self.line(format!("        {}[i] += T.int32({}[i, j])", to.name, from.name));
+        let counts_by_hand = self.chance(0.4);
+        if counts_by_hand {
+            self.line("    step = T.alloc_var(T.int32)".to_owned());
+            self.line(format!("    while step < {count} and T.int32({}[i, step]) != 3:", from.name));
+        } else {
+            self.line(format!("    for step in T.serial({count}):"));
+        }
+        self.line(format!("        {}[i] += T.int32({}[i, step])", to.name, from.name));
+        if counts_by_hand {
+            self.line("        step += 1".to_owned());
+        }
     }
 
     fn parallel(&mut self, shape: &[u32]) {
@@ -448,10 +579,7 @@ impl Writer {
     }
 
     fn gemm(&mut self) {
-        let (mut m, n, k) = (self.extent(), self.extent(), self.extent().min(64));
-        while m * n > 2 * MAX_ELEMENTS {
-            m /= 2;
-        }
+        let [m, n, k] = self.sides(2);
         let dtype = self.pick(MULTIPLIED);
         let total = if dtype == "int8" { "int32" } else { "float32" };
         let c = self.destination(Want { dtype: Some(total), is_shared: Some(false), ..wide(&[m, n]) }, &[]);
@@ -529,7 +657,7 @@ impl Writer {
     }
 
     fn branch(&mut self) {
-        let index = self.loops.last().cloned().unwrap_or("bx".to_owned());
+        let index = self.uniform();
         let condition = match self.rng.u32(..3) {
             0 => format!("{index} % 2 == 0"),
             1 => format!("{} > 0", self.element(&[])),
@@ -546,7 +674,7 @@ impl Writer {
     }
 
     fn repeat(&mut self, body: impl FnOnce(&mut Writer)) {
-        let (index, trips) = (format!("k{}", self.loops.len()), self.pick(&[0, 1, 2, 3, 4, 5, 5]));
+        let (index, trips) = (format!("k{}", self.body.len()), self.pick(&[0, 1, 2, 3, 4, 5, 5]));
         let count = match self.rng.u32(..5) {
             0..=1 => {
                 let name = format!("n{}", self.parameters.len());
@@ -554,7 +682,7 @@ impl Writer {
                 self.values.push(format!("{name}={trips}"));
                 name
             }
-            2 => format!("{trips} - bx"),
+            2 => format!("{trips} - {}", self.uniform()),
             _ => trips.to_string(),
         };
         let range = match self.rng.u32(..6) {
@@ -563,7 +691,12 @@ impl Writer {
             _ => format!("T.Pipelined({count}, num_stages={})", self.rng.u32(..5)),
         };
         self.loops.push(index.clone());
-        self.block(format!("for {index} in {range}:"), body);
+        if self.chance(0.15) {
+            self.line(format!("{index} = T.alloc_var(T.int32, init=-1)"));
+            self.block(format!("while ({index} := {index} + 1) < {count}:"), body);
+        } else {
+            self.block(format!("for {index} in {range}:"), body);
+        }
         self.loops.pop();
     }
 }

@@ -1,5 +1,7 @@
 //! The atomic operations, which the LDS and global memory share.
 
+use std::ops::Range;
+
 use crate::isa::formats::{from_bfloat, from_half, to_bfloat, to_half};
 
 #[derive(Debug, Clone, Copy)]
@@ -9,7 +11,9 @@ pub(crate) struct Atomic {
     pub bytes: usize,
     pub compares: bool,
     /// The new value does not depend on the old one.
-    pub overwrites: bool,
+    overwrites: bool,
+    /// For a bit operation, the operand that changes nothing.
+    identity: Option<u32>,
 }
 
 fn singles(old: u64, operand: u64, function: fn(f32, f32) -> f32) -> u64 {
@@ -67,7 +71,27 @@ impl Atomic {
             _ => return None,
         };
         let overwrites = matches!(name, "swap" | "wrxchg" | "storexchg");
-        Some(Self { function, bytes, compares: name.starts_with("cmp"), overwrites })
+        let identity =
+            [("and", u32::MAX), ("or", 0)].into_iter().find(|(own, _)| *own == name).map(|(_, bits)| bits);
+        Some(Self { function, bytes, compares: name.starts_with("cmp"), overwrites, identity })
+    }
+
+    /// The bytes that a lane's operation is about, and whether it needs their old value. There are no atomics
+    /// narrower than a word, so a swap that can change only one half of it is an update of that half, and a bit
+    /// operation that can change only one nibble is a store of it.
+    pub fn reach(&self, data: &[u8; 16]) -> (Range<usize>, bool) {
+        let word = |at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|n| data[at + n]));
+        let within = |changes: u32, bits: u32| {
+            let first = changes.trailing_zeros() % 32 / bits * bits;
+            let bytes = first as usize / 8..(first + bits).div_ceil(8) as usize;
+            (changes >> first >> bits == 0).then_some(if changes == 0 { 0..0 } else { bytes })
+        };
+        let part = match self.identity {
+            _ if self.bytes != 4 => None,
+            Some(identity) => within(word(0) ^ identity, 4).map(|bytes| (bytes, false)),
+            None => within(word(0) ^ word(4), 16).filter(|_| self.compares).map(|bytes| (bytes, true)),
+        };
+        part.unwrap_or((0..self.bytes, !self.overwrites))
     }
 
     /// Updates `cell` with a lane's data, and leaves the old value in that data.
