@@ -3,7 +3,7 @@
 # case nested: | M=21
 # case specialised: size=32,64,128
 # case outer_fragment: size=1,64,128
-# case own_trips: size=16,64,128
+# case own_trips: size=1,16,64,128
 # case lanes:
 # case group_product: size=64,128
 # case carried: size=32,64,128
@@ -110,7 +110,7 @@ def outer_fragment(x: T.Tensor((128, 6), T.int32), size):
 
 
 @T.jit
-def own_trips(x: T.Tensor((16, 5, 40), T.float32), trips: T.Tensor((16,), T.int32), size):
+def own_trips(x: T.Tensor((256, 5, 40), T.float32), trips: T.Tensor((256,), T.int32), size):
     y = T.empty((256 // size, 40), T.float32)
     with T.Kernel(1, threads=256), T.scope(size) as group:
         s = T.alloc_shared((40,), T.float32)

@@ -128,7 +128,8 @@ const OUTSIDE: Intrinsic = Intrinsic::Llvm(std::borrow::Cow::Borrowed("outside")
 /// it, and the condition that each scope stands under.
 fn small_kernel<'a>(cx: &mut Context<'a>, threads: u32) -> (Context<'a>, ExprId, Vec<ExprId>) {
     let ((_, group), thread) = (cx.define("group", DType::I32), cx.thread());
-    let mut replaced = FxHashMap::from_iter([(thread, cx.add_scaled(thread, group, threads))]);
+    let whole = if threads == 1 { group } else { cx.add_scaled(thread, group, threads) };
+    let mut replaced = FxHashMap::from_iter([(thread, whole)]);
     for id in cx.ids() {
         if let Some(size) = cx.group_size(id).filter(|size| size.is_multiple_of(threads)) {
             replaced.insert(id, cx.binary_int(Binary::Div, group, size / threads));
