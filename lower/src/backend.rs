@@ -5,7 +5,7 @@ use wavetile_ir::{Diagnostic, Kernel, Op, Parameter, Span, Unit, visit};
 use wavetile_target_tags::Target;
 
 use crate::dispatch::Variant;
-use crate::{Context, pipeline, specialize};
+use crate::{Context, forward, pipeline, specialize};
 
 /// Gets a pass's name and the kernel that it left.
 pub type PassHook = Box<dyn FnMut(&str, &Kernel)>;
@@ -66,6 +66,18 @@ pub trait Backend: Sync {
     /// The most bytes of a fragment to treat as one vector.
     fn register_vector_bytes(&self) -> u32;
 
+    /// Whether a thread can [fetch](Op::Fetch) 16 bytes from global to shared memory. Neighbouring lanes are given
+    /// neighbouring places there.
+    fn can_fetch(&self, _: &Target) -> bool {
+        false
+    }
+
+    /// Up to how many bytes of shared memory a kernel in thread IR should pad its tiles rather than swizzle them. Padding
+    /// keeps every address one register plus a constant.
+    fn shared_budget(&self, _: &Context) -> u32 {
+        0
+    }
+
     /// Whether a launch asks for shared memory, rather than the code declaring it.
     fn has_dynamic_shared(&self) -> bool;
 
@@ -119,6 +131,7 @@ fn compile(
             entry.requires = requires;
             let residency = backend.select(&mut cx)?;
             pipeline::passed("select", &cx, observer);
+            forward::run(&mut cx);
             // The first variant is the one that usual sizes take, so it speaks for the kernel.
             if entries.is_empty() {
                 extend_distinct(&mut notes, cx.notes);

@@ -5,13 +5,13 @@ use std::ops::{Deref, DerefMut};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::{
     Access, Axis, Binary, Block, BufferId, Call, DType, Diagnostic, Expr, ExprId, Exprs, Intrinsic, Kernel,
-    Layout, MAX_DYNAMIC_SIZE, Op, Parameter, Region, Schedule, Space, Span, Stmt, Type, visit,
+    Layout, MAX_DYNAMIC_SIZE, Op, Parameter, Region, Schedule, Space, Span, Stmt, Type, Var, visit,
 };
 use wavetile_target_tags::Target;
 
-use crate::Backend;
 use crate::simplify::{Facts, Knowledge, Simplifier, gcd};
 use crate::uniform::Uniformity;
+use crate::{Backend, Steady};
 
 /// A kernel being lowered. It dereferences to the kernel's expressions.
 pub struct Context<'a> {
@@ -40,6 +40,15 @@ pub struct Context<'a> {
     pub resident: u32,
     /// The axis of the grid along which workgroups run in pairs, and share the copies that are the same for both.
     pub paired: Option<u8>,
+    /// Whether passes may spend shared memory on speed, as on padding or a tile's transposed copy, and whether one has.
+    pub(crate) may_spend: bool,
+    pub(crate) has_spent: bool,
+    /// The most stages that fetches may fill.
+    pub(crate) stage_limit: u32,
+    /// The buffers that fetches fill. Their first dimension counts the stages.
+    pub(crate) fetched: FxHashSet<BufferId>,
+    /// By a loop's index, what is asked of its steady trips.
+    pub steady: FxHashMap<Var, Steady>,
     /// What [`once`](Self::once) has put at the start of the kernel, and the values by name.
     pub(crate) prologue: Block,
     pub(crate) explicit: crate::explicit::State,
@@ -78,6 +87,11 @@ impl<'a> Context<'a> {
             may_persist: true,
             resident: 1,
             paired: None,
+            may_spend: true,
+            has_spent: false,
+            stage_limit: u32::MAX,
+            fetched: FxHashSet::default(),
+            steady: FxHashMap::default(),
             prologue: Vec::new(),
             explicit: Default::default(),
             computed_once: FxHashMap::default(),

@@ -13,6 +13,8 @@ use crate::{Context, primitive, schedule};
 pub struct Site {
     /// For a copy, why a producer could not run it ahead of the other statements, if it could not.
     pub not_streamable: Option<&'static str>,
+    /// Whether the script names the variant, which then declines only what it cannot do.
+    pub is_forced: bool,
 }
 
 /// One way to do a tile primitive.
@@ -29,6 +31,11 @@ pub trait Variant: Sync {
     /// Emits tile IR that does an accepted primitive, and fixes the layouts that it needs. What it emits with
     /// [`keep`] comes back to [`expand`](Self::expand).
     fn prepare(&self, cx: &mut Context, primitive: Primitive);
+
+    /// Whether it may be offered a GEMM with block scales. If none takes them, they are applied first.
+    fn takes_scales(&self) -> bool {
+        false
+    }
 
     /// Whether a kept GEMM is only started, and needs an [`Op::Complete`].
     fn is_asynchronous(&self) -> bool {
@@ -59,39 +66,65 @@ pub(crate) fn variant(cx: &Context, name: &str) -> &'static dyn Variant {
 }
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
-    let variants = variants(cx);
     let streams = schedule::Streams::of(&cx.kernel);
     cx.rewrite(|cx, op| {
         let Op::Tile { primitive, variant: forced } = op else {
             cx.emit(op);
             return Ok(());
         };
-        let site = Site { not_streamable: streams.obstacle(&primitive) };
-        let (mut declined, mut names) = (Vec::new(), Vec::new());
-        for variant in &variants {
-            let Some(verdict) = variant.accepts(cx, &primitive, &site) else { continue };
-            names.push(variant.name());
-            match verdict {
-                _ if forced.as_ref().is_some_and(|name| name != variant.name()) => {}
-                Err(reason) => declined.push(format!("`{}` declined: {reason}", variant.name())),
-                Ok(()) => {
-                    let prepare = |cx: &mut Context| variant.prepare(cx, primitive.clone());
-                    if let Err(reason) = crate::explicit::keep_places(cx, &primitive, prepare) {
-                        declined.push(format!("`{}` declined: {reason}", variant.name()));
-                        continue;
-                    }
-                    if matches!(primitive, Primitive::Gemm(_)) && variant.priority() == 0 && forced.is_none()
-                    {
-                        let note = cx.error("this GEMM uses no matrix instruction, and will be slow");
-                        cx.notes.push(note.help(declined.join("; ")));
-                    }
-                    return Ok(());
-                }
+        let site = Site { not_streamable: streams.obstacle(&primitive), is_forced: forced.is_some() };
+        let mut variants = variants(cx);
+        if let Primitive::Gemm(gemm) = &primitive
+            && !gemm.scales.is_empty()
+        {
+            let all = variants.clone();
+            variants.retain(|variant| {
+                let is_allowed = forced.as_ref().is_none_or(|name| name == variant.name());
+                is_allowed && variant.takes_scales() && variant.accepts(cx, &primitive, &site) == Some(Ok(()))
+            });
+            if variants.is_empty() {
+                cx.notes.push(
+                    cx.error("no matrix instruction applies these scales, so the operands are scaled first"),
+                );
+                return primitive::scaled(cx, gemm, |cx, plain| {
+                    choose(cx, &all, Primitive::Gemm(plain), &site, forced)
+                });
             }
         }
-        let name = forced.expect("the last variant of every primitive always works");
-        let help =
-            declined.pop().unwrap_or_else(|| format!("on {} there are: {}", cx.target, names.join(", ")));
-        Err(cx.error(format!("no variant named {name:?} can do this")).help(help))
+        choose(cx, &variants, primitive, &site, forced)
     })
+}
+
+/// Has the first variant that can, or the one named, prepare a primitive.
+fn choose(
+    cx: &mut Context,
+    variants: &[&'static dyn Variant],
+    primitive: Primitive,
+    site: &Site,
+    forced: Option<String>,
+) -> Result<(), Diagnostic> {
+    let (mut declined, mut names) = (Vec::new(), Vec::new());
+    for variant in variants {
+        let Some(verdict) = variant.accepts(cx, &primitive, site) else { continue };
+        names.push(variant.name());
+        match verdict {
+            _ if forced.as_ref().is_some_and(|name| name != variant.name()) => {}
+            Err(reason) => declined.push(format!("`{}` declined: {reason}", variant.name())),
+            Ok(()) => {
+                let prepare = |cx: &mut Context| variant.prepare(cx, primitive.clone());
+                if let Err(reason) = crate::explicit::keep_places(cx, &primitive, prepare) {
+                    declined.push(format!("`{}` declined: {reason}", variant.name()));
+                    continue;
+                }
+                if matches!(primitive, Primitive::Gemm(_)) && variant.priority() == 0 && forced.is_none() {
+                    let note = cx.error("this GEMM uses no matrix instruction, and will be slow");
+                    cx.notes.push(note.help(declined.join("; ")));
+                }
+                return Ok(());
+            }
+        }
+    }
+    let name = forced.expect("the last variant of every primitive always works");
+    let help = declined.pop().unwrap_or_else(|| format!("on {} there are: {}", cx.target, names.join(", ")));
+    Err(cx.error(format!("no variant named {name:?} can do this")).help(help))
 }

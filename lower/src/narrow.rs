@@ -14,7 +14,7 @@ pub fn cast(exprs: &mut Exprs, value: ExprId, to: DType) -> ExprId {
         _ if from == to => value,
         (Some(format), _) => {
             let wide = widen(exprs, value, format);
-            cast(exprs, wide, to)
+            if to == DType::BF16 { upper_half(exprs, wide) } else { cast(exprs, wide, to) }
         }
         (None, Some(format)) => {
             let wide = to_odd(exprs, value);
@@ -26,6 +26,14 @@ pub fn cast(exprs: &mut Exprs, value: ExprId, to: DType) -> ExprId {
         }
         _ => exprs.cast(value, to),
     }
+}
+
+/// A `float32` that needs no rounding, as `bfloat16`.
+pub fn upper_half(exprs: &mut Exprs, value: ExprId) -> ExprId {
+    let bits = exprs.reinterpret(value, DType::U32);
+    let upper = exprs.binary_int(Binary::Shr, bits, 16);
+    let upper = exprs.cast(upper, DType::U16);
+    exprs.reinterpret(upper, DType::BF16)
 }
 
 /// A number as `float32`, with the last bit set if anything was lost. Rounding that again, to a type at least

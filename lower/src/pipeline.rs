@@ -12,6 +12,7 @@
 //! | `order` | tiles dealt out to workgroups so that they share the cache |
 //! | `pool` | an address for each shared buffer |
 //! | `sync` | barriers |
+//! | `split` | loops whose steady trips have no masks |
 //! | `math` | only the functions and conversions that hardware has |
 //! | `select` | the vendor's own instructions, from [`Backend::select`] |
 //!
@@ -21,8 +22,8 @@ use wavetile_ir::{Diagnostic, Kernel, Op, Schedule, visit};
 use wavetile_target_tags::Target;
 
 use crate::{
-    Backend, Context, Observer, dispatch, expand, layout, math, normalize, order, pool, schedule, swizzle,
-    sync,
+    Backend, Context, Observer, dispatch, expand, layout, math, normalize, order, pool, schedule, split,
+    swizzle, sync,
 };
 
 type Pass = fn(&mut Context) -> Result<(), Diagnostic>;
@@ -62,8 +63,10 @@ pub(crate) fn lower<'a>(
 ) -> Result<Context<'a>, Diagnostic> {
     let mut kernel = kernel.clone();
     let (mut shortened, mut may_add_stage, mut may_persist) = (None, true, true);
+    let (mut may_spend, mut stage_limit) = (true, u32::MAX);
     loop {
         let mut cx = Context::new(kernel.clone(), target, backend);
+        (cx.may_spend, cx.stage_limit) = (may_spend, stage_limit);
         (cx.may_add_stage, cx.may_persist) = (may_add_stage, may_persist);
         let passes: [(&str, Pass); 7] = [
             ("normalize", |cx| [crate::explicit::outline, normalized].iter().try_for_each(|pass| pass(cx))),
@@ -77,6 +80,22 @@ pub(crate) fn lower<'a>(
         run(&mut cx, &passes, observer)?;
         // `num_stages` is a wish: where the stages do not fit, start again with one fewer.
         if let Err(too_large) = run(&mut cx, &[("pool", pool::run)], observer) {
+            if let Some(&buffer) =
+                cx.fetched.iter().max_by_key(|&&buffer| (cx.kernel.shape(buffer)[0], buffer))
+            {
+                // With fewer than two stages the copies go through registers, which is a second stage too.
+                stage_limit = cx.kernel.shape(buffer)[0] - 1;
+                let message = format!(
+                    "this tile has {stage_limit} stages, since more do not fit in the shared memory of {target}"
+                );
+                let note = Diagnostic::new(cx.kernel.buffers[buffer].span, message);
+                shortened = (stage_limit > 1).then_some(note).or(shortened);
+                continue;
+            }
+            if cx.has_spent {
+                may_spend = false;
+                continue;
+            }
             // The compiler's own additions go first. A persistent kernel's rings are never free for its epilogue.
             let deepest = schedule::deepest_ring(&cx);
             if deepest > 0
@@ -100,7 +119,7 @@ pub(crate) fn lower<'a>(
             continue;
         }
         cx.notes.extend(shortened);
-        run(&mut cx, &[("sync", sync::run), ("math", math::run)], observer)?;
+        run(&mut cx, &[("sync", sync::run), ("split", split::run), ("math", math::run)], observer)?;
         return Ok(cx);
     }
 }

@@ -5,15 +5,21 @@
 //! ```
 //!
 //! The search tries the forms that keep every vector whole: XORs of higher address bits into lower ones where
-//! rows are a power of two long, and padding after each row where they are not.
+//! rows are a power of two long, and padding after every so many rows where they are not. An XOR needs a register for
+//! each address that differs in its bits, so a back end that is short of registers may allow memory for padding.
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::{
-    Axis, Binary, BufferId, DType, Diagnostic, Expr, ExprId, Exprs, Layout, Op, Space, Stmt, number, visit,
+    Axis, Binary, BufferId, DType, Diagnostic, Digit, Expr, ExprId, Exprs, Layout, Op, Space, Stmt, number,
 };
 use wavetile_target_tags::Banks;
 
 use crate::Context;
+use crate::pool::Lifetimes;
+
+/// For each `(period, gap)`, `gap` elements are left out after every `period`.
+type Padding = Vec<(u32, u32)>;
+type Paddings = FxHashMap<BufferId, Padding>;
 
 /// One instruction, as the first wave runs it.
 #[derive(PartialEq, Eq, Hash)]
@@ -28,37 +34,87 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut patterns: FxHashMap<BufferId, FxHashMap<Pattern, u64>> = FxHashMap::default();
     let lanes = cx.kernel.threads.min(cx.target.architecture.wave_size);
     collect(cx, &cx.kernel.body, 1, &mut Lanes { count: lanes, known: FxHashMap::default() }, &mut patterns);
-    let mut paddings = FxHashMap::default();
+    let (mut paddings, mut patterns) = (Paddings::default(), Vec::from_iter(patterns));
+    patterns.sort_by_key(|&(buffer, _)| buffer);
+    let used = Lifetimes::of(cx, Space::Shared)
+        .fullest(|buffer| cx.bytes(buffer))
+        .into_iter()
+        .map(|buffer| cx.bytes(buffer));
+    let mut spare =
+        if cx.may_spend { u64::from(cx.backend.shared_budget(cx)).saturating_sub(used.sum()) } else { 0 };
     for (buffer, patterns) in patterns {
-        let banks = &cx.target.architecture.banks;
-        let search = Search { banks, patterns, element: cx.element_type(buffer).bits().div_ceil(8) };
+        let (banks, element) = (&cx.target.architecture.banks, cx.element_type(buffer).bits().div_ceil(8));
+        let (search, span) = (Search::new(banks, &patterns, element), cx.layout(buffer).span(Axis::Address));
+        let Some(pitch) = row_pitch(cx.layout(buffer)) else { continue };
+        let mut digits = cx.layout(buffer).dims.iter().flatten();
+        let rows = digits.find(|digit| digit.stride == pitch).map_or(1, |digit| digit.extent);
+        let may_pad = !pitch.is_power_of_two() || spare > 0 && !cx.fetched.contains(&buffer);
+        let padding = may_pad.then(|| search.padding(pitch, rows)).filter(|(conflicts, padding)| {
+            !pitch.is_power_of_two()
+                || *conflicts == 0 && u64::from((padded(span, padding) - span) * element) <= spare
+        });
         let layout = cx.kernel.buffers[buffer].layout.as_mut().expect("a shared buffer has a layout");
-        let Some(pitch) = row_pitch(layout) else { continue };
-        if pitch.is_power_of_two() {
-            layout.swizzle = search.swizzle(layout.span(Axis::Address));
-        } else {
-            let padding = search.padding(pitch);
-            for digit in layout.dims.iter_mut().flatten().filter(|digit| digit.stride >= pitch) {
-                digit.stride += digit.stride / pitch * padding;
-            }
-            paddings.insert(buffer, (pitch, padding));
-        }
+        let Some((_, padding)) = padding else {
+            layout.swizzle = search.swizzle(span);
+            continue;
+        };
+        pad(layout, &padding);
+        spare = spare.saturating_sub(((padded(span, &padding) - span) * element).into());
+        cx.has_spent |= pitch.is_power_of_two() && !padding.is_empty();
+        paddings.insert(buffer, padding);
     }
     let mut body = std::mem::take(&mut cx.kernel.body);
-    visit::walk_mut(&mut body, &mut |stmt| {
+    apply(cx, &mut body, &paddings);
+    cx.kernel.body = body;
+    Ok(())
+}
+
+fn apply(cx: &mut Context, block: &mut [Stmt], paddings: &Paddings) {
+    for stmt in block {
+        if let Op::Fetch { body } = &mut stmt.op {
+            // A fetch lands where it lands. A swizzle undoes itself, so each thread takes over another's source.
+            let [load, Stmt { op: Op::Store { to, value }, .. }] = &mut body[..] else { unreachable!() };
+            let place = swizzled(cx, to.indices[0], &cx.layout(to.buffer).swizzle.clone());
+            let (length, threads) = (cx.ty(*value).length, cx.kernel.threads);
+            let other = cx.digit(place, length, threads);
+            let mut replaced = FxHashMap::from_iter([(cx.thread(), cx.simplify(other))]);
+            load.op.exprs_mut(|expr| {
+                let moved = cx.substitute(*expr, &mut replaced);
+                *expr = cx.simplify(moved);
+            });
+            continue;
+        }
         for access in stmt.op.accesses_mut() {
             if cx.space(access.buffer) == Space::Shared {
                 let mut offset = access.indices[0];
-                if let Some(&(pitch, padding)) = paddings.get(&access.buffer) {
-                    let row = cx.binary_int(Binary::Div, offset, pitch);
-                    offset = cx.add_scaled(offset, row, padding);
+                for &(period, gap) in paddings.get(&access.buffer).into_iter().flatten() {
+                    let before = cx.binary_int(Binary::Div, access.indices[0], period);
+                    offset = cx.add_scaled(offset, before, gap);
                 }
                 access.indices[0] = swizzled(cx, offset, &cx.layout(access.buffer).swizzle.clone());
             }
         }
-    });
-    cx.kernel.body = body;
-    Ok(())
+        stmt.op.blocks_mut().for_each(|inner| apply(cx, inner, paddings));
+    }
+}
+
+fn padded(offset: u32, padding: &[(u32, u32)]) -> u32 {
+    padding.iter().fold(offset, |total, (period, gap)| total + offset / period * gap)
+}
+
+/// Puts gaps in a layout. A digit that runs across one is split there.
+fn pad(layout: &mut Layout, padding: &[(u32, u32)]) {
+    for digits in &mut layout.dims {
+        for &(period, _) in padding {
+            let crosses = |digit: &Digit| digit.stride < period && period < digit.stride * digit.extent;
+            if let Some(place) = digits.iter().position(crosses) {
+                let (whole, count) = (digits[place], period / digits[place].stride);
+                digits[place].extent = count;
+                digits.insert(place + 1, Digit { extent: whole.extent / count, stride: period, ..whole });
+            }
+        }
+        digits.iter_mut().for_each(|digit| digit.stride = padded(digit.stride, padding));
+    }
 }
 
 /// The extent of the contiguous dimension.
@@ -149,74 +205,128 @@ fn collect(
     }
 }
 
-struct Search<'a> {
-    banks: &'a Banks,
-    patterns: FxHashMap<Pattern, u64>,
-    /// The bytes of an element.
+/// Lanes that shared memory serves together.
+#[derive(PartialEq, Eq, Hash)]
+struct Group {
+    /// The distinct offsets, in elements.
+    offsets: Vec<u32>,
+    /// The bytes that each lane moves, and at least one word.
+    unit: u32,
+}
+
+struct Search {
+    /// Each group, and how often it runs.
+    groups: FxHashMap<Group, u64>,
+    /// The bytes of all the banks, and of an element.
+    width: u32,
     element: u32,
 }
 
-impl Search<'_> {
+impl Search {
+    fn new(banks: &Banks, patterns: &FxHashMap<Pattern, u64>, element: u32) -> Search {
+        let (mut groups, width) = (FxHashMap::default(), banks.count * 4);
+        for (pattern, weight) in patterns {
+            let unit = pattern.bytes.max(4);
+            let size = width / unit;
+            let mut masks: Vec<u64> =
+                (0..64).step_by(size as usize).map(|first| u64::MAX >> (64 - size) << first).collect();
+            if pattern.reads && unit == 16 && !banks.wide_read_groups.is_empty() {
+                masks = banks.wide_read_groups.iter().flat_map(|&mask| [mask, mask << 32]).collect();
+            }
+            for mask in masks {
+                let lanes = (0..).zip(&pattern.offsets).filter(|(lane, _)| mask >> lane & 1 == 1);
+                let mut offsets: Vec<u32> =
+                    lanes.map(|(_, &offset)| offset - offset % (unit / element)).collect();
+                offsets.sort();
+                offsets.dedup();
+                if !offsets.is_empty() {
+                    *groups.entry(Group { offsets, unit }).or_default() += weight;
+                }
+            }
+        }
+        Search { groups, width, element }
+    }
+
     /// The elements that must stay together: the widest vector, and at least one word.
     fn granule(&self) -> u32 {
-        self.patterns.keys().map(|pattern| pattern.bytes).fold(4, u32::max) / self.element
+        self.groups.keys().map(|group| group.unit).fold(4, u32::max) / self.element
     }
 
-    /// The cycles that all the instructions take when offsets are moved by `place`.
-    fn cycles(&self, place: impl Fn(u32) -> u32) -> u64 {
-        let mut total = 0;
-        for (pattern, weight) in &self.patterns {
-            let unit = pattern.bytes.max(4);
-            let size = self.banks.count * 4 / unit;
-            let mut groups: Vec<u64> =
-                (0..64).step_by(size as usize).map(|first| u64::MAX >> (64 - size) << first).collect();
-            if pattern.reads && unit == 16 && !self.banks.wide_read_groups.is_empty() {
-                groups = self.banks.wide_read_groups.to_vec();
+    /// The cycles that conflicts add to all the instructions when offsets are moved by `place`.
+    fn conflicts(&self, place: impl Fn(u32) -> u32) -> u64 {
+        let of_group = |(group, weight): (&Group, &u64)| {
+            let (mut depths, mut deepest) = ([0u8; 64], 1);
+            for &offset in &group.offsets {
+                let depth = &mut depths[(place(offset) * self.element % self.width / group.unit) as usize];
+                *depth += 1;
+                deepest = deepest.max(*depth);
             }
-            for group in groups {
-                let lanes = (0..).zip(&pattern.offsets).filter(|(lane, _)| group >> lane & 1 == 1);
-                let mut units: Vec<u32> =
-                    lanes.map(|(_, &offset)| place(offset) * self.element / unit).collect();
-                units.sort_by_key(|&unit| (unit % size, unit));
-                units.dedup();
-                total += weight
-                    * units.chunk_by(|a, b| a % size == b % size).map(<[u32]>::len).max().unwrap_or(0) as u64;
-            }
+            weight * u64::from(deepest - 1)
+        };
+        self.groups.iter().map(of_group).sum()
+    }
+
+    /// Adds the XOR of one bit into another that helps most, again and again. Where no single one helps, two may.
+    fn swizzle(mut self, span: u32) -> Vec<(u32, u32)> {
+        // A swizzle is linear in the bits, so groups that differ by an XOR have the same conflicts.
+        for (Group { mut offsets, unit }, weight) in std::mem::take(&mut self.groups) {
+            let first = offsets[0];
+            offsets.iter_mut().for_each(|offset| *offset ^= first);
+            offsets.sort();
+            *self.groups.entry(Group { offsets, unit }).or_default() += weight;
         }
-        total
-    }
-
-    /// Adds, one at a time, the XOR of one bit into another that helps most.
-    fn swizzle(&self, span: u32) -> Vec<(u32, u32)> {
         // A swizzle permutes aligned blocks, so they must tile the buffer.
-        let bank_bits = (self.banks.count * 4 / self.element).ilog2();
+        let bank_bits = (self.width / self.element).ilog2();
         let targets = self.granule().ilog2()..bank_bits.min(span.trailing_zeros());
-        let pairs = (bank_bits..span.next_power_of_two().ilog2())
-            .flat_map(|from| targets.clone().map(move |to| (from, to)));
+        let varying =
+            self.groups.keys().flat_map(|group| &group.offsets).fold(0, |bits, offset| bits | offset);
+        let sources = (bank_bits..span.next_power_of_two().ilog2()).filter(|from| varying >> from & 1 == 1);
+        let pairs: Vec<_> = sources.flat_map(|from| targets.clone().map(move |to| (from, to))).collect();
         let mut layout = Layout::new(&[]);
-        let mut least = self.cycles(|offset| offset);
-        loop {
-            let with = |pair| {
+        let mut least = self.conflicts(|offset| offset);
+        while least > 0 {
+            let with = |toggled: &[(u32, u32)]| {
                 let mut tried = layout.clone();
-                tried.swizzle.push(pair);
-                (self.cycles(|offset| tried.swizzled(offset)), pair)
+                tried.swizzle.retain(|pair| !toggled.contains(pair));
+                tried.swizzle.extend(toggled.iter().filter(|pair| !layout.swizzle.contains(pair)));
+                (self.conflicts(|offset| tried.swizzled(offset)), tried.swizzle)
             };
-            match pairs.clone().map(with).min() {
-                Some((cycles, pair)) if cycles < least => {
-                    least = cycles;
-                    layout.swizzle.push(pair);
-                }
-                _ => return layout.swizzle,
+            let helps = |(conflicts, _): &(u64, _)| *conflicts < least;
+            let doubles = (0..pairs.len()).flat_map(|a| (0..a).map(move |b| [a, b]));
+            let found = pairs.iter().map(|&pair| with(&[pair])).min().filter(helps);
+            match found.or_else(|| doubles.map(|both| with(&both.map(|at| pairs[at]))).find(helps)) {
+                Some(better) => (least, layout.swizzle) = better,
+                None => break,
             }
         }
+        layout.swizzle
     }
 
-    /// The elements to leave after each row, which cost a quarter of the buffer at most.
-    fn padding(&self, pitch: u32) -> u32 {
-        let granule = self.granule();
-        let choices = (0..4)
-            .map(|count| count * granule)
-            .filter(|&padding| padding == 0 || pitch.is_multiple_of(granule) && padding * 4 <= pitch);
-        choices.min_by_key(|padding| self.cycles(|offset| offset + offset / pitch * padding)).unwrap_or(0)
+    /// The gaps that give the fewest conflicts, for a third of the buffer at most, and those conflicts. They come after
+    /// every so many rows, a power of two that divides `rows`.
+    fn padding(&self, pitch: u32, rows: u32) -> (u64, Padding) {
+        let (granule, size) = (self.granule(), pitch * rows);
+        let periods = (0..=rows.trailing_zeros().min(5))
+            .map(|bits| pitch << bits)
+            .filter(|_| pitch.is_multiple_of(granule));
+        let gaps: Vec<_> =
+            periods.flat_map(|period| [1, 2, 3, 4].map(|count| (period, count * granule))).collect();
+        let doubles =
+            gaps.iter().flat_map(|&a| gaps.iter().filter(move |b| a.0 < b.0).map(move |&b| vec![a, b]));
+        let mut choices: Vec<Padding> =
+            [vec![]].into_iter().chain(gaps.iter().map(|&gap| vec![gap])).chain(doubles).collect();
+        choices.retain(|padding| padded(size, padding) <= size + size / 3);
+        choices.sort_by_key(|padding| padded(size, padding));
+        let mut best = (u64::MAX, Vec::new());
+        for padding in choices {
+            let conflicts = self.conflicts(|offset| padded(offset, &padding));
+            if conflicts < best.0 {
+                best = (conflicts, padding);
+            }
+            if conflicts == 0 {
+                break;
+            }
+        }
+        best
     }
 }

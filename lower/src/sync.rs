@@ -122,6 +122,8 @@ impl Pass<'_> {
                 self.block(body);
                 Exposed::plain(Effects::new(), true)
             }
+            // Its loop's own wait and barrier order it.
+            Op::Fetch { .. } if self.space == Space::Shared => Exposed::plain(Effects::new(), true),
             Op::Async { .. } | Op::Signal { .. } => Exposed::plain(Effects::new(), true),
             _ => Exposed::plain(self.effects(std::slice::from_ref(stmt)), true),
         }

@@ -34,6 +34,8 @@ pub struct Architecture {
     pub banks: Banks,
     /// 32-bit registers in a compute unit, over all lanes.
     pub registers_per_unit: u32,
+    /// The dies that take a launch's workgroups in turn, each with its own L2 cache, in the largest product.
+    pub dies: u32,
     /// The features that a target id may switch on or off, in the order that it lists them.
     pub id_features: &'static [&'static str],
 }
@@ -43,7 +45,7 @@ pub struct Architecture {
 pub struct Banks {
     /// How many banks of 4 bytes there are.
     pub count: u32,
-    /// The lanes that a 16-byte read serves together, as bit masks, where they are not consecutive.
+    /// The lanes that a 16-byte read serves together, as bit masks for each 32, where they are not consecutive.
     /// Every other access serves as many consecutive lanes as fill the banks once.
     pub wide_read_groups: &'static [u64],
 }

@@ -28,8 +28,8 @@ pub fn device() -> Device {
         Ok("emulator-hsa") => {
             Ok(wavetile_emulator::controlled_device("gfx942", wavetile_emulator::Interface::Hsa).unwrap().0)
         }
-        Ok("emulator") | Err(_) => wavetile::emulator("gfx942"),
-        Ok(other) => panic!("WAVETILE_DEVICE is cuda, hip, hsa, emulator or emulator-hsa, not {other}"),
+        Err(_) => wavetile::emulator("gfx942"),
+        Ok(emulated) => wavetile::emulator(emulated),
     };
     device.inspect(|device| device.set_timeout(Some(std::time::Duration::from_secs(120)))).unwrap()
 }
@@ -149,7 +149,8 @@ struct Guarded {
 
 impl Guarded {
     fn new(device: &Device, array: &Array) -> wavetile::Result<Guarded> {
-        let guard = if std::env::var_os("WAVETILE_DEVICE").is_some() { GUARD_BYTES } else { 0 };
+        let is_real = matches!(std::env::var("WAVETILE_DEVICE").as_deref(), Ok("cuda" | "hip" | "hsa"));
+        let guard = if is_real { GUARD_BYTES } else { 0 };
         let elements = |bytes: usize| bytes as u64 * 8 / u64::from(array.dtype.bits());
         let bytes = [&vec![MARKER; guard][..], &array.bytes, &vec![MARKER; guard]].concat();
         let whole = device.upload(&HostTensor::from_bytes(array.dtype, &[elements(bytes.len())], bytes)?)?;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use wavetile_ir::{Axis, DType, ExprId, Intrinsic, Layout, Op, Stmt, Type};
 use wavetile_lower::Context;
-use wavetile_lower::primitive::MatrixInstruction;
+use wavetile_lower::primitive::{MatrixInstruction, Slot};
 
 const fn llvm(name: &'static str) -> Intrinsic {
     Intrinsic::Llvm(Cow::Borrowed(name))
@@ -265,13 +265,15 @@ macro_rules! mma {
     ($($name:literal $intrinsic:literal: $input:ident x $run:literal as $operand:ident x $length:literal -> $output:ident,)*) => {
         &[$(MatrixInstruction {
             name: concat!("mma.sync.aligned.", $name),
-            input: DType::$input,
+            inputs: [DType::$input; 2],
             output: DType::$output,
             layouts: mma_16x8::<$run>,
             intrinsic: concat!("llvm.nvvm.mma.", $intrinsic),
-            operand: Type { dtype: DType::$operand, length: $length },
-            accumulator: Type { dtype: DType::$output, length: 1 },
-            modifiers: &[],
+            slots: &[
+                Slot::Operand(0, DType::$operand, $length),
+                Slot::Operand(1, DType::$operand, $length),
+                Slot::Sums(DType::$output, 1),
+            ],
         }),*]
     };
 }

@@ -37,6 +37,8 @@ pub fn machine(target: &Target) -> Machine<'static> {
         atomic_scopes: ["block", "device"],
         has_half_atomics: true,
         atomic_promises: &[],
+        packed: &[wavetile_ir::DType::F16],
+        preloads_arguments: false,
     }
 }
 

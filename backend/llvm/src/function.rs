@@ -10,14 +10,15 @@ use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use inkwell::{AddressSpace, IntPredicate};
 use rustc_hash::FxHashMap;
 use wavetile_ir::launch::Argument;
-use wavetile_ir::{BufferId, DType, ExprId, Kernel, Op, Parameter, Space, Stmt, Var};
+use wavetile_ir::{BufferId, DType, ExprId, Kernel, Op, Parameter, Space, Stmt, Var, visit};
 
 use crate::lines::Lines;
+use crate::memory::is_fetch;
 use crate::{Function, Machine};
 
 /// AMDGPU and NVPTX number these address spaces alike.
 const GLOBAL: u16 = 1;
-const SHARED: u16 = 3;
+pub const SHARED: u16 = 3;
 
 pub type Emitted<T = ()> = Result<T, BuilderError>;
 
@@ -29,6 +30,8 @@ pub struct Emitter<'a, 'c> {
     pub lines: &'a Lines,
     pub kernel: &'a Kernel,
     pub threads: u32,
+    /// Whether anything copies straight from global to shared memory.
+    pub fetches: bool,
     pub buffers: FxHashMap<BufferId, PointerValue<'c>>,
     pub tensor_maps: Vec<PointerValue<'c>>,
     pub vars: FxHashMap<Var, BasicValueEnum<'c>>,
@@ -96,6 +99,10 @@ impl<'a, 'c> Emitter<'a, 'c> {
             lines,
             kernel,
             threads: source.entry.threads,
+            fetches: visit::any(
+                &kernel.body,
+                &mut |stmt| matches!(&stmt.op, Op::Call(call) if is_fetch(kernel, call)),
+            ),
             buffers: FxHashMap::default(),
             tensor_maps: Vec::new(),
             vars: FxHashMap::default(),
@@ -108,6 +115,9 @@ impl<'a, 'c> Emitter<'a, 'c> {
         emitter.lines.set(&emitter.builder, kernel.span);
         for ((place, argument), value) in (0..).zip(&source.entry.arguments).zip(function.get_param_iter()) {
             let add = |attribute| function.add_attribute(AttributeLoc::Param(place), attribute);
+            if machine.preloads_arguments {
+                add(flag("inreg", 0));
+            }
             match *argument {
                 Argument::TensorMap(_) => {
                     let bytes = context.i8_type().array_type(128).as_any_type_enum();

@@ -10,6 +10,7 @@ mod lines;
 mod link;
 mod machine;
 mod memory;
+mod pairs;
 mod value;
 
 pub use disassemble::{Disassembled, disassemble};

@@ -14,7 +14,7 @@ use inkwell::module::FlagBehavior;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetTriple};
 use wavetile_ir::launch::Entry;
-use wavetile_ir::{Kernel, Sources};
+use wavetile_ir::{DType, Kernel, Sources};
 
 use crate::function::Emitter;
 use crate::lines::Lines;
@@ -48,6 +48,10 @@ pub struct Machine<'a> {
     pub has_half_atomics: bool,
     /// Metadata that lets an atomic be one instruction.
     pub atomic_promises: &'a [&'a str],
+    /// The types of which one instruction adds or multiplies two.
+    pub packed: &'a [DType],
+    /// Whether the first arguments arrive in registers.
+    pub preloads_arguments: bool,
 }
 
 /// A kernel in thread IR whose barriers, shuffles and signals have become calls.

@@ -6,11 +6,36 @@ use inkwell::types::{BasicType, BasicTypeEnum, FunctionType};
 use inkwell::values::{
     AsValueRef, BasicMetadataValueEnum, BasicValue, BasicValueEnum, IntValue, PointerValue,
 };
-use wavetile_ir::{Access, Call, Combine, DType, ExprId, Intrinsic, Op, Space, Stmt};
+use wavetile_ir::{Access, BufferId, Call, Combine, DType, Expr, ExprId, Intrinsic, Kernel, Op, Space, Stmt};
 
-use crate::function::{Emitted, Emitter, stored_type};
+use crate::function::{Emitted, Emitter, SHARED, stored_type};
+
+/// Whether LLVM knows a call as a copy from global to shared memory.
+pub fn is_fetch(kernel: &Kernel, call: &Call) -> bool {
+    let has =
+        |buffers: &[BufferId], space| buffers.iter().any(|&buffer| kernel.buffers[buffer].space == space);
+    matches!(call.intrinsic, Intrinsic::Llvm(_))
+        && has(&call.reads, Space::Global)
+        && has(&call.writes, Space::Shared)
+}
 
 impl<'c> Emitter<'_, 'c> {
+    /// Marks the instruction just built as a fetch, or as another access to shared memory, and the two kinds as never
+    /// meeting. Our own waits order them; LLVM would wait for every fetch before any read.
+    fn keep_apart(&self, is_fetch: bool) {
+        let Some(instruction) = self.current_block().get_last_instruction().filter(|_| self.fetches) else {
+            return;
+        };
+        let domain = self.context.metadata_node(&[self.context.metadata_string("shared memory").into()]);
+        for (kind, is_fetch) in [("alias.scope", is_fetch), ("noalias", !is_fetch)] {
+            let name = self.context.metadata_string(if is_fetch { "fetches" } else { "other accesses" });
+            let scopes = self
+                .context
+                .metadata_node(&[self.context.metadata_node(&[name.into(), domain.into()]).into()]);
+            instruction.set_metadata(scopes, self.context.get_kind_id(kind)).expect("it is a node");
+        }
+    }
+
     pub fn offset(
         &self,
         base: PointerValue<'c>,
@@ -65,12 +90,18 @@ impl<'c> Emitter<'_, 'c> {
                 let value = self.builder.build_load(self.ty(stored), pointer, "")?;
                 let load = value.as_instruction_value().expect("a load is an instruction");
                 load.set_alignment(ty.bytes()).expect("it is a power of two");
+                if self.kernel.buffers[from.buffer].space == Space::Shared {
+                    self.keep_apart(false);
+                }
                 self.vars.insert(*result, self.loaded(value, ty.dtype)?);
             }
             Op::Store { to, value } => {
                 let (stored, pointer) = (self.stored(*value)?, self.pointer(to)?);
                 let store = self.builder.build_store(pointer, stored)?;
                 store.set_alignment(self.kernel.exprs.ty(*value).bytes()).expect("it is a power of two");
+                if self.kernel.buffers[to.buffer].space == Space::Shared {
+                    self.keep_apart(false);
+                }
             }
             Op::Atomic { combine, to, value, result } => {
                 let (dtype, old) = (self.kernel.exprs.dtype(*value), self.atomic(*combine, to, *value)?);
@@ -189,12 +220,37 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     pub fn vendor_call(&mut self, call: &Call) -> Emitted {
-        let arguments =
-            call.arguments.iter().map(|&argument| self.value(argument)).collect::<Emitted<Vec<_>>>()?;
+        let kernel = self.kernel;
+        let is_shared = |&buffer: &BufferId| kernel.buffers[buffer].space == Space::Shared;
+        let shared: Vec<_> = call.reads.iter().chain(&call.writes).copied().filter(is_shared).collect();
+        let mut arguments = Vec::new();
+        for &argument in &call.arguments {
+            // An intrinsic takes the address of a tile that it reads or writes as a pointer.
+            let is_pointer = !shared.is_empty()
+                && matches!(call.intrinsic, Intrinsic::Llvm(_))
+                && kernel
+                    .exprs
+                    .any(argument, |node| matches!(node, Expr::Address(buffer) if shared.contains(buffer)));
+            let value = self.value(argument)?;
+            let pointer = || {
+                self.builder.build_int_to_ptr(
+                    value.into_int_value(),
+                    self.context.ptr_type(SHARED.into()),
+                    "",
+                )
+            };
+            arguments.push(if is_pointer { pointer()?.into() } else { value });
+        }
         let results: Vec<_> =
             call.results.iter().map(|&var| self.ty(self.kernel.exprs.vars[var].ty)).collect();
         let returned = match &call.intrinsic {
-            Intrinsic::Llvm(name) => self.intrinsic(name, &arguments, &results)?,
+            Intrinsic::Llvm(name) => {
+                let returned = self.intrinsic(name, &arguments, &results)?;
+                if !shared.is_empty() {
+                    self.keep_apart(is_fetch(kernel, call));
+                }
+                returned
+            }
             Intrinsic::Fence(scope) => {
                 let ordering = LLVMAtomicOrdering::LLVMAtomicOrderingAcquireRelease;
                 // SAFETY: the builder is placed, and the name is a C string.

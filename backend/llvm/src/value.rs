@@ -68,6 +68,12 @@ impl<'c> Emitter<'_, 'c> {
         }
         let exprs = &self.kernel.exprs;
         let (dtype, ty) = (exprs.dtype(id), self.ty(exprs.ty(id)));
+        // The last step of a long sum adds its two chains.
+        if let Expr::Binary(Binary::Add, a, b) = exprs[id]
+            && [a, b].iter().all(|&side| matches!(exprs[side], Expr::Binary(Binary::Add, ..)))
+        {
+            self.pair(a, b)?;
+        }
         let position = |index: u32| self.context.i32_type().const_int(index.into(), false);
         let value = match exprs[id] {
             Expr::Const(bits) if ty.is_int_type() => ty.into_int_type().const_int(bits, false).into(),
@@ -123,15 +129,7 @@ impl<'c> Emitter<'_, 'c> {
                     self.builder.build_bit_cast(value, ty, "")?
                 }
             }
-            Expr::Vector(ref items) => {
-                let positions: Vec<_> = (0..items.len() as u32).map(position).collect();
-                let mut vector = ty.into_vector_type().get_poison();
-                for (&item, position) in items.iter().zip(positions) {
-                    let item = self.value(item)?;
-                    vector = self.builder.build_insert_element(vector, item, position, "")?;
-                }
-                vector.into()
-            }
+            Expr::Vector(ref items) => self.vector(items, exprs.ty(id))?.into(),
             Expr::Extract(a, index) => {
                 let (index, vector) = (position(index), self.value(a)?.into_vector_value());
                 self.builder.build_extract_element(vector, index, "")?

@@ -12,8 +12,10 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use wavetile_ir::{Diagnostic, Unit};
 use wavetile_llvm::{Function, Listings};
 use wavetile_lower::dispatch::Variant;
-use wavetile_lower::{Backend, Context, Lowered, Observer};
+use wavetile_lower::{Backend, Context, Lowered, Observer, VendorPass};
 use wavetile_target_tags::Target;
+
+use crate::target_tags::Generation;
 
 /// Compiles for AMD GPUs.
 pub struct Rocm;
@@ -21,6 +23,18 @@ pub struct Rocm;
 impl Backend for Rocm {
     fn variants(&self) -> &[&'static dyn Variant] {
         operator::VARIANTS
+    }
+
+    fn passes(&self) -> &'static [VendorPass] {
+        lang::PASSES
+    }
+
+    fn can_fetch(&self, target: &Target) -> bool {
+        Generation::of(target) == Generation::Cdna4
+    }
+
+    fn shared_budget(&self, cx: &Context) -> u32 {
+        target_tags::shared_budget(cx)
     }
 
     fn register_vector_bytes(&self) -> u32 {
@@ -51,17 +65,29 @@ impl Backend for Rocm {
         target: &Target,
         observer: &mut Observer,
     ) -> Result<Vec<u8>, String> {
-        let functions: Vec<_> = kernels
-            .iter()
-            .map(|lowered| Function {
-                kernel: &lowered.kernel,
-                entry: &lowered.entry,
-                static_shared_bytes: lowered.shared_bytes,
-                attributes: target_tags::attributes(lowered, target),
-            })
-            .collect();
-        let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
-        wavetile_llvm::link(&target_tags::machine(target).compile(&functions, &unit.sources, listings)?)
+        let mut build = |residencies: &[u32]| {
+            let functions: Vec<_> = kernels
+                .iter()
+                .zip(residencies)
+                .map(|(lowered, &residency)| Function {
+                    kernel: &lowered.kernel,
+                    entry: &lowered.entry,
+                    static_shared_bytes: lowered.shared_bytes,
+                    attributes: target_tags::attributes(lowered.entry.threads, residency, target),
+                })
+                .collect();
+            let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
+            wavetile_llvm::link(&target_tags::machine(target).compile(&functions, &unit.sources, listings)?)
+        };
+        let planned: Vec<_> = kernels.iter().map(|lowered| lowered.residency).collect();
+        let code = build(&planned)?;
+        // Registers are only estimated before LLVM. One wave on a SIMD is better than two that spill.
+        let settled = |lowered: &Lowered| {
+            let spills = self.scratch_bytes(&code, &lowered.entry.symbol).is_some_and(|bytes| bytes > 0);
+            target_tags::roomier(lowered, target).filter(|_| spills).unwrap_or(lowered.residency)
+        };
+        let settled: Vec<_> = kernels.iter().map(settled).collect();
+        if settled == planned { Ok(code) } else { build(&settled) }
     }
 
     fn scratch_bytes(&self, code: &[u8], symbol: &str) -> Option<u32> {

@@ -1,12 +1,39 @@
 //! What an AMD target means to LLVM.
 
+use wavetile_ir::DType;
 use wavetile_llvm::Machine;
 use wavetile_lower::{Context, Lowered};
 use wavetile_target_tags::Target;
 
 const AMDGPU_KERNEL: u32 = 91;
-/// The SIMDs of a compute unit.
+/// The SIMDs that share a workgroup: those of a compute unit, or on RDNA of a pair of them.
 const SIMDS: u32 = 4;
+/// The registers that a vector instruction can name. A wave that has a CDNA SIMD to itself has as many accumulators.
+const REGISTERS: u32 = 256;
+
+/// An instruction set.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Generation {
+    Cdna2,
+    Cdna3,
+    Cdna4,
+    Rdna3,
+    Rdna4,
+}
+
+impl Generation {
+    pub fn of(target: &Target) -> Generation {
+        use Generation::*;
+        let prefixes =
+            [("gfx90a", Cdna2), ("gfx94", Cdna3), ("gfx95", Cdna4), ("gfx11", Rdna3), ("gfx120", Rdna4)];
+        let found = prefixes.into_iter().find(|(prefix, _)| target.architecture.name.starts_with(prefix));
+        found.expect("every AMD architecture has a generation").1
+    }
+
+    pub fn is_rdna(self) -> bool {
+        matches!(self, Generation::Rdna3 | Generation::Rdna4)
+    }
+}
 
 /// What the hardware or the runtime could set up for a kernel, but ours never read.
 const UNUSED: &[&str] = &[
@@ -29,8 +56,11 @@ const UNUSED: &[&str] = &[
 ];
 
 pub fn machine(target: &Target) -> Machine<'static> {
-    let switches: Vec<_> =
+    let mut switches: Vec<_> =
         target.features.iter().map(|&(name, on)| format!("{}{name}", if on { '+' } else { '-' })).collect();
+    let generation = Generation::of(target);
+    // With half registers, LLVM moves 16-bit elements one at a time where `v_perm_b32` moves two.
+    switches.extend((generation == Generation::Rdna3).then(|| "-real-true16".to_owned()));
     Machine {
         triple: "amdgcn-amd-amdhsa",
         processor: target.architecture.name,
@@ -50,24 +80,61 @@ pub fn machine(target: &Target) -> Machine<'static> {
         has_half_atomics: false,
         // Tensors are ordinary memory of the device that runs the kernel.
         atomic_promises: &["amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory"],
+        packed: if generation.is_rdna() { &[DType::F16] } else { &[DType::F16, DType::F32] },
+        preloads_arguments: matches!(generation, Generation::Cdna3 | Generation::Cdna4),
     }
 }
 
-/// Two waves on a SIMD hide each other's waits, and leave each the 256 registers that vector instructions can
-/// name. Only a kernel whose fragments alone nearly fill those has a SIMD to itself.
-pub fn residency(cx: &Context) -> u32 {
-    let waves = cx.kernel.threads.div_ceil(cx.target.architecture.wave_size);
-    let per_simd = if cx.peak_registers() > 192 { 1 } else { 2 };
-    (per_simd * SIMDS / waves).max(1)
+/// The waves on each SIMD when this many workgroups are resident.
+fn waves_per_simd(workgroups: u32, threads: u32, target: &Target) -> u32 {
+    (workgroups * threads.div_ceil(target.architecture.wave_size)).div_ceil(SIMDS)
 }
 
-pub fn attributes(lowered: &Lowered, target: &Target) -> Vec<(&'static str, String)> {
-    let threads = lowered.entry.threads;
-    let per_simd = (lowered.residency * threads.div_ceil(target.architecture.wave_size)).div_ceil(SIMDS);
+/// Two waves on a SIMD hide each other's waits, and leave each all the registers that vector instructions can name.
+/// Only a CDNA kernel whose fragments alone nearly fill those has a SIMD to itself.
+pub fn residency(cx: &Context) -> u32 {
+    let (waves, architecture) =
+        (cx.kernel.threads.div_ceil(cx.target.architecture.wave_size), cx.target.architecture);
+    let is_rdna = Generation::of(cx.target).is_rdna();
+    let usual = if cx.peak_registers() > 200 && !is_rdna { 1 } else { 2 } * SIMDS / waves;
+    // A wish is met as far as the wave slots and LDS allow.
+    let (slots, shared) =
+        if is_rdna { (16, 2 * architecture.shared_bytes) } else { (8, architecture.shared_bytes) };
+    let most = (slots * SIMDS / waves).min(shared.checked_div(cx.shared_bytes).unwrap_or(u32::MAX));
+    cx.kernel.residency.map_or(usual, |wish| wish.min(most)).max(1)
+}
+
+/// The registers that each thread of a kernel can have.
+pub fn register_limit(cx: &Context) -> u32 {
+    let architecture = cx.target.architecture;
+    let per_simd = waves_per_simd(residency(cx), cx.kernel.threads, cx.target);
+    let (simds, most) =
+        if Generation::of(cx.target).is_rdna() { (2, REGISTERS) } else { (SIMDS, 2 * REGISTERS) };
+    (architecture.registers_per_unit / architecture.wave_size / simds / per_simd).min(most)
+}
+
+/// Padding is worth LDS where registers are short, if as many workgroups still fit as are planned for.
+pub fn shared_budget(cx: &Context) -> u32 {
+    let shared = cx.target.architecture.shared_bytes;
+    let of_unit = if Generation::of(cx.target).is_rdna() { 2 * shared } else { shared };
+    if cx.peak_registers() + 96 > register_limit(cx) { shared.min(of_unit / residency(cx)) } else { 0 }
+}
+
+/// The residency that gives a kernel which spills more registers, if there is one.
+pub fn roomier(lowered: &Lowered, target: &Target) -> Option<u32> {
+    let per_simd = |workgroups| waves_per_simd(workgroups, lowered.entry.threads, target);
+    let is_free = lowered.kernel.residency.is_none() && !Generation::of(target).is_rdna();
+    (is_free && per_simd(1) < per_simd(lowered.residency)).then_some(1)
+}
+
+pub fn attributes(threads: u32, residency: u32, target: &Target) -> Vec<(&'static str, String)> {
+    let per_simd = waves_per_simd(residency, threads, target);
     let mut attributes = vec![
         ("amdgpu-flat-work-group-size", format!("{threads},{threads}")),
         ("amdgpu-waves-per-eu", per_simd.to_string()),
         ("uniform-work-group-size", "true".to_owned()),
+        // In IEEE mode a maximum passes on a signalling NaN, so each operand would first have to be quieted.
+        ("amdgpu-ieee", "false".to_owned()),
     ];
     if per_simd > 1 {
         // Accumulators in ordinary registers need no copying before and after vector instructions.

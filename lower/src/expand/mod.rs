@@ -11,6 +11,7 @@ mod iterations;
 mod packed;
 mod vector;
 
+pub(crate) use iterations::distribute;
 use wavetile_ir::{Axis, Block, Diagnostic, Op, Space, Stmt};
 
 use crate::uniform::Uniformity;
@@ -49,11 +50,12 @@ impl Expander {
         let is_phase = self.uniformity.diverges(&cx.kernel, &stmt) || matches!(stmt.op, Op::Parallel { .. });
         let body = cx.block(|cx| match stmt.op {
             Op::Parallel { vars, layout, body, .. } => {
-                iterations::distribute(cx, &vars, &layout.expect("every loop has a layout by now"), &body);
+                distribute(cx, &vars, &layout.expect("every loop has a layout by now"), &body);
             }
             Op::Tile { primitive, variant } => {
                 dispatch::variant(cx, &variant.expect("dispatch chose one")).expand(cx, &primitive);
             }
+            op @ Op::Fetch { .. } => cx.emit(op),
             mut op => {
                 op.exprs_mut(|expr| *expr = cx.simplify(*expr));
                 for access in op.accesses_mut() {

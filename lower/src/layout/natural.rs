@@ -12,6 +12,7 @@ struct Run {
     dim: usize,
     elements: u32,
     is_packed: bool,
+    is_shared: bool,
 }
 
 pub fn of_fragment(cx: &Context, buffer: BufferId) -> Layout {
@@ -19,7 +20,12 @@ pub fn of_fragment(cx: &Context, buffer: BufferId) -> Layout {
     spread(
         cx,
         &shape,
-        &[Run { dim: shape.len() - 1, elements: 128 / cx.element_type(buffer).bits(), is_packed: false }],
+        &[Run {
+            dim: shape.len() - 1,
+            elements: 128 / cx.element_type(buffer).bits(),
+            is_packed: false,
+            is_shared: false,
+        }],
     )
 }
 
@@ -56,16 +62,13 @@ pub fn of_loop(cx: &mut Context, op: &Op) -> Layout {
                 let row = cx.kernel.buffers[access.buffer].shape[fastest];
                 elements = gcd(elements.into(), cx.facts(row).multiple) as u32;
             }
-            runs.push((
-                space != Space::Global,
-                Run { dim, elements, is_packed: cx.element_type(access.buffer).bits() < 8 },
-            ));
+            let is_packed = cx.element_type(access.buffer).bits() < 8;
+            runs.push(Run { dim, elements, is_packed, is_shared: space == Space::Shared });
         }
     });
     // Global memory decides which way the lanes run.
-    runs.sort_by_key(|&(shared, run)| (shared, std::cmp::Reverse((run.dim, run.elements))));
-    let runs: Vec<_> = runs.into_iter().map(|(_, run)| run).collect();
-    let plain = [Run { dim: shape.len() - 1, elements: 4, is_packed: false }];
+    runs.sort_by_key(|run| (run.is_shared, std::cmp::Reverse((run.dim, run.elements))));
+    let plain = [Run { dim: shape.len() - 1, elements: 4, is_packed: false, is_shared: false }];
     spread(cx, &shape, if runs.is_empty() { &plain } else { &runs })
 }
 
@@ -104,6 +107,7 @@ fn spread(cx: &Context, shape: &[u32], runs: &[Run]) -> Layout {
         let vector = if dim == fastest { vector } else { 1 };
         shape[dim].div_ceil(vector * lanes[dim] * waves[dim]) * vector
     };
+    let crossing = runs.iter().find(|run| run.dim != fastest && run.is_shared);
     // Threads cannot share a byte.
     let least =
         u32::from(runs.iter().any(|run| run.is_packed) && elements > 1 && shape[fastest].is_multiple_of(2));
@@ -119,7 +123,10 @@ fn spread(cx: &Context, shape: &[u32], runs: &[Run]) -> Layout {
             (0..shape.len()).map(|dim| u64::from(registers(vector, lanes, waves, dim))).product();
         // An access costs about four times the arithmetic on an element, and more if lanes share no 64 bytes.
         let scattered = lanes[fastest] * vector < (4 * elements).min(shape[fastest]).min(cx.lanes() * vector);
-        count + count / u64::from(vector) * if scattered { 12 } else { 4 }
+        let across = |run: &Run| {
+            count / gcd(registers(vector, lanes, waves, run.dim).into(), run.elements.into()) as u64 * 4
+        };
+        count + count / u64::from(vector) * if scattered { 12 } else { 4 } + crossing.map_or(0, across)
     };
     let (vector, lanes, waves) = choices.min_by_key(cost).expect("a vector of one element always fits");
 
@@ -128,6 +135,16 @@ fn spread(cx: &Context, shape: &[u32], runs: &[Run]) -> Layout {
         if run.dim != fastest && layout.dims[run.dim].is_empty() {
             let spare = gcd(registers(vector, lanes, waves, run.dim).into(), run.elements.into());
             layout = layout.with(run.dim, Axis::Register, spare as u32);
+        }
+    }
+    // Where a copy transposes, lanes that shared memory serves together must fill whole 16-byte chunks between them.
+    let mut lanes = lanes.clone();
+    if let Some(run) = crossing {
+        let sharing =
+            gcd(lanes[run.dim].into(), (run.elements / layout.padded(run.dim).min(run.elements)).into());
+        for (dim, count) in [(fastest, lanes[fastest].min(8)), (run.dim, sharing as u32)] {
+            layout = layout.with(dim, Axis::Lane, count);
+            lanes[dim] /= count;
         }
     }
     for &dim in &order {

@@ -39,7 +39,7 @@ pub fn squeezed(region: &Region) -> Vec<u32> {
 }
 
 /// The element of a region at an offset for each dimension, masked if it might lie outside the buffer.
-fn offset_by(cx: &mut Context, region: &Region, offsets: &[ExprId]) -> Access {
+pub fn offset_by(cx: &mut Context, region: &Region, offsets: &[ExprId]) -> Access {
     let indices: Vec<_> =
         region.start.iter().zip(offsets).map(|(&start, &offset)| cx.add(start, offset)).collect();
     let mut inside = cx.bool(true);

@@ -4,15 +4,21 @@
 mod elementwise;
 mod mma;
 mod reduce;
+mod scales;
 
 pub use elementwise::copy;
-pub use mma::{MatrixInstruction, Mma, gemm_extents, in_layout, matrix, read_operand, wave_grid};
+pub use mma::{
+    MatrixInstruction, MatrixUnit, Mma, Slot, gemm_extents, in_layout, matrix, read_operand, wave_grid,
+};
+pub use reduce::{Butterfly, by_shuffles};
+pub(crate) use scales::scaled;
 use wavetile_ir::{Binary, Combine, DType, ExprId, number};
 
 use crate::Context;
 use crate::dispatch::Variant;
 
-pub(crate) static PORTABLE: &[&dyn Variant] = &[&elementwise::Loops, &reduce::Butterfly];
+pub(crate) static PORTABLE: &[&dyn Variant] =
+    &[&elementwise::Loops, &Butterfly { name: "butterfly", priority: 0, across_lanes: by_shuffles }];
 
 /// The type in which many values of `dtype` are combined: narrow floats round only once, at the end.
 fn summed_in(dtype: DType) -> DType {
@@ -20,7 +26,7 @@ fn summed_in(dtype: DType) -> DType {
 }
 
 /// `combine(a, b)`.
-fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> ExprId {
+pub fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> ExprId {
     let op = match (combine, cx.dtype(a) == DType::Bool) {
         (Combine::Sum | Combine::Max, true) => Binary::Or,
         (Combine::Min, true) => Binary::And,

@@ -1,7 +1,9 @@
 //! Reductions, derived from the source's layout: along its register digits in each thread, along its lane
 //! digits by shuffles, and along its wave digits through shared memory.
 
-use wavetile_ir::{Axis, Binary, DType, Digit, ExprId, Layout, Op, Primitive, Reduce, Region, Space, Unary};
+use wavetile_ir::{
+    Axis, Binary, Combine, DType, Digit, ExprId, Layout, Op, Primitive, Reduce, Region, Space, Unary,
+};
 
 use super::elementwise::{each, read, squeezed};
 use super::{combined, identity, summed_in};
@@ -9,15 +11,45 @@ use crate::Context;
 use crate::dispatch::{Site, Variant, keep};
 
 /// Reduces a fragment into one that has its layout less a dimension.
-pub struct Butterfly;
+pub struct Butterfly {
+    /// The variant's name.
+    pub name: &'static str,
+    /// Its priority.
+    pub priority: i32,
+    /// Combines a value over the lanes that differ in these bits of their index, given from the lowest. All of them
+    /// must get the same result.
+    pub across_lanes: fn(&mut Context, Combine, ExprId, &[u32]) -> ExprId,
+}
+
+/// [`Butterfly::across_lanes`], with a shuffle for each bit.
+pub fn by_shuffles(cx: &mut Context, combine: Combine, value: ExprId, bits: &[u32]) -> ExprId {
+    bits.iter().fold(value, |value, &bit| {
+        let dtype = cx.dtype(value);
+        let ((result, other), lane) = (cx.define("", dtype), cx.i32(bit));
+        cx.emit(Op::Shuffle { result, value, lane, xor: true, width: cx.lanes() });
+        combined(cx, combine, value, other)
+    })
+}
+
+/// Combines values in a thread. A long sum is two chains, over the even and the odd ones, which can be packed.
+fn in_thread(cx: &mut Context, combine: Combine, values: &[ExprId]) -> ExprId {
+    let is_long = combine == Combine::Sum && values.len() >= 4 && values.len().is_multiple_of(2);
+    let mut chain = |values: Vec<ExprId>| {
+        values.into_iter().reduce(|a, b| combined(cx, combine, a, b)).expect("there is a value")
+    };
+    let count = if is_long { 2 } else { 1 };
+    let chains =
+        (0..count).map(|first| chain(values[first..].iter().step_by(count).copied().collect())).collect();
+    chain(chains)
+}
 
 impl Variant for Butterfly {
     fn name(&self) -> &'static str {
-        "butterfly"
+        self.name
     }
 
     fn priority(&self) -> i32 {
-        0
+        self.priority
     }
 
     fn accepts(&self, _: &mut Context, primitive: &Primitive, _: &Site) -> Option<Result<(), String>> {
@@ -60,7 +92,7 @@ impl Variant for Butterfly {
         let (source, result) = (cx.layout(from.buffer).clone(), cx.layout(to.buffer).clone());
         let dtype = cx.element_type(to.buffer);
         let neutral = identity(cx, *combine, dtype);
-        let mut totals: Vec<Option<ExprId>> = vec![None; result.span(Axis::Register) as usize];
+        let mut terms = vec![Vec::new(); result.span(Axis::Register) as usize];
         for (register, value) in (0..).zip(cx.read_registers(from.buffer)) {
             let index = cx.element(&source, register)[*dim];
             let extent = cx.i32(source.shape[*dim]);
@@ -68,27 +100,24 @@ impl Variant for Butterfly {
             let value = cx.select(real, value, neutral);
             let mut element = source.element(0, register);
             element[*dim] = 0;
-            let total = &mut totals[result.place(&element, Axis::Register) as usize];
-            *total = Some(total.map_or(value, |total| combined(cx, *combine, total, value)));
+            terms[result.place(&element, Axis::Register) as usize].push(value);
         }
-        let mut totals: Vec<ExprId> = totals.into_iter().flatten().collect();
         let along = |axis| source.dims[*dim].iter().copied().filter(move |digit| digit.axis == axis);
-        for step in
-            along(Axis::Lane).flat_map(|digit| (0..digit.extent.ilog2()).map(move |bit| digit.stride << bit))
-        {
-            for total in &mut totals {
-                let ((result, other), lane) = (cx.define("", dtype), cx.i32(step));
-                cx.emit(Op::Shuffle { result, value: *total, lane, xor: true, width: cx.lanes() });
-                *total = combined(cx, *combine, *total, other);
-            }
-        }
+        let bits = |digit: Digit| (0..digit.extent.ilog2()).map(move |bit| digit.stride << bit);
+        let mut bits: Vec<u32> = along(Axis::Lane).flat_map(bits).collect();
+        bits.sort();
+        let in_wave = |terms: &Vec<ExprId>| {
+            let own = in_thread(cx, *combine, terms);
+            (self.across_lanes)(cx, *combine, own, &bits)
+        };
+        let mut totals: Vec<ExprId> = terms.iter().map(in_wave).collect();
         let waves: Vec<Digit> = along(Axis::Wave).collect();
         if !waves.is_empty() {
             let parts = across_waves(cx, &result, &waves, &totals);
-            let fold = |parts: &[ExprId]| {
-                parts[1..].iter().fold(parts[0], |total, &part| combined(cx, *combine, total, part))
-            };
-            totals = parts.chunks(parts.len() / totals.len()).map(fold).collect();
+            totals = parts
+                .chunks(parts.len() / totals.len())
+                .map(|parts| in_thread(cx, *combine, parts))
+                .collect();
         }
         cx.write_registers(to.buffer, &totals);
     }

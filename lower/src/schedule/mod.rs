@@ -1,8 +1,10 @@
 //! Turns `T.Pipelined` into what the target does best.
 //!
 //! Copies that dispatch gave to a copy engine go to a producer, which runs ahead through a ring of stages.
-//! Other copies from global memory are loaded one trip ahead, into registers.
+//! Other copies from global memory are fetched into a ring where the hardware can, or else loaded one trip ahead,
+//! into registers.
 
+mod fetch;
 mod overlap;
 mod producer;
 mod rotate;
@@ -17,6 +19,7 @@ use crate::Context;
 pub use crate::order::is_even;
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    fetch::run(cx)?;
     staging::run(cx)?;
     producer::run(cx)?;
     overlap::run(cx)

@@ -12,7 +12,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Axis, Binary, Block, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Var};
+use wavetile_ir::{
+    Access, Axis, Binary, Block, BufferId, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Var,
+};
 
 use crate::Context;
 
@@ -34,25 +36,49 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     })
 }
 
+/// Follows a trip's statements in order, to tell which loads could be made trips earlier.
+pub struct Lookups {
+    changed: FxHashSet<BufferId>,
+    /// What the trip has defined that cannot be had early.
+    late: FxHashSet<Var>,
+    /// The loads that define what can.
+    pub loads: Block,
+}
+
+impl Lookups {
+    pub fn of(body: &[Stmt]) -> Lookups {
+        let changes = visit::effects(body).into_iter().filter(|&(_, effect)| effect != Effect::Read);
+        Lookups {
+            changed: changes.map(|(buffer, _)| buffer).collect(),
+            late: FxHashSet::default(),
+            loads: Vec::new(),
+        }
+    }
+
+    pub fn is_early(&self, cx: &Context, op: &Op) -> bool {
+        let uses_late = |expr| cx.any(expr, |node| matches!(node, Expr::Var(var) if self.late.contains(var)));
+        let is_steady = |buffer| cx.space(buffer) == Space::Global && !self.changed.contains(&buffer);
+        matches!(op, Op::Load { from, .. } if is_steady(from.buffer))
+            && !op.exprs().into_iter().any(uses_late)
+    }
+
+    pub fn pass(&mut self, cx: &Context, stmt: &Stmt) {
+        if self.is_early(cx, &stmt.op) {
+            self.loads.push(stmt.clone());
+        } else if !matches!(stmt.op, Op::Parallel { .. }) {
+            self.late.extend(stmt.op.defines());
+        }
+    }
+}
+
 /// Emits the first trip's loads, and returns the new body.
 fn stage(cx: &mut Context, var: Var, count: ExprId, body: Block) -> Block {
-    let effects = visit::effects(&body);
-    let is_steady = |cx: &Context, access: &Access| {
-        cx.space(access.buffer) == Space::Global
-            && effects.iter().all(|&(buffer, effect)| buffer != access.buffer || effect == Effect::Read)
-    };
-    // What a trip defines that cannot be had a trip early, and the loads that define what can.
-    let mut late: FxHashSet<Var> = FxHashSet::default();
-    let mut lookups: Block = Vec::new();
-    let is_early = |cx: &Context, late: &FxHashSet<Var>, op: &Op| {
-        let uses_late = |expr| cx.any(expr, |node| matches!(node, Expr::Var(var) if late.contains(var)));
-        matches!(op, Op::Load { from, .. } if is_steady(cx, from)) && !op.exprs().into_iter().any(uses_late)
-    };
+    let mut lookups = Lookups::of(&body);
     let (mut rebuilt, mut fetches, mut budget) = (Vec::new(), Vec::new(), REGISTER_BUDGET);
     for mut stmt in body {
         let mut fetch = None;
         if let Op::Parallel { vars, extents, layout: Some(layout), body } = &mut stmt.op {
-            let is_copy = matches!(&body[..], [first, Stmt { op: Op::Store { .. }, .. }] if is_early(cx, &late, &first.op));
+            let is_copy = matches!(&body[..], [first, Stmt { op: Op::Store { .. }, .. }] if lookups.is_early(cx, &first.op));
             if let (true, Some(Op::Load { result, from })) =
                 (is_copy, body.first_mut().map(|first| &mut first.op))
             {
@@ -77,19 +103,16 @@ fn stage(cx: &mut Context, var: Var, count: ExprId, body: Block) -> Block {
                     fetch = Some(Stmt { op, span: stmt.span });
                 }
             }
-        } else if is_early(cx, &late, &stmt.op) {
-            lookups.push(stmt.clone());
-        } else {
-            late.extend(stmt.op.defines());
         }
+        lookups.pass(cx, &stmt);
         // A run of copies empties its registers first, and then refills them all.
         if fetch.is_none() {
-            rebuilt.extend(refill(cx, var, count, &lookups, std::mem::take(&mut fetches)));
+            rebuilt.extend(refill(cx, var, count, &lookups.loads, std::mem::take(&mut fetches)));
         }
         fetches.extend(fetch);
         rebuilt.push(stmt);
     }
-    rebuilt.extend(refill(cx, var, count, &lookups, fetches));
+    rebuilt.extend(refill(cx, var, count, &lookups.loads, fetches));
     rebuilt
 }
 

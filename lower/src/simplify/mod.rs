@@ -106,7 +106,7 @@ impl Simplifier<'_> {
     }
 
     /// The canonical form, or the expression as one term where that form might wrap.
-    fn exact_sum(&mut self, id: ExprId) -> Sum {
+    pub fn exact_sum(&mut self, id: ExprId) -> Sum {
         let sum = self.sum(id);
         if self.sum_facts(&sum).fits(self.exprs.dtype(id)) { sum } else { Sum::term(id) }
     }

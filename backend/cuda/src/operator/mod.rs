@@ -18,7 +18,7 @@ pub static VARIANTS: &[&dyn Variant] = &[
     &wgmma::Wgmma::Overwriting,
     &wgmma::Wgmma::Promoting,
     &wgmma::Wgmma::Coarse,
-    &Mma { name: "mma", instructions: op::MMA },
+    &Mma { name: "mma", priority: 10, unit: &op::MMA },
 ];
 
 /// The index of the thread's warp. Coming from one lane, it lets the assembler keep what follows from it in

@@ -1,0 +1,65 @@
+//! AMD's instructions, as tables.
+
+pub mod matrix;
+
+use std::borrow::Cow;
+
+use wavetile_ir::{DType, Intrinsic, Type};
+
+const fn llvm(name: &'static str) -> Intrinsic {
+    Intrinsic::Llvm(Cow::Borrowed(name))
+}
+
+/// `s_barrier`, which waits for no memory by itself.
+pub const BARRIER: Intrinsic = llvm("llvm.amdgcn.s.barrier");
+/// `s_waitcnt`, with its counts as the instruction encodes them.
+pub const WAIT: Intrinsic = llvm("llvm.amdgcn.s.waitcnt");
+/// `s_wait_dscnt`: `(pending)`, an `int16`.
+pub const WAIT_SHARED: Intrinsic = llvm("llvm.amdgcn.s.wait.dscnt");
+/// Keeps LLVM from moving memory accesses across it, and emits nothing.
+pub const ORDER: Intrinsic = Intrinsic::Fence(Cow::Borrowed("wavefront"));
+/// Orders global memory within a workgroup.
+pub const FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("workgroup"));
+/// Keeps LLVM's scheduler from moving instructions across it: `(the kinds that may cross)`.
+pub const SCHEDULING_BARRIER: Intrinsic = llvm("llvm.amdgcn.sched.barrier");
+/// Emits nothing, but needs a word in a vector register at this point.
+pub const USE: Intrinsic =
+    Intrinsic::Assembly { template: Cow::Borrowed(""), constraints: Cow::Borrowed("v") };
+/// `s_setprio`: `(priority)`, an `int16`.
+pub const PRIORITY: Intrinsic = llvm("llvm.amdgcn.s.setprio");
+/// `v_mov_b32` with DPP: `(old, value, control, row mask, bank mask, zero invalid lanes)`.
+pub const DPP: Intrinsic = llvm("llvm.amdgcn.update.dpp.i32");
+/// `ds_swizzle_b32`: `(value, pattern)`.
+pub const SWIZZLE: Intrinsic = llvm("llvm.amdgcn.ds.swizzle");
+/// `ds_bpermute_b32`: `(4 × lane, value)`.
+pub const PERMUTE: Intrinsic = llvm("llvm.amdgcn.ds.bpermute");
+/// `v_permlanex16_b32`: `(old, value, low selectors, high selectors, fetch inactive lanes, zero invalid lanes)`.
+pub const OTHER_ROW: Intrinsic = llvm("llvm.amdgcn.permlanex16.i32");
+/// `v_permlane16_swap_b32` and `v_permlane32_swap_b32`: `(a, b, fetch inactive lanes, zero invalid lanes)`.
+pub const SWAP_ROWS: Intrinsic = llvm("llvm.amdgcn.permlane16.swap");
+pub const SWAP_HALVES: Intrinsic = llvm("llvm.amdgcn.permlane32.swap");
+/// `v_readfirstlane_b32`.
+pub const FIRST_LANE: Intrinsic = llvm("llvm.amdgcn.readfirstlane.i32");
+/// `v_readlane_b32`: `(value, lane)`.
+pub const READ_LANE: Intrinsic = llvm("llvm.amdgcn.readlane.i32");
+/// `buffer_load ... lds`: `(descriptor, the wave's place, bytes, offset, scalar offset, immediate, cache policy)`.
+pub const FETCH: Intrinsic = llvm("llvm.amdgcn.raw.buffer.load.lds");
+
+/// `ds_read_b64_tr_b16` and `_b8`, by the bits of an element, with the type that each returns. Sixteen lanes read the
+/// rows of a block that is 16 elements wide, and lane `n` gets column `n`.
+pub static TRANSPOSING_READS: [(u32, Intrinsic, Type); 2] = [
+    (16, llvm("llvm.amdgcn.ds.read.tr16.b64.v4i16"), Type { dtype: DType::U16, length: 4 }),
+    (8, llvm("llvm.amdgcn.ds.read.tr8.b64.v2i32"), Type { dtype: DType::U32, length: 2 }),
+];
+
+/// The type that a buffer instruction moves for this many bytes, and how an intrinsic's name spells it.
+pub fn buffer_type(bytes: u32) -> (Type, &'static str) {
+    let (dtype, length, suffix) = match bytes {
+        1 => (DType::U8, 1, "i8"),
+        2 => (DType::U16, 1, "i16"),
+        4 => (DType::U32, 1, "i32"),
+        8 => (DType::U32, 2, "v2i32"),
+        _ => (DType::U32, 4, "v4i32"),
+    };
+    (Type { dtype, length }, suffix)
+}

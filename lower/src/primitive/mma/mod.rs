@@ -1,0 +1,256 @@
+//! A GEMM made of one wave-wide matrix instruction, repeated over waves and registers.
+//!
+//! Each instruction becomes a [phase](Op::Phase) that reads its part of the accumulator, adds to it and writes it
+//! back, so that a schedule can move it. Operands are read just before their first use.
+
+mod instruction;
+mod operand;
+mod tiling;
+
+use std::ops::Range;
+
+pub use instruction::{MatrixInstruction, Slot};
+pub use operand::{in_layout, matrix, read_operand};
+use tiling::Tiling;
+pub use tiling::{gemm_extents, wave_grid};
+use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Op, Primitive, Region, Space};
+
+use super::copy;
+use crate::Context;
+use crate::dispatch::{Site, Variant, keep};
+
+/// What a vendor says of one kind of matrix instruction.
+pub trait MatrixUnit: Sync {
+    /// The target's instructions, the fastest first.
+    fn instructions(&self, cx: &Context) -> Vec<&'static MatrixInstruction>;
+
+    /// Why another kind would serve this kernel better, if it would.
+    fn objection(&self, _: &Context) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether [`read`](Self::read) takes tiles of this type that have K in their rows.
+    fn transposes(&self, _: &Context, _: DType) -> bool {
+        false
+    }
+
+    /// Reads registers of an operand in shared memory with instructions of its own, or declines. The layout has the
+    /// region's dimensions.
+    fn read(&self, _: &mut Context, _: &Region, _: &Layout, _: Range<u32>) -> Option<Vec<ExprId>> {
+        None
+    }
+}
+
+impl MatrixUnit for &'static [MatrixInstruction] {
+    fn instructions(&self, _: &Context) -> Vec<&'static MatrixInstruction> {
+        self.iter().collect()
+    }
+}
+
+/// The variant for a kind of matrix instruction.
+pub struct Mma {
+    /// The variant's name.
+    pub name: &'static str,
+    /// Its priority.
+    pub priority: i32,
+    /// The instructions.
+    pub unit: &'static dyn MatrixUnit,
+}
+
+/// The types that hold every value of this one, the cheapest first.
+fn widenings(dtype: DType) -> Vec<DType> {
+    let wider: &[DType] = match dtype {
+        DType::I4 | DType::U4 => &[DType::I8],
+        // Some matrix units take float16's subnormals as zero, and bfloat16 needs none for these.
+        _ if dtype.is_float() && dtype.bits() <= 8 => &[DType::BF16],
+        _ => &[],
+    };
+    [&[dtype], wider].concat()
+}
+
+/// Whether each of A and B has K in its rows.
+fn turned(gemm: &Gemm) -> [bool; 2] {
+    [gemm.transpose_a, !gemm.transpose_b]
+}
+
+impl Mma {
+    /// The instruction, and the types in which it takes A and B.
+    fn instruction(
+        &self,
+        cx: &Context,
+        gemm: &Gemm,
+    ) -> Result<(&'static MatrixInstruction, [DType; 2]), String> {
+        let [a, b, c] = [&gemm.a, &gemm.b, &gemm.c].map(|region| cx.element_type(region.buffer));
+        let mut rows = self.unit.instructions(cx);
+        let wave_size = cx.target.architecture.wave_size;
+        if cx.lanes() != wave_size {
+            return Err(format!("{} threads are not whole waves of {wave_size}", cx.kernel.threads));
+        }
+        let holds = |output: DType| output.is_float() == c.is_float() && output.bits() >= c.bits();
+        let is_scaled = !gemm.scales.is_empty();
+        rows.retain(|row| holds(row.output) && (row.scales() || !is_scaled));
+        let k = gemm_extents(gemm)[2];
+        for inputs in widenings(a).into_iter().zip(widenings(b)).map(<[DType; 2]>::from) {
+            let takes = |row: &&&MatrixInstruction| {
+                row.inputs == if tiling::is_swapped(row) { [inputs[1], inputs[0]] } else { inputs }
+            };
+            let padded = |row: &&&MatrixInstruction| k.next_multiple_of((row.layouts)()[0].shape[1]);
+            if let Some(row) = rows.iter().filter(takes).min_by_key(padded) {
+                return Ok((row, inputs));
+            }
+        }
+        Err(format!(
+            "it has no instruction for {a} times {b} into {c}{}",
+            if is_scaled { " with scales" } else { "" }
+        ))
+    }
+
+    fn tiling(&self, cx: &Context, gemm: &Gemm, grid: impl FnOnce([u32; 2]) -> [u32; 2]) -> Tiling {
+        let (instruction, _) = self.instruction(cx, gemm).expect("it was accepted");
+        let is_turned = turned(gemm)[1] && cx.space(gemm.b.buffer) == Space::Shared;
+        // Transposing reads want neighbouring lanes on neighbouring columns.
+        let is_interleaved = !(is_turned && self.unit.transposes(cx, cx.element_type(gemm.b.buffer)));
+        Tiling::new(instruction, gemm_extents(gemm), is_interleaved, grid)
+    }
+
+    /// What one step along K takes of one tile of A or B.
+    fn read(&self, cx: &mut Context, gemm: &Gemm, tiling: &Tiling, side: usize, number: u32) -> Vec<ExprId> {
+        let (region, turned, layout) = ([&gemm.a, &gemm.b][side], turned(gemm)[side], &tiling.layouts[side]);
+        let count = tiling.sizes[side] * tiling.pack;
+        let registers = number * count..(number + 1) * count;
+        if cx.space(region.buffer) == Space::Shared {
+            let own = self.unit.read(cx, region, &operand::stored(layout, region, turned), registers.clone());
+            return own.unwrap_or_else(|| read_operand(cx, region, layout, turned, registers));
+        }
+        let held = matrix(cx, region.buffer, turned);
+        match tiling::mirror(layout).filter(|_| tiling::mirror(&held).is_none()) {
+            None => read_operand(cx, region, layout, turned, registers),
+            Some(lanes) => {
+                let half = read_operand(cx, region, &held, turned, registers.start / 2..registers.end / 2);
+                operand::mirrored(cx, &half, lanes)
+            }
+        }
+    }
+
+    /// The scales of one tile, for one step.
+    fn scale(&self, cx: &mut Context, region: &Region, layout: &Layout, number: u32) -> ExprId {
+        let byte = read_operand(cx, region, layout, false, number..number + 1)[0];
+        let word = cx.cast(byte, DType::I32);
+        // A fragment may turn out to be constant, and the word must never be a constant zero.
+        if cx.space(region.buffer) == Space::Fragment {
+            cx.binary_int(Binary::Or, word, 1 << 8)
+        } else {
+            word
+        }
+    }
+}
+
+impl Variant for Mma {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn priority(&self) -> i32 {
+        self.priority
+    }
+
+    fn takes_scales(&self) -> bool {
+        true
+    }
+
+    fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>> {
+        let Primitive::Gemm(gemm) = primitive else { return None };
+        let objection = self.unit.objection(cx).filter(|_| !site.is_forced);
+        (!self.unit.instructions(cx).is_empty())
+            .then(|| self.instruction(cx, gemm).and(objection.map_or(Ok(()), |why| Err(why.to_owned()))))
+    }
+
+    fn prepare(&self, cx: &mut Context, primitive: Primitive) {
+        let Primitive::Gemm(gemm) = primitive else { unreachable!("it was declined") };
+        let (instruction, inputs) = self.instruction(cx, &gemm).expect("it was accepted");
+        let given = cx.element_type(gemm.a.buffer);
+        if given != inputs[0] {
+            let message = format!(
+                "{} has no matrix instruction for {given}, so this GEMM converts to {}",
+                cx.target, inputs[0]
+            );
+            cx.notes.push(
+                cx.error(message).help("the result is the same, but a type that the GPU has is faster"),
+            );
+        }
+        let grid = |unit| wave_grid(cx, &gemm, cx.waves(), unit, false, |_| true).expect("every grid fits");
+        let tiling = self.tiling(cx, &gemm, grid);
+        let c = in_layout(cx, &gemm.c, instruction.output, &tiling.layouts[2], false);
+        let [a, b] = [0, 1].map(|side| {
+            let (region, layout, turned) =
+                ([&gemm.a, &gemm.b][side], &tiling.layouts[side], turned(&gemm)[side]);
+            let dtype = cx.element_type(region.buffer);
+            if cx.space(region.buffer) == Space::Fragment {
+                // What the kernel computes, it computes once; lanes exchange it if the instruction wants it twice.
+                let is_loaded = operand::is_loaded(cx, region.buffer) || dtype.bits() < 8;
+                let layout = if is_loaded { layout.clone() } else { tiling::halved(layout) };
+                return in_layout(cx, region, dtype, &layout, turned);
+            }
+            // Lanes read along K, so a tile with K in its rows is transposed by the reads, or else on its way in.
+            let is_full = (0..2).all(|dim| layout.padded(dim) == layout.shape[dim]);
+            let reads_turned = is_full && dtype == inputs[side] && self.unit.transposes(cx, dtype);
+            let is_placed = cx.kernel.buffers[region.buffer].layout.is_some();
+            if reads_turned && is_placed {
+                region.clone()
+            } else {
+                operand::lying_along(cx, region, turned && !reads_turned)
+            }
+        });
+        let scales = gemm.scales.iter().enumerate().map(|(side, region)| match cx.space(region.buffer) {
+            Space::Fragment => in_layout(cx, region, DType::U8, &tiling.scales(side), false),
+            _ => region.clone(),
+        });
+        let scales = scales.collect();
+        keep(cx, self, Primitive::Gemm(Gemm { a, b, c: c.clone(), scales, ..gemm.clone() }));
+        if c != gemm.c {
+            copy(cx, &c, &gemm.c);
+        }
+    }
+
+    fn expand(&self, cx: &mut Context, primitive: &Primitive) {
+        let Primitive::Gemm(gemm) = primitive else { unreachable!() };
+        let (instruction, inputs) = self.instruction(cx, gemm).expect("it was accepted");
+        cx.instructions.push(instruction.name.to_owned());
+        let held = matrix(cx, gemm.c.buffer, false);
+        let tiling = self.tiling(cx, gemm, |_| [0, 1].map(|dim| held.extent(dim, Axis::Wave)));
+        let Tiling { sizes, swapped, tiles, pack, steps, .. } = tiling;
+        // The side with fewer tiles stays in registers for a whole step, while the other passes by.
+        let outer = usize::from(tiles[1] > tiles[0]);
+        for step in 0..steps {
+            let mut read = tiles.map(|count| vec![None; count as usize]);
+            let parts = (0..pack).flat_map(|part| (0..tiles[1 - outer]).map(move |inner| (part, inner)));
+            for (passing, (part, inner)) in (0..tiles[outer]).flat_map(|n| parts.clone().map(move |p| (n, p)))
+            {
+                let at = if outer == 0 { [passing, inner] } else { [inner, passing] };
+                let mut sides = [0, 1].map(|side| {
+                    let number = step * tiles[side] + at[side];
+                    let (values, scale) = read[side][at[side] as usize].get_or_insert_with(|| {
+                        let values = self.read(cx, gemm, &tiling, side, number);
+                        let values: Vec<_> =
+                            values.into_iter().map(|value| cx.cast(value, inputs[side])).collect();
+                        let scales = gemm.scales.get(side);
+                        (values, scales.map(|region| self.scale(cx, region, &tiling.scales(side), number)))
+                    });
+                    (values[(part * sizes[side]) as usize..][..sizes[side] as usize].to_vec(), *scale)
+                });
+                if swapped {
+                    sides.reverse();
+                }
+                let ([(a, of_a), (b, of_b)], first) = (sides, (at[0] * tiles[1] + at[1]) * sizes[2]);
+                let body = cx.block(|cx| {
+                    let places: Vec<_> =
+                        (first..first + sizes[2]).map(|n| cx.register(gemm.c.buffer, n)).collect();
+                    let sums = cx.load_all(&places);
+                    let sums = instruction.emit(cx, [&a, &b], of_a.zip(of_b).map(Into::into), &sums);
+                    cx.store_all(&places.into_iter().zip(sums).collect::<Vec<_>>());
+                });
+                cx.emit(Op::Phase { body });
+            }
+        }
+    }
+}
