@@ -1,17 +1,19 @@
 //! Joins the stages: a script or a built function, to tile IR, to a module.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
+use wavetile_ir::builder::Variants;
 use wavetile_ir::intrinsic::Namespace;
-use wavetile_ir::{Diagnostic, Sources, Unit, host, json, verify};
+use wavetile_ir::{Diagnostic, Sources, Unit, json, verify};
 use wavetile_lang::{KnownTensor, Request};
 use wavetile_lower::{Backend, Observer};
 use wavetile_runtime::internal::{self, error};
 use wavetile_target_tags::{Target, TargetError, Vendor};
 
-use crate::builder::Builder;
+use crate::builder::{Builder, Setting, Variant};
 use crate::cache::{Cache, Key};
-use crate::{Checkpoint, Constant, Error, ErrorKind, Module, Result, Script};
+use crate::{Checkpoint, Constant, Error, ErrorKind, Intrinsic, Module, Result, Script, Tag};
 
 /// Room for the deepest nesting that the limits allow, in any build. Only the pages that are used take memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -32,6 +34,9 @@ pub struct Compiler {
     targets: Vec<Target>,
     defines: BTreeMap<String, Constant>,
     checkpoint: Option<Checkpoint>,
+    tags: Vec<Target>,
+    intrinsics: Vec<(Vendor, Namespace)>,
+    variants: Vec<Variant>,
 }
 
 /// A module, with what the compiler has to say about it.
@@ -51,8 +56,27 @@ impl Compiler {
     /// Adds a target: a tag such as `amd/mi300x`, or an architecture such as `gfx942:xnack-` or `sm_90a`. A module
     /// gets code for each.
     pub fn target(mut self, name: &str) -> Result<Compiler> {
-        self.targets.push(target(name)?);
+        let added = self.tags.iter().rfind(|target| target.tag.is_some_and(|tag| tag.name == name));
+        self.targets.push(added.cloned().map_or_else(|| target(name), Ok)?);
         Ok(self)
+    }
+
+    /// Adds a name that later calls of [`target`](Self::target) take.
+    pub fn tag(mut self, tag: Tag) -> Result<Compiler> {
+        self.tags.push(tag.target()?);
+        Ok(self)
+    }
+
+    /// Adds an instruction, in place of any earlier one of its name.
+    pub fn intrinsic(mut self, intrinsic: Intrinsic) -> Result<Compiler> {
+        self.intrinsics.extend(intrinsic.namespaces()?);
+        Ok(self)
+    }
+
+    /// Adds a variant of a tile primitive, ahead of all earlier ones.
+    pub fn variant(mut self, variant: Variant) -> Compiler {
+        self.variants.push(variant);
+        self
     }
 
     /// Sets a compile-time argument or a `T.const` size, in place of any earlier value.
@@ -83,20 +107,24 @@ impl Compiler {
         })
     }
 
-    /// Compiles the function that `body` writes with the [builder](crate::builder).
-    pub fn build(&self, name: &str, body: impl FnOnce(&Builder)) -> Result<Compilation> {
-        let builder = Builder::new(name, self.headers()?);
-        body(&builder);
-        let unit = builder.finish()?;
+    /// Compiles the function that `body` writes with the [builder](crate::builder), once for each target.
+    pub fn build(&self, name: &str, body: impl Fn(&Builder)) -> Result<Compilation> {
+        let unit =
+            |target: &Target| Ok((target.clone(), Builder::write(name, self.setting(target)?, &body)?));
+        let units = self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?;
         on_large_stack(|| {
-            let unit = verified(unit)?;
-            let units: Vec<_> = self.targets.iter().map(|target| (target.clone(), unit.clone())).collect();
-            lower(&units, &mut Observer::default())
+            let units = units.into_iter().map(|(target, unit)| Ok((target, verified(unit)?)));
+            lower(&units.collect::<Result<Vec<_>>>()?, &mut Observer::default())
         })
     }
 
-    fn headers(&self) -> Result<Option<host::Checkpoint>> {
-        self.checkpoint.as_ref().map(internal::headers).transpose()
+    fn setting(&self, target: &Target) -> Result<Setting> {
+        Ok(Setting {
+            target: target.clone(),
+            checkpoint: self.checkpoint.as_ref().map(internal::headers).transpose()?.map(Rc::new),
+            namespaces: namespaces().into_iter().chain(self.intrinsics.iter().cloned()).collect(),
+            variants: self.variants.clone(),
+        })
     }
 
     /// The tile IR of a script's functions, with the sizes that these tensors settle.
@@ -107,13 +135,15 @@ impl Compiler {
         target: &Target,
         tensors: Vec<KnownTensor>,
     ) -> Result<Unit> {
-        let checkpoint = self.headers()?;
+        let setting = self.setting(target)?;
+        let variants: Variants = &|builder, work, offer, name| setting.dispatch(builder, work, offer, name);
         let request = Request {
             functions: functions.iter().map(|&name| name.to_owned()).collect(),
             definitions: self.defines.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
             tensors,
-            checkpoint: checkpoint.as_ref(),
-            namespaces: &namespaces(),
+            checkpoint: setting.checkpoint.as_deref(),
+            namespaces: &setting.namespaces,
+            variants: (!self.variants.is_empty()).then_some(variants),
             loader: &|relative| script.sibling(relative),
             ..Request::new(&script.file.path, &script.file.text, target)
         };

@@ -37,12 +37,18 @@ pub mod builder;
 mod cache;
 mod cli;
 mod compiler;
+mod intrinsic;
 mod library;
 mod script;
+mod tag;
 
+// Only for the binary, and no part of the API.
+#[doc(hidden)]
 pub use cli::command_line;
 pub use compiler::{Compilation, Compiler};
+pub use intrinsic::Intrinsic;
 pub use script::{Constant, Script};
+pub use tag::Tag;
 pub use wavetile_runtime::{
     Arg, Args, Checkpoint, DType, Device, Element, Error, ErrorKind, Event, Extent, Function, HostTensor,
     LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Stream,

@@ -151,6 +151,11 @@ impl Row {
         Row { architectures: architectures.iter().map(|&name| name.to_owned()).collect(), ..self }
     }
 
+    /// Whether an architecture of its vendor has it.
+    pub fn is_on(&self, architecture: &str) -> bool {
+        self.architectures.is_empty() || self.architectures.iter().any(|own| own == architecture)
+    }
+
     /// The operands that a script gives.
     pub fn parameters(&self) -> impl Iterator<Item = (&str, &Operand)> {
         let given = self.operands.iter().filter(|(_, operand)| !matches!(operand, Operand::Fixed(..)));

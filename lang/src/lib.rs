@@ -103,6 +103,8 @@ pub struct Request<'r> {
     pub checkpoint: Option<&'r Checkpoint>,
     /// The instructions that a script may name. Those of other vendors than the target's are known only to be refused.
     pub namespaces: &'r [(Vendor, Namespace)],
+    /// The user's own variants of the primitives.
+    pub variants: Option<wavetile_ir::builder::Variants<'r>>,
     /// Finds imported scripts.
     pub loader: Loader<'r>,
 }
@@ -120,6 +122,7 @@ impl<'r> Request<'r> {
             tensors,
             checkpoint: None,
             namespaces: &[],
+            variants: None,
             loader: &|_| None,
         }
     }

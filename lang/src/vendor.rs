@@ -35,6 +35,9 @@ impl<'a> Evaluator<'a> {
             .filter(|(vendor, _)| *vendor == architecture.vendor)
             .map(|(_, own)| own)
             .collect();
+        if own.is_empty() && space == "ext" {
+            return Err(self.error(format!("`{title}` has no assembly for {target}")));
+        }
         if own.is_empty() {
             let (vendor, word) =
                 if architecture.vendor == Vendor::Amd { ("NVIDIA", "nvidia") } else { ("AMD", "amd") };
@@ -48,9 +51,7 @@ impl<'a> Evaluator<'a> {
         let name =
             name.split('.').map(|part| part.strip_suffix('_').unwrap_or(part)).collect::<Vec<_>>().join(".");
         let rows = || own.iter().flat_map(|namespace| &namespace.rows);
-        let has = |row: &&Row| {
-            row.architectures.is_empty() || row.architectures.iter().any(|own| own == architecture.name)
-        };
+        let has = |row: &&Row| row.is_on(architecture.name);
         let named: Vec<&Row> = rows().filter(|row| row.name == name).collect();
         if let Some(row) = named.iter().copied().rfind(has) {
             return Ok(row);

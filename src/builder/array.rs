@@ -1,9 +1,9 @@
 //! Tensors and tiles: their elements, and the primitives on them.
 
-use wavetile_ir::Combine;
-use wavetile_ir::builder::{self as inner, Builder as Inner, GemmOptions, Place, ReduceOptions};
+use wavetile_ir::builder::{self as inner, Builder as Inner, GemmOptions, Index, Place, ReduceOptions};
+use wavetile_ir::{Binary, Combine};
 
-use super::{Builder, Operand, Value};
+use super::{Builder, Operand, Primitive, Value};
 use crate::DType;
 
 /// A tensor or a tile, or [a place in one](Self::at).
@@ -37,48 +37,89 @@ impl<'b> Array<'b> {
         })
     }
 
+    /// Does a step with an element. A variant's operand counts its indices from its own start.
+    #[track_caller]
+    fn element<T, const N: usize>(
+        &self,
+        indices: [impl Operand; N],
+        work: impl FnOnce(&mut Inner, inner::Array, &[inner::Value]) -> inner::Result<T>,
+    ) -> Option<T> {
+        let indices = self.builder.operands(indices);
+        Array::step([self], |inner, [place]| {
+            if place.indices.is_empty() {
+                return work(inner, place.array, &indices);
+            }
+            let rank = place.indices.iter().filter(|index| matches!(index, Index::Range(..))).count();
+            if rank != N {
+                return Err(inner.error(format!("this place takes {rank} indices, not {N}")));
+            }
+            let mut offsets = indices.into_iter();
+            let each = |index: &Index| match *index {
+                Index::At(at) => Ok(at),
+                Index::Range(start, _) => inner.binary(
+                    Binary::Add,
+                    start.unwrap_or(0.into()),
+                    offsets.next().expect("they were counted"),
+                ),
+            };
+            let indices = place.indices.iter().map(each).collect::<inner::Result<Vec<_>>>()?;
+            work(inner, place.array, &indices)
+        })
+    }
+
+    /// Makes a primitive, and gives it to a variant.
+    #[track_caller]
+    fn primitive<const N: usize>(
+        primitive: Primitive,
+        arrays: [&Array; N],
+        make: impl FnOnce(&mut Inner, [&Place; N]) -> inner::Result<()>,
+    ) {
+        let Builder { setting, state } = arrays[0].builder;
+        let forced = state.borrow().forced.clone();
+        let variants: inner::Variants =
+            &|inner, work, offer, name| setting.dispatch(inner, work, offer, name);
+        Array::step(arrays, |inner, places| {
+            inner.dispatch(primitive.work(), (forced.as_deref(), Some(variants)), |inner| make(inner, places))
+        });
+    }
+
     /// The tile that starts at an element, for a [copy](Self::copy_to), which takes its extents from the other side.
     #[track_caller]
     pub fn at<const N: usize>(&self, indices: [impl Operand; N]) -> Array<'b> {
-        let indices = self.builder.operands(indices);
-        Array { builder: self.builder, place: self.whole(|_, array| Ok(Place::at(array, &indices))) }
+        Array { builder: self.builder, place: self.element(indices, |_, array, at| Ok(Place::at(array, at))) }
     }
 
     /// Reads an element. Outside a tensor it is zero.
     #[track_caller]
     pub fn load<const N: usize>(&self, indices: [impl Operand; N]) -> Value<'b> {
-        let indices = self.builder.operands(indices);
-        Value {
-            builder: self.builder,
-            inner: self.whole(|inner, array| inner.load(array, &indices)).unwrap_or(0.into()),
-        }
+        Value { builder: self.builder, inner: self.element(indices, Inner::load).unwrap_or(0.into()) }
     }
 
     /// Writes an element, casting. Outside a tensor nothing is written.
     #[track_caller]
     pub fn store<const N: usize>(&self, indices: [impl Operand; N], value: impl Operand) {
-        let (indices, value) = (self.builder.operands(indices), self.builder.operand(value));
-        self.whole(|inner, array| inner.store(array, &indices, value));
+        let value = self.builder.operand(value);
+        self.element(indices, |inner, array, at| inner.store(array, at, value));
     }
 
     /// Adds to an element of a tensor or a shared tile, indivisibly.
     #[track_caller]
     pub fn atomic_add<const N: usize>(&self, indices: [impl Operand; N], value: impl Operand) {
-        let (indices, value) = (self.builder.operands(indices), self.builder.operand(value));
-        self.whole(|inner, array| inner.atomic(Combine::Sum, array, &indices, value, false));
+        let value = self.builder.operand(value);
+        self.element(indices, |inner, array, at| inner.atomic(Combine::Sum, array, at, value, false));
     }
 
     /// Sets every element.
     #[track_caller]
     pub fn fill(&self, value: impl Operand) {
         let value = self.builder.operand(value);
-        Array::step([self], |inner, [to]| inner.fill(to, value));
+        Array::primitive(Primitive::Fill, [self], |inner, [to]| inner.fill(to, value));
     }
 
     /// Copies and casts. Past an edge it reads zero and writes nothing.
     #[track_caller]
     pub fn copy_to(&self, to: &Array) {
-        Array::step([self, to], |inner, [from, to]| inner.copy(from, to));
+        Array::primitive(Primitive::Copy, [self, to], |inner, [from, to]| inner.copy(from, to));
     }
 
     /// Adds `a · b` to this fragment. `transposed` says for each whether it is stored as its transpose.
@@ -86,13 +127,14 @@ impl<'b> Array<'b> {
     pub fn add_product(&self, a: &Array, b: &Array, transposed: [bool; 2]) {
         let options =
             GemmOptions { transpose_a: transposed[0], transpose_b: transposed[1], ..GemmOptions::default() };
-        Array::step([self, a, b], |inner, [c, a, b]| inner.gemm(a, b, c, &options));
+        Array::primitive(Primitive::Gemm, [self, a, b], |inner, [c, a, b]| inner.gemm(a, b, c, &options));
     }
 
     #[track_caller]
     fn reduce(&self, combine: Combine, dim: u32, to: &Array) {
         let options = ReduceOptions { combine, absolute: false, dim: dim.into(), accumulate: false };
-        Array::step([self, to], |inner, [from, to]| inner.reduce(from, to, options));
+        let primitive = if combine == Combine::Sum { Primitive::Sum } else { Primitive::Max };
+        Array::primitive(primitive, [self, to], |inner, [from, to]| inner.reduce(from, to, options));
     }
 
     /// Sets `to` to the sums of this tile along a dimension.

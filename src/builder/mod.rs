@@ -24,19 +24,24 @@
 
 mod array;
 mod value;
+mod variant;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::panic::Location;
+use std::rc::Rc;
 
 use wavetile_ir::builder::{self as inner, Builder as Inner};
 use wavetile_ir::host::Checkpoint;
+use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{Diagnostic, Schedule, Space, Span, Unit};
+use wavetile_target_tags::{Target, Vendor};
 
 use crate::DType;
 use crate::compiler::refused;
 pub use array::Array;
-pub use value::{Operand, Value};
+pub use value::{Operand, Results, Value};
+pub use variant::{Primitive, Site, Variant};
 
 /// The name of the parameter that takes the checkpoint.
 const WEIGHTS: &str = "weights";
@@ -44,7 +49,16 @@ const WEIGHTS: &str = "weights";
 /// A function that is being written.
 pub struct Builder {
     state: RefCell<State>,
-    checkpoint: Option<Checkpoint>,
+    setting: Setting,
+}
+
+/// What a function is written for, and what the user has added to the compiler.
+#[derive(Clone)]
+pub(crate) struct Setting {
+    pub target: Target,
+    pub checkpoint: Option<Rc<Checkpoint>>,
+    pub namespaces: Rc<[(Vendor, Namespace)]>,
+    pub variants: Vec<Variant>,
 }
 
 struct State {
@@ -53,17 +67,22 @@ struct State {
     fault: Option<Diagnostic>,
     results: Vec<inner::Array>,
     weights: BTreeMap<String, inner::Array>,
+    /// The variant that primitives must use here.
+    forced: Option<String>,
 }
 
 impl Builder {
-    pub(crate) fn new(name: &str, checkpoint: Option<Checkpoint>) -> Builder {
-        let (inner, name) = (Inner::new(Unit::default(), name), name.to_owned());
-        let state = State { inner, name, fault: None, results: Vec::new(), weights: BTreeMap::new() };
-        Builder { state: RefCell::new(state), checkpoint }
+    fn around(inner: Inner, setting: Setting) -> Builder {
+        let (name, fault, results, weights, forced) = Default::default();
+        Builder { state: RefCell::new(State { inner, name, fault, results, weights, forced }), setting }
     }
 
-    pub(crate) fn finish(self) -> crate::Result<Unit> {
-        let State { mut inner, fault, results, .. } = self.state.into_inner();
+    /// The tile IR of the function that `body` writes.
+    pub(crate) fn write(name: &str, setting: Setting, body: impl FnOnce(&Builder)) -> crate::Result<Unit> {
+        let mut builder = Builder::around(Inner::new(Unit::default(), name), setting);
+        builder.state.get_mut().name = name.to_owned();
+        body(&builder);
+        let State { mut inner, fault, results, .. } = builder.state.into_inner();
         let sources = inner.sources().clone();
         fault.map_or_else(|| inner.finish(&results), Err).map_err(|fault| refused(&fault, &sources))
     }
@@ -174,6 +193,7 @@ impl Builder {
                 return Ok(known);
             }
             let checkpoint = self
+                .setting
                 .checkpoint
                 .as_ref()
                 .ok_or_else(|| inner.error("the compiler was given no checkpoint"))?;
@@ -257,6 +277,42 @@ impl Builder {
     #[track_caller]
     pub fn pipelined<'b>(&'b self, count: impl Operand, stages: u32, body: impl FnOnce(Value<'b>)) {
         self.repeat(count, Schedule::Pipelined(stages), body);
+    }
+
+    /// Statements that each group of this many threads runs by itself, as in `T.scope`. `body` gets the group's index.
+    #[track_caller]
+    pub fn scope<'b>(&'b self, threads: u32, body: impl FnOnce(Value<'b>)) {
+        self.block(|state| Ok(vec![state.inner.begin_scope(threads)?]), |[group]| body(group));
+    }
+
+    /// Has the variant of this name do the primitives that `body` writes, as `dispatch=` does.
+    pub fn dispatch(&self, variant: &str, body: impl FnOnce()) {
+        let outer = self.state.borrow_mut().forced.replace(variant.to_owned());
+        body();
+        self.state.borrow_mut().forced = outer;
+    }
+
+    /// Calls an instruction that takes numbers, named as it is in `T`: `rocm.s_setprio`, or `ext.NAME` for an
+    /// [`Intrinsic`](crate::Intrinsic). It gives the numbers of its results.
+    #[track_caller]
+    pub fn call<'b>(&'b self, name: &str, arguments: &[Value<'b>]) -> Results<'b> {
+        let mut given = Vec::new();
+        for &argument in arguments {
+            given.push(inner::Given::Values(vec![self.operand(argument)]));
+        }
+        let Setting { target, namespaces, .. } = &self.setting;
+        let (space, own) = name.split_once('.').unwrap_or_default();
+        let spaces = namespaces
+            .iter()
+            .filter(|(vendor, it)| (*vendor, &*it.name) == (target.architecture.vendor, space));
+        let row = spaces
+            .flat_map(|(_, it)| &it.rows)
+            .rfind(|row| row.name == own && row.is_on(target.architecture.name));
+        let results = self.step(|State { inner, .. }| {
+            let row = row.ok_or_else(|| inner.error(format!("{target} has no instruction `{name}`")))?;
+            inner.invoke(name, row, &given)
+        });
+        Results { builder: self, values: results.unwrap_or_default() }
     }
 
     /// Statements that run only where `condition` is true.

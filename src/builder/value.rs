@@ -15,6 +15,22 @@ pub struct Value<'b> {
     pub(super) inner: inner::Value,
 }
 
+/// What an [instruction](Builder::call) gives.
+pub struct Results<'b> {
+    pub(super) builder: &'b Builder,
+    pub(super) values: Vec<inner::Value>,
+}
+
+impl<'b> Results<'b> {
+    /// One of its numbers, counted from 0.
+    #[track_caller]
+    pub fn get(&self, index: usize) -> Value<'b> {
+        let missing =
+            format!("this instruction gives {} numbers, and has no number {index}", self.values.len());
+        self.builder.value(|inner| self.values.get(index).copied().ok_or_else(|| inner.error(missing)))
+    }
+}
+
 /// A [`Value`], a number or a `bool`.
 pub trait Operand: sealed::Sealed {}
 

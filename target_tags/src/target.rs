@@ -47,10 +47,9 @@ impl Target {
 
     /// The compute units to plan for: the product's, or else those of the architecture's largest.
     pub fn compute_units(&self) -> u32 {
-        let products = TAGS
-            .iter()
-            .filter(|tag| self.tag.map_or(tag.architecture == self.architecture, |own| own == *tag));
-        products.map(|tag| tag.compute_units).max().expect("every architecture has a product")
+        let products = TAGS.iter().filter(|tag| tag.architecture == self.architecture);
+        let tag = self.tag.or(products.max_by_key(|tag| tag.compute_units));
+        tag.expect("every architecture has a product").compute_units
     }
 
     fn with_features(&self, name: &str) -> String {

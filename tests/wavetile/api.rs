@@ -1,7 +1,9 @@
 //! The library, through its public names alone.
 
-use wavetile::builder::Builder;
-use wavetile::{Checkpoint, Compiler, DType, ErrorKind, HostTensor, Module, Params, Script, args};
+use wavetile::builder::{Builder, Primitive, Variant};
+use wavetile::{
+    Checkpoint, Compiler, DType, ErrorKind, HostTensor, Intrinsic, Module, Params, Script, Tag, args,
+};
 
 fn compiler() -> Compiler {
     Compiler::new().target("amd/mi300x").unwrap()
@@ -109,4 +111,100 @@ fn a_pipeline_that_gets_fewer_stages_says_so() {
         compiler.compile_all(&Script::load("tests/kernels/linear.py").unwrap(), &["linear"]).unwrap();
     let notes: Vec<&str> = compilation.notes().collect();
     assert!(notes.iter().any(|note| note.starts_with("note: ") && note.contains("T.Pipelined")), "{notes:?}");
+}
+
+/// Calls the only function of a module on the emulator.
+fn call(module: &Module, x: HostTensor) -> Vec<f64> {
+    let device = wavetile::emulator("gfx942").unwrap();
+    let function = device.load(module).unwrap().function("f").unwrap();
+    function.call(args![&device.upload(&x).unwrap()]).unwrap()[0].download().unwrap().to_f64()
+}
+
+#[test]
+fn the_example_crate_counts_and_ranks() {
+    use wavetile_extension::{WORDS, compiler, kernel, mistake, program};
+    let words: Vec<u32> = (0..70 * WORDS).map(|n| n.wrapping_mul(2_654_435_761)).collect();
+    let counts: Vec<f64> = words
+        .chunks(WORDS as usize)
+        .map(|row| row.iter().map(|word| f64::from(word.count_ones())).sum())
+        .collect();
+    let ranks: Vec<f64> =
+        counts.iter().map(|own| counts.iter().filter(|&other| other < own).count() as f64).collect();
+    let compiler = compiler().unwrap().target("example/mi300x-cpx").unwrap().target("nvidia/h100").unwrap();
+    for (body, expected) in [(kernel as fn(&Builder), counts), (program, ranks)] {
+        let module = compiler.build("f", body).unwrap().into_module();
+        assert_eq!(call(&module, HostTensor::from_slice(&[70, WORDS.into()], &words).unwrap()), expected);
+        let ptx = String::from_utf8_lossy(module.code("sm_90a").unwrap()).into_owned();
+        assert!(ptx.contains("popc.b32") && !ptx.contains("shfl"), "{ptx}");
+    }
+    let source = include_str!("../../examples/extension/src/lib.rs");
+    let line = source.lines().position(|line| line.contains("&[x.load([0])]")).unwrap() + 1;
+    let error = compiler.build("f", mistake).unwrap_err().to_string();
+    assert!(
+        error.contains("must be uint32") && error.contains(&format!("extension/src/lib.rs:{line}:")),
+        "{error}"
+    );
+}
+
+const EXTENDED: &str = "
+import wavetile.language as T
+
+@T.jit
+def f(x: T.Tensor((4, 40), T.int32), width=8, variant=None):
+    y = T.empty((4,), T.int32)
+    with T.Kernel(1):
+        tile, sums = T.alloc_shared((2, 4, 40), T.int32), T.alloc_fragment((4,), T.int32)
+        for i, j in T.Parallel(4, 40):
+            tile[1, i, j] = T.ext.popcount(x[i, j]) + T.target().compute_units
+        T.reduce_sum(tile[1, :, 3 : 3 + width], sums, dispatch=variant)
+        T.copy(sums, y)
+    return y
+";
+
+/// The cache is on, so each change also shows that it is part of the key.
+#[test]
+fn scripts_use_what_a_compiler_is_given() {
+    let compiler = wavetile_extension::compiler().unwrap();
+    let run = |compiler: Compiler| {
+        let module = compiler.target("example/mi300x-cpx")?.compile(&Script::new("f.py", EXTENDED), "f")?;
+        Ok::<_, wavetile::Error>(call(&module, HostTensor::from_slice(&[4, 40], &Vec::from_iter(0..160))?))
+    };
+    let sums = |width: u32, term: fn(u32) -> u32| {
+        Vec::from_iter((0..4).map(|row| (3..3 + width).map(|j| f64::from(term(row * 40 + j))).sum::<f64>()))
+    };
+    assert_eq!(run(compiler.clone()).unwrap(), sums(8, |x| x.count_ones() + 38));
+    assert_eq!(run(compiler.clone().define("width", 30)).unwrap(), sums(30, |x| x.count_ones() + 38));
+    let smaller = Tag::new("example/mi300x-cpx", "gfx942").compute_units(2);
+    assert_eq!(run(compiler.clone().tag(smaller).unwrap()).unwrap(), sums(8, |x| x.count_ones() + 2));
+    let intrinsic =
+        |text| Intrinsic::new("popcount").input("x", DType::I32).output("y", DType::I32).per_lane().amd(text);
+    let doubling = compiler.clone().intrinsic(intrinsic("v_add_u32 {y}, {x}, {x}")).unwrap();
+    assert_eq!(run(doubling).unwrap(), sums(8, |x| 2 * x + 38));
+    let sevens = Variant::new("sevens", Primitive::Sum, |_, site| site.operand(1).fill(7));
+    assert_eq!(run(compiler.clone().variant(sevens.clone())).unwrap(), [7.0; 4]);
+    assert_eq!(
+        run(compiler.clone().variant(sevens).define("variant", "butterfly")).unwrap(),
+        sums(8, |x| x.count_ones() + 38)
+    );
+
+    let refusal = |compiler: wavetile::Result<Compiler>| compiler.and_then(run).unwrap_err().to_string();
+    let line = line!() + 1;
+    let faulty = Variant::new("faulty", Primitive::Sum, |_, site| site.operand(1).store([0, 0], 1));
+    for (message, expected) in [
+        (
+            refusal(Ok(compiler.clone().define("width", 30).define("variant", "short_rows"))),
+            "rows of 16 or fewer, not [4, 30]",
+        ),
+        (refusal(Ok(compiler.clone().variant(faulty.clone()))), &format!("{}:{line}:", file!())),
+        (refusal(Ok(compiler.clone().variant(faulty))), "`faulty` was doing this"),
+        (refusal(compiler.clone().intrinsic(intrinsic("v_nonsense {y}, $5"))), "invalid instruction"),
+        (refusal(compiler.clone().intrinsic(intrinsic("v_mov_b32 {y}, {z}"))), "no operand `z`"),
+        (
+            refusal(compiler.clone().intrinsic(intrinsic("s_nop 0").input("half", DType::F16))),
+            "no register holds",
+        ),
+        (refusal(compiler.clone().tag(Tag::new("gfx942", "gfx942"))), "`maker/product`"),
+    ] {
+        assert!(message.contains(expected), "{message}");
+    }
 }

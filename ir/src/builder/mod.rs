@@ -31,6 +31,7 @@ mod array;
 mod bounds;
 mod control;
 mod derived;
+mod dispatch;
 mod divergence;
 mod extract;
 mod function;
@@ -51,6 +52,7 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
+pub use dispatch::{Offer, Variants, Work};
 pub use generated::Window;
 pub use invoke::Given;
 pub use maths::Function;

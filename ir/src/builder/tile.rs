@@ -132,21 +132,6 @@ impl Builder {
         self.emit(Op::Tile { primitive, variant: None })
     }
 
-    /// Forces the variant that does the primitive which was made last.
-    pub fn dispatch(&mut self, name: &str) -> Result<()> {
-        let span = self.span;
-        let made = self.open.last_mut().into_iter().flat_map(|open| open.body.iter_mut().rev());
-        match made.take_while(|stmt| stmt.span == span).map(|stmt| &mut stmt.op).next() {
-            Some(Op::Tile { variant, .. }) => {
-                *variant = Some(name.to_owned());
-                Ok(())
-            }
-            _ => Err(self.error(format!(
-                "`dispatch=\"{name}\"` cannot be honoured, since this becomes a loop over elements"
-            ))),
-        }
-    }
-
     /// Runs `body` for each element of some parts of one shape, giving it the element's indices in each.
     pub(super) fn for_elements<const N: usize>(
         &mut self,

@@ -1,6 +1,6 @@
 //! The names in `T` that allocate tiles and work on them.
 
-use wavetile_ir::builder::{GemmOptions, Index, Place, ReduceOptions, Result, Window};
+use wavetile_ir::builder::{Builder, GemmOptions, Index, Place, ReduceOptions, Result, Window, Work};
 use wavetile_ir::{Binary, Combine, DType, Space, WavePolicy};
 
 use super::{Builtin, row};
@@ -36,7 +36,7 @@ pub const TABLE: &[Builtin] = &[
     row("view", "src shape= dtype=", view),
     row("copy|async_copy", "&src &dst dispatch= ~", |e, a| {
         let (from, to) = (e.place(a[0])?, e.place(a[1])?);
-        e.builder.copy(&from, &to).and_then(|()| dispatch(e, a[2]))
+        dispatch(e, Work::Copy, a[2], |b| b.copy(&from, &to))
     }),
     row("fill", "&buffer value dispatch=", fill),
     row("clear", "&buffer dispatch=", |e, a| fill(e, &[a[0], Value::Int(0), a[1]])),
@@ -129,13 +129,19 @@ pub fn view<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     e.host()?.view(array, &shape, dtype).map(Value::from)
 }
 
-fn dispatch<'a>(e: &mut Evaluator<'a>, variant: Value<'a>) -> Result<Value<'a>> {
-    if variant.is_none() { Ok(Value::None) } else { e.builder.dispatch(e.str(variant)?).map(Value::from) }
+fn dispatch<'a>(
+    e: &mut Evaluator<'a>,
+    work: Work,
+    variant: Value<'a>,
+    make: impl FnOnce(&mut Builder) -> Result<()>,
+) -> Result<Value<'a>> {
+    let name = (!variant.is_none()).then(|| e.str(variant)).transpose()?;
+    e.builder.dispatch(work, (name, e.request.variants), make).map(Value::from)
 }
 
 fn fill<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let (to, value) = (e.place(a[0])?, e.scalar(a[1])?);
-    e.builder.fill(&to, value).and_then(|()| dispatch(e, a[2]))
+    dispatch(e, Work::Fill, a[2], |b| b.fill(&to, value))
 }
 
 fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
@@ -154,7 +160,7 @@ fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let (transpose_a, transpose_b) = (e.truth(a[3])?, e.truth(a[4])?);
     let options = GemmOptions { transpose_a, transpose_b, policy, clear, scales };
     let operands = [e.place(a[0])?, e.place(a[1])?, e.place(a[2])?];
-    e.builder.gemm(&operands[0], &operands[1], &operands[2], &options).and_then(|()| dispatch(e, a[7]))
+    dispatch(e, Work::Gemm, a[7], |b| b.gemm(&operands[0], &operands[1], &operands[2], &options))
 }
 
 fn reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine, absolute: bool) -> Result<Value<'a>> {
@@ -162,14 +168,14 @@ fn reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine, absolute
     let options = ReduceOptions { combine, absolute, dim, accumulate: !e.truth(a[3].or(Value::Bool(true)))? };
     match e.truth(a[4])? && combine != Combine::Sum {
         true => e.builder.reduce_keeping_nans(&from, &to, options).map(Value::from),
-        false => e.builder.reduce(&from, &to, options).and_then(|()| dispatch(e, a[5])),
+        false => dispatch(e, Work::Reduce(combine), a[5], |b| b.reduce(&from, &to, options)),
     }
 }
 
 fn scan<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
     let (from, to) = (e.place(a[0])?, e.place(a[1].or(a[0]))?);
     let (dim, reverse) = (e.small(a[2].or(Value::Int(0)), "a dimension")?, e.truth(a[3])?);
-    e.builder.scan(combine, &from, &to, dim, reverse).and_then(|()| dispatch(e, a[4]))
+    dispatch(e, Work::Scan, a[4], |b| b.scan(combine, &from, &to, dim, reverse))
 }
 
 fn atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
