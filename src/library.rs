@@ -33,7 +33,7 @@ pub(crate) fn index() -> (&'static str, &'static str) {
 
 /// The script at a path such as `wavetile/kernels/matmul.py`.
 pub(crate) fn script(path: &str) -> Option<SourceFile> {
-    let &(path, text) = SCRIPTS.iter().find(|(known, _)| *known == path)?;
+    let &(path, text) = SCRIPTS.iter().chain([&wavetile_cuda::SCRIPT]).find(|(known, _)| *known == path)?;
     Some(SourceFile { path: path.to_owned(), text: text.to_owned() })
 }
 

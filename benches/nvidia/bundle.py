@@ -1,6 +1,6 @@
 """Launches a bundle's function on PyTorch's tensors and stream, so that it can be timed beside PyTorch's own.
 
-It takes only what the benchmarks need: constant shapes, and no scalars, views or weights.
+It takes only what the benchmarks need: tensors and their sizes, but no other scalars, views or weights.
 """
 
 import ctypes
@@ -12,6 +12,9 @@ from typing import Any
 
 import torch
 
+Json = dict[str, Any]
+
+LIBRARY = ctypes.CDLL("libcuda.so.1")
 OPERATIONS: dict[str, Any] = {"div": operator.floordiv, "min": min, "max": max}
 MAX_DYNAMIC_SHARED_BYTES = 8
 PROMOTE_128_BYTES = 2
@@ -25,14 +28,15 @@ def driver(name: str, *arguments: Any) -> None:
         raise RuntimeError(f"{name} failed with status {status}")
 
 
-def size(value: dict[str, Any]) -> int:
-    if "const" in value:
-        return int(value["const"])
+def size(value: Json, known: dict[int, Any]) -> int:
+    if "op" not in value:
+        return int(value["const"] if "const" in value else known[value["var"]])
     name, a, b = value["op"]
-    return int((OPERATIONS.get(name) or getattr(operator, name))(size(a), size(b)))
+    return int((OPERATIONS.get(name) or getattr(operator, name))(size(a, known), size(b, known)))
 
 
-def tensor_map(tensor: torch.Tensor, described: dict[str, Any]) -> Any:
+def tensor_map(described: Json, operands: dict[int, Any]) -> Any:
+    tensor = operands[described["index"]]
     memory = (ctypes.c_char * 256)()
     encoded = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
     wide, narrow = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5
@@ -42,8 +46,8 @@ def tensor_map(tensor: torch.Tensor, described: dict[str, Any]) -> Any:
         ELEMENTS[tensor.element_size()],
         len(described["tile"]),
         ctypes.c_void_p(tensor.data_ptr()),
-        wide(*map(size, described["extents"])),
-        wide(*map(size, described["strides"])),
+        wide(*(size(each, operands) for each in described["extents"])),
+        wide(*(size(each, operands) for each in described["strides"])),
         narrow(*described["tile"]),
         narrow(1, 1, 1, 1, 1),
         0,
@@ -54,7 +58,12 @@ def tensor_map(tensor: torch.Tensor, described: dict[str, Any]) -> Any:
     return encoded
 
 
-LIBRARY = ctypes.CDLL("libcuda.so.1")
+def argument(described: Json, operands: dict[int, Any]) -> Any:
+    if "pointer" in described:
+        return ctypes.c_void_p(operands[described["pointer"]["index"]].data_ptr())
+    if "scalar" in described:
+        return ctypes.c_int32(operands[described["scalar"]["index"]])
+    return tensor_map(described["tensor_map"], operands)
 
 
 class Function:
@@ -70,27 +79,37 @@ class Function:
         module = ctypes.c_void_p()
         driver("cuModuleLoadData", ctypes.byref(module), code)
         self.tensors = {parameter["tensor"]: given for parameter, given in zip(plan["parameters"], arguments)}
+        sizes = {
+            extent["var"]: found
+            for index, given in self.tensors.items()
+            for extent, found in zip(plan["tensors"][index]["shape"], given.shape)
+            if "var" in extent
+        }
         self.launches, self.values = [], []
         for step in plan["steps"]:
             if "allocate" in step:
                 tensor = plan["tensors"][step["allocate"]]
-                shape, dtype = list(map(size, tensor["shape"])), getattr(torch, tensor["dtype"])
+                shape, dtype = (
+                    [size(each, sizes) for each in tensor["shape"]],
+                    getattr(torch, tensor["dtype"]),
+                )
                 self.tensors[step["allocate"]] = torch.full(shape, torch.nan, dtype=dtype, device="cuda")
                 continue
-            entry = target["kernels"][step["launch"]["kernel"]][0]
-            operands = [self.tensors[operand["tensor"]] for operand in step["launch"]["arguments"]]
-            values = [
-                ctypes.c_void_p(operands[argument["pointer"]["index"]].data_ptr())
-                if "pointer" in argument
-                else tensor_map(operands[argument["tensor_map"]["index"]], argument["tensor_map"])
-                for argument in entry["arguments"]
-            ]
+            operands = {
+                index: self.tensors[operand["tensor"]] if "tensor" in operand else sizes[operand["scalar"]]
+                for index, operand in enumerate(step["launch"]["arguments"])
+            }
+            variants = target["kernels"][step["launch"]["kernel"]]
+            entry = next(
+                each for each in variants if all(size(need["holds"], operands) for need in each["requires"])
+            )
+            values = [argument(described, operands) for described in entry["arguments"]]
             self.values.append(values)
             kernel, shared = ctypes.c_void_p(), entry["dynamic_shared_bytes"]
             driver("cuModuleGetFunction", ctypes.byref(kernel), module, entry["symbol"].encode())
             driver("cuFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, shared)
             pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            grid = map(size, entry["grid"])
+            grid = [size(each, operands) for each in entry["grid"]]
             self.launches.append((kernel, *grid, entry["threads"], 1, 1, shared, None, pointers, None))
         self.result = self.tensors[plan["results"][0]]
 

@@ -97,7 +97,10 @@ def fused(function: Callable[..., torch.Tensor], arguments: list[torch.Tensor]) 
 
 def gelu(m: int, n: int, k: int, form: str) -> Data:
     arguments = [normal(m, k), normal(n, k, scale=k**-0.5), normal(n)]
-    return fused(lambda x, w, bias: F.gelu(F.linear(x, w, bias), approximate=form), arguments)
+    return fused(
+        lambda x, w, bias: F.gelu(F.linear(x, w, bias), approximate="tanh" if form == "tanh" else "none"),
+        arguments,
+    )
 
 
 def swiglu(m: int, n: int, k: int) -> Data:
@@ -117,6 +120,12 @@ def attention(size: int, causal: bool) -> Data:
     return [q, k, v], by(SDPBackend.EFFICIENT_ATTENTION, q.float(), k.float(), v.float()), peers
 
 
+def tokens_first(size: int, causal: bool) -> Data:
+    """Attention as the library takes it. The peers keep the order that suits them."""
+    arguments, expected, peers = attention(size, causal)
+    return [each.transpose(1, 2).contiguous() for each in arguments], expected.transpose(1, 2), peers
+
+
 def rows(name: str) -> Data:
     x, scale, shift = normal(65536, 4096), normal(4096), normal(4096)
     functions: dict[str, Callable[[Any, Any, Any], torch.Tensor]] = {
@@ -128,6 +137,11 @@ def rows(name: str) -> Data:
     return [x, scale, shift], functions[name](x.float(), scale.float(), shift.float()), peers
 
 
+def attending(family: str, size: int, causal: bool, candidates: list[str], data: Any) -> Problem:
+    name, work = f"head size {size}" + ", causal" * causal, 4 * 128 * 4096**2 * size // (2 if causal else 1)
+    return Problem(family, name, work, "TFLOP/s", candidates, partial(data, size, causal))
+
+
 def problems() -> list[Problem]:
     found = []
 
@@ -135,7 +149,7 @@ def problems() -> list[Problem]:
         family: str, shape: tuple[int, ...], candidates: list[str], data: Any, count: int = 1
     ) -> None:
         m, n, k = shape
-        sized = [f"{candidate} M={m} N={n} K={k}" for candidate in candidates]
+        sized = [f"{candidate} N={n} K={k}" + f" M={m}" * (":" not in candidate) for candidate in candidates]
         found.append(
             Problem(family, f"{m}×{n}×{k}", 2 * count * m * n * k, "TFLOP/s", sized, partial(data, *shape))
         )
@@ -146,27 +160,29 @@ def problems() -> list[Problem]:
         way = " dtype=float8_e4m3fn" + " dispatch=wgmma_fp8_fast" * fast
         candidates = [candidate + way for candidate in gemm_tiles(*shape[:2], 128)]
         product("fp8 GEMM" + ", fast sums" * fast, shape, candidates, partial(fp8_gemm, fast=fast))
-    for form, family in [("none", "bias and GELU"), ("tanh", "bias and GELU, tanh form")]:
+    for form, name in {"erf": "T.erf", "fit": "a polynomial", "tanh": "tanh form"}.items():
         candidates = tiles(f"gemm_gelu form='{form}'", (128, 256, 64, 3, 256), (256, 128, 64, 3, 256))
-        product(family, (4096, 16384, 4096), candidates, partial(gelu, form=form))
+        product(f"bias and GELU ({name})", (4096, 16384, 4096), candidates, partial(gelu, form=form))
     product("SwiGLU", (4096, 14336, 4096), tiles("swiglu", (128, 128, 64, 3, 256)), swiglu, 2)
     for size, causal in itertools.product([64, 128], [False, True]):
         blocks = {
-            64: [(192, 128, 384), (128, 128, 256), (192, 192, 384), (256, 64, 512), (128, 256, 256)],
-            128: [(128, 128, 256), (128, 176, 256), (128, 160, 256), (192, 64, 384), (192, 96, 384)],
+            64: [(192, 128, 384), (128, 128, 256), (256, 64, 512)],
+            128: [(128, 128, 256), (128, 176, 256)],
         }
         candidates = [
             f"attention block_m={m} block_n={n} threads={threads} H=128 S=4096 D={size} causal={causal}"
             for m, n, threads in blocks[size]
         ]
-        work = 4 * 128 * 4096**2 * size // (2 if causal else 1)
-        name = f"head size {size}" + ", causal" * causal
-        found.append(
-            Problem("attention", name, work, "TFLOP/s", candidates, partial(attention, size, causal))
-        )
+        found.append(attending("attention", size, causal, candidates, attention))
     for name, function in {"softmax": "softmax", "RMSNorm": "norm", "layer norm": "norm centre=True"}.items():
         candidates = [f"{function} threads={threads} M=65536 N=4096" for threads in (128, 256, 512)]
         found.append(
             Problem("65536×4096 bf16", name, 4 * 65536 * 4096, "GB/s", candidates, partial(rows, name))
         )
+    for shape in SHAPES[1:4]:
+        candidate = "wavetile.kernels:gemm dtype=bfloat16 transpose_b=True"
+        product("library's GEMM, untuned", shape, [candidate], gemm)
+    for size, causal in itertools.product([64, 128], [False, True]):
+        candidate = f"wavetile.kernels:attention dtype=bfloat16 H=32 G=32 D={size} V={size} causal={causal}"
+        found.append(attending("library's attention, untuned", size, causal, [candidate], tokens_first))
     return found

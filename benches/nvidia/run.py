@@ -36,7 +36,16 @@ PATIENCE_SECONDS = 5
 def build(wavetile: str, candidate: str, path: Path) -> None:
     function, *words = candidate.split()
     defines = [f"-D{word}" for word in words]
-    command = [wavetile, "compile", f"{KERNELS}:{function}", "-t", "nvidia/h100", *defines, "-o", str(path)]
+    command = [
+        wavetile,
+        "compile",
+        function if ":" in function else f"{KERNELS}:{function}",
+        "-t",
+        "nvidia/h100",
+        *defines,
+        "-o",
+        str(path),
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         print(f"{candidate}: {done.stderr[:300]}", file=sys.stderr)

@@ -118,6 +118,12 @@ impl Pass<'_> {
                 either.tail.extend(other.tail);
                 Exposed { open: either.open || other.open, ..either }
             }
+            // A persistent kernel's tiles stand for workgroups, which never wait for each other's global accesses.
+            Op::Role { body, .. } if self.space == Space::Global && self.cx.may_persist => {
+                let tiles = body.iter_mut().filter(|stmt| matches!(stmt.op, Op::For { .. }));
+                tiles.flat_map(|stmt| stmt.op.blocks_mut()).for_each(|tile| drop(self.block(tile)));
+                Exposed::plain(Effects::new(), true)
+            }
             Op::Role { body, .. } => {
                 self.block(body);
                 Exposed::plain(Effects::new(), true)

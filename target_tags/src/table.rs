@@ -58,8 +58,9 @@ static GFX1151: Architecture = Architecture { name: "gfx1151", ..RDNA3 };
 static GFX1200: Architecture = Architecture { name: "gfx1200", ..RDNA4 };
 static GFX1201: Architecture = RDNA4;
 
-/// Hopper, with the instructions that only it has. Of its 228 KiB, the driver keeps one for each workgroup.
-static SM_90A: Architecture = Architecture {
+/// Hopper, with the instructions that only it has. Of a multiprocessor's shared memory, NVIDIA's driver keeps 1 KiB
+/// for each workgroup.
+const HOPPER: Architecture = Architecture {
     name: "sm_90a",
     vendor: Vendor::Nvidia,
     wave_size: 32,
@@ -71,9 +72,18 @@ static SM_90A: Architecture = Architecture {
     id_features: &[],
 };
 
+/// Ampere and Ada.
+static SM_80: Architecture = Architecture { name: "sm_80", shared_bytes: 163 * 1024, ..HOPPER };
+static SM_89: Architecture = Architecture { name: "sm_89", shared_bytes: 99 * 1024, ..HOPPER };
+static SM_90A: Architecture = HOPPER;
+/// Blackwell, for data centres and for desktops.
+static SM_100A: Architecture = Architecture { name: "sm_100a", ..HOPPER };
+static SM_120A: Architecture = Architecture { name: "sm_120a", shared_bytes: 99 * 1024, ..HOPPER };
+
 /// Every architecture.
 pub static ARCHITECTURES: &[&Architecture] = &[
-    &GFX90A, &GFX942, &GFX950, &GFX1100, &GFX1101, &GFX1102, &GFX1150, &GFX1151, &GFX1200, &GFX1201, &SM_90A,
+    &GFX90A, &GFX942, &GFX950, &GFX1100, &GFX1101, &GFX1102, &GFX1150, &GFX1151, &GFX1200, &GFX1201, &SM_80,
+    &SM_89, &SM_90A, &SM_100A, &SM_120A,
 ];
 
 /// Every product. An MI250X is two devices, and this is one. A Ryzen shares the host's memory, so its figure
@@ -94,6 +104,11 @@ pub static TAGS: &[Tag] = &[
     Tag { name: "amd/ryzen-ai-max", architecture: &GFX1151, compute_units: 40, memory_gib: 96 },
     Tag { name: "amd/rx9060xt", architecture: &GFX1200, compute_units: 32, memory_gib: 16 },
     Tag { name: "amd/rx9070xt", architecture: &GFX1201, compute_units: 64, memory_gib: 16 },
+    Tag { name: "nvidia/a100", architecture: &SM_80, compute_units: 108, memory_gib: 80 },
+    Tag { name: "nvidia/l40s", architecture: &SM_89, compute_units: 142, memory_gib: 48 },
+    Tag { name: "nvidia/rtx4090", architecture: &SM_89, compute_units: 128, memory_gib: 24 },
     Tag { name: "nvidia/h100", architecture: &SM_90A, compute_units: 132, memory_gib: 80 },
     Tag { name: "nvidia/h200", architecture: &SM_90A, compute_units: 132, memory_gib: 141 },
+    Tag { name: "nvidia/b200", architecture: &SM_100A, compute_units: 148, memory_gib: 180 },
+    Tag { name: "nvidia/rtx5090", architecture: &SM_120A, compute_units: 170, memory_gib: 32 },
 ];

@@ -31,8 +31,6 @@ pub enum Stage {
     Compile,
     Run,
     Compare,
-    /// Compiling for NVIDIA, or NVIDIA's assembler.
-    Assemble,
 }
 
 pub struct Failure {
@@ -130,7 +128,9 @@ impl Case {
             Ok((unit, calls))
         })?;
         let device = harness::device();
-        let module = self.stage(Stage::Compile, || function.compile(device.target()))?;
+        // A GPU of NVIDIA's also runs the PTX of an older one.
+        let target = std::env::var("WAVETILE_TARGET").unwrap_or(device.target().to_owned());
+        let module = self.stage(Stage::Compile, || function.compile(&target))?;
         for ((expected, arguments), values) in calls.iter().zip(&self.calls) {
             let during = |message| format!("with {values:?}: {message}");
             let found = self.stage(Stage::Run, || {
@@ -144,11 +144,6 @@ impl Case {
             }
         }
         Ok(())
-    }
-
-    /// Compiles for NVIDIA, and has `ptxas` assemble the result.
-    pub fn assemble(&self) -> Result<(), Failure> {
-        self.stage(Stage::Assemble, || harness::ptxas(&self.function().compile("sm_90a")?))
     }
 
     fn arguments(&self, plan: &Plan, values: &Assignments) -> Result<Arguments, String> {

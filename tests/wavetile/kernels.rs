@@ -29,9 +29,3 @@ pub fn all() -> Vec<Case> {
 fn the_device_agrees_with_the_interpreter() {
     in_parallel(&all(), |case| case.check().map_err(|failure| failure.to_string()));
 }
-
-#[test]
-#[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
-fn ptxas_assembles_them() {
-    in_parallel(&all(), |case| case.assemble().map_err(|failure| failure.to_string()));
-}

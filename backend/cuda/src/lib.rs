@@ -14,6 +14,9 @@ use wavetile_lower::dispatch::Variant;
 use wavetile_lower::{Backend, Context, Lowered, Observer, VendorPass};
 use wavetile_target_tags::Target;
 
+/// The path and the text of the script that others import as `wavetile.cuda`.
+pub const SCRIPT: (&str, &str) = ("wavetile/cuda.py", include_str!("script/cuda.py"));
+
 /// Compiles for NVIDIA GPUs.
 pub struct Cuda;
 
@@ -27,15 +30,21 @@ impl Backend for Cuda {
             VendorPass { name: "stops", after: "normalize", run: operator::store::skip_stops },
             VendorPass { name: "pairs", after: "schedule", run: operator::tma::pair },
             VendorPass { name: "stores", after: "schedule", run: operator::store::plan },
-            VendorPass { name: "clears", after: "schedule", run: operator::wgmma::skip_clears },
             VendorPass { name: "turns", after: "schedule", run: lang::roles::take_turns },
+            VendorPass { name: "reserve", after: "schedule", run: operator::tcgen05::reserve },
+            VendorPass { name: "requests", after: "swizzle", run: script::requests::run },
             VendorPass { name: "residency", after: "swizzle", run: target_tags::choose_residency },
             VendorPass { name: "drain", after: "order", run: operator::store::drain },
+            VendorPass { name: "tensor memory", after: "order", run: operator::tcgen05::frame },
         ]
     }
 
     fn register_vector_bytes(&self) -> u32 {
         4
+    }
+
+    fn can_fetch(&self, target: &Target) -> bool {
+        !target_tags::Generation::of(target).has_copy_engine
     }
 
     fn has_dynamic_shared(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use wavetile_ir::{Axis, DType, ExprId, Intrinsic, Layout, Op, Stmt, Type};
+use wavetile_ir::{Axis, Call, DType, ExprId, Intrinsic, Layout, Op, Stmt, Type};
 use wavetile_lower::Context;
 use wavetile_lower::primitive::{MatrixInstruction, Slot};
 
@@ -19,6 +19,13 @@ pub fn is_call(stmt: &Stmt, intrinsic: &Intrinsic) -> bool {
     matches!(&stmt.op, Op::Call(call) if call.intrinsic == *intrinsic)
 }
 
+/// The name or the assembly of a call's instruction.
+pub fn text(call: &Call) -> &str {
+    match &call.intrinsic {
+        Intrinsic::Llvm(text) | Intrinsic::Fence(text) | Intrinsic::Assembly { template: text, .. } => text,
+    }
+}
+
 /// The threads of a warp, and of the four warps that share a `wgmma`.
 pub const WARP: u32 = 32;
 pub const WARPGROUP: u32 = 128;
@@ -32,6 +39,8 @@ pub const BARRIER_ARRIVE: Intrinsic = ptx("bar.arrive $0, $1;", "r,r,~{memory}")
 /// Every thread of the cluster meets.
 pub const CLUSTER_BARRIER: Intrinsic =
     ptx("barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;", "~{memory}");
+/// The workgroup's place in its cluster.
+pub const CLUSTER_RANK: Intrinsic = llvm("llvm.nvvm.read.ptx.sreg.cluster.ctarank");
 /// True in one lane of the warp, and always the same one.
 pub const ELECT: Intrinsic = ptx("elect.sync _|$0, 0xffffffff;", "=b");
 /// `bar.warp.sync`: `(members)`.
@@ -65,9 +74,11 @@ pub const BULK_COMMIT: Intrinsic = ptx("cp.async.bulk.commit_group;", "~{memory}
 pub const BULK_WAIT: Intrinsic = ptx("cp.async.bulk.wait_group 0;", "~{memory}");
 /// Waits until all but the last groups have read their source: `(pending)`.
 pub const BULK_WAIT_FOR_READS: Intrinsic = ptx("cp.async.bulk.wait_group.read $0;", "n,~{memory}");
-/// Four matrices of 8×8 16-bit elements, to shared memory: `(the address of a row, words...)`.
-pub const STORE_MATRICES: Intrinsic =
-    ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};", "r,r,r,r,r,~{memory}");
+/// `cp.async` of 16 bytes, of which those past a count are zeros: `(destination, source, its offset, count)`.
+pub const FETCH: Intrinsic = ptx("cp.async.cg.shared.global [$0], [$1+$2], 16, $3;", "r,l,n,r,~{memory}");
+/// Closes a group of the thread's `cp.async`, and waits until all but the last groups have landed: `(pending)`.
+pub const FETCH_COMMIT: Intrinsic = ptx("cp.async.commit_group;", "~{memory}");
+pub const FETCH_WAIT: Intrinsic = ptx("cp.async.wait_group $0;", "n,~{memory}");
 /// Waits for the end of the phase with a parity: `(barrier, parity)`.
 pub const MBARRIER_WAIT: Intrinsic = ptx(
     "{\n\t.reg .pred done;\nagain:\n\tmbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n\t@!done bra again;\n\t}",
@@ -80,7 +91,7 @@ pub const WGMMA_COMMIT: Intrinsic = llvm("llvm.nvvm.wgmma.commit_group.sync.alig
 pub const WGMMA_WAIT: Intrinsic = llvm("llvm.nvvm.wgmma.wait_group.sync.aligned");
 
 /// `$first, $first + 1, ...`
-fn placeholders(first: usize, count: usize) -> String {
+pub fn placeholders(first: usize, count: usize) -> String {
     (first..first + count).map(|index| format!("${index}")).collect::<Vec<_>>().join(", ")
 }
 
@@ -134,17 +145,54 @@ pub fn store_if(bytes: u32) -> Intrinsic {
     }
 }
 
-/// A tensor copy from global to shared memory, that of one workgroup or of both in a pair:
-/// `(destination, map, barrier, coordinates...)`.
-pub fn tensor_load(rank: usize, to_both: bool) -> Intrinsic {
-    let (multicast, mask) = if to_both { (".multicast::cluster", ", 3") } else { ("", "") };
-    let operands = format!("[$0], [$1, {{{}}}], [$2]{mask}", placeholders(3, rank));
+/// What follows `ldmatrix.` or `stmatrix.` for so many matrices of 8×8 16-bit elements, `turned` or not.
+pub fn matrices(count: u32, turned: bool) -> String {
+    format!("sync.aligned.m8n8.x{count}{}.shared.b16", if turned { ".trans" } else { "" })
+}
+
+/// `(the address of the lane's row)`. It gives a word of each matrix.
+pub fn load_matrices(count: u32, turned: bool) -> Intrinsic {
+    let (form, count) = (matrices(count, turned), count as usize);
+    Intrinsic::Assembly {
+        template: format!("ldmatrix.{form} {{{}}}, [${count}];", placeholders(0, count)).into(),
+        constraints: format!("{}r,~{{memory}}", "=r,".repeat(count)).into(),
+    }
+}
+
+/// `(the address of the lane's row, a word of each matrix...)`.
+pub fn store_matrices(count: u32, turned: bool) -> Intrinsic {
+    let (form, count) = (matrices(count, turned), count as usize);
+    Intrinsic::Assembly {
+        template: format!("stmatrix.{form} [$0], {{{}}};", placeholders(1, count)).into(),
+        constraints: format!("r,{}~{{memory}}", "r,".repeat(count)).into(),
+    }
+}
+
+/// Where a tensor copy may land.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// In the workgroup, from PTX 8.6 on. On a desktop's Blackwell, the other forms are calls of a slow routine.
+    Own,
+    /// In any one workgroup of the cluster.
+    Cluster,
+    /// In each workgroup that has its bit set in a last operand.
+    Multicast,
+}
+
+/// A tensor copy from global to shared memory: `(destination, map, barrier, coordinates...)`.
+pub fn tensor_load(rank: usize, reach: Reach) -> Intrinsic {
+    let (suffix, ranks, constraint) = match reach {
+        Reach::Multicast => (".multicast::cluster", format!(", ${}", 3 + rank), "h,"),
+        _ => Default::default(),
+    };
+    let space = if reach == Reach::Own { "cta" } else { "cluster" };
+    let operands = format!("[$0], [$1, {{{}}}], [$2]{ranks}", placeholders(3, rank));
     Intrinsic::Assembly {
         template: format!(
-            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{multicast} {operands};"
+            "cp.async.bulk.tensor.{rank}d.shared::{space}.global.mbarrier::complete_tx::bytes{suffix} {operands};"
         )
         .into(),
-        constraints: format!("r,l,r,{}~{{memory}}", "r,".repeat(rank)).into(),
+        constraints: format!("r,l,r,{}{constraint}~{{memory}}", "r,".repeat(rank)).into(),
     }
 }
 
@@ -220,28 +268,101 @@ impl Wgmma {
         rows.with(1, Axis::Register, columns / (4 * run)).reshape(&[Self::M, columns])
     }
 
-    /// `(accumulators..., a, b)`, where `a` is a descriptor, or four registers if it has no `rows_of_k` entry.
-    /// `rows_of_k` says of each operand in shared memory whether K runs down its rows. Unless it `adds`, it takes
-    /// no accumulators.
-    pub fn intrinsic(&self, n: u32, rows_of_k: (Option<bool>, bool), adds: bool) -> Intrinsic {
+    /// `(accumulators..., a, b, whether it adds, flags...)`. `a` is a descriptor or four registers. If it
+    /// [transposes](Self::transposes), a flag says of each descriptor whether K runs down the rows.
+    pub fn intrinsic(&self, n: u32, a_is_shared: bool, takes_accumulators: bool) -> Intrinsic {
         let (count, register) = (n as usize / 2, if self.output.is_float() { "f" } else { "r" });
-        let (first, sums) = match adds {
+        let (first, sums) = match takes_accumulators {
             true => (2 * count, in_place(count, register)),
             false => (count, vec![format!("={register}"); count].join(",")),
         };
-        let (a, a_constraints, a_count) = match rows_of_k.0 {
-            Some(_) => (placeholders(first, 1), "l", 1),
-            None => (format!("{{{}}}", placeholders(first, 4)), "r,r,r,r", 4),
+        let (a, a_constraints, b) = match a_is_shared {
+            true => (placeholders(first, 1), "l", first + 1),
+            false => (format!("{{{}}}", placeholders(first, 4)), "r,r,r,r", first + 4),
         };
-        let mut flags = vec![adds];
-        flags.extend(self.input.is_float().then_some([true; 2]).into_iter().flatten());
-        flags.extend(rows_of_k.0.into_iter().chain([rows_of_k.1]).filter(|_| self.transposes()));
-        let flags: String = flags.into_iter().map(|flag| format!(", {}", u8::from(flag))).collect();
-        let (d, b) = (placeholders(0, count), placeholders(first + a_count, 1));
+        let (signs, flags) = (
+            if self.input.is_float() { ", 1, 1" } else { "" },
+            usize::from(self.transposes()) << u8::from(a_is_shared),
+        );
+        let turns: String = (b + 2..b + 2 + flags).map(|index| format!(", ${index}")).collect();
+        let (name, d, rest) = (self.name(n), placeholders(0, count), placeholders(b, 2));
         Intrinsic::Assembly {
-            template: format!("{} {{{d}}}, {a}, {b}{flags};", self.name(n)).into(),
-            constraints: format!("{sums},{a_constraints},l,~{{memory}}").into(),
+            template: format!("{name} {{{d}}}, {a}, {rest}{signs}{turns};").into(),
+            constraints: format!("{sums},{a_constraints},l,b,{}~{{memory}}", "n,".repeat(flags)).into(),
         }
+    }
+}
+
+/// Takes columns of tensor memory, and writes their address to shared memory: `(where, columns)`.
+pub const TENSOR_MEMORY_ALLOCATE: Intrinsic = ptx(
+    "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$0], $1;\n\ttcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;",
+    "r,n,~{memory}",
+);
+/// `(address, columns)`.
+pub const TENSOR_MEMORY_FREE: Intrinsic =
+    ptx("tcgen05.dealloc.cta_group::1.sync.aligned.b32 $0, $1;", "r,n,~{memory}");
+/// Order `tcgen05` instructions before and after a meeting of threads.
+pub const TCGEN05_FENCE_BEFORE: Intrinsic = ptx("tcgen05.fence::before_thread_sync;", "~{memory}");
+pub const TCGEN05_FENCE_AFTER: Intrinsic = ptx("tcgen05.fence::after_thread_sync;", "~{memory}");
+/// Arrives once all the thread's earlier `tcgen05.mma` have finished: `(barrier)`.
+pub const TCGEN05_COMMIT: Intrinsic =
+    ptx("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$0];", "r,~{memory}");
+
+/// Reads 16 rows of tensor memory into the layout of an accumulator, and waits for them: `(address)`.
+pub fn tensor_memory_load(columns: u32, dtype: DType) -> Intrinsic {
+    let (count, register) = (columns as usize / 2, if dtype.is_float() { "=f," } else { "=r," });
+    let load = format!(
+        "tcgen05.ld.sync.aligned.16x256b.x{}.b32 {{{}}}, [${count}];",
+        columns / 8,
+        placeholders(0, count)
+    );
+    Intrinsic::Assembly {
+        template: format!("{load}\n\ttcgen05.wait::ld.sync.aligned;").into(),
+        constraints: format!("{}r,~{{memory}}", register.repeat(count)).into(),
+    }
+}
+
+/// One family of `tcgen05.mma`: 128 × N × 32 bytes of K, which one thread starts.
+pub struct Tcgen05 {
+    pub input: DType,
+    pub output: DType,
+    pub kind: &'static str,
+    /// The input's number within its kind.
+    pub format: u32,
+}
+
+pub static TCGEN05: &[Tcgen05] = &[
+    Tcgen05 { input: DType::F16, output: DType::F32, kind: "f16", format: 0 },
+    Tcgen05 { input: DType::BF16, output: DType::F32, kind: "f16", format: 1 },
+    Tcgen05 { input: DType::F8E4M3, output: DType::F32, kind: "f8f6f4", format: 0 },
+    Tcgen05 { input: DType::F8E5M2, output: DType::F32, kind: "f8f6f4", format: 1 },
+    Tcgen05 { input: DType::U8, output: DType::I32, kind: "i8", format: 0 },
+    Tcgen05 { input: DType::I8, output: DType::I32, kind: "i8", format: 1 },
+];
+
+impl Tcgen05 {
+    pub const M: u32 = 128;
+
+    pub fn name(&self) -> String {
+        format!("tcgen05.mma.cta_group::1.kind::{}", self.kind)
+    }
+
+    /// The word that gives the types, the shape, and for A and B whether K runs down the rows.
+    pub fn description(&self, n: u32, [a, b]: [bool; 2]) -> u32 {
+        let types = if self.output.is_float() { 1 } else { 2 } << 4 | self.format << 7 | self.format << 10;
+        types | u32::from(a) << 15 | u32::from(b) << 16 | (n / 8) << 17 | (Self::M / 16) << 24
+    }
+
+    /// `(accumulator's address, a, b, description, whether it adds)`.
+    pub fn intrinsic(&self) -> Intrinsic {
+        let template = format!("{} [$0], $1, $2, $3, $4;", self.name()).into();
+        Intrinsic::Assembly { template, constraints: "r,l,l,r,b,~{memory}".into() }
+    }
+
+    /// The layout in which four warps read an accumulator: each reaches only its own 32 rows.
+    pub fn layout(n: u32) -> Layout {
+        let own = warp_tile(2).with(1, Axis::Register, n / 8).with(0, Axis::Register, 2);
+        own.with(0, Axis::Wave, 4).reshape(&[Self::M, n])
     }
 }
 
@@ -284,3 +405,23 @@ pub static MMA: &[MatrixInstruction] = mma![
     "m16n8k16.f32.bf16.bf16.f32" "m16n8k16.row.col.bf16": BF16 x 2 as U32 x 1 -> F32,
     "m16n8k32.s32.s8.s8.s32" "m16n8k32.row.col.s8": I8 x 4 as U32 x 1 -> I32,
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No Blackwell is at hand, so the words are those in Triton 3.6's PTX for a product of 128×128.
+    #[test]
+    fn tcgen05_is_described_as_triton_describes_it() {
+        for (input, rows_of_k, word) in [
+            (DType::BF16, [false, false], 0x820_0490),
+            (DType::BF16, [true, true], 0x821_8490),
+            (DType::F16, [false, true], 0x821_0010),
+            (DType::F8E4M3, [false, false], 0x820_0010),
+            (DType::F8E5M2, [false, false], 0x820_0490),
+        ] {
+            let row = TCGEN05.iter().find(|row| row.input == input).unwrap();
+            assert_eq!(row.description(128, rows_of_k), word, "{input}");
+        }
+    }
+}

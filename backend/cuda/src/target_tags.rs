@@ -5,6 +5,9 @@ use wavetile_llvm::Machine;
 use wavetile_lower::{Context, Lowered};
 use wavetile_target_tags::Target;
 
+use crate::op;
+use crate::script::requests::cluster_size;
+
 const PTX_KERNEL: u32 = 71;
 /// The fewest registers that a producer keeps for each thread.
 const PRODUCER_REGISTERS: u32 = 32;
@@ -13,12 +16,88 @@ const SPARE_REGISTERS: u32 = 32;
 /// The shared memory that the driver keeps for each workgroup.
 const RESERVED_SHARED_BYTES: u32 = 1024;
 
+/// Who starts a generation's largest matrix instruction, and where its sums are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TensorCores {
+    /// A warp, in its registers: `mma.sync`, which every generation has.
+    Warp,
+    /// Four warps, in their registers: `wgmma`.
+    Warpgroup,
+    /// One thread, in tensor memory: `tcgen05.mma`.
+    TensorMemory,
+}
+
+/// What an architecture has.
+pub struct Generation {
+    name: &'static str,
+    /// The oldest version of PTX that has all we use, so that old drivers can read it.
+    ptx: u32,
+    pub cores: TensorCores,
+    /// Whether it has TMA, with `mbarrier`s that count bytes, `stmatrix` and `setmaxnreg`.
+    pub has_copy_engine: bool,
+    pub converts_fp8: bool,
+}
+
+static GENERATIONS: &[Generation] = &[
+    Generation {
+        name: "sm_80",
+        ptx: 80,
+        cores: TensorCores::Warp,
+        has_copy_engine: false,
+        converts_fp8: false,
+    },
+    Generation {
+        name: "sm_89",
+        ptx: 81,
+        cores: TensorCores::Warp,
+        has_copy_engine: false,
+        converts_fp8: true,
+    },
+    Generation {
+        name: "sm_90a",
+        ptx: 80,
+        cores: TensorCores::Warpgroup,
+        has_copy_engine: true,
+        converts_fp8: true,
+    },
+    Generation {
+        name: "sm_100a",
+        ptx: 87,
+        cores: TensorCores::TensorMemory,
+        has_copy_engine: true,
+        converts_fp8: true,
+    },
+    Generation {
+        name: "sm_120a",
+        ptx: 87,
+        cores: TensorCores::Warp,
+        has_copy_engine: true,
+        converts_fp8: true,
+    },
+];
+
+impl Generation {
+    /// The architectures that pass a test.
+    pub fn names(has: impl Fn(&Generation) -> bool) -> Vec<&'static str> {
+        GENERATIONS.iter().filter(|generation| has(generation)).map(|generation| generation.name).collect()
+    }
+
+    /// The form of a tensor copy that is only for its own workgroup.
+    pub fn reach(&self) -> op::Reach {
+        if self.ptx >= 86 { op::Reach::Own } else { op::Reach::Cluster }
+    }
+
+    pub fn of(target: &Target) -> &'static Generation {
+        let found = GENERATIONS.iter().find(|generation| generation.name == target.architecture.name);
+        found.expect("every architecture of NVIDIA's has a row")
+    }
+}
+
 pub fn machine(target: &Target) -> Machine<'static> {
     Machine {
         triple: "nvptx64-nvidia-cuda",
         processor: target.architecture.name,
-        // The oldest version that has all we use, so that drivers from CUDA 12.0 on can read it.
-        features: "+ptx80".to_owned(),
+        features: format!("+ptx{}", Generation::of(target).ptx),
         convention: PTX_KERNEL,
         is_text: true,
         flags: &[],
@@ -63,7 +142,9 @@ fn even_share(cx: &Context, workgroups: u32) -> u32 {
 /// hides under the matrix work of the other. Other kernels are left to the assembler.
 pub fn choose_residency(cx: &mut Context) -> Result<(), Diagnostic> {
     // The assembler wants each instruction to fit the registers that a thread starts with.
-    let fits_twice = cx.launch_threads() > cx.kernel.threads
+    // Two could also ask for more tensor memory than there is.
+    let fits_twice = Generation::of(cx.target).cores != TensorCores::TensorMemory
+        && cx.launch_threads() > cx.kernel.threads
         && shared_in_use(cx) <= shared_share(cx, 2).into()
         && even_share(cx, 2) >= cx.peak_registers() + SPARE_REGISTERS;
     cx.resident = if fits_twice { 2 } else { 1 };
@@ -89,12 +170,14 @@ impl Budget {
 }
 
 pub fn attributes(lowered: &Lowered) -> Vec<(&'static str, String)> {
-    let (threads, has_producer) = (lowered.entry.threads, lowered.entry.threads > lowered.kernel.threads);
+    let (kernel, threads) = (&lowered.kernel, lowered.entry.threads);
+    let calls = |intrinsic| visit::any(&kernel.body, &mut |stmt| op::is_call(stmt, &intrinsic));
     let mut attributes = vec![("nvvm.reqntid", threads.to_string())];
     // The assembler honours `setmaxnreg` only in a kernel that says how many workgroups must fit.
-    attributes.extend(has_producer.then(|| ("nvvm.minctasm", lowered.residency.to_string())));
-    let is_paired =
-        visit::any(&lowered.kernel.body, &mut |stmt| crate::op::is_call(stmt, &crate::op::CLUSTER_BARRIER));
-    attributes.extend(is_paired.then(|| ("nvvm.cluster_dim", "2,1,1".to_owned())));
+    let residency = if threads > kernel.threads { Some(lowered.residency) } else { kernel.residency };
+    let residency = residency.or(calls(op::YIELD_REGISTERS).then_some(1));
+    attributes.extend(residency.map(|count| ("nvvm.minctasm", count.to_string())));
+    let cluster = cluster_size(kernel).or(calls(op::CLUSTER_BARRIER).then_some(2));
+    attributes.extend(cluster.map(|size| ("nvvm.cluster_dim", format!("{size},1,1"))));
     attributes
 }

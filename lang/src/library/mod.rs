@@ -149,7 +149,7 @@ fn root(path: &str) -> &str {
 }
 
 fn is_own(path: &str) -> bool {
-    OWN_ROOTS.contains(&root(path)) && !path.starts_with("wavetile.kernels")
+    OWN_ROOTS.contains(&root(path)) && !path.starts_with("wavetile.kernels") && path != "wavetile.cuda"
 }
 
 /// Whether a dotted path is one that no script can stand for.

@@ -10,7 +10,8 @@
 //! ```
 
 use wavetile_ir::{
-    Access, Binary, Block, BufferId, DType, Diagnostic, Op, Primitive, Signal, Space, Stmt, Token, visit,
+    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Signal, Space, Stmt,
+    Token, Var, visit,
 };
 
 use super::rotate::rotate;
@@ -40,6 +41,9 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         }
     });
     cx.rewrite(|cx, mut op| {
+        if let Op::For { var, count, body, .. } = &mut op {
+            hoist_clears(cx, *var, *count, body);
+        }
         if let Op::For { var, count, body, .. } = &op
             && let Some(rotated) = rotate(cx, *var, *count, body)
         {
@@ -55,6 +59,37 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         }
         Ok(())
     })
+}
+
+/// Emits the fills of accumulators that only the first trip does, and takes them out of the loop.
+fn hoist_clears(cx: &mut Context, var: Var, count: ExprId, body: &mut Block) {
+    let accumulators: Vec<_> = body.iter().filter_map(|stmt| accumulator(cx, &stmt.op)).collect();
+    if accumulators.is_empty() || crate::uniform::has_jump(body) {
+        return;
+    }
+    let (index, dtype) = (cx.var(var), cx.dtype(count));
+    let (zero, mut touched) = (cx.int(dtype, 0), Vec::new());
+    let (is_first, runs) = (cx.binary(Binary::Eq, index, zero), cx.binary(Binary::Lt, zero, count));
+    body.retain(|stmt| {
+        let effects = visit::effects(std::slice::from_ref(stmt));
+        if let Op::If { condition, then, otherwise } = &stmt.op
+            && let ([Stmt { op: Op::Parallel { vars, body: fill, .. }, .. }], []) =
+                (&then[..], &otherwise[..])
+            && let [Stmt { op: store @ Op::Store { to, .. }, .. }] = &fill[..]
+            && *condition == is_first
+            && accumulators.contains(&to.buffer)
+            && !touched.contains(&to.buffer)
+            && !store
+                .exprs()
+                .into_iter()
+                .any(|expr| cx.any(expr, |node| matches!(node, Expr::Var(var) if !vars.contains(var))))
+        {
+            cx.when(runs, |cx| cx.emit_all(then.clone()));
+            return false;
+        }
+        touched.extend(effects.into_iter().map(|(buffer, _)| buffer));
+        true
+    });
 }
 
 /// If a loop's body ends in GEMMs that can stay in flight, lets them, and returns what follows the loop.

@@ -1,47 +1,30 @@
 //! Thread IR's roles, rings, barriers and shuffles as NVIDIA's instructions.
 
+mod memory;
 mod ring;
 pub mod roles;
 
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Binary, DType, Diagnostic, Expr, ExprId, Op, Space, Type};
+use wavetile_ir::{Binary, DType, Diagnostic, Op, Space};
 use wavetile_lower::Context;
 
-use crate::op;
-use crate::target_tags::Budget;
+use crate::target_tags::{Budget, Generation};
+use crate::{op, operator};
 
 /// Barrier 0 is for the whole workgroup, and this one for the kernel's own threads, where there is a producer.
 const CONSUMER_BARRIER: i32 = 1;
 
 pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
     let (threads, has_producer) = (cx.kernel.threads, cx.launch_threads() > cx.kernel.threads);
-    let (fenced, effects) = (feeds_async_proxy(cx), visit::effects(&cx.kernel.body));
+    let fenced = Generation::of(cx.target).has_copy_engine && feeds_async_proxy(cx);
+    operator::zeros::run(cx);
+    memory::select_fetches(cx)?;
+    memory::select_masked(cx)?;
+    operator::mma::select(cx)?;
     roles::frame(cx, budget);
     // Only the barrier that opens the rings comes before the roles, and it is the first.
     let mut in_role = false;
     cx.replace(|cx, op| match *op {
-        // A branch round each masked access would keep the assembler from having several in flight.
-        Op::Load { result, ref from } if is_predicated(cx, from, cx.vars[result].ty) => {
-            let ty = cx.vars[result].ty;
-            let (words, ..) = op::words(ty.bytes());
-            let mut arguments = vec![cx.int(words.dtype, 0); words.length as usize];
-            let results = vec![words.dtype.into(); arguments.len()];
-            arguments.extend(predicated_address(cx, from));
-            let load = op::load_if(
-                ty.bytes(),
-                effects.iter().all(|&(buffer, effect)| buffer != from.buffer || effect == Effect::Read),
-            );
-            let words = cx.call_on(load, &arguments, &results, &[from.buffer], &[]);
-            Some(cx.pack(&words, ty))
-        }
-        Op::Store { ref to, value } if is_predicated(cx, to, cx.ty(value)) => {
-            let bytes = cx.ty(value).bytes();
-            let (words, ..) = op::words(bytes);
-            let bits = cx.reinterpret(value, words);
-            let mut arguments: Vec<_> = (0..words.length).map(|index| cx.extract(bits, index)).collect();
-            arguments.extend(predicated_address(cx, to));
-            Some(cx.call_on(op::store_if(bytes), &arguments, &[], &[], &[to.buffer]))
-        }
         Op::Barrier { .. } if cx.paired.is_some() && !in_role => {
             in_role = true;
             cx.call(op::ASYNC_FENCE, &[], &[]);
@@ -92,23 +75,6 @@ pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
         }
         _ => None,
     })
-}
-
-fn is_predicated(cx: &Context, access: &Access, ty: Type) -> bool {
-    cx.space(access.buffer) == Space::Global && access.mask.is_some() && ty.bytes() > 1
-}
-
-/// The address, the constant offset and the predicate of a masked access.
-fn predicated_address(cx: &mut Context, access: &Access) -> [ExprId; 3] {
-    let (bytes, (own, constant)) =
-        (cx.element_type(access.buffer).bits() / 8, cx.split_constant(access.indices[1]));
-    let (start, own) = (cx.intern(Expr::Address(access.buffer), DType::I64), cx.cast(own, DType::I64));
-    let base = cx.add_scaled(start, access.indices[0], bytes);
-    [
-        cx.add_scaled(base, own, bytes),
-        cx.i32(constant * i128::from(bytes)),
-        access.mask.expect("it is masked"),
-    ]
 }
 
 /// Whether ordinary stores write shared memory that an instruction reads by address.

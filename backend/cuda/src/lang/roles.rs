@@ -8,7 +8,7 @@ use wavetile_lower::Context;
 
 use crate::op::{self, WARP, WARPGROUP};
 use crate::operator::warp_index;
-use crate::target_tags::Budget;
+use crate::target_tags::{Budget, Generation, TensorCores};
 
 /// The first of the barriers at which warpgroups wait for their turn, one each.
 const TURN_BARRIER: u32 = 2;
@@ -38,7 +38,7 @@ pub fn frame(cx: &mut Context, budget: &Budget) {
             }
         });
     }
-    if !cx.kernel.tensor_maps.is_empty() {
+    if kernel.iter().any(|stmt| matches!(stmt.op, Op::Role { .. })) {
         let prefetches = cx.block(|cx| {
             let thread = cx.thread();
             let is_second_warp = cx.binary_int(Binary::Eq, thread, WARP);
@@ -117,6 +117,9 @@ fn with_turns(cx: &mut Context, work: Block) {
 ///
 /// Only waits for stages may come within a turn: at a barrier, the holder would wait for those who wait for it.
 pub fn take_turns(cx: &mut Context) -> Result<(), Diagnostic> {
+    if Generation::of(cx.target).cores != TensorCores::Warpgroup {
+        return Ok(());
+    }
     let has_rivals = cx.kernel.threads > WARPGROUP && cx.launch_threads() > cx.kernel.threads;
     cx.rewrite(|cx, mut op| {
         if let Op::For { body, .. } = &mut op

@@ -1,10 +1,14 @@
 //! NVIDIA's variants of the tile primitives.
 
+mod descriptor;
+pub mod mma;
 pub mod store;
+pub mod tcgen05;
 pub mod tma;
-pub mod wgmma;
+mod wgmma;
+pub mod zeros;
 
-use wavetile_ir::{Axis, Binary, BufferId, DType, Expr, ExprId, Layout, Op};
+use wavetile_ir::{Access, Axis, Binary, BufferId, DType, Expr, ExprId, Layout, Op};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::Variant;
 use wavetile_lower::primitive::Mma;
@@ -14,11 +18,11 @@ use crate::op;
 pub static VARIANTS: &[&dyn Variant] = &[
     &tma::Tma,
     &store::TmaStore,
+    &tcgen05::Tcgen05,
     &wgmma::Wgmma::Adding,
-    &wgmma::Wgmma::Overwriting,
     &wgmma::Wgmma::Promoting,
     &wgmma::Wgmma::Coarse,
-    &Mma { name: "mma", priority: 10, unit: &op::MMA },
+    &Mma { name: "mma", priority: 10, unit: &mma::Warp },
 ];
 
 /// The index of the thread's warp. Coming from one lane, it lets the assembler keep what follows from it in
@@ -96,9 +100,14 @@ impl Columns {
 /// The address in shared memory of an element, before the swizzle.
 pub fn shared_address(cx: &mut Context, buffer: BufferId, indices: &[ExprId]) -> ExprId {
     let always = cx.bool(true);
-    let (offset, bytes) =
-        (cx.flatten(buffer, indices, always).indices[0], cx.element_type(buffer).bits() / 8);
-    let start = cx.intern(Expr::Address(buffer), DType::I32);
-    let address = cx.add_scaled(start, offset, bytes);
+    let access = cx.flatten(buffer, indices, always);
+    flat_address(cx, &access)
+}
+
+/// The address in shared memory of a flat access.
+pub fn flat_address(cx: &mut Context, access: &Access) -> ExprId {
+    let (start, bytes) =
+        (cx.intern(Expr::Address(access.buffer), DType::I32), cx.element_type(access.buffer).bits() / 8);
+    let address = cx.add_scaled(start, access.indices[0], bytes);
     cx.simplify(address)
 }

@@ -19,7 +19,7 @@ use wavetile_lower::dispatch::{Site, Variant, keep};
 use super::tma::{map_address, tensor_map};
 use super::{Columns, own_warp, shared_address};
 use crate::op;
-use crate::target_tags::{shared_in_use, shared_share};
+use crate::target_tags::{Generation, shared_in_use, shared_share};
 
 const ROWS: u32 = 16;
 const SLOT_BYTES: u32 = ROWS * 128;
@@ -94,7 +94,7 @@ fn destination(
     let fits = walked == [0, 1]
         && region.extents.last() == Some(&layout.shape[1])
         && cx.facts(row).multiple % 8 == 0;
-    (fits && tensor_map(cx, &piece(&region, &columns), &columns).is_ok()).then_some(region)
+    (fits && tensor_map(cx, &piece(&region, &columns), columns.bytes).is_ok()).then_some(region)
 }
 
 /// Turns a shared buffer that is only a stop between a fragment and a tensor into a fragment.
@@ -115,7 +115,8 @@ pub fn skip_stops(cx: &mut Context) -> Result<(), Diagnostic> {
     };
     let is_pipelined =
         |stmt: &Stmt| matches!(stmt.op, Op::For { schedule: wavetile_ir::Schedule::Pipelined(1..), .. });
-    if cx.may_persist && visit::any(body, &mut { is_pipelined }) {
+    if Generation::of(cx.target).has_copy_engine && cx.may_persist && visit::any(body, &mut { is_pipelined })
+    {
         for buffer in body.windows(2).filter_map(stop).collect::<Vec<_>>() {
             cx.kernel.buffers[buffer].space = Space::Fragment;
         }
@@ -225,7 +226,7 @@ impl Variant for TmaStore {
         let (layout, slots) = (cx.layout(from.buffer).clone(), slots(cx).expect("it was planned"));
         let ((columns, corners), count) =
             (pieces(&layout).expect("it was planned"), cx.kernel.shape(slots)[1]);
-        let map = map_address(cx, &piece(to, &columns), &columns);
+        let map = map_address(cx, &piece(to, &columns), columns.bytes).expect("it was planned");
         let (values, warp, thread) = (cx.read_registers(from.buffer), own_warp(cx), cx.thread());
         let dims =
             [to.extents.iter().position(|&extent| extent > 1).expect("it has rows"), to.extents.len() - 1];
@@ -262,7 +263,7 @@ impl Variant for TmaStore {
                 let own = elements.map(|element| values[layout.place(&element, Axis::Register) as usize]);
                 let arguments =
                     [vec![cx.simplify(address)], cx.pack(&own.collect::<Vec<_>>(), DType::U32.into())];
-                cx.call_on(op::STORE_MATRICES, &arguments.concat(), &[], &[slots], &[]);
+                cx.call_on(op::store_matrices(4, false), &arguments.concat(), &[], &[slots], &[]);
             }
             cx.call(op::ASYNC_FENCE, &[], &[]);
             cx.call(op::WARP_BARRIER, &[everyone], &[]);

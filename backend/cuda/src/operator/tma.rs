@@ -11,6 +11,8 @@ use wavetile_lower::schedule::{PRODUCER_THREADS, is_even};
 
 use super::{Columns, shared_address};
 use crate::op;
+use crate::script::requests::manages_threads;
+use crate::target_tags::{Generation, TensorCores};
 
 /// The copy engine's limits: dimensions, and the extent of one copy along each.
 const RANK_LIMIT: usize = 5;
@@ -20,8 +22,8 @@ const STRIDE_LIMIT: i128 = 1 << 40;
 
 pub struct Tma;
 
-/// How the copy engine would see a tensor, or why it cannot.
-pub(super) fn tensor_map(cx: &mut Context, from: &Region, columns: &Columns) -> Result<TensorMap, String> {
+/// How the copy engine would see a tensor, or why it cannot. A swizzle makes a copy one column wide.
+pub(super) fn tensor_map(cx: &mut Context, from: &Region, swizzle_bytes: u32) -> Result<TensorMap, String> {
     let data = cx.kernel.buffers[from.buffer].clone();
     let (bytes, last) = (data.dtype.bits() / 8, data.shape.len() - 1);
     let strides: Vec<_> =
@@ -53,24 +55,25 @@ pub(super) fn tensor_map(cx: &mut Context, from: &Region, columns: &Columns) -> 
     let (extents, strides) = on_host(&data.shape)
         .zip(on_host(&strides[..last]))
         .ok_or("the host cannot compute the tensor's shape")?;
+    let width = if swizzle_bytes == 0 { from.extents[last] } else { swizzle_bytes / bytes };
     Ok(TensorMap {
         index: index.expect("a global buffer is a parameter") as u32,
         dtype: data.dtype,
         extents,
         strides,
-        tile: [columns.width].into_iter().chain(from.extents[..last].iter().rev().copied()).collect(),
-        swizzle_bytes: columns.bytes,
+        tile: [width].into_iter().chain(from.extents[..last].iter().rev().copied()).collect(),
+        swizzle_bytes,
     })
 }
 
-/// The address of the map for an accepted region.
-pub(super) fn map_address(cx: &mut Context, region: &Region, columns: &Columns) -> ExprId {
-    let map = tensor_map(cx, region, columns).expect("it was accepted");
+/// The address of the [map](tensor_map) for a region.
+pub fn map_address(cx: &mut Context, region: &Region, swizzle_bytes: u32) -> Result<ExprId, String> {
+    let map = tensor_map(cx, region, swizzle_bytes)?;
     let index = cx.kernel.tensor_maps.iter().position(|known| *known == map).unwrap_or_else(|| {
         cx.kernel.tensor_maps.push(map);
         cx.kernel.tensor_maps.len() - 1
     });
-    cx.intern(Expr::TensorMap(index as u32), DType::I64)
+    Ok(cx.intern(Expr::TensorMap(index as u32), DType::I64))
 }
 
 /// The dimension along which to halve a source, if it is the same for neighbours along an axis of the grid.
@@ -93,7 +96,8 @@ fn common(cx: &Context, from: &Region, axis: u8) -> Option<usize> {
 pub fn pair(cx: &mut Context) -> Result<(), Diagnostic> {
     let tiles = cx.kernel.grid.map(|count| cx.facts(count).high).into_iter().fold(1, i128::saturating_mul);
     // A cluster starts a microsecond later, which a single round of tiles does not win back.
-    if !cx.may_persist || !is_even(cx) || tiles <= cx.target.compute_units().into() {
+    let is_hopper = Generation::of(cx.target).cores == TensorCores::Warpgroup;
+    if !is_hopper || !cx.may_persist || !is_even(cx) || tiles <= cx.target.compute_units().into() {
         return Ok(());
     }
     let even: Vec<u8> =
@@ -132,11 +136,14 @@ fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<()
     {
         return Err(format!("{threads} threads leave no warpgroup for a producer"));
     }
+    if manages_threads(cx) {
+        return Err("the script manages the workgroup's threads itself".to_owned());
+    }
     if let Some(obstacle) = site.not_streamable {
         return Err(obstacle.to_owned());
     }
     let columns = Columns::of(cx, to.buffer)?;
-    tensor_map(cx, from, &columns).map(drop)
+    tensor_map(cx, from, columns.bytes).map(drop)
 }
 
 impl Variant for Tma {
@@ -150,7 +157,7 @@ impl Variant for Tma {
 
     fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>> {
         let Primitive::Copy { from, to } = primitive else { return None };
-        Some(check(cx, from, to, site))
+        Generation::of(cx.target).has_copy_engine.then(|| check(cx, from, to, site))
     }
 
     fn prepare(&self, cx: &mut Context, primitive: Primitive) {
@@ -164,16 +171,16 @@ impl Variant for Tma {
         let Primitive::Copy { from, to } = primitive else { unreachable!() };
         let columns = Columns::pinned(cx, to.buffer);
         let (mut from, mut skipped) = (from.clone(), cx.i32(0));
-        let halved = cx.paired.and_then(|axis| Some((axis, common(cx, &from, axis)?)));
-        if let Some((axis, dim)) = halved {
-            let index = cx.intern(Expr::Workgroup(axis), DType::I32);
-            let rank = cx.binary_int(Binary::Mod, index, 2);
+        let halved = cx.paired.and_then(|axis| common(cx, &from, axis));
+        if let Some(dim) = halved {
+            let rank = cx.once("rank", |cx| cx.call(op::CLUSTER_RANK, &[], &[DType::I32.into()])[0]);
             from.extents[dim] /= 2;
             from.start[dim] = cx.add_scaled(from.start[dim], rank, from.extents[dim]);
             let rows: u32 = from.extents[..from.extents.len() - 1].iter().product();
             skipped = cx.binary_int(Binary::Mul, rank, rows * columns.bytes);
         }
-        let map = map_address(cx, &from, &columns);
+        let map = map_address(cx, &from, columns.bytes).expect("it was accepted");
+        let reach = halved.map_or(Generation::of(cx.target).reach(), |_| op::Reach::Multicast);
         for first in (0..to.extents[to.extents.len() - 1]).step_by(columns.width as usize) {
             let [source, destination] = [&from, to].map(|region| {
                 let mut start = region.start.clone();
@@ -186,13 +193,8 @@ impl Variant for Tma {
             let destination = shared_address(cx, to.buffer, &destination);
             let mut arguments = vec![cx.add(destination, skipped), map, cx.i32(0)];
             arguments.extend(source.iter().rev().map(|&coordinate| cx.simplify(coordinate)));
-            cx.call_on(
-                op::tensor_load(source.len(), halved.is_some()),
-                &arguments,
-                &[],
-                &[from.buffer],
-                &[to.buffer],
-            );
+            arguments.extend(halved.map(|_| cx.int(DType::U16, 0b11)));
+            cx.call_on(op::tensor_load(source.len(), reach), &arguments, &[], &[from.buffer], &[to.buffer]);
         }
     }
 }

@@ -1,15 +1,14 @@
 //! A GEMM by Hopper's warpgroup instruction, which reads B, and A unless it is a fragment, from shared memory.
 
-use wavetile_ir::{
-    Axis, Binary, Block, DType, Diagnostic, Expr, ExprId, Gemm, Layout, Op, Primitive, Region, Space, Stmt,
-    visit,
-};
+use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Primitive, Space};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
 use wavetile_lower::primitive::{copy, gemm_extents, in_layout, matrix, read_operand, wave_grid};
 
+use super::descriptor::{descriptor, operand_columns};
 use super::{Columns, own_warp};
 use crate::op::{self, WARP, WARPGROUP, Wgmma as Instruction};
+use crate::target_tags::{Generation, TensorCores};
 
 /// The most products that a coarse instruction sums before they are added to the accumulator in full precision.
 const COARSE_DEPTH: u32 = 128;
@@ -19,8 +18,6 @@ const COARSE_DEPTH: u32 = 128;
 pub enum Wgmma {
     /// It adds to the accumulator.
     Adding,
-    /// It sets an accumulator that [`skip_clears`] found to be zero.
-    Overwriting,
     /// An fp8 instruction, which keeps about 14 bits of a sum, makes short sums that the threads add up.
     Promoting,
     /// An fp8 instruction adds to the accumulator. Only `dispatch=` chooses this.
@@ -85,28 +82,6 @@ fn instruction(cx: &Context, gemm: &Gemm) -> Result<&'static Instruction, String
     found.ok_or_else(|| format!("it has no instruction for {a} times {b} into {c}"))
 }
 
-/// The columns of an operand in shared memory, if descriptors can walk over the region.
-fn operand_columns(
-    cx: &mut Context,
-    instruction: &Instruction,
-    region: &Region,
-    rows_of_k: bool,
-) -> Result<Columns, String> {
-    if rows_of_k && !instruction.transposes() {
-        return Err(format!("it reads {} only with K along the rows", instruction.input));
-    }
-    let (columns, shape) = (Columns::of(cx, region.buffer)?, cx.kernel.shape(region.buffer));
-    let last = shape.len() - 1;
-    let steps = [(last - 1, 8), (last, if rows_of_k { columns.width } else { instruction.k() })];
-    if steps.iter().any(|&(dim, step)| cx.facts(region.start[dim]).multiple % i128::from(step) != 0) {
-        return Err(format!(
-            "the slice of `{}` is not aligned to its swizzle",
-            cx.kernel.buffers[region.buffer].name
-        ));
-    }
-    Ok(columns)
-}
-
 fn plan(cx: &mut Context, way: Wgmma, gemm: &Gemm) -> Result<Tiling, String> {
     let (instruction, threads) = (instruction(cx, gemm)?, cx.kernel.threads);
     if !threads.is_multiple_of(WARPGROUP) {
@@ -116,9 +91,9 @@ fn plan(cx: &mut Context, way: Wgmma, gemm: &Gemm) -> Result<Tiling, String> {
         return Err("B is not in shared memory".to_owned());
     }
     if cx.space(gemm.a.buffer) == Space::Shared {
-        operand_columns(cx, instruction, &gemm.a, gemm.transpose_a)?;
+        operand_columns(cx, &gemm.a, gemm.transpose_a)?;
     }
-    let columns = operand_columns(cx, instruction, &gemm.b, !gemm.transpose_b)?;
+    let columns = operand_columns(cx, &gemm.b, !gemm.transpose_b)?;
     let step = if gemm.transpose_b { 8 } else { columns.width };
     let exact = |groups: [u32; 2]| {
         gemm_extents(gemm)[1] >= groups[1] && Tiling::new(way, instruction, gemm, groups).is_exact(gemm, step)
@@ -131,69 +106,10 @@ fn plan(cx: &mut Context, way: Wgmma, gemm: &Gemm) -> Result<Tiling, String> {
     })
 }
 
-/// The descriptor of the part of a shared operand that starts at `outer` along M or N and `depth` along K.
-fn descriptor(cx: &mut Context, region: &Region, rows_of_k: bool, outer: ExprId, depth: u32) -> ExprId {
-    let (columns, last) = (Columns::pinned(cx, region.buffer), region.start.len() - 1);
-    let (outer_dim, depth_dim) = if rows_of_k { (last, last - 1) } else { (last - 1, last) };
-    let mut start = region.start.clone();
-    start[outer_dim] = cx.add(start[outer_dim], outer);
-    start[depth_dim] = cx.binary_int(Binary::Add, start[depth_dim], depth);
-    let (always, base) = (cx.bool(true), cx.intern(Expr::Address(region.buffer), DType::I32));
-    let offset = cx.flatten(region.buffer, &start, always).indices[0];
-    // Every field counts 16 bytes: the start, the step to the next column, and the step to the next 8 rows.
-    let column_step = if rows_of_k { columns.size * columns.bytes / columns.width / 16 } else { 1 };
-    // In a cluster, the high bits of an address name its workgroup.
-    let (base, offset) =
-        (cx.digit(base, 16, 1 << 14), cx.binary_int(Binary::Div, offset, 16 * columns.width / columns.bytes));
-    let first = cx.add(base, offset);
-    let low = cx.binary_int(Binary::Add, first, column_step << 16);
-    let low = cx.simplify(low);
-    let high = cx.i32((columns.bytes / 2) | (8 - columns.bytes.ilog2()) << 30);
-    cx.pack(&[low, high], DType::I64.into())[0]
-}
-
-/// Drops a fill with zeros that only a GEMM reads, which then overwrites its accumulator.
-pub fn skip_clears(cx: &mut Context) -> Result<(), Diagnostic> {
-    let mut body = std::mem::take(&mut cx.kernel.body);
-    skip_clears_in(cx, &mut body);
-    visit::walk_mut(&mut body, &mut |stmt| stmt.op.blocks_mut().for_each(|block| skip_clears_in(cx, block)));
-    cx.kernel.body = body;
-    Ok(())
-}
-
-fn skip_clears_in(cx: &mut Context, block: &mut Block) {
-    for place in (0..block.len()).rev() {
-        let Op::Parallel { vars, layout: Some(layout), body, .. } = &block[place].op else { continue };
-        let [Stmt { op: Op::Store { to, value }, .. }] = &body[..] else { continue };
-        let (value, buffer) = (cx.simplify(*value), to.buffer);
-        let clears = cx[value] == Expr::Const(0)
-            && cx.space(buffer) == Space::Fragment
-            && to.mask.is_none()
-            && layout.shape == cx.kernel.shape(buffer)
-            && to.indices.iter().map(|&index| cx[index].clone()).eq(vars.iter().map(|&var| Expr::Var(var)));
-        let stops = |stmt: &&mut Stmt| {
-            visit::any(std::slice::from_ref(stmt), &mut |inner| {
-                matches!(inner.op, Op::Break | Op::Continue)
-                    || inner.op.effects().iter().any(|used| used.0 == buffer)
-            })
-        };
-        if clears
-            && let Some(next) = block[place + 1..].iter_mut().find(stops)
-            && let Op::Tile { primitive: Primitive::Gemm(gemm), variant: Some(name) } = &mut next.op
-            && [Wgmma::Adding.name(), Wgmma::Coarse.name()].contains(&name.as_str())
-            && gemm.c.buffer == buffer
-        {
-            *name = Wgmma::Overwriting.name().to_owned();
-            block.remove(place);
-        }
-    }
-}
-
 impl Variant for Wgmma {
     fn name(&self) -> &'static str {
         match self {
             Wgmma::Adding => "wgmma",
-            Wgmma::Overwriting => "wgmma, overwriting",
             Wgmma::Promoting => "wgmma_fp8",
             Wgmma::Coarse => "wgmma_fp8_fast",
         }
@@ -206,7 +122,8 @@ impl Variant for Wgmma {
     fn accepts(&self, cx: &mut Context, primitive: &Primitive, _: &Site) -> Option<Result<(), String>> {
         let Primitive::Gemm(gemm) = primitive else { return None };
         let is_coarse = instruction(cx, gemm).is_ok_and(Instruction::is_coarse);
-        let applies = *self != Wgmma::Overwriting && is_coarse != (*self == Wgmma::Adding);
+        let applies = Generation::of(cx.target).cores == TensorCores::Warpgroup
+            && is_coarse != (*self == Wgmma::Adding);
         applies.then(|| plan(cx, *self, gemm).map(drop))
     }
 
@@ -254,14 +171,11 @@ impl Variant for Wgmma {
             words = op::settle(cx, &packed);
         }
         let issue = Issue { gemm, tiling: &tiling, words, steps };
-        let mut sums = vec![Vec::new(); (tiling.tiles[0] * tiling.tiles[1]) as usize];
-        if *self != Wgmma::Overwriting {
-            let mut all = cx.read_registers(gemm.c.buffer);
-            if self.is_asynchronous() {
-                all = op::settle(cx, &all);
-            }
-            sums = all.chunks(size).map(<[_]>::to_vec).collect();
+        let mut sums = cx.read_registers(gemm.c.buffer);
+        if self.is_asynchronous() {
+            sums = op::settle(cx, &sums);
         }
+        let mut sums: Vec<_> = sums.chunks(size).map(<[_]>::to_vec).collect();
         if self.is_asynchronous() {
             cx.call(op::WGMMA_FENCE, &[], &[]);
             for step in 0..steps {
@@ -304,9 +218,14 @@ impl Issue<'_> {
         let first = cx.i32(across * n);
         let first = cx.add_scaled(first, column, tiles[1] * n);
         arguments.push(descriptor(cx, &gemm.b, !gemm.transpose_b, first, depth));
-        let rows_of_k = (self.words.is_empty().then_some(gemm.transpose_a), !gemm.transpose_b);
+        let a_is_shared = self.words.is_empty();
+        arguments.push(cx.bool(!sums.is_empty()));
+        if instruction.transposes() {
+            arguments.extend(a_is_shared.then(|| cx.i32(gemm.transpose_a)));
+            arguments.push(cx.i32(!gemm.transpose_b));
+        }
         let types = vec![instruction.output.into(); n as usize / 2];
-        cx.call_on(instruction.intrinsic(n, rows_of_k, !sums.is_empty()), &arguments, &types, &reads, &[])
+        cx.call_on(instruction.intrinsic(n, a_is_shared, !sums.is_empty()), &arguments, &types, &reads, &[])
     }
 
     /// Adds one tile's products to its sums, [`COARSE_DEPTH`] at a time.

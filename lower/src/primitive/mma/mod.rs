@@ -34,6 +34,11 @@ pub trait MatrixUnit: Sync {
         false
     }
 
+    /// Whether [`read`](Self::read) needs K and the columns of B in the instruction's own order.
+    fn keeps_order(&self) -> bool {
+        false
+    }
+
     /// Reads registers of an operand in shared memory with instructions of its own, or declines. The layout has the
     /// region's dimensions.
     fn read(&self, _: &mut Context, _: &Region, _: &Layout, _: Range<u32>) -> Option<Vec<ExprId>> {
@@ -110,7 +115,8 @@ impl Mma {
         let is_turned = turned(gemm)[1] && cx.space(gemm.b.buffer) == Space::Shared;
         // Transposing reads want neighbouring lanes on neighbouring columns.
         let is_interleaved = !(is_turned && self.unit.transposes(cx, cx.element_type(gemm.b.buffer)));
-        Tiling::new(instruction, gemm_extents(gemm), is_interleaved, grid)
+        let is_free = !self.unit.keeps_order();
+        Tiling::new(instruction, gemm_extents(gemm), [is_free, is_free && is_interleaved], grid)
     }
 
     /// What one step along K takes of one tile of A or B.

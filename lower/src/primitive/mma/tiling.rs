@@ -93,11 +93,12 @@ pub fn halved(layout: &Layout) -> Layout {
 }
 
 impl Tiling {
-    /// `interleaved` allows B's columns to be dealt out so that C's come in runs of 8.
+    /// `packed` allows K to be dealt out so that it comes in runs of 16 bytes, and `interleaved` B's columns so that
+    /// C's come in runs of 8.
     pub fn new(
         instruction: &MatrixInstruction,
         [m, n, k]: [u32; 3],
-        interleaved: bool,
+        [packed, interleaved]: [bool; 2],
         grid: impl FnOnce([u32; 2]) -> [u32; 2],
     ) -> Tiling {
         let [mut a, mut b, mut c] = (instruction.layouts)();
@@ -110,7 +111,8 @@ impl Tiling {
         let tiles = [m.div_ceil(c.shape[0] * rows), n.div_ceil(c.shape[1] * columns)];
         let (depth, depth_run, column_run) = (k.div_ceil(a.shape[1]), run(&a, 1), run(&c, 1));
         let bits = instruction.inputs[0].bits().max(instruction.inputs[1].bits());
-        let pack = share(depth, 128 / bits / depth_run);
+        let (most, depth_run) = if packed { (128 / bits / depth_run, depth_run) } else { (2, a.shape[1]) };
+        let pack = share(depth, most);
         let pair = if interleaved { share(tiles[1], 8 / column_run) } else { 1 };
         let (register, wave) = (Axis::Register, Axis::Wave);
         let a = a.insert(1, depth_run, register, pack).with(0, register, tiles[0]).with(

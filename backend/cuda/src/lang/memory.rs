@@ -1,0 +1,97 @@
+//! Masked accesses to global memory, and fetches, as predicated instructions. A branch round each would keep the
+//! assembler from having several in flight.
+
+use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::{Access, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Type};
+use wavetile_lower::Context;
+use wavetile_lower::simplify::gcd;
+
+use crate::op;
+use crate::operator::flat_address;
+
+/// The most groups of `cp.async` that a wait can leave open.
+const PENDING_LIMIT: u32 = 63;
+
+/// Makes a `cp.async` of each fetch, in groups as large as the waits allow.
+pub fn select_fetches(cx: &mut Context) -> Result<(), Diagnostic> {
+    let is_fetch = |stmt: &Stmt| matches!(stmt.op, Op::Fetch { .. });
+    let mut group = 0;
+    visit::walk(&cx.kernel.body, &mut |stmt| {
+        let counts =
+            stmt.op.blocks().map(|block| block.iter().filter(|inner| is_fetch(inner)).count() as u32);
+        let pending = if let Op::Fetched { pending } = stmt.op { pending } else { 0 };
+        group = counts.chain([pending]).fold(group, |group, count| gcd(group, count.into()));
+    });
+    let group = gcd(group, cx.kernel.body.iter().filter(|stmt| is_fetch(stmt)).count() as i128) as u32;
+    if group == 0 {
+        return Ok(());
+    }
+    let mut started = 0;
+    cx.replace(|cx, op| match op {
+        Op::Fetch { body } => {
+            let [Op::Load { from, .. }, Op::Store { to, value }] = [&body[0].op, &body[1].op] else {
+                unreachable!("a fetch is one load and one store")
+            };
+            let ([address, offset, mask], whole, none) =
+                (predicated_address(cx, from), cx.ty(*value).bytes(), cx.i32(0));
+            let whole = cx.i32(whole);
+            let arguments = [flat_address(cx, to), address, offset, cx.select(mask, whole, none)];
+            cx.call_on(op::FETCH, &arguments, &[], &[from.buffer], &[to.buffer]);
+            started += 1;
+            if started % group == 0 {
+                cx.call(op::FETCH_COMMIT, &[], &[]);
+            }
+            Some(Vec::new())
+        }
+        Op::Fetched { pending } => {
+            let pending = cx.i32((pending / group).min(PENDING_LIMIT));
+            Some(cx.call(op::FETCH_WAIT, &[pending], &[]))
+        }
+        _ => None,
+    })
+}
+
+pub fn select_masked(cx: &mut Context) -> Result<(), Diagnostic> {
+    let effects = visit::effects(&cx.kernel.body);
+    cx.replace(|cx, op| match *op {
+        Op::Load { result, ref from } if is_predicated(cx, from, cx.vars[result].ty) => {
+            let ty = cx.vars[result].ty;
+            let (words, ..) = op::words(ty.bytes());
+            let mut arguments = vec![cx.int(words.dtype, 0); words.length as usize];
+            let results = vec![words.dtype.into(); arguments.len()];
+            arguments.extend(predicated_address(cx, from));
+            let load = op::load_if(
+                ty.bytes(),
+                effects.iter().all(|&(buffer, effect)| buffer != from.buffer || effect == Effect::Read),
+            );
+            let words = cx.call_on(load, &arguments, &results, &[from.buffer], &[]);
+            Some(cx.pack(&words, ty))
+        }
+        Op::Store { ref to, value } if is_predicated(cx, to, cx.ty(value)) => {
+            let bytes = cx.ty(value).bytes();
+            let (words, ..) = op::words(bytes);
+            let bits = cx.reinterpret(value, words);
+            let mut arguments: Vec<_> = (0..words.length).map(|index| cx.extract(bits, index)).collect();
+            arguments.extend(predicated_address(cx, to));
+            Some(cx.call_on(op::store_if(bytes), &arguments, &[], &[], &[to.buffer]))
+        }
+        _ => None,
+    })
+}
+
+fn is_predicated(cx: &Context, access: &Access, ty: Type) -> bool {
+    cx.space(access.buffer) == Space::Global && access.mask.is_some() && ty.bytes() > 1
+}
+
+/// The address, the constant offset and the predicate of an access.
+fn predicated_address(cx: &mut Context, access: &Access) -> [ExprId; 3] {
+    let (bytes, (own, constant)) =
+        (cx.element_type(access.buffer).bits() / 8, cx.split_constant(access.indices[1]));
+    let (start, own) = (cx.intern(Expr::Address(access.buffer), DType::I64), cx.cast(own, DType::I64));
+    let base = cx.add_scaled(start, access.indices[0], bytes);
+    [
+        cx.add_scaled(base, own, bytes),
+        cx.i32(constant * i128::from(bytes)),
+        access.mask.unwrap_or_else(|| cx.bool(true)),
+    ]
+}

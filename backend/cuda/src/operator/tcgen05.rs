@@ -1,0 +1,332 @@
+//! A GEMM by Blackwell's `tcgen05.mma`, which reads A and B from shared memory and sums in tensor memory.
+//!
+//! ```text
+//! for k in serial(n):                for k in serial(n):
+//!     gemm(xs, ws, acc)                  one thread: sums (+)= xs · ws; commit
+//!     complete(pending=1)      ->        wait for the commit before
+//! complete(acc)                      wait for the last commit; acc += sums
+//! ```
+//!
+//! Each accumulator has its own columns in the pool of tensor memory, which the kernel takes when it starts. They
+//! hold what GEMMs have added since the fragment was last completed, so a loop's sums never leave them.
+
+use wavetile_ir::{
+    Access, Axis, Binary, BufferId, DType, Diagnostic, ExprId, Gemm, Layout, Op, Primitive, Space, Stmt,
+    visit,
+};
+use wavetile_lower::Context;
+use wavetile_lower::dispatch::{Site, Variant, keep};
+use wavetile_lower::primitive::{copy, gemm_extents, in_layout};
+
+use super::descriptor::{DEPTH_BYTES, descriptor, operand_columns};
+use super::{Columns, own_warp, shared_address, warp_index};
+use crate::op::{self, Tcgen05 as Instruction, WARPGROUP};
+use crate::target_tags::{Generation, TensorCores};
+
+/// The columns of tensor memory, each of 128 words, and the fewest that can be taken.
+const COLUMNS: u32 = 512;
+const FEWEST_COLUMNS: u32 = 32;
+/// The most columns of one instruction.
+const WIDEST: u32 = 256;
+/// Commits take this many `mbarrier`s in turn. At most half are open, so no wait mistakes one lap for another.
+const BARRIERS: u32 = 8;
+
+/// The names of the [`Pool`]'s buffers.
+const COMMITS: &str = "tensor memory's barriers";
+const STATE: &str = "tensor memory's state";
+
+pub struct Tcgen05;
+
+/// The kernel's tensor memory.
+struct Pool {
+    /// The `mbarrier`s, and after them the word that gets the pool's address.
+    commits: BufferId,
+    /// In each thread: that address, the count of commits, and for each accumulator whether its columns hold sums.
+    state: BufferId,
+    /// Each accumulator, with its columns.
+    accumulators: Vec<(BufferId, std::ops::Range<u32>)>,
+}
+
+const BASE: u32 = 0;
+const COUNT: u32 = 1;
+const HOLDS: u32 = 2;
+
+fn accumulators(cx: &Context) -> Vec<(BufferId, std::ops::Range<u32>)> {
+    let mut all = std::collections::BTreeSet::<BufferId>::new();
+    visit::walk(&cx.kernel.body, &mut |stmt| {
+        if let Op::Complete { fragments, .. } = &stmt.op {
+            all.extend(fragments);
+        }
+    });
+    let columns = |next: &mut u32, buffer| {
+        let elements: u32 = cx.kernel.shape(buffer).iter().product();
+        // Once it is expanded, a fragment's shape is one thread's part.
+        let threads = if cx.space(buffer) == Space::Local { cx.kernel.threads } else { 1 };
+        let first = std::mem::replace(next, *next + elements * threads / Instruction::M);
+        Some((buffer, first..*next))
+    };
+    all.into_iter().scan(0, columns).collect()
+}
+
+impl Pool {
+    fn of(cx: &Context) -> Option<Pool> {
+        let named = |name| Some(cx.kernel.buffers.iter().find(|(_, data)| data.name == name)?.0);
+        Some(Pool { commits: named(COMMITS)?, state: named(STATE)?, accumulators: accumulators(cx) })
+    }
+
+    fn read(&self, cx: &mut Context, field: u32) -> ExprId {
+        let from = cx.register(self.state, field);
+        cx.load(from, 1)
+    }
+
+    fn write(&self, cx: &mut Context, field: u32, value: ExprId) {
+        let to = cx.register(self.state, field);
+        cx.emit(Op::Store { to, value });
+    }
+
+    /// An accumulator's field of the state, the address of its columns, and whether they hold sums.
+    fn find(&self, cx: &mut Context, fragment: BufferId) -> (u32, ExprId, ExprId) {
+        let found = (HOLDS..).zip(&self.accumulators).find(|(_, (buffer, _))| *buffer == fragment);
+        let (field, (_, columns)) = found.expect("every accumulator is completed");
+        let (base, holds) = (self.read(cx, BASE), self.read(cx, field));
+        (field, cx.binary_int(Binary::Add, base, columns.start), cx.binary_int(Binary::Ne, holds, 0))
+    }
+
+    /// The address of a barrier, or of the word after them.
+    fn barrier(&self, cx: &mut Context, index: ExprId) -> ExprId {
+        let zero = cx.i32(0);
+        shared_address(cx, self.commits, &[index, zero])
+    }
+
+    /// Waits until at most `pending` commits are open.
+    fn wait(&self, cx: &mut Context, pending: u32) {
+        let count = self.read(cx, COUNT);
+        // A commit before the first is in the lap before the first, which counts as over.
+        let awaited = cx.binary_int(Binary::Sub, count, 1 + pending.min(BARRIERS / 2 - 1));
+        let (index, lap) = (cx.digit(awaited, 1, BARRIERS), cx.digit(awaited, BARRIERS, 2));
+        let barrier = self.barrier(cx, index);
+        cx.call_on(op::MBARRIER_WAIT, &[barrier, lap], &[], &[self.commits], &[]);
+    }
+
+    /// Adds what an accumulator's columns hold to its registers.
+    fn collect(&self, cx: &mut Context, fragment: BufferId, warp: ExprId) {
+        let (field, address, holds) = self.find(cx, fragment);
+        // Each warpgroup has its own columns, as many as a thread has sums.
+        let (dtype, own) = (cx.element_type(fragment), cx.kernel.shape(fragment)[0]);
+        // The upper half of an address counts rows.
+        let (quarter, group) = (cx.binary_int(Binary::Mod, warp, 4), cx.binary_int(Binary::Div, warp, 4));
+        let address = cx.add_scaled(address, quarter, 32 << 16);
+        let address = cx.add_scaled(address, group, own);
+        let step = (1 << own.trailing_zeros()).min(64);
+        cx.when(holds, |cx| {
+            cx.call(op::TCGEN05_FENCE_AFTER, &[], &[]);
+            let mut sums = cx.read_registers(fragment);
+            for (number, sums) in (0..).zip(sums.chunks_mut(step as usize / 2)) {
+                let (band, column) = (number * step / own, number * step % own);
+                let address = cx.binary_int(Binary::Add, address, (band * 16) << 16 | column);
+                let parts =
+                    cx.call(op::tensor_memory_load(step, dtype), &[address], &vec![dtype.into(); sums.len()]);
+                sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum = cx.binary(Binary::Add, *sum, part));
+            }
+            cx.write_registers(fragment, &sums);
+        });
+        let zero = cx.i32(0);
+        self.write(cx, field, zero);
+    }
+}
+
+/// The kernel's own threads meet, with their uses of tensor memory in order.
+fn meet(cx: &mut Context) {
+    cx.call(op::TCGEN05_FENCE_BEFORE, &[], &[]);
+    cx.emit(Op::Barrier { global: false });
+    cx.call(op::TCGEN05_FENCE_AFTER, &[], &[]);
+}
+
+/// Makes the pool's buffers, in a kernel that has accumulators in tensor memory.
+pub fn reserve(cx: &mut Context) -> Result<(), Diagnostic> {
+    let count = accumulators(cx).len() as u32;
+    if count > 0 && Generation::of(cx.target).cores == TensorCores::TensorMemory {
+        let (span, shape) = (cx.kernel.span, [BARRIERS + 1, 2]);
+        let commits = cx.kernel.allocate(COMMITS, span, Space::Shared, DType::I32, &shape);
+        cx.pin(commits, Layout::row_major(&shape, Axis::Address), 16);
+        cx.kernel.allocate(STATE, span, Space::Local, DType::I32, &[HOLDS + count]);
+    }
+    Ok(())
+}
+
+/// Takes the pool before the kernel's own threads start their work and frees it after, and writes out the waits.
+pub fn frame(cx: &mut Context) -> Result<(), Diagnostic> {
+    let Some(pool) = Pool::of(cx) else { return Ok(()) };
+    let used = pool.accumulators.last().map_or(0, |(_, columns)| columns.end);
+    let (columns, zero, last) =
+        (cx.i32(used.next_power_of_two().max(FEWEST_COLUMNS)), cx.i32(0), cx.i32(BARRIERS));
+    let mut warp = zero;
+    let opening = cx.block(|cx| {
+        warp = warp_index(cx);
+        let (is_first, word) = (cx.binary_int(Binary::Eq, warp, 0), pool.barrier(cx, last));
+        cx.when(is_first, |cx| {
+            cx.call_on(op::TENSOR_MEMORY_ALLOCATE, &[word, columns], &[], &[pool.commits], &[]);
+            let (elected, one) = (cx.call(op::ELECT, &[], &[DType::Bool.into()])[0], cx.i32(1));
+            cx.when(elected, |cx| {
+                for index in 0..BARRIERS {
+                    let index = cx.i32(index);
+                    let barrier = pool.barrier(cx, index);
+                    cx.call(op::MBARRIER_INIT, &[barrier, one], &[]);
+                }
+                cx.call(op::ASYNC_FENCE, &[], &[]);
+            });
+        });
+        meet(cx);
+        let word = Access { buffer: pool.commits, indices: vec![cx.i32(2 * BARRIERS)], mask: None };
+        let base = cx.load(word, 1);
+        pool.write(cx, BASE, base);
+        (COUNT..HOLDS + pool.accumulators.len() as u32).for_each(|field| pool.write(cx, field, zero));
+    });
+    let closing = cx.block(|cx| {
+        meet(cx);
+        let (is_first, base) = (cx.binary_int(Binary::Eq, warp, 0), pool.read(cx, BASE));
+        cx.when(is_first, |cx| {
+            drop(cx.call_on(op::TENSOR_MEMORY_FREE, &[base, columns], &[], &[pool.commits], &[]))
+        });
+    });
+    cx.replace(|cx, op| {
+        let Op::Complete { fragments, pending } = op else { return None };
+        pool.wait(cx, *pending);
+        fragments.iter().for_each(|&fragment| pool.collect(cx, fragment, warp));
+        Some(Vec::new())
+    })?;
+    let own = match cx.kernel.body.last_mut() {
+        Some(Stmt { op: Op::Role { body, .. }, .. }) => body,
+        _ => &mut cx.kernel.body,
+    };
+    own.splice(..0, opening);
+    own.extend(closing);
+    Ok(())
+}
+
+fn plan(cx: &mut Context, gemm: &Gemm) -> Result<&'static Instruction, String> {
+    let [a, b, c] = [&gemm.a, &gemm.b, &gemm.c].map(|region| cx.element_type(region.buffer));
+    let holds = |output: DType| output.is_float() == c.is_float() && output.bits() >= c.bits();
+    let found = op::TCGEN05.iter().find(|row| row.input == a && a == b && holds(row.output));
+    let instruction = found.ok_or_else(|| format!("it has no instruction for {a} times {b} into {c}"))?;
+    let ([m, n, k], threads, depth) = (gemm_extents(gemm), cx.kernel.threads, 8 * DEPTH_BYTES / a.bits());
+    if !threads.is_multiple_of(WARPGROUP) {
+        return Err(format!("{threads} threads are not whole warpgroups of {WARPGROUP}"));
+    }
+    let (groups, bands) = (threads / WARPGROUP, m / Instruction::M);
+    if !m.is_multiple_of(Instruction::M) || !groups.is_multiple_of(bands) || n > WIDEST {
+        return Err(format!("the tile does not give each warpgroup 128 rows, or is over {WIDEST} wide"));
+    }
+    if !n.is_multiple_of(16 * groups / bands) || !k.is_multiple_of(depth) {
+        return Err(format!("the tile is not a whole number of 128×16×{depth} for each warpgroup"));
+    }
+    let mut columns = 0;
+    visit::walk(&cx.kernel.body, &mut |stmt| {
+        if let Op::Tile { primitive: Primitive::Gemm(any), .. } = &stmt.op {
+            columns += any.c.extents.iter().product::<u32>() / Instruction::M;
+        }
+    });
+    if columns > COLUMNS {
+        return Err(format!(
+            "the kernel's GEMMs need {columns} columns of tensor memory, and there are {COLUMNS}"
+        ));
+    }
+    if cx.space(gemm.b.buffer) != Space::Shared
+        || cx.space(gemm.a.buffer) != Space::Shared && gemm.transpose_a
+    {
+        return Err("B, or a transposed A, is not in shared memory".to_owned());
+    }
+    if cx.space(gemm.a.buffer) == Space::Shared {
+        operand_columns(cx, &gemm.a, gemm.transpose_a)?;
+    }
+    operand_columns(cx, &gemm.b, !gemm.transpose_b).map(|_| instruction)
+}
+
+impl Variant for Tcgen05 {
+    fn name(&self) -> &'static str {
+        "tcgen05"
+    }
+
+    fn priority(&self) -> i32 {
+        20
+    }
+
+    fn accepts(&self, cx: &mut Context, primitive: &Primitive, _: &Site) -> Option<Result<(), String>> {
+        let Primitive::Gemm(gemm) = primitive else { return None };
+        (Generation::of(cx.target).cores == TensorCores::TensorMemory).then(|| plan(cx, gemm).map(drop))
+    }
+
+    fn prepare(&self, cx: &mut Context, primitive: Primitive) {
+        let Primitive::Gemm(gemm) = primitive else { unreachable!("it was declined") };
+        let (instruction, [m, n, _]) = (plan(cx, &gemm).expect("it was accepted"), gemm_extents(&gemm));
+        let across = cx.kernel.threads / WARPGROUP / (m / Instruction::M);
+        let layout = Instruction::layout(n / across).with(1, Axis::Wave, across).with(
+            0,
+            Axis::Wave,
+            m / Instruction::M,
+        );
+        let c = in_layout(cx, &gemm.c, instruction.output, &layout.reshape(&[m, n]), false);
+        let mut a = gemm.a.clone();
+        if cx.space(a.buffer) != Space::Shared {
+            a = cx.temporary("A", Space::Shared, instruction.input, &a.extents);
+            copy(cx, &gemm.a, &a);
+        }
+        [&a, &gemm.b].iter().for_each(|operand| Columns::pin(cx, operand.buffer));
+        keep(cx, self, Primitive::Gemm(Gemm { a, c: c.clone(), ..gemm.clone() }));
+        if c != gemm.c {
+            copy(cx, &c, &gemm.c);
+        }
+    }
+
+    fn is_asynchronous(&self) -> bool {
+        true
+    }
+
+    fn expand(&self, cx: &mut Context, primitive: &Primitive) {
+        let Primitive::Gemm(gemm) = primitive else { unreachable!() };
+        let (pool, [m, n, k], input) =
+            (Pool::of(cx).expect("it was reserved"), gemm_extents(gemm), cx.element_type(gemm.a.buffer));
+        let instruction = op::TCGEN05.iter().find(|row| row.input == input).expect("it was accepted");
+        cx.instructions.push(instruction.name());
+        pool.wait(cx, BARRIERS);
+        // Every warp has read the columns, and has passed its waits for the barrier that this commit will take.
+        meet(cx);
+        let ((field, sums, holds), count, warp) =
+            (pool.find(cx, gemm.c.buffer), pool.read(cx, COUNT), own_warp(cx));
+        let (is_first, rows_of_k) =
+            (cx.binary_int(Binary::Eq, warp, 0), [gemm.transpose_a, !gemm.transpose_b]);
+        let (description, zero, always) =
+            (cx.i32(instruction.description(n, rows_of_k)), cx.i32(0), cx.bool(true));
+        let start = |cx: &mut Context| {
+            for depth in (0..k).step_by((8 * DEPTH_BYTES / input.bits()) as usize) {
+                for tile in 0..m / Instruction::M {
+                    let (row, sums) =
+                        (cx.i32(tile * Instruction::M), cx.binary_int(Binary::Add, sums, tile * n));
+                    let a = descriptor(cx, &gemm.a, rows_of_k[0], row, depth);
+                    let b = descriptor(cx, &gemm.b, rows_of_k[1], zero, depth);
+                    let arguments = [sums, a, b, description, if depth == 0 { holds } else { always }];
+                    cx.call_on(
+                        instruction.intrinsic(),
+                        &arguments,
+                        &[],
+                        &[gemm.a.buffer, gemm.b.buffer],
+                        &[],
+                    );
+                }
+            }
+            let index = cx.binary_int(Binary::Mod, count, BARRIERS);
+            let barrier = pool.barrier(cx, index);
+            cx.call_on(op::TCGEN05_COMMIT, &[barrier], &[], &[pool.commits], &[]);
+        };
+        let body = cx.block(|cx| {
+            cx.when(is_first, |cx| {
+                let elected = cx.call(op::ELECT, &[], &[DType::Bool.into()])[0];
+                cx.when(elected, start);
+            })
+        });
+        cx.emit(Op::Phase { body });
+        let (next, one) = (cx.binary_int(Binary::Add, count, 1), cx.i32(1));
+        pool.write(cx, COUNT, next);
+        pool.write(cx, field, one);
+    }
+}

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Tests an H100 or H200, from the folder that `./dev gpu-test` makes. It needs the driver, compute-sanitizer, and
+# Python with NumPy and safetensors. With no argument it runs every part.
+set -uo pipefail
+cd "$(dirname "$0")"
+export WAVETILE_DEVICE=cuda WAVETILE_NO_CACHE=1
+
+demo() { ./models demo model --device cuda; }
+
+kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: nvidia::the_gemm_by_hand; }
+
+# The driver compiles one module at a time in a process, so the seeds are shared out among several.
+seeds() {
+    local first=$1 count=$2
+    seq "$first" 125 $((first + count - 1)) |
+        xargs -P "$(nproc)" -I {} bash -c 'WAVETILE_SEEDS={}..$(({} + 125)) ./test generator::random --nocapture'
+}
+
+generated() { seeds 0 2000; }
+
+older() {
+    WAVETILE_TARGET=sm_80 ./test kernels::the_device && WAVETILE_TARGET=sm_89 ./test kernels::the_device &&
+        WAVETILE_TARGET=sm_80 seeds 2000 500
+}
+
+library() { python3 tests/library/run.py --wavetile "$PWD/wavetile" --device cuda -t sm_90a; }
+
+tilelang() {
+    python3 tests/tilelang/run.py --wavetile "$PWD/wavetile" --device cuda --target nvidia/h100 --examples tilelang
+}
+
+sanitizer() {
+    local tool script checks=()
+    for tool in memcheck racecheck; do
+        local run=(compute-sanitizer --tool "$tool" --error-exitcode 1 ./test --include-ignored)
+        for script in linear attention norms streams; do
+            WAVETILE_KERNELS=tests/kernels/$script.py "${run[@]}" kernels::the_device &
+            checks+=($!)
+        done
+        "${run[@]}" nvidia::the_gemm_by_hand &
+        checks+=($!)
+    done
+    local check status=0
+    for check in "${checks[@]}"; do wait "$check" || status=1; done
+    return $status
+}
+
+parts=(demo kernels generated older library tilelang sanitizer)
+failed=()
+for part in "${@:-${parts[@]}}"; do
+    [[ " ${parts[*]} " == *" $part "* ]] || { echo "usage: ./run [PART]..., of: ${parts[*]}" >&2; exit 2; }
+    echo "== $part"
+    "$part" || failed+=("$part")
+done
+[ ${#failed[@]} = 0 ] || { echo "failed: ${failed[*]}"; exit 1; }
+echo "all passed"

@@ -1,0 +1,200 @@
+//! The NVIDIA back end: what it chooses for each generation, whether `ptxas` takes it, and kernels written by hand.
+
+use std::collections::BTreeSet;
+
+use half::f16;
+use wavetile::{HostTensor, Module, args};
+use wavetile_ir::Space;
+use wavetile_ir::intrinsic::{Operand, Row};
+use wavetile_lower::Backend;
+
+use crate::harness::{self, Function, in_parallel};
+
+const TARGETS: [&str; 5] = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"];
+
+fn ptx(module: &Module, target: &str) -> String {
+    String::from_utf8_lossy(module.code(target).unwrap()).into_owned()
+}
+
+/// What NVIDIA's assembler says of a function's PTX, if it takes it.
+fn assemble(function: &Function, target: &str, level: &str) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("in.ptx"), ptx(&function.compile(target)?, target)).unwrap();
+    let mut ptxas = harness::tool("WAVETILE_PTXAS");
+    ptxas.args(["-arch", target, level, "-v", "in.ptx", "-o", "out.cubin"]).current_dir(&folder);
+    let done = ptxas.output().map_err(|error| error.to_string())?;
+    let said = String::from_utf8_lossy(&done.stderr).into_owned();
+    if done.status.success() { Ok(said) } else { Err(said) }
+}
+
+fn benchmark(name: &str, defines: &str) -> Function {
+    Function::load("benches/nvidia/kernels.py", name, defines)
+}
+
+const LARGE: &str = "M=4096 N=4096 K=4096";
+
+#[test]
+fn a_plain_loop_gets_each_generations_best_instructions() {
+    let wanted: [(&str, &str, &[&str]); 6] = [
+        ("sm_80", "", &["cp.async.cg", "cp.async.wait_group 1", "ldmatrix", "mma.sync"]),
+        (
+            "sm_90a",
+            "",
+            &["m64n256k16", "multicast", ".reqnctapercluster 2", "setmaxnreg", "stmatrix", "bulk_group"],
+        ),
+        ("sm_90a", "dtype=float8_e4m3fn", &["m64n128k32.f32.e4m3.e4m3", "add.f32"]),
+        ("sm_90a", "dtype=float8_e4m3fn dispatch=wgmma_fp8_fast", &["m64n256k32.f32.e4m3.e4m3"]),
+        ("sm_100a", "", &["tcgen05.alloc", "tcgen05.mma", "tcgen05.ld", "tcgen05.dealloc", "bulk_group"]),
+        ("sm_120a", "block_n=128", &["tensor.2d.shared::cta", "ldmatrix", "mma.sync"]),
+    ];
+    for (target, defines, words) in wanted {
+        let text = ptx(&benchmark("gemm", &format!("{LARGE} {defines}")).compile(target).unwrap(), target);
+        for word in words {
+            assert!(text.contains(word), "{target} {defines} has no `{word}`");
+        }
+    }
+}
+
+#[test]
+fn clearing_an_accumulator_costs_a_wgmma_nothing() {
+    let cleared =
+        ptx(&Function::load("tests/kernels/gemm.py", "dynamic", "").compile("sm_90a").unwrap(), "sm_90a");
+    assert!(cleared.contains("wgmma.wait_group.sync.aligned \t1"), "the GEMM is not left in flight");
+    let masked = ptx(
+        &Function::load("tests/kernels/attention.py", "attention", "").compile("sm_90a").unwrap(),
+        "sm_90a",
+    );
+    assert!(masked.lines().any(|line| line.contains("mov.pred") && line.ends_with(" 0;")), "every GEMM adds");
+}
+
+/// Every case for Hopper, or for `WAVETILE_TARGET`, and each function's first case for every target.
+#[test]
+#[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
+fn ptxas_assembles_the_test_kernels() {
+    let (chosen, mut seen) =
+        (std::env::var("WAVETILE_TARGET").unwrap_or("sm_90a".to_owned()), BTreeSet::new());
+    let mut jobs = Vec::new();
+    for case in crate::kernels::all() {
+        let is_first = seen.insert(case.to_string().split(' ').next().map(str::to_owned));
+        jobs.extend(
+            TARGETS
+                .into_iter()
+                .filter(|&target| is_first || target == chosen)
+                .map(|target| (case.clone(), target)),
+        );
+    }
+    in_parallel(&jobs, |(case, target)| {
+        assemble(&case.function(), target, "-O0")
+            .map(drop)
+            .map_err(|why| format!("{case} for {target}: {why}"))
+    });
+}
+
+#[test]
+#[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
+fn the_fast_kernels_neither_spill_nor_serialise() {
+    let by_hand = |name| Function::load("examples/by_hand.py", name, LARGE);
+    let kernels = [
+        (benchmark("gemm", LARGE), "sm_90a"),
+        (benchmark("gemm", &format!("{LARGE} dtype=float8_e4m3fn block_k=128")), "sm_90a"),
+        (benchmark("gemm", &format!("{LARGE} block_n=128 stages=2")), "sm_120a"),
+        (benchmark("attention", "H=128 S=4096 D=128 causal=True"), "sm_90a"),
+        (by_hand("hopper"), "sm_90a"),
+        (by_hand("blackwell"), "sm_100a"),
+    ];
+    in_parallel(&kernels, |(function, target)| match assemble(function, target, "-O3")? {
+        said if said.contains(" 0 bytes spill stores") && !said.contains("Performance Loss") => Ok(()),
+        said => Err(said),
+    });
+}
+
+/// A statement that calls a row, and stores its first result.
+fn call(namespace: &str, row: &Row) -> String {
+    let argument = |(name, operand): (&str, &Operand)| match operand {
+        Operand::Registers(numbers) => {
+            format!("[T.cast(x[t, 1], \"{}\")] * {}", numbers.dtype, numbers.count)
+        }
+        Operand::Immediate(..) if name == "workgroups" => "2".to_owned(),
+        Operand::Immediate(..) if name == "registers" => "232".to_owned(),
+        Operand::Immediate(_, range) => 64.min(*range.end()).to_string(),
+        Operand::Address(Space::Global, _) => "x[0, 0]".to_owned(),
+        _ => "s[0]".to_owned(),
+    };
+    let path = format!("T.{namespace}.{}", row.name)
+        .split('.')
+        .map(|part| match part {
+            "async" | "global" | "and" | "or" => format!("{part}_"),
+            _ => part.to_owned(),
+        })
+        .collect::<Vec<_>>();
+    let call =
+        format!("{}({})", path.join("."), row.parameters().map(argument).collect::<Vec<_>>().join(", "));
+    match row.results.iter().map(|numbers| numbers.count).sum() {
+        0u32 => call,
+        1 => format!("x[t, 0] = {call}"),
+        _ => format!("x[t, 0] = {call}[0]"),
+    }
+}
+
+fn kernel(statements: &[String]) -> Function {
+    let head = "import wavetile.language as T\n@T.jit\ndef f(x: T.Tensor((128, 64), T.int8)):\n    with T.Kernel(2):";
+    let lines = [
+        "t, s = T.get_thread_binding(), T.alloc_shared((128,), T.uint64)".to_owned(),
+        "T.clear(s)".to_owned(),
+    ];
+    let text =
+        lines.iter().chain(statements).fold(head.to_owned(), |text, line| format!("{text}\n        {line}"));
+    Function::new("f.py", &text, "f", &[])
+}
+
+#[test]
+#[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
+fn ptxas_assembles_every_instruction() {
+    in_parallel(&TARGETS, |&target| {
+        let has =
+            |row: &&Row| row.architectures.is_empty() || row.architectures.iter().any(|name| name == target);
+        let namespaces = wavetile_cuda::Cuda.namespaces();
+        let calls = namespaces
+            .iter()
+            .flat_map(|space| space.rows.iter().filter(has).map(|row| call(&space.name, row)));
+        assemble(&kernel(&calls.collect::<Vec<_>>()), target, "-O0").map(drop)
+    });
+}
+
+#[test]
+fn requests_that_the_hardware_cannot_meet_are_refused() {
+    for (statement, reason) in [
+        ("T.cuda.tensor_map(x[1, 0], 8, 64, 0)", "first element"),
+        ("T.cuda.tensor_map(x[0, 0], 8, 24, 0)", "multiple of 16 bytes"),
+        ("T.cuda.tensor_map(x[0, 0], 8, 64, 32)", "as wide as the tile"),
+        ("T.cuda.cluster_size(4)", "multiple of 4"),
+        ("T.cuda.cluster_size(2); T.cuda.cluster_size(1)", "another size"),
+        ("T.ptx.setmaxnreg.dec(41)", "in eights"),
+        ("T.ptx.tcgen05.alloc(s[0], 96)", "powers of two"),
+    ] {
+        let error = kernel(&[statement.to_owned()]).compile("sm_100a").expect_err(statement);
+        assert!(error.contains(reason) && error.contains("f.py:7"), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs WAVETILE_DEVICE=cuda, and an H100 or H200"]
+fn the_gemm_by_hand_gives_the_product() {
+    let (m, n, k) = (700, 520, 328);
+    let random = |rows: usize| {
+        std::iter::repeat_with(|| f16::from(fastrand::i8(-2..=2))).take(rows * k).collect::<Vec<_>>()
+    };
+    let (x, w, device) = (random(m), random(n), harness::device());
+    let upload = |rows: usize, values: &[f16]| {
+        device
+            .upload(&HostTensor::from_slice(&[rows as u64, (values.len() / rows) as u64], values).unwrap())
+            .unwrap()
+    };
+    let [left, right, y] = [upload(m, &x), upload(n, &w), upload(m, &vec![f16::NAN; m * n])];
+    let function = Function::load("examples/by_hand.py", "hopper", &format!("M={m} N={n} K={k} clusters=2"));
+    function.load_on(&device).call(args![&left, &right].output(&y)).unwrap();
+    let [x, w] = [x, w].map(|values| values.into_iter().map(f16::to_f32).collect::<Vec<_>>());
+    let dot = |a: &[f32], b: &[f32]| f16::from_f32(a.iter().zip(b).map(|(a, b)| a * b).sum());
+    let expected = x.chunks(k).flat_map(|a| w.chunks(k).map(move |b| dot(a, b)));
+    assert!(y.download().unwrap().to_vec::<f16>().unwrap().into_iter().eq(expected));
+}
