@@ -37,12 +37,17 @@ def digits(index, *sizes):
     return [index, *indices]
 
 
-def window(pixel, sizes, taps, along_both):
-    """The image, the row and the column that an output pixel reads at a tap of the filter."""
-    image, *place = digits(pixel, *sizes)
-    return [image] + [
-        at * axis[0] - axis[1] + tap * axis[2] for at, tap, axis in zip(place, taps, along_both)
-    ]
+def pixel(first, i, sizes):
+    """The image, row and column of a tile's `i`th pixel. Its image is counted from the first's, which is near."""
+    image, rest = digits(first, sizes[0] * sizes[1])
+    further, row, column = digits(rest + i, *sizes)
+    return image + further, row, column
+
+
+def window(output, taps, both):
+    """The pixel that an output pixel reads at a tap of the filter."""
+    image, *place = output
+    return [image] + [at * axis[0] - axis[1] + tap * axis[2] for at, tap, axis in zip(place, taps, both)]
 
 
 def channel_depth(channels, dtype, block_k):
@@ -83,7 +88,7 @@ def conv2d(
             for i, j in T.Parallel(m, depth):
                 r, s, channel = tap_of(k * depth, j, depth, S, C)
                 inside = channel if R * S * C % depth == 0 else T.Select(r < R, channel, C)
-                tile[i, j] = x[(*window(bx * m + i, (P, Q), (r, s), both), inside)]
+                tile[i, j] = x[(*window(pixel(bx * m, i, (P, Q)), (r, s), both), inside)]
 
         load_filters = along(filters, (), by * n, 0, depth, False)
         acc = multiply(gather, load_filters, T.ceildiv(R * S * C, depth), (m, n, depth), dtype, stages)
@@ -137,7 +142,7 @@ def conv2d_data_gradient(
             def gather(k, tile):
                 r, s, chunk = digits(k, column_taps, chunks)
                 for i, j in T.Parallel(m, depth):
-                    image, row, column = digits(bx * m + i, height, width)
+                    image, row, column = pixel(bx * m, i, (height, width))
                     tile[i, j] = dy[
                         image, row_source(row, r)[1], column_source(column, s)[1], chunk * depth + j
                     ]
@@ -151,7 +156,7 @@ def conv2d_data_gradient(
             if trips:
                 acc = multiply(gather, load_filters, trips, (m, n, depth), dtype, stages, (False, False))
             for i, j in T.Parallel(m, n):
-                image, row, column = digits(bx * m + i, height, width)
+                image, row, column = pixel(bx * m, i, (height, width))
                 dx[image, row * both[0][0] + top, column * both[1][0] + left, by * n + j] = (
                     acc[i, j] if trips else 0
                 )
@@ -187,7 +192,7 @@ def conv2d_weight_gradient(
         def gather(k, tile):
             for i, j in T.Parallel(depth, n):
                 r, s, channel = tap_of(bx * n, j, n, S, C)
-                tile[i, j] = x[(*window((part * trips + k) * depth + i, (P, Q), (r, s), both), channel)]
+                tile[i, j] = x[(*window(pixel((part * trips + k) * depth, i, (P, Q)), (r, s), both), channel)]
 
         load_dy = along(pixels, (), by * m, part * trips, depth, True)
         acc = multiply(load_dy, gather, trips, (m, n, depth), dtype, stages, (True, False))

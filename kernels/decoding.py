@@ -17,7 +17,7 @@ def load_pages(cache, table, batch, length, first, at, tile):
     (rows, columns), page = tile.shape, cache.shape[1]
 
     def element(number, token, place, j):
-        return cache[(number, T.Select(token < length, place, page), *at(j))]
+        return T.if_then_else(token < length, cache[(number, place, *at(j))], 0)
 
     run = math.gcd(rows, page)
     if run < 8:

@@ -114,8 +114,8 @@ def grouped_gemm(
             load_b = along(b, (group,), bx * n, 0, depth, False)
             acc = multiply(load_a, load_b, T.ceildiv(K, depth), (m, n, depth), dtype, stages)
             for i, j in T.Parallel(m, n):
-                row = first + i if order is None else order[first + i]
-                c[T.Select(first + i < end, row, M * top_k), bx * n + j] = acc[i, j]
+                if first + i < end:
+                    c[first + i if order is None else order[first + i], bx * n + j] = acc[i, j]
     return c
 
 

@@ -25,34 +25,43 @@ def locate(offsets, block, size):
     if offsets is None:
         return None, block * size
     sequence, tile = find_segment(offsets, offsets.shape[0] - 1, block, size)
-    return sequence, tile * size
+    return sequence, T.max(tile, 0) * size
 
 
 def sequence_of(tensor, offsets, sequence, batch):
-    """A sequence's length, and functions that place its tokens in the tensor and move its tiles."""
-    tokens = tensor.shape[1]
+    """A sequence's length, and functions that load and store its tokens. Past its end, a load gives zeros."""
     start = 0 if offsets is None else offsets[sequence]
-    length = tokens if offsets is None else offsets[sequence + 1] - start
+    length = tensor.shape[1] if offsets is None else offsets[sequence + 1] - start
 
-    def place(token):
-        # The next sequence's tokens are put outside the tensor, where reads give zero and writes are dropped.
-        return token if offsets is None else T.Select((token >= 0) & (token < length), start + token, tokens)
+    def each(tile, first, head, body):
+        """A tile is tokens by head size, or else has one number for each token, as `lse` does."""
+        if len(tile.shape) == 1:
+            for i in T.Parallel(tile.shape[0]):
+                body((i,), (batch, head, start + first + i), first + i < length)
+        else:
+            for i, j in T.Parallel(*tile.shape):
+                body((i, j), (batch, start + first + i, head, j), first + i < length)
 
     def load(source, first, head, tile):
-        if offsets is None:
+        def body(in_tile, at, inside):
+            tile[in_tile] = T.if_then_else(inside, source[at], 0)
+
+        if offsets is None and len(tile.shape) == 2:
             T.copy(source[batch, first : first + tile.shape[0], head, :], tile)
         else:
-            for i, j in T.Parallel(*tile.shape):
-                tile[i, j] = source[batch, place(first + i), head, j]
+            each(tile, first, head, body)
 
     def store(tile, target, first, head):
-        if offsets is None:
+        def body(in_tile, at, inside):
+            if inside:
+                target[at] = tile[in_tile]
+
+        if offsets is None and len(tile.shape) == 2:
             T.copy(tile, target[batch, first : first + tile.shape[0], head, :])
         else:
-            for i, j in T.Parallel(*tile.shape):
-                target[batch, place(first + i), head, j] = tile[i, j]
+            each(tile, first, head, body)
 
-    return length, place, load, store
+    return length, load, store
 
 
 def mask(q_length, k_length, causal, window):
@@ -121,8 +130,8 @@ def attention(
     with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
         # The longest rows of a causal mask go first.
         sequence, first = locate(q_offsets, tiles - 1 - bx if causal else bx, m)
-        q_length, place, load_q, store = sequence_of(q, q_offsets, sequence, batch)
-        k_length, _, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
+        q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
+        k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
         sees, keys, _ = mask(q_length, k_length, causal, window)
         q_tile = T.alloc_shared((m, D), dtype) if WARPGROUPS else T.alloc_fragment((m, D), dtype)
         k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
@@ -142,8 +151,7 @@ def attention(
             T.gemm(weights, v_tile, state[0], policy=ROWS)
         means, logarithms = online.end(state)
         store(means, o, first, head)
-        for i in T.Parallel(m):
-            lse[batch, head, place(first + i)] = logarithms[i]
+        store(logarithms, lse, first, head)
     return o, lse
 
 
@@ -183,8 +191,8 @@ def attention_backward(
     tiles, heads, batches = grid(q, q_offsets, m)
     with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
         sequence, first = locate(q_offsets, tiles - 1 - bx if causal else bx, m)
-        q_length, place, load_q, store = sequence_of(q, q_offsets, sequence, batch)
-        k_length, _, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
+        q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
+        k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
         sees, keys, _ = mask(q_length, k_length, causal, window)
         q_tile, do_tile = keep((m, D), dtype), keep((m, V), dtype)
         k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
@@ -194,13 +202,14 @@ def attention_backward(
         shift, mean = T.alloc_fragment((m,), T.float32), T.alloc_fragment((m,), T.float32)
         load_q(q, first, head, q_tile)
         load_q(do, first, head, do_tile)
+        load_q(o, first, head, products)
         for i, j in T.Parallel(m, V):
-            at = (batch, place(first + i), head, j)
-            products[i, j] = T.float32(o[at]) * do[at]
+            products[i, j] *= do_tile[i, j]
         T.reduce_sum(products, mean, dim=1)
+        store(mean, delta, first, head)
+        load_q(lse, first, head, shift)
         for i in T.Parallel(m):
-            delta[batch, head, place(first + i)] = mean[i]
-            shift[i] = lse[batch, head, place(first + i)] * LOG2_E
+            shift[i] *= LOG2_E
         T.clear(acc)
         start, end = keys(first, m)
         if q_offsets is not None:
@@ -221,8 +230,8 @@ def attention_backward(
     # Here the scores are transposed, so that they are again the left operand of each product.
     with T.Kernel(*grid(k, k_offsets, m), threads=threads) as (bx, group, batch):
         sequence, first = locate(k_offsets, bx, m)
-        q_length, place, load_q, _ = sequence_of(q, q_offsets, sequence, batch)
-        k_length, _, load_k, store = sequence_of(k, k_offsets, sequence, batch)
+        q_length, load_q, _ = sequence_of(q, q_offsets, sequence, batch)
+        k_length, load_k, store = sequence_of(k, k_offsets, sequence, batch)
         sees, _, queries = mask(q_length, k_length, causal, window)
         k_tile, v_tile = keep((m, D), dtype), keep((m, V), dtype)
         q_tile, do_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
@@ -243,9 +252,8 @@ def attention_backward(
             query, head = step // sharing * n, group * sharing + step % sharing
             load_q(q, query, head, q_tile)
             load_q(do, query, head, do_tile)
-            for source, tile in [(lse, shift), (delta, mean)]:
-                for j in T.Parallel(n):
-                    tile[j] = source[batch, head, place(query + j)]
+            load_q(lse, query, head, shift)
+            load_q(delta, query, head, mean)
             T.gemm(k_tile, q_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
             T.gemm(v_tile, do_tile, slopes, transpose_B=True, policy=ROWS, clear_accum=True)
             for i, j in T.Parallel(m, n):

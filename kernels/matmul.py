@@ -165,26 +165,32 @@ def gemv(
     n = block_n or max(1, threads // lanes) * (2 if N * lanes >= 16 * UNITS * threads else 1)
     matrices = [w] if gate is None else [w, gate]
     trips = T.ceildiv(K, lanes * width)
+    # Several trips' loads are in flight at once.
     unrolled = [count for count in (4, 3, 2, 1) if trips % count == 0][0]
     with T.Kernel(T.ceildiv(N, n), threads=threads) as block:
         count = len(matrices) + (norm_weight is not None)
         sums = [[T.alloc_fragment((n, lanes), T.float32) for _ in range(count)] for _ in range(M)]
+        weights = [T.alloc_fragment((n, lanes, width), dtype) for _ in matrices]
+        terms = [T.alloc_fragment((n, lanes, width), T.float32) for _ in range(count)]
         for tile in [tile for tiles in sums for tile in tiles]:
             T.clear(tile)
         for trip in T.serial(trips // unrolled):
-            for i, j in T.Parallel(n, lanes):
-                for step in list(range(unrolled)):
-                    at = [((trip * unrolled + step) * lanes + j) * width + e for e in range(width)]
-                    weights = [[T.float32(matrix[block * n + i, k]) for k in at] for matrix in matrices]
-                    for row, tiles in zip(range(M), sums):
-                        values = [T.float32(x[row, k]) for k in at]
+            for step in T.unroll(unrolled):
+                first = (trip * unrolled + step) * lanes * width
+                for tile, matrix in zip(weights, matrices):
+                    for i, j, e in T.Parallel(n, lanes, width):
+                        tile[i, j, e] = matrix[block * n + i, first + j * width + e]
+                for row, tiles in zip(range(M), sums):
+                    for i, j, e in T.Parallel(n, lanes, width):
+                        k = first + j * width + e
+                        value = T.float32(x[row, k])
                         if norm_weight is not None:
-                            tiles[-1][i, j] += sum([value * value for value in values])
-                            values = [value * norm_weight[k] for value, k in zip(values, at)]
-                        for tile, column in zip(tiles, weights):
-                            tile[i, j] = sum(
-                                [value * weight for value, weight in zip(values, column)], tile[i, j]
-                            )
+                            terms[-1][i, j, e] = value * value
+                        scaled = value if norm_weight is None else value * norm_weight[k]
+                        for term, tile in zip(terms, weights):
+                            term[i, j, e] = scaled * tile[i, j, e]
+                    for term, tile in zip(terms, tiles):
+                        T.reduce_sum(term, tile, dim=2, clear=False)
         for row, tiles in zip(range(M), sums):
             totals = [T.alloc_fragment((n,), T.float32) for _ in tiles]
             for tile, total in zip(tiles, totals):
