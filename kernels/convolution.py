@@ -38,7 +38,7 @@ def digits(index, *sizes):
 
 
 def pixel(first, i, sizes):
-    """The image, row and column of a tile's `i`th pixel. Its image is counted from the first's, which is near."""
+    """The image, row and column of a tile's `i`th pixel. Counting from the first keeps offsets small."""
     image, rest = digits(first, sizes[0] * sizes[1])
     further, row, column = digits(rest + i, *sizes)
     return image + further, row, column

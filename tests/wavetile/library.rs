@@ -55,3 +55,10 @@ def gram(a: T.Tensor((2, 3), T.float16), bias: T.Tensor((2,), T.float16)):
         );
     }
 }
+
+#[test]
+#[ignore = "needs WAVETILE_PYTHON"]
+fn the_example_models_give_numpys_answers_on_random_weights() {
+    let arguments = ["tests/library/models.py", env!("CARGO_BIN_EXE_wavetile")];
+    output(tool("WAVETILE_PYTHON").args(arguments)).unwrap_or_else(|complaint| panic!("{complaint}"));
+}
