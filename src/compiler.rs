@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use wavetile_ir::builder::Variants;
 use wavetile_ir::intrinsic::Namespace;
+use wavetile_ir::launch::Entry;
 use wavetile_ir::{Diagnostic, Sources, Unit, json, verify};
 use wavetile_lang::{KnownTensor, Request};
 use wavetile_lower::{Backend, Observer};
@@ -31,9 +32,9 @@ const STACK_BYTES: usize = 256 << 20;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Compiler {
-    targets: Vec<Target>,
-    defines: BTreeMap<String, Constant>,
-    checkpoint: Option<Checkpoint>,
+    pub(crate) targets: Vec<Target>,
+    pub(crate) defines: BTreeMap<String, Constant>,
+    pub(crate) checkpoint: Option<Checkpoint>,
     tags: Vec<Target>,
     intrinsics: Vec<(Vendor, Namespace)>,
     variants: Vec<Variant>,
@@ -135,6 +136,18 @@ impl Compiler {
         target: &Target,
         tensors: Vec<KnownTensor>,
     ) -> Result<Unit> {
+        verified(self.request(script, functions, target, tensors, wavetile_lang::compile)?)
+    }
+
+    /// Asks the front end something about a script's functions.
+    pub(crate) fn request<T>(
+        &self,
+        script: &Script,
+        functions: &[&str],
+        target: &Target,
+        tensors: Vec<KnownTensor>,
+        ask: fn(&Request) -> Result<T, wavetile_lang::Failure>,
+    ) -> Result<T> {
         let setting = self.setting(target)?;
         let variants: Variants = &|builder, work, offer, name| setting.dispatch(builder, work, offer, name);
         let request = Request {
@@ -147,10 +160,7 @@ impl Compiler {
             loader: &|relative| script.sibling(relative),
             ..Request::new(&script.file.path, &script.file.text, target)
         };
-        verified(
-            wavetile_lang::compile(&request)
-                .map_err(|failure| refused(&failure.diagnostic, &failure.sources))?,
-        )
+        ask(&request).map_err(|failure| refused(&failure.diagnostic, &failure.sources))
     }
 }
 
@@ -174,6 +184,15 @@ impl Compilation {
     /// The names of the matrix instructions in the code.
     pub fn matrix_instructions(&self) -> impl Iterator<Item = &str> {
         self.instructions.iter().map(String::as_str)
+    }
+
+    /// Whether an AMD kernel keeps values in memory for want of registers. PTX does not show it.
+    pub(crate) fn spills(&self) -> bool {
+        internal::codes(&self.module).iter().any(|code| {
+            let scratch =
+                |entries: &Vec<Entry>| wavetile_rocm::Rocm.scratch_bytes(&code.bytes, &entries[0].symbol);
+            code.kernels.iter().any(|entries| scratch(entries) > Some(0))
+        })
     }
 
     /// A line of JSON, and then the bundle.

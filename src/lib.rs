@@ -35,12 +35,15 @@
 
 pub mod builder;
 mod cache;
+mod check;
 mod cli;
 mod compiler;
+mod inputs;
 mod intrinsic;
 mod library;
 mod script;
 mod tag;
+mod tuner;
 
 // Only for the binary, and no part of the API.
 #[doc(hidden)]
@@ -49,6 +52,7 @@ pub use compiler::{Compilation, Compiler};
 pub use intrinsic::Intrinsic;
 pub use script::{Constant, Script};
 pub use tag::Tag;
+pub use tuner::{Candidate, Knob, Tuner, Tuning};
 pub use wavetile_runtime::{
     Arg, Args, Checkpoint, DType, Device, Element, Error, ErrorKind, Event, Extent, Function, HostTensor,
     LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Stream,

@@ -233,6 +233,8 @@ pub(crate) struct Order {
 #[derive(Default)]
 struct Board {
     next: u64,
+    /// How many of the last workgroups are not to run.
+    skipped: u64,
     running: BTreeSet<u64>,
     waiting: usize,
     error: Option<Error>,
@@ -254,9 +256,14 @@ impl Order {
         self.board.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn stop_at(&self, count: u64) {
+        self.lock().skipped = self.count.saturating_sub(count);
+    }
+
     fn claim(&self) -> Option<Claim<'_>> {
         let mut board = self.lock();
-        let number = Some(board.next).filter(|&next| next < self.count && board.error.is_none())?;
+        let number =
+            Some(board.next).filter(|&next| next < self.count - board.skipped && board.error.is_none())?;
         board.next += 1;
         board.running.insert(number);
         Some(Claim { order: self, number })

@@ -327,7 +327,9 @@ impl<'a> Evaluator<'a> {
             && open.iter().any(|(_, parameter)| parameter.default().is_none_or(Expr::is_none_literal_expr))
         {
             // Configurations often need what is not here; then the error is that an argument is missing.
-            config = self.first_config(function, bound).unwrap_or(config);
+            let first =
+                self.configs(function, bound).and_then(|configs| self.subscript(configs, Value::Int(0)));
+            config = first.and_then(|first| self.entries(first).map(|_| first)).unwrap_or(config);
         }
         let mut missing = Vec::new();
         for (index, parameter) in open {
@@ -350,7 +352,8 @@ impl<'a> Evaluator<'a> {
         Ok(missing)
     }
 
-    fn first_config(&mut self, function: &Function<'a>, bound: &Bound<'a>) -> Result<Value<'a>> {
+    /// What `@autotune` was given, or what the function that it was given returns.
+    pub fn configs(&mut self, function: &Function<'a>, bound: &Bound<'a>) -> Result<Value<'a>> {
         let plain = Function { role: Role::Plain, ..*function };
         let mut configs = self
             .in_function(&plain, &[], |this| this.eval(function.configs.expect("the caller has checked")))?;
@@ -359,7 +362,6 @@ impl<'a> Evaluator<'a> {
             let named = bound.iter().copied().filter(|&(name, _)| wanted(name)).collect();
             configs = self.call(configs, Arguments { positional: Vec::new(), named })?;
         }
-        let first = self.subscript(configs, Value::Int(0))?;
-        self.entries(first).map(|_| first)
+        Ok(configs)
     }
 }

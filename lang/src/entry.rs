@@ -13,7 +13,7 @@ use crate::evaluator::{Evaluator, nearest, suggest};
 use crate::launch::Passing;
 use crate::module::{MAX_MODULES, Modules, Shelf};
 use crate::value::{Body, Function, Role, Value};
-use crate::{Definition, Failure, Request, syntax};
+use crate::{Configuration, Definition, Failure, Request, syntax};
 
 /// The most factories that may stand between the named function and its kernel function.
 const MAX_FACTORIES: usize = 8;
@@ -27,7 +27,11 @@ pub fn compile(request: &Request) -> std::result::Result<Unit, Failure> {
     };
     for (index, name) in names.iter().enumerate() {
         if !names[..index].contains(name) {
-            unit = compile_one(request, *name, unit, &mut definable)?;
+            unit = evaluate(request, unit, |evaluator| {
+                let result = evaluator.compile(name.map(|name| &*evaluator.arena.alloc_str(name)));
+                definable.extend(evaluator.definable.keys().map(|&name| name.to_owned()));
+                result
+            })?;
         }
     }
     match unused_definition(request, &definable) {
@@ -50,12 +54,17 @@ fn unused_definition(request: &Request, definable: &BTreeSet<String>) -> Option<
     }))
 }
 
-fn compile_one(
+pub fn configurations(request: &Request) -> std::result::Result<Vec<Configuration>, Failure> {
+    evaluate(request, Unit::default(), |evaluator| {
+        evaluator.configurations(evaluator.request.functions.first().map(String::as_str))
+    })
+}
+
+fn evaluate<T>(
     request: &Request,
-    name: Option<&str>,
     unit: Unit,
-    definable: &mut BTreeSet<String>,
-) -> std::result::Result<Unit, Failure> {
+    work: impl for<'a> FnOnce(&mut Evaluator<'a>) -> Result<T>,
+) -> std::result::Result<T, Failure> {
     let scripts: Vec<OnceCell<_>> = (0..MAX_MODULES).map(|_| OnceCell::new()).collect();
     let arena = bumpalo::Bump::new();
     let mut builder = Builder::new(unit, "");
@@ -67,9 +76,8 @@ fn compile_one(
     )
     .map_err(|diagnostic| Failure { diagnostic, sources: builder.sources().clone() })?;
     let mut evaluator = Evaluator::new(request, &arena, builder, modules);
-    let result = evaluator.compile(name);
-    definable.extend(evaluator.definable.keys().map(|&name| name.to_owned()));
-    result.map_err(|diagnostic| Failure { diagnostic, sources: evaluator.builder.sources().clone() })
+    work(&mut evaluator)
+        .map_err(|diagnostic| Failure { diagnostic, sources: evaluator.builder.sources().clone() })
 }
 
 /// Whether a parameter is `None` by default, and is annotated only inside a block such as `if bias is not None`.
@@ -81,7 +89,8 @@ fn is_optional(function: &Function, parameter: &ast::ParameterWithDefault) -> bo
 }
 
 impl<'a> Evaluator<'a> {
-    fn compile(&mut self, name: Option<&'a str>) -> Result<Unit> {
+    /// Finds the function, and the sizes that the known tensors settle.
+    fn prepare(&mut self, name: Option<&'a str>) -> Result<&'a Function<'a>> {
         for (name, definition) in &self.request.definitions {
             let value = self.definition(definition)?;
             self.definitions.push((name, value));
@@ -114,7 +123,35 @@ impl<'a> Evaluator<'a> {
                 },
             );
         }
-        let returned = self.enter_outermost(function)?;
+        Ok(function)
+    }
+
+    fn configurations(&mut self, name: Option<&'a str>) -> Result<Vec<Configuration>> {
+        let function = self.prepare(name)?;
+        self.at_name(function);
+        if function.configs.is_none() {
+            let error = self.error(format!("`{}` has no configurations to choose from", function.name()));
+            return Err(error.help("give it `@T.autotune(configs=[{\"block\": 64}, {\"block\": 128}])`"));
+        }
+        // Where arguments are missing because the configurations fail, the second error is the one to give.
+        let bound = self.outermost_arguments(function);
+        let configs = self.configs(function, bound.as_ref().unwrap_or(&Bound::default()))?;
+        bound?;
+        let mut all = Vec::new();
+        for config in self.items(configs)? {
+            let entries = self.entries(config)?.into_iter();
+            all.push(
+                entries
+                    .map(|(name, value)| Ok((self.str(name)?.to_owned(), self.repr(value)?)))
+                    .collect::<Result<_>>()?,
+            );
+        }
+        if all.is_empty() { Err(self.error("`configs` is empty")) } else { Ok(all) }
+    }
+
+    fn compile(&mut self, name: Option<&'a str>) -> Result<Unit> {
+        let function = self.prepare(name)?;
+        let (name, returned) = (self.activation.name, self.enter_outermost(function)?);
         let results = match returned {
             Value::None => Vec::new(),
             Value::Tuple(_) | Value::List(_) => self.items(returned)?,

@@ -149,3 +149,11 @@ impl std::error::Error for Failure {}
 pub fn compile(request: &Request) -> Result<Unit, Failure> {
     stacker::grow(STACK_BYTES, || entry::compile(request))
 }
+
+/// Compile-time arguments by name, each as a Python literal.
+pub type Configuration = Vec<(String, String)>;
+
+/// The configurations that `@autotune` gives the request's one function.
+pub fn configurations(request: &Request) -> Result<Vec<Configuration>, Failure> {
+    stacker::grow(STACK_BYTES, || entry::configurations(request))
+}

@@ -8,9 +8,8 @@ use wavetile_lower::Observer;
 use wavetile_runtime::internal::write_whole;
 use wavetile_target_tags::Vendor;
 
-use super::inputs::Inputs;
 use super::source::{self, Source};
-use super::{assignment, print, refusal, say};
+use super::{assignment, files, print, refusal, say};
 use crate::Result;
 use crate::compiler::{self, lower};
 
@@ -110,7 +109,7 @@ pub fn run(options: Options) -> Result<()> {
         _ => {}
     }
     let source = Source::open(options.file.as_deref().expect("the options are complete"), &options.settings)?;
-    let inputs = Inputs::read(&options.inputs)?;
+    let inputs = files::read_inputs(&options.inputs)?;
     let units = targets
         .iter()
         .map(|target| Ok((target.clone(), source.unit(target, inputs.known())?)))

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Value, json};
 use wavetile_ir::bind::tuple;
-use wavetile_ir::interpret::Array;
 use wavetile_runtime::internal::{error, write_whole};
 
 use super::npy;
+use crate::inputs::{Input, Inputs, array, number, stored_type};
 use crate::{Checkpoint, DType, Error, ErrorKind, HostTensor, Result};
 
 /// The most bytes that are taken from a pipe, whose length is not known beforehand.
@@ -62,23 +62,15 @@ pub fn read_tensor(name: &str, path: &Path) -> Result<HostTensor> {
     }
 }
 
-/// The same tensor, as the interpreter takes it.
-pub fn array(tensor: &HostTensor) -> Array {
-    Array {
-        dtype: tensor.dtype(),
-        shape: tensor.shape().to_vec(),
-        strides: None,
-        bytes: tensor.bytes().to_vec(),
-    }
-}
-
-/// The type in which a file holds elements of `dtype`. No format has 4-bit integers.
-pub fn stored_type(dtype: DType) -> DType {
-    match dtype {
-        DType::I4 => DType::I8,
-        DType::U4 => DType::U8,
-        other => other,
-    }
+/// The arguments that `-i` gives.
+pub fn read_inputs(given: &[(String, String)]) -> Result<Inputs> {
+    Inputs::new(given.iter().map(|(name, text)| {
+        let input = match number(text) {
+            Some(number) => Input::Number(number),
+            None => Input::Tensor(read_tensor(name, Path::new(text))?, None),
+        };
+        Ok((name.clone(), input))
+    }))
 }
 
 /// The extension and contents of a tensor's file.

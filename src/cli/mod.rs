@@ -1,16 +1,15 @@
 //! The command line. Results go to standard output and notes to standard error.
 
-mod check;
 mod compile;
 mod doctor;
 mod emulate;
 mod files;
-mod inputs;
 mod npy;
 mod profile;
 mod run;
 mod source;
 mod targets;
+mod tune;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -19,6 +18,7 @@ use std::io::{self, Write};
 use clap::Parser;
 use wavetile_runtime::internal::error;
 
+use crate::inputs::refusal;
 use crate::{ErrorKind, Result};
 
 /// A tile compiler for AMD and NVIDIA GPUs
@@ -33,6 +33,8 @@ enum Command {
     Emulate(emulate::Options),
     /// Count what the kernels of a script, a bundle or an AMD code object do, and model their cycles
     Profile(profile::Options),
+    /// Find the best configuration of a function that has a tuning space
+    Tune(tune::Options),
     /// List the GPUs that can be compiled for
     Targets(targets::Options),
     /// Say which drivers, GPUs and ways of reading weights work here, and what would enable the rest
@@ -53,6 +55,7 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(options) => run::run(options),
         Command::Emulate(options) => emulate::run(options),
         Command::Profile(options) => profile::run(options),
+        Command::Tune(options) => tune::run(options),
         Command::Targets(options) => targets::run(options),
         Command::Doctor(options) => doctor::run(options),
     };
@@ -68,11 +71,6 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             if usage.use_stderr() { 2 } else { 0 }
         }
     }
-}
-
-/// An input that is refused.
-fn refusal(message: impl Into<String>) -> crate::Error {
-    error(ErrorKind::Argument, message)
 }
 
 /// Writes a line to standard error, whose failure stops nothing.

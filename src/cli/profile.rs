@@ -7,9 +7,8 @@ use wavetile_emulator::{Profile, profiling_device};
 use wavetile_lower::Observer;
 use wavetile_runtime::internal::{self, write_whole};
 
-use super::inputs::Inputs;
 use super::source::{self, Source};
-use super::{assignment, emulate, print, refusal, run, say};
+use super::{assignment, emulate, files, print, refusal, run, say};
 use crate::Result;
 use crate::compiler::{self, lower};
 
@@ -46,7 +45,7 @@ fn of_function(options: &Options) -> Result<Vec<Profile>> {
         ));
     }
     let source = Source::open(&options.file, &options.settings)?;
-    let mut inputs = Inputs::read(&options.inputs)?;
+    let mut inputs = files::read_inputs(&options.inputs)?;
     let bundled =
         source.bundle().and_then(|module| module.targets().find(|target| target.starts_with("gfx")));
     let target = compiler::target(options.target.as_deref().or(bundled).unwrap_or(source::DEFAULT_TARGET))?;

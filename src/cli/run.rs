@@ -1,24 +1,22 @@
 //! `wavetile run`: one call of a function, with its tensors in files.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use serde_json::json;
 use wavetile_ir::Unit;
-use wavetile_ir::bind::Number;
 use wavetile_ir::host::Plan;
 use wavetile_ir::interpret::{self, Argument, Interpreter, Output};
 use wavetile_lower::Observer;
 use wavetile_runtime::internal;
 
-use super::check::{self, Comparison};
-use super::inputs::{Input, Inputs};
 use super::source::{self, Source};
 use super::{assignment, files, print, refusal, say};
+use crate::check::{self, Comparison};
 use crate::compiler::{self, lower, refused};
-use crate::{Arg, Args, Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result};
+use crate::inputs::{Input, Inputs, array};
+use crate::{Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,7 +46,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Choice {
+pub enum Choice {
     Auto,
     Interpreter,
     Emulator,
@@ -57,7 +55,7 @@ enum Choice {
     Cuda(u32),
 }
 
-fn choice(text: &str) -> Result<Choice, &'static str> {
+pub fn choice(text: &str) -> Result<Choice, &'static str> {
     let (driver, ordinal) = text.split_once(':').unwrap_or((text, "0"));
     Ok(match (text, driver, ordinal.parse()) {
         ("auto", ..) => Choice::Auto,
@@ -70,16 +68,22 @@ fn choice(text: &str) -> Result<Choice, &'static str> {
     })
 }
 
+/// The first GPU that runs code of one of these targets; with none, any that can be compiled for will do.
+pub fn fitting_gpu(targets: &[String]) -> Option<Device> {
+    let fits = |device: &Device| match targets {
+        [] => compiler::target(device.target()).is_ok(),
+        _ => targets.iter().any(|target| internal::fits(target, device.target())),
+    };
+    let drivers = [Device::hip, Device::hsa, Device::cuda].into_iter();
+    drivers.flat_map(|open| (0..).map_while(move |n| open(n).ok())).find(fits)
+}
+
 /// Opens the chosen device for code of one of these targets; with none, any will do.
-fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
+pub fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
     let emulator = || {
         let mut attempts = targets.iter().map(|target| crate::emulator(target));
         let first = attempts.next().unwrap_or_else(|| crate::emulator(source::DEFAULT_TARGET));
         attempts.fold(first, Result::or)
-    };
-    let fits = |device: &Device| match targets {
-        [] => compiler::target(device.target()).is_ok(),
-        _ => targets.iter().any(|target| internal::fits(target, device.target())),
     };
     Ok(Some(match choice {
         Choice::Interpreter => return Ok(None),
@@ -87,29 +91,23 @@ fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
         Choice::Hip(ordinal) => Device::hip(ordinal)?,
         Choice::Cuda(ordinal) => Device::cuda(ordinal)?,
         Choice::Hsa(ordinal) => Device::hsa(ordinal)?,
-        Choice::Auto => {
-            let gpus = [Device::hip, Device::hsa, Device::cuda]
-                .into_iter()
-                .flat_map(|open| (0..).map_while(move |n| open(n).ok()));
-            match { gpus }.find(fits) {
-                Some(gpu) => {
-                    say(format_args!("note: running on {gpu}"));
-                    gpu
-                }
-                None => {
-                    let hopeless = |cause| {
-                        format!("no GPU here fits, and {cause}; `--device interpreter` needs neither")
-                    };
-                    let device =
-                        emulator().map_err(|cause| internal::error(ErrorKind::NoDevice, hopeless(cause)))?;
-                    say(format_args!(
-                        "note: no GPU here fits, so running on the emulator, as {}",
-                        device.target()
-                    ));
-                    device
-                }
+        Choice::Auto => match fitting_gpu(targets) {
+            Some(gpu) => {
+                say(format_args!("note: running on {gpu}"));
+                gpu
             }
-        }
+            None => {
+                let hopeless =
+                    |cause| format!("no GPU here fits, and {cause}; `--device interpreter` needs neither");
+                let device =
+                    emulator().map_err(|cause| internal::error(ErrorKind::NoDevice, hopeless(cause)))?;
+                say(format_args!(
+                    "note: no GPU here fits, so running on the emulator, as {}",
+                    device.target()
+                ));
+                device
+            }
+        },
     }))
 }
 
@@ -121,14 +119,14 @@ fn interpret(
     speaks: bool,
 ) -> Result<Vec<Output>> {
     let argument = |input: &Input| match input {
-        Input::Tensor(tensor, None) => Argument::Tensor(files::array(tensor)),
-        Input::Tensor(tensor, Some(strides)) => Argument::Tensor(files::array(tensor).with_strides(strides)),
+        Input::Tensor(tensor, None) => Argument::Tensor(array(tensor)),
+        Input::Tensor(tensor, Some(strides)) => Argument::Tensor(array(tensor).with_strides(strides)),
         Input::Number(number) => Argument::Scalar(*number),
     };
     let arguments = inputs.iter().map(|(name, input)| (name.clone(), argument(input))).collect();
     let weights = |name: &str| match checkpoint {
         Some(checkpoint) => {
-            checkpoint.read(name).map(|tensor| files::array(&tensor)).map_err(|error| error.to_string())
+            checkpoint.read(name).map(|tensor| array(&tensor)).map_err(|error| error.to_string())
         }
         None => Err(source::NEEDS_PARAMS.to_owned()),
     };
@@ -148,24 +146,7 @@ pub fn execute(
     checkpoint: Option<&Checkpoint>,
 ) -> Result<Vec<HostTensor>> {
     let function = device.load(module)?.function(&plan.name)?;
-    let mut tensors = BTreeMap::new();
-    for (name, input) in inputs.iter() {
-        if let Input::Tensor(host, strides) = input {
-            let tensor = match strides {
-                None => device.upload(host)?,
-                Some(strides) => {
-                    let (count, spread) =
-                        (interpret::reach(host.shape(), strides), files::array(host).with_strides(strides));
-                    device.upload(&HostTensor::from_bytes(host.dtype(), &[count], spread.bytes)?)?.view(
-                        0,
-                        host.shape(),
-                        strides,
-                    )?
-                }
-            };
-            tensors.insert(name.as_str(), tensor);
-        }
-    }
+    let tensors = inputs.upload(device, |_| true)?;
     let mut params = None;
     for parameter in &plan.parameters {
         if let wavetile_ir::host::Parameter::Weights(name) = parameter {
@@ -175,17 +156,7 @@ pub fn execute(
     }
     let store = plan.stores().next().map(|_| tempfile::NamedTempFile::new()).transpose();
     let store = store.map_err(|cause| files::failure("write in", &std::env::temp_dir(), cause))?;
-    let args = inputs.iter().fold(Args::new(), |args, (name, input)| {
-        let value: Arg = match *input {
-            Input::Tensor(..) => (&tensors[name.as_str()]).into(),
-            Input::Number(Number::Bool(value)) => value.into(),
-            Input::Number(Number::Float(value)) => value.into(),
-            Input::Number(Number::Int(value)) => {
-                i64::try_from(value).map_or((value as u64).into(), Arg::from)
-            }
-        };
-        args.named(name, value)
-    });
+    let args = inputs.args(&tensors);
     let mut args = params.iter().fold(args, |args, (name, params)| args.named(name, params));
     if let Some(store) = &store {
         args = args.store_in(store);
@@ -225,7 +196,7 @@ fn with_progress<T>(params: Option<&Params>, work: impl FnOnce() -> T) -> T {
 pub fn run(options: Options) -> Result<()> {
     let target = options.target.as_deref().map(compiler::target).transpose()?;
     let source = Source::open(&options.file, &options.settings)?;
-    let mut inputs = Inputs::read(&options.inputs)?;
+    let mut inputs = files::read_inputs(&options.inputs)?;
     let bundle = source.bundle();
     if bundle.is_some() && (options.check || options.device == Choice::Interpreter) {
         return Err(refusal(
@@ -274,9 +245,8 @@ pub fn run(options: Options) -> Result<()> {
     } else if options.check {
         let tolerance = check::tolerance(&units[0].1);
         let pairs = outputs.iter().zip(&expected);
-        comparisons.extend(
-            pairs.map(|((_, found), expected)| Comparison::new(&files::array(found), expected, tolerance)),
-        );
+        comparisons
+            .extend(pairs.map(|((_, found), expected)| Comparison::new(&array(found), expected, tolerance)));
     }
     let passed = comparisons.iter().all(|comparison| comparison.wrong == 0);
     let saved = files::save_tensors(options.output.as_deref().filter(|_| passed), &outputs)?;

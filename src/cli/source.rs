@@ -90,6 +90,19 @@ impl Source {
         Ok(Source { path, checkpoint, functions, contents })
     }
 
+    /// The script, a compiler with the settings, and the name of the function, which is empty if none was named.
+    pub fn one_function(&self) -> Result<(&Script, &Compiler, &str)> {
+        match (&self.contents, &self.functions[..]) {
+            (Contents::Script(script, compiler), [] | [_]) => {
+                Ok((script, compiler, self.functions.first().map_or("", String::as_str)))
+            }
+            _ => Err(refusal(format!(
+                "this needs one function of a script, as in `{}:FUNC`",
+                self.path.display()
+            ))),
+        }
+    }
+
     pub fn bundle(&self) -> Option<&Module> {
         if let Contents::Bundle(module) = &self.contents { Some(module) } else { None }
     }

@@ -48,9 +48,7 @@ def generate(folder, tokenizer):
         ), text
         logits = model(torch.tensor([prompt + answer[:-1]])).logits[0, len(prompt) - 1 :]
         gaps = logits.max(1).values - logits[range(len(answer)), answer]
-        print(
-            f"{(gaps == 0).sum()} of {len(answer)} tokens are the likeliest; worst gap {gaps.max():.3f}"
-        )
+        print(f"{(gaps == 0).sum()} of {len(answer)} tokens are the likeliest; worst gap {gaps.max():.3f}")
         print(tokenizer.decode(answer))
         assert gaps.max() < NEAR_TIE
 

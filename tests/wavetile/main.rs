@@ -18,4 +18,5 @@ mod kernels;
 mod library;
 mod maths;
 mod pitfalls;
+mod tuner;
 mod witnesses;

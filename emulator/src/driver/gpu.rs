@@ -243,7 +243,9 @@ impl Gpu {
                 arguments: &arguments,
             };
             Ok(dispatch.with_grid(memory, |grid| match &profiles {
-                Some(profiles) => Profile::of(grid).map(|profile| lock(&profiles.0).push(profile)),
+                Some(profiles) => {
+                    Profile::of(grid, profiles.sampled).map(|profile| lock(&profiles.taken).push(profile))
+                }
                 None => grid.run(),
             })?)
         }))

@@ -45,18 +45,31 @@ pub fn unchecked_device(target: &str) -> Result<Device, Error> {
 /// # Errors
 /// If the target is not one that the emulator runs.
 pub fn profiling_device(target: &str) -> Result<(Device, Profiles), Error> {
-    let profiles = Profiles(Arc::default());
+    let profiles = Profiles { taken: Arc::default(), sampled: false };
     Ok((open(target, true, Some(profiles.clone()))?, profiles))
+}
+
+/// Opens a new emulated device that runs, of each launch, only the workgroups that the cycle model replays. Its
+/// results are therefore incomplete, and so are the counts in its profiles.
+///
+/// # Errors
+/// If the target is not one that the emulator runs.
+pub fn sampling_device(target: &str) -> Result<(Device, Profiles), Error> {
+    let profiles = Profiles { taken: Arc::default(), sampled: true };
+    Ok((open(target, false, Some(profiles.clone()))?, profiles))
 }
 
 /// Collects the profiles of a device's launches.
 #[derive(Debug, Clone)]
-pub struct Profiles(Arc<Mutex<Vec<Profile>>>);
+pub struct Profiles {
+    taken: Arc<Mutex<Vec<Profile>>>,
+    sampled: bool,
+}
 
 impl Profiles {
     /// Takes those of the launches that have run, in order. Wait for the device's work first.
     pub fn take(&self) -> Vec<Profile> {
-        std::mem::take(&mut lock(&self.0))
+        std::mem::take(&mut lock(&self.taken))
     }
 }
 

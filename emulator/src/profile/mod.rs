@@ -157,6 +157,8 @@ pub struct Modelled {
     pub workgroups: usize,
     /// Cycles until the last wave ended.
     pub cycles: u64,
+    /// Cycles for the whole launch, if every workgroup is like these and the memory keeps up with all units.
+    pub launch_cycles: u64,
     /// The part of those for which the matrix units were busy.
     pub matrix_utilisation: f64,
     /// The part for which the LDS was.
@@ -276,13 +278,13 @@ impl CodeObject {
         launch: &Launch,
         arguments: &mut [Argument],
     ) -> Result<Profile, Error> {
-        self.on_host_buffers(kernel, launch, arguments, Profile::of)
+        self.on_host_buffers(kernel, launch, arguments, |grid| Profile::of(grid, false))
     }
 }
 
 impl Profile {
-    /// Runs the grid.
-    pub(crate) fn of(grid: &Grid) -> Result<Self, Error> {
+    /// Runs the grid, or if `sampled` only the workgroups that the model replays.
+    pub(crate) fn of(grid: &Grid, sampled: bool) -> Result<Self, Error> {
         let (architecture, instructions) = (grid.code.architecture, &grid.program.instructions);
         let occupancy = occupancy(grid);
         let sharing = grid
@@ -291,6 +293,9 @@ impl Profile {
             .div_ceil(architecture.compute_units.into())
             .min(occupancy.resident_workgroups as u64);
         let traced = if architecture.generation.is_rdna() { 0 } else { sharing };
+        if sampled {
+            grid.order.stop_at(sharing);
+        }
         let recorders =
             grid.run_recording(|| Some(Recorder::new(architecture.generation, instructions.len(), traced)))?;
 
@@ -449,6 +454,9 @@ fn modelled(grid: &Grid, recorders: &[Recorder], traced: u64, marker: Option<usi
     Some(Modelled {
         workgroups: workgroups.len(),
         cycles: outcome.cycles,
+        launch_cycles: outcome.cycles
+            * grid.order.count.div_ceil(grid.code.architecture.compute_units.into())
+            / traced,
         matrix_utilisation: outcome.matrix_cycles as f64 / (outcome.cycles * SIMDS as u64) as f64,
         lds_utilisation: outcome.lds_cycles as f64 / outcome.cycles as f64,
         loop_cycles: median.map(|(period, _)| *period),

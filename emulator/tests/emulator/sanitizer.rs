@@ -218,6 +218,15 @@ fn buffer_checks_on_which_sources_disagree() {
 
 #[test]
 #[ignore = "needs llvm-mc-22"]
+fn matrix_instructions_need_every_lane_and_on_rdna3_equal_halves() {
+    let product =
+        |registers: usize| format!("v_wmma_f32_16x16x16_f16 v[32:39], v[8:{0}], v[8:{0}], 0", 7 + registers);
+    check_on("gfx1201", Undefined, &format!("s_mov_b32 exec_lo, [[0xffff|-1]]; {}", product(4)));
+    check_on("gfx1100", Undefined, &format!("v_and_b32 v8, [[31|15]], v0; {}", product(8)));
+}
+
+#[test]
+#[ignore = "needs llvm-mc-22"]
 fn control_flow() {
     let first_wave_skips =
         "v_readfirstlane_b32 s8, v0; s_cmp_eq_u32 s8, 0; s_cbranch_scc1 [[1|0]]; s_barrier";
@@ -233,8 +242,8 @@ fn control_flow() {
 fn unknown_instructions_and_modifiers_are_named() {
     let report = check(Unsupported, "[[v_cubeid_f32|v_fma_f32]] v2, v0, v0, v0");
     assert_eq!(report.message, "unknown instruction `v_cubeid_f32`");
-    let report = check(Unsupported, "v_mfma_f32_16x16x4_f32 v[4:7], v0, v1, 0 [[blgp:1|]]");
-    assert_eq!(report.message, "unknown modifier `blgp:1`");
+    let report = check_on("gfx1100", Unsupported, "ds_write_b32 v1, v0 [[gds|]]");
+    assert_eq!(report.message, "unknown modifier `gds`");
 }
 
 #[test]

@@ -169,6 +169,15 @@ impl Matrix {
     }
 
     pub fn run(&self, wave: &mut Wave, unpacked: &mut Unpacked) -> Step {
+        // LLVM may leave one in a block that no lane runs, whose results nothing uses.
+        if self.generation.is_rdna() && ![0, wave.all_lanes()].contains(&wave.exec()) {
+            let lane = wave.exec().trailing_ones() as usize;
+            return Err(Fault::new(
+                FaultKind::Undefined,
+                "a matrix instruction needs every lane to be active",
+            )
+            .in_lane(lane));
+        }
         if self.generation == Generation::Rdna3 {
             self.check_replicas(wave)?;
         }

@@ -1,16 +1,14 @@
-//! The arguments of `run`: those that `-i` gives, and the zeros or random values that stand for the rest.
+//! The arguments of a call on the host: those that the user gives, and the zeros or random values that stand for the rest.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use wavetile_ir::bind::{self, Given, Number};
+use wavetile_ir::bind::{self, Bound, Given, Number};
 use wavetile_ir::host::{Parameter, Plan, Storage};
-use wavetile_ir::interpret::Array;
+use wavetile_ir::interpret::{self, Array};
 use wavetile_lang::KnownTensor;
-use wavetile_runtime::internal::suggestion;
+use wavetile_runtime::internal::{error, suggestion};
 
-use super::{check, files, refusal};
-use crate::{DType, HostTensor, Result};
+use crate::{Arg, Args, DType, Device, Error, ErrorKind, HostTensor, Result, Tensor, check};
 
 /// The most elements of a tensor that is made up, or spread out to its strides.
 const MAX_ELEMENTS: u64 = 1 << 31;
@@ -24,7 +22,31 @@ pub enum Input {
 /// Arguments by name.
 pub struct Inputs(BTreeMap<String, Input>);
 
-fn number(text: &str) -> Option<Number> {
+/// An input that is refused.
+pub fn refusal(message: impl Into<String>) -> Error {
+    error(ErrorKind::Argument, message)
+}
+
+/// The same tensor, as the interpreter takes it.
+pub fn array(tensor: &HostTensor) -> Array {
+    Array {
+        dtype: tensor.dtype(),
+        shape: tensor.shape().to_vec(),
+        strides: None,
+        bytes: tensor.bytes().to_vec(),
+    }
+}
+
+/// The type in which a file holds elements of `dtype`. No format has 4-bit integers.
+pub fn stored_type(dtype: DType) -> DType {
+    match dtype {
+        DType::I4 => DType::I8,
+        DType::U4 => DType::U8,
+        other => other,
+    }
+}
+
+pub fn number(text: &str) -> Option<Number> {
     match text {
         "True" | "true" => Some(Number::Bool(true)),
         "False" | "false" => Some(Number::Bool(false)),
@@ -34,7 +56,7 @@ fn number(text: &str) -> Option<Number> {
 
 /// The one element of a tensor.
 fn element(tensor: &HostTensor) -> Option<Number> {
-    let array = files::array(tensor);
+    let array = array(tensor);
     let bits = array.bits().next().filter(|_| array.shape.iter().all(|&extent| extent == 1))?;
     Some(match array.dtype {
         DType::Bool => Number::Bool(bits != 0),
@@ -44,13 +66,10 @@ fn element(tensor: &HostTensor) -> Option<Number> {
 }
 
 impl Inputs {
-    pub fn read(given: &[(String, String)]) -> Result<Inputs> {
+    pub fn new(given: impl Iterator<Item = Result<(String, Input)>>) -> Result<Inputs> {
         let mut inputs = BTreeMap::new();
-        for (name, text) in given {
-            let input = match number(text) {
-                Some(number) => Input::Number(number),
-                None => Input::Tensor(files::read_tensor(name, Path::new(text))?, None),
-            };
+        for entry in given {
+            let (name, input) = entry?;
             if inputs.insert(name.clone(), input).is_some() {
                 return Err(refusal(format!("input `{name}` is given twice")));
             }
@@ -76,8 +95,9 @@ impl Inputs {
         self.iter().filter_map(shape).collect()
     }
 
-    /// Converts each input to the kind that the plan takes under its name, or refuses it.
-    fn admit(&mut self, plan: &Plan) -> Result<()> {
+    /// Converts each input to the kind that the plan takes under its name, or refuses it. With `random`, floating-point
+    /// scalars that are missing are drawn.
+    pub fn admit(&mut self, plan: &Plan, random: bool) -> Result<()> {
         let tensors = || plan.tensors.iter().filter(|tensor| tensor.storage == Storage::Argument);
         for (name, input) in &mut self.0 {
             let is_scalar = plan.scalars.iter().any(|scalar| scalar.name == *name);
@@ -86,9 +106,7 @@ impl Inputs {
                     return Err(refusal(format!("`{name}` is a tensor, so it needs a file")));
                 }
                 (Some(declared), Input::Tensor(tensor, _)) => {
-                    if declared.dtype != tensor.dtype()
-                        && files::stored_type(declared.dtype) == tensor.dtype()
-                    {
+                    if declared.dtype != tensor.dtype() && stored_type(declared.dtype) == tensor.dtype() {
                         let packed = tensor.cast(declared.dtype)?;
                         if packed.cast(tensor.dtype())? != *tensor {
                             return Err(refusal(format!(
@@ -118,19 +136,17 @@ impl Inputs {
                 }
             }
         }
-        Ok(())
-    }
-
-    /// Makes these exactly the plan's arguments. A written tensor that is missing is zeros, and with `random`
-    /// the other floats are drawn from the normal distribution.
-    pub fn complete(&mut self, plan: &Plan, random: bool) -> Result<()> {
-        self.admit(plan)?;
-        let mut rng = fastrand::Rng::with_seed(0);
+        let mut rng = fastrand::Rng::with_seed(1);
         for scalar in plan.scalars.iter().filter(|scalar| random && scalar.dtype.is_float()) {
             self.0
                 .entry(scalar.name.clone())
                 .or_insert_with(|| Input::Number(Number::Float(rng.f64() + 0.5)));
         }
+        Ok(())
+    }
+
+    /// Solves the plan's sizes from these inputs, of which tensors may be missing, and hands them to `then`.
+    pub fn with_bound<T>(&self, plan: &Plan, then: impl FnOnce(&Bound) -> Result<T>) -> Result<T> {
         // Here a dynamic size may be given as a number, and a file's tensor can be laid out at any strides.
         let mut loose = Plan {
             parameters: (0..plan.scalars.len() as u32).map(Parameter::Scalar).collect(),
@@ -155,6 +171,18 @@ impl Inputs {
             Input::Number(number) => Some(*number),
             Input::Tensor(..) => None,
         };
+        let bound = bind::bind(&loose, tensor, scalar).map_err(|error| {
+            let is_unknown = error.0.contains("fixes the dynamic size") || error.0.ends_with("is missing");
+            refusal(error.0 + if is_unknown { "; give it with `-i NAME=VALUE`" } else { "" })
+        })?;
+        then(&bound)
+    }
+
+    /// Makes these exactly the plan's arguments. A written tensor that is missing is zeros, and with `random`
+    /// the other floats are drawn from the normal distribution.
+    pub fn complete(&mut self, plan: &Plan, random: bool) -> Result<()> {
+        self.admit(plan, random)?;
+        let mut rng = fastrand::Rng::with_seed(0);
         let arguments = || plan.tensors.iter().filter(|tensor| tensor.storage == Storage::Argument);
         let can_be_made = |written, dtype: DType| written || (random && dtype.is_float());
         if let Some(missing) =
@@ -162,9 +190,8 @@ impl Inputs {
         {
             return Err(refusal(format!("input `{0}` is missing: give `-i {0}=FILE.npy`", missing.name)));
         }
-        let bound = bind::bind(&loose, tensor, scalar).map_err(|error| {
-            let is_unknown = error.0.contains("fixes the dynamic size") || error.0.ends_with("is missing");
-            refusal(error.0 + if is_unknown { "; give it with `-i NAME=VALUE`" } else { "" })
+        let geometries: Vec<_> = self.with_bound(plan, |bound| {
+            arguments().map(|declared| Ok((bound.shape(declared)?, bound.strides(declared)?))).collect()
         })?;
         for (index, scalar) in (0..).zip(&plan.scalars) {
             if !plan.parameters.contains(&Parameter::Scalar(index))
@@ -173,12 +200,11 @@ impl Inputs {
                 self.0.remove(&scalar.name);
             }
         }
-        for declared in arguments() {
-            let (name, dtype, shape) = (&declared.name, declared.dtype, bound.shape(declared)?);
-            let strides =
-                Some(bound.strides(declared)?).filter(|strides| *strides != bind::contiguous_strides(&shape));
+        for (declared, (shape, strides)) in arguments().zip(geometries) {
+            let (name, dtype) = (&declared.name, declared.dtype);
+            let strides = Some(strides).filter(|strides| *strides != bind::contiguous_strides(&shape));
             let count = shape.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent));
-            let reach = strides.as_ref().map_or(0, |strides| wavetile_ir::interpret::reach(&shape, strides));
+            let reach = strides.as_ref().map_or(0, |strides| interpret::reach(&shape, strides));
             let given = self.0.remove(name);
             if reach.max(if given.is_some() { 0 } else { count }) > MAX_ELEMENTS {
                 return Err(refusal(format!("`{name}` would take more than {MAX_ELEMENTS} elements")));
@@ -195,5 +221,40 @@ impl Inputs {
             self.0.insert(name.clone(), Input::Tensor(tensor, strides));
         }
         Ok(())
+    }
+
+    /// Copies the tensors whose names are `wanted` to a device.
+    pub fn upload(&self, device: &Device, wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<&str, Tensor>> {
+        let mut tensors = BTreeMap::new();
+        for (name, input) in self.iter().filter(|(name, _)| wanted(name)) {
+            let tensor = match input {
+                Input::Number(_) => continue,
+                Input::Tensor(host, None) => device.upload(host)?,
+                Input::Tensor(host, Some(strides)) => {
+                    let (count, spread) =
+                        (interpret::reach(host.shape(), strides), array(host).with_strides(strides));
+                    let whole =
+                        device.upload(&HostTensor::from_bytes(host.dtype(), &[count], spread.bytes)?)?;
+                    whole.view(0, host.shape(), strides)?
+                }
+            };
+            tensors.insert(name.as_str(), tensor);
+        }
+        Ok(tensors)
+    }
+
+    /// These as a call's arguments, given all that [`upload`](Self::upload) made.
+    pub fn args<'a>(&'a self, tensors: &'a BTreeMap<&str, Tensor>) -> Args<'a> {
+        self.iter().fold(Args::new(), |args, (name, input)| {
+            let value: Arg = match *input {
+                Input::Tensor(..) => (&tensors[name.as_str()]).into(),
+                Input::Number(Number::Bool(value)) => value.into(),
+                Input::Number(Number::Float(value)) => value.into(),
+                Input::Number(Number::Int(value)) => {
+                    i64::try_from(value).map_or((value as u64).into(), Arg::from)
+                }
+            };
+            args.named(name, value)
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! `run --check`: random inputs, and how near a device must come to the interpreter.
+//! Random inputs, and how near one result must come to another, for `run --check` and the tuner.
 
 use std::fmt;
 

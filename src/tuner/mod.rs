@@ -1,0 +1,287 @@
+//! Chooses among the configurations of an `@autotune` function. `docs/tuning.md` describes it.
+
+mod estimate;
+mod knobs;
+mod records;
+mod resources;
+mod search;
+mod trial;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use wavetile_ir::bind::Number;
+use wavetile_lang::Definition;
+use wavetile_runtime::internal::{error, write_whole};
+use wavetile_target_tags::Target;
+
+pub use self::knobs::Knob;
+use self::knobs::Settings;
+use self::records::Records;
+use self::search::Search;
+use crate::compiler::{self, on_large_stack};
+use crate::inputs::{Input, Inputs, refusal};
+use crate::{Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Script};
+
+/// The most configurations that a function may have.
+const MAX_CANDIDATES: usize = 4096;
+
+/// Finds the best configuration of a function for one target and one set of sizes.
+///
+/// ```
+/// use wavetile::{Compiler, Script, Tuner};
+///
+/// let compiler = Compiler::new().target("amd/mi300x")?.define("N", 4096).define("K", 4096);
+/// let tuning = Tuner::new(&compiler, &Script::library(), "gemm")
+///     .scalar("M", 16)
+///     .knob("global.workspace_size_limit", 0)
+///     .run(|_, _| {})?;
+/// println!("{}, {}", tuning.best(), tuning.basis());
+/// let module = tuning.compilation().module();
+/// # Ok::<(), wavetile::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Tuner {
+    compiler: Compiler,
+    script: Script,
+    function: String,
+    tensors: BTreeMap<String, HostTensor>,
+    scalars: BTreeMap<String, Constant>,
+    knobs: BTreeMap<String, Constant>,
+    device: Option<Device>,
+    records: Option<PathBuf>,
+}
+
+impl Tuner {
+    /// Tunes a function of a script, or with an empty name its only one. The compiler has the definitions and one
+    /// target, which may be left to the [device](Self::device). An argument that it defines is not tuned.
+    pub fn new(compiler: &Compiler, script: &Script, function: &str) -> Tuner {
+        let (compiler, script, function) = (compiler.clone(), script.clone(), function.to_owned());
+        let (tensors, scalars, knobs, device, records) = Default::default();
+        Tuner { compiler, script, function, tensors, scalars, knobs, device, records }
+    }
+
+    /// Gives a tensor argument, which also settles sizes. Candidates get copies of it. Floating-point tensors that
+    /// are not given are random, and integer ones are never made up.
+    pub fn tensor(mut self, name: &str, tensor: HostTensor) -> Tuner {
+        self.tensors.insert(name.to_owned(), tensor);
+        self
+    }
+
+    /// Gives a scalar argument or a dynamic size.
+    pub fn scalar(mut self, name: &str, value: impl Into<Constant>) -> Tuner {
+        self.scalars.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// Sets one of the [knobs](Self::knobs). Names and values are checked by [`run`](Self::run).
+    pub fn knob(mut self, name: &str, value: impl Into<Constant>) -> Tuner {
+        self.knobs.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// The GPU that times the candidates. With none, or an emulated one, the emulator's cycle model ranks them.
+    pub fn device(self, device: &Device) -> Tuner {
+        Tuner { device: Some(device.clone()), ..self }
+    }
+
+    /// Keeps the records in this file, in place of the one in the cache's folder. A bundle's can only be read.
+    pub fn records(self, path: impl Into<PathBuf>) -> Tuner {
+        Tuner { records: Some(path.into()), ..self }
+    }
+
+    /// Adds the records of a file or a bundle to another file, and gives their number.
+    pub fn merge(from: impl AsRef<Path>, into: impl AsRef<Path>) -> Result<usize> {
+        let records = Records::read(from.as_ref())?;
+        records.add_to(into.as_ref()).map(|()| records.len())
+    }
+
+    /// The two standard knobs, and one for each argument that the function's configurations set.
+    pub fn knobs(&self) -> Result<Vec<Knob>> {
+        Ok(knobs::list(&self.space(&self.target()?, &self.inputs()?)?))
+    }
+
+    /// Tunes. While candidates are being tried, `progress` is told how many are done, and of how many.
+    pub fn run(&self, mut progress: impl FnMut(usize, usize)) -> Result<Tuning> {
+        let (target, inputs) = (self.target()?, self.inputs()?);
+        let space = self.space(&target, &inputs)?;
+        let knobs = knobs::check(&space, &self.knobs)?;
+        let gpu = self.device.as_ref().filter(|device| !device.name().starts_with("emulated"));
+        if let Some(gpu) = gpu.filter(|gpu| !wavetile_runtime::internal::fits(&target.id(), gpu.target())) {
+            return Err(error(ErrorKind::Target, format!("code for {target} does not run on {gpu}")));
+        }
+        let path = self.records_path();
+        let search = Search { tuner: self, target, gpu, path: path.as_deref(), inputs, rejected: Vec::new() };
+        search.run(&space, &knobs, &mut progress)
+    }
+
+    pub(crate) fn default_records() -> Option<PathBuf> {
+        crate::cache::root().ok().map(|root| root.join("tuning.json"))
+    }
+
+    fn records_path(&self) -> Option<PathBuf> {
+        self.records.clone().or_else(Tuner::default_records)
+    }
+
+    fn functions(&self) -> Vec<&str> {
+        Some(self.function.as_str()).filter(|name| !name.is_empty()).into_iter().collect()
+    }
+
+    fn target(&self) -> Result<Target> {
+        match (&self.compiler.targets[..], &self.device) {
+            ([target], _) => Ok(target.clone()),
+            ([], Some(device)) => compiler::target(device.target()),
+            _ => Err(error(ErrorKind::Target, "tuning needs one target, or else a device")),
+        }
+    }
+
+    fn inputs(&self) -> Result<Inputs> {
+        let tensors =
+            self.tensors.iter().map(|(name, tensor)| Ok((name.clone(), Input::Tensor(tensor.clone(), None))));
+        let scalars = self.scalars.iter().map(|(name, Constant(value))| {
+            let number = match value {
+                Definition::Bool(value) => Some(Number::Bool(*value)),
+                Definition::Int(value) => Some(Number::Int(*value)),
+                Definition::Float(value) => Some(Number::Float(*value)),
+                Definition::Text(text) => crate::inputs::number(text),
+                _ => None,
+            };
+            Ok((
+                name.clone(),
+                Input::Number(number.ok_or_else(|| refusal(format!("`{name}` must be a number")))?),
+            ))
+        });
+        Inputs::new(tensors.chain(scalars))
+    }
+
+    fn space(&self, target: &Target, inputs: &Inputs) -> Result<Vec<Settings>> {
+        let space = on_large_stack(|| {
+            self.compiler.request(
+                &self.script,
+                &self.functions(),
+                target,
+                inputs.known(),
+                wavetile_lang::configurations,
+            )
+        })?;
+        if space.len() > MAX_CANDIDATES {
+            return Err(refusal(format!(
+                "there are {} configurations, and the most is {MAX_CANDIDATES}",
+                space.len()
+            )));
+        }
+        Ok(space.into_iter().map(Settings::from_iter).collect())
+    }
+}
+
+/// What the candidates were ranked by.
+#[derive(Debug, PartialEq)]
+enum Basis {
+    Timed(String),
+    Modelled,
+    Estimated,
+    Order,
+}
+
+/// What tuning found.
+pub struct Tuning {
+    compilation: Compilation,
+    candidates: Vec<Candidate>,
+    basis: Basis,
+    unchecked: bool,
+    records: Records,
+}
+
+impl Tuning {
+    /// The function, compiled with the best configuration.
+    pub fn compilation(&self) -> &Compilation {
+        &self.compilation
+    }
+
+    /// The candidate that was chosen.
+    pub fn best(&self) -> &Candidate {
+        &self.candidates[0]
+    }
+
+    /// Every distinct candidate, the best first and those that were ruled out last.
+    pub fn candidates(&self) -> &[Candidate] {
+        &self.candidates
+    }
+
+    /// Whether the costs are nanoseconds that a GPU took. Otherwise they are cycles from a model.
+    pub fn is_timed(&self) -> bool {
+        matches!(self.basis, Basis::Timed(_))
+    }
+
+    /// Says what the candidates were ranked by.
+    pub fn basis(&self) -> String {
+        let unchecked = if self.unchecked {
+            "; the call is too large to emulate whole, so no output was checked"
+        } else {
+            ""
+        };
+        match &self.basis {
+            Basis::Timed(device) => format!("ranked by nanoseconds timed on {device}"),
+            Basis::Modelled => {
+                format!("ranked by the cycles of the emulator's model, and not timed on a GPU{unchecked}")
+            }
+            Basis::Estimated => {
+                "ranked by the cycles that a rough model estimates, and not timed: nothing was launched"
+                    .into()
+            }
+            Basis::Order => "not ranked, since the work depends on the data and nothing was launched".into(),
+        }
+    }
+
+    /// Writes the compiled function as a bundle, with the records that it was chosen by.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_whole(path.as_ref(), &self.records.in_bundle(self.compilation.module().to_bytes()?)?)
+    }
+}
+
+impl fmt::Debug for Tuning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tuning")
+            .field("basis", &self.basis)
+            .field("candidates", &self.candidates)
+            .finish_non_exhaustive()
+    }
+}
+
+/// One configuration, and what became of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    settings: Settings,
+    cost: Option<u64>,
+    rejection: Option<String>,
+}
+
+impl Candidate {
+    /// Its compile-time arguments. Each value is a Python literal, which [`Constant::parse`] reads.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Nanoseconds or cycles, as [`Tuning::is_timed`] says.
+    pub fn cost(&self) -> Option<u64> {
+        self.cost
+    }
+
+    /// Why it was ruled out.
+    pub fn rejection(&self) -> Option<&str> {
+        self.rejection.as_deref()
+    }
+}
+
+fn describe(settings: &Settings) -> String {
+    let words: Vec<_> = settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    if words.is_empty() { "the function's own choices".into() } else { words.join(" ") }
+}
+
+impl fmt::Display for Candidate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", describe(&self.settings))?;
+        self.rejection.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}

@@ -1,0 +1,225 @@
+//! Runs one compiled candidate on copies of the inputs: checks its outputs, and times or models it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use wavetile_emulator::{Profiles, profiling_device, sampling_device};
+use wavetile_ir::Unit;
+use wavetile_ir::host::{Operand, Parameter, Plan, Step, Storage};
+use wavetile_ir::interpret::{self, Output};
+use wavetile_ir::visit::{self, Effect};
+use wavetile_runtime::internal::error;
+
+use super::records::Outcome;
+use super::resources::owner;
+use crate::check::Comparison;
+use crate::inputs::{self, Inputs, refusal};
+use crate::{Args, Checkpoint, Device, ErrorKind, Function, HostTensor, Module, Params, Result, Tensor};
+
+/// Fills each result before a call, so that a store that is missing shows. In most floats it is NaN.
+const POISON: u8 = 0xff;
+/// Calls are timed in batches of about this long, and the median batch counts.
+const BATCH: Duration = Duration::from_millis(2);
+const BATCHES: usize = 5;
+
+/// Where candidates run.
+pub(super) enum Bench<'a> {
+    Gpu(&'a Device),
+    /// With `whole`, every workgroup runs and the outputs are checked. Otherwise only those that the model needs do.
+    Emulator {
+        target: String,
+        whole: bool,
+    },
+}
+
+pub(super) struct Trials<'a> {
+    bench: Bench<'a>,
+    inputs: &'a Inputs,
+    checkpoint: Option<&'a Checkpoint>,
+    /// The inputs and the weights on the GPU, which candidates share.
+    resident: Option<Resident<'a>>,
+    /// The outputs of the first candidate that ran.
+    reference: Option<Vec<HostTensor>>,
+}
+
+struct Resident<'a> {
+    device: Device,
+    tensors: BTreeMap<&'a str, Tensor>,
+    weights: Option<Params>,
+}
+
+/// Integers are often indices or lengths, so one that a kernel reads must come from the user, even if it is written too.
+pub(super) fn refuse_invented_integers(unit: &Unit, inputs: &Inputs) -> Result<()> {
+    let plan = &unit.plans[0];
+    for step in &plan.steps {
+        let Step::Launch(launch) = step else { continue };
+        let kernel = &unit.kernels[launch.kernel as usize];
+        let effects = visit::effects(&kernel.body);
+        for pair in kernel.parameters.iter().zip(&launch.arguments) {
+            let (&wavetile_ir::Parameter::Tensor(buffer), &Operand::Tensor(index)) = pair else { continue };
+            let tensor = &plan.tensors[owner(plan, index) as usize];
+            let is_read = effects.iter().any(|&(other, effect)| other == buffer && effect != Effect::Write);
+            let is_given = inputs.iter().any(|(name, _)| *name == tensor.name);
+            if is_read && !is_given && tensor.storage == Storage::Argument && !tensor.dtype.is_float() {
+                return Err(refusal(format!(
+                    "input `{}` holds integers, which tuning never makes up: give it",
+                    tensor.name
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Resident<'a> {
+    fn new(device: &Device, inputs: &'a Inputs, checkpoint: Option<&Checkpoint>) -> Result<Resident<'a>> {
+        let weights = checkpoint.map(|checkpoint| Params::new(device, checkpoint)).transpose()?;
+        Ok(Resident { device: device.clone(), tensors: inputs.upload(device, |_| true)?, weights })
+    }
+
+    /// Puts back the inputs that a call writes, and says whether there are any.
+    fn restore(&mut self, plan: &Plan, inputs: &'a Inputs) -> Result<bool> {
+        let is_written = |name: &str| {
+            plan.tensors
+                .iter()
+                .any(|tensor| tensor.name == name && tensor.written && tensor.storage == Storage::Argument)
+        };
+        let fresh = inputs.upload(&self.device, is_written)?;
+        let any = !fresh.is_empty();
+        self.tensors.extend(fresh);
+        Ok(any)
+    }
+
+    fn args(&'a self, plan: &'a Plan, inputs: &'a Inputs, results: &'a [(&str, Tensor)]) -> Args<'a> {
+        let mut args = inputs.args(&self.tensors);
+        for parameter in &plan.parameters {
+            if let (Parameter::Weights(name), Some(weights)) = (parameter, &self.weights) {
+                args = args.named(name, weights);
+            }
+        }
+        results.iter().fold(args, |args, (name, tensor)| args.named(name, tensor))
+    }
+}
+
+impl<'a> Trials<'a> {
+    pub fn new(
+        bench: Bench<'a>,
+        inputs: &'a Inputs,
+        checkpoint: Option<&'a Checkpoint>,
+    ) -> Result<Trials<'a>> {
+        let resident = match bench {
+            Bench::Gpu(device) => Some(Resident::new(device, inputs, checkpoint)?),
+            Bench::Emulator { .. } => None,
+        };
+        Ok(Trials { bench, inputs, checkpoint, resident, reference: None })
+    }
+
+    /// Whether a candidate that runs next would become the reference.
+    pub fn lacks_reference(&self) -> bool {
+        self.reference.is_none() && !matches!(self.bench, Bench::Emulator { whole: false, .. })
+    }
+
+    /// `loaded` is the module's function on the GPU, if that is the bench.
+    pub fn run(&mut self, unit: &Unit, module: &Module, loaded: Option<Function>) -> Result<Outcome> {
+        let (plan, inputs) = (&unit.plans[0], self.inputs);
+        // A fault loses an emulated device, so each candidate gets its own.
+        let mut emulated: Option<(Resident, Profiles)> = None;
+        if let Bench::Emulator { target, whole } = &self.bench {
+            let opened = if *whole { profiling_device(target) } else { sampling_device(target) };
+            let (device, profiles) = opened.map_err(|cause| error(ErrorKind::NoDevice, cause.to_string()))?;
+            emulated = Some((Resident::new(&device, inputs, self.checkpoint)?, profiles));
+        }
+        let (on, profiles) = match &mut emulated {
+            Some((resident, profiles)) => (resident, Some(&*profiles)),
+            None => (self.resident.as_mut().expect("a GPU has its inputs"), None),
+        };
+        let function = loaded.map_or_else(|| on.device.load(module)?.function(&plan.name), Ok)?;
+        let results = poisoned_results(&on.device, plan, inputs)?;
+        on.restore(plan, inputs)?;
+        let returned = function.call(on.args(plan, inputs, &results))?;
+        on.device.synchronize()?;
+        if !matches!(self.bench, Bench::Emulator { whole: false, .. }) {
+            let written = interpret::outputs(plan).split_off(returned.len());
+            let written =
+                written.iter().map(|&index| &on.tensors[plan.tensors[index as usize].name.as_str()]);
+            let outputs = returned.iter().chain(written).map(Tensor::download).collect::<Result<Vec<_>>>()?;
+            match &self.reference {
+                None => self.reference = Some(outputs),
+                Some(reference) => {
+                    if let Some(difference) = difference(unit, &outputs, reference) {
+                        return Ok(Outcome::Rejected(difference));
+                    }
+                }
+            }
+        }
+        match profiles {
+            None => time(on, &function, plan, inputs, &results),
+            Some(profiles) => {
+                let cycles = profiles
+                    .take()
+                    .iter()
+                    .map(|profile| Some(profile.modelled.as_ref()?.launch_cycles))
+                    .sum();
+                Ok(Option::map_or_else(
+                    cycles,
+                    || Outcome::Rejected("it runs too long for the model".into()),
+                    Outcome::Cycles,
+                ))
+            }
+        }
+    }
+}
+
+/// The results that own their memory.
+fn poisoned_results<'p>(device: &Device, plan: &'p Plan, inputs: &Inputs) -> Result<Vec<(&'p str, Tensor)>> {
+    let results = plan.results.iter().map(|&index| &plan.tensors[index as usize]);
+    inputs.with_bound(plan, |bound| {
+        let poisoned = results.filter(|tensor| tensor.storage == Storage::Allocated).map(|tensor| {
+            let shape = bound.shape(tensor)?;
+            let mut bytes = HostTensor::zeros(tensor.dtype, &shape)?.into_bytes();
+            bytes.fill(if tensor.dtype == crate::DType::Bool { 1 } else { POISON });
+            Ok((tensor.name.as_str(), device.upload(&HostTensor::from_bytes(tensor.dtype, &shape, bytes)?)?))
+        });
+        poisoned.collect()
+    })
+}
+
+fn difference(unit: &Unit, outputs: &[HostTensor], reference: &[HostTensor]) -> Option<String> {
+    let kind = |tensor: &HostTensor| (tensor.dtype(), tensor.shape().to_vec());
+    if !outputs.iter().map(kind).eq(reference.iter().map(kind)) {
+        return Some("its outputs have other shapes or types than the first candidate's".into());
+    }
+    let (plan, tolerance) = (&unit.plans[0], crate::check::tolerance(unit));
+    let pairs = interpret::outputs(plan).into_iter().zip(outputs.iter().zip(reference));
+    pairs.filter(|(_, (found, expected))| found != expected).find_map(|(tensor, (found, expected))| {
+        let defined = vec![true; expected.shape().iter().product::<u64>() as usize];
+        let expected = Output { tensor, array: inputs::array(expected), defined };
+        let wrong = Comparison::new(&inputs::array(found), &expected, tolerance).wrong;
+        let name = &plan.tensors[tensor as usize].name;
+        (wrong > 0).then(|| format!("{wrong} elements of `{name}` differ from the first candidate's"))
+    })
+}
+
+fn time<'a>(
+    on: &mut Resident<'a>,
+    function: &Function,
+    plan: &Plan,
+    inputs: &'a Inputs,
+    results: &[(&str, Tensor)],
+) -> Result<Outcome> {
+    let (mut times, mut calls) = (Vec::new(), 1);
+    for _ in 0..=BATCHES {
+        // A call that changes its inputs must meet the same ones each time, so it is timed alone.
+        let changes = on.restore(plan, inputs)?;
+        let start = on.device.stream().record()?;
+        for _ in 0..calls {
+            function.call(on.args(plan, inputs, results))?;
+        }
+        let each = on.device.stream().record()?.elapsed_since(&start)? / calls;
+        times.push(each);
+        calls = if changes { 1 } else { (BATCH.div_duration_f64(each) as u32).clamp(1, 200) };
+    }
+    // The first batch only finds the size of the others.
+    times[1..].sort();
+    Ok(Outcome::Nanoseconds(times[1 + BATCHES / 2].as_nanos() as u64))
+}
