@@ -7,5 +7,5 @@ from wavetile.kernels.experts import combine_experts, grouped_gemm, sort_by_expe
 from wavetile.kernels.flash import attention, attention_backward
 from wavetile.kernels.matmul import batched_gemm, gemm, gemv
 from wavetile.kernels.pointwise import batch_norm, embedding, rotary, swiglu
-from wavetile.kernels.quantized import gemm_fp8, gemm_int4
+from wavetile.kernels.quantized import gemm_fp8, gemm_int4, gemm_mxfp4
 from wavetile.kernels.rows import argmax, cross_entropy, layer_norm, rms_norm, softmax

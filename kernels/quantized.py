@@ -2,7 +2,18 @@
 
 import wavetile.language as T
 from wavetile.kernels.matmul import sum_parts
-from wavetile.kernels.tiling import RDNA, STAGES, WARPGROUPS, WAVE, fit, known, space, splits_for
+from wavetile.kernels.tiling import (
+    RDNA,
+    SCALES,
+    STAGES,
+    WARPGROUPS,
+    WAVE,
+    fit,
+    known,
+    product_tile,
+    space,
+    splits_for,
+)
 
 
 @T.autotune(configs=space(block_m=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE], stages=[2, 4]))
@@ -44,6 +55,39 @@ def gemm_fp8(
             for i, j in T.Parallel(m, group):
                 acc[i, j] += product[i, j] * (scale[i] * of_b)
         T.copy(acc, c[by * m, bx * group])
+    return c
+
+
+@T.autotune(configs=space(block_m=[64, 128, 256], block_n=[64, 128, 256], block_k=[128, 256]))
+@T.jit
+def gemm_mxfp4(
+    a, b, a_scale, b_scale, dtype=T.float4_e2m1fn, out_dtype=T.bfloat16,
+    block_m=None, block_n=None, block_k=None, threads=None, stages=None,
+):  # fmt: skip
+    """Each 32 elements of a row have a scale, a byte `e` that stands for 2 ** (e - 127). `a` may be 8-bit."""
+    M, (N, K) = T.dynamic("M"), T.const("N, K")
+    a: T.Tensor((M, K), dtype)
+    b: T.Tensor((N, K), T.float4_e2m1fn)
+    a_scale: T.Tensor((M, K // 32), T.uint8)
+    b_scale: T.Tensor((N, K // 32), T.uint8)
+    assert K % 32 == 0, f"K must be a multiple of 32, and is {K}"
+    c = T.empty((M, N), out_dtype)
+    # Elsewhere the operands are widened first, which takes registers.
+    most = None if SCALES else 64
+    m, n, threads = product_tile(M, N, 1, block_m or most and fit(M, most), block_n or most and 128, threads)
+    depth = block_k or (256 if SCALES else 64)
+    with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), threads=threads) as (bx, by):
+        a_tile, b_tile = T.alloc_shared((m, depth), dtype), T.alloc_shared((n, depth), T.float4_e2m1fn)
+        of_a, of_b = T.alloc_shared((m, depth // 32), T.uint8), T.alloc_shared((n, depth // 32), T.uint8)
+        acc = T.alloc_fragment((m, n), T.float32)
+        T.clear(acc)
+        for k in T.Pipelined(T.ceildiv(K, depth), num_stages=stages or STAGES):
+            T.copy(a[by * m, k * depth], a_tile)
+            T.copy(b[bx * n, k * depth], b_tile)
+            T.copy(a_scale[by * m, k * (depth // 32)], of_a)
+            T.copy(b_scale[bx * n, k * (depth // 32)], of_b)
+            T.gemm(a_tile, b_tile, acc, transpose_B=True, scale_A=of_a, scale_B=of_b)
+        T.copy(acc, c[by * m, bx * n])
     return c
 
 

@@ -13,6 +13,8 @@ SHARED_BYTES = DEVICE.shared_memory_per_block_optin
 # Hopper's matrix instructions take 64 rows at a time, and deep pipelines.
 WARPGROUPS = DEVICE.gcnArchName.startswith("sm_9")
 RDNA = DEVICE.gcnArchName.startswith("gfx1")
+# Its matrix instructions apply block scales themselves.
+SCALES = DEVICE.gcnArchName == "gfx950"
 STAGES = 4 if WARPGROUPS else 2
 
 

@@ -57,6 +57,13 @@ def quantized(rng, target):
     a, b = (Typed(rng.standard_normal((rows, 320)), fp8) for rows in (70, 136))
     a_scale, b_scale = (single(rng.uniform(0.5, 2, (rows, 3))) for rows in (70, 2))
     yield "gemm_fp8", {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale}
+    for dtype in ("float4_e2m1fn", "float8_e4m3fn"):
+        a, b = (
+            Typed(rng.uniform(-6, 6, (70, 352)), dtype),
+            Typed(rng.uniform(-6, 6, (136, 352)), "float4_e2m1fn"),
+        )
+        a_scale, b_scale = (rng.integers(124, 131, (rows, 11), np.uint8) for rows in (70, 136))
+        yield "gemm_mxfp4", {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "dtype": dtype}
     for rows, more in [
         (70, {}),
         (3, {"M": 3, "split_k": 2, "zeros": rng.integers(0, 16, (72, 6)) + 0.0, **BF16}),

@@ -38,6 +38,11 @@ def gemm_fp8(a, b, a_scale, b_scale, group=128):
     return (a * stretched(a_scale, 1, group, a)) @ (b * stretched(b_scale, group, group, b)).T
 
 
+def gemm_mxfp4(a, b, a_scale, b_scale):
+    a, b = (x * stretched(2.0 ** (scale - 127.0), 1, 32, x) for x, scale in ((a, a_scale), (b, b_scale)))
+    return a @ b.T
+
+
 def gemm_int4(a, b, scales, zeros=None, group=128):
     nibbles = np.stack([b & 15, b >> 4], -1).reshape(len(b), -1).astype(float)
     nibbles -= 8 if zeros is None else stretched(zeros, 1, group, nibbles)

@@ -80,7 +80,8 @@ def call(*command):
 
 
 def check(options, target, function, arguments, folder):
-    dtype = arguments.get("dtype", "bfloat16" if function in ("gemm_fp8", "gemm_mxfp4") else "float16")
+    is_scaled = function in ("gemm_fp8", "gemm_mxfp4")
+    dtype = "bfloat16" if is_scaled else arguments.get("dtype", "float16")
     flags, values = [f"{options.library}:{function}", "-t", target], {}
     for name, value in arguments.items():
         if isinstance(value, np.ndarray) and value.dtype.kind == "f":

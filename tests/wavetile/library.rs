@@ -7,15 +7,7 @@ use crate::harness::{output, tool};
 #[test]
 #[ignore = "needs WAVETILE_PYTHON and WAVETILE_PTXAS"]
 fn each_kernel_gives_numpys_answer() {
-    let arguments = [
-        "tests/library/run.py",
-        "--quick",
-        "-t",
-        "gfx942",
-        "sm_90a",
-        "--wavetile",
-        env!("CARGO_BIN_EXE_wavetile"),
-    ];
+    let arguments = ["tests/library/run.py", "--quick", "--wavetile", env!("CARGO_BIN_EXE_wavetile")];
     output(tool("WAVETILE_PYTHON").args(arguments)).unwrap_or_else(|complaint| panic!("{complaint}"));
 }
 
