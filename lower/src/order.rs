@@ -71,15 +71,13 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         return Ok(());
     }
     cx.span = cx.kernel.span;
-    // A band's tiles, and a persistent grid's, are counted in 32 bits if they are known to fit.
-    let [columns, rows, layers] = grid.map(|count| cx.facts(count).high.clamp(1, i64::MAX.into()));
-    let planes = if cx.may_persist { rows.saturating_mul(layers) } else { rows.min(ROW_LIMIT) };
-    let most = columns.saturating_mul(planes.max(band.into()));
-    let dtype = if most < 1 << 31 { DType::I32 } else { DType::I64 };
-    let grid = grid.map(|count| cx.cast(count, dtype));
     if cx.may_persist {
         persist(cx, grid, band);
     } else {
+        // A band's tiles are counted in 32 bits if they are known to fit.
+        let [columns, rows, _] = grid.map(|count| cx.facts(count).high.clamp(1, i64::MAX.into()));
+        let most = columns.saturating_mul(rows.min(ROW_LIMIT).max(band.into()));
+        let grid = grid.map(|count| cx.cast(count, if most < 1 << 31 { DType::I32 } else { DType::I64 }));
         let [x, y] = [0, 1].map(|axis| cx.intern(Expr::Workgroup(axis), DType::I32));
         let above = cx.widened(Binary::Mul, y, grid[0]);
         let place = cx.add(above, x);
@@ -93,31 +91,33 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 
 /// Puts each role in a loop over its tiles. Paired workgroups count as one, on a grid of half the size.
 fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
-    let (dtype, together) = (cx.dtype(grid[0]), if cx.paired.is_some() { 2 } else { 1 });
+    let together = if cx.paired.is_some() { 2 } else { 1 };
     let (axis, snakes) = (usize::from(cx.paired.unwrap_or(0)), !is_even(cx));
+    let (units, lasts) =
+        (cx.target.compute_units() * cx.resident / together, grid.map(|count| cx.facts(count).high - 1));
+    cx.kernel.grid = launched(cx, grid, units * together);
     let halved = cx.binary_int(Binary::Div, grid[axis], together);
     grid[axis] = cx.simplify(halved);
-    let [columns, rows, layers] = grid;
+    // Nothing is launched unless the extents are positive, and their product fits.
+    let [columns, rows, layers] = grid.map(|count| cx.cast(count, DType::U32));
     let plane = cx.binary(Binary::Mul, columns, rows);
     let total = cx.binary(Binary::Mul, plane, layers);
-    let units = cx.target.compute_units() * cx.resident / together;
 
     let own = cx.intern(Expr::Workgroup(0), DType::I32);
-    // The mask tells LLVM that it is not negative.
-    let own = cx.binary_int(Binary::And, own, 0xFFFF);
-    let own = cx.cast(own, dtype);
+    let own = cx.cast(own, DType::U32);
     let (first, rank) =
         (cx.binary_int(Binary::Div, own, together), cx.binary_int(Binary::Mod, own, together));
     let seat = |cx: &mut Context, turn| {
-        let (odd, last) = (cx.binary_int(Binary::And, turn, u8::from(snakes)), cx.int(dtype, units - 1));
+        let (odd, last) = (cx.binary_int(Binary::And, turn, u8::from(snakes)), cx.int(DType::U32, units - 1));
         let (forwards, mirrored) = (cx.binary_int(Binary::Eq, odd, 0), cx.binary(Binary::Sub, last, first));
         cx.select(forwards, first, mirrored)
     };
     let (rounds, left) = (cx.binary_int(Binary::Div, total, units), cx.binary_int(Binary::Mod, total, units));
     let last_seat = seat(cx, rounds);
     let one_more = cx.binary(Binary::Lt, last_seat, left);
-    let one_more = cx.cast(one_more, dtype);
+    let one_more = cx.cast(one_more, DType::U32);
     let turns = cx.add(rounds, one_more);
+    let turns = cx.cast(turns, DType::I32);
 
     let mut body = std::mem::take(&mut cx.kernel.body);
     for Stmt { op, .. } in &mut body {
@@ -125,41 +125,54 @@ fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
         let once = std::mem::take(body);
         *body = cx.block(|cx| {
             cx.serial(turns, |cx, turn| {
+                let turn = cx.cast(turn, DType::U32);
                 let seat = seat(cx, turn);
                 let tile = cx.add_scaled(seat, turn, units);
                 let (place, layer) = match cx.as_int(layers) {
-                    Some(1) => (tile, cx.int(dtype, 0)),
+                    Some(1) => (tile, cx.int(DType::U32, 0)),
                     _ => (cx.binary(Binary::Mod, tile, plane), cx.binary(Binary::Div, tile, plane)),
                 };
                 let [column, row] = banded(cx, place, columns, rows, band);
                 let mut indices = [column, row, layer];
                 indices[axis] = cx.add_scaled(rank, indices[axis], together);
+                // Later passes prove things from the ranges that the workgroup's own indices had.
+                for (index, last) in indices.iter_mut().zip(lasts) {
+                    *index = cx.binary_int(Binary::Min, *index, last.clamp(0, i32::MAX.into()));
+                }
                 let moved = moved(cx, once, &indices);
                 cx.emit_all(moved);
             });
         });
     }
     cx.kernel.body = body;
-    let (one, used) = (cx.i32(1), cx.binary_int(Binary::Min, total, units));
-    let used = cx.binary_int(Binary::Mul, used, together);
-    // A grid with two negative extents is as empty as one with one.
-    let least = cx.binary(Binary::Min, columns, rows);
-    let least = cx.binary(Binary::Min, least, layers);
-    let (is_empty, none) = (cx.binary_int(Binary::Le, least, 0), cx.int(dtype, 0));
-    let is_empty = cx.simplify(is_empty);
-    cx.kernel.grid = [cx.select(is_empty, none, used), one, one];
+}
+
+/// The grid of a persistent kernel. It is empty if the tiles' is. With more tiles than a launch may have workgroups, it
+/// is as large as theirs, and so is refused as theirs would be.
+fn launched(cx: &mut Context, tiles: [ExprId; 3], workgroups: u32) -> [ExprId; 3] {
+    let (one, mut total) = (cx.i32(1), cx.int(DType::I64, 1));
+    for count in tiles {
+        let count = cx.binary_int(Binary::Max, count, 0);
+        total = cx.widened(Binary::Mul, total, count);
+    }
+    let (fits, used) =
+        (cx.binary_int(Binary::Le, total, i32::MAX), cx.binary_int(Binary::Min, total, workgroups));
+    [cx.select(fits, used, total), one, one]
 }
 
 /// The column and the row of the tile that comes at this place.
 fn banded(cx: &mut Context, place: ExprId, columns: ExprId, rows: ExprId, band: i32) -> [ExprId; 2] {
     let known = cx.facts(rows);
-    let band = known.high.clamp(1, band.into());
-    let size = cx.binary_int(Binary::Mul, columns, band);
+    let (band, dtype) = (known.high.clamp(1, band.into()), cx.dtype(rows));
+    let is_whole = known.multiple % band == 0;
+    let mut height = cx.int(dtype, band);
+    if !is_whole {
+        height = cx.binary(Binary::Min, rows, height);
+    }
+    let size = cx.binary(Binary::Mul, columns, height);
     let (above, within) = (cx.binary(Binary::Div, place, size), cx.binary(Binary::Mod, place, size));
     let top = cx.binary_int(Binary::Mul, above, band);
-    let dtype = cx.dtype(rows);
-    let mut height = cx.int(dtype, band);
-    if known.multiple % band != 0 {
+    if !is_whole {
         let below = cx.binary(Binary::Sub, rows, top);
         height = cx.binary(Binary::Min, below, height);
         // Stating that it is positive spares the division its other cases.

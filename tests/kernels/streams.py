@@ -5,6 +5,7 @@
 # case product: dtype=float8_e4m3fn,float8_e5m2 K=272 block_k=128,256 block_n=64 stages=1 | M=130
 # case product: dtype=int8 total=int32 K=160 block_k=128 block_n=64 | M=130
 # case product: by_shared=True stages=1,2 | M=130
+# case product: N=320 K=64 block_m=64 block_n=32 threads=128 | M=0 | M=64 | M=1100
 # case rewritten:
 # case chained: stages=1,2 threads=128,256 | S=0 | S=64 | S=200
 import wavetile.language as T
