@@ -117,7 +117,9 @@ def attention(
     check(q, k, q_offsets, k_offsets)
     o, lse = T.empty((B, S, H, V), dtype), T.empty((B, H, S), T.float32)
     scale, row_bytes = checked_scale(scale, D), max(D, V) * T.dtype(dtype).bytes
-    m = block_m or fit(S, 64 if row_bytes > 256 or (RDNA and row_bytes > 128) else 128, 64)
+    m = fit(S, 64 if row_bytes > 256 or (RDNA and row_bytes > 128) else 128, 64)
+    # With small heads the softmax takes longer than the products, and a third warpgroup hides more of it.
+    m = block_m or (192 if WARPGROUPS and row_bytes <= 128 and q_offsets is None and not threads else m)
     n = block_n or fit(
         L,
         max(

@@ -157,7 +157,7 @@ def problems() -> list[Problem]:
     for shape in SHAPES:
         product("bf16 GEMM", shape, gemm_tiles(*shape[:2], 64), gemm)
     for fast, shape in itertools.product([False, True], SHAPES):
-        way = " dtype=float8_e4m3fn" + " dispatch=wgmma_fp8_fast" * fast
+        way = " dtype=float8_e4m3fn" + " dispatch=wgmma_fp8" + "_fast" * fast
         candidates = [candidate + way for candidate in gemm_tiles(*shape[:2], 128)]
         product("fp8 GEMM" + ", fast sums" * fast, shape, candidates, partial(fp8_gemm, fast=fast))
     for form, name in {"erf": "T.erf", "fit": "a polynomial", "tanh": "tanh form"}.items():

@@ -41,6 +41,8 @@ struct Mask {
     /// As an `int64`: the end of those trips, or their start.
     bound: ExprId,
     is_start: bool,
+    /// It is steady where this, a sum in the index, is at most zero.
+    gap: Sum,
 }
 
 struct Loop<'a> {
@@ -101,10 +103,14 @@ fn split(cx: &mut Context, var: Var, count: ExprId, schedule: Schedule, body: Bl
     {
         masks.clear();
     }
+    // Of masks that differ by a constant, as those of a thread's elements do, only the strictest sets a bound.
+    masks.sort_by(|a, b| (&a.gap.terms, b.gap.constant).cmp(&(&b.gap.terms, a.gap.constant)));
+    let strictest: Vec<_> =
+        masks.chunk_by(|a, b| a.gap.terms == b.gap.terms).map(|alike| &alike[0]).collect();
     let (all, zero) = (cx.cast(count, DType::I64), cx.int(DType::I64, 0));
     let all = cx.binary(Binary::Max, all, zero);
     let [start, end] = [(true, zero, Binary::Max), (false, all, Binary::Min)].map(|(is_start, first, op)| {
-        let bounds = masks.iter().filter(|mask| mask.is_start == is_start);
+        let bounds = strictest.iter().filter(|mask| mask.is_start == is_start);
         bounds.fold(first, |tightest, mask| cx.binary(op, tightest, mask.bound))
     });
     // The steady trips are whole periods, from a multiple of the period.
@@ -253,7 +259,9 @@ impl Loop<'_> {
                     cx.binary_int(Binary::Add, most, -factor - 1)
                 };
                 let bound = cx.binary_int(Binary::Div, bound, factor.abs());
-                self.masks.push(Mask { condition, steady, bound: cx.simplify(bound), is_start: factor < 0 });
+                let (bound, gap) =
+                    (cx.simplify(bound), cx.simplifier().sum(most).plus(factor, &Sum::term(self.index)));
+                self.masks.push(Mask { condition, steady, bound, is_start: factor < 0, gap });
             }
             _ => {}
         }

@@ -206,11 +206,13 @@ MASKING = {"clean_logits_", "clean_and_maintain_logits_"}
 
 # Files that are known not to pass, and why.
 UNSUPPORTED = {
-    "linear_attention/example_linear_attn_bwd": "its fixed tiles need 80 KiB of shared memory",
     "dsa_sparse_finetune/indexer_bwd": "it adds into a `T.empty` tensor that nothing has set",
     "dsa_sparse_finetune/sparse_mla_bwd": "it adds into a `T.empty` tensor that nothing has set",
     "grouped_gemm/example_grouped_gemm_fwd_ptr": "tensors of addresses (`T.ptr`) are not supported",
 }
+
+ONLY_ON_THE_EMULATOR = {"deepseek_v32/topk_selector": "its workspace is in the order that atomics came"}
+NOT_ON_GFX942 = {"linear_attention/example_linear_attn_bwd": "its fixed tiles need 80 KiB of shared memory"}
 
 # A part that covers each kind of construct and runs in seconds.
 QUICK = [

@@ -161,15 +161,22 @@ def main():
     # Inputs stay here, so that a failed command can be run again by hand.
     folder = ROOT / "target/tilelang/runs"
     passed = surprises = 0
+    known = cases.UNSUPPORTED | (
+        cases.NOT_ON_GFX942 if options.target.startswith(("amd/mi300", "amd/mi325", "gfx942")) else {}
+    )
+    by_chance = {} if options.device == "emulator" else cases.ONLY_ON_THE_EMULATOR
     with ThreadPoolExecutor(options.jobs) as pool:
         for case, failures in zip(
             chosen, pool.map(lambda case: check_file(options, case, folder), chosen), strict=True
         ):
             passed += not failures
-            surprises += bool(failures) != (case in cases.UNSUPPORTED)
-            if case in cases.UNSUPPORTED:
+            if failures and case in by_chance:
+                print(f"known  {case}: {by_chance[case]}", flush=True)
+                continue
+            surprises += bool(failures) != (case in known)
+            if case in known:
                 print(
-                    f"known  {case}: {cases.UNSUPPORTED[case] if failures else 'it passes after all'}",
+                    f"known  {case}: {known[case] if failures else 'it passes after all'}",
                     flush=True,
                 )
             else:

@@ -17,6 +17,7 @@ mod ir;
 mod kernels;
 mod library;
 mod maths;
+mod nvidia;
 mod pitfalls;
 mod tuner;
 mod witnesses;

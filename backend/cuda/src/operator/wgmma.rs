@@ -1,5 +1,6 @@
 //! A GEMM by Hopper's warpgroup instruction, which reads B, and A unless it is a fragment, from shared memory.
 
+use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Primitive, Space};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
@@ -106,6 +107,13 @@ fn plan(cx: &mut Context, way: Wgmma, gemm: &Gemm) -> Result<Tiling, String> {
     })
 }
 
+/// Whether the kernel writes a tensor that is precise enough to show coarse sums.
+fn has_precise_results(cx: &Context) -> bool {
+    visit::effects(&cx.kernel.body).into_iter().any(|(buffer, effect)| {
+        effect != Effect::Read && cx.space(buffer) == Space::Global && cx.element_type(buffer).bits() > 16
+    })
+}
+
 impl Variant for Wgmma {
     fn name(&self) -> &'static str {
         match self {
@@ -119,12 +127,17 @@ impl Variant for Wgmma {
         if *self == Wgmma::Coarse { -1 } else { 20 }
     }
 
-    fn accepts(&self, cx: &mut Context, primitive: &Primitive, _: &Site) -> Option<Result<(), String>> {
+    fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>> {
         let Primitive::Gemm(gemm) = primitive else { return None };
         let is_coarse = instruction(cx, gemm).is_ok_and(Instruction::is_coarse);
         let applies = Generation::of(cx.target).cores == TensorCores::Warpgroup
             && is_coarse != (*self == Wgmma::Adding);
-        applies.then(|| plan(cx, *self, gemm).map(drop))
+        applies.then(|| match plan(cx, *self, gemm) {
+            Ok(_) if is_coarse && !site.is_forced && has_precise_results(cx) => {
+                Err("its sums keep only about 14 bits, and the kernel has results of more than 16".to_owned())
+            }
+            planned => planned.map(drop),
+        })
     }
 
     fn prepare(&self, cx: &mut Context, primitive: Primitive) {
