@@ -123,7 +123,7 @@ impl Compiler {
         Ok(Setting {
             target: target.clone(),
             checkpoint: self.checkpoint.as_ref().map(internal::headers).transpose()?.map(Rc::new),
-            namespaces: namespaces().into_iter().chain(self.intrinsics.iter().cloned()).collect(),
+            namespaces: namespaces().chain(self.intrinsics.iter().cloned()).collect(),
             variants: self.variants.clone(),
         })
     }
@@ -208,14 +208,17 @@ impl Compilation {
     }
 }
 
+pub(crate) fn backend(vendor: Vendor) -> &'static dyn Backend {
+    match vendor {
+        Vendor::Amd => &wavetile_rocm::Rocm,
+        Vendor::Nvidia => &wavetile_cuda::Cuda,
+    }
+}
+
 /// Every vendor's instructions.
-fn namespaces() -> Vec<(Vendor, Namespace)> {
-    let backends: [(Vendor, &dyn Backend); 2] =
-        [(Vendor::Amd, &wavetile_rocm::Rocm), (Vendor::Nvidia, &wavetile_cuda::Cuda)];
-    let of = |(vendor, backend): (Vendor, &dyn Backend)| {
-        backend.namespaces().into_iter().map(move |own| (vendor, own))
-    };
-    backends.into_iter().flat_map(of).collect()
+fn namespaces() -> impl Iterator<Item = (Vendor, Namespace)> {
+    let of = |vendor| backend(vendor).namespaces().into_iter().map(move |own| (vendor, own));
+    [Vendor::Amd, Vendor::Nvidia].into_iter().flat_map(of)
 }
 
 pub(crate) fn target(name: &str) -> Result<Target> {

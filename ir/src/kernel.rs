@@ -107,7 +107,7 @@ pub struct Buffer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
     /// Where the script or the pool put a shared buffer, in bytes. Writing it ends the contents of those that it
-    /// overlaps.
+    /// overlaps. A global buffer that is no parameter has address 0: it is all of the device's memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<u32>,
 }

@@ -12,8 +12,11 @@ use crate::Request;
 use crate::module::{Module, Modules};
 use crate::value::{Function, Loop, Value, dtype_named};
 
-/// The most steps that compiling one function may take. A step is an expression, a statement or an item.
+/// The most steps from one launch to the next, or in one `while`. A step is an expression, a statement or an item,
+/// and what the builder does counts for as many as take about as long.
 const MAX_STEPS: u64 = 5_000_000;
+/// The most in a whole function, which leaves room for a model of hundreds of layers.
+const MAX_TOTAL_STEPS: u64 = 100_000_000;
 /// The most bytes of compile-time lists, strings and the like.
 const MAX_BYTES: usize = 256 << 20;
 /// The deepest nesting of expressions, statements and calls together.
@@ -94,7 +97,10 @@ pub struct Evaluator<'a> {
     /// The function of the `T.comm_reducer` whose `with` block this is.
     pub reducer: Option<&'a Function<'a>>,
     pub calls: u32,
+    /// How many compile-time `while` loops are under way.
+    pub whiles: u32,
     steps: u64,
+    step_limit: u64,
     depth: u32,
 }
 
@@ -144,7 +150,9 @@ impl<'a> Evaluator<'a> {
             config: None,
             reducer: None,
             calls: 0,
+            whiles: 0,
             steps: 0,
+            step_limit: MAX_STEPS,
             depth: 0,
         };
         evaluator.new_scope(Parent::Module(module, usize::MAX));
@@ -183,15 +191,23 @@ impl<'a> Evaluator<'a> {
     /// Counts work, and stops a script that would never finish.
     pub fn spend(&mut self, steps: usize) -> Result<()> {
         self.steps = self.steps.saturating_add(steps as u64);
-        if self.steps > MAX_STEPS {
+        if self.steps.saturating_add(self.builder.effort()) > self.step_limit {
+            let limit = if self.step_limit == MAX_TOTAL_STEPS { MAX_TOTAL_STEPS } else { MAX_STEPS };
             return Err(self
-                .error(format!("compile-time evaluation takes more than {MAX_STEPS} steps"))
+                .error(format!("compile-time evaluation takes more than {limit} steps"))
                 .help("look for a loop that never ends, or a very long list"));
         }
         if self.arena.allocated_bytes() > MAX_BYTES {
             return Err(self.error(format!("compile-time values take more than {} MiB", MAX_BYTES >> 20)));
         }
         Ok(())
+    }
+
+    /// Called after a launch, which shows that the script gets somewhere, unless it is in a loop that may not end.
+    pub fn renew_steps(&mut self) {
+        if self.whiles == 0 {
+            self.step_limit = (self.steps + self.builder.effort() + MAX_STEPS).min(MAX_TOTAL_STEPS);
+        }
     }
 
     /// Whether a limit has been passed, so that no error may be set aside.
@@ -287,7 +303,10 @@ impl<'a> Evaluator<'a> {
         let known =
             locals.chain(module.names()).chain(crate::library::python_names().map(|name| -> &str { name }));
         let error = self.error(format!("unknown name `{name}`"));
-        Err(if name == "T" {
+        // A dry run shows no errors, and meets many.
+        Err(if self.activation.probed.is_some() {
+            error
+        } else if name == "T" {
             error.help("add `import wavetile.language as T`")
         } else {
             suggest(error, name, known)

@@ -120,6 +120,7 @@ impl<'a> Evaluator<'a> {
 
     pub fn number(&self, number: &ast::Number) -> Result<Value<'a>> {
         match number {
+            ast::Number::Int(int) if let Some(small) = int.as_u64() => Ok(Value::Int(small.into())),
             ast::Number::Int(int) => {
                 crate::format::parse_int(&int.to_string(), 0).map(Value::Int).ok_or_else(|| self.overflow())
             }

@@ -67,6 +67,7 @@ impl<'a> Evaluator<'a> {
 
     /// Python's `format(value, spec)`, for `[<>][0][width][.precision][dxXbfes]`.
     fn format(&mut self, value: Value<'a>, spec: &str) -> Result<String> {
+        self.spend(8)?;
         let unsupported = self.error(format!("the format `{spec}` is not supported for {}", value.kind()));
         let rest = spec.trim_start_matches(['<', '>']);
         let numbers = rest.trim_end_matches(char::is_alphabetic);

@@ -43,7 +43,12 @@ impl<'a> Evaluator<'a> {
         self.nested(|this| match statement {
             Stmt::If(choice) => this.branch(&choice.test, &choice.body, &choice.elif_else_clauses),
             Stmt::For(each) => this.run_for(each),
-            Stmt::While(repeat) => this.run_while(repeat),
+            Stmt::While(repeat) => {
+                this.whiles += 1;
+                let flow = this.run_while(repeat);
+                this.whiles -= 1;
+                flow
+            }
             Stmt::Break(_) => this.jump(true),
             Stmt::Continue(_) => this.jump(false),
             Stmt::With(with) => this.enter(&with.items, &with.body),
@@ -285,7 +290,9 @@ impl<'a> Evaluator<'a> {
                 item.optional_vars.iter().try_for_each(|target| self.rebind(target, indices))?;
                 let flow = self.enter(rest, body)?;
                 self.at(&item.context_expr);
-                self.builder.end().map(|()| flow)
+                self.builder.end()?;
+                self.renew_steps();
+                Ok(flow)
             }
             Value::Group(threads) => {
                 let index = self.builder.begin_scope(threads)?;

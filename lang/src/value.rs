@@ -231,7 +231,7 @@ pub fn dtype_named(name: &str) -> Option<DType> {
         "int" => DType::I32,
         "uint" => DType::U32,
         "short" => DType::I16,
-        "long" => DType::I64,
+        "long" | "ptr" => DType::I64,
         "float8_e4m3" => DType::F8E4M3,
         _ => return DType::from_name(name),
     }))

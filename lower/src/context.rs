@@ -52,6 +52,7 @@ pub struct Context<'a> {
     /// What [`once`](Self::once) has put at the start of the kernel, and the values by name.
     pub(crate) prologue: Block,
     pub(crate) explicit: crate::explicit::State,
+    pub(crate) record: crate::explain::Record,
     computed_once: FxHashMap<&'static str, ExprId>,
     knowledge: Knowledge,
     emitted: Block,
@@ -94,6 +95,7 @@ impl<'a> Context<'a> {
             steady: FxHashMap::default(),
             prologue: Vec::new(),
             explicit: Default::default(),
+            record: Default::default(),
             computed_once: FxHashMap::default(),
             knowledge: Knowledge::default(),
             emitted: Vec::new(),

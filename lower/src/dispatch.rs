@@ -104,27 +104,32 @@ fn choose(
     forced: Option<String>,
 ) -> Result<(), Diagnostic> {
     let (mut declined, mut names) = (Vec::new(), Vec::new());
+    let quote = |(name, reason): &(&str, String)| format!("`{name}` declined: {reason}");
     for variant in variants {
         let Some(verdict) = variant.accepts(cx, &primitive, site) else { continue };
         names.push(variant.name());
         match verdict {
             _ if forced.as_ref().is_some_and(|name| name != variant.name()) => {}
-            Err(reason) => declined.push(format!("`{}` declined: {reason}", variant.name())),
+            Err(reason) => declined.push((variant.name(), reason)),
             Ok(()) => {
                 let prepare = |cx: &mut Context| variant.prepare(cx, primitive.clone());
                 if let Err(reason) = crate::explicit::keep_places(cx, &primitive, prepare) {
-                    declined.push(format!("`{}` declined: {reason}", variant.name()));
+                    declined.push((variant.name(), reason));
                     continue;
                 }
                 if matches!(primitive, Primitive::Gemm(_)) && variant.priority() == 0 && forced.is_none() {
                     let note = cx.error("this GEMM uses no matrix instruction, and will be slow");
-                    cx.notes.push(note.help(declined.join("; ")));
+                    cx.notes.push(note.help(declined.iter().map(quote).collect::<Vec<_>>().join("; ")));
                 }
+                crate::explain::chose(cx, &primitive, variant.name(), declined);
                 return Ok(());
             }
         }
     }
     let name = forced.expect("the last variant of every primitive always works");
-    let help = declined.pop().unwrap_or_else(|| format!("on {} there are: {}", cx.target, names.join(", ")));
+    let help = declined
+        .last()
+        .map(quote)
+        .unwrap_or_else(|| format!("on {} there are: {}", cx.target, names.join(", ")));
     Err(cx.error(format!("no variant named {name:?} can do this")).help(help))
 }

@@ -8,6 +8,7 @@ mod backend;
 mod context;
 pub mod dispatch;
 mod expand;
+pub mod explain;
 mod explicit;
 mod forward;
 mod layout;

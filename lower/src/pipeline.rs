@@ -49,9 +49,14 @@ fn normalized(cx: &mut Context) -> Result<(), Diagnostic> {
     normalize::run(cx).and_then(|()| crate::explicit::registers(cx))
 }
 
+fn expanded(cx: &mut Context) -> Result<(), Diagnostic> {
+    crate::explain::note_fragments(cx);
+    expand::run(cx)
+}
+
 /// The passes that the code of a scope goes through by itself.
 pub(crate) fn lower_scopes(cx: &mut Context) -> Result<(), Diagnostic> {
-    [normalized, dispatch::run, layout::run, schedule::run, expand::run].iter().try_for_each(|pass| pass(cx))
+    [normalized, dispatch::run, layout::run, schedule::run, expanded].iter().try_for_each(|pass| pass(cx))
 }
 
 /// Takes tile IR to thread IR.
@@ -73,7 +78,7 @@ pub(crate) fn lower<'a>(
             ("dispatch", dispatch::run),
             ("layout", layout::run),
             ("schedule", schedule::run),
-            ("expand", |cx| expand::run(cx).and_then(|()| crate::explicit::inline(cx))),
+            ("expand", |cx| expanded(cx).and_then(|()| crate::explicit::inline(cx))),
             ("swizzle", swizzle::run),
             ("order", order::run),
         ];

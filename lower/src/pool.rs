@@ -21,12 +21,14 @@ const ALIGNMENT: u32 = 16;
 pub struct Lifetimes {
     space: Space,
     now: usize,
-    of: BTreeMap<BufferId, RangeInclusive<usize>>,
+    /// The source of each statement, the first being statement 1.
+    pub places: Vec<wavetile_ir::Span>,
+    pub of: BTreeMap<BufferId, RangeInclusive<usize>>,
 }
 
 impl Lifetimes {
     pub fn of(cx: &Context, space: Space) -> Lifetimes {
-        let mut lifetimes = Lifetimes { space, now: 0, of: BTreeMap::new() };
+        let mut lifetimes = Lifetimes { space, now: 0, places: Vec::new(), of: BTreeMap::new() };
         lifetimes.scan(cx, &cx.kernel.body);
         lifetimes
     }
@@ -52,6 +54,7 @@ impl Lifetimes {
     fn scan(&mut self, cx: &Context, block: &[Stmt]) {
         for stmt in block {
             self.now += 1;
+            self.places.push(stmt.span);
             let start = self.now;
             if !matches!(stmt.op, Op::Phase { .. }) {
                 stmt.op.blocks().for_each(|inner| self.scan(cx, inner));

@@ -3,6 +3,7 @@
 mod compile;
 mod doctor;
 mod emulate;
+mod explain;
 mod files;
 mod npy;
 mod profile;
@@ -31,6 +32,8 @@ enum Command {
     Run(run::Options),
     /// Run a kernel of any AMD code object on the emulator
     Emulate(emulate::Options),
+    /// Show what the compiler decides for each line: variants, vectors, masks, barriers, layouts and memory
+    Explain(explain::Options),
     /// Count what the kernels of a script, a bundle or an AMD code object do, and model their cycles
     Profile(profile::Options),
     /// Find the best configuration of a function that has a tuning space
@@ -54,6 +57,7 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Compile(options) => compile::run(options),
         Command::Run(options) => run::run(options),
         Command::Emulate(options) => emulate::run(options),
+        Command::Explain(options) => explain::run(options),
         Command::Profile(options) => profile::run(options),
         Command::Tune(options) => tune::run(options),
         Command::Targets(options) => targets::run(options),

@@ -62,3 +62,14 @@ def fetched(x: T.Tensor((128, 8), T.float16)):
         T.ptx.cp.async_.wait_group(0)
         y[t, :] = T.ptx.ldmatrix.sync.aligned.m8n8.x4.shared.b16(s[127 - t, 0])
     return y
+
+
+@T.jit
+def gathered(sources: T.Tensor((3,), T.ptr), rows: T.Tensor((3,), T.int32), total: T.ptr):
+    """Adds up the first 4 rows of matrices that only their addresses name. One has no rows, and a null address."""
+    with T.Kernel(3) as b:
+        x = T.make_tensor(sources[b], (rows[b], 10), T.float16)
+        y = T.make_tensor(total, (4, 10), T.float32, strides=(1, 4))
+        s = T.alloc_shared((4, 10), T.float32)
+        T.copy(x[0, 0], s)
+        T.atomic_add(y, s)

@@ -273,3 +273,42 @@ fn the_interpreter_and_the_files_agree_with_numpy() {
     output(tool("WAVETILE_PYTHON").args(["tests/against_numpy.py", WAVETILE]))
         .unwrap_or_else(|report| panic!("{report}"));
 }
+
+#[test]
+fn explain_reports_by_line_and_keeps_text_as_text() {
+    let (folder, name) = (folder(), "<b>&'\".py");
+    let script = "import wavetile.language as T
+@T.jit
+def f(x: T.Tensor((T.dynamic('M'), 32), T.float64), y: T.Tensor((32, 32), T.float32)):
+    with T.Kernel(1, threads=64):
+        s, f = T.alloc_shared((32, 32), T.int16), T.alloc_fragment((32, 32), T.int32)
+        T.copy(x[0, 0], s)  # </code><script>alert(1)</script>
+        T.gemm(s, s, f, clear_accum=True)
+        for i, j in T.Parallel(32, 32):
+            y[i, j] = f[i, j] + f[j, i]
+";
+    write(&folder, name, script);
+    let report: Value = serde_json::from_str(&succeeds(&folder, &format!("explain {name} --json"))).unwrap();
+    let kernel = &report["kernels"][0];
+    let remark = |line: u32, kind: &str| {
+        let line = kernel["lines"].as_array().unwrap().iter().find(|own| own["line"] == line).unwrap();
+        let found = line["remarks"].as_array().unwrap().iter().find(|remark| remark["kind"] == kind);
+        found.unwrap_or_else(|| panic!("no {kind} in {line:#}")).clone()
+    };
+    let load = remark(6, "access");
+    assert_eq!((&load["buffer"], &load["bytes"], &load["masked"]), (&"x".into(), &16.into(), &true.into()));
+    assert_eq!(remark(8, "conversion")["bytes"], 4096);
+    assert_eq!(remark(7, "barrier")["global"], false);
+    let tile = kernel["tiles"].as_array().unwrap().iter().find(|tile| tile["name"] == "s").unwrap();
+    assert_eq!((&tile["bytes"], &tile["live"]), (&2048.into(), &serde_json::json!([6, 7])));
+
+    let text = succeeds(&folder, &format!("explain {name}"));
+    assert!(text.contains("gemm by the variant `loop`") && text.contains("`mfma` declined: "), "{text}");
+    succeeds(&folder, &format!("explain {name} --html page.html"));
+    let page = String::from_utf8(read(&folder, "page.html")).unwrap();
+    assert!(!page.contains("<script") && !page.contains("<b>&"), "{page}");
+    assert!(page.contains("&#60;script&#62;alert(1)") && page.contains("&#60;b&#62;&#38;&#39;&#34;.py"));
+    assert_eq!(page.matches("<svg").count(), kernel["tiles"].as_array().unwrap().len() + 1);
+    assert_eq!(wavetile(&folder, &format!("explain {name} --html {name}")).0, 1);
+    assert!(succeeds(&folder, "explain linear.py -D N=256 -D K=256 -t sm_90a").contains("variant `tma`"));
+}

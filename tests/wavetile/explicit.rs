@@ -79,7 +79,7 @@ fn a_barrier_follows_the_wait_for_what_an_instruction_wrote() {
 #[test]
 #[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
 fn ptxas_assembles_nvidia_instructions() {
-    for name in ["hinted", "swapped", "fetched"] {
+    for name in ["hinted", "swapped", "fetched", "gathered"] {
         harness::ptxas(&instructions(name).compile("sm_90a").unwrap()).unwrap();
     }
     for name in ["talks", "checks"] {
@@ -183,4 +183,23 @@ fn a_failed_assertion_names_its_line_and_spares_the_device() {
     assert!(
         harness::interpret(&unit, &arguments.into()).unwrap_err().contains("failed for workgroup 2, i=31")
     );
+}
+
+#[test]
+fn a_kernel_reaches_tensors_by_their_addresses() {
+    let device = harness::device();
+    let upload = |dtype, shape: &[u64], value: fn(u32) -> f64| {
+        let values = Vec::from_iter((0..shape.iter().product::<u64>() as u32).map(value));
+        device.upload(&HostTensor::from_f64(dtype, shape, &values).unwrap()).unwrap()
+    };
+    let matrices =
+        [upload(DType::F16, &[3, 10], f64::from), upload(DType::F16, &[6, 10], |n| f64::from(n) * 8.0)];
+    let sources = [matrices[0].address() as i64, 0, matrices[1].address() as i64];
+    let sources = device.upload(&HostTensor::from_slice(&[3], &sources).unwrap()).unwrap();
+    let (rows, total) =
+        (upload(DType::I32, &[3], |n| [3.0, 0.0, 6.0][n as usize]), upload(DType::F32, &[10, 4], |_| 0.5));
+    instructions("gathered").load_on(&device).call(args![&sources, &rows, total.address() as i64]).unwrap();
+    device.synchronize().unwrap();
+    let sum = |n: u32| f64::from(n % 4 * 10 + n / 4) * if n % 4 < 3 { 9.0 } else { 8.0 } + 0.5;
+    assert_eq!(total.download().unwrap().to_f64(), Vec::from_iter((0..40).map(sum)));
 }

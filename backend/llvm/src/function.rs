@@ -163,6 +163,9 @@ impl<'a, 'c> Emitter<'a, 'c> {
                     let address = self.context.i32_type().const_int(address.into(), false);
                     self.offset(pool.as_pointer_value(), self.context.i8_type().into(), address)?
                 }
+                (Space::Global, _) if !self.buffers.contains_key(&buffer) => {
+                    self.context.ptr_type(GLOBAL.into()).const_null()
+                }
                 (Space::Local, _) => {
                     let ty = stored_type(self.context, data.dtype).array_type(self.kernel.shape(buffer)[0]);
                     let pointer = self.builder.build_alloca(ty, "")?;

@@ -55,6 +55,8 @@ pub(super) enum Backing {
     Reshaped,
     /// Each is the element of a fragment in that register of the thread's own.
     Registers,
+    /// From an address that the kernel computes.
+    Pointed,
     /// Directly, but iterations of a `Parallel` combine into them.
     Reducer(Combine),
 }
@@ -187,6 +189,7 @@ impl Builder {
                 .label(declared, "allocated here")
                 .help("pass data between kernels in a tensor from `T.alloc_global`"));
         }
+        self.check_pointer(array)?;
         if data.backing != Backing::Registers {
             self.check_scope(array)?;
         } else if self.in_parallel() || self.holders(array) != self.scope_threads() {

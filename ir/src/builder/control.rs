@@ -287,7 +287,7 @@ impl Builder {
         let (space, shape) = (self.buffers[from.buffer].space, self.buffers[from.buffer].shape.clone());
         let inside = from.indices.iter().zip(shape).all(|(&index, extent)| self.always_inside(index, extent));
         let harmless = space != Space::Shared && inside && self.kernel.filled.contains(&from.buffer);
-        if space == Space::Global {
+        if self.globals.contains_key(&from.buffer) {
             let known = self.kernel.lifted.entry(*result).or_insert(condition);
             *known = self.exprs.binary(Binary::And, condition, *known);
         } else if !harmless {

@@ -124,6 +124,7 @@ impl Builder {
     /// How many threads meet a condition, if it depends on nothing else.
     fn threads_where(&mut self, condition: ExprId) -> Option<u32> {
         let thread = self.exprs.thread();
+        self.effort += u64::from(self.thread_count()) * u64::from(self.facts(condition).weight.min(1000)) * 4;
         (0..self.thread_count()).try_fold(0, |count, index| {
             let mut replaced = FxHashMap::from_iter([(thread, self.exprs.i32(index))]);
             let holds = self.exprs.substitute(condition, &mut replaced);

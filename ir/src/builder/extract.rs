@@ -8,7 +8,7 @@ use super::{Builder, Result};
 use crate::host::{Launch, Operand, Step, Storage};
 use crate::intrinsic::Passing;
 use crate::visit::{self, Effect};
-use crate::{Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Op, Parameter, Space, Span, Var};
+use crate::{Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Op, Parameter, Span, Var};
 
 /// Copies expressions from one arena to another.
 struct Copier<'a> {
@@ -136,7 +136,9 @@ impl Builder {
 
     /// A kernel's index in the unit, to which it is added if it is new.
     pub(super) fn add_kernel(&mut self, kernel: Kernel) -> u32 {
-        *self.known.entry(nameless(&kernel)).or_insert_with(|| {
+        let text = nameless(&kernel);
+        self.effort += text.len() as u64 / 8 + 200;
+        *self.known.entry(text).or_insert_with(|| {
             self.unit.kernels.push(kernel);
             self.unit.kernels.len() as u32 - 1
         })
@@ -147,7 +149,7 @@ impl Builder {
         let mut writes = std::collections::BTreeMap::new();
         visit::walk(body, &mut |stmt| {
             for (buffer, effect) in stmt.op.effects() {
-                if effect != Effect::Read && self.buffers[buffer].space == Space::Global {
+                if effect != Effect::Read && self.globals.contains_key(&buffer) {
                     writes.entry(buffer).or_insert(stmt.span);
                 }
             }

@@ -173,7 +173,9 @@ impl Builder {
         }
         let element = self.access(part.array, part.start, None);
         let (buffer, mut offset) = (element.buffer, self.exprs.int(DType::I64, 0));
-        if space == Space::Global {
+        if self.pointers.contains_key(&buffer) {
+            offset = element.indices[0];
+        } else if space == Space::Global {
             for (index, stride) in element.indices.into_iter().zip(self.stride_exprs(part.array)) {
                 let (index, stride) = (self.widen(index), self.widen(stride));
                 let step = self.exprs.binary(Binary::Mul, index, stride);

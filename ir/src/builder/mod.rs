@@ -41,6 +41,7 @@ mod invoke;
 mod io;
 mod maths;
 mod placement;
+mod pointer;
 mod report;
 mod scope;
 mod sizes;
@@ -175,9 +176,11 @@ pub struct Builder {
     sizes: sizes::Sizes,
     /// Counts blocks and declarations, to order them.
     clock: u32,
+    effort: u64,
     open: Vec<Open>,
     kernel: Launching,
     pools: Vec<placement::PoolData>,
+    pointers: FxHashMap<BufferId, pointer::Pointer>,
 }
 
 impl Builder {
@@ -206,9 +209,11 @@ impl Builder {
             globals: FxHashMap::default(),
             sizes: sizes::Sizes::default(),
             clock: Scope::ANY_KERNEL.0,
+            effort: 0,
             open: Vec::new(),
             kernel: Launching::default(),
             pools: Vec::new(),
+            pointers: FxHashMap::default(),
         }
     }
 
@@ -228,6 +233,7 @@ impl Builder {
     }
 
     /// Sets the place that the next statements and errors get.
+    #[inline]
     pub fn at(&mut self, span: Span) -> &mut Builder {
         self.span = span;
         self
@@ -268,6 +274,12 @@ impl Builder {
             Scope::ANY_KERNEL => self.in_kernel(),
             _ => self.open.iter().any(|open| open.scope == scope),
         }
+    }
+
+    /// The work done so far, in units of about the time that a script takes to add two numbers.
+    #[inline]
+    pub fn effort(&self) -> u64 {
+        self.effort + 4 * self.facts.len() as u64
     }
 
     /// How many blocks are open, the kernel's own included.
@@ -324,6 +336,7 @@ impl Builder {
             )
             .help("a loop over a list or `T.unroll` is written out; one over `T.serial` is not"));
         }
+        self.effort += 10;
         let filled = self.fills(&op);
         self.kernel.filled.extend(filled);
         self.open.last_mut().expect("statements are made inside a kernel").body.push(Stmt { op, span });

@@ -122,7 +122,7 @@ impl Builder {
     /// their contents in the same bytes.
     pub(super) fn settle_pools(&mut self, kernel: super::Scope, body: &[Stmt]) -> Result<()> {
         let (mut base, mut tiles) = (0u32, Vec::new());
-        for pool in self.pools.iter().rev().take_while(|pool| pool.kernel == kernel) {
+        for pool in &self.pools[self.pools.partition_point(|pool| pool.kernel < kernel)..] {
             base = base.min(MAX_POOL_BYTES as u32).next_multiple_of(pool.align);
             tiles.extend(pool.tiles.iter().map(|&(buffer, start, end)| (buffer, base + start..base + end)));
             base += pool.tiles.iter().map(|&(.., end)| end).max().unwrap_or(0);

@@ -221,6 +221,7 @@ impl Builder {
         }
         let id = self.expr_as(condition, DType::Bool)?;
         let id = self.resolve(id);
+        self.effort += self.sizes.assumed.len() as u64 / 8;
         match self.exprs.as_int(id) {
             Some(0) => return Err(self.error(format!("`{text}` does not hold"))),
             None if !self.sizes.assumed.contains(&id) => {
@@ -245,6 +246,7 @@ impl Builder {
     /// Adds a check that kernels need not hear of.
     pub(super) fn require_quietly(&mut self, id: ExprId) -> Result<()> {
         let holds = self.host_size(id, "this size")?;
+        self.effort += self.plan.requires.len() as u64 / 4;
         if self.plan.requires.iter().all(|known| known.holds != holds) {
             self.plan.requires.push(Requirement { holds, text: self.text(Value::of(id)) });
         }

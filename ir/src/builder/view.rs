@@ -38,7 +38,9 @@ impl Builder {
 
     pub(super) fn stride_exprs(&mut self, array: Array) -> Vec<ExprId> {
         let shape = self.data(array).shape.clone();
-        let strides = self.buffers[self.data(array).buffer].strides.clone();
+        let buffer = self.data(array).buffer;
+        let pointed = self.pointers.get(&buffer).map(|pointer| pointer.strides.clone());
+        let strides = pointed.or(self.buffers[buffer].strides.clone());
         strides.unwrap_or_else(|| (0..shape.len()).map(|dim| self.product(&shape[dim + 1..])).collect())
     }
 
@@ -92,7 +94,7 @@ impl Builder {
     /// Whether an array's elements are where a [`Region`](crate::Region) would look for them.
     pub(super) fn is_plain(&self, array: Array) -> bool {
         let data = self.data(array);
-        !matches!(data.backing, Backing::Reshaped | Backing::Registers)
+        !matches!(data.backing, Backing::Reshaped | Backing::Registers | Backing::Pointed)
             && !self.kernel.remaps.contains_key(&data.buffer)
     }
 
@@ -106,6 +108,8 @@ impl Builder {
         let ArrayData { buffer, shape, backing, .. } = self.data(array).clone();
         if backing == Backing::Registers {
             return self.held(buffer, indices[0], mask);
+        } else if backing == Backing::Pointed {
+            return self.pointed(buffer, &shape, &indices, mask);
         } else if backing == Backing::Reshaped {
             indices = self.reindex(&indices, &shape, &self.buffers[buffer].shape.clone());
         } else if let Some(remap) = self.kernel.remaps.get(&buffer).cloned() {
@@ -352,7 +356,11 @@ impl Builder {
         strides: Vec<ExprId>,
         offset: ExprId,
     ) -> Result<Array> {
-        let contiguous = (0..shape.len()).all(|dim| self.product(&shape[dim + 1..]) == strides[dim]);
+        // The stride of a dimension of extent 1 is never used.
+        let is_dense = |dim: usize| {
+            self.exprs.as_int(shape[dim]) == Some(1) || self.product(&shape[dim + 1..]) == strides[dim]
+        };
+        let contiguous = (0..shape.len()).all(is_dense);
         let mut buffer = Buffer::new("", self.span, Space::Global, self.data(array).dtype, shape);
         buffer.strides = (!contiguous).then_some(strides);
         self.window(array, buffer, offset)

@@ -102,7 +102,7 @@ pub(super) fn launch(
 
 fn overlaps(kernel: &Kernel) -> SecondaryMap<BufferId, Vec<BufferId>> {
     let bytes = |(id, buffer): (BufferId, &crate::Buffer)| {
-        let start = u64::from(buffer.address?);
+        let start = u64::from(buffer.address.filter(|_| buffer.space == Space::Shared)?);
         Some((id, start..start + buffer.shared_bytes(&kernel.exprs)))
     };
     let (placed, mut overlaps) =
@@ -128,6 +128,14 @@ impl Workgroup<'_> {
                 }
                 _ => unreachable!("the verifier matches launches with kernels"),
             }
+        }
+        if let Some(buffer) =
+            kernel.buffers.values().find(|it| it.space == Space::Global && it.address.is_some())
+        {
+            self.span = buffer.span;
+            return Err(
+                "the interpreter's tensors have no addresses, so only a device can run this".to_owned()
+            );
         }
         let mut tiles = self.memories.len()..;
         for (id, buffer) in &kernel.buffers {

@@ -5,7 +5,7 @@
 //! - Every id is in range, and an expression's operands come before it.
 //! - Expressions and statements have the types that their documentation gives.
 //! - A variable is defined once, and used only between there and the end of its block.
-//! - Global buffers are exactly the tensor parameters. Other buffers have positive constant shapes.
+//! - Global buffers are the tensor parameters, and those at address 0. Other buffers have positive constant shapes.
 //! - Grids, assumptions and global shapes use only scalar parameters.
 //! - `Break` and `Continue` are in a loop, with no `Parallel` in between.
 //! - A layout has digits for each dimension, which count at least to its extent.
@@ -151,7 +151,9 @@ impl<'a> Verifier<'a> {
         for (id, buffer) in &kernel.buffers {
             self.span = buffer.span;
             ensure!(
-                buffer.space != Space::Global || tensors.contains(&id),
+                buffer.space != Space::Global
+                    || self.stage != Stage::Tile
+                    || tensors.contains(&id) == buffer.address.is_none(),
                 "`{}` is not a parameter",
                 buffer.name
             );
@@ -201,7 +203,8 @@ impl<'a> Verifier<'a> {
                 && address.is_multiple_of(16)
                 && address < 1 << 30
         };
-        ensure!(buffer.address.is_none_or(in_pool), "it cannot have this address");
+        let is_all_memory = (buffer.space, buffer.address, buffer.shape.len()) == (Space::Global, Some(0), 1);
+        ensure!(is_all_memory || buffer.address.is_none_or(in_pool), "it cannot have this address");
         let Some(declared) = &buffer.layout else { return Ok(()) };
         ensure!(on_chip && declared.shape == self.kernel.shape(id), "the layout is not one for this buffer");
         let mut digits = declared.dims.iter().flatten().chain(&declared.replicas);

@@ -24,6 +24,12 @@ pub const TABLE: &[Builtin] = &[
         }
         data => super::tiles::view(e, &[data, a[0], a[1].or(Value::Str("float32"))]),
     }),
+    row("make_tensor|make_tensor_from_addr", "ptr|addr shape dtype= strides=", |e, a| {
+        let (address, shape, dtype) =
+            (e.scalar(a[0])?, e.scalars(a[1])?, e.dtype(a[2].or(Value::Str("float32")))?);
+        let strides = (!a[3].is_none()).then(|| e.scalars(a[3])).transpose()?;
+        e.host()?.at_address(address, dtype, shape, strides).map(Value::from)
+    }),
     row("StridedTensor", "shape strides dtype=", |e, a| tensor(e, a[0], a[2], a[1])),
     row("dtype|DataType", "name", |e, a| e.dtype(a[0]).map(|dtype| Value::Str(dtype.name()))),
     row("const", "name|value dtype=", |e, a| match a[0] {

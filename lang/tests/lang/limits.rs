@@ -16,6 +16,10 @@ fn each_limit_is_named() {
         (0..60).map(|depth| format!("{}if x[0] > {depth}:\n", " ".repeat(depth))).collect();
     let cases = [
         ("n = 0\nwhile n >= 0:\n  n += 1".to_owned(), "more than 5000000 steps"),
+        (
+            "n = 0\nwhile n >= 0:\n  if T.lane_id() < 3:\n    T.sync_threads(1, 32)".into(),
+            "more than 5000000 steps",
+        ),
         ("a = list(range(10 ** 12))".into(), "more than 5000000 steps"),
         ("a = [0] * 10 ** 15".into(), "more than 5000000 steps"),
         ("a = 'a'\nfor _ in [0] * 99:\n  a += a".into(), "more than 5000000 steps"),
@@ -38,4 +42,17 @@ fn each_limit_is_named() {
         let error = refusal(&body);
         assert!(error.contains(limit), "{}", &error[..error.len().min(600)]);
     }
+}
+
+#[test]
+fn launches_renew_the_steps_but_not_in_a_while() {
+    let program = |header: &str| {
+        let body = "    _ = [0] * 1000000\n    with T.Kernel(1):\n      x[0] = 1";
+        let text = format!(
+            "import wavetile.language as T\n@T.program\ndef f(x: T.Tensor((8,))):\n  {header}:\n{body}\n"
+        );
+        build("test.py", &text, "f")
+    };
+    assert_eq!(program("for _ in range(6)").unwrap().plans[0].steps.len(), 6);
+    assert!(program("while True").unwrap_err().contains("more than 5000000 steps"));
 }

@@ -19,6 +19,11 @@ const SWIZZLED_ALIGNMENT: u32 = 1024;
 pub fn adopt(cx: &mut Context) -> Result<(), Diagnostic> {
     for buffer in cx.kernel.buffers.keys() {
         let data = cx.kernel.buffers[buffer].clone();
+        if data.space == Space::Global {
+            // From here on, it is enough that it is no parameter.
+            cx.kernel.buffers[buffer].address = None;
+            continue;
+        }
         // Rows of other lengths might be padded, and a pool has no room for that.
         let is_tight = data.address.is_some() && !cx.kernel.shape(buffer).iter().all(|n| n.is_power_of_two());
         let plain = is_tight.then(|| Layout::row_major(&cx.kernel.shape(buffer), Axis::Address));

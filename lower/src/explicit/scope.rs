@@ -232,6 +232,7 @@ fn absorb(cx: &mut Context, small: Context, threads: u32, bodies: &[Block]) {
     (cx.explicit.deferred, cx.pinned) = (small.explicit.deferred, small.pinned);
     cx.scratch.extend(small.scratch);
     cx.notes.extend(small.notes);
+    cx.record.append(small.record);
     cx.instructions.extend(small.instructions);
 }
 
