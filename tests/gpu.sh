@@ -5,7 +5,7 @@ set -uo pipefail
 cd "$(dirname "$0")"
 export WAVETILE_DEVICE=cuda WAVETILE_NO_CACHE=1
 
-demo() { ./models demo model --device cuda; }
+models() { python3 tests/library/models.py "$PWD/wavetile" --device cuda -t sm_90a; }
 
 kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: nvidia::the_gemm_by_hand; }
 
@@ -45,7 +45,7 @@ sanitizer() {
     return $status
 }
 
-parts=(demo kernels generated older library tilelang sanitizer)
+parts=(kernels generated older library models tilelang sanitizer)
 failed=()
 for part in "${@:-${parts[@]}}"; do
     [[ " ${parts[*]} " == *" $part "* ]] || { echo "usage: ./run [PART]..., of: ${parts[*]}" >&2; exit 2; }

@@ -31,7 +31,7 @@ def table(families: dict[str, list[Row]]) -> None:
 
 def plot(families: dict[str, list[Row]], path: Path) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "wavetile", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(7.5, 0.9 + 0.32 * len(families)), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 0.9 + 0.32 * len(families)), layout="constrained")
     for place, rows in enumerate(families.values()):
         ratios = [against_best(row)[1] for row in rows]
         axes.barh(place, statistics.geometric_mean(ratios), color="#9ec5e8", height=0.6)
@@ -41,7 +41,7 @@ def plot(families: dict[str, list[Row]], path: Path) -> None:
     axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("speed over the fastest peer's: a dot for each size, and their mean")
+    axes.set_xlabel("speed over the peer's (a dot for each size)")
     axes.set_title(f"wavetile on an {next(iter(families.values()))[0]['card']}", loc="left")
     figure.savefig(path, metadata={"Date": None})
 

@@ -36,6 +36,7 @@ impl Backend for Cuda {
             VendorPass { name: "residency", after: "swizzle", run: target_tags::choose_residency },
             VendorPass { name: "drain", after: "order", run: operator::store::drain },
             VendorPass { name: "tensor memory", after: "order", run: operator::tcgen05::frame },
+            VendorPass { name: "conversions", after: "split", run: lang::conversions::run },
         ]
     }
 

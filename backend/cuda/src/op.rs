@@ -232,6 +232,7 @@ pub static WGMMA: &[Wgmma] = &[
     Wgmma { input: DType::BF16, output: DType::F32, types: "f32.bf16.bf16" },
     Wgmma { input: DType::F8E4M3, output: DType::F32, types: "f32.e4m3.e4m3" },
     Wgmma { input: DType::F8E5M2, output: DType::F32, types: "f32.e5m2.e5m2" },
+    Wgmma { input: DType::F32, output: DType::F32, types: "f32.tf32.tf32" },
     Wgmma { input: DType::I8, output: DType::I32, types: "s32.s8.s8" },
     Wgmma { input: DType::U8, output: DType::I32, types: "s32.u8.u8" },
 ];

@@ -1,5 +1,6 @@
 //! Thread IR's roles, rings, barriers and shuffles as NVIDIA's instructions.
 
+pub mod conversions;
 mod memory;
 mod ring;
 pub mod roles;

@@ -22,6 +22,7 @@ pub static VARIANTS: &[&dyn Variant] = &[
     &wgmma::Wgmma::Adding,
     &wgmma::Wgmma::Promoting,
     &wgmma::Wgmma::Coarse,
+    &wgmma::Wgmma::Truncating,
     &Mma { name: "mma", priority: 10, unit: &mma::Warp },
 ];
 

@@ -23,6 +23,8 @@ pub enum Wgmma {
     Promoting,
     /// An fp8 instruction adds to the accumulator. Only `dispatch=` chooses this.
     Coarse,
+    /// It adds products of `float32` cut to 10 bits after the point. Only `dispatch=` chooses this.
+    Truncating,
 }
 
 /// How a GEMM is cut into instructions.
@@ -120,18 +122,24 @@ impl Variant for Wgmma {
             Wgmma::Adding => "wgmma",
             Wgmma::Promoting => "wgmma_fp8",
             Wgmma::Coarse => "wgmma_fp8_fast",
+            Wgmma::Truncating => "wgmma_tf32",
         }
     }
 
     fn priority(&self) -> i32 {
-        if *self == Wgmma::Coarse { -1 } else { 20 }
+        if matches!(self, Wgmma::Coarse | Wgmma::Truncating) { -1 } else { 20 }
     }
 
     fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>> {
         let Primitive::Gemm(gemm) = primitive else { return None };
         let is_coarse = instruction(cx, gemm).is_ok_and(Instruction::is_coarse);
-        let applies = Generation::of(cx.target).cores == TensorCores::Warpgroup
-            && is_coarse != (*self == Wgmma::Adding);
+        let is_wide = instruction(cx, gemm).is_ok_and(|row| row.input == DType::F32);
+        let suits = match self {
+            Wgmma::Adding => !is_coarse && !is_wide,
+            Wgmma::Promoting | Wgmma::Coarse => is_coarse,
+            Wgmma::Truncating => is_wide,
+        };
+        let applies = suits && Generation::of(cx.target).cores == TensorCores::Warpgroup;
         applies.then(|| match plan(cx, *self, gemm) {
             Ok(_) if is_coarse && !site.is_forced && has_precise_results(cx) => {
                 Err("its sums keep only about 14 bits, and the kernel has results of more than 16".to_owned())
