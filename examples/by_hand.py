@@ -1,6 +1,6 @@
 # A GEMM for Hopper and one for Blackwell, written with the instructions that `T.Pipelined` would choose.
 import wavetile.language as T
-from wavetile import cuda
+from wavetile import cuda, schedulers
 
 
 @T.jit
@@ -20,13 +20,13 @@ def hopper(x, w, stages=4, clusters=66):
         x_map, w_map = T.cuda.tensor_map(x[0, 0], 128, 64, 128), T.cuda.tensor_map(w[0, 0], 128, 64, 128)
         y_map = T.cuda.tensor_map_for_stores(y[0, 0], 16, 64, 128)
         rank, warp, lane = b % 2, cuda.warp(), T.lane_id()
-        turns = cuda.turns(rows * columns, clusters, b // 2)
+        turns = schedulers.turns(rows * columns, clusters, b // 2)
         T.cuda.cluster_sync()
         if warp >= 8:
             T.ptx.setmaxnreg.dec(40)
             if warp == 8 and T.cuda.elect_sync():
                 for turn, k in T.grid(turns, trips):
-                    row, column = cuda.banded(b // 2 + turn * clusters, rows, columns)
+                    row, column = schedulers.banded(b // 2 + turn * clusters, rows, columns)
                     stage = cuda.acquire(ring, turn * trips + k, (128 + 256) * 64 * 2)
                     copy, full = T.ptx.cp.async_.bulk.tensor, ring["full"]
                     copy.load_2d(xs[stage, 0, 0], x_map, full[stage], (k * 64, row * 256 + rank * 128))
@@ -51,7 +51,7 @@ def hopper(x, w, stages=4, clusters=66):
                         cuda.release(ring, turn * trips + k - 1, cluster=2)
                 cuda.wgmma_wait(acc)
                 cuda.release(ring, turn * trips + trips - 1, cluster=2)
-                row, column = cuda.banded(b // 2 + turn * clusters, rows, columns)
+                row, column = schedulers.banded(b // 2 + turn * clusters, rows, columns)
                 for piece in (0, 1, 2, 3):
                     T.ptx.cp.async_.bulk.wait_group.read(0)
                     T.cuda.warp_sync()

@@ -33,7 +33,8 @@ pub(crate) fn index() -> (&'static str, &'static str) {
 
 /// The script at a path such as `wavetile/kernels/matmul.py`.
 pub(crate) fn script(path: &str) -> Option<SourceFile> {
-    let &(path, text) = SCRIPTS.iter().chain([&wavetile_cuda::SCRIPT]).find(|(known, _)| *known == path)?;
+    let parts = [wavetile_cuda::SCRIPT, wavetile_rocm::SCRIPT, wavetile_lower::SCHEDULERS];
+    let &(path, text) = SCRIPTS.iter().chain(&parts).find(|(known, _)| *known == path)?;
     Some(SourceFile { path: path.to_owned(), text: text.to_owned() })
 }
 

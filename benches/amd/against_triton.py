@@ -78,7 +78,8 @@ def build_ours(program: str, case: triton_amd.Case, arch: str, path: Path, repea
     # A child's peak memory starts as its parent's, so a small process stands between.
     measure = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
-        "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+        "print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
     )
     cold = os.environ | {"WAVETILE_NO_CACHE": "1"}
     runs = [
@@ -124,9 +125,7 @@ def main() -> None:
     triton_amd.compile_cold(triton_amd.vector_add_case(), args.arch[0])  # Start-up is not compile time.
     headings = ["case", "target", "instructions", "ratio", "vector in loop", "registers", "spills"]
     headings += ["conflict cycles", "modelled matrix use", "compile ms", "ratio", "MB"]
-    print(
-        "Each cell is wavetile / Triton. Instructions are for a million FLOPs of the hot loop, if there is one.\n"
-    )
+    print("Each cell is wavetile / Triton. Instructions are for a million FLOPs of a hot loop.\n")
     triton_amd.print_row(headings)
     triton_amd.print_row(["---"] * len(headings))
     loop_ratios, time_ratios = [], []

@@ -193,7 +193,9 @@ fn entry(cx: &Context, symbol: String) -> Result<Entry, Diagnostic> {
                 Op::Load { result, from } if from.buffer == buffer => {
                     length = length.max(cx.vars[*result].ty.length)
                 }
-                Op::Store { to, value } if to.buffer == buffer => length = length.max(cx.ty(*value).length),
+                Op::Store { to, value } | Op::Atomic { to, value, .. } if to.buffer == buffer => {
+                    length = length.max(cx.ty(*value).length)
+                }
                 _ => {}
             });
             Argument::Pointer { index, align: (length * cx.element_type(buffer).bits()).div_ceil(8) }

@@ -16,6 +16,7 @@ pub mod math;
 mod narrow;
 mod normalize;
 mod order;
+mod owned;
 pub mod pipeline;
 mod pool;
 pub mod primitive;
@@ -31,3 +32,6 @@ mod uniform;
 pub use backend::{Backend, Compiled, Lowered, Observer, PassHook, VendorPass};
 pub use context::Context;
 pub use split::Steady;
+
+/// The path and the text of the script that others import as `wavetile.schedulers`.
+pub const SCHEDULERS: (&str, &str) = ("wavetile/schedulers.py", include_str!("schedulers.py"));

@@ -23,6 +23,7 @@ use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 use rustc_hash::FxHashMap;
 use wavetile_ir::{Binary, DType, Diagnostic, Expr, ExprId, Exprs, Unary, visit};
 
+pub use crate::narrow::upper_half;
 use crate::{Context, narrow};
 
 /// erf(x)/x − 1 in x², for |x| < 0.875.

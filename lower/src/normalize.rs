@@ -1,4 +1,4 @@
-//! Checks what only a target or a whole kernel can show, unrolls loops as asked, and gives every parallel loop
+//! Checks what only a target or a whole kernel can show, unrolls loops that ask for it or are short, and gives every parallel loop
 //! a constant size that can be written out.
 //!
 //! ```text
@@ -9,13 +9,16 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{Binary, Block, Diagnostic, ExprId, Op, Schedule, Space, Stmt, Var, visit};
+use wavetile_ir::{Binary, Block, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Var, visit};
 
 use crate::Context;
 use crate::uniform::{Uniformity, has_jump};
 
 /// A loop stays rolled rather than grow past this many statements.
 const UNROLL_LIMIT: usize = 4096;
+/// A serial loop is unrolled if that gives no more statements than this, or than that where it indexes a local array.
+const SHORT_LOOP_LIMIT: i128 = 64;
+const ARRAY_LOOP_LIMIT: i128 = 2048;
 /// A parallel loop over memory alone is cut up if each thread would run more iterations than this.
 const ITERATION_LIMIT: u64 = 128;
 /// Each thread's iterations in one piece of a loop that was cut up.
@@ -30,7 +33,15 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.rewrite(|cx, op| {
         match op {
             Op::For { var, count, schedule: Schedule::Unrolled, body } => unroll(cx, var, count, body),
-            Op::Parallel { vars, extents, body, .. } => parallel(cx, &vars, &extents, body),
+            Op::For { var, count, schedule: Schedule::Serial, body }
+                if is_worth_unrolling(cx, var, count, &body) =>
+            {
+                unroll(cx, var, count, body)
+            }
+            Op::Parallel { vars, extents, mut body, .. } => {
+                mask_loads(cx, &vars, &mut body);
+                parallel(cx, &vars, &extents, body)
+            }
             op => cx.emit(op),
         }
         Ok(())
@@ -60,6 +71,53 @@ fn check_convergence(
         }
     }
     Ok(())
+}
+
+/// Whether a serial loop is short and plain, or would keep a thread's own array out of registers.
+fn is_worth_unrolling(cx: &Context, var: Var, count: ExprId, body: &[Stmt]) -> bool {
+    let (mut size, mut is_plain, mut indexes_array) = (0, true, false);
+    visit::walk(body, &mut |stmt| {
+        size += 1;
+        is_plain &= matches!(
+            stmt.op,
+            Op::Load { .. }
+                | Op::Store { .. }
+                | Op::Atomic { .. }
+                | Op::If { .. }
+                | Op::Call(_)
+                | Op::Shuffle { .. }
+        );
+        let own = stmt.op.accesses().filter(|access| cx.space(access.buffer) == Space::Local);
+        indexes_array |= own
+            .flat_map(|access| &access.indices)
+            .any(|&index| cx.any(index, |node| *node == Expr::Var(var)));
+    });
+    let limit = if indexes_array { ARRAY_LOOP_LIMIT } else { SHORT_LOOP_LIMIT };
+    is_plain && cx.as_int(count).is_some_and(|trips| trips * size <= limit && (indexes_array || trips <= 8))
+}
+
+/// Turns `y = x[i] if c else 0` into a load that `c` masks, unless `c` would part neighbouring elements of `x`.
+fn mask_loads(cx: &mut Context, vars: &[Var], body: &mut [Stmt]) {
+    let [.., Stmt { op: Op::Load { result, from }, .. }, Stmt { op: Op::Store { to, value }, .. }] = body
+    else {
+        return;
+    };
+    let Expr::Select(condition, loaded, other) = cx[*value] else { return };
+    let names = |cx: &Context, expr, var: Var| cx.any(expr, |node| *node == Expr::Var(var));
+    let Some((&column, rows)) = from.indices.split_last() else { return };
+    let parts = |&var: &Var| {
+        names(cx, column, var) && names(cx, condition, var) && !rows.iter().any(|&row| names(cx, row, var))
+    };
+    let is_alone =
+        !to.indices.iter().chain(&to.mask).chain([&condition]).any(|&expr| names(cx, expr, *result));
+    if cx[loaded] == Expr::Var(*result)
+        && cx[other] == Expr::Const(0)
+        && is_alone
+        && cx.space(from.buffer) == Space::Global
+        && !vars.iter().any(parts)
+    {
+        (from.mask, *value) = (Some(cx.both(condition, from.mask)), loaded);
+    }
 }
 
 fn unroll(cx: &mut Context, var: Var, count: ExprId, body: Block) {

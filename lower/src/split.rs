@@ -52,6 +52,10 @@ struct Loop<'a> {
     body: &'a [Stmt],
     seen: FxHashSet<ExprId>,
     masks: Vec<Mask>,
+    /// The last trip, as an `int64`.
+    last: ExprId,
+    /// The sums that only run-time values can show not to wrap, each with the condition that says so.
+    guards: Vec<(Sum, ExprId)>,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
@@ -85,7 +89,10 @@ fn is_hot(schedule: Schedule, body: &[Stmt]) -> bool {
 
 fn split(cx: &mut Context, var: Var, count: ExprId, schedule: Schedule, body: Block) {
     let (index, dtype) = (cx.var(var), cx.dtype(count));
+    let last = cx.cast(count, DType::I64);
     let mut found = Loop {
+        last: cx.binary_int(Binary::Sub, last, 1),
+        guards: Vec::new(),
         index,
         inner: FxHashSet::default(),
         body: &body,
@@ -113,6 +120,8 @@ fn split(cx: &mut Context, var: Var, count: ExprId, schedule: Schedule, body: Bl
         let bounds = strictest.iter().filter(|mask| mask.is_start == is_start);
         bounds.fold(first, |tightest, mask| cx.binary(op, tightest, mask.bound))
     });
+    let guards = found.guards.iter().filter(|_| !masks.is_empty());
+    let end = guards.fold(end, |end, &(_, holds)| cx.select(holds, end, zero));
     // The steady trips are whole periods, from a multiple of the period.
     let start = cx.binary(Binary::Min, start, all);
     let start = cx.binary_int(Binary::Add, start, period - 1);
@@ -243,9 +252,12 @@ impl Loop<'_> {
                 // Steady means `low - high + least <= 0`.
                 let (low, high) = if steady { (a, b) } else { (b, a) };
                 let least = Sum::constant((steady == (op == Binary::Lt)).into());
-                let (low, high) = (cx.simplify(low), cx.simplify(high));
-                let gap =
-                    cx.simplifier().exact_sum(low).plus(-1, &cx.simplifier().exact_sum(high)).plus(1, &least);
+                let moves = |side| cx.any(side, |node| *node == cx[self.index]);
+                if !moves(low) && !moves(high) {
+                    return;
+                }
+                let Some((low, high)) = self.unwrapped(cx, low).zip(self.unwrapped(cx, high)) else { return };
+                let gap = low.plus(-1, &high).plus(1, &least);
                 let factor = gap.coefficient(self.index);
                 let rest = gap.plus(-factor, &Sum::term(self.index));
                 let Some(most) = (factor != 0).then(|| self.extreme(cx, &rest, true)).flatten() else {
@@ -267,8 +279,25 @@ impl Loop<'_> {
         }
     }
 
+    /// An expression as a sum that equals it in the steady trips.
+    fn unwrapped(&mut self, cx: &mut Context, id: ExprId) -> Option<Sum> {
+        let (sum, dtype) = (cx.simplifier().sum(id), cx.dtype(id));
+        let terms = Sum { constant: 0, ..sum.clone() };
+        if cx.simplifier().sum_facts(&sum).fits(dtype) {
+            return Some(sum);
+        } else if dtype != DType::I32 || sum.constant.abs() > SPREAD_LIMIT {
+            return None;
+        } else if self.guards.iter().all(|(known, _)| *known != terms) {
+            let (least, most) = (self.extreme(cx, &terms, false)?, self.extreme(cx, &terms, true)?);
+            let least = cx.unary(Unary::Neg, least);
+            let magnitude = cx.binary(Binary::Max, least, most);
+            self.guards.push((terms, cx.binary_int(Binary::Lt, magnitude, (1 << 31) - SPREAD_LIMIT)));
+        }
+        Some(sum)
+    }
+
     /// The most, or the least, that a sum comes to in any thread and trip, as an `int64` known before the loop.
-    fn extreme(&self, cx: &mut Context, sum: &Sum, most: bool) -> Option<ExprId> {
+    fn extreme(&mut self, cx: &mut Context, sum: &Sum, most: bool) -> Option<ExprId> {
         let range = cx.simplifier().sum_facts(sum);
         if range.low < -(1 << 60) || range.high > 1 << 60 {
             return None;
@@ -281,8 +310,15 @@ impl Loop<'_> {
             };
             let value = match cx[term] {
                 _ if facts.uniform && !cx.any(term, changes) => cx.cast(term, DType::I64),
+                _ if term == self.index => {
+                    if most {
+                        self.last
+                    } else {
+                        cx.int(DType::I64, 0)
+                    }
+                }
                 Expr::Binary(op @ (Binary::Min | Binary::Max), a, b) => {
-                    let [a, b] = [a, b].map(|side| cx.simplifier().exact_sum(side));
+                    let (a, b) = (self.unwrapped(cx, a)?, self.unwrapped(cx, b)?);
                     let (a, b) = (self.extreme(cx, &a, most)?, self.extreme(cx, &b, most)?);
                     cx.binary(op, a, b)
                 }

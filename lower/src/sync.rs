@@ -12,6 +12,7 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashSet;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Block, BufferId, Diagnostic, Op, Space, Stmt};
 
@@ -39,12 +40,14 @@ impl Exposed {
 struct Pass<'a> {
     cx: &'a Context<'a>,
     space: Space,
+    owned: &'a FxHashSet<BufferId>,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut body = std::mem::take(&mut cx.kernel.body);
+    let owned = &crate::owned::tensors(cx, &body);
     for space in [Space::Global, Space::Shared] {
-        Pass { cx, space }.block(&mut body);
+        Pass { cx, space, owned }.block(&mut body);
     }
     cx.kernel.body = body;
     Ok(())
@@ -52,7 +55,10 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 
 impl Pass<'_> {
     fn effects(&self, block: &[Stmt]) -> Effects {
-        visit::effects(block).into_iter().filter(|&(buffer, _)| self.cx.space(buffer) == self.space).collect()
+        let counts = |&(buffer, _): &(BufferId, Effect)| {
+            self.cx.space(buffer) == self.space && !self.owned.contains(&buffer)
+        };
+        visit::effects(block).into_iter().filter(counts).collect()
     }
 
     fn conflict(&self, earlier: &Effects, later: &Effects) -> bool {

@@ -1,5 +1,6 @@
 # Flash attention: two GEMMs and an online softmax in one pipelined loop.
 # tolerance: 3e-3
+# targets: all
 # case attention: causal=False,True | S=150
 # case attention: block_m=128 D=32 threads=256 stages=1 | S=130
 import wavetile.language as T

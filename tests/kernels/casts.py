@@ -1,5 +1,6 @@
 # Casts from random bit patterns to every type. Each rounds once, so all must agree exactly.
 # data: bits
+# targets: all
 # case casts: source=float32,float16,bfloat16,float64,int32,uint32,int64,uint64,int8,uint8
 # case casts: source=float8_e4m3fn,float8_e5m2,float8_e4m3fnuz,float8_e5m2fnuz,float4_e2m1fn,int4,uint4,bool
 # case packed: dtype=int4,uint4,float4_e2m1fn

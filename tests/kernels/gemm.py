@@ -1,4 +1,5 @@
 # One GEMM with its operands in either space and order, in each type, and with every size dynamic.
+# targets: all
 # case tile: a_in=shared,fragment b_in=shared,fragment turn_a=False,True turn_b=False,True
 # case tile: dtype=bfloat16,float32,float8_e4m3fn,float8_e4m3fnuz,float8_e5m2 turn_b=False,True
 # case tile: dtype=int8 total=int32 turn_b=False,True
@@ -8,6 +9,7 @@
 # case dynamic: | M=70 N=50 K=100 | M=64 N=64 K=64 | M=5 N=3 K=0
 # case chained:
 # case staged:
+# case both_ways: depth=64,448
 import wavetile.language as T
 
 
@@ -103,5 +105,26 @@ def staged(a, b):
         T.clear(acc)
         for k in T.serial(2):
             T.gemm(left[k, :, 32:64], right[k * 40 : k * 40 + 32, 8:40], acc)
+        T.copy(acc, c)
+    return c
+
+
+@T.jit
+def both_ways(a, b, depth):
+    """One tile is B both ways. The larger leaves most GPUs no room for a second copy."""
+    a: T.Tensor((32, depth), T.float16)
+    b: T.Tensor((48, depth), T.float16)
+    c = T.empty((32, depth), T.float32)
+    with T.Kernel(1, threads=128):
+        left = T.alloc_fragment((32, depth), T.float16)
+        right = T.alloc_shared((48, depth), T.float16)
+        product = T.alloc_fragment((32, 48), T.float32)
+        narrow = T.alloc_shared((32, 48), T.float16)
+        acc = T.alloc_fragment((32, depth), T.float32)
+        T.copy(a, left)
+        T.copy(b, right)
+        T.gemm(left, right, product, transpose_B=True, clear_accum=True)
+        T.copy(product, narrow)
+        T.gemm(narrow, right, acc, clear_accum=True)
         T.copy(acc, c)
     return c

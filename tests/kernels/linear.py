@@ -1,4 +1,5 @@
 # A pipelined GEMM with a bias, at tiles that the tuned paths take and at some that they do not.
+# targets: all
 # case linear: N=256 K=192 | M=130 | M=1
 # case linear: N=72 K=200,36,33 block_m=64 block_n=64 block_k=32 threads=128 | M=77
 # case linear: N=64 K=32,64,160 block_m=64 block_n=64 block_k=32 stages=0,1,2,4 threads=128 | M=64

@@ -1,5 +1,6 @@
 # Row statistics that go back into their rows.
 # tolerance: 1e-5
+# targets: all
 # case softmax: N=100,512 | M=13
 # case layer_norm: N=384,77 | M=9
 import wavetile.language as T

@@ -1,4 +1,5 @@
 # Loops that each target schedules in its own way: fetches, ping-pong, weaving, and splits at masks.
+# targets: all
 # case product: threads=256,512 turn=False,True | M=130 K=448 | M=9 K=200 | M=9 K=0
 # case product: stages=3 threads=256,512 | M=9 K=456 | M=9 K=64
 # case product: dtype=float8_e4m3fn,int8 turn=False depth=128 | M=64 K=896
@@ -6,6 +7,7 @@
 # case fixed: trips=7 threads=512
 # case twice:
 # case window: reach=0,70,500 | S=330 first=0 | S=200 first=-45
+# case wrapping: | first=2147483600 | first=-2147483600 | first=5
 import wavetile.language as T
 
 
@@ -94,4 +96,18 @@ def window(x, first: T.int32, reach):
                 terms[i, j] = T.if_then_else(outside, 0, row[j] + 1)
             T.reduce_sum(terms, total, dim=1, clear=False)
         T.copy(total, y[b * 32])
+    return y
+
+
+@T.jit
+def wrapping(x: T.Tensor((12, 32), T.int32), first: T.int32):
+    """A mask whose arithmetic wraps for some arguments."""
+    y = T.empty((32,), T.int32)
+    with T.Kernel(1, threads=32):
+        total = T.alloc_fragment((32,), T.int32)
+        T.clear(total)
+        for k in T.Pipelined(12, num_stages=2):
+            for i in T.Parallel(32):
+                total[i] += T.if_then_else(first + k * 16 + i < first + 100 - i, x[k, i] + 9, 0)
+        T.copy(total, y)
     return y

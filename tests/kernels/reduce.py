@@ -1,4 +1,5 @@
 # Reductions along each dimension, from and to each space.
+# targets: all
 # case matrix: kind=sum,max,min,absmax dim=0,1
 # case matrix: rows=3,1,130 columns=200,7 dim=0,1 kind=max dtype=int32 threads=96
 # case matrix: source=shared,fragment result=shared,fragment clear=False dtype=float16

@@ -1,6 +1,7 @@
 # GEMMs whose operands have a power of two for each 32 elements along K.
 # range of_a: 125 129
 # range of_b: 126 128
+# targets: all
 # case scaled: a_type=float8_e4m3fn,float4_e2m1fn b_type=float8_e5m2,float4_e2m1fn held=shared,fragment
 # case scaled: m=40 n=24 depth=96 turn=False,True
 import wavetile.language as T

@@ -1,4 +1,5 @@
 # Inclusive scans along each dimension, both ways.
+# targets: all
 # case cumsum: space=shared,fragment dim=0,1 reverse=False,True
 # case cumsum: rows=1,5 columns=300,3 dtype=int32
 import wavetile.language as T

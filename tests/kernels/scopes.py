@@ -1,3 +1,4 @@
+# targets: all
 # case waves_multiply: columns=32,48 stages=0,2 | K=96 | K=0 | K=40
 # case rows: size=1,8,32,64,128,256 width=24,200 | M=50
 # case nested: | M=21

@@ -5,12 +5,16 @@
 //! # tolerance: 1e-5
 //! # range index: -2 40
 //! # data: bits
+//! # targets: all
 //! ```
 //!
 //! Before the first `|` are compile-time values, with a case for every combination. After each `|` are the dynamic
 //! sizes and scalars of one call. Tensors hold integers from -7 to 7, or from a `range`, and results must be
 //! equal. With a `tolerance`, floats hold real numbers, and results must be that near. With `data: bits`,
 //! tensors hold random bit patterns.
+//!
+//! Unless `WAVETILE_DEVICE` says otherwise, a case runs on one of AMD's five instruction sets, chosen by its text, or with
+//! `targets: all` on each.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -117,9 +121,21 @@ impl Case {
 
     /// Makes each call on the interpreter and on the device, and compares.
     pub fn check(&self) -> Result<(), Failure> {
+        let hash = self
+            .to_string()
+            .bytes()
+            .chain(self.text.bytes())
+            .fold(0usize, |hash, byte| hash.wrapping_mul(31) ^ usize::from(byte));
+        let is_all = self.setting("targets") == Some("all") && std::env::var_os("WAVETILE_DEVICE").is_none();
+        let one = hash % harness::AMD.len();
+        self.check_against(&self.function(), if is_all { &harness::AMD } else { &harness::AMD[one..=one] })
+    }
+
+    /// The same, with another function of the same signature for the interpreter, and on these emulated GPUs.
+    pub fn check_against(&self, reference: &Function, architectures: &[&str]) -> Result<(), Failure> {
         let function = self.function();
         let (unit, calls) = self.stage(Stage::Reference, || {
-            let unit = function.translate()?;
+            let unit = reference.translate_for(architectures[0])?;
             let call = |values| {
                 let arguments = self.arguments(&unit.plans[0], values)?;
                 Ok((harness::interpret(&unit, &arguments)?, arguments))
@@ -127,20 +143,21 @@ impl Case {
             let calls = self.calls.iter().map(call).collect::<Result<Vec<_>, String>>()?;
             Ok((unit, calls))
         })?;
-        let device = harness::device();
-        // A GPU of NVIDIA's also runs the PTX of an older one.
-        let target = std::env::var("WAVETILE_TARGET").unwrap_or(device.target().to_owned());
-        let module = self.stage(Stage::Compile, || function.compile(&target))?;
-        for ((expected, arguments), values) in calls.iter().zip(&self.calls) {
-            let during = |message| format!("with {values:?}: {message}");
-            let found = self.stage(Stage::Run, || {
-                harness::execute(&device, &module, &unit.plans[0], arguments).map_err(during)
-            })?;
-            for (found, expected) in found.iter().zip(expected) {
-                let name = &unit.plans[0].tensors[expected.tensor as usize].name;
-                self.stage(Stage::Compare, || {
-                    self.compare(found, expected).map_err(|fault| during(format!("`{name}` {fault}")))
+        for device in architectures.iter().map(|architecture| harness::device_or(architecture)) {
+            // A GPU of NVIDIA's also runs the PTX of an older one.
+            let target = std::env::var("WAVETILE_TARGET").unwrap_or(device.target().to_owned());
+            let module = self.stage(Stage::Compile, || function.compile(&target))?;
+            for ((expected, arguments), values) in calls.iter().zip(&self.calls) {
+                let during = |message| format!("on {target} with {values:?}: {message}");
+                let found = self.stage(Stage::Run, || {
+                    harness::execute(&device, &module, &unit.plans[0], arguments).map_err(during)
                 })?;
+                for (found, expected) in found.iter().zip(expected) {
+                    let name = &unit.plans[0].tensors[expected.tensor as usize].name;
+                    self.stage(Stage::Compare, || {
+                        self.compare(found, expected).map_err(|fault| during(format!("`{name}` {fault}")))
+                    })?;
+                }
             }
         }
         Ok(())

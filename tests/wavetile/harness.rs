@@ -17,10 +17,18 @@ use wavetile_target_tags::Vendor;
 pub const MARKER: u8 = 0x55;
 const GUARD_BYTES: usize = 256;
 
+/// One of each of AMD's instruction sets.
+pub const AMD: [&str; 5] = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"];
+
 pub type Arguments = BTreeMap<String, Argument>;
 
 /// The device under test. An emulated one is new each time, since a fault loses it.
 pub fn device() -> Device {
+    device_or("gfx942")
+}
+
+/// The device that `WAVETILE_DEVICE` names, or else this emulated one.
+pub fn device_or(architecture: &str) -> Device {
     let device = match std::env::var("WAVETILE_DEVICE").as_deref() {
         Ok("cuda") => Device::cuda(0),
         Ok("hip") => Device::hip(0),
@@ -28,7 +36,7 @@ pub fn device() -> Device {
         Ok("emulator-hsa") => {
             Ok(wavetile_emulator::controlled_device("gfx942", wavetile_emulator::Interface::Hsa).unwrap().0)
         }
-        Err(_) => wavetile::emulator("gfx942"),
+        Err(_) => wavetile::emulator(architecture),
         Ok(emulated) => wavetile::emulator(emulated),
     };
     device.inspect(|device| device.set_timeout(Some(std::time::Duration::from_secs(120)))).unwrap()
@@ -94,12 +102,23 @@ impl Function {
     }
 
     pub fn translate(&self) -> Result<Unit, String> {
-        let target = "amd/mi300x".parse().unwrap();
+        self.translate_for("amd/mi300x")
+    }
+
+    pub fn translate_for(&self, target: &str) -> Result<Unit, String> {
+        let target = target.parse().unwrap();
+        let loader = |wanted: &str| {
+            let (path, text) = [wavetile_rocm::SCRIPT, wavetile_lower::SCHEDULERS]
+                .into_iter()
+                .find(|(path, _)| *path == wanted)?;
+            Some(wavetile_ir::SourceFile { path: path.to_owned(), text: text.to_owned() })
+        };
         let define = |(name, text): &(String, String)| (name.clone(), Definition::Text(text.clone()));
         let namespaces: Vec<_> =
             wavetile_rocm::Rocm.namespaces().into_iter().map(|own| (Vendor::Amd, own)).collect();
         let request = Request {
             namespaces: &namespaces,
+            loader: &loader,
             functions: vec![self.name.clone()],
             definitions: self.defines.iter().map(define).collect(),
             ..Request::new(&self.path, &self.text, &target)

@@ -2,6 +2,7 @@
 //!
 //! Kernels run on the emulator, with its sanitizer on, or with `WAVETILE_DEVICE=cuda` or `hip` on a GPU.
 
+mod amd;
 mod api;
 mod architecture;
 mod cache;
@@ -19,5 +20,6 @@ mod library;
 mod maths;
 mod nvidia;
 mod pitfalls;
+mod rows;
 mod tuner;
 mod witnesses;

@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 
 use half::f16;
 use wavetile::{HostTensor, Module, args};
-use wavetile_ir::Space;
-use wavetile_ir::intrinsic::{Operand, Row};
-use wavetile_lower::Backend;
 
 use crate::harness::{self, Function, in_parallel};
+use crate::rows;
 
 const TARGETS: [&str; 5] = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"];
 
@@ -108,56 +106,11 @@ fn the_fast_kernels_neither_spill_nor_serialise() {
     });
 }
 
-/// A statement that calls a row, and stores its first result.
-fn call(namespace: &str, row: &Row) -> String {
-    let argument = |(name, operand): (&str, &Operand)| match operand {
-        Operand::Registers(numbers) => {
-            format!("[T.cast(x[t, 1], \"{}\")] * {}", numbers.dtype, numbers.count)
-        }
-        Operand::Immediate(..) if name == "workgroups" => "2".to_owned(),
-        Operand::Immediate(..) if name == "registers" => "232".to_owned(),
-        Operand::Immediate(_, range) => 64.min(*range.end()).to_string(),
-        Operand::Address(Space::Global, _) => "x[0, 0]".to_owned(),
-        _ => "s[0]".to_owned(),
-    };
-    let path = format!("T.{namespace}.{}", row.name)
-        .split('.')
-        .map(|part| match part {
-            "async" | "global" | "and" | "or" => format!("{part}_"),
-            _ => part.to_owned(),
-        })
-        .collect::<Vec<_>>();
-    let call =
-        format!("{}({})", path.join("."), row.parameters().map(argument).collect::<Vec<_>>().join(", "));
-    match row.results.iter().map(|numbers| numbers.count).sum() {
-        0u32 => call,
-        1 => format!("x[t, 0] = {call}"),
-        _ => format!("x[t, 0] = {call}[0]"),
-    }
-}
-
-fn kernel(statements: &[String]) -> Function {
-    let head = "import wavetile.language as T\n@T.jit\ndef f(x: T.Tensor((128, 64), T.int8)):\n    with T.Kernel(2):";
-    let lines = [
-        "t, s = T.get_thread_binding(), T.alloc_shared((128,), T.uint64)".to_owned(),
-        "T.clear(s)".to_owned(),
-    ];
-    let text =
-        lines.iter().chain(statements).fold(head.to_owned(), |text, line| format!("{text}\n        {line}"));
-    Function::new("f.py", &text, "f", &[])
-}
-
 #[test]
 #[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
 fn ptxas_assembles_every_instruction() {
     in_parallel(&TARGETS, |&target| {
-        let has =
-            |row: &&Row| row.architectures.is_empty() || row.architectures.iter().any(|name| name == target);
-        let namespaces = wavetile_cuda::Cuda.namespaces();
-        let calls = namespaces
-            .iter()
-            .flat_map(|space| space.rows.iter().filter(has).map(|row| call(&space.name, row)));
-        assemble(&kernel(&calls.collect::<Vec<_>>()), target, "-O0").map(drop)
+        assemble(&rows::all(wavetile_cuda::Cuda, target), target, "-O0").map(drop)
     });
 }
 
@@ -172,7 +125,7 @@ fn requests_that_the_hardware_cannot_meet_are_refused() {
         ("T.ptx.setmaxnreg.dec(41)", "in eights"),
         ("T.ptx.tcgen05.alloc(s[0], 96)", "powers of two"),
     ] {
-        let error = kernel(&[statement.to_owned()]).compile("sm_100a").expect_err(statement);
+        let error = rows::kernel(&[statement.to_owned()]).compile("sm_100a").expect_err(statement);
         assert!(error.contains(reason) && error.contains("f.py:7"), "{error}");
     }
 }

@@ -9,34 +9,38 @@ use std::sync::Mutex;
 
 use wavetile_emulator::CodeObject;
 
-use crate::harness::in_parallel;
-
-const TARGET: &str = "gfx942";
+use crate::harness::{AMD, in_parallel};
 
 #[test]
 #[ignore = "needs WAVETILE_PYTHON and clang-22"]
 fn every_instruction_that_we_emit_has_an_outside_witness() {
-    let mut witnessed = BTreeSet::new();
-    for script in ["triton_baseline", "triton_extras", "clang_kernels"] {
-        let cases = outside::prepared_by(script);
+    let scripts = ["triton_baseline", "triton_extras", "clang_kernels"];
+    let (cases, ours) = (scripts.map(outside::prepared_by), crate::kernels::all());
+    let alone = Mutex::new(BTreeMap::new());
+    in_parallel(&AMD, |&target| {
+        let mut witnessed = BTreeSet::new();
         outside::check_all(
-            cases.iter().filter(|case| case.arch == TARGET),
+            cases.iter().flatten().filter(|case| case.arch == target),
             |code, kernel, launch, arguments| {
                 code.profile(kernel, launch, arguments).map(|profile| witnessed.extend(profile.forms))
             },
         );
-    }
-    let alone = Mutex::new(BTreeMap::new());
-    in_parallel(&crate::kernels::all(), |case| {
-        let module = case.function().compile(TARGET)?;
-        let code = CodeObject::parse(module.code(TARGET).unwrap()).map_err(|error| error.to_string())?;
-        alone
-            .lock()
-            .unwrap()
-            .extend(code.forms().difference(&witnessed).map(|form| (form.clone(), case.to_string())));
+        let benchmarks =
+            crate::amd::benchmarks(target).into_iter().map(|(name, function)| (name.to_owned(), function));
+        for (name, function) in ours.iter().map(|case| (case.to_string(), case.function())).chain(benchmarks)
+        {
+            let module = function.compile(target)?;
+            let code = CodeObject::parse(module.code(target).unwrap()).map_err(|error| error.to_string())?;
+            let forms = code.forms();
+            alone
+                .lock()
+                .unwrap()
+                .extend(forms.difference(&witnessed).map(|form| ((target, form.clone()), name.clone())));
+        }
         Ok(())
     });
+    let alone = alone.into_inner().unwrap();
     let list: Vec<_> =
-        alone.into_inner().unwrap().iter().map(|(form, case)| format!("{form:32} {case}")).collect();
+        alone.iter().map(|((target, form), case)| format!("{target} {form:32} {case}")).collect();
     assert!(list.is_empty(), "add kernels to emulator/tests/witnesses that run these:\n{}", list.join("\n"));
 }

@@ -140,6 +140,7 @@ impl<'c> Emitter<'_, 'c> {
         );
         let (pointer, value) = (self.pointer(to)?, self.stored(value)?);
         if dtype.bits() == 16
+            && !value.is_vector_value()
             && self.kernel.buffers[to.buffer].space == Space::Global
             && !self.machine.has_half_atomics
         {

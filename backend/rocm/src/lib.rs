@@ -17,6 +17,9 @@ use wavetile_target_tags::Target;
 
 use crate::target_tags::Generation;
 
+/// The path and the text of the script that others import as `wavetile.rocm`.
+pub const SCRIPT: (&str, &str) = ("wavetile/rocm.py", include_str!("script/rocm.py"));
+
 /// Compiles for AMD GPUs.
 pub struct Rocm;
 

@@ -3,7 +3,7 @@
 use wavetile_ir::DType;
 use wavetile_llvm::Machine;
 use wavetile_lower::{Context, Lowered};
-use wavetile_target_tags::Target;
+use wavetile_target_tags::{ARCHITECTURES, Target};
 
 const AMDGPU_KERNEL: u32 = 91;
 /// The SIMDs that share a workgroup: those of a compute unit, or on RDNA of a pair of them.
@@ -23,11 +23,23 @@ pub enum Generation {
 
 impl Generation {
     pub fn of(target: &Target) -> Generation {
+        Generation::named(target.architecture.name).expect("every AMD architecture has a generation")
+    }
+
+    fn named(architecture: &str) -> Option<Generation> {
         use Generation::*;
         let prefixes =
             [("gfx90a", Cdna2), ("gfx94", Cdna3), ("gfx95", Cdna4), ("gfx11", Rdna3), ("gfx120", Rdna4)];
-        let found = prefixes.into_iter().find(|(prefix, _)| target.architecture.name.starts_with(prefix));
-        found.expect("every AMD architecture has a generation").1
+        prefixes
+            .into_iter()
+            .find(|(prefix, _)| architecture.starts_with(prefix))
+            .map(|(_, generation)| generation)
+    }
+
+    /// The names of the architectures of these generations.
+    pub fn architectures(generations: &[Generation]) -> Vec<&'static str> {
+        let names = ARCHITECTURES.iter().map(|architecture| architecture.name);
+        names.filter(|name| Generation::named(name).is_some_and(|own| generations.contains(&own))).collect()
     }
 
     pub fn is_rdna(self) -> bool {

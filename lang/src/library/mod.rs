@@ -149,7 +149,8 @@ fn root(path: &str) -> &str {
 }
 
 fn is_own(path: &str) -> bool {
-    OWN_ROOTS.contains(&root(path)) && !path.starts_with("wavetile.kernels") && path != "wavetile.cuda"
+    let is_script = ["wavetile.cuda", "wavetile.rocm", "wavetile.schedulers"].contains(&path);
+    OWN_ROOTS.contains(&root(path)) && !path.starts_with("wavetile.kernels") && !is_script
 }
 
 /// Whether a dotted path is one that no script can stand for.

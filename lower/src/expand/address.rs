@@ -112,12 +112,16 @@ impl Context<'_> {
             let (mut shared, mut own) = whole.partition(|term, _| simplifier.facts(term).uniform);
             shared.constant = simplifier.sum_facts(&own).low.min(0).div_euclid(SHIFT_STEP) * SHIFT_STEP;
             own.constant -= shared.constant;
-            let (range, step) = (simplifier.sum_facts(&own), simplifier.facts(stride));
-            if range.fits(DType::I32) && step.low >= 0 {
-                reach = reach.map(|reach| reach.saturating_add(range.high.saturating_mul(step.high)));
-            } else {
-                (shared, own, reach) = (Sum::default(), whole, None);
+            let (range, step, size) =
+                (simplifier.sum_facts(&own), simplifier.facts(stride), simplifier.facts(extent));
+            // An index that comes from data is bounded by the mask alone.
+            let mut most = range.high;
+            if !range.fits(DType::I32) || most > size.high.max(1 << 15) {
+                (shared, own, most) = (Sum::default(), whole, size.high);
             }
+            reach = reach
+                .filter(|_| step.low >= 0)
+                .map(|reach| reach.saturating_add(most.saturating_mul(step.high)));
             let (shared, own) = (simplifier.build(&shared, dtype), simplifier.build(&own, dtype));
             let scaled = self.widened(Binary::Mul, shared, stride);
             base = self.add(base, scaled);

@@ -8,6 +8,7 @@
 
 mod address;
 mod iterations;
+mod join;
 mod packed;
 mod vector;
 
@@ -26,6 +27,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let expander = Expander { uniformity: Uniformity::of(&cx.kernel) };
     let body = expander.block(cx, cx.kernel.body.clone());
     cx.kernel.body = std::mem::take(&mut cx.prologue).into_iter().chain(body).collect();
+    join::run(cx);
     for buffer in cx.kernel.buffers.keys() {
         let count = match cx.space(buffer) {
             Space::Fragment => cx.layout(buffer).span(Axis::Register),

@@ -1,7 +1,7 @@
 //! Joins independent accesses to neighbouring, aligned elements into vectors.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{Access, Axis, BufferId, DType, ExprId, Op, Space, Type};
+use wavetile_ir::{Access, Axis, BufferId, DType, Expr, ExprId, Op, Space, Type};
 
 use crate::Context;
 use crate::simplify::{Sum, gcd};
@@ -9,30 +9,50 @@ use crate::simplify::{Sum, gcd};
 /// The widest access to memory on any target.
 const VECTOR_BYTES: u32 = 16;
 
+/// What accesses have in common if they differ only by a constant.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Neighbours {
+    buffer: BufferId,
+    base: Option<ExprId>,
+    mask: Option<ExprId>,
+    offset: Sum,
+}
+
 impl Context<'_> {
+    /// A flat access, as what it has in common with others and its own constant.
+    pub(super) fn neighbours(&mut self, access: &Access) -> (Neighbours, i128) {
+        let (&last, base) = access.indices.split_last().expect("a flat access has an offset");
+        let mut offset = self.simplifier().sum(last);
+        let constant = std::mem::take(&mut offset.constant);
+        (
+            Neighbours { buffer: access.buffer, base: base.first().copied(), mask: access.mask, offset },
+            constant,
+        )
+    }
+
+    /// The most elements that one aligned vector of such accesses can have.
+    pub(super) fn widest(&mut self, Neighbours { buffer, base, offset, .. }: &Neighbours) -> i128 {
+        let dtype = self.element_type(*buffer);
+        let bytes = match self.space(*buffer) {
+            _ if dtype == DType::Bool => 1,
+            Space::Global | Space::Shared => VECTOR_BYTES,
+            _ => self.backend.register_vector_bytes(),
+        };
+        let aligned = gcd(
+            base.map_or(0, |base| self.facts(base).multiple),
+            self.simplifier().sum_facts(offset).multiple,
+        );
+        gcd((bytes * 8 / dtype.bits()).max(1).into(), aligned)
+    }
+
     /// Groups flat accesses into vectors. Each has, for each of its elements, the accesses that name it.
-    fn vectors(&mut self, accesses: &[&Access]) -> Vec<Vec<Vec<usize>>> {
+    pub(super) fn vectors(&mut self, accesses: &[&Access]) -> Vec<Vec<Vec<usize>>> {
         let mut keys = FxHashMap::default();
         let mut groups: Vec<(i128, Vec<(i128, usize)>)> = Vec::new();
         for (number, access) in accesses.iter().enumerate() {
-            let (&last, base) = access.indices.split_last().expect("a flat access has an offset");
-            let mut offset = self.simplifier().sum(last);
-            let constant = std::mem::take(&mut offset.constant);
-            let key: (_, _, _, Sum) = (access.buffer, base.first().copied(), access.mask, offset);
-            let group = *keys.entry(key).or_insert_with_key(|(buffer, base, _, offset)| {
-                let dtype = self.element_type(*buffer);
-                let most = match self.space(*buffer) {
-                    _ if dtype == DType::Bool => 1,
-                    Space::Global => VECTOR_BYTES * 8 / dtype.bits(),
-                    Space::Shared => VECTOR_BYTES / dtype.bits().div_ceil(8),
-                    _ if dtype.bits() < 8 => 1,
-                    _ => (self.backend.register_vector_bytes() * 8 / dtype.bits()).max(1),
-                };
-                let aligned = gcd(
-                    base.map_or(0, |base| self.facts(base).multiple),
-                    self.simplifier().sum_facts(offset).multiple,
-                );
-                groups.push((gcd(most.into(), aligned), Vec::new()));
+            let (neighbours, constant) = self.neighbours(access);
+            let group = *keys.entry(neighbours).or_insert_with_key(|neighbours| {
+                groups.push((self.widest(neighbours), Vec::new()));
                 groups.len() - 1
             });
             groups[group].1.push((constant, number));
@@ -92,10 +112,24 @@ impl Context<'_> {
             let to = stores[vector[0][0]].0.clone();
             if !self.is_dropped(&to) {
                 let items: Vec<_> = vector.iter().map(|same| stores[same[same.len() - 1]].1).collect();
-                let value = self.vector(&items);
+                let value = self.chosen_together(&items).unwrap_or_else(|| self.vector(&items));
                 self.emit(Op::Store { to, value });
             }
         }
+    }
+
+    /// Small elements that are all chosen by one condition, as a choice between vectors.
+    fn chosen_together(&mut self, items: &[ExprId]) -> Option<ExprId> {
+        let Expr::Select(condition, ..) = self[items[0]] else { return None };
+        let arms = |&item: &ExprId| match self[item] {
+            Expr::Select(same, a, b) if same == condition && (8..32).contains(&self.dtype(item).bits()) => {
+                Some((a, b))
+            }
+            _ => None,
+        };
+        let (a, b): (Vec<_>, Vec<_>) = items.iter().map(arms).collect::<Option<_>>()?;
+        let (a, b) = (self.vector(&a), self.vector(&b));
+        Some(self.select(condition, a, b))
     }
 
     /// Emits the loads of all of this thread's part of a fragment, or of the array that it has become.

@@ -27,6 +27,15 @@ pub(crate) struct State {
     deferred: Vec<Deferred>,
     /// Whether some groups may reach a barrier that others do not.
     has_group_barriers: bool,
+    /// Whether this is the kernel of some scopes.
+    is_scope: bool,
+}
+
+impl State {
+    /// Whether some of the kernel's code is lowered apart from the rest.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.is_scope || !self.deferred.is_empty()
+    }
 }
 
 /// Thread IR that a call stands for.

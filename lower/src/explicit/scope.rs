@@ -206,6 +206,7 @@ fn small_kernel<'a>(cx: &mut Context<'a>, threads: u32) -> (Context<'a>, ExprId,
     }
     let mut small = Context::new(kernel, cx.target, cx.backend);
     (small.explicit, small.pinned) = (cx.explicit.clone(), cx.pinned.clone());
+    small.explicit.is_scope = true;
     (small, group, selectors)
 }
 

@@ -1,7 +1,7 @@
 //! The layout that a tile gets when only memory has a say: wide accesses, neighbouring lanes on neighbouring
 //! addresses, and as little padding as that allows.
 
-use wavetile_ir::{Axis, BufferId, Layout, Op, Space, visit};
+use wavetile_ir::{Axis, BufferId, DType, Layout, Op, Space, visit};
 
 use crate::Context;
 use crate::simplify::gcd;
@@ -54,7 +54,8 @@ pub fn of_loop(cx: &mut Context, op: &Op) -> Layout {
                 continue;
             };
             let mut elements = if matches!(stmt.op, Op::Atomic { .. }) {
-                1
+                // Two 16-bit floats can be added at once.
+                1 + u32::from(matches!(cx.element_type(access.buffer), DType::F16 | DType::BF16))
             } else {
                 128 / cx.element_type(access.buffer).bits()
             };

@@ -63,8 +63,11 @@ struct Ring {
 fn in_pieces(cx: &mut Context, vars: &[Var], shape: &[u32], store: &Op) -> Option<Layout> {
     let Op::Store { to, .. } = store else { return None };
     let (whole, bits) = (cx.kernel.shape(to.buffer), cx.element_type(to.buffer).bits());
-    let is_free =
-        cx.space(to.buffer) == Space::Shared && !cx.pinned.contains_key(&to.buffer) && to.mask.is_none();
+    // Beside scopes, 4-bit elements have a byte each in shared memory.
+    let is_free = (bits >= 8 || !cx.explicit.is_partial())
+        && cx.space(to.buffer) == Space::Shared
+        && !cx.pinned.contains_key(&to.buffer)
+        && to.mask.is_none();
     if !is_free || *cx.layout(to.buffer) != Layout::row_major(&whole, Axis::Address) {
         return None;
     }

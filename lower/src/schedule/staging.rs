@@ -13,7 +13,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Axis, Binary, Block, BufferId, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Var,
+    Access, Axis, Binary, Block, BufferId, Diagnostic, Expr, ExprId, Layout, Op, Schedule, Space, Stmt, Var,
 };
 
 use crate::Context;
@@ -71,39 +71,69 @@ impl Lookups {
     }
 }
 
+/// If a parallel loop is a copy, or only fills shared memory, has it take what it loads from tensors out of registers.
+/// Returns the loop that fills those, with the loads that a gather's addresses need.
+fn take_loads(cx: &mut Context, stmt: &mut Stmt, lookups: &Lookups, budget: &mut u32) -> Option<Stmt> {
+    let Op::Parallel { vars, extents, layout: Some(layout), body } = &mut stmt.op else { return None };
+    let is_copy = body.len() == 2;
+    let is_plain = |stmt: &Stmt| match &stmt.op {
+        Op::Store { to, .. } => is_copy || cx.space(to.buffer) == Space::Shared,
+        op => matches!(op, Op::Load { .. }),
+    };
+    if !body.iter().all(is_plain) {
+        return None;
+    }
+    let (mut late, mut early, mut rest) = (lookups.late.clone(), Vec::new(), Vec::new());
+    let reads = |cx: &Context, op: &Op, test: &dyn Fn(&Var) -> bool| {
+        op.exprs().into_iter().any(|expr| cx.any(expr, |node| matches!(node, Expr::Var(var) if test(var))))
+    };
+    for stmt in body.iter() {
+        let is_steady = matches!(&stmt.op, Op::Load { from, .. } if !lookups.changed.contains(&from.buffer));
+        if is_steady && !reads(cx, &stmt.op, &|var| late.contains(var)) {
+            early.push(stmt.clone());
+        } else {
+            late.extend(stmt.op.defines());
+            rest.push(stmt.op.clone());
+        }
+    }
+    let (count, indices): (usize, Vec<_>) = (early.len(), vars.iter().map(|&var| cx.var(var)).collect());
+    for Stmt { op, span } in body {
+        let Op::Load { result, from } = op else { continue };
+        let dtype = cx.element_type(from.buffer);
+        let words = (layout.span(Axis::Register) * dtype.bits()).div_ceil(32);
+        let is_wanted = !late.contains(result) && rest.iter().any(|op| reads(cx, op, &|var| var == result));
+        if is_wanted
+            && cx.space(from.buffer) == Space::Global
+            && words <= *budget
+            && (is_copy || moves(cx, from, vars, layout))
+        {
+            *budget -= words;
+            let buffer = cx.kernel.allocate("next", *span, Space::Fragment, dtype, &layout.shape);
+            cx.kernel.buffers[buffer].layout = Some(layout.clone());
+            *from = Access { buffer, indices: indices.clone(), mask: None };
+            early.push(Stmt { op: Op::Store { to: from.clone(), value: cx.var(*result) }, span: *span });
+        }
+    }
+    let (vars, extents, layout) = (vars.clone(), extents.clone(), Some(layout.clone()));
+    (early.len() > count)
+        .then_some(Stmt { op: Op::Parallel { vars, extents, layout, body: early }, span: stmt.span })
+}
+
+/// Whether a load is of another element in each iteration along the loop's last dimension, so that a register for each is
+/// not a waste.
+fn moves(cx: &mut Context, from: &Access, vars: &[Var], layout: &Layout) -> bool {
+    let last = vars.iter().zip(&layout.shape).rfind(|&(_, &extent)| extent > 1).map(|(&var, _)| cx.var(var));
+    from.indices
+        .iter()
+        .any(|&index| last.is_none_or(|last| cx.simplifier().sum(index).coefficient(last) != 0))
+}
+
 /// Emits the first trip's loads, and returns the new body.
 fn stage(cx: &mut Context, var: Var, count: ExprId, body: Block) -> Block {
     let mut lookups = Lookups::of(&body);
     let (mut rebuilt, mut fetches, mut budget) = (Vec::new(), Vec::new(), REGISTER_BUDGET);
     for mut stmt in body {
-        let mut fetch = None;
-        if let Op::Parallel { vars, extents, layout: Some(layout), body } = &mut stmt.op {
-            let is_copy = matches!(&body[..], [first, Stmt { op: Op::Store { .. }, .. }] if lookups.is_early(cx, &first.op));
-            if let (true, Some(Op::Load { result, from })) =
-                (is_copy, body.first_mut().map(|first| &mut first.op))
-            {
-                let dtype = cx.element_type(from.buffer);
-                if let Some(left) =
-                    budget.checked_sub((layout.span(Axis::Register) * dtype.bits()).div_ceil(32))
-                {
-                    budget = left;
-                    let buffer = cx.kernel.allocate("next", stmt.span, Space::Fragment, dtype, &layout.shape);
-                    cx.kernel.buffers[buffer].layout = Some(layout.clone());
-                    let held =
-                        Access { buffer, indices: vars.iter().map(|&var| cx.var(var)).collect(), mask: None };
-                    let load = Op::Load { result: *result, from: std::mem::replace(from, held.clone()) };
-                    let body = [load, Op::Store { to: held, value: cx.var(*result) }]
-                        .map(|op| Stmt { op, span: stmt.span });
-                    let op = Op::Parallel {
-                        vars: vars.clone(),
-                        extents: extents.clone(),
-                        layout: Some(layout.clone()),
-                        body: body.into(),
-                    };
-                    fetch = Some(Stmt { op, span: stmt.span });
-                }
-            }
-        }
+        let fetch = take_loads(cx, &mut stmt, &lookups, &mut budget);
         lookups.pass(cx, &stmt);
         // A run of copies empties its registers first, and then refills them all.
         if fetch.is_none() {
@@ -127,7 +157,11 @@ fn refill(cx: &mut Context, var: Var, count: ExprId, lookups: &[Stmt], fetches: 
             visit::instantiate(&[lookups, &fetches].concat(), cx, &mut FxHashMap::from_iter([(index, trip)]));
         let exists = cx.binary(Binary::Lt, trip, count);
         visit::walk_mut(&mut block, &mut |stmt| {
-            if let Op::Load { from, .. } = &mut stmt.op {
+            // What a parallel loop finds in its own registers is there for any trip.
+            if let Op::Load { from, .. } = &mut stmt.op
+                && (cx.space(from.buffer) != Space::Fragment
+                    || from.indices.iter().any(|&index| !matches!(cx[index], Expr::Var(_) | Expr::Const(_))))
+            {
                 from.mask = Some(cx.both(exists, from.mask));
             }
         });

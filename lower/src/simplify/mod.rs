@@ -141,7 +141,7 @@ impl Simplifier<'_> {
     }
 
     /// Reads a term as `whole // unit % extent`, where there may be no division or no modulo.
-    fn as_digit(&self, term: ExprId) -> (ExprId, i128, Option<i128>) {
+    pub(crate) fn as_digit(&self, term: ExprId) -> (ExprId, i128, Option<i128>) {
         let peel = |id: ExprId, op: Binary| match self.exprs[id] {
             Expr::Binary(found, a, b) if found == op => {
                 self.exprs.as_int(b).filter(|&by| by > 0).map(|by| (a, by))

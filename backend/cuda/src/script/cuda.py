@@ -153,20 +153,3 @@ def mma_description(dtype, m, n, transpose_a=False, transpose_b=False):
     form = 1 if dtype in ("bfloat16", "float8_e5m2", "int8") else 0
     types = (2 if dtype in ("int8", "uint8") else 1) << 4 | form << 7 | form << 10
     return types | int(transpose_a) << 15 | int(transpose_b) << 16 | n // 8 << 17 | m // 16 << 24
-
-
-def turns(tiles, workers, worker):
-    """How many tiles a persistent worker takes: `worker`, `worker + workers`, and so on."""
-    return T.ceildiv(tiles - worker, workers)
-
-
-def banded(tile, rows, columns, band=8):
-    """The row and column of a tile, in an order that goes down bands of rows, to share the L2 cache."""
-    top, within = tile // (band * columns) * band, tile % (band * columns)
-    height = T.min(rows - top, band)
-    return top + within % height, within // height
-
-
-def longest_first(tile, blocks, heads):
-    """The block and head of a tile of causal attention, in an order that starts with the most work."""
-    return blocks - 1 - tile // heads, tile % heads

@@ -77,6 +77,14 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
     })
 }
 
+/// The words that describe a raw buffer of 32-bit data: `range` bytes from an `int64` address.
+pub fn descriptor(cx: &mut Context, base: ExprId, range: ExprId) -> [ExprId; 4] {
+    let (low, high) = (cx.cast(base, DType::U32), cx.binary_int(Binary::Shr, base, 32));
+    let high = cx.cast(high, DType::U32);
+    let flags = if Generation::of(cx.target).is_rdna() { 0x3100_4000 } else { 0x2_7000 };
+    [low, cx.binary_int(Binary::And, high, 0xFFFF), range, cx.int(DType::U32, flags)]
+}
+
 /// Whether an access can be a buffer instruction, whose offsets have 32 bits.
 fn is_buffered(cx: &Context, access: &Access) -> bool {
     cx.space(access.buffer) == Space::Global && cx.dtype(access.indices[1]) == DType::I32
@@ -170,14 +178,9 @@ impl Selector {
         let start = cx.intern(Expr::Address(access.buffer), DType::I64);
         let base = cx.add_scaled(start, still, bytes);
         let base = cx.binary_int(Binary::Add, base, in_base);
-        let (low, high) = (cx.cast(base, DType::U32), cx.binary_int(Binary::Shr, base, 32));
-        let high = cx.cast(high, DType::U32);
-        let high = cx.binary_int(Binary::And, high, 0xFFFF);
-        // Both say: a raw buffer of 32-bit data.
-        let flags = if Generation::of(cx.target).is_rdna() { 0x3100_4000 } else { 0x2_7000 };
-        let [full, empty, outside, flags] = [RANGE, 0, RANGE + 1, flags].map(|word| cx.int(DType::U32, word));
+        let [full, empty, outside] = [RANGE, 0, RANGE + 1].map(|word| cx.int(DType::U32, word));
         let range = cx.select(shared_mask, full, empty);
-        let words = [low, high, range, flags].map(|word| self.scalar(cx, word));
+        let words = descriptor(cx, base, range).map(|word| self.scalar(cx, word));
 
         let own = cx.binary_int(Binary::Mul, own, bytes);
         let own = cx.cast(own, DType::U32);

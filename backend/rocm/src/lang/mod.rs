@@ -1,8 +1,9 @@
 //! Thread IR as AMD's instructions, and the passes that only AMD's GPUs need.
 
 mod dies;
+mod eights;
 pub mod lanes;
-mod memory;
+pub mod memory;
 mod overlap;
 mod products;
 mod resident;
@@ -20,6 +21,8 @@ pub static PASSES: &[VendorPass] = &[
     VendorPass { name: "dies", after: "order", run: dies::run },
     VendorPass { name: "overlap", after: "sync", run: overlap::run },
     VendorPass { name: "read ahead", after: "sync", run: products::read_ahead },
+    VendorPass { name: "eights", after: "split", run: eights::run },
+    VendorPass { name: "requests", after: "math", run: crate::script::requests::run },
 ];
 
 pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {

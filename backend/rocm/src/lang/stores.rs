@@ -1,4 +1,5 @@
-//! Joins the 8-byte stores of an accumulator into 16-byte ones, on a GPU that can swap rows of lanes.
+//! Joins neighbouring atomic additions of 16-bit floats into packed ones, and on a GPU that can swap rows of lanes, the
+//! 8-byte stores of an accumulator into 16-byte ones.
 //!
 //! ```text
 //!                    first store    second store          one store
@@ -9,7 +10,7 @@
 //! Most accumulators have runs of 8 columns by their layout. One whose B comes through transposing reads has not.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{Access, Binary, Block, DType, Diagnostic, ExprId, Op, Space, Stmt, Type};
+use wavetile_ir::{Access, Binary, Block, Combine, DType, Diagnostic, ExprId, Op, Space, Stmt, Type, visit};
 use wavetile_lower::Context;
 
 use crate::op;
@@ -20,28 +21,62 @@ const ROW: u32 = 16;
 const WORDS: Type = Type { dtype: DType::U32, length: 2 };
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
-    if Generation::of(cx.target) != Generation::Cdna4 || cx.instructions.is_empty() {
-        return Ok(());
-    }
-    // The statements directly in a parallel loop's phase are ones that whole waves run.
-    cx.rewrite(|cx, op| {
-        match op {
-            Op::Phase { body } => {
-                let body = joined(cx, body);
-                cx.emit(Op::Phase { body });
-            }
-            op => cx.emit(op),
-        }
-        Ok(())
-    })
+    let mut body = std::mem::take(&mut cx.kernel.body);
+    let can_swap =
+        Generation::of(cx.target) == Generation::Cdna4 && cx.lanes() == cx.target.architecture.wave_size;
+    block(cx, &mut body, can_swap);
+    cx.kernel.body = body;
+    Ok(())
 }
 
-fn joined(cx: &mut Context, block: Block) -> Block {
+/// `can_swap` holds only where whole waves run.
+fn block(cx: &mut Context, statements: &mut Block, can_swap: bool) {
+    for stmt in statements.iter_mut() {
+        let is_uniform = stmt.op.exprs().into_iter().all(|expr| cx.facts(expr).uniform);
+        let jumps =
+            visit::any(std::slice::from_ref(stmt), &mut |stmt| matches!(stmt.op, Op::Break | Op::Continue));
+        stmt.op.blocks_mut().for_each(|inner| block(cx, inner, can_swap && is_uniform && !jumps));
+    }
+    *statements = joined(cx, std::mem::take(statements), can_swap);
+}
+
+/// How far the second expression is past the first, if that is a constant.
+fn distance(cx: &mut Context, from: ExprId, to: ExprId) -> Option<i128> {
+    let distance = cx.binary(Binary::Sub, to, from);
+    let distance = cx.simplify(distance);
+    cx.as_int(distance)
+}
+
+/// Emits two atomics as one, if it can.
+fn pack(cx: &mut Context, first: &Stmt, second: &Stmt) -> Option<()> {
+    let sum = |stmt: &Stmt| match &stmt.op {
+        Op::Atomic { combine: Combine::Sum, to, value, result: None } => Some((to.clone(), *value)),
+        _ => None,
+    };
+    let ((to, low), (other, high)) = (sum(first)?, sum(second)?);
+    let is_half = matches!(cx.dtype(low), DType::F16 | DType::BF16) && cx.space(to.buffer) == Space::Global;
+    let is_alike =
+        is_half && (to.buffer, to.indices[0], to.mask) == (other.buffer, other.indices[0], other.mask);
+    if !is_alike
+        || cx.dtype(to.indices[1]) != cx.dtype(other.indices[1])
+        || distance(cx, to.indices[1], other.indices[1]) != Some(1)
+        || to.indices.iter().any(|&part| cx.facts(part).multiple % 2 != 0)
+    {
+        return None;
+    }
+    let value = cx.vector(&[low, high]);
+    cx.emit(Op::Atomic { combine: Combine::Sum, to, value, result: None });
+    Some(())
+}
+
+fn joined(cx: &mut Context, block: Block, can_swap: bool) -> Block {
     cx.block(|cx| {
         let mut statements = block.into_iter().peekable();
         while let Some(stmt) = statements.next() {
             cx.span = stmt.span;
-            match statements.peek().and_then(|next| join(cx, &stmt, next)) {
+            match statements.peek().and_then(|next| {
+                pack(cx, &stmt, next).or_else(|| can_swap.then(|| join(cx, &stmt, next)).flatten())
+            }) {
                 Some(()) => drop(statements.next()),
                 None => cx.emit(stmt.op),
             }
@@ -67,22 +102,14 @@ fn join(cx: &mut Context, first: &Stmt, second: &Stmt) -> Option<()> {
         return None;
     };
     let ty = cx.ty(*value);
+    let is_near = |to: &Access| cx.space(to.buffer) == Space::Global && cx.dtype(to.indices[1]) == DType::I32;
     let is_alike =
         (to.buffer, to.indices[0], to.mask, ty) == (other.buffer, other.indices[0], other.mask, cx.ty(*more));
-    if !is_alike
-        || cx.space(to.buffer) != Space::Global
-        || ty.bytes() != 8
-        || cx.dtype(to.indices[1]) != DType::I32
-    {
+    if !is_alike || !is_near(to) || !is_near(other) || ty.bytes() != 8 {
         return None;
     }
     let [even, odd] = in_both_rows(cx, to.indices[1]);
-    let [apart, gap] = [(to.indices[1], other.indices[1]), (even, odd)].map(|(from, to)| {
-        let distance = cx.binary(Binary::Sub, to, from);
-        let distance = cx.simplify(distance);
-        cx.as_int(distance)
-    });
-    let apart = apart?;
+    let (apart, gap) = (distance(cx, to.indices[1], other.indices[1])?, distance(cx, even, odd));
     let masks = to.mask.map(|mask| in_both_rows(cx, mask));
     // Loaded values could differ between the two rows in ways that the thread's index does not show.
     let is_loaded = |cx: &mut Context, expr| {

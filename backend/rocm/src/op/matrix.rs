@@ -225,8 +225,10 @@ pub static WMMA_INTEGERS: &[Row] = wmma_integers![
     [Rdna4] wmma x 2: I8 I8, I8 U8, U8 I8, U8 U8;
 ];
 
+pub static TABLES: &[&[Row]] = &[MFMA_16, MFMA_32, MFMA_F64, MFMA_SCALED, WMMA, WMMA_INTEGERS];
+
 /// Whether an intrinsic is a matrix instruction.
 pub fn has(intrinsic: &Intrinsic) -> bool {
-    let mut rows = [MFMA_16, MFMA_32, MFMA_F64, MFMA_SCALED, WMMA, WMMA_INTEGERS].into_iter().flatten();
+    let mut rows = TABLES.iter().copied().flatten();
     matches!(intrinsic, Intrinsic::Llvm(name) if rows.any(|(_, row)| row.intrinsic == name))
 }

@@ -45,6 +45,11 @@ pub const READ_LANE: Intrinsic = llvm("llvm.amdgcn.readlane.i32");
 /// `buffer_load ... lds`: `(descriptor, the wave's place, bytes, offset, scalar offset, immediate, cache policy)`.
 pub const FETCH: Intrinsic = llvm("llvm.amdgcn.raw.buffer.load.lds");
 
+/// `v_cvt_pk_f32_fp8` and `_bf8`: `(word, whether its high half)`.
+pub const WIDEN: [Intrinsic; 2] = [llvm("llvm.amdgcn.cvt.pk.f32.fp8"), llvm("llvm.amdgcn.cvt.pk.f32.bf8")];
+/// `v_cvt_pk_fp8_f32` and `_bf8_`: `(a, b, word, whether into its high half)`.
+pub const NARROW: [Intrinsic; 2] = [llvm("llvm.amdgcn.cvt.pk.fp8.f32"), llvm("llvm.amdgcn.cvt.pk.bf8.f32")];
+
 /// `ds_read_b64_tr_b16` and `_b8`, by the bits of an element, with the type that each returns. Sixteen lanes read the
 /// rows of a block that is 16 elements wide, and lane `n` gets column `n`.
 pub static TRANSPOSING_READS: [(u32, Intrinsic, Type); 2] = [

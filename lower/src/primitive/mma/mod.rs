@@ -11,7 +11,7 @@ use std::ops::Range;
 
 pub use instruction::{MatrixInstruction, Slot};
 pub use operand::{in_layout, matrix, read_operand};
-use tiling::Tiling;
+use tiling::{Columns, Tiling};
 pub use tiling::{gemm_extents, wave_grid};
 use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Op, Primitive, Region, Space};
 
@@ -110,20 +110,40 @@ impl Mma {
         ))
     }
 
-    fn tiling(&self, cx: &Context, gemm: &Gemm, grid: impl FnOnce([u32; 2]) -> [u32; 2]) -> Tiling {
-        let (instruction, _) = self.instruction(cx, gemm).expect("it was accepted");
+    /// The order of B's columns that suits the way in which it lies.
+    fn columns(&self, cx: &Context, gemm: &Gemm) -> Columns {
         let is_turned = turned(gemm)[1] && cx.space(gemm.b.buffer) == Space::Shared;
-        // Transposing reads want neighbouring lanes on neighbouring columns.
-        let is_interleaved = !(is_turned && self.unit.transposes(cx, cx.element_type(gemm.b.buffer)));
-        let is_free = !self.unit.keeps_order();
-        Tiling::new(instruction, gemm_extents(gemm), [is_free, is_free && is_interleaved], grid)
+        let (dtype, is_free) = (cx.element_type(gemm.b.buffer), !self.unit.keeps_order());
+        let lies_across = cx.space(gemm.b.buffer) == Space::Shared
+            && cx.kernel.buffers[gemm.b.buffer].layout.as_ref().is_some_and(|layout| {
+                let columns = layout.dims.len() - 1 - usize::from(gemm.transpose_b);
+                layout.dims[columns].first().is_some_and(|digit| digit.stride == 1)
+            });
+        match self.unit.transposes(cx, dtype) {
+            _ if !is_free => Columns::Plain,
+            // Transposing reads want neighbouring lanes on neighbouring columns.
+            true if is_turned || lies_across => Columns::Plain,
+            false if lies_across && dtype.bits() < 32 && gemm.scales.is_empty() => Columns::Neighbouring,
+            _ => Columns::Interleaved,
+        }
     }
 
-    /// What one step along K takes of one tile of A or B.
+    fn tiling(
+        &self,
+        cx: &Context,
+        gemm: &Gemm,
+        columns: Columns,
+        grid: impl FnOnce([u32; 2]) -> [u32; 2],
+    ) -> Tiling {
+        let (instruction, _) = self.instruction(cx, gemm).expect("it was accepted");
+        Tiling::new(instruction, gemm_extents(gemm), (!self.unit.keeps_order(), columns), grid)
+    }
+
+    /// What one step along K takes of a tile of A or B, and of those after it that are read with it.
     fn read(&self, cx: &mut Context, gemm: &Gemm, tiling: &Tiling, side: usize, number: u32) -> Vec<ExprId> {
         let (region, turned, layout) = ([&gemm.a, &gemm.b][side], turned(gemm)[side], &tiling.layouts[side]);
         let count = tiling.sizes[side] * tiling.pack;
-        let registers = number * count..(number + 1) * count;
+        let registers = number * count..(number + [1, tiling.together][side]) * count;
         if cx.space(region.buffer) == Space::Shared {
             let own = self.unit.read(cx, region, &operand::stored(layout, region, turned), registers.clone());
             return own.unwrap_or_else(|| read_operand(cx, region, layout, turned, registers));
@@ -184,28 +204,37 @@ impl Variant for Mma {
                 cx.error(message).help("the result is the same, but a type that the GPU has is faster"),
             );
         }
-        let grid = |unit| wave_grid(cx, &gemm, cx.waves(), unit, false, |_| true).expect("every grid fits");
-        let tiling = self.tiling(cx, &gemm, grid);
-        let c = in_layout(cx, &gemm.c, instruction.output, &tiling.layouts[2], false);
+        let tiling = |cx: &Context, gemm: &Gemm| {
+            self.tiling(cx, gemm, self.columns(cx, gemm), |unit| {
+                wave_grid(cx, gemm, cx.waves(), unit, false, |_| true).expect("every grid fits")
+            })
+        };
+        // Lanes read along K, so a tile with K in its rows is transposed by the reads, or else on its way in.
+        let layouts = tiling(cx, &gemm).layouts;
         let [a, b] = [0, 1].map(|side| {
-            let (region, layout, turned) =
-                ([&gemm.a, &gemm.b][side], &tiling.layouts[side], turned(&gemm)[side]);
-            let dtype = cx.element_type(region.buffer);
-            if cx.space(region.buffer) == Space::Fragment {
-                // What the kernel computes, it computes once; lanes exchange it if the instruction wants it twice.
-                let is_loaded = operand::is_loaded(cx, region.buffer) || dtype.bits() < 8;
-                let layout = if is_loaded { layout.clone() } else { tiling::halved(layout) };
-                return in_layout(cx, region, dtype, &layout, turned);
-            }
-            // Lanes read along K, so a tile with K in its rows is transposed by the reads, or else on its way in.
-            let is_full = (0..2).all(|dim| layout.padded(dim) == layout.shape[dim]);
+            let (region, layout) = ([&gemm.a, &gemm.b][side], &layouts[side]);
+            let (dtype, is_full) =
+                (cx.element_type(region.buffer), (0..2).all(|dim| layout.padded(dim) == layout.shape[dim]));
             let reads_turned = is_full && dtype == inputs[side] && self.unit.transposes(cx, dtype);
             let is_placed = cx.kernel.buffers[region.buffer].layout.is_some();
-            if reads_turned && is_placed {
-                region.clone()
-            } else {
-                operand::lying_along(cx, region, turned && !reads_turned)
+            if cx.space(region.buffer) == Space::Fragment || reads_turned && is_placed {
+                return region.clone();
             }
+            operand::lying_along(cx, region, turned(&gemm)[side] && !reads_turned)
+        });
+        let gemm = Gemm { a, b, ..gemm };
+        let tiling = tiling(cx, &gemm);
+        let c = in_layout(cx, &gemm.c, instruction.output, &tiling.layouts[2], false);
+        let [a, b] = [0, 1].map(|side| {
+            let (region, layout) = ([&gemm.a, &gemm.b][side], &tiling.layouts[side]);
+            if cx.space(region.buffer) != Space::Fragment {
+                return region.clone();
+            }
+            // What the kernel computes, it computes once; lanes exchange it if the instruction wants it twice.
+            let dtype = cx.element_type(region.buffer);
+            let is_loaded = operand::is_loaded(cx, region.buffer) || dtype.bits() < 8;
+            let layout = if is_loaded { layout.clone() } else { tiling::halved(layout) };
+            in_layout(cx, region, dtype, &layout, turned(&gemm)[side])
         });
         let scales = gemm.scales.iter().enumerate().map(|(side, region)| match cx.space(region.buffer) {
             Space::Fragment => in_layout(cx, region, DType::U8, &tiling.scales(side), false),
@@ -223,7 +252,13 @@ impl Variant for Mma {
         let (instruction, inputs) = self.instruction(cx, gemm).expect("it was accepted");
         cx.instructions.push(instruction.name.to_owned());
         let held = matrix(cx, gemm.c.buffer, false);
-        let tiling = self.tiling(cx, gemm, |_| [0, 1].map(|dim| held.extent(dim, Axis::Wave)));
+        // Another primitive may have laid B out anew since, so the accumulator says which order was chosen.
+        let orders = [self.columns(cx, gemm), Columns::Plain, Columns::Interleaved, Columns::Neighbouring];
+        let tilings = orders.map(|columns| {
+            self.tiling(cx, gemm, columns, |_| [0, 1].map(|dim| held.extent(dim, Axis::Wave)))
+        });
+        let tiling =
+            tilings.into_iter().find(|tiling| tiling.layouts[2].dims == held.dims).expect("one of them was");
         let Tiling { sizes, swapped, tiles, pack, steps, .. } = tiling;
         // The side with fewer tiles stays in registers for a whole step, while the other passes by.
         let outer = usize::from(tiles[1] > tiles[0]);
@@ -234,14 +269,22 @@ impl Variant for Mma {
             {
                 let at = if outer == 0 { [passing, inner] } else { [inner, passing] };
                 let mut sides = [0, 1].map(|side| {
-                    let number = step * tiles[side] + at[side];
-                    let (values, scale) = read[side][at[side] as usize].get_or_insert_with(|| {
+                    let (number, index) = (step * tiles[side] + at[side], at[side] as usize);
+                    if read[side][index].is_none() {
                         let values = self.read(cx, gemm, &tiling, side, number);
                         let values: Vec<_> =
                             values.into_iter().map(|value| cx.cast(value, inputs[side])).collect();
-                        let scales = gemm.scales.get(side);
-                        (values, scales.map(|region| self.scale(cx, region, &tiling.scales(side), number)))
-                    });
+                        let scale = gemm
+                            .scales
+                            .get(side)
+                            .map(|region| self.scale(cx, region, &tiling.scales(side), number));
+                        for (slot, values) in
+                            read[side][index..].iter_mut().zip(values.chunks((sizes[side] * pack) as usize))
+                        {
+                            *slot = Some((values.to_vec(), scale));
+                        }
+                    }
+                    let (values, scale) = read[side][index].as_ref().expect("it has been read");
                     (values[(part * sizes[side]) as usize..][..sizes[side] as usize].to_vec(), *scale)
                 });
                 if swapped {

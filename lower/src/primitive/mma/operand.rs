@@ -58,7 +58,13 @@ pub fn read_operand(
     let (mut accesses, mut reals) = (Vec::new(), Vec::new());
     let in_registers = cx.space(region.buffer) == Space::Fragment;
     for register in registers {
-        let element = cx.element(&layout, register);
+        let mut element = cx.element(&layout, register);
+        // Rows of padding only reach the result's own padding, so they repeat the last row, and need no mask.
+        let row = element.len() - if transposed { 1 } else { 2 };
+        if !in_registers && layout.padded(row) > layout.shape[row] {
+            let last = cx.binary_int(Binary::Min, element[row], layout.shape[row] - 1);
+            element[row] = cx.simplify(last);
+        }
         let real = cx.is_real(&layout, &element);
         let indices: Vec<_> =
             region.start.iter().zip(element).map(|(&start, offset)| cx.add(start, offset)).collect();

@@ -58,6 +58,19 @@ pub struct Tiling {
     /// Instructions along K that one load feeds, and how many such steps there are.
     pub pack: u32,
     pub steps: u32,
+    /// The tiles along N whose elements lie side by side, and so are read together.
+    pub together: u32,
+}
+
+/// How B's columns are dealt out to lanes.
+#[derive(Clone, Copy)]
+pub enum Columns {
+    /// As the instruction has them.
+    Plain,
+    /// So that C's come in runs of 8.
+    Interleaved,
+    /// Up to 8 bytes of neighbours to a lane, each for another tile, where B does not have K contiguous.
+    Neighbouring,
 }
 
 /// How many consecutive indices of `dim` a lane holds.
@@ -93,12 +106,11 @@ pub fn halved(layout: &Layout) -> Layout {
 }
 
 impl Tiling {
-    /// `packed` allows K to be dealt out so that it comes in runs of 16 bytes, and `interleaved` B's columns so that
-    /// C's come in runs of 8.
+    /// `packed` allows K to be dealt out so that it comes in runs of 16 bytes.
     pub fn new(
         instruction: &MatrixInstruction,
         [m, n, k]: [u32; 3],
-        [packed, interleaved]: [bool; 2],
+        (packed, dealt): (bool, Columns),
         grid: impl FnOnce([u32; 2]) -> [u32; 2],
     ) -> Tiling {
         let [mut a, mut b, mut c] = (instruction.layouts)();
@@ -113,7 +125,12 @@ impl Tiling {
         let bits = instruction.inputs[0].bits().max(instruction.inputs[1].bits());
         let (most, depth_run) = if packed { (128 / bits / depth_run, depth_run) } else { (2, a.shape[1]) };
         let pack = share(depth, most);
-        let pair = if interleaved { share(tiles[1], 8 / column_run) } else { 1 };
+        let (column_run, pair) = match dealt {
+            Columns::Plain => (column_run, 1),
+            Columns::Interleaved => (column_run, share(tiles[1], 8 / column_run)),
+            Columns::Neighbouring => (1, share(tiles[1], 64 / bits.max(8))),
+        };
+        let together = if matches!(dealt, Columns::Neighbouring) { pair } else { 1 };
         let (register, wave) = (Axis::Register, Axis::Wave);
         let a = a.insert(1, depth_run, register, pack).with(0, register, tiles[0]).with(
             1,
@@ -131,7 +148,7 @@ impl Tiling {
             b.with(0, wave, columns).replicate(wave, rows).reshape(&[n, k]),
             c.with(1, wave, columns).with(0, wave, rows).reshape(&[m, n]),
         ];
-        Tiling { layouts, sizes, swapped, tiles, pack, steps: depth / pack }
+        Tiling { layouts, sizes, swapped, tiles, pack, steps: depth / pack, together }
     }
 
     /// The layout of an operand's scales: the groups of lanes take an instruction's blocks in turn.
