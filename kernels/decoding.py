@@ -31,9 +31,9 @@ def load_pages(cache, table, batch, length, first, at, tile):
                 tile[start + i, j] = element(number, first + start + i, (first + start) % page + i, j)
 
 
-def count_splits(workgroups, table, page, n):
-    """Long sequences are cut up, until there are two workgroups for each unit."""
-    return max(1, min(2 * UNITS // workgroups, known(table.shape[1], 8192) * page // (2 * n), 32))
+def count_splits(workgroups, wanted, tiles):
+    """Sequences of up to `tiles` tiles are cut up, until there are the `wanted` workgroups for each unit."""
+    return T.max(1, T.min(T.min(wanted * UNITS // T.max(1, workgroups), tiles // 4), 128))
 
 
 def tiles_of(length, part, splits, n):
@@ -46,7 +46,7 @@ def outputs(shape, dtype, splits):
     """The result, and where each split puts its means and their logarithmic weights."""
     batch, heads, width = shape
     o = T.empty(shape, dtype)
-    if splits == 1:
+    if known(splits, 2) == 1:
         return o, None, None
     return o, T.empty((batch, heads, splits, width), T.float32), T.empty((batch, heads, splits), T.float32)
 
@@ -68,17 +68,32 @@ def merge(o, parts, logarithms):
     if parts is None:
         return o
     batches, heads, splits, width = parts.shape
-    with T.Kernel(heads, batches, threads=fit(width, 128, 64)) as (head, batch):
-        logs = [logarithms[batch, head, part] for part in range(splits)]
-        peak = FLOOR
-        for log in logs:
-            peak = T.max(peak, log)
-        weights = [T.exp(log - peak) for log in logs]
-        total = sum(weights)
-        inverse = T.Select(total == 0, 0.0, T.reciprocal(total))
+    rows, trips = 16, T.ceildiv(splits, 16)
+    with T.Kernel(heads, batches, threads=fit(2 * width, 256, 64)) as (head, batch):
+        terms, means = T.alloc_fragment((rows, width), T.float32), T.alloc_fragment((width,), T.float32)
+        weights = T.alloc_fragment((rows,), T.float32)
+        peak, total = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
+
+        def logarithm(part):
+            return T.Select(part < splits, logarithms[batch, head, part], -T.infinity(T.float32))
+
+        T.fill(weights, FLOOR)
+        for trip in T.serial(trips):
+            for i in T.Parallel(rows):
+                weights[i] = T.max(weights[i], logarithm(trip * rows + i))
+        T.reduce_max(weights, peak, dim=0)
+        T.clear(weights)
+        T.clear(terms)
+        for trip in T.serial(trips):
+            for i in T.Parallel(rows):
+                weights[i] += T.exp(logarithm(trip * rows + i) - peak[0])
+            for i, j in T.Parallel(rows, width):
+                part = trip * rows + i
+                terms[i, j] += T.exp(logarithm(part) - peak[0]) * parts[batch, head, part, j]
+        T.reduce_sum(weights, total, dim=0)
+        T.reduce_sum(terms, means, dim=0)
         for j in T.Parallel(width):
-            terms = [weight * parts[batch, head, part, j] for part, weight in zip(range(splits), weights)]
-            o[batch, head, j] = sum(terms) * inverse
+            o[batch, head, j] = T.Select(total[0] == 0, 0.0, means[j] * T.reciprocal(total[0]))
     return o
 
 
@@ -87,11 +102,11 @@ def hide_the_end(scores, first, length):
         scores[i, j] = T.Select(first + j < length, scores[i, j], -T.infinity(T.float32))
 
 
-@T.autotune(configs=space(block_n=[32, 64, 128], splits=[1, 2, 4, 8, 16, 32]))
+@T.autotune(configs=space(block_n=[16, 32, 64], splits=[1, 4, 16, 64], threads=[WAVE, 4 * WAVE]))
 @T.jit
 def paged_attention(
     q, k_cache, v_cache, table, lengths, scale=None, dtype=T.float16,
-    block_n=None, splits=None, threads=4 * WAVE, stages=2,
+    block_n=None, splits=None, threads=None, stages=2,
 ):  # fmt: skip
     """`softmax(scale * q @ k.T) @ v`. The query heads that share a key head read it once."""
     (B, pages, width), (H, G, D, V, page) = T.dynamic("B, pages, width"), T.const("H, G, D, V, page")
@@ -102,13 +117,17 @@ def paged_attention(
     lengths: T.Tensor((B,), T.int32)
     assert H % G == 0, f"{H} query heads cannot share {G} key heads evenly"
     scale, sharing = checked_scale(scale, D), H // G
-    m, n = T.ceildiv(sharing, 16) * 16, block_n or (64 if max(D, V) * T.dtype(dtype).bytes <= 256 else 32)
-    splits = splits or count_splits(known(B, 8) * G, table, page, n)
+    # A lone wave needs no barrier, if its registers can hold the result.
+    threads = threads or WAVE * (1 if max(D, V) * T.dtype(dtype).bytes <= 8 * WAVE else 4)
+    m, n = 16, block_n or (WAVE // 2 if threads == WAVE else 32)
+    each = T.ceildiv(sharing, m)
+    splits = splits or count_splits(B * G * each, 8 * WAVE // threads, width * page // n)
     out = outputs((B, H, V), dtype, splits)
-    with T.Kernel(splits, G, B, threads=threads) as (part, group, batch):
+    with T.Kernel(splits, G * each, B, threads=threads) as (part, by, batch):
+        group, first = by // each, by % each * m
 
         def head_of(i):
-            return T.Select(i < sharing, group * sharing + i, H)
+            return T.Select(first + i < sharing, group * sharing + first + i, H)
 
         q_tile = T.alloc_shared((m, D), dtype)
         k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
@@ -142,7 +161,7 @@ def mla_decode(
     scale, roomy = checked_scale(scale, D), SHARED_BYTES >= 128 * 1024
     m = block_h or fit(H, 64 if WARPGROUPS else 32 if roomy else 16)
     n = block_n or (16 if RDNA else 32)
-    splits = splits or count_splits(known(B, 8) * T.ceildiv(H, m), table, page, n)
+    splits = splits or count_splits(B * T.ceildiv(H, m), 1, width * page // n)
     out = outputs((B, H, latent), dtype, splits)
     threads = threads or WAVE * (8 if m >= 64 else 4)
     with T.Kernel(T.ceildiv(H, m), splits, B, threads=threads) as (bx, part, batch):

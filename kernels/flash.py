@@ -135,7 +135,7 @@ def attention(
         q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
         k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
         sees, keys, _ = mask(q_length, k_length, causal, window)
-        q_tile = T.alloc_shared((m, D), dtype) if WARPGROUPS else T.alloc_fragment((m, D), dtype)
+        q_tile = T.alloc_shared((m, D), dtype) if WARPGROUPS or (RDNA and row_bytes > 256) else T.alloc_fragment((m, D), dtype)
         k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
         scores = T.alloc_fragment((m, n), T.float32)
         load_q(q, first, head, q_tile)

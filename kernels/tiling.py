@@ -15,7 +15,7 @@ WARPGROUPS = DEVICE.gcnArchName.startswith("sm_9")
 RDNA = DEVICE.gcnArchName.startswith("gfx1")
 # Its matrix instructions apply block scales themselves.
 SCALES = DEVICE.gcnArchName == "gfx950"
-STAGES = 4 if WARPGROUPS else 2
+STAGES = 3 if WARPGROUPS else 2
 
 
 def space(**choices):
