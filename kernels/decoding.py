@@ -12,23 +12,23 @@ from wavetile.kernels.online import FLOOR, checked_scale
 from wavetile.kernels.tiling import RDNA, SHARED_BYTES, UNITS, WARPGROUPS, WAVE, fit, known, space
 
 
-def load_pages(cache, table, batch, length, first, at, tile):
-    """Fills a tile with the tokens from `first` on. `at(j)` gives the cache's last indices for column `j`."""
-    (rows, columns), page = tile.shape, cache.shape[1]
-
-    def element(number, token, place, j):
-        return T.if_then_else(token < length, cache[(number, place, *at(j))], 0)
-
+def load_pages(cache, at, columns, where):
+    """A tile of a sequence's tokens, with `columns` elements of each from the cache's indices `at` on."""
+    table, batch, first, rows, length = where
+    tile, page = T.alloc_shared((rows, columns), cache.dtype), cache.shape[1]
+    *head, column = at
     run = math.gcd(rows, page)
-    if run < 8:
+    if run < 8 or length is not None:
         for i, j in T.Parallel(rows, columns):
             token = first + i
-            tile[i, j] = element(table[batch, token // page], token, token % page, j)
+            index = (table[batch, token // page], token % page, *head, column + j)
+            tile[i, j] = cache[index] if length is None else T.if_then_else(token < length, cache[index], 0)
     else:
         for start in list(range(0, rows, run)):
-            number = table[batch, (first + start) // page]
-            for i, j in T.Parallel(run, columns):
-                tile[start + i, j] = element(number, first + start + i, (first + start) % page + i, j)
+            number, place = table[batch, (first + start) // page], (first + start) % page
+            index = (number, slice(place, place + run), *head, slice(column, column + columns))
+            T.copy(cache[index], tile[start : start + run, :])
+    return tile
 
 
 def count_splits(workgroups, wanted, tiles):
@@ -36,10 +36,22 @@ def count_splits(workgroups, wanted, tiles):
     return T.max(1, T.min(T.min(wanted * UNITS // T.max(1, workgroups), tiles // 4), 128))
 
 
-def tiles_of(length, part, splits, n):
-    tiles = T.ceildiv(length, n)
+def attend(table, lengths, batch, split, shape, scale, stages, multiply):
+    """The online softmax of one split of a sequence. `multiply(where, scores)` returns the tile of values."""
+    (part, splits), (m, n, width), length = split, shape, lengths[batch]
+    state, tiles = online.begin(m, width), T.ceildiv(length, n)
     each = T.ceildiv(tiles, splits)
-    return part * each, T.min(tiles, (part + 1) * each)
+
+    def step(tile, ragged):
+        scores = T.alloc_fragment((m, n), T.float32)
+        values = multiply((table, batch, tile * n, n, length if ragged else None), scores)
+        if ragged:
+            for i, j in T.Parallel(m, n):
+                scores[i, j] = T.Select(tile * n + j < length, scores[i, j], -T.infinity(T.float32))
+        T.gemm(online.weigh(state, scores, scale, values.dtype), values, state[0])
+
+    online.walk(part * each, T.min(tiles, (part + 1) * each), length // n, stages, step)
+    return state
 
 
 def outputs(shape, dtype, splits):
@@ -68,7 +80,8 @@ def merge(o, parts, logarithms):
     if parts is None:
         return o
     batches, heads, splits, width = parts.shape
-    rows, trips = 16, T.ceildiv(splits, 16)
+    rows = 16 if width <= 128 else 8
+    trips = T.ceildiv(splits, rows)
     with T.Kernel(heads, batches, threads=fit(2 * width, 256, 64)) as (head, batch):
         terms, means = T.alloc_fragment((rows, width), T.float32), T.alloc_fragment((width,), T.float32)
         weights = T.alloc_fragment((rows,), T.float32)
@@ -95,11 +108,6 @@ def merge(o, parts, logarithms):
         for j in T.Parallel(width):
             o[batch, head, j] = T.Select(total[0] == 0, 0.0, means[j] * T.reciprocal(total[0]))
     return o
-
-
-def hide_the_end(scores, first, length):
-    for i, j in T.Parallel(*scores.shape):
-        scores[i, j] = T.Select(first + j < length, scores[i, j], -T.infinity(T.float32))
 
 
 @T.autotune(configs=space(block_n=[16, 32, 64], splits=[1, 4, 16, 64], threads=[WAVE, 4 * WAVE]))
@@ -130,17 +138,18 @@ def paged_attention(
             return T.Select(first + i < sharing, group * sharing + first + i, H)
 
         q_tile = T.alloc_shared((m, D), dtype)
-        k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
-        scores = T.alloc_fragment((m, n), T.float32)
         for i, j in T.Parallel(m, D):
             q_tile[i, j] = q[batch, head_of(i), j]
-        state, length = online.begin(m, V), lengths[batch]
-        for tile in T.Pipelined(*tiles_of(length, part, splits, n), num_stages=stages):
-            load_pages(k_cache, table, batch, length, tile * n, lambda j: (group, j), k_tile)
-            load_pages(v_cache, table, batch, length, tile * n, lambda j: (group, j), v_tile)
-            T.gemm(q_tile, k_tile, scores, transpose_B=True, clear_accum=True)
-            hide_the_end(scores, tile * n, length)
-            T.gemm(online.weigh(state, scores, scale, dtype), v_tile, state[0])
+
+        def multiply(where, scores):
+            keys, values = (
+                load_pages(k_cache, (group, 0), D, where),
+                load_pages(v_cache, (group, 0), V, where),
+            )
+            T.gemm(q_tile, keys, scores, transpose_B=True, clear_accum=True)
+            return values
+
+        state = attend(table, lengths, batch, (part, splits), (m, n, V), scale, stages, multiply)
         store(state, out, batch, head_of, part)
     return merge(*out)
 
@@ -166,18 +175,19 @@ def mla_decode(
     threads = threads or WAVE * (8 if m >= 64 else 4)
     with T.Kernel(T.ceildiv(H, m), splits, B, threads=threads) as (bx, part, batch):
         q_tile, q_rest = T.alloc_shared((m, latent), dtype), T.alloc_shared((m, D - latent), dtype)
-        values, rest = T.alloc_shared((n, latent), dtype), T.alloc_shared((n, D - latent), dtype)
-        scores = T.alloc_fragment((m, n), T.float32)
         T.copy(q[batch, bx * m, 0], q_tile)
         T.copy(q[batch, bx * m, latent], q_rest)
-        state, length = online.begin(m, latent), lengths[batch]
-        for tile in T.Pipelined(*tiles_of(length, part, splits, n), num_stages=stages):
-            load_pages(cache, table, batch, length, tile * n, lambda j: (j,), values)
-            load_pages(cache, table, batch, length, tile * n, lambda j: (latent + j,), rest)
+
+        def multiply(where, scores):
+            values, rest = (
+                load_pages(cache, (0,), latent, where),
+                load_pages(cache, (latent,), D - latent, where),
+            )
             T.gemm(q_tile, values, scores, transpose_B=True, clear_accum=True)
             T.gemm(q_rest, rest, scores, transpose_B=True)
-            hide_the_end(scores, tile * n, length)
-            T.gemm(online.weigh(state, scores, scale, dtype), values, state[0])
+            return values
+
+        state = attend(table, lengths, batch, (part, splits), (m, n, latent), scale, stages, multiply)
         store(state, out, batch, lambda i: bx * m + i, part)
     return merge(*out)
 

@@ -29,12 +29,19 @@ def locate(offsets, block, size):
 
 
 def sequence_of(tensor, offsets, sequence, batch):
-    """A sequence's length, and functions that load and store its tokens. Past its end, a load gives zeros."""
+    """A sequence's length, and functions that load and store its tokens.
+
+    A tile is tokens by head size, or has one number for each token, as `lse` does. Past the sequence's end, a
+    `ragged` load gives zeros, and another gives the next sequence's tokens.
+    """
     start = 0 if offsets is None else offsets[sequence]
     length = tensor.shape[1] if offsets is None else offsets[sequence + 1] - start
 
+    def region(source, first, head, tile):
+        tokens = slice(start + first, start + first + tile.shape[0])
+        return source[batch, head, tokens] if len(tile.shape) == 1 else source[batch, tokens, head, :]
+
     def each(tile, first, head, body):
-        """A tile is tokens by head size, or else has one number for each token, as `lse` does."""
         if len(tile.shape) == 1:
             for i in T.Parallel(tile.shape[0]):
                 body((i,), (batch, head, start + first + i), first + i < length)
@@ -42,26 +49,35 @@ def sequence_of(tensor, offsets, sequence, batch):
             for i, j in T.Parallel(*tile.shape):
                 body((i, j), (batch, start + first + i, head, j), first + i < length)
 
-    def load(source, first, head, tile):
+    def load(source, first, head, tile, ragged=False):
         def body(in_tile, at, inside):
             tile[in_tile] = T.if_then_else(inside, source[at], 0)
 
-        if offsets is None and len(tile.shape) == 2:
-            T.copy(source[batch, first : first + tile.shape[0], head, :], tile)
-        else:
+        if ragged:
             each(tile, first, head, body)
+        else:
+            T.copy(region(source, first, head, tile), tile)
+        return tile
 
     def store(tile, target, first, head):
         def body(in_tile, at, inside):
             if inside:
                 target[at] = tile[in_tile]
 
-        if offsets is None and len(tile.shape) == 2:
-            T.copy(tile, target[batch, first : first + tile.shape[0], head, :])
+        if offsets is None:
+            T.copy(tile, region(target, first, head, tile))
         else:
             each(tile, first, head, body)
 
     return length, load, store
+
+
+def walk(span, is_needed, length, offsets, n, repeats, stages, step):
+    """Takes `repeats` steps for each `n` tokens of a span. Only packed sequences have ragged tiles."""
+    start, end = span
+    # The grid of packed sequences has some workgroups to spare.
+    end, whole = (end, None) if offsets is None else (T.Select(is_needed, end, 0), length // n * repeats)
+    online.walk(start // n * repeats, T.ceildiv(end, n) * repeats, whole, stages, step)
 
 
 def mask(q_length, k_length, causal, window):
@@ -120,13 +136,9 @@ def attention(
     m = fit(S, 64 if row_bytes > 256 or (RDNA and row_bytes > 128) else 128, 64)
     # With small heads the softmax takes longer than the products, and a third warpgroup hides more of it.
     m = block_m or (192 if WARPGROUPS and row_bytes <= 128 and q_offsets is None and not threads else m)
-    n = block_n or fit(
-        L,
-        max(
-            16,
-            min(128, 32768 // row_bytes) if WARPGROUPS else min(64, (8192 if RDNA else 16384) // row_bytes),
-        ),
-    )
+    most = min(128, 32768 // row_bytes) if WARPGROUPS else min(64, (8192 if RDNA else 16384) // row_bytes)
+    n = block_n or fit(L, max(16, most))
+    keep = T.alloc_shared if WARPGROUPS or (RDNA and row_bytes > 256) else T.alloc_fragment
     threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
     tiles, heads, batches = grid(q, q_offsets, m)
     with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
@@ -135,22 +147,19 @@ def attention(
         q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
         k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
         sees, keys, _ = mask(q_length, k_length, causal, window)
-        q_tile = T.alloc_shared((m, D), dtype) if WARPGROUPS or (RDNA and row_bytes > 256) else T.alloc_fragment((m, D), dtype)
-        k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
-        scores = T.alloc_fragment((m, n), T.float32)
-        load_q(q, first, head, q_tile)
-        state = online.begin(m, V)
-        start, end = keys(first, m)
-        if q_offsets is not None:
-            end = T.Select(first < q_length, end, 0)
-        for tile in T.Pipelined(start // n, T.ceildiv(end, n), num_stages=stages):
-            load_k(k, tile * n, head // (H // G), k_tile)
+        q_tile, state = load_q(q, first, head, keep((m, D), dtype)), online.begin(m, V)
+
+        def step(tile, ragged):
+            scores, key, group = T.alloc_fragment((m, n), T.float32), tile * n, head // (H // G)
+            k_tile = load_k(k, key, group, T.alloc_shared((n, D), dtype))
             T.gemm(q_tile, k_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
             for i, j in T.Parallel(m, n):
-                scores[i, j] = T.Select(sees(first + i, tile * n + j), scores[i, j], -T.infinity(T.float32))
+                scores[i, j] = T.Select(sees(first + i, key + j), scores[i, j], -T.infinity(T.float32))
             weights = online.weigh(state, scores, scale, dtype)
-            load_k(v, tile * n, head // (H // G), v_tile)
+            v_tile = load_k(v, key, group, T.alloc_shared((n, V), dtype), ragged)
             T.gemm(weights, v_tile, state[0], policy=ROWS)
+
+        walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, step)
         means, logarithms = online.end(state)
         store(means, o, first, head)
         store(logarithms, lse, first, head)
@@ -196,35 +205,32 @@ def attention_backward(
         q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
         k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
         sees, keys, _ = mask(q_length, k_length, causal, window)
-        q_tile, do_tile = keep((m, D), dtype), keep((m, V), dtype)
-        k_tile, v_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
-        scores, slopes = T.alloc_fragment((m, n), T.float32), T.alloc_fragment((m, n), T.float32)
-        ds, acc = T.alloc_fragment((m, n), dtype), T.alloc_fragment((m, D), T.float32)
-        products = T.alloc_fragment((m, V), T.float32)
-        shift, mean = T.alloc_fragment((m,), T.float32), T.alloc_fragment((m,), T.float32)
-        load_q(q, first, head, q_tile)
-        load_q(do, first, head, do_tile)
-        load_q(o, first, head, products)
+        q_tile = load_q(q, first, head, keep((m, D), dtype))
+        do_tile = load_q(do, first, head, keep((m, V), dtype))
+        products = load_q(o, first, head, T.alloc_fragment((m, V), T.float32))
+        acc, mean = T.alloc_fragment((m, D), T.float32), T.alloc_fragment((m,), T.float32)
         for i, j in T.Parallel(m, V):
             products[i, j] *= do_tile[i, j]
         T.reduce_sum(products, mean, dim=1)
         store(mean, delta, first, head)
-        load_q(lse, first, head, shift)
+        shift = load_q(lse, first, head, T.alloc_fragment((m,), T.float32))
         for i in T.Parallel(m):
             shift[i] *= LOG2_E
         T.clear(acc)
-        start, end = keys(first, m)
-        if q_offsets is not None:
-            end = T.Select(first < q_length, end, 0)
-        for tile in T.Pipelined(start // n, T.ceildiv(end, n), num_stages=stages):
-            load_k(k, tile * n, head // (H // G), k_tile)
-            load_k(v, tile * n, head // (H // G), v_tile)
+
+        def over_keys(tile, ragged):
+            scores, slopes = T.alloc_fragment((m, n), T.float32), T.alloc_fragment((m, n), T.float32)
+            ds, key, group = T.alloc_fragment((m, n), dtype), tile * n, head // (H // G)
+            k_tile = load_k(k, key, group, T.alloc_shared((n, D), dtype), ragged)
+            v_tile = load_k(v, key, group, T.alloc_shared((n, V), dtype), ragged)
             T.gemm(q_tile, k_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
             T.gemm(do_tile, v_tile, slopes, transpose_B=True, policy=ROWS, clear_accum=True)
             for i, j in T.Parallel(m, n):
                 weight = T.exp2(scores[i, j] * (scale * LOG2_E) - shift[i])
-                ds[i, j] = T.Select(sees(first + i, tile * n + j), weight, 0.0) * (slopes[i, j] - mean[i])
+                ds[i, j] = T.Select(sees(first + i, key + j), weight, 0.0) * (slopes[i, j] - mean[i])
             T.gemm(ds, k_tile, acc, policy=ROWS)
+
+        walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, over_keys)
         for i, j in T.Parallel(m, D):
             acc[i, j] *= scale
         store(acc, dq, first, head)
@@ -235,27 +241,22 @@ def attention_backward(
         q_length, load_q, _ = sequence_of(q, q_offsets, sequence, batch)
         k_length, load_k, store = sequence_of(k, k_offsets, sequence, batch)
         sees, _, queries = mask(q_length, k_length, causal, window)
-        k_tile, v_tile = keep((m, D), dtype), keep((m, V), dtype)
-        q_tile, do_tile = T.alloc_shared((n, D), dtype), T.alloc_shared((n, V), dtype)
-        shift, mean = T.alloc_shared((n,), T.float32), T.alloc_shared((n,), T.float32)
-        scores, slopes = T.alloc_fragment((m, n), T.float32), T.alloc_fragment((m, n), T.float32)
-        weights, ds = T.alloc_fragment((m, n), dtype), T.alloc_fragment((m, n), dtype)
+        k_tile = load_k(k, first, group, keep((m, D), dtype))
+        v_tile = load_k(v, first, group, keep((m, V), dtype))
         dk_acc, dv_acc = T.alloc_fragment((m, D), T.float32), T.alloc_fragment((m, V), T.float32)
-        load_k(k, first, group, k_tile)
-        load_k(v, first, group, v_tile)
         T.clear(dk_acc)
         T.clear(dv_acc)
-        start, end = queries(first, m)
-        if k_offsets is not None:
-            end = T.Select(first < k_length, end, 0)
         sharing = H // G
-        for step in T.Pipelined(start // n * sharing, T.ceildiv(end, n) * sharing, num_stages=stages):
+
+        def over_queries(step, ragged):
+            scores, slopes = T.alloc_fragment((m, n), T.float32), T.alloc_fragment((m, n), T.float32)
+            weights, ds = T.alloc_fragment((m, n), dtype), T.alloc_fragment((m, n), dtype)
             # Queries past the end load as zeros, and so add nothing.
             query, head = step // sharing * n, group * sharing + step % sharing
-            load_q(q, query, head, q_tile)
-            load_q(do, query, head, do_tile)
-            load_q(lse, query, head, shift)
-            load_q(delta, query, head, mean)
+            q_tile = load_q(q, query, head, T.alloc_shared((n, D), dtype), ragged)
+            do_tile = load_q(do, query, head, T.alloc_shared((n, V), dtype), ragged)
+            shift = load_q(lse, query, head, T.alloc_shared((n,), T.float32), ragged)
+            mean = load_q(delta, query, head, T.alloc_shared((n,), T.float32), ragged)
             T.gemm(k_tile, q_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
             T.gemm(v_tile, do_tile, slopes, transpose_B=True, policy=ROWS, clear_accum=True)
             for i, j in T.Parallel(m, n):
@@ -265,6 +266,8 @@ def attention_backward(
                 ds[i, j] = weight * (slopes[i, j] - mean[j])
             T.gemm(weights, do_tile, dv_acc, policy=ROWS)
             T.gemm(ds, q_tile, dk_acc, policy=ROWS)
+
+        walk(queries(first, m), first < k_length, q_length, q_offsets, n, sharing, stages, over_queries)
         for i, j in T.Parallel(m, D):
             dk_acc[i, j] *= scale
         store(dk_acc, dk, first, group)

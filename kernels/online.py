@@ -15,6 +15,18 @@ def checked_scale(scale, depth):
     return scale or depth**-0.5
 
 
+def walk(first, end, whole, stages, step):
+    """Calls `step(tile, ragged)` for the tiles from `first` up to `end`.
+
+    Those from `whole` on are ragged: they reach memory that may hold anything, so their loads need masks.
+    """
+    for tile in T.Pipelined(first, end if whole is None else T.min(end, whole), num_stages=stages):
+        step(tile, False)
+    if whole is not None:
+        for tile in T.serial(T.max(first, whole), end):
+            step(tile, True)
+
+
 def begin(rows, width):
     """The sum of weighted values, each row's largest score as a power of two, and the sum of its weights."""
     acc = T.alloc_fragment((rows, width), T.float32)

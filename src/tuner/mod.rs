@@ -104,16 +104,22 @@ impl Tuner {
 
     /// Tunes. While candidates are being tried, `progress` is told how many are done, and of how many.
     pub fn run(&self, mut progress: impl FnMut(usize, usize)) -> Result<Tuning> {
+        self.run_on(
+            self.device.as_ref().filter(|device| !device.name().starts_with("emulated")),
+            &mut progress,
+        )
+    }
+
+    fn run_on(&self, gpu: Option<&Device>, progress: &mut dyn FnMut(usize, usize)) -> Result<Tuning> {
         let (target, inputs) = (self.target()?, self.inputs()?);
         let space = self.space(&target, &inputs)?;
         let knobs = knobs::check(&space, &self.knobs)?;
-        let gpu = self.device.as_ref().filter(|device| !device.name().starts_with("emulated"));
         if let Some(gpu) = gpu.filter(|gpu| !wavetile_runtime::internal::fits(&target.id(), gpu.target())) {
             return Err(error(ErrorKind::Target, format!("code for {target} does not run on {gpu}")));
         }
         let path = self.records_path();
         let search = Search { tuner: self, target, gpu, path: path.as_deref(), inputs, rejected: Vec::new() };
-        search.run(&space, &knobs, &mut progress)
+        search.run(&space, &knobs, progress)
     }
 
     pub(crate) fn default_records() -> Option<PathBuf> {
@@ -283,5 +289,31 @@ impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", describe(&self.settings))?;
         self.rejection.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An emulated device stands for the GPU, since it has events and is lost in a fault.
+    #[test]
+    fn a_gpu_times_the_candidates_and_one_that_loses_it_is_not_tried_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let compiler = Compiler::new().target("gfx942").unwrap().define("n", 100);
+        let tuner = Tuner::new(&compiler, &Script::load("tests/scripts/tuning.py").unwrap(), "flawed");
+        let tuner = tuner.records(folder.path().join("records")).knob("global.benchmarking", 1);
+        let run = || tuner.run_on(Some(&crate::emulator("gfx942").unwrap()), &mut |_, _| {});
+        let lost = run().unwrap_err();
+        assert!(lost.kind() == ErrorKind::Fault && lost.to_string().contains("fault='stray' lost"), "{lost}");
+        let tuning = run().unwrap();
+        let timed = tuning.candidates().iter().filter(|candidate| candidate.cost() > Some(0));
+        let mut timed: Vec<_> = timed.map(ToString::to_string).collect();
+        timed.sort();
+        assert!(tuning.is_timed() && timed == ["fault='none'", "fault='scratch'"], "{tuning:?}");
+
+        // Times that a GPU left are used on a machine that has none.
+        let later = tuner.knob("global.benchmarking", 0).run(|_, _| {}).unwrap();
+        assert_eq!((later.candidates(), later.basis()), (tuning.candidates(), tuning.basis()));
     }
 }
