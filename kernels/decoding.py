@@ -9,7 +9,7 @@ import math
 import wavetile.language as T
 from wavetile.kernels import online
 from wavetile.kernels.online import FLOOR, checked_scale
-from wavetile.kernels.tiling import RDNA, SHARED_BYTES, UNITS, WARPGROUPS, WAVE, fit, known, space
+from wavetile.kernels.tiling import RDNA, SHARED_BYTES, UNITS, WAVE, fit, known, space
 
 
 def load_pages(cache, at, columns, where):
@@ -168,11 +168,11 @@ def mla_decode(
     lengths: T.Tensor((B,), T.int32)
     assert 0 < latent < D, f"`latent` must be less than the {D} elements of a row, and is {latent}"
     scale, roomy = checked_scale(scale, D), SHARED_BYTES >= 128 * 1024
-    m = block_h or fit(H, 64 if WARPGROUPS else 32 if roomy else 16)
+    m = block_h or fit(H, 32 if roomy else 16)
     n = block_n or (16 if RDNA else 32)
     splits = splits or count_splits(B * T.ceildiv(H, m), 1, width * page // n)
     out = outputs((B, H, latent), dtype, splits)
-    threads = threads or WAVE * (8 if m >= 64 else 4)
+    threads = threads or WAVE * (8 if m * latent >= 512 * WAVE else 4)
     with T.Kernel(T.ceildiv(H, m), splits, B, threads=threads) as (bx, part, batch):
         q_tile, q_rest = T.alloc_shared((m, latent), dtype), T.alloc_shared((m, D - latent), dtype)
         T.copy(q[batch, bx * m, 0], q_tile)
