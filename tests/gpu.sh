@@ -1,13 +1,28 @@
 #!/usr/bin/env bash
-# Tests an H100 or H200, from the folder that `./dev gpu-test` makes. It needs the driver, compute-sanitizer, and
-# Python with NumPy and safetensors. With no argument it runs every part.
+# Tests an AMD GPU, an H100 or an H200, from the folder that `./dev gpu-test` makes. It needs the driver, and Python with
+# NumPy and safetensors; for AMD also PyTorch, and for NVIDIA compute-sanitizer. With no argument it runs every part.
 set -uo pipefail
 cd "$(dirname "$0")"
-export WAVETILE_DEVICE=cuda WAVETILE_NO_CACHE=1
+export WAVETILE_NO_CACHE=1
 
-models() { python3 tests/library/models.py "$PWD/wavetile" --device cuda -t sm_90a; }
+target=$(./wavetile doctor | grep -v emulated | grep -om 1 '\bgfx[0-9a-f]*' | head -n 1)
+if [ -n "$target" ]; then
+    device=hip parts=(kernels generated library models tilelang speed) by_hand=
+elif [ -e /dev/nvidiactl ]; then
+    device=cuda parts=(kernels generated older library models tilelang sanitizer) by_hand=nvidia::the_gemm_by_hand
+    target=sm_90a
+else
+    ./wavetile doctor >&2
+    echo "error: no GPU works here" >&2
+    exit 1
+fi
+export WAVETILE_DEVICE=$device
 
-kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: nvidia::the_gemm_by_hand; }
+models() { python3 tests/library/models.py "$PWD/wavetile" --device $device -t "$target"; }
+
+kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: $by_hand; }
+
+speed() { python3 benches/nvidia/run.py --wavetile "$PWD/wavetile" --target "$target"; }
 
 # The driver compiles one module at a time in a process, so the seeds are shared out among several.
 seeds() {
@@ -23,10 +38,10 @@ older() {
         WAVETILE_TARGET=sm_80 seeds 2000 500
 }
 
-library() { python3 tests/library/run.py --wavetile "$PWD/wavetile" --device cuda -t sm_90a; }
+library() { python3 tests/library/run.py --wavetile "$PWD/wavetile" --device $device -t "$target"; }
 
 tilelang() {
-    python3 tests/tilelang/run.py --wavetile "$PWD/wavetile" --device cuda --target nvidia/h100 --examples tilelang
+    python3 tests/tilelang/run.py --wavetile "$PWD/wavetile" --device $device --target "$target" --examples tilelang
 }
 
 sanitizer() {
@@ -45,7 +60,6 @@ sanitizer() {
     return $status
 }
 
-parts=(kernels generated older library models tilelang sanitizer)
 failed=()
 for part in "${@:-${parts[@]}}"; do
     [[ " ${parts[*]} " == *" $part "* ]] || { echo "usage: ./run [PART]..., of: ${parts[*]}" >&2; exit 2; }

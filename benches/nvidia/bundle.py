@@ -4,6 +4,7 @@ It takes only what the benchmarks need: tensors and their sizes, but no other sc
 """
 
 import ctypes
+import functools
 import json
 import operator
 import zipfile
@@ -14,7 +15,12 @@ import torch
 
 Json = dict[str, Any]
 
-LIBRARY = ctypes.CDLL("libcuda.so.1")
+# HIP's names for the calls that it shares with CUDA.
+HIP_NAMES = {
+    "cuModuleLoadData": "hipModuleLoadData",
+    "cuModuleGetFunction": "hipModuleGetFunction",
+    "cuLaunchKernel": "hipModuleLaunchKernel",
+}
 OPERATIONS: dict[str, Any] = {"div": operator.floordiv, "min": min, "max": max}
 MAX_DYNAMIC_SHARED_BYTES = 8
 PROMOTE_128_BYTES = 2
@@ -23,8 +29,18 @@ ELEMENTS = {1: 0, 2: 1, 4: 2}
 SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 
 
+@functools.cache
+def library() -> ctypes.CDLL:
+    """The driver that PyTorch uses. Its wheels for ROCm bring their own copy of HIP."""
+    if not torch.version.hip:
+        return ctypes.CDLL("libcuda.so.1")
+    mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
+    return ctypes.CDLL(next(path for path in mapped if "libamdhip64" in path))
+
+
 def driver(name: str, *arguments: Any) -> None:
-    if status := getattr(LIBRARY, name)(*arguments):
+    name = HIP_NAMES[name] if torch.version.hip else name
+    if status := getattr(library(), name)(*arguments):
         raise RuntimeError(f"{name} failed with status {status}")
 
 
@@ -76,7 +92,8 @@ class Function:
             code = bundle.read(target["file"])
         if (assembled := path.with_suffix(".cubin")).exists():
             code = assembled.read_bytes()
-        module = ctypes.c_void_p()
+        # HIP may read the code as late as the first launch.
+        module, self.code = ctypes.c_void_p(), code
         driver("cuModuleLoadData", ctypes.byref(module), code)
         self.tensors = {parameter["tensor"]: given for parameter, given in zip(plan["parameters"], arguments)}
         sizes = {
@@ -107,7 +124,8 @@ class Function:
             self.values.append(values)
             kernel, shared = ctypes.c_void_p(), entry["dynamic_shared_bytes"]
             driver("cuModuleGetFunction", ctypes.byref(kernel), module, entry["symbol"].encode())
-            driver("cuFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, shared)
+            if shared:
+                driver("cuFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, shared)
             pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
             grid = [size(each, operands) for each in entry["grid"]]
             self.launches.append((kernel, *grid, entry["threads"], 1, 1, shared, None, pointers, None))

@@ -1,7 +1,7 @@
 """What is timed: each problem's data, its peers, and the compile-time values to try for it."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ Peers = dict[str, Callable[[], Any]]
 # The kernel's arguments, what it should give (in float32), and the peers.
 Data = tuple[list[torch.Tensor], torch.Tensor, Peers]
 
+HOPPER = ("nvidia/h100", "nvidia/h200", "sm_90a")
 SHAPES = [
     (1024, 1024, 1024),
     (2048, 2048, 2048),
@@ -79,7 +80,7 @@ def gemm_tiles(m: int, n: int, k: int) -> list[str]:
 
 def gemm(m: int, n: int, k: int) -> Data:
     x, w = normal(m, k), normal(n, k)
-    return [x, w], x.float() @ w.float().T, {"cuBLAS": lambda: x @ w.T}
+    return [x, w], x.float() @ w.float().T, {"PyTorch" if torch.version.hip else "cuBLAS": lambda: x @ w.T}
 
 
 def fp8_gemm(m: int, n: int, k: int, fast: bool) -> Data:
@@ -115,6 +116,10 @@ def attention(size: int, causal: bool) -> Data:
         with sdpa_kernel(backend):
             return F.scaled_dot_product_attention(*operands, is_causal=causal)
 
+    if torch.version.hip:
+        expected = [by(SDPBackend.MATH, *(part.float() for part in batch)) for batch in zip(q, k, v)]
+        default = partial(F.scaled_dot_product_attention, q, k, v, is_causal=causal)
+        return [q, k, v], torch.stack(expected), {"PyTorch": default}
     backends = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention 2": SDPBackend.FLASH_ATTENTION}
     peers: Peers = {name: partial(by, backend, q, k, v) for name, backend in backends.items()}
     return [q, k, v], by(SDPBackend.EFFICIENT_ATTENTION, q.float(), k.float(), v.float()), peers
@@ -134,6 +139,8 @@ def rows(name: str) -> Data:
         "layer norm": lambda x, scale, shift: F.layer_norm(x, (4096,), scale, shift),
     }
     peers: Peers = {"copy": partial(torch.empty_like(x).copy_, x)}
+    if torch.version.hip:
+        peers["PyTorch"] = partial(functions[name], x, scale, shift)
     return [x, scale, shift], functions[name](x.float(), scale.float(), shift.float()), peers
 
 
@@ -142,28 +149,28 @@ def attending(family: str, size: int, causal: bool, candidates: list[str], data:
     return Problem(family, name, work, "TFLOP/s", candidates, partial(data, size, causal))
 
 
-def problems() -> list[Problem]:
-    found = []
+def product(family: str, shape: tuple[int, ...], candidates: list[str], data: Any, count: int = 1) -> Problem:
+    m, n, k = shape
+    # The library's kernels keep M dynamic, but for the few rows of decoding.
+    sized = [f"{each} N={n} K={k}" + f" M={m}" * (":" not in each or m <= 128) for each in candidates]
+    return Problem(family, f"{m}×{n}×{k}", 2 * count * m * n * k, "TFLOP/s", sized, partial(data, *shape))
 
-    def product(
-        family: str, shape: tuple[int, ...], candidates: list[str], data: Any, count: int = 1
-    ) -> None:
-        m, n, k = shape
-        sized = [f"{candidate} N={n} K={k}" + f" M={m}" * (":" not in candidate) for candidate in candidates]
-        found.append(
-            Problem(family, f"{m}×{n}×{k}", 2 * count * m * n * k, "TFLOP/s", sized, partial(data, *shape))
-        )
 
+def row_wise(name: str, candidates: list[str]) -> Problem:
+    return Problem("65536×4096 bf16", name, 4 * 65536 * 4096, "GB/s", candidates, partial(rows, name))
+
+
+def for_hopper() -> Iterator[Problem]:
     for shape in SHAPES:
-        product("bf16 GEMM", shape, gemm_tiles(*shape[:2], 64), gemm)
+        yield product("bf16 GEMM", shape, gemm_tiles(*shape[:2], 64), gemm)
     for fast, shape in itertools.product([False, True], SHAPES):
         way = " dtype=float8_e4m3fn" + " dispatch=wgmma_fp8" + "_fast" * fast
         candidates = [candidate + way for candidate in gemm_tiles(*shape[:2], 128)]
-        product("fp8 GEMM" + ", fast sums" * fast, shape, candidates, partial(fp8_gemm, fast=fast))
+        yield product("fp8 GEMM" + ", fast sums" * fast, shape, candidates, partial(fp8_gemm, fast=fast))
     for form, name in {"erf": "T.erf", "fit": "a polynomial", "tanh": "tanh form"}.items():
         candidates = tiles(f"gemm_gelu form='{form}'", (128, 256, 64, 3, 256), (256, 128, 64, 3, 256))
-        product(f"bias and GELU ({name})", (4096, 16384, 4096), candidates, partial(gelu, form=form))
-    product("SwiGLU", (4096, 14336, 4096), tiles("swiglu", (128, 128, 64, 3, 256)), swiglu, 2)
+        yield product(f"bias and GELU ({name})", (4096, 16384, 4096), candidates, partial(gelu, form=form))
+    yield product("SwiGLU", (4096, 14336, 4096), tiles("swiglu", (128, 128, 64, 3, 256)), swiglu, 2)
     for size, causal in itertools.product([64, 128], [False, True]):
         blocks = {
             64: [(192, 128, 384), (128, 128, 256), (256, 64, 512)],
@@ -173,16 +180,29 @@ def problems() -> list[Problem]:
             f"attention block_m={m} block_n={n} threads={threads} H=128 S=4096 D={size} causal={causal}"
             for m, n, threads in blocks[size]
         ]
-        found.append(attending("attention", size, causal, candidates, attention))
+        yield attending("attention", size, causal, candidates, attention)
     for name, function in {"softmax": "softmax", "RMSNorm": "norm", "layer norm": "norm centre=True"}.items():
-        candidates = [f"{function} threads={threads} M=65536 N=4096" for threads in (128, 256, 512)]
-        found.append(
-            Problem("65536×4096 bf16", name, 4 * 65536 * 4096, "GB/s", candidates, partial(rows, name))
-        )
-    for shape in SHAPES[1:4]:
+        yield row_wise(name, [f"{function} threads={threads} M=65536 N=4096" for threads in (128, 256, 512)])
+
+
+def from_library(shapes: list[tuple[int, int, int]]) -> Iterator[Problem]:
+    for shape in shapes:
         candidate = "wavetile.kernels:gemm dtype=bfloat16 transpose_b=True"
-        product("library's GEMM, untuned", shape, [candidate], gemm)
+        yield product("library's GEMM, untuned", shape, [candidate], gemm)
     for size, causal in itertools.product([64, 128], [False, True]):
         candidate = f"wavetile.kernels:attention dtype=bfloat16 H=32 G=32 D={size} V={size} causal={causal}"
-        found.append(attending("library's attention, untuned", size, causal, [candidate], tokens_first))
-    return found
+        yield attending("library's attention, untuned", size, causal, [candidate], tokens_first)
+
+
+def problems(target: str) -> list[Problem]:
+    """Hopper has scripts and tiles of its own. Any other GPU times the kernel library."""
+    if target in HOPPER:
+        return [*for_hopper(), *from_library(SHAPES[1:4])]
+    functions = {"softmax": "softmax", "RMSNorm": "rms_norm", "layer norm": "layer_norm"}
+    return [
+        *from_library(SHAPES),
+        *(
+            row_wise(name, [f"wavetile.kernels:{each} dtype=bfloat16 N=4096"])
+            for name, each in functions.items()
+        ),
+    ]

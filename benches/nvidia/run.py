@@ -1,4 +1,4 @@
-"""Times wavetile's kernels beside PyTorch's on an NVIDIA GPU, and prints a table.
+"""Times wavetile's kernels beside PyTorch's on a GPU, and prints a table.
 
 Every candidate of a problem is checked against float32 on random data, and timed briefly. The fastest is
 then timed afresh, in turns with its peers. A time is the median between two events, each run after a write
@@ -19,12 +19,13 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from bundle import Function
-from problems import Problem, problems
+from problems import HOPPER, Problem, problems
 
 KERNELS = Path(__file__).with_name("kernels.py")
 FLUSH_BYTES = 256 << 20
@@ -33,7 +34,7 @@ TOLERANCE = 2e-2
 PATIENCE_SECONDS = 5
 
 
-def build(wavetile: str, candidate: str, path: Path) -> None:
+def build(wavetile: str, target: str, candidate: str, path: Path) -> None:
     function, *words = candidate.split()
     defines = [f"-D{word}" for word in words]
     command = [
@@ -41,7 +42,7 @@ def build(wavetile: str, candidate: str, path: Path) -> None:
         "compile",
         function if ":" in function else f"{KERNELS}:{function}",
         "-t",
-        "nvidia/h100",
+        target,
         *defines,
         "-o",
         str(path),
@@ -50,7 +51,7 @@ def build(wavetile: str, candidate: str, path: Path) -> None:
     if done.returncode:
         print(f"{candidate}: {done.stderr[:300]}", file=sys.stderr)
     # The driver would assemble them one at a time.
-    elif shutil.which("ptxas"):
+    elif target in HOPPER and shutil.which("ptxas"):
         with zipfile.ZipFile(path) as bundle:
             path.with_suffix(".ptx").write_bytes(bundle.read("sm_90a.ptx"))
         subprocess.run(
@@ -137,21 +138,21 @@ def work(chosen: list[Problem], started: Any, paths: dict[str, Path], options: a
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--wavetile", default="wavetile", help="the compiler")
+    parser.add_argument("--target", default="nvidia/h100", help="the GPU's tag or architecture")
     parser.add_argument("--only", default="", help="a pattern for the problems to run")
     parser.add_argument("--turn", type=float, default=40, help="the milliseconds of one turn")
     parser.add_argument(
         "--output", type=Path, default=Path("results.jsonl"), help="gets a line for each problem"
     )
     options = parser.parse_args()
-    chosen = [
-        problem for problem in problems() if re.search(options.only, f"{problem.family} {problem.name}")
-    ]
+    offered = problems(options.target)
+    chosen = [problem for problem in offered if re.search(options.only, f"{problem.family} {problem.name}")]
     options.output.write_text("")
     with tempfile.TemporaryDirectory() as folder:
         candidates = [candidate for problem in chosen for candidate in problem.candidates]
         paths = {candidate: Path(folder, f"{number}.wtb") for number, candidate in enumerate(candidates)}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda candidate: build(options.wavetile, candidate, paths[candidate]), paths))
+            list(pool.map(partial(build, options.wavetile, options.target), paths, paths.values()))
         context = multiprocessing.get_context("fork")
         started, failed = context.Value("i", 0), False
         while started.value < len(chosen):
