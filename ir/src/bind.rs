@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::host::{Parameter, Plan, Scalar, Tensor};
 use crate::number::int_range;
@@ -39,7 +39,7 @@ pub struct BindError(pub String);
 #[derive(Clone, Debug)]
 pub struct Bound<'p> {
     plan: &'p Plan,
-    values: SmallVec<[Option<Number>; 12]>,
+    values: SmallVec<[Option<Number>; 8]>,
 }
 
 /// Solves and checks one call.
@@ -52,7 +52,8 @@ pub fn bind<'p, 'a>(
     tensor: impl Fn(u32) -> Option<Given<'a>>,
     scalar: impl Fn(u32) -> Option<Number>,
 ) -> Result<Bound<'p>, BindError> {
-    let mut bound = Bound { plan, values: smallvec![None; plan.scalars.len()] };
+    let mut bound = Bound { plan, values: SmallVec::new() };
+    plan.scalars.iter().for_each(|_| bound.values.push(None));
     for parameter in &plan.parameters {
         if let Parameter::Scalar(index) = *parameter {
             let declared = &plan.scalars[index as usize];
@@ -63,26 +64,30 @@ pub fn bind<'p, 'a>(
             }
         }
     }
-    let given = || (0..).zip(&plan.tensors).filter_map(|(index, declared)| Some((declared, tensor(index)?)));
-    for (declared, given) in given() {
-        bound.check_kind(declared, given)?;
+    let mut tensors: SmallVec<[(&Tensor, Given); 8]> = SmallVec::new();
+    for (index, declared) in (0..).zip(&plan.tensors) {
+        if let Some(given) = tensor(index) {
+            bound.check_kind(declared, &given)?;
+            tensors.push((declared, given));
+        }
     }
+    let is_open = |bound: &Bound| bound.values.iter().any(Option::is_none);
     for evidence in [Evidence::Alone, Evidence::Inverted, Evidence::IdleStride] {
-        while bound.values.contains(&None) {
-            let mut progress = false;
-            for (declared, given) in given() {
-                progress |= bound.solve(declared, given, evidence)?;
+        let mut progress = true;
+        while std::mem::take(&mut progress) {
+            for (declared, given) in &tensors {
+                progress |= is_open(&bound) && bound.solve(declared, given, evidence)?;
             }
-            if !progress {
-                break;
-            }
+        }
+        if !is_open(&bound) {
+            break;
         }
     }
     if let Some(index) = bound.values.iter().position(Option::is_none) {
         let name = &plan.scalars[index].name;
         return Err(bound.error(format!("no argument that was given fixes the dynamic size `{name}`")));
     }
-    for (declared, given) in given() {
+    for (declared, given) in &tensors {
         bound.check_geometry(declared, given)?;
     }
     match plan.requires.iter().find(|requirement| bound.eval(&requirement.holds).unwrap_or(0) == 0) {
@@ -132,11 +137,13 @@ impl Given<'_> {
 
 impl Bound<'_> {
     /// The value of `plan.scalars[index]`: a `Bool`, `Int` or `Float` as its type says, and within its range.
+    #[inline]
     pub fn value(&self, index: u32) -> Number {
         self.values[index as usize].expect("binding leaves no scalar unknown")
     }
 
     /// The value of `plan.scalars[index]` as a [`Size::Var`] sees it, or `None` for a float.
+    #[inline]
     pub fn integer(&self, index: u32) -> Option<i64> {
         match (*self.values.get(index as usize)?)? {
             Number::Bool(value) => Some(value.into()),
@@ -169,10 +176,12 @@ impl Bound<'_> {
         })
     }
 
+    #[inline]
     fn eval(&self, size: &Size) -> Option<i64> {
         size.eval(&|index| self.integer(index))
     }
 
+    #[cold]
     fn error(&self, message: String) -> BindError {
         BindError(format!("in the call of `{}`, {message}", self.plan.name))
     }
@@ -193,7 +202,8 @@ impl Bound<'_> {
         Err(self.error(format!("argument `{}` must be {expected}, but is {value}", declared.name)))
     }
 
-    fn check_kind(&self, declared: &Tensor, given: Given) -> Result<(), BindError> {
+    #[inline]
+    fn check_kind(&self, declared: &Tensor, given: &Given) -> Result<(), BindError> {
         if given.dtype != declared.dtype {
             let (name, expected, found) = (&declared.name, declared.dtype, given.dtype);
             return Err(self.error(format!("argument `{name}` must hold {expected}, but holds {found}")));
@@ -205,7 +215,7 @@ impl Bound<'_> {
     }
 
     /// Fixes the sizes that this tensor gives away, and tells whether there were any.
-    fn solve(&mut self, declared: &Tensor, given: Given, evidence: Evidence) -> Result<bool, BindError> {
+    fn solve(&mut self, declared: &Tensor, given: &Given, evidence: Evidence) -> Result<bool, BindError> {
         let extents = declared.shape.iter().zip(given.shape.iter().copied());
         let strides = declared.strides.iter().flatten().enumerate();
         let strides = strides
@@ -258,7 +268,18 @@ impl Bound<'_> {
         }
     }
 
-    fn check_geometry(&self, declared: &Tensor, given: Given) -> Result<(), BindError> {
+    fn check_geometry(&self, declared: &Tensor, given: &Given) -> Result<(), BindError> {
+        // Most tensors are plainly contiguous, and this is part of every launch.
+        if let (None, Some(strides)) = (&declared.strides, given.strides) {
+            let mut axes = declared.shape.iter().zip(given.shape).zip(strides).rev();
+            let dense = axes.try_fold(1u64, |dense, ((size, extent), stride)| {
+                (*stride == dense && self.eval(size) == Some(i64::try_from(*extent).ok()?))
+                    .then(|| dense.saturating_mul(*extent.max(&1)))
+            });
+            if dense.is_some() {
+                return Ok(());
+            }
+        }
         let equals = |size, value: u64| self.eval(size).is_some_and(|size| u64::try_from(size) == Ok(value));
         if !declared.shape.iter().zip(given.shape).all(|(size, extent)| equals(size, *extent)) {
             return Err(self.mismatch(declared, "shape", &declared.shape, given.shape));
@@ -283,6 +304,7 @@ impl Bound<'_> {
         })
     }
 
+    #[cold]
     fn mismatch(&self, declared: &Tensor, what: &str, expected: &[Size], found: &[u64]) -> BindError {
         self.error(format!(
             "argument `{}` must have {what} {}{}, but has {what} {}",

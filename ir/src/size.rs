@@ -50,28 +50,32 @@ impl Size {
     }
 
     /// The value, or `None` for an unknown variable, an overflow or a division by zero.
+    #[inline(always)]
     pub fn eval(&self, var: &impl Fn(u32) -> Option<i64>) -> Option<i64> {
         match self {
             Size::Const(value) => Some(*value),
             Size::Var(index) => var(*index),
-            Size::Op(op, a, b) => {
-                let (a, b) = (a.eval(var)?, b.eval(var)?);
-                let floor = || {
-                    let quotient = a.checked_div(b)?;
-                    Some(quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)))
-                };
-                match op {
-                    SizeOp::Add => a.checked_add(b),
-                    SizeOp::Sub => a.checked_sub(b),
-                    SizeOp::Mul => a.checked_mul(b),
-                    SizeOp::Div => floor(),
-                    SizeOp::Mod => Some(a.wrapping_sub(floor()?.wrapping_mul(b))),
-                    SizeOp::Min => Some(a.min(b)),
-                    SizeOp::Max => Some(a.max(b)),
-                    SizeOp::Eq => Some(i64::from(a == b)),
-                    SizeOp::Lt => Some(i64::from(a < b)),
-                }
-            }
+            Size::Op(op, a, b) => Size::apply(*op, a, b, var),
+        }
+    }
+
+    /// Apart from [`eval`](Self::eval), so that the leaves, which most sizes of a call are, cost no call.
+    fn apply(op: SizeOp, a: &Size, b: &Size, var: &impl Fn(u32) -> Option<i64>) -> Option<i64> {
+        let (a, b) = (a.eval(var)?, b.eval(var)?);
+        let floor = || {
+            let quotient = a.checked_div(b)?;
+            Some(quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)))
+        };
+        match op {
+            SizeOp::Add => a.checked_add(b),
+            SizeOp::Sub => a.checked_sub(b),
+            SizeOp::Mul => a.checked_mul(b),
+            SizeOp::Div => floor(),
+            SizeOp::Mod => Some(a.wrapping_sub(floor()?.wrapping_mul(b))),
+            SizeOp::Min => Some(a.min(b)),
+            SizeOp::Max => Some(a.max(b)),
+            SizeOp::Eq => Some(i64::from(a == b)),
+            SizeOp::Lt => Some(i64::from(a < b)),
         }
     }
 }

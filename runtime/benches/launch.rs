@@ -95,6 +95,9 @@ fn on_a_gpu(module: &Module) -> Result<()> {
     };
     let supplied = &mut || add.call(args![&x, &w].output(&y)).map(drop);
     let pooled = &mut || add.call(args![&x, &w]).map(drop);
+    let shorter = [&x, &w, &y].map(|tensor| tensor.slice(0, 0..512).unwrap());
+    let mut shapes = [[&x, &w, &y], shorter.each_ref()].into_iter().cycle();
+    let varying = &mut || shapes.next().map_or(Ok(()), |[x, w, y]| add.call(args![x, w].output(y)).map(drop));
     compare(
         &device,
         200,
@@ -102,11 +105,9 @@ fn on_a_gpu(module: &Module) -> Result<()> {
             ("cuLaunchKernel", bare),
             ("call, result supplied", supplied),
             ("call, result from the pool", pooled),
+            ("call, with a new shape each time", varying),
         ],
     )?;
-    // SAFETY: it only leaves this thread with no context, as in a program that uses nothing but wavetile.
-    unsafe { sys::cuCtxSetCurrent(null_mut()) };
-    compare(&device, 200, &mut [("call on a thread with no current context", supplied)])?;
     let (replayed, updated, mut step) = (chain.with_graphs(), chain.with_graphs(), 0);
     let plain = &mut || chain.call(args![&x, &w, 1]).map(drop);
     let same = &mut || replayed.call(args![&x, &w, 1]).map(drop);

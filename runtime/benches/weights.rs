@@ -17,6 +17,9 @@ use cudarc::driver::sys;
 use serde_json::json;
 use wavetile_runtime::{DType, Device, HostTensor, Module, Params, Result, args};
 
+/// `CU_STREAM_PER_THREAD`.
+const PER_THREAD_STREAM: usize = 2;
+
 const LOAD_FILE: &str = "
 import sys, time, torch, safetensors.torch
 torch.zeros(1, device='cuda')
@@ -89,33 +92,52 @@ fn memory(field: &str) -> u64 {
     line.and_then(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).unwrap_or(0) / 1000
 }
 
-/// A thread for each core reads chunks into a buffer that was pinned before, and sends them nowhere.
-fn bare_reads(file: &File, chunk: usize) -> f64 {
-    let (threads, bytes) =
-        (std::thread::available_parallelism().unwrap().get(), file.metadata().unwrap().len());
-    let (mut context, mut start) = (null_mut(), null_mut());
-    // SAFETY: the pointers are to locals, and the driver gives this many bytes, which are never freed.
+/// Threads read chunks from the page cache, upload them, or both, with the driver alone. All memory is allocated
+/// and pinned before the clock starts.
+fn bare(file: &File, threads: usize, chunk: usize, reads: bool, uploads: bool) -> f64 {
+    let bytes = file.metadata().unwrap().len();
+    let (mut context, mut start, mut target) = (null_mut(), null_mut(), 0);
+    // SAFETY: the pointers are to locals, and the driver gives this many bytes.
     let pinned = unsafe {
         sys::cuDevicePrimaryCtxRetain(&mut context, 0).result().unwrap();
         sys::cuCtxSetCurrent(context).result().unwrap();
-        sys::cuMemHostAlloc(&mut start, threads * chunk, 0).result().unwrap();
-        start.cast::<u8>().write_bytes(0, threads * chunk);
-        std::slice::from_raw_parts_mut(start.cast::<u8>(), threads * chunk)
+        sys::cuMemAlloc_v2(&mut target, bytes as usize).result().unwrap();
+        sys::cuMemHostAlloc(&mut start, 2 * threads * chunk, 0).result().unwrap();
+        start.cast::<u8>().write_bytes(0, 2 * threads * chunk);
+        std::slice::from_raw_parts_mut(start.cast::<u8>(), 2 * threads * chunk)
     };
-    median(5, || {
+    let (context, own) = (context as usize, PER_THREAD_STREAM);
+    let time = median(5, || {
         let next = AtomicU64::new(0);
-        let read = |buffer: &mut [u8]| {
+        // SAFETY: a half is filled again only after its upload, on the thread's own stream, has been waited for.
+        let work = |halves: &mut [u8]| unsafe {
+            sys::cuCtxSetCurrent(context as _).result().unwrap();
             let offsets = std::iter::repeat_with(|| next.fetch_add(chunk as u64, Ordering::Relaxed));
-            for at in offsets.take_while(|at| *at < bytes) {
-                file.read_exact_at(&mut buffer[..chunk.min((bytes - at) as usize)], at).unwrap();
+            for (n, at) in offsets.take_while(|at| *at < bytes).enumerate() {
+                let half = &mut halves[n % 2 * chunk..][..chunk.min((bytes - at) as usize)];
+                if reads {
+                    file.read_exact_at(half, at).unwrap();
+                }
+                if uploads {
+                    sys::cuStreamSynchronize(own as _).result().unwrap();
+                    sys::cuMemcpyHtoDAsync_v2(target + at, half.as_ptr().cast(), half.len(), own as _)
+                        .result()
+                        .unwrap();
+                }
+            }
+            if uploads {
+                sys::cuStreamSynchronize(own as _).result().unwrap();
             }
         };
         seconds(|| {
             std::thread::scope(|scope| {
-                pinned.chunks_mut(chunk).for_each(|buffer| _ = scope.spawn(|| read(buffer)))
+                pinned.chunks_mut(2 * chunk).for_each(|halves| _ = scope.spawn(|| work(halves)))
             })
         })
-    })
+    });
+    // SAFETY: every upload has ended.
+    unsafe { sys::cuMemFreeHost(start).result().and(sys::cuMemFree_v2(target).result()).unwrap() };
+    time
 }
 
 /// From opening the checkpoint until all of it is on the device.
@@ -126,7 +148,7 @@ fn load(device: &Device, path: &Path) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-fn streaming(device: &Device, path: &Path, reading: f64, quick: bool) -> Result<()> {
+fn streaming(device: &Device, path: &Path, reading: f64) -> Result<()> {
     let (script, bundle) = (path.with_file_name("bench.py"), path.with_file_name("stack.wtb"));
     std::fs::write(&script, include_str!("bench.py")).unwrap();
     let function = format!("{}:stack", script.display());
@@ -140,7 +162,7 @@ fn streaming(device: &Device, path: &Path, reading: f64, quick: bool) -> Result<
     let stack = device.load(&Module::load(&bundle)?)?.function("stack")?;
     let [resident, streamed] = [Params::open(device, path)?, Params::open(device, path)?];
     streamed.set_budget(Some(path.metadata().unwrap().len() / 4))?;
-    for rows in if quick { &[16384][..] } else { &[512, 16384, 49152] } {
+    for rows in &[512, 16384, 49152] {
         let x = device.upload(&HostTensor::from_bytes(
             DType::F16,
             &[*rows, 4096],
@@ -185,31 +207,33 @@ fn main() -> Result<()> {
         "from the page cache: {warm:.3} s ({first:.3} s the first time), with {} MB more host memory",
         memory("VmHWM") - before
     );
-    if std::env::var_os("KNOB_QUICK").is_some() {
-        return Ok(());
+    for (what, reads, uploads) in
+        [("reads", true, false), ("uploads", false, true), ("reads and uploads", true, true)]
+    {
+        let times = [(16, 1), (16, 4), (8, 4), (8, 16)]
+            .map(|(threads, mib)| bare(&file, threads, mib << 20, reads, uploads));
+        show(
+            &format!("bare {what}, the best of {times:.3?}"),
+            times.into_iter().fold(f64::MAX, f64::min),
+            warm,
+        );
     }
-    for chunk in [1, 4, 16] {
-        show(&format!("bare reads of {chunk} MiB"), bare_reads(&file, chunk << 20), warm);
-    }
-    streaming(&device, &path, warm, false)?;
+    streaming(&device, &path, warm)?;
     show(
         "safetensors.load_file",
         output(Command::new("python3").args(["-c", LOAD_FILE]).arg(&path)).trim().parse().unwrap(),
         warm,
     );
     let input = format!("if={}", path.display());
-    for _ in 0..2 {
-        forget(&file);
-        let cold = load(&device, &path);
-        println!("cold: {cold:.3} s");
-        forget(&file);
-        show(
-            "dd",
-            seconds(|| {
-                drop(output(Command::new("dd").args([&input, "of=/dev/null", "bs=16M", "iflag=direct"])))
-            }),
-            cold,
-        );
-    }
+    let mut dd = Command::new("dd");
+    dd.args([&input, "of=/dev/null", "bs=16M", "iflag=direct"]);
+    forget(&file);
+    let rounds = [0; 3].map(|_| [load(&device, &path), seconds(|| drop(output(&mut dd)))]);
+    let [cold, direct] = [0, 1].map(|side| {
+        let mut times = rounds.iter().map(|round| round[side]);
+        median(3, || times.next().unwrap())
+    });
+    println!("cold: {cold:.3} s; in turns with dd, {rounds:.2?}");
+    show("dd", direct, cold);
     Ok(())
 }

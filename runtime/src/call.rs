@@ -5,6 +5,7 @@ mod check;
 mod execute;
 mod launch;
 mod replay;
+mod shortcut;
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -19,10 +20,12 @@ use wavetile_ir::host::{Plan, Step};
 use wavetile_ir::launch::Entry;
 
 use self::replay::Replays;
+use self::shortcut::Shortcut;
 use crate::driver::{Dispatch, Handle, Packed};
 use crate::error::ensure;
+use crate::memory::Block;
 use crate::module::{owner, owners};
-use crate::stream::Uses;
+use crate::stream::{Queue, Uses};
 use crate::{Device, Module, Result, Signature, Stream, Tensor};
 
 /// A [`Module`] on a [`Device`]. Clones share it.
@@ -42,6 +45,8 @@ struct Loaded {
     kernels: Vec<Vec<Handle>>,
     /// For each function and each of its tensors, the step after which its memory is not needed.
     last_steps: Vec<Vec<usize>>,
+    /// For each function that can have one.
+    shortcuts: Vec<Option<Mutex<Shortcut>>>,
     uses: Mutex<Uses>,
 }
 
@@ -74,9 +79,12 @@ impl LoadedModule {
             raw: None,
             kernels: Vec::new(),
             last_steps: module.plans().iter().map(last_steps).collect(),
+            shortcuts: Vec::new(),
             uses: Mutex::default(),
         };
         let code = &module.codes()[loaded.code];
+        loaded.shortcuts =
+            module.plans().iter().map(|plan| Shortcut::suits(plan, code).then(Mutex::default)).collect();
         // Kernels that share a symbol share its limit of shared memory.
         let mut shared_bytes = HashMap::new();
         for entry in code.kernels.iter().flatten() {
@@ -130,6 +138,23 @@ impl Loaded {
         &self.module.codes()[self.code].kernels[kernel]
     }
 
+    /// Enqueues a kernel that uses this memory, and writes it where that is said.
+    fn launch(
+        &self,
+        choice: Choice,
+        arguments: &Packed,
+        touched: &[(&Block, bool)],
+        queue: &Arc<Queue>,
+    ) -> Result<()> {
+        let dispatch = self.dispatch(choice, arguments);
+        let ticket =
+            queue.submit(touched, |driver| driver.launch(&dispatch, queue.raw)).map_err(|error| {
+                error.during(format_args!("kernel `{}`", self.variants(choice.kernel)[choice.variant].symbol))
+            })?;
+        self.uses.lock().add(queue, ticket, false);
+        Ok(())
+    }
+
     fn dispatch<'a>(&'a self, choice: Choice, arguments: &'a Packed) -> Dispatch<'a> {
         let entry = &self.variants(choice.kernel)[choice.variant];
         Dispatch {
@@ -165,11 +190,16 @@ impl Function {
     /// [`Tensor::download`] waits for them. A kernel's fault shows at some later wait. A kernel with a `print` or an
     /// `assert` is waited for, and what it printed goes to standard output.
     pub fn call(&self, args: Args<'_>) -> Result<Outputs> {
-        self.call_on(self.loaded.device.stream(), args)
+        self.enqueue(self.loaded.device.stream(), &args)
     }
 
     /// Like [`call`](Self::call), on another stream of the same device.
     pub fn call_on(&self, stream: &Stream, args: Args<'_>) -> Result<Outputs> {
+        self.enqueue(stream, &args)
+    }
+
+    /// The larger values are borrowed where they were made: moving them would be a fifth of a call's time.
+    fn enqueue(&self, stream: &Stream, args: &Args) -> Result<Outputs> {
         let (context, queue) = (self.loaded.device.context(), stream.queue());
         context.check()?;
         let name = self.signature().name();
@@ -178,8 +208,18 @@ impl Function {
             Argument,
             "`{name}` is called on another device's stream"
         );
-        let checked = check::arguments(self, &args)?;
-        execute::run(self, &checked, queue)
+        let mut sorted = check::Sorted::new(self);
+        sorted.take(args)?;
+        if let Some(shortcut) = self.loaded.shortcuts[self.index].as_ref().filter(|_| sorted.store.is_none())
+            && let Some(mut shortcut) = shortcut.try_lock()
+            && let Some(outcome) = shortcut.call(self, &sorted, queue)
+        {
+            return outcome;
+        }
+        let bound = sorted.bind();
+        let bound = bound.as_ref().map_err(Clone::clone)?;
+        sorted.check_writes()?;
+        execute::run(self, &sorted, bound, queue)
     }
 
     /// The same function, whose calls hand the driver all their launches as one graph. That saves most of the

@@ -46,7 +46,6 @@ pub(crate) struct Info {
 }
 
 /// A kernel's machine-level arguments, each at its natural alignment.
-#[derive(Default)]
 pub(crate) struct Packed {
     pub bytes: SmallVec<[u8; 1024]>,
     pub offsets: SmallVec<[usize; 32]>,
@@ -54,10 +53,23 @@ pub(crate) struct Packed {
 
 impl Packed {
     pub fn push(&mut self, value: &[u8], align: usize) {
-        let offset = self.bytes.len().next_multiple_of(align);
-        self.bytes.resize(offset, 0);
+        self.bytes.resize(self.bytes.len().next_multiple_of(align), 0);
+        self.offsets.push(self.bytes.len());
         self.bytes.extend_from_slice(value);
+    }
+
+    /// The low `width` bytes of a number, where `width` is 1, 2, 4 or 8.
+    #[inline]
+    pub fn push_number(&mut self, bits: u64, width: usize) {
+        let (end, offset) = (self.bytes.len(), (self.bytes.len() + width - 1) & !(width - 1));
         self.offsets.push(offset);
+        self.bytes.reserve(16);
+        // SAFETY: the padding and the number lie within the 16 bytes that were reserved, and both are written.
+        unsafe {
+            self.bytes.as_mut_ptr().add(end).cast::<u64>().write_unaligned(0);
+            self.bytes.as_mut_ptr().add(offset).cast::<u64>().write_unaligned(bits.to_le());
+            self.bytes.set_len(offset + width);
+        }
     }
 }
 
@@ -175,12 +187,14 @@ impl Context {
     }
 
     /// Fails if the device can no longer be used.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         ensure!(!self.is_forked(), Forked, "{FORKED}");
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone().during("the device faulted earlier")))
     }
 
     /// Uses the driver. A fault poisons the device.
+    #[inline]
     pub fn run<T>(&self, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
         self.check()?;
         within(&*self.driver, work).inspect_err(|error| {

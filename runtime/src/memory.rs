@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -46,6 +47,8 @@ pub(crate) struct Memory {
     pub address: u64,
     pub bytes: u64,
     pub uses: Mutex<Uses>,
+    /// The id of the only stream in `uses`, if that is known, which then need not look there to be in order.
+    only_queue: AtomicU64,
     origin: Origin,
 }
 
@@ -67,6 +70,23 @@ impl Block {
 
     pub fn is_shared(&self) -> bool {
         self.0.as_ref().is_some_and(|shared| Arc::strong_count(shared) > 1)
+    }
+
+    /// Enqueues the copying of all of it from `address`, which lies in `source`.
+    pub fn copy_from(&self, source: &Block, address: u64, queue: &Arc<Queue>) -> Result<()> {
+        if self.bytes > 0 {
+            let touched = [(source, false), (self, true)];
+            queue.submit(&touched, |driver| driver.copy(address, self.address, self.bytes, queue.raw))?;
+        }
+        Ok(())
+    }
+
+    /// Enqueues the zeroing of all of it.
+    pub fn clear(&self, queue: &Arc<Queue>) -> Result<()> {
+        if self.bytes > 0 {
+            queue.submit(&[(self, true)], |driver| driver.clear(self.address, self.bytes, queue.raw))?;
+        }
+        Ok(())
     }
 }
 
@@ -139,7 +159,8 @@ impl Pool {
     }
 
     fn memory(self: &Arc<Self>, address: u64, bytes: u64, uses: Uses, origin: Origin) -> Block {
-        Block::new(Memory { pool: self.clone(), address, bytes, uses: Mutex::new(uses), origin })
+        let (only_queue, uses) = (uses.only_queue().into(), Mutex::new(uses));
+        Block::new(Memory { pool: self.clone(), address, bytes, uses, only_queue, origin })
     }
 
     fn fresh(&self, bytes: u64) -> Result<u64> {
@@ -217,34 +238,29 @@ impl Memory {
         matches!(self.origin, Origin::Weight)
     }
 
+    /// Makes `queue` wait for the other streams' work that must come before its access.
+    #[inline]
+    pub fn order(&self, queue: &Queue, writes: bool) -> Result<()> {
+        if self.only_queue.load(Ordering::Acquire) == queue.id {
+            Ok(())
+        } else {
+            self.uses.lock().order(queue, writes)
+        }
+    }
+
+    /// Notes an access by the work with this ticket.
+    #[inline]
+    pub fn note(&self, queue: &Arc<Queue>, ticket: u64, writes: bool) {
+        let mut uses = self.uses.lock();
+        uses.add(queue, ticket, writes);
+        self.only_queue.store(uses.only_queue(), Ordering::Release);
+    }
+
     /// Waits until the host may read this memory, or write it.
     pub fn settle(&self, writes: bool) -> Result<()> {
         self.pool.context.check()?;
         let fences = self.uses.lock().fences(writes)?;
         crate::stream::wait_for_all(&fences)
-    }
-
-    /// Enqueues the copying of all of it from `address`, which lies in `source`.
-    pub fn copy_from(&self, source: &Memory, address: u64, queue: &Arc<Queue>) -> Result<()> {
-        if self.bytes > 0 {
-            let touched = [(source, false), (self, true)];
-            touched.iter().try_for_each(|(memory, writes)| memory.uses.lock().order(queue, *writes))?;
-            queue.context.run(|driver| driver.copy(address, self.address, self.bytes, queue.raw))?;
-            let ticket = queue.ticket();
-            touched.iter().for_each(|(memory, writes)| memory.uses.lock().add(queue, ticket, *writes));
-        }
-        Ok(())
-    }
-
-    /// Enqueues the zeroing of all of it.
-    pub fn clear(&self, queue: &Arc<Queue>) -> Result<()> {
-        if self.bytes > 0 {
-            let mut uses = self.uses.lock();
-            uses.order(queue, true)?;
-            queue.context.run(|driver| driver.clear(self.address, self.bytes, queue.raw))?;
-            uses.add(queue, queue.ticket(), true);
-        }
-        Ok(())
     }
 }
 

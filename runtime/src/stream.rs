@@ -4,6 +4,7 @@
 //! the counter was read lies behind all work up to that ticket. Memory notes the tickets of the work that uses
 //! it, which costs no driver call; an event is recorded only when another stream or the host must wait.
 
+use std::borrow::Borrow;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use crate::driver::{Context, Handle};
+use crate::driver::{Context, Driver, Handle};
 use crate::error::ensure;
+use crate::memory::Block;
 use crate::{ErrorKind, Result};
 
 /// A queue of work on a device, which runs in order. Clones share it.
@@ -130,6 +132,21 @@ impl Queue {
     /// The ticket for work that has just been enqueued.
     pub fn ticket(&self) -> u64 {
         self.issued.fetch_add(1, Ordering::AcqRel) + 1
+    }
+
+    /// Enqueues `work` behind what other streams still have to do to this memory, which it writes if that is said.
+    /// It gives the work's ticket.
+    #[inline]
+    pub fn submit(
+        self: &Arc<Self>,
+        touched: &[(impl Borrow<Block>, bool)],
+        work: impl FnOnce(&dyn Driver) -> Result<()>,
+    ) -> Result<u64> {
+        touched.iter().try_for_each(|(memory, writes)| memory.borrow().order(self, *writes))?;
+        self.context.run(work)?;
+        let ticket = self.ticket();
+        touched.iter().for_each(|(memory, writes)| memory.borrow().note(self, ticket, *writes));
+        Ok(ticket)
     }
 
     fn has_passed(&self, ticket: u64) -> bool {
@@ -256,15 +273,25 @@ impl Uses {
     }
 
     /// Notes an access by the work with this ticket.
+    #[inline]
     pub fn add(&mut self, queue: &Arc<Queue>, ticket: u64, writes: bool) {
         let last_write = if writes { ticket } else { 0 };
-        match self.0.iter_mut().find(|own| own.queue.id == queue.id) {
+        match self.0.iter_mut().find(|own| Arc::ptr_eq(&own.queue, queue)) {
             Some(own) => (own.last, own.last_write) = (own.last.max(ticket), own.last_write.max(last_write)),
-            None => {
-                self.0.retain(|other| other.blocker(true).is_some());
-                self.0.push(Use { queue: queue.clone(), last: ticket, last_write, followers: Vec::new() });
-            }
+            None => self.start(Use { queue: queue.clone(), last: ticket, last_write, followers: Vec::new() }),
         }
+    }
+
+    #[cold]
+    fn start(&mut self, first: Use) {
+        self.0.retain(|other| other.blocker(true).is_some());
+        self.0.push(first);
+    }
+
+    /// The id of the one stream that has used it, or else a number that no stream has.
+    #[inline]
+    pub fn only_queue(&self) -> u64 {
+        if let [only] = &self.0[..] { only.queue.id } else { u64::MAX }
     }
 
     /// Whether `queue` could write without waiting for another stream.

@@ -19,14 +19,14 @@ use crate::{Params, Tensor};
 /// ```
 #[macro_export]
 macro_rules! args {
-    (@onto $args:expr;) => { $args };
-    (@onto $args:expr; $name:ident = $value:expr $(, $($rest:tt)*)?) => {
-        $crate::args!(@onto $args.named(stringify!($name), $value); $($($rest)*)?)
+    (@after [$($done:tt)*]) => { $crate::Args::of([$($done)*]) };
+    (@after [$($done:tt)*] $name:ident = $value:expr $(, $($rest:tt)*)?) => {
+        $crate::args!(@after [$($done)* (Some(stringify!($name)), $crate::Arg::from($value)),] $($($rest)*)?)
     };
-    (@onto $args:expr; $value:expr $(, $($rest:tt)*)?) => {
-        $crate::args!(@onto $args.arg($value); $($($rest)*)?)
+    (@after [$($done:tt)*] $value:expr $(, $($rest:tt)*)?) => {
+        $crate::args!(@after [$($done)* (None, $crate::Arg::from($value)),] $($($rest)*)?)
     };
-    ($($all:tt)*) => { $crate::args!(@onto $crate::Args::new(); $($all)*) };
+    ($($all:tt)*) => { $crate::args!(@after [] $($all)*) };
 }
 
 /// The arguments of one call. [`args!`](crate::args) is the short way to make them.
@@ -52,14 +52,50 @@ pub(super) enum Role<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Value<'a> {
     Tensor(&'a Tensor),
-    Scalar(Number),
+    Scalar(Scalar),
     Weights(&'a Params),
+}
+
+/// A [`Number`] in half the room, which every argument would otherwise take.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Scalar {
+    Bool(bool),
+    Signed(i64),
+    Unsigned(u64),
+    /// An integer that no type of ours holds, and so needs no last digits.
+    Vast(f64),
+    Float(f64),
+}
+
+impl Scalar {
+    pub fn number(self) -> Number {
+        match self {
+            Scalar::Bool(value) => Number::Bool(value),
+            Scalar::Signed(value) => Number::Int(value.into()),
+            Scalar::Unsigned(value) => Number::Int(value.into()),
+            // Rounding must not bring it within range.
+            Scalar::Vast(value) => {
+                Number::Int((value as i128).saturating_sub((value == i64::MIN as f64).into()))
+            }
+            Scalar::Float(value) => Number::Float(value),
+        }
+    }
 }
 
 impl<'a> Args<'a> {
     /// No arguments yet.
+    #[inline]
     pub fn new() -> Args<'a> {
         Args::default()
+    }
+
+    /// What [`args!`](crate::args) calls, since adding them one by one would move them all each time.
+    #[doc(hidden)]
+    #[inline]
+    pub fn of<const N: usize>(list: [(Option<&'a str>, Arg<'a>); N]) -> Args<'a> {
+        let mut args = Args::new();
+        args.values.extend(list.map(|(name, value)| (name.map_or(Role::Positional, Role::Named), value.0)));
+        args
     }
 
     /// Adds the next argument in order.
@@ -76,6 +112,7 @@ impl<'a> Args<'a> {
 
     /// Adds the memory for the next result in order, which the call then does not allocate.
     #[must_use]
+    #[inline]
     pub fn output(self, tensor: &'a Tensor) -> Args<'a> {
         self.with(Role::Output, tensor.into())
     }
@@ -87,6 +124,7 @@ impl<'a> Args<'a> {
         Args { store: Some(path.as_ref()), ..self }
     }
 
+    #[inline]
     fn with(mut self, role: Role<'a>, value: Arg<'a>) -> Args<'a> {
         self.values.push((role, value.0));
         self
@@ -109,12 +147,20 @@ macro_rules! scalars {
     ($variant:ident as $wide:ty: $($type:ty),*) => {$(
         impl From<$type> for Arg<'_> {
             fn from(value: $type) -> Self {
-                Arg(Value::Scalar(Number::$variant(value as $wide)))
+                Arg(Value::Scalar(Scalar::$variant(value as $wide)))
             }
         }
     )*};
 }
 
 scalars!(Bool as bool: bool);
-scalars!(Int as i128: i8, u8, i16, u16, i32, u32, i64, u64, i128, isize, usize);
+scalars!(Signed as i64: i8, i16, i32, i64, isize);
+scalars!(Unsigned as u64: u8, u16, u32, u64, usize);
 scalars!(Float as f64: f32, f64);
+
+impl From<i128> for Arg<'_> {
+    fn from(value: i128) -> Self {
+        let exact = value.try_into().map(Scalar::Signed).or_else(|_| value.try_into().map(Scalar::Unsigned));
+        Arg(Value::Scalar(exact.unwrap_or(Scalar::Vast(value as f64))))
+    }
+}

@@ -1,47 +1,54 @@
 //! Matches a call's arguments with the function's parameters, and refuses what the kernels could not take.
 
+use std::path::Path;
+
 use smallvec::{SmallVec, smallvec};
-use wavetile_ir::bind::{self, Bound, Given, Number, tuple};
+use wavetile_ir::bind::{self, Bound, Given, tuple};
 use wavetile_ir::host::{Parameter, Plan, Storage};
 
-use super::args::{Role, Value};
+use super::args::{Role, Scalar, Value};
 use crate::error::{ensure, error, suggestion};
 use crate::{Args, Error, Function, Params, Result, Tensor};
 
-/// Arguments that suit the plan.
-pub(super) struct Checked<'a> {
+/// A call's arguments, by what they are.
+pub(super) struct Sorted<'a> {
+    function: &'a Function,
     /// The arguments and supplied results, each with its index in the plan's tensors.
     pub tensors: SmallVec<[(u32, &'a Tensor); 8]>,
-    pub bound: Bound<'a>,
+    pub scalars: SmallVec<[(u32, Scalar); 8]>,
     pub params: Option<&'a Params>,
-    pub store: Option<&'a std::path::Path>,
-}
-
-pub(super) fn arguments<'a>(function: &'a Function, args: &'a Args) -> Result<Checked<'a>> {
-    let plan = function.plan();
-    let in_call = |error: Error| Error::new(error.kind(), format!("in the call of `{}`, {error}", plan.name));
-    let mut sorted = Sorted { function, tensors: SmallVec::new(), scalars: SmallVec::new(), params: None };
-    sorted.take(args).map_err(in_call)?;
-    let Sorted { tensors, scalars, params, .. } = sorted;
-    let given = |index| {
-        let (_, tensor) = tensors.iter().find(|(at, _)| *at == index)?;
-        Some(Given { dtype: tensor.dtype(), shape: tensor.shape(), strides: Some(tensor.strides()) })
-    };
-    let bound = bind::bind(plan, given, |index| Some(scalars.iter().find(|(at, _)| *at == index)?.1))?;
-    writes(plan, &tensors).map_err(in_call)?;
-    Ok(Checked { tensors, bound, params, store: args.store })
-}
-
-/// The arguments, by what they are.
-struct Sorted<'a> {
-    function: &'a Function,
-    tensors: SmallVec<[(u32, &'a Tensor); 8]>,
-    scalars: SmallVec<[(u32, Number); 4]>,
-    params: Option<&'a Params>,
+    pub store: Option<&'a Path>,
 }
 
 impl<'a> Sorted<'a> {
-    fn take(&mut self, args: &'a Args) -> Result<()> {
+    pub fn new(function: &'a Function) -> Sorted<'a> {
+        Sorted { function, tensors: SmallVec::new(), scalars: SmallVec::new(), params: None, store: None }
+    }
+
+    fn in_call(&self, error: Error) -> Error {
+        Error::new(error.kind(), format!("in the call of `{}`, {error}", self.function.plan().name))
+    }
+
+    pub fn take(&mut self, args: &'a Args) -> Result<()> {
+        self.store = args.store;
+        self.sort(args).map_err(|error| self.in_call(error))
+    }
+
+    /// Solves the dynamic sizes, and checks types, shapes and values.
+    pub fn bind(&self) -> Result<Bound<'a>> {
+        let given = |index| {
+            let (_, tensor) = self.tensors.iter().find(|(at, _)| *at == index)?;
+            Some(Given { dtype: tensor.dtype(), shape: tensor.shape(), strides: Some(tensor.strides()) })
+        };
+        let scalar = |index| Some(self.scalars.iter().find(|(at, _)| *at == index)?.1.number());
+        Ok(bind::bind(self.function.plan(), given, scalar)?)
+    }
+
+    pub fn check_writes(&self) -> Result<()> {
+        writes(self.function.plan(), &self.tensors).map_err(|error| self.in_call(error))
+    }
+
+    fn sort(&mut self, args: &'a Args) -> Result<()> {
         let signature = self.function.signature();
         let (parameters, results) = (signature.parameters(), signature.results());
         let mut is_given: SmallVec<[bool; 32]> = smallvec![false; parameters.len()];
@@ -114,12 +121,14 @@ impl<'a> Sorted<'a> {
         self.tensor(index, name, value)
     }
 
+    #[inline]
     fn tensor(&mut self, index: u32, name: &str, value: Value<'a>) -> Result<()> {
         let Value::Tensor(tensor) = value else { return Err(wrong_kind(name, "a tensor", value)) };
         self.tensors.push((index, tensor));
         self.check_device(name, tensor.device())
     }
 
+    #[inline]
     fn check_device(&self, name: &str, device: &crate::Device) -> Result<()> {
         let own = &self.function.loaded.device;
         ensure!(device == own, Argument, "argument `{name}` is on {device}, but the function is on {own}");
@@ -127,10 +136,11 @@ impl<'a> Sorted<'a> {
     }
 }
 
+#[cold]
 fn wrong_kind(name: &str, expected: &str, value: Value) -> Error {
     let found = match value {
         Value::Tensor(tensor) => format!("{tensor:?}"),
-        Value::Scalar(number) => number.to_string(),
+        Value::Scalar(number) => number.number().to_string(),
         Value::Weights(_) => "Params".to_owned(),
     };
     error!(Argument, "argument `{name}` must be {expected}, but is {found}")

@@ -4,12 +4,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
-use wavetile_ir::Size;
 use wavetile_ir::bind::{Bound, tuple};
 use wavetile_ir::host::{self, Launch, Operand, Plan, Step, Storage};
 
 use super::Outputs;
-use super::check::Checked;
+use super::check::Sorted;
 use super::launch::{Actual, Launcher};
 use super::replay::{Recording, Replays};
 use crate::error::error;
@@ -19,22 +18,13 @@ use crate::tensor::{Dims, Geometry, Place};
 use crate::weights::{Cache, Lease, Store, WeightId};
 use crate::{Error, ErrorKind, Function, Params, Result, Tensor};
 
-pub(super) fn run(function: &Function, checked: &Checked, queue: &Arc<Queue>) -> Result<Outputs> {
-    let plan = function.plan();
-    let mut places: SmallVec<_> = smallvec![None; plan.tensors.len()];
-    for (index, tensor) in &checked.tensors {
-        places[*index as usize] = Some(tensor.place.clone());
-    }
-    let mut call = Call {
-        function,
-        plan,
-        bound: &checked.bound,
-        queue,
-        places,
-        weights: None,
-        recording: None,
-        store: None,
-    };
+pub(super) fn run(
+    function: &Function,
+    checked: &Sorted,
+    bound: &Bound,
+    queue: &Arc<Queue>,
+) -> Result<Outputs> {
+    let mut call = Call::new(function, checked, bound, queue);
     if let Some(params) = checked.params {
         call.bind_weights(params)?;
     }
@@ -48,11 +38,26 @@ pub(super) fn run(function: &Function, checked: &Checked, queue: &Arc<Queue>) ->
     if let Some(store) = call.store.take() {
         store.finish().map_err(|error| call.in_call(error))?;
     }
-    let results = plan.results.iter().map(|index| match checked.tensors.iter().find(|(at, _)| at == index) {
-        Some((_, given)) => Ok((*given).clone()),
-        None => call.result(*index),
-    });
-    results.collect::<Result<_>>().map(Outputs)
+    call.results()
+}
+
+/// Goes through a call that needs no weights and waits for nothing, and gives its launches without making them.
+pub(super) fn rehearse(
+    function: &Function,
+    checked: &Sorted,
+    bound: &Bound,
+    queue: &Arc<Queue>,
+) -> Result<(Recording, Outputs)> {
+    let mut call = Call::new(function, checked, bound, queue);
+    Ok((call.record(None)?, call.results()?))
+}
+
+/// Whether a launch among the steps may write the tensor that owns this memory.
+pub(super) fn is_written(plan: &Plan, owner: u32) -> bool {
+    match &plan.tensors[owner as usize] {
+        host::Tensor { storage: Storage::Argument, written, .. } => *written,
+        host::Tensor { storage, .. } => matches!(storage, Storage::Allocated),
+    }
 }
 
 /// One call, part of the way through its steps.
@@ -61,7 +66,9 @@ struct Call<'a> {
     plan: &'a Plan,
     bound: &'a Bound<'a>,
     queue: &'a Arc<Queue>,
-    /// The memory of each argument and allocated tensor, while it is needed.
+    /// The arguments and supplied results.
+    given: &'a [(u32, &'a Tensor)],
+    /// The memory of each allocated tensor, while it is needed. It ends at the last so far.
     places: SmallVec<[Option<Place>; 8]>,
     weights: Option<Weights<'a>>,
     recording: Option<RefCell<Recording>>,
@@ -81,8 +88,32 @@ impl Weights<'_> {
 }
 
 impl<'a> Call<'a> {
+    #[inline]
+    fn new(function: &'a Function, checked: &'a Sorted, bound: &'a Bound, queue: &'a Arc<Queue>) -> Call<'a> {
+        let (plan, given, places) = (function.plan(), &checked.tensors, SmallVec::new());
+        Call { function, plan, bound, queue, given, places, weights: None, recording: None, store: None }
+    }
+
+    fn results(&self) -> Result<Outputs> {
+        let mut results = SmallVec::new();
+        for index in &self.plan.results {
+            results.push(match self.given.iter().find(|(at, _)| at == index) {
+                Some((_, given)) => (*given).clone(),
+                None => self.result(*index)?,
+            });
+        }
+        Ok(Outputs(results))
+    }
+
     fn declared(&self, index: u32) -> &'a host::Tensor {
         &self.plan.tensors[index as usize]
+    }
+
+    /// The memory of an argument or an allocated tensor.
+    #[inline]
+    fn found(&self, index: u32) -> Option<&Place> {
+        let given = || self.given.iter().find(|(at, _)| *at == index).map(|(_, tensor)| &tensor.place);
+        self.places.get(index as usize).and_then(Option::as_ref).or_else(given)
     }
 
     fn in_call(&self, error: Error) -> Error {
@@ -90,11 +121,15 @@ impl<'a> Call<'a> {
     }
 
     fn geometry(&self, tensor: &host::Tensor) -> Result<Geometry> {
-        let dims =
-            |sizes: &[Size], what| sizes.iter().map(|size| self.bound.count(size, what, tensor)).collect();
-        let shape: Result<Dims, _> = dims(&tensor.shape, "an extent");
-        let strides = tensor.strides.as_deref().map(|strides| dims(strides, "a stride")).transpose()?;
-        Geometry::new(tensor.dtype, &shape?, strides.as_deref()).map_err(|error| self.in_call(error))
+        let (mut shape, mut strides) = (Dims::new(), Dims::new());
+        for size in &tensor.shape {
+            shape.push(self.bound.count(size, "an extent", tensor)?);
+        }
+        for size in tensor.strides.iter().flatten() {
+            strides.push(self.bound.count(size, "a stride", tensor)?);
+        }
+        Geometry::new(tensor.dtype, &shape, tensor.strides.as_ref().map(|_| &strides[..]))
+            .map_err(|error| self.in_call(error))
     }
 
     /// Checks every weight against the checkpoint before any work starts.
@@ -128,11 +163,15 @@ impl<'a> Call<'a> {
                 return self.steps(None);
             }
         }
-        self.recording = Some(RefCell::default());
-        let outcome = self.steps(held.as_ref());
-        let recording = self.recording.take().expect("it was just made").into_inner();
-        outcome?;
+        let recording = self.record(held.as_ref())?;
         replays.launch(recording, self.queue).map_err(|error| self.in_call(error))
+    }
+
+    fn record(&mut self, held: Option<&Lease>) -> Result<Recording> {
+        self.recording = Some(RefCell::default());
+        let outcome = self.steps(held);
+        let recording = self.recording.take().expect("it was just made").into_inner();
+        outcome.map(|()| recording)
     }
 
     /// `held` has all the weights, which makes hints needless.
@@ -142,17 +181,19 @@ impl<'a> Call<'a> {
         for (position, step) in self.plan.steps.iter().enumerate() {
             match step {
                 Step::Allocate(index) => {
-                    if self.places[*index as usize].is_none() && last_steps[*index as usize] != position {
+                    if self.found(*index).is_none() && last_steps[*index as usize] != position {
+                        while self.places.len() <= *index as usize {
+                            self.places.push(None);
+                        }
                         self.places[*index as usize] = Some(self.allocate(self.declared(*index))?);
                     }
                 }
                 Step::Launch(launch) => {
-                    let lease = if held.is_some() { None } else { self.lease(owners(self.plan, launch))? };
-                    let is_written = |owner| match self.declared(owner) {
-                        host::Tensor { storage: Storage::Argument, written, .. } => *written,
-                        host::Tensor { storage, .. } => *storage == Storage::Allocated,
-                    };
-                    self.launch(launch, held.or(lease.as_ref()), is_written)?;
+                    let mut lease = None;
+                    if held.is_none() && self.weights.is_some() {
+                        lease = self.lease(owners(self.plan, launch))?;
+                    }
+                    self.launch(launch, held.or(lease.as_ref()), |owner| is_written(self.plan, owner))?;
                     for owner in owners(self.plan, launch) {
                         if last_steps[owner as usize] == position {
                             self.retire(owner);
@@ -197,8 +238,8 @@ impl<'a> Call<'a> {
 
     /// Lets go of a tensor after its last step.
     fn retire(&mut self, owner: u32) {
-        if let (Some(place), Some(recording)) = (self.places[owner as usize].take(), &mut self.recording)
-            && self.plan.tensors[owner as usize].storage == Storage::Allocated
+        if let (Some(place), Some(recording)) =
+            (self.places.get_mut(owner as usize).and_then(Option::take), &mut self.recording)
         {
             recording.get_mut().spare.push(place.memory);
         }
@@ -296,18 +337,27 @@ impl<'a> Call<'a> {
             (Storage::Weight | Storage::Derived { .. }, Some(weights), Some(lease)) => {
                 lease.memory(weights.id(index)).map(Place::whole).map_err(|error| self.in_call(error))
             }
-            _ => Ok(self.places[index as usize].clone().expect("plans are validated")),
+            _ => Ok(self.found(index).expect("plans are validated").clone()),
         }
     }
 
     fn launch(&self, launch: &Launch, lease: Option<&Lease>, is_written: impl Fn(u32) -> bool) -> Result<()> {
-        let mut actuals: SmallVec<[Actual; 12]> = SmallVec::new();
+        // Views and weights get their places now. The rest have them.
+        let mut made: SmallVec<[Place; 8]> = SmallVec::new();
+        for operand in &launch.arguments {
+            if let Operand::Tensor(index) = *operand
+                && !matches!(self.declared(index).storage, Storage::Argument | Storage::Allocated)
+            {
+                made.push(self.place(index, lease)?);
+            }
+        }
+        let (mut actuals, mut made) = (SmallVec::<[Actual; 12]>::new(), made.iter());
         for operand in &launch.arguments {
             actuals.push(match *operand {
                 Operand::Scalar(index) => Actual::Scalar(index),
                 Operand::Tensor(index) => Actual::Tensor {
-                    name: &self.declared(index).name,
-                    place: self.place(index, lease)?,
+                    index,
+                    place: self.found(index).or_else(|| made.next()).expect("it was made"),
                     is_written: is_written(owner(self.plan, index)),
                 },
             });

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use wavetile_ir::bind::{Bound, Number, tuple};
 use wavetile_ir::host::Plan;
 use wavetile_ir::launch::{Argument, Entry, TensorMap};
@@ -25,8 +26,9 @@ const MAP_ALIGN: u64 = 16;
 /// An argument of a launch, at call time.
 pub(super) enum Actual<'a> {
     Tensor {
-        name: &'a str,
-        place: Place,
+        /// Into the plan's tensors.
+        index: u32,
+        place: &'a Place,
         is_written: bool,
     },
     /// An index into the plan's scalars.
@@ -60,31 +62,25 @@ impl<'a> Launcher<'a> {
         };
         let entry = &variants[variant];
         let Some(grid) = self.grid(entry)? else { return Ok(()) };
-        let mut arguments = Packed::default();
+        let mut arguments = Packed { bytes: SmallVec::new(), offsets: SmallVec::new() };
         let mut stand_in = None;
         self.pack(entry, &mut arguments, &mut stand_in)?;
         let choice = Choice { kernel, variant, grid };
-        let touched = || {
-            let tensors = self.actuals.iter().filter_map(|actual| match actual {
-                Actual::Tensor { place, is_written, .. } => Some((&place.memory, *is_written)),
-                Actual::Scalar(_) => None,
-            });
-            tensors.chain(stand_in.iter().map(|memory| (memory, true)))
-        };
+        let mut touched: SmallVec<[(&Block, bool); 12]> = SmallVec::new();
+        for actual in self.actuals {
+            if let Actual::Tensor { place, is_written, .. } = actual {
+                touched.push((&place.memory, *is_written));
+            }
+        }
+        stand_in.iter().for_each(|memory| touched.push((memory, true)));
         if let Some(recording) = self.recording {
-            recording.borrow_mut().add(choice, &arguments, touched());
+            recording.borrow_mut().add(choice, &arguments, touched.iter().copied());
             return Ok(());
         }
-        let dispatch = self.loaded.dispatch(choice, &arguments);
-        touched().try_for_each(|(memory, writes)| memory.uses.lock().order(self.queue, writes))?;
-        let launched = self.queue.context.run(|driver| driver.launch(&dispatch, self.queue.raw));
-        launched.map_err(|error| error.during(format_args!("kernel `{}`", entry.symbol)))?;
-        let ticket = self.queue.ticket();
-        touched().for_each(|(memory, writes)| memory.uses.lock().add(self.queue, ticket, writes));
-        self.loaded.uses.lock().add(self.queue, ticket, false);
-        Ok(())
+        self.loaded.launch(choice, &arguments, &touched, self.queue)
     }
 
+    #[inline]
     fn eval(&self, size: &Size) -> Option<i64> {
         size.eval(&|index| self.bound.integer(self.scalar(index)))
     }
@@ -96,9 +92,10 @@ impl<'a> Launcher<'a> {
         }
     }
 
+    #[inline]
     fn tensor(&self, index: u32) -> (&'a str, &'a Place) {
         match &self.actuals[index as usize] {
-            Actual::Tensor { name, place, .. } => (name, place),
+            Actual::Tensor { index, place, .. } => (&self.plan.tensors[*index as usize].name, place),
             Actual::Scalar(_) => unreachable!("launches are validated"),
         }
     }
@@ -124,6 +121,7 @@ impl<'a> Launcher<'a> {
         Ok(())
     }
 
+    #[cold]
     fn refusal(&self, entry: &Entry, misfit: Misfit) -> crate::Error {
         let reason = match misfit {
             Misfit::Requirement(text) => {
@@ -200,9 +198,7 @@ impl<'a> Launcher<'a> {
     fn pack(&self, entry: &'a Entry, packed: &mut Packed, stand_in: &mut Option<Block>) -> Result<()> {
         for argument in &entry.arguments {
             match argument {
-                Argument::Pointer { index, .. } => {
-                    packed.push(&self.tensor(*index).1.address.to_le_bytes(), 8)
-                }
+                Argument::Pointer { index, .. } => packed.push_number(self.tensor(*index).1.address, 8),
                 Argument::Scalar { index } => {
                     let scalar = self.scalar(*index);
                     let dtype = self.plan.scalars[scalar as usize].dtype;
@@ -212,7 +208,7 @@ impl<'a> Launcher<'a> {
                         Number::Float(value) => number::encode_float(dtype, value),
                     };
                     let width = dtype.bits().div_ceil(8) as usize;
-                    packed.push(&bits.to_le_bytes()[..width], width);
+                    packed.push_number(bits, width);
                 }
                 Argument::TensorMap(map) => {
                     let mut tensor = self.tiled(map).expect("the variant fits");

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::{Choice, Loaded};
 use crate::driver::{Context, Driver, Graphs, Handle, Packed};
@@ -45,7 +46,7 @@ struct Graph {
 
 /// Launches, with their arguments end to end.
 #[derive(Default, PartialEq)]
-struct Launches {
+pub(super) struct Launches {
     /// Each with how many `bytes` and `offsets` it has.
     list: Vec<(Choice, usize, usize)>,
     bytes: Vec<u8>,
@@ -55,11 +56,25 @@ struct Launches {
 /// A call's launches so far, and the memory that they need.
 #[derive(Default)]
 pub(super) struct Recording {
-    launches: Launches,
+    pub launches: Launches,
     /// With whether it is written.
     touched: Vec<(Block, bool)>,
     /// Scratch memory past its last launch. It cannot go back to the pool until the graph is enqueued.
     pub spare: Vec<Block>,
+}
+
+impl Launches {
+    pub fn iter(&self) -> impl Iterator<Item = (Choice, Packed)> {
+        let (mut bytes, mut offsets) = (&self.bytes[..], &self.offsets[..]);
+        self.list.iter().map(move |&(choice, length, count)| {
+            let arguments = Packed {
+                bytes: SmallVec::from_slice(&bytes[..length]),
+                offsets: SmallVec::from_slice(&offsets[..count]),
+            };
+            (bytes, offsets) = (&bytes[length..], &offsets[count..]);
+            (choice, arguments)
+        })
+    }
 }
 
 impl Recording {
@@ -115,11 +130,8 @@ impl Replays {
         };
         state.graphs.push_front(graph);
         let graph = &mut state.graphs[0];
-        let touched = &recording.touched;
-        touched.iter().try_for_each(|(memory, writes)| memory.uses.lock().order(queue, *writes))?;
-        queue.context.run(|driver| graphs(driver).launch_graph(graph.raw, queue.raw))?;
-        let ticket = queue.ticket();
-        touched.iter().for_each(|(memory, writes)| memory.uses.lock().add(queue, ticket, *writes));
+        let ticket =
+            queue.submit(&recording.touched, |driver| graphs(driver).launch_graph(graph.raw, queue.raw))?;
         self.loaded.uses.lock().add(queue, ticket, false);
         graph.last_launch = Some(queue.fence(false)?);
         Ok(())
@@ -138,12 +150,9 @@ impl Replays {
         context.run(|driver| {
             let graphs = graphs(driver);
             graphs.begin_capture(recorder)?;
-            let (mut bytes, mut offsets) = (&launches.bytes[..], &launches.offsets[..]);
-            let recorded = launches.list.iter().try_for_each(|&(choice, length, count)| {
-                let arguments = Packed { bytes: bytes[..length].into(), offsets: offsets[..count].into() };
-                (bytes, offsets) = (&bytes[length..], &offsets[count..]);
-                driver.launch(&self.loaded.dispatch(choice, &arguments), recorder)
-            });
+            let launch =
+                |(choice, arguments)| driver.launch(&self.loaded.dispatch(choice, &arguments), recorder);
+            let recorded = launches.iter().try_for_each(launch);
             let capture =
                 graphs.end_capture(recorder).map_err(|error| recorded.clone().err().unwrap_or(error))?;
             let graph = recorded.and_then(|()| {

@@ -2,10 +2,13 @@
 //!
 //! It works in each device's primary context, which cuBLAS and PyTorch also use, so addresses can be shared.
 
+use std::alloc::Layout;
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use wavetile_ir::DType;
 
@@ -20,6 +23,8 @@ pub(crate) struct Cuda {
     device: sys::CUdevice,
     /// Never released: that would end it for a library that uses it without retaining it.
     context: Handle,
+    /// The layout of each piece of pinned memory that is ours and not the driver's, by its address.
+    registered: Mutex<HashMap<usize, Layout>>,
 }
 
 /// Calls the driver and gives its status.
@@ -74,7 +79,25 @@ impl Cuda {
         let (mut device, mut context) = (0, null_mut());
         call!("finding the device", cuDeviceGet(&mut device, ordinal as c_int))?;
         call!("opening the device", cuDevicePrimaryCtxRetain(&mut context, device))?;
-        Ok(Cuda { ordinal, device, context: Handle(context.cast()) })
+        Ok(Cuda { ordinal, device, context: Handle(context.cast()), registered: Mutex::default() })
+    }
+
+    /// Huge pages are quicker to pin than the driver's own memory, and let a disk fill them in few requests.
+    fn pin_huge_pages(&self, bytes: usize) -> Option<Handle> {
+        const HUGE_PAGE: usize = 2 << 20;
+        let layout = Layout::from_size_align(bytes, HUGE_PAGE).ok().filter(|_| bytes >= HUGE_PAGE)?;
+        // SAFETY: the layout is not empty, the advice and the zeros are for exactly its bytes, and it is freed once.
+        unsafe {
+            let start = std::ptr::NonNull::new(std::alloc::alloc(layout))?.as_ptr();
+            libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE);
+            (0..bytes).step_by(4096).for_each(|at| start.add(at).write_volatile(0));
+            if sys::cuMemHostRegister_v2(start.cast(), bytes, sys::CU_MEMHOSTREGISTER_PORTABLE) as u32 != 0 {
+                std::alloc::dealloc(start, layout);
+                return None;
+            }
+            self.registered.lock().insert(start as usize, layout);
+            Some(Handle(start.cast()))
+        }
     }
 
     fn attribute(&self, attribute: Attribute) -> Result<u32> {
@@ -92,7 +115,8 @@ impl Driver for Cuda {
             return Ok(None);
         }
         call!("selecting the device", cuCtxSetCurrent(self.context.0.cast()))?;
-        Ok(Some(current as usize))
+        // A thread with no context keeps the first GPU's, which CUDA's own runtime would give it anyway.
+        Ok((!current.is_null() || self.ordinal != 0).then_some(current as usize))
     }
 
     fn leave(&self, previous: usize) {
@@ -132,13 +156,22 @@ impl Driver for Cuda {
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
+        if let Some(address) = self.pin_huge_pages(bytes) {
+            return Ok(address);
+        }
         let mut address = null_mut();
         call!("pinning host memory", cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_PORTABLE))?;
         Ok(Handle(address))
     }
 
     fn free_pinned(&self, address: Handle) -> Result<()> {
-        call!("freeing host memory", cuMemFreeHost(address.0))
+        let Some(layout) = self.registered.lock().remove(&(address.0 as usize)) else {
+            return call!("freeing host memory", cuMemFreeHost(address.0));
+        };
+        let outcome = call!("unpinning host memory", cuMemHostUnregister(address.0));
+        // SAFETY: it was allocated with this layout, and its last copy has ended.
+        unsafe { std::alloc::dealloc(address.0.cast(), layout) };
+        outcome
     }
 
     fn start_upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
@@ -204,8 +237,8 @@ impl Driver for Cuda {
         let Dispatch { function, grid: [x, y, z], threads, dynamic_shared_bytes: shared, arguments } =
             *dispatch;
         // Given a pointer to each argument, the driver lays them out as the kernel declares them.
-        let mut pointers: SmallVec<[*mut c_void; 32]> =
-            arguments.offsets.iter().map(|offset| arguments.bytes[*offset..].as_ptr() as _).collect();
+        let (mut pointers, start) = (SmallVec::<[*mut c_void; 32]>::new(), arguments.bytes.as_ptr());
+        arguments.offsets.iter().for_each(|offset| pointers.push(start.wrapping_add(*offset) as _));
         let parameters = if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() };
         call!(
             "the launch",

@@ -8,10 +8,6 @@ use std::sync::OnceLock;
 
 use super::{Api, DriverProps, INTERNAL_ERROR, Status};
 
-crate::table::constants! {
-    LOGFILE_PATH: c_int = 1, "CUFILE_PARAM_ENV_LOGFILE_PATH";
-}
-
 /// `CUfileDrvProps_t`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -74,11 +70,6 @@ pub(crate) unsafe fn table(find: impl Fn(&str) -> Option<*const ()>) -> Result<&
             table: Api { get_op_error_string, get_version, driver_get_properties, ..theirs },
         }
     };
-    // Left to itself, cuFile drops a log in the working directory.
-    if ["CUFILE_LOGFILE_PATH", "CUFILE_ENV_PATH_JSON"].iter().all(|name| std::env::var_os(name).is_none()) {
-        // SAFETY: the text lasts for ever.
-        unsafe { (loaded.table.set_parameter_string)(LOGFILE_PATH, c"/dev/null".as_ptr()) };
-    }
     Ok(&LOADED.get_or_init(|| loaded).table)
 }
 
@@ -92,8 +83,7 @@ extern "C" fn get_op_error_string(error: c_int) -> *const c_char {
         5001 => c"the nvidia-fs driver is not loaded, and cufile.json forbids doing without",
         5007..=5009 => c"this machine, GPU or file has no GPUDirect Storage",
         5018..=5020 => c"it does not take this kind of file, or the way that it was opened",
-        5027 => c"the file is not registered",
-        5030 => c"an internal error, as when it cannot identify the file's disk",
+        5027 | 5030 => c"it refuses the file, as when it cannot identify its disk",
         5033 => c"its driver cannot start",
         _ => return std::ptr::null(),
     }

@@ -115,8 +115,6 @@ impl<'a> Transfer<'a> {
         ensure!(is_at_home, Argument, "the stream and the tensor are on two devices");
         let api = session.api();
         let start = if self.fills_tensor() { api.read_async } else { api.write_async };
-        let mut uses = self.tensor.place.memory.uses.lock();
-        uses.order(queue, self.fills_tensor())?;
         let deferred = Deferred {
             bytes: self.bytes() as usize,
             file_offset: self.offset as i64,
@@ -125,7 +123,7 @@ impl<'a> Transfer<'a> {
         };
         let arguments = Box::into_raw(Box::new(deferred));
         let enqueued = Enqueued { transfer: self, stream, arguments };
-        queue.context.run(|_| {
+        queue.submit(&[(&self.tensor.place.memory, self.fills_tensor())], |_| {
             // SAFETY: `enqueued` keeps the four numbers until the stream has passed them, and the tensor's
             // record of uses keeps its memory.
             let status = unsafe {
@@ -135,7 +133,6 @@ impl<'a> Transfer<'a> {
             };
             check(api, "enqueuing hipFile's transfer", status)
         })?;
-        uses.add(queue, queue.ticket(), self.fills_tensor());
         Ok(enqueued)
     }
 }

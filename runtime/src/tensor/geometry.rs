@@ -14,13 +14,21 @@ pub(crate) type Dims = SmallVec<[u64; 4]>;
 const MAX_ELEMENTS: u64 = 1 << 56;
 const MAX_RANK: usize = 64;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Geometry {
     pub dtype: DType,
     pub shape: Dims,
     pub strides: Dims,
     /// The bytes from the start of the first element to the end of the last.
     pub span: u64,
+}
+
+/// The derived one would copy the extents one by one.
+impl Clone for Geometry {
+    #[inline]
+    fn clone(&self) -> Geometry {
+        Geometry { shape: Dims::from_slice(&self.shape), strides: Dims::from_slice(&self.strides), ..*self }
+    }
 }
 
 impl Geometry {
@@ -92,11 +100,14 @@ impl Geometry {
     /// Whether two indices may name one element, as they do after broadcasting. Axes whose steps weave
     /// through each other count as repeating, even if they happen never to meet.
     pub fn repeats_elements(&self) -> bool {
+        let in_order =
+            |reach, (extent, stride): (u64, u64)| (stride >= reach).then(|| reach + (extent - 1) * stride);
+        if self.axes().rev().try_fold(1, in_order).is_some() {
+            return false;
+        }
         let mut axes: SmallVec<[(u64, u64); 8]> = self.axes().collect();
         axes.sort_unstable_by_key(|(_, stride)| *stride);
-        let nest =
-            |reach, (extent, stride): &(u64, u64)| (*stride >= reach).then(|| reach + (extent - 1) * stride);
-        axes.iter().try_fold(1, nest).is_none()
+        axes.into_iter().try_fold(1, in_order).is_none()
     }
 
     /// Whether this tensor at `address` shares any bits with `other` at its own.
@@ -104,13 +115,15 @@ impl Geometry {
     /// Columns of one matrix interleave without touching, so the spans alone do not decide it. The tensors meet
     /// if some multiples of their strides bridge the distance between them, which a bounded search settles. If
     /// the search runs out, they count as meeting.
+    #[inline]
     pub fn overlaps(&self, address: u64, other: &Geometry, other_address: u64) -> bool {
-        if self.span.min(other.span) == 0
-            || address + self.span <= other_address
-            || other_address + other.span <= address
-        {
-            return false;
-        }
+        self.span.min(other.span) > 0
+            && address + self.span > other_address
+            && other_address + other.span > address
+            && self.interleaved_meet(address, other, other_address)
+    }
+
+    fn interleaved_meet(&self, address: u64, other: &Geometry, other_address: u64) -> bool {
         // Walking `other` back from its last nibble makes every step positive.
         let mut steps: SmallVec<[(u64, u64); 16]> = self.nibble_steps().chain(other.nibble_steps()).collect();
         let other_last = 2 * u128::from(other_address) + u128::from(reach(other.nibble_steps()));

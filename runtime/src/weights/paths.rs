@@ -7,27 +7,21 @@
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::reader::Job;
 use super::shard::{Shard, Weight};
-use crate::driver::{Context, Handle, library};
+use crate::driver::{Context, Handle, library, while_process_lives};
 use crate::files::BLOCK;
 use crate::hipfile::{FileHandle, Session};
 use crate::memory::Block;
 use crate::stream::{Queue, wait_for_all};
 use crate::{Checkpoint, Device, ParamsReport, Result};
 
-pub(super) fn knob(name: &str, default: u64) -> u64 {
-    std::env::var(format!("KNOB_{name}")).map_or(default, |text| text.parse().unwrap())
-}
-
-/// What a worker takes on at a time.
-pub(super) static CHUNK: LazyLock<u64> = LazyLock::new(|| knob("CHUNK", 4096) << 10);
-/// What it stages at a time.
-static PIECE: LazyLock<u64> = LazyLock::new(|| knob("PIECE", 1024) << 10);
+/// What a worker reads at a time. With the ends of its blocks it fills two huge pages.
+pub(super) const CHUNK: u64 = (4 << 20) - BLOCK;
 
 /// The library for a device, unless it could only be slower than staging.
 pub(super) fn session(device: &Device) -> Result<Session, String> {
@@ -114,6 +108,10 @@ pub(super) struct Worker<'a> {
     queue: Option<Arc<Queue>>,
     pinned: Option<Pinned>,
     bounce: Option<Block>,
+    /// The chunk whose upload is under way, and its bytes.
+    uploading: Option<(Arc<Job>, u64)>,
+    /// Which half of `pinned` was filled last.
+    half: usize,
 }
 
 /// Some bytes of a weight.
@@ -139,31 +137,61 @@ impl Span<'_> {
 
 impl<'a> Worker<'a> {
     pub fn new(paths: &'a Paths) -> Worker<'a> {
-        Worker { paths, queue: None, pinned: None, bounce: None }
+        Worker { paths, queue: None, pinned: None, bounce: None, uploading: None, half: 0 }
     }
 
-    pub fn read(&mut self, job: &Job, start: u64, bytes: u64) -> Result<()> {
+    /// Reads a chunk. The job is told of its end now, or by the next call of this or of [`settle`](Self::settle).
+    pub fn read(&mut self, job: Arc<Job>, start: u64, bytes: u64) {
         let checkpoint = &self.paths.checkpoint;
         let weight = checkpoint.weight(job.weight);
-        let span = Span { job, weight, shard: &checkpoint.shards()[weight.shard], start, bytes };
-        self.read_span(span).map_err(|error| error.during(format_args!("reading weight `{}`", weight.name)))
+        let span = Span { job: &job, weight, shard: &checkpoint.shards()[weight.shard], start, bytes };
+        match while_process_lives(|| self.read_span(span)) {
+            Ok(true) => self.uploading = Some((job, bytes)),
+            outcome => self.finish(&job, bytes, outcome.map(drop)),
+        }
     }
 
-    fn read_span(&mut self, span: Span) -> Result<()> {
+    /// Waits for the upload that is under way.
+    pub fn settle(&mut self) {
+        if let Some((job, bytes)) = self.uploading.take() {
+            let (context, stream) = (self.paths.device.context(), self.stream());
+            self.finish(
+                &job,
+                bytes,
+                while_process_lives(|| context.run(|driver| driver.wait_for_stream(stream?))),
+            );
+        }
+    }
+
+    fn finish(&self, job: &Job, bytes: u64, outcome: Result<()>) {
+        let name = &self.paths.checkpoint.weight(job.weight).name;
+        job.finish_chunk(
+            bytes,
+            outcome.map_err(|error| error.during(format_args!("reading weight `{name}`"))),
+        );
+    }
+
+    /// Tells whether it has left an upload under way.
+    fn read_span(&mut self, span: Span) -> Result<bool> {
         const LAST_BLOCK: &str =
             "direct reads are of whole blocks of 4096 bytes, and the file ends within one";
         let (paths, Span { job, weight, shard, .. }) = (self.paths, span);
         // A weight that a budget has evicted will be wanted yet again, so the page cache may as well keep it.
+        let is_cached = shard.is_cached(span.offset() + span.bytes / 2);
         let is_buffered = paths.is_always_buffered
             || weight.rows.is_some()
             || (job.is_repeat && paths.fits_host)
-            || shard.is_cached(span.offset() + span.bytes / 2);
+            || is_cached;
         let handle = match () {
             () if paths.is_always_buffered => Err("WAVETILE_BUFFERED_READS is set"),
             () if weight.rows.is_some() => Err("a slice of columns is gathered on the host"),
             () if is_buffered && paths.prefers_page_cache => Err("the page cache is quicker than the disk"),
             () => paths.handle(weight.shard),
         };
+        // Only a copy from the page cache is quick enough for the last chunk's owner to be kept waiting.
+        if handle.is_ok() || !is_cached {
+            self.settle();
+        }
         let in_whole_blocks = (shard.bytes / BLOCK * BLOCK).saturating_sub(span.offset()).min(span.bytes);
         let (mut done, mut reason) = (0, LAST_BLOCK);
         match handle {
@@ -192,7 +220,7 @@ impl<'a> Worker<'a> {
         if rest.bytes > 0 && report.staged_because.as_ref().is_none_or(|known| known == LAST_BLOCK) {
             report.staged_because = Some(reason.to_owned());
         }
-        Ok(())
+        Ok(rest.bytes > 0)
     }
 
     fn stream(&mut self) -> Result<Handle> {
@@ -211,7 +239,7 @@ impl<'a> Worker<'a> {
         let blocks = (head + span.bytes).next_multiple_of(BLOCK);
         // One block more lets the start be aligned. A buffer that is too small goes before the next is made.
         let kept = self.bounce.take().filter(|bounce| bounce.bytes >= blocks + BLOCK);
-        let size = buffer_size(span.bytes, *CHUNK) + 2 * BLOCK;
+        let size = buffer_size(span.bytes) + 2 * BLOCK;
         let bounce = kept.map_or_else(|| device.pool().allocate_weight(size), Ok)?;
         let start = self.bounce.insert(bounce).address.next_multiple_of(BLOCK);
         device.context().run(|driver| {
@@ -222,40 +250,30 @@ impl<'a> Worker<'a> {
         })
     }
 
-    /// Gives the bytes that went past the page cache.
+    /// Starts an upload, and gives the bytes that went past the page cache.
     fn stage(&mut self, span: Span, is_buffered: bool) -> Result<u64> {
         let (context, stream) = (self.paths.device.context(), self.stream()?);
-        // One block more holds the ends of a piece that is not aligned.
-        let size = 2 * (buffer_size(span.bytes, *PIECE) + BLOCK) as usize;
-        let kept = self.pinned.take().filter(|pinned| pinned.bytes >= size);
-        let pinned = self.pinned.insert(kept.map_or_else(|| Pinned::new(context, size), Ok)?).as_mut();
-        let (mut filling, mut sending) = pinned.split_at_mut(pinned.len() / 2);
-        let mut uncached = 0;
-        context.run(|driver| {
-            let sent = (0..span.bytes).step_by(*PIECE as usize).try_for_each(|skipped| {
-                let piece =
-                    Span { start: span.start + skipped, bytes: PIECE.min(span.bytes - skipped), ..span };
-                let head = if is_buffered { None } else { read_uncached(piece, filling) };
-                let bytes = &mut filling[head.unwrap_or(0)..][..piece.bytes as usize];
-                match head {
-                    Some(_) => {
-                        uncached += piece.bytes;
-                        span.shard.check_unchanged()?
-                    }
-                    None => span.shard.read_weight(span.weight, piece.start, bytes)?,
-                }
-                if skipped == 0 {
-                    wait_for_all(&span.job.earlier_work)
-                } else {
-                    driver.wait_for_stream(stream)
-                }?;
-                driver.start_upload(bytes, piece.address(), stream)?;
-                std::mem::swap(&mut filling, &mut sending);
-                Ok(())
-            });
-            driver.wait_for_stream(stream).and(sent)
-        })?;
-        Ok(uncached)
+        // One block more holds the ends of a chunk that is not aligned.
+        let size = 2 * (buffer_size(span.bytes) + BLOCK) as usize;
+        if self.pinned.as_ref().is_none_or(|pinned| pinned.bytes < size) {
+            self.settle();
+            self.pinned = None;
+        }
+        let mut pinned = self.pinned.take().map_or_else(|| Pinned::new(context, size), Ok)?;
+        let (half, length) = (self.half ^ 1, pinned.bytes / 2);
+        let buffer = &mut pinned.as_mut()[half * length..][..length];
+        let head = if is_buffered { None } else { read_uncached(span, buffer) };
+        let bytes = &mut buffer[head.unwrap_or(0)..][..span.bytes as usize];
+        let read = match head {
+            Some(_) => span.shard.check_unchanged(),
+            None => span.shard.read_weight(span.weight, span.start, bytes),
+        };
+        self.settle();
+        let ready = read.and_then(|()| wait_for_all(&span.job.earlier_work));
+        let started =
+            ready.and_then(|()| context.run(|driver| driver.start_upload(bytes, span.address(), stream)));
+        (self.pinned, self.half) = (Some(pinned), half);
+        started.map(|()| head.map_or(0, |_| span.bytes))
     }
 }
 
@@ -269,8 +287,9 @@ fn read_uncached(span: Span, buffer: &mut [u8]) -> Option<usize> {
 }
 
 /// Pinning is slow, so a worker that has met only small weights keeps a small buffer.
-fn buffer_size(bytes: u64, most: u64) -> u64 {
-    if bytes <= most / 16 { most / 16 } else { most }
+fn buffer_size(bytes: u64) -> u64 {
+    const SMALL: u64 = 256 << 10;
+    if bytes <= SMALL { SMALL } else { CHUNK }
 }
 
 /// Host memory that the device can read by itself.

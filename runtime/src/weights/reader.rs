@@ -8,7 +8,6 @@ use std::thread::{self, JoinHandle};
 use parking_lot::{Condvar, Mutex};
 
 use super::paths::{CHUNK, Paths, Worker};
-use crate::driver::while_process_lives;
 use crate::error::error;
 use crate::stream::Fence;
 use crate::{Checkpoint, Device, Error, ParamsReport, Result};
@@ -53,12 +52,12 @@ impl Job {
         let mut progress = self.progress.lock();
         (progress.error.is_none() && progress.claimed < self.bytes).then(|| {
             progress.running += 1;
-            progress.claimed += *CHUNK;
-            progress.claimed - *CHUNK
+            progress.claimed += CHUNK;
+            progress.claimed - CHUNK
         })
     }
 
-    fn finish_chunk(&self, bytes: u64, outcome: Result<()>) {
+    pub fn finish_chunk(&self, bytes: u64, outcome: Result<()>) {
         let mut progress = self.progress.lock();
         progress.running -= 1;
         progress.done += bytes;
@@ -124,7 +123,7 @@ impl Readers {
         });
         let mut readers = Readers { shared, workers: Vec::new() };
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        for _ in 0..super::paths::knob("THREADS", cores.clamp(*WORKERS.start(), *WORKERS.end()) as u64) {
+        for _ in 0..cores.clamp(*WORKERS.start(), *WORKERS.end()) {
             let shared = readers.shared.clone();
             readers.workers.push(spawn("wavetile-read", move || shared.serve())?);
         }
@@ -179,7 +178,8 @@ impl Drop for Readers {
 }
 
 impl Shared {
-    fn next_chunk(&self) -> Option<(Arc<Job>, u64)> {
+    /// `None` is the end or, if it must not wait, a pause.
+    fn next_chunk(&self, waits: bool) -> Option<(Arc<Job>, u64)> {
         let mut guard = self.backlog.lock();
         loop {
             let Backlog { urgent, prefetches } = guard.as_mut()?;
@@ -191,16 +191,20 @@ impl Shared {
                     return Some((job.clone(), offset));
                 }
                 Some((_, None)) => _ = line.pop_front(),
-                None => self.has_work.wait(&mut guard),
+                None if waits => self.has_work.wait(&mut guard),
+                None => return None,
             }
         }
     }
 
     fn serve(&self) {
         let mut worker = Worker::new(&self.paths);
-        while let Some((job, start)) = self.next_chunk() {
-            let bytes = CHUNK.min(job.bytes - start);
-            job.finish_chunk(bytes, while_process_lives(|| worker.read(&job, start, bytes)));
+        while let Some(first) = self.next_chunk(true) {
+            for (job, start) in std::iter::once(first).chain(std::iter::from_fn(|| self.next_chunk(false))) {
+                let bytes = CHUNK.min(job.bytes - start);
+                worker.read(job, start, bytes);
+            }
+            worker.settle();
         }
     }
 }

@@ -221,3 +221,36 @@ fn a_missing_symbol_is_named_and_its_module_unloaded() {
     drop(device);
     gpu.assert_idle();
 }
+
+#[test]
+fn a_repeated_call_sees_every_change_in_its_arguments() {
+    let (gpu, device) = gpu();
+    let (affine, whole) = (function(&device, affine(1)), upload(&device, &counting(0, 64)));
+    let (streams, out) =
+        ([device.stream().clone(), device.new_stream().unwrap()], upload(&device, &[0.0; 8]));
+    let cases = [
+        (0, 8, 2.0),
+        (4, 8, 2.0),
+        (1, 8, 2.0),
+        (3, 8, 2.0),
+        (4, 8, 2.0),
+        (4, 7, 2.0),
+        (4, 7, -3.0),
+        (0, 0, 1.0),
+    ];
+    for (start, length, a) in cases {
+        let x = whole.slice(0, start as u64..(start + length) as u64).unwrap();
+        let results = [0, 1, 0, 1].map(|stream| affine.call_on(&streams[stream], args![&x, a, 1]).unwrap());
+        let expected: Vec<f32> = counting(start, length).iter().map(|x| a * x + 1.0).collect();
+        results.iter().for_each(|y| assert_eq!(values(&y[0]), expected));
+        let is_wide = gpu.state().launches.last().unwrap() == "affine_wide";
+        assert_eq!(is_wide, length == 8 && start % 4 == 0);
+    }
+    let (x, overlapping) = (whole.slice(0, 0..8).unwrap(), whole.slice(0, 0..8).unwrap());
+    (0..3).for_each(|_| drop(affine.call(args![&x, 1, 1].output(&out)).unwrap()));
+    refused(affine.call(args![&x, 1, 1].output(&overlapping)), Bad, &["shares memory"]);
+    for _ in 0..3 {
+        refused(affine.call(args![&x, 1, 1].output(&whole)), Bad, &["must have shape"]);
+    }
+    assert_eq!(values(&out), counting(1, 8));
+}

@@ -130,7 +130,6 @@ fn cufile_is_as_its_header_says() {
         ("CUFILE_PENDING", STATUS_PENDING.into()),
         ("CUFILE_COMPLETE", STATUS_COMPLETE.into()),
     ]);
-    facts.extend(constants(cufile::CONSTANTS));
     facts.extend(layout!(Status, "CUfileError_t", err "err" hip_drv_err "cu_err"));
     facts.extend(layout!(Descr, "CUfileDescr_t", kind "type" handle "handle.fd" fs_ops "fs_ops"));
     facts.extend(layout!(IoEvent, "CUfileIOEvents_t", cookie "cookie" status "status" ret "ret"));

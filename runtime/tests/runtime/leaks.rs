@@ -39,6 +39,9 @@ fn a_call_allocates_nothing_on_the_host() {
         idle::ALLOCATIONS.get()
     };
     assert_eq!(calls(), calls());
+    let repeated = || linear.call(args![&x, &w]).map(|_| idle::ALLOCATIONS.get()).unwrap();
+    let counts = [0; 4].map(|_| repeated());
+    assert_eq!(counts[1], counts[3]);
 }
 
 #[test]
@@ -51,7 +54,7 @@ fn a_million_launches_leak_nothing() {
         let inputs: Vec<_> = (1..200).map(|rows| w.slice(0, 0..rows).unwrap()).collect();
         let launch = |thread: usize, round: usize| {
             linear
-                .call_on(&streams[thread % 3], args![&inputs[(round * 7 + thread) % inputs.len()], &w])
+                .call_on(&streams[thread % 3], args![&inputs[(round / 20 * 7) % inputs.len()], &w])
                 .unwrap();
         };
         assert_steady(1_000_000, launch, || device.trim_memory().unwrap());

@@ -125,10 +125,11 @@ fn cuda_runs_kernels_with_shared_memory_and_tensor_maps() {
         let large =
             function_with(&device, affine(2), |kernels| kernels[0][1].dynamic_shared_bytes = 200 << 10);
         let params = Params::open(&device, stack_weights(&folder, 1, 3)).unwrap();
+        mock::cuda::CURRENT_CONTEXT.set(77);
         let start = device.stream().record().unwrap();
         let y = large.call(args![&params.tensor("w0").unwrap(), 2, 1]).unwrap().single().unwrap();
         assert_eq!(device.stream().record().unwrap().elapsed_since(&start).unwrap().as_millis(), 2);
-        assert_eq!((values(&y), mock::cuda::CURRENT_CONTEXT.get()), (vec![3.0, 7.0, 11.0], 0));
+        assert_eq!((values(&y), mock::cuda::CURRENT_CONTEXT.get()), (vec![3.0, 7.0, 11.0], 77));
         let broken = wavetile_ir::launch::Code { bytes: b".version 99".into(), ..code("sm_90a") };
         let loaded = device.load(&internal::module(vec![], vec![broken]).unwrap());
         refused(loaded, ErrorKind::Target, &["CUDA_ERROR_MOCK (218)\nptxas line 1; error: Parsing error"]);

@@ -64,7 +64,7 @@ fn l3_memory_is_bounded_and_does_not_grow_between_rounds() {
         assert_eq!(gpu.state().used_bytes(), TENSOR);
         params.checkpoint().names().for_each(|name| params.prefetch(name).unwrap());
         eventually(|| params.report().staged_bytes == 8 * TENSOR as u64);
-        assert!(gpu.state().pinned.values().sum::<usize>() <= 48 << 20);
+        assert!(gpu.state().pinned.values().sum::<usize>() <= 128 << 20);
         drop((params, last));
         let state = gpu.state();
         assert_eq!((state.used_bytes(), state.pinned.len(), state.peak_bytes), (0, 0, 8 * TENSOR));

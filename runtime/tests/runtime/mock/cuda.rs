@@ -34,6 +34,8 @@ pub fn symbols() -> Vec<(&'static str, *const ())> {
         cuMemAlloc_v2: allocate,
         cuMemFree_v2: hip::free,
         cuMemHostAlloc: hip::host_malloc,
+        cuMemHostRegister_v2: register,
+        cuMemHostUnregister: unregister,
         cuMemFreeHost: hip::host_free,
         cuMemcpyHtoDAsync_v2: copy::<MEMCPY_HOST_TO_DEVICE>,
         cuMemcpyDtoHAsync_v2: copy::<MEMCPY_DEVICE_TO_HOST>,
@@ -84,6 +86,11 @@ entry_points! {
     fn attribute(to: *mut c_int, which: c_int, _: c_int) -> Status {
         put(to, match which { 75 => 9, 76 => 0, 16 => 132, _ => return ERROR_INVALID_VALUE })
     }
+    fn register(start: usize, bytes: usize, _: c_uint) -> Status, with state {
+        assert!(state.pinned.insert(start, bytes).is_none());
+        SUCCESS
+    }
+    fn unregister(start: usize) -> Status, with state { state.pinned.remove(&start).map_or(ERROR_INVALID_VALUE, |_| SUCCESS) }
     fn retain(to: *mut usize, _: c_int) -> Status { put(to, CONTEXT) }
     fn current(to: *mut usize) -> Status { put(to, CURRENT_CONTEXT.get()) }
     fn set_current(context: usize) -> Status {
