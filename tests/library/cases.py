@@ -202,3 +202,44 @@ def pointwise(rng, _):
 
 
 FAMILIES = [products, quantized, experts, attention, decoding, convolutions, rows, pointwise]
+
+# Sizes of real models, which choose other tiles. These are only compiled, to see that nothing spills.
+LARGE = """
+gemm N=4096 K=4096 transpose_b=True bias=True residual=True activation=gelu
+gemm N=4096 K=4096 M=16 transpose_b=True
+batched_gemm N=1024 K=1024
+gemv M=1 N=8192 K=2048 gate=True norm_weight=True activation=silu
+gemv M=1 N=2048 K=8192 residual=True
+gemm_fp8 N=4096 K=7168
+gemm_mxfp4 N=4096 K=4096
+gemm_int4 N=4096 K=4096 M=16
+gemm_int4 N=4096 K=4096 zeros=True
+top_k_routing E=256 top_k=8
+sort_by_expert E=64 top_k=8
+grouped_gemm G=8 N=4096 K=4096
+grouped_gemm G=8 N=4096 K=4096 order=True top_k=2
+combine_experts top_k=2 N=4096
+attention H=32 G=8 D=128 V=128 causal=True
+attention H=32 G=8 D=64 V=64
+attention H=32 G=8 D=256 V=256
+attention H=32 G=8 D=128 V=128 causal=True q_offsets=True k_offsets=True
+attention_backward H=32 G=8 D=128 V=128 causal=True
+attention_backward H=32 G=32 D=64 V=64
+paged_attention H=32 G=8 D=128 V=128 page=16
+mla_decode H=128 D=576 page=64 scale=0.1
+conv2d H=56 W=56 C=128 K=256 R=3 S=3 padding=1
+conv2d H=224 W=224 C=3 K=64 R=7 S=7 padding=3 stride=2
+conv2d_data_gradient H=56 W=56 P=56 Q=56 C=128 K=256 R=3 S=3 padding=1
+conv2d_weight_gradient H=56 W=56 P=56 Q=56 C=128 K=256 R=3 S=3 padding=1
+softmax N=4096
+softmax N=128256
+rms_norm N=4096 residual=True
+layer_norm N=768
+cross_entropy N=128256 gradient=True
+cross_entropy N=32000 gradient=True
+argmax N=49152
+swiglu N=28672
+embedding N=4096
+batch_norm C=256
+rotary H=32 D=128 R=64
+"""

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import references
-from cases import FAMILIES, Typed
+from cases import FAMILIES, LARGE, Typed
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "emulator/tests/witnesses"))
@@ -74,7 +74,7 @@ def compare(name, found, expected, tolerance):
 
 def call(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if done.returncode or re.search(r"spills|[1-9]\d* bytes spill", done.stderr):
+    if done.returncode or re.search(r"in memory rather than registers|[1-9]\d* bytes spill", done.stderr):
         raise ValueError(done.stderr or f"exit status {done.returncode}")
     return done.stdout
 
@@ -90,8 +90,11 @@ def check(options, target, function, arguments, folder):
             path, value = save(folder / name, value)
             flags += ["-i", f"{name}={path}"]
         else:
-            flags += ["-D", f"{name}={value!r}"]
+            flags += ["-D", f"{name}={value}"]
         values[name] = value
+    if target.startswith("gfx") and "-i" not in flags:
+        call(options.wavetile, "compile", *flags, "-o", folder / "code.hsaco")
+        return
     if target.startswith("sm_") and options.device == "emulator":
         call(options.wavetile, "compile", *flags, "-o", folder / "code.ptx")
         call(
@@ -122,6 +125,10 @@ def jobs(options):
                 label = f"{function}.{counts[function]}"
                 if (its_turn or not options.quick) and re.search(options.only, label):
                     yield label, target, function, arguments
+        for function, *defines in map(str.split, LARGE.strip().splitlines()):
+            label = " ".join([f"{function}.large", *defines])
+            if options.device == "emulator" and not options.quick and re.search(options.only, label):
+                yield label, target, function, dict(define.split("=") for define in defines)
 
 
 def main():
