@@ -112,6 +112,15 @@ impl<'c> Emitter<'_, 'c> {
                 let operands = [self.value(a)?, self.value(b)?, self.value(c)?];
                 self.overloaded("fma", &operands, dtype)?
             }
+            // From a byte of a vector, LLVM would make a vector of 4-bit elements, and take it apart in memory.
+            Expr::Cast(a)
+                if let Expr::Cast(byte) = exprs[a]
+                    && (exprs.dtype(byte), exprs.dtype(a)) == (DType::U8, DType::U4) =>
+            {
+                let byte = self.value(byte)?.into_int_value();
+                let low = self.builder.build_and(byte, byte.get_type().const_int(15, false), "")?;
+                self.convert(low.into(), DType::U8, dtype)?
+            }
             Expr::Cast(a) => {
                 let value = self.value(a)?;
                 self.convert(value, exprs.dtype(a), dtype)?
