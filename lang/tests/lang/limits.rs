@@ -47,7 +47,7 @@ fn each_limit_is_named() {
 #[test]
 fn launches_renew_the_steps_but_not_in_a_while() {
     let program = |header: &str| {
-        let body = "    _ = [0] * 1000000\n    with T.Kernel(1):\n      x[0] = 1";
+        let body = "    _ = 'a' * 1000000\n    with T.Kernel(1):\n      x[0] = 1";
         let text = format!(
             "import wavetile.language as T\n@T.program\ndef f(x: T.Tensor((8,))):\n  {header}:\n{body}\n"
         );
