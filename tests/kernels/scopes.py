@@ -6,6 +6,7 @@
 # case outer_fragment: size=1,64,128
 # case own_trips: size=1,16,64,128
 # case lanes:
+# case last_bytes:
 # case group_product: size=64,128
 # case carried: size=32,64,128
 # range trips: 0 5
@@ -172,4 +173,15 @@ def carried(x: T.Tensor((256, 256), T.int32), size):
             s[t % size] = x[row, column]
             found = s[(t + 1) % size] + group
         y[t] = x[found + 7, 3]
+    return y
+
+
+@T.jit
+def last_bytes(x: T.Tensor((511,), T.int8)):
+    """Only the last lane's last element is outside, so the seven before it are read with no mask."""
+    y = T.empty((64, 8), T.int32)
+    with T.Kernel(1, threads=64), T.lane() as t:
+        f = T.alloc_fragment((8,), T.int32)
+        T.copy(x[t * 8], f)
+        T.copy(f, y[t, :])
     return y

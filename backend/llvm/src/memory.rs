@@ -87,12 +87,27 @@ impl<'c> Emitter<'_, 'c> {
             Op::Load { result, from } => {
                 let (ty, pointer) = (self.kernel.exprs.vars[*result].ty, self.pointer(from)?);
                 let stored = if ty.dtype == DType::Bool { DType::U8.into() } else { ty };
-                let value = self.builder.build_load(self.ty(stored), pointer, "")?;
+                // LLVM would join a short load to the one before it, and then read on to the end of the word, which
+                // may be past the tensor's. It leaves atomic loads alone, and an unordered one costs nothing.
+                let is_short = ty.bytes() < 4
+                    && !self.machine.is_text
+                    && self.kernel.buffers[from.buffer].space == Space::Global;
+                let moved = if is_short {
+                    self.ty([DType::U8, DType::U16][ty.bytes() as usize - 1].into())
+                } else {
+                    self.ty(stored)
+                };
+                let value = self.builder.build_load(moved, pointer, "")?;
                 let load = value.as_instruction_value().expect("a load is an instruction");
                 load.set_alignment(ty.bytes()).expect("it is a power of two");
                 if self.kernel.buffers[from.buffer].space == Space::Shared {
                     self.keep_apart(false);
                 }
+                if is_short {
+                    load.set_atomic_ordering(inkwell::AtomicOrdering::Unordered)
+                        .expect("it is a load of an integer");
+                }
+                let value = self.builder.build_bit_cast(value, self.ty(stored), "")?;
                 self.vars.insert(*result, self.loaded(value, ty.dtype)?);
             }
             Op::Store { to, value } => {

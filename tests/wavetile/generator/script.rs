@@ -216,11 +216,11 @@ impl Writer {
             stride *= extent;
         }
         tail = if tail.is_empty() { tail } else { format!(" replicas({tail})") };
-        stride = 1;
+        let (mut stride, mut span) = (1, 1);
         for dim in order {
             dims[dim].push(format!("{}:{stride}@{}", rest[dim], if is_shared { "addr" } else { "reg" }));
             self.rng.shuffle(&mut dims[dim]);
-            let span = stride * rest[dim];
+            span = if rest[dim] > 1 { stride * rest[dim] } else { span };
             stride = span + if is_shared { self.pick(&[0, 0, 1, 8]) } else { 0 };
             let piece = 16 / wavetile::DType::from_name(dtype).unwrap().bits().div_ceil(8);
             if is_shared {
