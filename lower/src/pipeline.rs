@@ -18,7 +18,7 @@
 //!
 //! A vendor's [own passes](Backend::passes) go between them.
 
-use wavetile_ir::{Diagnostic, Kernel, Op, Schedule, visit};
+use wavetile_ir::{Diagnostic, Kernel, Op, Primitive, Schedule, Space, visit};
 use wavetile_target_tags::Target;
 
 use crate::{
@@ -66,7 +66,8 @@ pub(crate) fn lower<'a>(
     backend: &'a dyn Backend,
     observer: &mut Observer,
 ) -> Result<Context<'a>, Diagnostic> {
-    let mut kernel = kernel.clone();
+    let (original, mut kernel) = (kernel, kernel.clone());
+    let mut may_have_rings = true;
     let (mut shortened, mut may_add_stage, mut may_persist) = (None, true, true);
     let (mut may_spend, mut stage_limit) = (true, u32::MAX);
     loop {
@@ -106,6 +107,18 @@ pub(crate) fn lower<'a>(
             if deepest > 0
                 && (std::mem::take(&mut may_add_stage) || std::mem::take(&mut may_persist) && cx.may_persist)
             {
+                continue;
+            }
+            // Rings live as long as the kernel. The tiles that threads fill can take turns in the same memory.
+            if deepest == 1 && std::mem::take(&mut may_have_rings) {
+                (kernel, shortened) = (original.clone(), None);
+                visit::walk_mut(&mut kernel.body, &mut |stmt| {
+                    if let Op::Tile { primitive: Primitive::Copy { to, .. }, variant } = &mut stmt.op
+                        && original.buffers[to.buffer].space == Space::Shared
+                    {
+                        variant.get_or_insert("loop".to_owned());
+                    }
+                });
                 continue;
             }
             if deepest < 2 {

@@ -66,7 +66,7 @@ def fetched(x: T.Tensor((128, 8), T.float16)):
 
 @T.jit
 def gathered(sources: T.Tensor((3,), T.ptr), rows: T.Tensor((3,), T.int32), total: T.ptr):
-    """Adds up the first 4 rows of matrices that only their addresses name. One has no rows, and a null address."""
+    """Adds up the first 4 rows of matrices that only addresses name. One has no rows, and a null address."""
     with T.Kernel(3) as b:
         x = T.make_tensor(sources[b], (rows[b], 10), T.float16)
         y = T.make_tensor(total, (4, 10), T.float32, strides=(1, 4))

@@ -208,7 +208,7 @@ MASKING = {"clean_logits_", "clean_and_maintain_logits_"}
 UNSUPPORTED = {
     "dsa_sparse_finetune/indexer_bwd": "it adds into a `T.empty` tensor that nothing has set",
     "dsa_sparse_finetune/sparse_mla_bwd": "it adds into a `T.empty` tensor that nothing has set",
-    "grouped_gemm/example_grouped_gemm_fwd_ptr": "tensors of addresses (`T.ptr`) are not supported",
+    "grouped_gemm/example_grouped_gemm_fwd_ptr": "its inputs are addresses, which no file can hold",
 }
 
 ONLY_ON_THE_EMULATOR = {"deepseek_v32/topk_selector": "its workspace is in the order that atomics came"}

@@ -89,6 +89,15 @@ fn ptxas_assembles_nvidia_instructions() {
 }
 
 #[test]
+fn loops_share_their_tiles_where_a_ring_for_each_would_not_fit() {
+    let benchmark = std::fs::read_to_string("benches/compile_scaling.py").unwrap();
+    let script = benchmark.split("\"\"\"").nth(3).unwrap().replace("range(count)", "range(10)");
+    let module =
+        Function::new("layers.py", &script.replace(", count", ""), "layers", &[]).compile("sm_90a").unwrap();
+    assert!(String::from_utf8_lossy(module.code("sm_90a").unwrap()).contains("wgmma"));
+}
+
+#[test]
 fn misused_instructions_are_refused() {
     let calls = [
         "T.ptx.prmt.b32(1, 2, 3)",
@@ -202,4 +211,21 @@ fn a_kernel_reaches_tensors_by_their_addresses() {
     device.synchronize().unwrap();
     let sum = |n: u32| f64::from(n % 4 * 10 + n / 4) * if n % 4 < 3 { 9.0 } else { 8.0 } + 0.5;
     assert_eq!(total.download().unwrap().to_f64(), Vec::from_iter((0..40).map(sum)));
+}
+
+#[test]
+fn the_manuals_examples_agree_with_the_interpreter() {
+    let manual = std::fs::read_to_string("docs/language.md").unwrap();
+    let blocks = manual.split("```python\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let text = blocks.collect::<Vec<_>>().join("\n");
+    let functions = text.split("\n@T.").filter(|rest| rest.starts_with("jit") || rest.starts_with("program"));
+    let header = |function: &str| {
+        let name = function.split_once("def ").unwrap().1.split_once('(').unwrap().0;
+        let sizes = if name == "linear" { "N=72 K=40" } else { "" };
+        format!("# case {name}: {sizes} | M=70 n=520 stride=1 by=3\n")
+    };
+    let can_run = |function: &&str| !function.contains("T.Params") && !function.contains("T.ptr");
+    let headers: String = functions.filter(can_run).map(header).collect();
+    let cases = crate::cases::parse("language.py", &(headers + &text));
+    harness::in_parallel(&cases, |case| case.check().map_err(|failure| failure.to_string()));
 }

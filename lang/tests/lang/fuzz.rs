@@ -58,7 +58,9 @@ fn split(text: &str) -> Vec<&str> {
 #[test]
 fn changed_scripts_never_panic() {
     let mut rng = fastrand::Rng::with_seed(setting("WAVETILE_FUZZ_SEED", 0));
-    let all: Vec<(String, String)> = ["built", "computed", "refused"].into_iter().flat_map(scripts).collect();
+    let mut all: Vec<(String, String)> =
+        ["built", "computed", "refused"].into_iter().flat_map(scripts).collect();
+    all.push((String::new(), crate::manual::script()));
     let functions: Vec<_> =
         all.iter().flat_map(|(_, text)| cases(text).into_iter().map(move |case| (text, case))).collect();
     let mut compiled = 0;

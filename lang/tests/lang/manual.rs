@@ -1,18 +1,23 @@
-//! Every example in the language's manual compiles.
+//! Every example in the language's manual compiles, but for those that need a vendor's namespace.
 
 use wavetile_lang::Definition;
 
 use crate::{build_with, cases};
 
-#[test]
-fn examples_compile() {
+/// The examples as one script, so that a later one can call an earlier one.
+pub fn script() -> String {
     let manual = include_str!("../../../docs/language.md");
     let blocks: Vec<&str> =
         manual.split("```python\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
-    // They are one script, so that a later example can call an earlier one.
     let text = blocks.join("\n");
     assert!(cases(&text).len() >= blocks.len());
-    for (name, _) in cases(&text) {
+    text
+}
+
+#[test]
+fn examples_compile() {
+    let text = script();
+    for (name, _) in cases(&text).into_iter().filter(|(_, function)| !function.contains("T.rocm")) {
         let sizes = ["N", "K"].into_iter().filter(|_| name == "linear");
         let built = build_with("language.md", &text, |request| {
             request.functions.push(name.to_owned());
