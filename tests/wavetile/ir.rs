@@ -93,14 +93,32 @@ fn mutate(value: &mut Value, rng: &mut fastrand::Rng) {
     }
 }
 
-/// `WAVETILE_MUTATIONS` sets how many files are tried, and has those that verify compiled too.
+/// Has the parts of the IR that the golden file lacks.
+const LOWER_LEVEL: &str = "import wavetile.language as T
+@T.jit
+def f(x: T.Tensor((3, 16), T.float16)):
+    with T.Kernel(1, threads=128):
+        s = T.Pool().alloc((3, 16), T.float16, layout='[3@addr, 16@addr] xor(4>3)')
+        T.copy(x, s)
+        T.rocm.s_setprio(1)
+        assert s[0, 0] < 9
+        with T.wave() as w:
+            f, top = T.alloc_fragment((16,), layout='[8@lane 2@reg]'), T.alloc_shared((1,))
+            T.copy(s[w, :], f)
+            T.reduce_max(f, top)
+            x[w, 0] = top[0]
+";
+
+/// `WAVETILE_MUTATIONS=FROM..TO` chooses which files are tried, and has those that verify compiled too.
 #[test]
 fn a_damaged_json_file_is_refused_or_runs() {
-    let golden: Value = serde_json::from_str(GOLDEN).unwrap();
-    let asked: Option<u64> = std::env::var("WAVETILE_MUTATIONS").ok().map(|count| count.parse().unwrap());
-    let count = asked.unwrap_or(600);
-    let runs = (0..count).filter(|&seed| {
-        let (mut file, mut rng) = (golden.clone(), fastrand::Rng::with_seed(seed));
+    let lower_level = json::write(&Function::new("f.py", LOWER_LEVEL, "f", &[]).translate().unwrap());
+    let files = [GOLDEN, &lower_level].map(|text| serde_json::from_str::<Value>(text).unwrap());
+    let asked = std::env::var("WAVETILE_MUTATIONS").ok();
+    let (from, to) = asked.as_deref().unwrap_or("0..600").split_once("..").expect("it is FROM..TO");
+    let seeds: std::ops::Range<u64> = from.parse().unwrap()..to.parse().unwrap();
+    let runs = seeds.clone().filter(|&seed| {
+        let (mut file, mut rng) = (files[seed as usize % 2].clone(), fastrand::Rng::with_seed(seed));
         (0..rng.u32(1..3)).for_each(|_| mutate(&mut file["unit"], &mut rng));
         let Ok(unit) = json::read(&file.to_string()) else { return false };
         assert!(unit.to_string().contains("kernel") || unit.kernels.is_empty());
@@ -112,7 +130,7 @@ fn a_damaged_json_file_is_refused_or_runs() {
             .iter()
             .any(|plan| Interpreter::new(&unit).step_limit(10_000).run(plan, &golden_arguments()).is_ok())
     });
-    let runs = runs.count() as u64;
+    let (runs, count) = (runs.count(), seeds.count());
     assert!(0 < runs && runs < count / 2, "{runs} of {count} damaged files ran");
 }
 

@@ -309,6 +309,51 @@ mod tests {
         }
 
         #[test]
+        fn the_text_of_a_layout_reads_back(layout in fragments(), swizzle in prop::collection::vec((4..8u32, 0..4u32), 0..3)) {
+            let layout = Layout { swizzle, ..layout };
+            prop_assert_eq!(Layout::parse(&layout.to_string(), &layout.shape), Ok(layout));
+        }
+
+        #[test]
+        fn threads_hold_the_same_elements_in_waves_of_any_size(layout in fragments(), lanes in 0..4u32) {
+            let mut flat = layout.clone();
+            for digit in flat.dims.iter_mut().flatten().chain(&mut flat.replicas) {
+                if let Some(stride) = layout.thread_stride(*digit) {
+                    *digit = Digit { axis: Axis::Lane, stride, ..*digit };
+                }
+            }
+            let flat = flat.clone().over_threads(flat.span(Axis::Lane) << lanes).unwrap();
+            let (cut, mut exprs) = (flat.in_waves(1 << lanes), crate::Exprs::default());
+            for (thread, register) in slots(&flat).step_by(7) {
+                let expected = layout.element(thread, register);
+                prop_assert!(cut.iter().all(|cut| cut.element(thread, register) == expected && cut.span(Axis::Lane) == 1 << lanes));
+                let [thread, register] = [thread, register].map(|number| exprs.i32(number));
+                let found = flat.element_exprs(&mut exprs, thread, register);
+                prop_assert!(found.iter().map(|&index| exprs.as_int(index).unwrap() as u32).eq(expected));
+            }
+        }
+
+        #[test]
+        fn an_accepted_shared_layout_gives_each_element_its_own_address(
+            digits in prop::collection::vec((0..2usize, 2..5u32, prop::sample::select(&[1, 2, 4, 6, 8, 16, 32, 64][..])), 1..4),
+            swizzle in prop::collection::vec((2..7u32, 1..4u32), 0..2),
+        ) {
+            let mut layout = Layout { swizzle, ..Layout::new(&[1, 1]) };
+            for (dim, extent, stride) in digits {
+                layout.dims[dim].push(Digit { extent, axis: Axis::Address, stride });
+                layout.shape[dim] *= extent;
+            }
+            if layout.check_shared(crate::DType::F64).is_ok() {
+                let (mut exprs, mut seen) = (crate::Exprs::default(), BTreeSet::new());
+                for element in (0..layout.shape[0]).flat_map(|row| (0..layout.shape[1]).map(move |column| [row, column])) {
+                    let (address, indices) = (layout.swizzled(layout.place(&element, Axis::Address)), element.map(|n| exprs.i32(n)));
+                    prop_assert!(seen.insert(address) && address < layout.span(Axis::Address));
+                    prop_assert_eq!(layout.address_expr(&mut exprs, &indices), exprs.i32(address));
+                }
+            }
+        }
+
+        #[test]
         fn a_swizzle_permutes_addresses(swizzle in prop::collection::vec((4..8u32, 0..4u32), 0..4)) {
             let layout = Layout { swizzle, ..Layout::row_major(&[16, 16], Axis::Address) };
             let addresses = (0..256).map(|n| layout.swizzled(layout.place(&[n / 16, n % 16], Axis::Address)));

@@ -8,6 +8,9 @@
 //! Sums are opaque leaves here, since ring rules would swamp the graph. There is a node limit and no time limit,
 //! so the result is the same on every machine.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use egg::{
