@@ -119,8 +119,8 @@ impl Case {
         outcome.map_err(|message| Failure { stage, message: format!("{self}\n{message}") })
     }
 
-    /// Makes each call on the interpreter and on the device, and compares.
-    pub fn check(&self) -> Result<(), Failure> {
+    /// The emulated GPUs that it runs on.
+    pub fn architectures(&self) -> &'static [&'static str] {
         let hash = self
             .to_string()
             .bytes()
@@ -128,7 +128,12 @@ impl Case {
             .fold(0usize, |hash, byte| hash.wrapping_mul(31) ^ usize::from(byte));
         let is_all = self.setting("targets") == Some("all") && std::env::var_os("WAVETILE_DEVICE").is_none();
         let one = hash % harness::AMD.len();
-        self.check_against(&self.function(), if is_all { &harness::AMD } else { &harness::AMD[one..=one] })
+        if is_all { &harness::AMD } else { &harness::AMD[one..=one] }
+    }
+
+    /// Makes each call on the interpreter and on the device, and compares.
+    pub fn check(&self) -> Result<(), Failure> {
+        self.check_against(&self.function(), self.architectures())
     }
 
     /// The same, with another function of the same signature for the interpreter, and on these emulated GPUs.

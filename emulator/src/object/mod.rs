@@ -84,7 +84,9 @@ impl CodeObject {
 
     /// The instructions and modifiers in its code, as [`Profile::forms`](crate::Profile::forms) names them.
     pub fn forms(&self) -> BTreeSet<String> {
-        self.programs.iter().flat_map(|program| &program.instructions).flat_map(Instruction::forms).collect()
+        let instructions = self.programs.iter().flat_map(|program| &program.instructions);
+        // That is padding, which nothing runs.
+        instructions.flat_map(Instruction::forms).filter(|form| form != "s_code_end").collect()
     }
 
     fn read(bytes: &[u8]) -> Result<Self, String> {

@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import conditions
 import conversions
 import expressions
 import intrinsics
@@ -42,7 +43,9 @@ def make_cases(folder):
     def kernels(target):
         """Yields the name, the source, the launch and the arguments of each kernel."""
         if target.level == "-O3":
-            for family in (intrinsics,) if target in SIBLINGS else (intrinsics, conversions, matrices):
+            for family in (
+                (intrinsics,) if target in SIBLINGS else (intrinsics, conditions, conversions, matrices)
+            ):
                 yield from family.kernels(np.random.default_rng(5), target)
         if target in SIBLINGS:
             return

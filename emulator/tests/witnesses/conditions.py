@@ -1,0 +1,72 @@
+"""Kernels that branch on comparisons, and a few whose instructions need a particular context."""
+
+import itertools
+
+import numpy as np
+from case import Out
+from expressions import COMPARISONS, FORMS, N, inputs
+from programs import TYPES, bits
+
+BRANCHES = """
+kernel void {name}(global const {given} *restrict x, global volatile int *restrict out) {{
+  uint i = {index};
+  {given} a = x[i], b = x[256 + i], c = x[512 + i];
+  {body}
+}}
+"""
+OTHERS = """
+kernel void scalar_chains(global const uint *restrict x, global uint *out, global float *roots) {
+  uint i = GROUP, a = x[i], b = x[256 + i];
+  out[i] = (a << 4) + b;
+  out[256 + i] = ~(a ^ x[512 + i]);
+  float square = (float)(a >> 20) * 0.25f;
+  roots[i] = __builtin_amdgcn_rsqf(square * square + 1.0f);
+}
+
+kernel void triples(global const uint *restrict x ALIGNED, global uint *restrict out) {
+  uint i = ITEM;
+  x += 4 * i;
+  out[i] = x[0] + 2 * x[1] - x[2];
+}
+"""
+# An empty statement keeps a value in an accumulator, so one that is used twice must be copied to another.
+ACCUMULATORS = """
+kernel void accumulators(global const uint *restrict x, global uint *restrict out) {
+  uint a = x[ITEM], b, c;
+  __asm__ volatile("" : "+a"(a));
+  __asm__ volatile("" : "=a"(b), "=a"(c) : "0"(a), "1"(a));
+  out[ITEM] = 3 * b + (c >> 1);
+}
+"""
+
+
+def branches(rng, given, form, sides):
+    """Row `r` gets a 1 where condition `r` holds."""
+    a, b, c = x = inputs(rng, TYPES[given])
+    rows = [("(a < c) == (c < 7)", (a < c) == (c < 7))]
+    for text, test in COMPARISONS.items():
+        rows += [
+            (f"a {text} b", test(a, b)),
+            (f"!(b {text} c)", ~test(b, c)),
+            (f"a {text} 100", test(a, 100)),
+        ]
+    # With two sides, LLVM tests the opposite of the condition.
+    otherwise = "else (void)out[i];" * (sides == 2)
+    body = [f"if ({text}) out[{row * N} + i] = 1; {otherwise}" for row, (text, _) in enumerate(rows)]
+    expected = np.array([holds for _, holds in rows], np.int32)
+    name, index = f"{given}_branches_{sides}_{form}", "ITEM" if form == "lanes" else "GROUP"
+    source = BRANCHES.format(name=name, given=given, index=index, body="\n  ".join(body))
+    return name, source, FORMS[form][1], [x, Out(expected, initial=np.zeros_like(expected))]
+
+
+def kernels(rng, target):
+    """Yields the name, the source, the launch and the arguments of each kernel."""
+    for given, form, sides in itertools.product(("int", "uint", "float"), ("lanes", "uniform"), (1, 2)):
+        yield branches(rng, given, form, sides)
+    a, b, c, _ = x = bits(rng, np.uint32, 4, N)
+    roots = Out((((a >> 20) / 4) ** 2 + 1).astype("f4") ** -0.5, rtol=1e-6)
+    yield "scalar_chains", OTHERS, FORMS["uniform"][1], [x, Out(np.array([(a << 4) + b, ~(a ^ c)])), roots]
+    first, second, third, _ = x.reshape(N, 4).T
+    yield "triples", "", FORMS["lanes"][1], [x, Out(first + 2 * second - third)]
+    if target.arch.startswith("gfx9"):
+        yield "accumulators", ACCUMULATORS, FORMS["lanes"][1], [x, Out(3 * a + (a >> 1))]
