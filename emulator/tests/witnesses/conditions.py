@@ -23,7 +23,7 @@ kernel void scalar_chains(global const uint *restrict x, global uint *out, globa
   roots[i] = __builtin_amdgcn_rsqf(square * square + 1.0f);
 }
 
-kernel void triples(global const uint *restrict x ALIGNED, global uint *restrict out) {
+kernel void three_words(global const uint *restrict x ALIGNED, global uint *restrict out) {
   uint i = ITEM;
   x += 4 * i;
   out[i] = x[0] + 2 * x[1] - x[2];
@@ -67,6 +67,6 @@ def kernels(rng, target):
     roots = Out((((a >> 20) / 4) ** 2 + 1).astype("f4") ** -0.5, rtol=1e-6)
     yield "scalar_chains", OTHERS, FORMS["uniform"][1], [x, Out(np.array([(a << 4) + b, ~(a ^ c)])), roots]
     first, second, third, _ = x.reshape(N, 4).T
-    yield "triples", "", FORMS["lanes"][1], [x, Out(first + 2 * second - third)]
+    yield "three_words", "", FORMS["lanes"][1], [x, Out(first + 2 * second - third)]
     if target.arch.startswith("gfx9"):
         yield "accumulators", ACCUMULATORS, FORMS["lanes"][1], [x, Out(3 * a + (a >> 1))]
