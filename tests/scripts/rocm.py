@@ -85,3 +85,12 @@ def transposed(x: T.Tensor((16, 16), T.float16), plain=False):
         else:
             y[t, :] = T.rocm.ds_read_tr.float16(s[t // 4, t % 4 * 4])
     return y
+
+
+@T.jit
+def rounded(x: T.Tensor((6 << 16,), T.float32), one: T.float32):
+    y = T.empty(x.shape, T.bfloat16)
+    with T.Kernel(6 << 4) as b:
+        for i in T.Parallel(1 << 12):
+            y[(b << 12) + i] = x[(b << 12) + i] * one
+    return y

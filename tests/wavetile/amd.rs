@@ -280,3 +280,30 @@ fn kernels_by_hand_do_what_plain_ones_do() {
             .map_err(|failure| failure.to_string())
     });
 }
+
+#[test]
+fn products_round_to_the_nearest_even_bfloat() {
+    let lower_halves = [0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF];
+    let x: Vec<_> = (0..1 << 16)
+        .flat_map(|upper: u32| lower_halves.map(|lower| f32::from_bits(upper << 16 | lower)))
+        .collect();
+    for target in AMD {
+        let device = wavetile::emulator(target).unwrap();
+        let given = device.upload(&wavetile::HostTensor::from_slice(&[x.len() as u64], &x).unwrap()).unwrap();
+        let rounded = Function::load("tests/scripts/rocm.py", "rounded", "").load_on(&device);
+        let y = rounded
+            .call(wavetile::args![&given, 1f32])
+            .unwrap()
+            .single()
+            .unwrap()
+            .download()
+            .unwrap()
+            .into_bytes();
+        for (x, y) in x.iter().zip(y.chunks(2)) {
+            let found = f32::from_bits(u32::from_le_bytes([0, 0, y[0], y[1]]));
+            let nearest = (f64::from(x.to_bits()) / 65536.0).round_ties_even() as u32;
+            let is_right = if x.is_nan() { found.is_nan() } else { found.to_bits() == nearest << 16 };
+            assert!(is_right, "{:#x} gives {:#x} on {target}", x.to_bits(), found.to_bits());
+        }
+    }
+}

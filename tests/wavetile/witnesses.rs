@@ -32,7 +32,8 @@ fn every_instruction_that_we_emit_has_an_outside_witness() {
         let tested = ours.iter().filter(|case| case.architectures().contains(&target));
         for (name, function) in tested.map(|case| (case.to_string(), case.function())).chain(benchmarks) {
             let module = function.compile(device.target())?;
-            let code = CodeObject::parse(module.code(device.target()).unwrap()).map_err(|error| error.to_string())?;
+            let code = CodeObject::parse(module.code(device.target()).unwrap())
+                .map_err(|error| error.to_string())?;
             let forms = code.forms();
             alone
                 .lock()

@@ -117,6 +117,7 @@ pub fn machine(target: &Target) -> Machine<'static> {
         has_half_atomics: true,
         atomic_promises: &[],
         packed: &[wavetile_ir::DType::F16],
+        rounds_to_bfloat: true,
         preloads_arguments: false,
     }
 }

@@ -50,6 +50,8 @@ pub struct Machine<'a> {
     pub atomic_promises: &'a [&'a str],
     /// The types of which one instruction adds or multiplies two.
     pub packed: &'a [DType],
+    /// Whether an instruction rounds to `bfloat16`.
+    pub rounds_to_bfloat: bool,
     /// Whether the first arguments arrive in registers.
     pub preloads_arguments: bool,
 }

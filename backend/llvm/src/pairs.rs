@@ -1,7 +1,8 @@
 //! Packed maths: two neighbouring elements that are computed alike are computed by one instruction.
 
+use inkwell::types::VectorType;
 use inkwell::values::{BasicValue, BasicValueEnum, FastMathFlags, VectorValue};
-use wavetile_ir::{Binary, DType, Expr, ExprId, Type};
+use wavetile_ir::{Binary, DType, Expr, ExprId, Type, Unary};
 
 use crate::function::{Emitted, Emitter};
 
@@ -51,7 +52,12 @@ impl<'c> Emitter<'_, 'c> {
                 if ty.dtype.bits() == 16 && [x, y].iter().all(|&from| exprs.dtype(from) == DType::F32) =>
             {
                 let wide = self.two(x, y)?;
-                self.builder.build_float_trunc(wide, both.into_vector_type(), "")?.into()
+                let is_by_hand = ty.dtype == DType::BF16 && !self.machine.rounds_to_bfloat;
+                if is_by_hand && self.is_quiet(x) && self.is_quiet(y) {
+                    self.builder.build_bit_cast(self.upper_halves_rounded(wide)?, both, "")?
+                } else {
+                    self.builder.build_float_trunc(wide, both.into_vector_type(), "")?.into()
+                }
             }
             (&Expr::Cast(x), &Expr::Cast(y)) | (&Expr::Unary(_, x), &Expr::Unary(_, y)) => {
                 self.pair(x, y)?;
@@ -72,6 +78,46 @@ impl<'c> Emitter<'_, 'c> {
             }
         }
         Ok(())
+    }
+
+    /// Whether an instruction computes it, so that a NaN has the first bit of its fraction set. LLVM would drop a
+    /// multiplication by one, and the like.
+    fn is_quiet(&self, id: ExprId) -> bool {
+        let (exprs, mut has_constant) = (&self.kernel.exprs, false);
+        exprs[id].for_each(|operand| has_constant |= matches!(exprs[operand], Expr::Const(_)));
+        !has_constant
+            && matches!(
+                exprs[id],
+                Expr::Unary(Unary::Exp2, _)
+                    | Expr::Binary(Binary::Add | Binary::Sub | Binary::Mul, ..)
+                    | Expr::Fma(..)
+            )
+    }
+
+    /// Rounds two `float32`s, whose NaNs are quiet, to the bits of `bfloat16`s: 7 instructions, where LLVM takes 11.
+    fn upper_halves_rounded(&self, wide: VectorValue<'c>) -> Emitted<BasicValueEnum<'c>> {
+        let (build, half, word) = (&self.builder, self.context.i16_type(), self.context.i32_type());
+        let halves = build.build_bit_cast(wide, half.vec_type(4), "")?.into_vector_value();
+        let pick = |places: [u64; 2]| {
+            let places = VectorType::const_vector(&places.map(|place| word.const_int(place, false)));
+            build.build_shuffle_vector(halves, halves, places, "")
+        };
+        let each = |value| VectorType::const_vector(&[half.const_int(value, false); 2]);
+        let call = |name: &str, a: BasicValueEnum<'c>, b: VectorValue<'c>| -> Emitted<_> {
+            let result = self.intrinsic(&format!("llvm.{name}.v2i16"), &[a, b.into()], &[a.get_type()])?;
+            Ok(result.expect("it has a result"))
+        };
+        let (lower, upper) = (pick([0, 2])?, pick([1, 3])?);
+        // An odd upper half tips a tie over the middle.
+        let rest = build.build_or(build.build_and(upper, each(1), "")?, lower, "")?;
+        let carry = build.build_right_shift(
+            call("usub.sat", rest.into(), each(1))?.into_vector_value(),
+            each(15),
+            false,
+            "",
+        )?;
+        // The two NaNs with every bit of the fraction set must not carry into zeros.
+        call("smax", call("uadd.sat", upper.into(), carry)?, upper)
     }
 
     fn two(&mut self, a: ExprId, b: ExprId) -> Emitted<VectorValue<'c>> {

@@ -93,6 +93,7 @@ pub fn machine(target: &Target) -> Machine<'static> {
         // Tensors are ordinary memory of the device that runs the kernel.
         atomic_promises: &["amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory"],
         packed: if generation.is_rdna() { &[DType::F16] } else { &[DType::F16, DType::F32] },
+        rounds_to_bfloat: generation == Generation::Cdna4,
         preloads_arguments: matches!(generation, Generation::Cdna3 | Generation::Cdna4),
     }
 }
