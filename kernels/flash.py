@@ -7,7 +7,16 @@ and `q_offsets` and `k_offsets` say where each starts.
 import wavetile.language as T
 from wavetile.kernels import online
 from wavetile.kernels.online import LOG2_E, ROWS, checked_scale
-from wavetile.kernels.tiling import RDNA, SHARED_BYTES, WARPGROUPS, WAVE, find_segment, fit, space
+from wavetile.kernels.tiling import (
+    MOST_SEGMENTS,
+    RDNA,
+    SHARED_BYTES,
+    WARPGROUPS,
+    WAVE,
+    find_segment,
+    fit,
+    space,
+)
 
 
 def grid(tensor, offsets, size):
@@ -109,6 +118,8 @@ def check(q, k, q_offsets, k_offsets):
         f"{q.shape[2]} query heads cannot share {k.shape[2]} key heads evenly"
     )
     assert (q_offsets is None) == (k_offsets is None), "`q_offsets` and `k_offsets` go together"
+    if q_offsets is not None:
+        assert q_offsets.shape[0] <= MOST_SEGMENTS + 1, "there can be at most 65,536 packed sequences"
 
 
 @T.autotune(configs=space(block_m=[64, 128, 256], block_n=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE]))

@@ -15,6 +15,8 @@ WARPGROUPS = DEVICE.gcnArchName.startswith("sm_9")
 RDNA = DEVICE.gcnArchName.startswith("gfx1")
 # Its matrix instructions apply block scales themselves.
 SCALES = DEVICE.gcnArchName == "gfx950"
+# Of a number that is not known when compiling.
+MOST_SEGMENTS = 65536
 STAGES = 3 if WARPGROUPS else 2
 
 
@@ -75,7 +77,7 @@ def find_segment(offsets, count, tile, size):
     `total // size + count` serves whatever the lengths, and a binary search finds the owner.
     """
     found = 0
-    for bit in reversed(list(range(len(f"{known(count, 65536) - 1:b}")))):
+    for bit in reversed(list(range(len(f"{known(count, MOST_SEGMENTS) - 1:b}")))):
         probe = T.min(found + (1 << bit), count - 1)
         found = T.Select(offsets[probe] // size + probe <= tile, probe, found)
     return found, tile - offsets[found] // size - found
