@@ -142,14 +142,19 @@ impl Function {
         device.load(&module).unwrap().function(&self.name).unwrap()
     }
 
-    /// The outputs of the interpreter and of the device, each with its name.
-    pub fn run_on_both(&self, arguments: &[(&str, Argument)]) -> [(&'static str, Vec<Array>); 2] {
+    /// The outputs of the interpreter and of the device, or of each emulated one, with their names.
+    pub fn run_on_both(&self, arguments: &[(&str, Argument)]) -> Vec<(String, Vec<Array>)> {
         let arguments = arguments.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+        let architectures = if std::env::var_os("WAVETILE_DEVICE").is_some() { &AMD[..1] } else { &AMD };
         let attempt = || {
-            let (unit, device) = (self.translate()?, device());
+            let unit = self.translate()?;
             let interpreted = interpret(&unit, &arguments)?.into_iter().map(|output| output.array).collect();
-            let executed = execute(&device, &self.compile(device.target())?, &unit.plans[0], &arguments)?;
-            Ok([("the interpreter", interpreted), ("the device", executed)])
+            let mut outputs = vec![("the interpreter".to_owned(), interpreted)];
+            for device in architectures.iter().map(|architecture| device_or(architecture)) {
+                let executed = execute(&device, &self.compile(device.target())?, &unit.plans[0], &arguments)?;
+                outputs.push((device.target().to_owned(), executed));
+            }
+            Ok(outputs)
         };
         attempt().unwrap_or_else(|error: String| panic!("{} {:?}: {error}", self.name, self.defines))
     }
