@@ -212,7 +212,7 @@ UNSUPPORTED = {
 }
 
 ONLY_ON_THE_EMULATOR = {"deepseek_v32/topk_selector": "its workspace is in the order that atomics came"}
-NOT_ON_GFX942 = {"linear_attention/example_linear_attn_bwd": "its fixed tiles need 80 KiB of shared memory"}
+NOT_IN_64_KIB = {"linear_attention/example_linear_attn_bwd": "its fixed tiles need more shared memory"}
 
 # A part that covers each kind of construct and runs in seconds.
 QUICK = [
