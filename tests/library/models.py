@@ -36,7 +36,7 @@ def run(folder, function, **inputs):
     for name, values in inputs.items():
         np.save(folder / f"{name}.npy", values)
         flags += ["-i", f"{name}={folder / name}.npy"]
-    report = json.loads(call(sys.argv[1], "run", *flags, *(sys.argv[2:] or ["--device", "emulator"])))
+    report = json.loads(call(sys.argv[1], "run", *flags, *(sys.argv[2:] or ["--device", "emulator"])).stdout)
     return [np.load(output["path"]) for output in report["outputs"]]
 
 

@@ -150,7 +150,7 @@ fn bad_knobs_and_missing_integers_are_refused() {
         (good().knob(WORKSPACE, 1.5), "and not 1.5"),
         (good().knob("wavetile.block", 100), "may be 64, 256, 1024, and not 100"),
         (good().knob("global.benchmark", 1), "the nearest is `global.benchmarking`"),
-        (tuner("in_place", &[], &records).scalar("n", 10).knob(BENCHMARKING, 1), "`x` holds integers"),
+        (tuner("in_place", &[], &records).scalar("n", 10).knob(BENCHMARKING, 1), "`total` holds integers"),
         (tuner("in_place", &[], &records), "give it with `-i NAME=VALUE`"),
         (tuner("untuned", &[], &records), "has no configurations"),
     ] {
