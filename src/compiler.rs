@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
 
 use wavetile_ir::builder::Variants;
 use wavetile_ir::intrinsic::Namespace;
@@ -123,7 +124,10 @@ impl Compiler {
         Ok(Setting {
             target: target.clone(),
             checkpoint: self.checkpoint.as_ref().map(internal::headers).transpose()?.map(Rc::new),
-            namespaces: namespaces().chain(self.intrinsics.iter().cloned()).collect(),
+            namespaces: match &self.intrinsics[..] {
+                [] => NAMESPACES.clone(),
+                added => NAMESPACES.iter().chain(added).cloned().collect(),
+            },
             variants: self.variants.clone(),
         })
     }
@@ -216,10 +220,10 @@ pub(crate) fn backend(vendor: Vendor) -> &'static dyn Backend {
 }
 
 /// Every vendor's instructions.
-fn namespaces() -> impl Iterator<Item = (Vendor, Namespace)> {
+static NAMESPACES: LazyLock<Arc<[(Vendor, Namespace)]>> = LazyLock::new(|| {
     let of = |vendor| backend(vendor).namespaces().into_iter().map(move |own| (vendor, own));
-    [Vendor::Amd, Vendor::Nvidia].into_iter().flat_map(of)
-}
+    [Vendor::Amd, Vendor::Nvidia].into_iter().flat_map(of).collect()
+});
 
 pub(crate) fn target(name: &str) -> Result<Target> {
     name.parse().map_err(|cause: TargetError| error(ErrorKind::Target, cause.to_string()))

@@ -38,6 +38,7 @@ mod cache;
 mod check;
 mod cli;
 mod compiler;
+mod embed;
 mod inputs;
 mod intrinsic;
 mod library;

@@ -7,9 +7,9 @@ export WAVETILE_NO_CACHE=1
 
 target=$(./wavetile doctor | grep -v emulated | grep -om 1 '\bgfx[0-9a-f]*' | head -n 1)
 if [ -n "$target" ]; then
-    device=hip parts=(kernels generated library models tilelang speed) by_hand=
+    device=hip parts=(runtime kernels generated library models tilelang speed) by_hand=
 elif [ -e /dev/nvidiactl ]; then
-    device=cuda parts=(kernels generated older library models tilelang sanitizer) by_hand=nvidia::the_gemm_by_hand
+    device=cuda parts=(runtime kernels generated older library models tilelang sanitizer) by_hand=nvidia::the_gemm_by_hand
     target=sm_90a
 else
     ./wavetile doctor >&2
@@ -21,6 +21,11 @@ export WAVETILE_DEVICE=$device
 models() { python3 tests/library/models.py "$PWD/wavetile" --device $device -t "$target"; }
 
 kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: $by_hand; }
+
+runtime() {
+    ./test conformance:: --test-threads=1 &&
+        { [ $device = cuda ] || WAVETILE_DEVICE=hsa ./test conformance:: --test-threads=1; }
+}
 
 speed() { python3 benches/nvidia/run.py --wavetile "$PWD/wavetile" --target "$target"; }
 

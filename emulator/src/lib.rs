@@ -23,7 +23,7 @@ mod workgroup;
 pub use self::object::CodeObject;
 pub use direct::Argument;
 pub use driver::{
-    Controls, Interface, Profiles, controlled_device, device, profiling_device, sampling_device,
+    Controls, Interface, Profiles, controlled_device, device, hip_table, profiling_device, sampling_device,
     unchecked_device,
 };
 pub use error::{Error, FaultKind, Report, Site};

@@ -41,6 +41,11 @@ pub fn headers(checkpoint: &Checkpoint) -> Result<host::Checkpoint> {
     checkpoint.headers()
 }
 
+/// What a checkpoint was opened by.
+pub fn checkpoint_path(checkpoint: &Checkpoint) -> &std::path::Path {
+    checkpoint.path()
+}
+
 /// The device with this ordinal behind a pair of tables. `owner` is dropped after the last call of either.
 ///
 /// # Safety

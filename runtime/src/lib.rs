@@ -3,8 +3,8 @@
 //! A [`Module`] is compiled code on the host. A [`Device`] loads it, and a [`Function`] of it is called with
 //! [`Tensor`]s, scalars and [`Params`]. Calls are enqueued on a [`Stream`] and return at once.
 //!
-//! This crate is internal to `wavetile`, and may change in any release. `wavetile` offers the names at this
-//! crate's root; [`internal`], [`hip`], [`hsa`] and [`hipfile`] are for its sibling crates.
+//! The names at this crate's root are those that `wavetile` offers, and are as stable. Its modules are for
+//! wavetile's other crates, and may change in any release.
 
 mod call;
 mod device;

@@ -30,6 +30,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::panic::Location;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use wavetile_ir::builder::{self as inner, Builder as Inner};
 use wavetile_ir::host::Checkpoint;
@@ -57,7 +58,7 @@ pub struct Builder {
 pub(crate) struct Setting {
     pub target: Target,
     pub checkpoint: Option<Rc<Checkpoint>>,
-    pub namespaces: Rc<[(Vendor, Namespace)]>,
+    pub namespaces: Arc<[(Vendor, Namespace)]>,
     pub variants: Vec<Variant>,
 }
 

@@ -80,7 +80,7 @@ fn driver_remedy(driver: &str) -> String {
     let filter = visible.into_iter().find_map(|name| Some((name, std::env::var(name).ok()?)));
     match (opened, driver, filter) {
         (Err(std::io::ErrorKind::NotFound), ..) if !has_card(id) => {
-            format!("nothing: no {vendor} GPU shows on this machine")
+            format!("use a machine with an {vendor} GPU; none shows on this one")
         }
         (Err(std::io::ErrorKind::NotFound), "CUDA", _) => {
             "install NVIDIA's driver; in a container, pass `--gpus all`".into()

@@ -21,5 +21,6 @@ mod maths;
 mod nvidia;
 mod pitfalls;
 mod rows;
+mod shipping;
 mod tuner;
 mod witnesses;

@@ -84,6 +84,11 @@ fn open(target: &str, sanitize: bool, profiles: Option<Profiles>) -> Result<Devi
     .map_err(|error| Error::Device(error.to_string()))
 }
 
+/// HIP's entry points, for the devices that are open. They are numbered in the order that they were opened.
+pub fn hip_table() -> &'static codes::Api {
+    &hip::API
+}
+
 /// Which of the runtime's drivers an emulated device is behind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Interface {

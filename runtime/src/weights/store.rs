@@ -166,8 +166,8 @@ impl Writer {
                 .ok()
                 .and_then(|session| context.run(|_| session.register(&self.file)).ok());
         }
-        // SAFETY: the range lies in a live tensor, whose writers have been waited for.
         let works = |handle: &FileHandle| {
+            // SAFETY: the range lies in a live tensor, whose writers have been waited for.
             context.run(|_| unsafe { handle.write_all(offset, address, bytes) }).is_ok()
         };
         if self.direct.as_ref().is_some_and(works) {
