@@ -5,6 +5,7 @@
 # case product: dtype=float8_e4m3fn,float8_e5m2 K=272 block_k=128,256 block_n=64 stages=1 | M=130
 # case product: dtype=int8 total=int32 K=160 block_k=128 block_n=64 | M=130
 # case product: by_shared=True stages=1,2 | M=130
+# case product: by_shared=True pooled=True | M=130
 # case product: N=320 K=64 block_m=64 block_n=32 threads=128 | M=0 | M=64 | M=1100
 # case rewritten:
 # case chained: stages=1,2 threads=128,256 | S=0 | S=64 | S=200
@@ -24,6 +25,7 @@ def product(
     block_k=64,
     turn_b=True,
     by_shared=False,
+    pooled=False,
     stages=2,
     threads=256,
 ):
@@ -41,7 +43,7 @@ def product(
             T.copy(w[bx * block_n, k * block_k] if turn_b else w[k * block_k, bx * block_n], ws)
             T.gemm(xs, ws, acc, transpose_B=turn_b)
         if by_shared:
-            ys = T.alloc_shared((block_m, block_n), T.float16)
+            ys = (T.Pool().alloc if pooled else T.alloc_shared)((block_m, block_n), T.float16)
             T.copy(acc, ys)
             T.copy(ys, y[by * block_m, bx * block_n])
         else:

@@ -10,7 +10,7 @@
 
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Axis, Binary, BufferId, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Region, Space,
+    Access, Axis, Binary, Buffer, BufferId, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Region, Space,
     Stmt, Var,
 };
 use wavetile_lower::Context;
@@ -107,6 +107,7 @@ pub fn skip_stops(cx: &mut Context) -> Result<(), Diagnostic> {
         ) => (stop == same
             && cx.is_whole(from, Space::Fragment)
             && cx.is_whole(stop, Space::Shared)
+            && matches!(cx.kernel.buffers[stop.buffer], Buffer { layout: None, address: None, .. })
             && cx.space(to.buffer) == Space::Global
             && cx.element_type(to.buffer).bits() == 16
             && effects.iter().filter(|(buffer, _)| *buffer == stop.buffer).count() == 2)
