@@ -7,6 +7,7 @@
 # case product: by_shared=True stages=1,2 | M=130
 # case product: by_shared=True pooled=True | M=130
 # case product: N=320 K=64 block_m=64 block_n=32 threads=128 | M=0 | M=64 | M=1100
+# case product: K=64 block_m=192 block_n=256 threads=384 | M=200
 # case rewritten:
 # case chained: stages=1,2 threads=128,256 | S=0 | S=64 | S=200
 import wavetile.language as T

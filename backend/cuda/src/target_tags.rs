@@ -1,18 +1,19 @@
 //! What an NVIDIA target means to LLVM, and how its registers are shared out.
 
-use wavetile_ir::{Diagnostic, Space, visit};
+use wavetile_ir::{Diagnostic, Op, Space, visit};
 use wavetile_llvm::Machine;
 use wavetile_lower::{Context, Lowered};
 use wavetile_target_tags::Target;
 
 use crate::op;
+use crate::operator::store;
 use crate::script::requests::cluster_size;
 
 const PTX_KERNEL: u32 = 71;
 /// The fewest registers that a producer keeps for each thread.
 const PRODUCER_REGISTERS: u32 = 32;
 /// What a consumer needs beyond its fragments, for addresses, descriptors and counters.
-const SPARE_REGISTERS: u32 = 32;
+pub const SPARE_REGISTERS: u32 = 32;
 /// The shared memory that the driver keeps for each workgroup.
 const RESERVED_SHARED_BYTES: u32 = 1024;
 
@@ -139,15 +140,30 @@ fn even_share(cx: &Context, workgroups: u32) -> u32 {
     cx.target.architecture.registers_per_unit / (workgroups * cx.launch_threads()) / 8 * 8
 }
 
+/// The registers that each consumer can have, once the producer has given up its own.
+fn claimable(cx: &Context, workgroups: u32) -> u32 {
+    let (consumers, all) = (cx.kernel.threads, cx.launch_threads());
+    let left = (even_share(cx, workgroups) * all).saturating_sub(PRODUCER_REGISTERS * (all - consumers));
+    (left / consumers / 8 * 8).min(256)
+}
+
 /// A kernel with a producer runs two workgroups on a multiprocessor if both fit, so that the epilogue of one
 /// hides under the matrix work of the other. Other kernels are left to the assembler.
 pub fn choose_residency(cx: &mut Context) -> Result<(), Diagnostic> {
     // The assembler wants each instruction to fit the registers that a thread starts with.
-    // Two could also ask for more tensor memory than there is.
+    let mut widest = 0;
+    visit::walk(&cx.kernel.body, &mut |stmt| {
+        if matches!(&stmt.op, Op::Call(call) if !op::text(call).is_empty()) {
+            widest = widest.max(stmt.op.defines().len() as u32);
+        }
+    });
+    let peak = cx.peak_registers().saturating_sub(store::converted_registers(cx));
+    // Two could ask for more tensor memory than there is.
     let fits_twice = Generation::of(cx.target).cores != TensorCores::TensorMemory
         && cx.launch_threads() > cx.kernel.threads
         && shared_in_use(cx) <= shared_share(cx, 2).into()
-        && even_share(cx, 2) >= cx.peak_registers() + SPARE_REGISTERS;
+        && even_share(cx, 2) >= widest + SPARE_REGISTERS
+        && claimable(cx, 2) >= peak + SPARE_REGISTERS;
     cx.resident = if fits_twice { 2 } else { 1 };
     Ok(())
 }
@@ -162,9 +178,7 @@ pub struct Budget {
 impl Budget {
     pub fn of(cx: &Context) -> Budget {
         let (consumers, all, even) = (cx.kernel.threads, cx.launch_threads(), even_share(cx, cx.resident));
-        let claimed = ((even * all).saturating_sub(PRODUCER_REGISTERS * (all - consumers)) / consumers / 8
-            * 8)
-        .min(256);
+        let claimed = claimable(cx, cx.resident);
         let kept = || (even * all - claimed * consumers) / (all - consumers) / 8 * 8;
         Budget { exchange: (claimed > even && even < 248).then(|| [kept(), claimed]) }
     }

@@ -10,8 +10,8 @@
 
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Axis, Binary, Buffer, BufferId, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Region, Space,
-    Stmt, Var,
+    Access, Axis, Binary, Buffer, BufferId, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Region,
+    Space, Stmt, Var,
 };
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
@@ -25,6 +25,8 @@ const ROWS: u32 = 16;
 const SLOT_BYTES: u32 = ROWS * 128;
 /// The name of the kernel's one buffer of slots.
 const SLOTS: &str = "results on their way out";
+/// The name of the fragments that hold what is stored.
+const RESULTS: &str = "results to store";
 /// Left free for what later passes add, such as the partial totals of reductions.
 const SPARE_BYTES: u32 = 2048;
 
@@ -155,7 +157,7 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
                     continue;
                 }
                 let Some(to) = destination(cx, vars, layout, body, to) else { continue };
-                let from = cx.temporary("results", Space::Fragment, dtype, &layout.shape);
+                let from = cx.temporary(RESULTS, Space::Fragment, dtype, &layout.shape);
                 cx.kernel.buffers[from.buffer].layout = Some(layout.clone());
                 let indices: Vec<_> = vars.iter().map(|&var| cx.var(var)).collect();
                 for access in body[place].op.accesses_mut() {
@@ -182,6 +184,12 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
         cx.pin(slots, Layout::row_major(&shape, Axis::Address), Columns::ALIGNMENT);
     }
     Ok(())
+}
+
+/// In thread IR, the registers of the largest results. They take the place of the sums that they are made from.
+pub fn converted_registers(cx: &Context) -> u32 {
+    let results = cx.kernel.buffers.iter().filter(|(_, data)| data.name == RESULTS);
+    results.map(|(buffer, _)| cx.kernel.shape(buffer)[0] / 2).max().unwrap_or(0)
 }
 
 fn slots(cx: &Context) -> Option<BufferId> {

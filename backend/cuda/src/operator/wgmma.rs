@@ -9,7 +9,7 @@ use wavetile_lower::primitive::{copy, gemm_extents, in_layout, matrix, read_oper
 use super::descriptor::{descriptor, operand_columns};
 use super::{Columns, own_warp};
 use crate::op::{self, WARP, WARPGROUP, Wgmma as Instruction};
-use crate::target_tags::{Generation, TensorCores};
+use crate::target_tags::{Generation, SPARE_REGISTERS, TensorCores};
 
 /// The most products that a coarse instruction sums before they are added to the accumulator in full precision.
 const COARSE_DEPTH: u32 = 128;
@@ -39,11 +39,12 @@ struct Tiling {
 }
 
 impl Tiling {
-    fn new(way: Wgmma, instruction: &'static Instruction, gemm: &Gemm, groups: [u32; 2]) -> Tiling {
+    fn new(widest: u32, instruction: &'static Instruction, gemm: &Gemm, groups: [u32; 2]) -> Tiling {
         let [m, n, _] = gemm_extents(gemm);
-        // Short sums need registers of their own.
-        let (own, widest) = (n / groups[1], if way == Wgmma::Promoting { 128 } else { 256 });
-        let tiles = [m / Instruction::M / groups[0], own.div_ceil(widest)];
+        let own = n / groups[1];
+        let is_narrow = |count: u32| own <= count * widest && own.is_multiple_of(8 * count);
+        let tiles =
+            [m / Instruction::M / groups[0], (1..=own / 8).find(|&count| is_narrow(count)).unwrap_or(1)];
         Tiling { instruction, groups, tiles, n: own / tiles[1] }
     }
 
@@ -77,6 +78,18 @@ impl Tiling {
     }
 }
 
+impl Wgmma {
+    /// The most columns of one instruction, whose accumulators must fit the registers that a thread starts with.
+    fn widest(self, cx: &Context) -> u32 {
+        let threads = (cx.kernel.threads + WARPGROUP)
+            .max(cx.kernel.threads.saturating_mul(cx.kernel.residency.unwrap_or(1)));
+        let room =
+            (cx.target.architecture.registers_per_unit / threads / 8 * 8).saturating_sub(SPARE_REGISTERS);
+        // Short sums need registers of their own.
+        (2 * room).clamp(8, if self == Wgmma::Promoting { 128 } else { 256 })
+    }
+}
+
 fn instruction(cx: &Context, gemm: &Gemm) -> Result<&'static Instruction, String> {
     let [a, b, c] = [&gemm.a, &gemm.b, &gemm.c].map(|region| cx.element_type(region.buffer));
     let found = op::WGMMA.iter().find(|row| {
@@ -99,12 +112,13 @@ fn plan(cx: &mut Context, way: Wgmma, gemm: &Gemm) -> Result<Tiling, String> {
     let columns = operand_columns(cx, &gemm.b, !gemm.transpose_b)?;
     let step = if gemm.transpose_b { 8 } else { columns.width };
     let exact = |groups: [u32; 2]| {
-        gemm_extents(gemm)[1] >= groups[1] && Tiling::new(way, instruction, gemm, groups).is_exact(gemm, step)
+        gemm_extents(gemm)[1] >= groups[1]
+            && Tiling::new(way.widest(cx), instruction, gemm, groups).is_exact(gemm, step)
     };
     // An instruction reads all of its B, so the fewest and widest read the least.
     let groups = wave_grid(cx, gemm, threads / WARPGROUP, [Instruction::M, 8], true, exact);
     let groups = groups.filter(|_| gemm_extents(gemm)[2].is_multiple_of(instruction.k()));
-    groups.map(|groups| Tiling::new(way, instruction, gemm, groups)).ok_or_else(|| {
+    groups.map(|groups| Tiling::new(way.widest(cx), instruction, gemm, groups)).ok_or_else(|| {
         format!("the tile is not a whole number of 64×8×{} for each warpgroup", instruction.k())
     })
 }
@@ -180,7 +194,8 @@ impl Variant for Wgmma {
         let Primitive::Gemm(gemm) = primitive else { unreachable!() };
         let held = matrix(cx, gemm.c.buffer, false);
         let groups = [held.extent(0, Axis::Wave) / 4, held.extent(1, Axis::Wave)];
-        let tiling = Tiling::new(*self, instruction(cx, gemm).expect("it was accepted"), gemm, groups);
+        let tiling =
+            Tiling::new(self.widest(cx), instruction(cx, gemm).expect("it was accepted"), gemm, groups);
         cx.instructions.push(tiling.instruction.name(tiling.n));
         let (size, steps) = (tiling.n as usize / 2, gemm_extents(gemm)[2] / tiling.instruction.k());
         let mut words = Vec::new();
