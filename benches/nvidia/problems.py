@@ -173,7 +173,7 @@ def for_hopper() -> Iterator[Problem]:
     yield product("SwiGLU", (4096, 14336, 4096), tiles("swiglu", (128, 128, 64, 3, 256)), swiglu, 2)
     for size, causal in itertools.product([64, 128], [False, True]):
         blocks = {
-            64: [(192, 128, 384), (128, 128, 256), (256, 64, 512)],
+            64: [(192, 128, 384), (128, 128, 256), (256, 64, 512), (64, 128, 128)],
             128: [(128, 128, 256), (128, 176, 256)],
         }
         candidates = [

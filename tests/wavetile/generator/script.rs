@@ -224,7 +224,7 @@ impl Writer {
             stride = span + if is_shared { self.pick(&[0, 0, 1, 8]) } else { 0 };
             let piece = 16 / wavetile::DType::from_name(dtype).unwrap().bits().div_ceil(8);
             if is_shared {
-                let swizzles = span.is_multiple_of(2 * piece) && self.chance(0.5);
+                let swizzles = span.is_multiple_of(2 * piece) && self.chance(0.5) && rest[dim] > 1;
                 tail = if swizzles {
                     format!(" xor({}>{})", piece.ilog2() + 2, piece.ilog2())
                 } else {
