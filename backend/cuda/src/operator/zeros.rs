@@ -7,7 +7,7 @@
 //! It works on thread IR, since a mask that starts a sum becomes zeros only once its loop has been split.
 
 use rustc_hash::FxHashSet;
-use wavetile_ir::{BufferId, DType, Expr, ExprId, Intrinsic, Op, Space, Stmt, visit};
+use wavetile_ir::{Access, BufferId, Call, DType, Expr, ExprId, Intrinsic, Op, Space, Stmt, visit};
 use wavetile_lower::Context;
 
 use crate::op;
@@ -42,6 +42,16 @@ impl Known {
         }
     }
 
+    fn holds_zero(&self, cx: &Context, access: &Access) -> bool {
+        cx.as_int(access.indices[0]).is_some_and(|at| self.registers.contains(&(access.buffer, at)))
+    }
+
+    fn settles_zeros(&self, cx: &Context, call: &Call) -> bool {
+        op::text(call).is_empty()
+            && call.results.len() > 1
+            && call.arguments.iter().all(|&value| self.is_zero(cx, value))
+    }
+
     fn block(&mut self, cx: &mut Context, block: &mut [Stmt]) {
         for place in 0..block.len() {
             // Accumulators are settled just before the fence that opens a GEMM.
@@ -62,22 +72,15 @@ impl Known {
                         };
                     }
                 }
-                Op::Load { result, from } if cx.vars[*result].ty.length == 1 => {
-                    if cx
-                        .as_int(from.indices[0])
-                        .is_some_and(|at| self.registers.contains(&(from.buffer, at)))
-                    {
-                        self.values.insert(cx.var(*result));
-                    }
+                Op::Load { result, from } if cx.vars[*result].ty.length == 1 && self.holds_zero(cx, from) => {
+                    self.values.insert(cx.var(*result));
                 }
-                Op::Call(call) if opens && op::text(call).is_empty() && call.results.len() > 1 => {
-                    if call.arguments.iter().all(|&value| self.is_zero(cx, value)) {
-                        let register = if cx.dtype(call.arguments[0]) == DType::F32 { "=f" } else { "=r" };
-                        let constraints = vec![register; call.results.len()].join(",").into();
-                        call.intrinsic = Intrinsic::Assembly { template: "".into(), constraints };
-                        call.arguments.clear();
-                        self.unset.extend(call.results.iter().map(|&var| cx.var(var)));
-                    }
+                Op::Call(call) if opens && self.settles_zeros(cx, call) => {
+                    let register = if cx.dtype(call.arguments[0]) == DType::F32 { "=f" } else { "=r" };
+                    let constraints = vec![register; call.results.len()].join(",").into();
+                    call.intrinsic = Intrinsic::Assembly { template: "".into(), constraints };
+                    call.arguments.clear();
+                    self.unset.extend(call.results.iter().map(|&var| cx.var(var)));
                 }
                 Op::Call(call) if multiplies && self.unset.contains(&call.arguments[0]) => {
                     let adds = call.arguments.iter().rposition(|&value| cx.dtype(value) == DType::Bool);
