@@ -1,4 +1,5 @@
-# Pipelined kernels with narrow results and more tiles than a GPU has compute units, so that a workgroup takes several.
+# Pipelined kernels with narrow results and more tiles than a GPU has compute units,
+# so that a workgroup takes several.
 # case product: | M=1 | M=200
 # case product: N=4608 K=64 block_m=64 block_n=32 threads=128 | M=130
 # case product: N=72,256 block_n=48,256 dtype=bfloat16 turn_b=False | M=130
