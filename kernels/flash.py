@@ -206,7 +206,7 @@ def attention_backward(
     scale, row_bytes = checked_scale(scale, D), max(D, V) * T.dtype(dtype).bytes
     # A workgroup keeps `m` tokens of one side, and walks the other side `n` at a time.
     m = block_m or (128 if row_bytes <= (256 if WARPGROUPS else 0 if RDNA else 128) else 64)
-    n = block_n or max(16, min(64, (16384 if WARPGROUPS else 4096 if RDNA else 8192) // row_bytes))
+    n = block_n or 16 * max(1, min(4, (1024 if WARPGROUPS else 256 if RDNA else 512) // row_bytes))
     threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
     keep = T.alloc_shared if SHARED_BYTES >= 2 * (m + 2 * n) * row_bytes and WAVE == 32 else T.alloc_fragment
 
