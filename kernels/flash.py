@@ -148,7 +148,7 @@ def attention(
     # With small heads the softmax takes longer than the products, and a third warpgroup hides more of it.
     m = block_m or (192 if WARPGROUPS and row_bytes <= 128 and q_offsets is None and not threads else m)
     most = min(128, 32768 // row_bytes) if WARPGROUPS else min(64, (8192 if RDNA else 16384) // row_bytes)
-    n = block_n or fit(L, max(16, most))
+    n = block_n or fit(L, max(16, most // 16 * 16))
     keep = T.alloc_shared if WARPGROUPS or (RDNA and row_bytes > 256) else T.alloc_fragment
     threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
     tiles, heads, batches = grid(q, q_offsets, m)

@@ -221,6 +221,7 @@ grouped_gemm G=8 N=4096 K=4096 order=True top_k=2
 combine_experts top_k=2 N=4096
 attention H=32 G=8 D=128 V=128 causal=True
 attention H=32 G=8 D=64 V=64
+attention H=32 G=8 D=192 V=128
 attention H=32 G=8 D=256 V=256
 attention H=32 G=8 D=128 V=128 causal=True q_offsets=True k_offsets=True
 attention_backward H=32 G=8 D=128 V=128 causal=True
