@@ -36,8 +36,7 @@ OWN_SIZES = {
     "attention": {"heads": 32},
 }
 # Vector, scalar and memory instructions: all but matrix instructions, waits, barriers and pauses.
-COUNTED = ("valu", "salu", "lds_reads", "lds_writes", "lds_other", "global_loads", "global_stores")
-COUNTED += ("scratch_ops", "other")
+COUNTED = "valu salu lds_reads lds_writes lds_other global_loads global_stores scratch_ops other".split()
 
 
 @dataclasses.dataclass

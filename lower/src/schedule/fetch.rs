@@ -87,7 +87,7 @@ fn in_pieces(cx: &mut Context, vars: &[Var], shape: &[u32], store: &Op) -> Optio
         while count > 1 {
             let left = shape[dim] / layout.padded(dim);
             let extent = left.min(count);
-            if left % extent != 0 || count % extent != 0 {
+            if !left.is_multiple_of(extent) || !count.is_multiple_of(extent) {
                 return None;
             }
             (layout, count) = (layout.with(dim, axis, extent), count / extent);
