@@ -105,7 +105,9 @@ fn nearest(name: &str) -> &'static str {
     let name: String = name.chars().take(64).collect::<String>().to_lowercase();
     let distance = |known: &&str| {
         let product = known.rsplit('/').next().unwrap_or(known);
-        strsim::damerau_levenshtein(&name, known).min(strsim::damerau_levenshtein(&name, product))
+        let edits = [*known, product].map(|form| strsim::damerau_levenshtein(&name, form));
+        // On a tie, a missing end is likelier than a wrong digit.
+        (edits[0].min(edits[1]), !product.starts_with(&name))
     };
     let names =
         TAGS.iter().map(|tag| tag.name).chain(ARCHITECTURES.iter().map(|architecture| architecture.name));

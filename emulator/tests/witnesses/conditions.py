@@ -28,6 +28,19 @@ kernel void three_words(global const uint *restrict x ALIGNED, global uint *rest
   x += 4 * i;
   out[i] = x[0] + 2 * x[1] - x[2];
 }
+
+#define PACKED(name, element) \\
+  kernel void name(global const VECTOR(element, 2) *x, global VECTOR(element, 2) *out) { \\
+    VECTOR(element, 2) a = x[ITEM], b = x[256 + ITEM]; \\
+    ROW(0) = __builtin_elementwise_add_sat(a, b); \\
+    ROW(1) = __builtin_elementwise_sub_sat(a, b); \\
+    ROW(2) = __builtin_elementwise_max(a, b); \\
+    ROW(3) = __builtin_elementwise_min(a, b); \\
+    ROW(4) = a - b; \\
+    ROW(5) = a >> (element)15; \\
+  }
+PACKED(packed_short, short)
+PACKED(packed_ushort, ushort)
 """
 # An empty statement keeps a value in an accumulator, so one that is used twice must be copied to another.
 ACCUMULATORS = """
@@ -68,5 +81,16 @@ def kernels(rng, target):
     yield "scalar_chains", OTHERS, FORMS["uniform"][1], [x, Out(np.array([(a << 4) + b, ~(a ^ c)])), roots]
     first, second, third, _ = x.reshape(N, 4).T
     yield "three_words", "", FORMS["lanes"][1], [x, Out(first + 2 * second - third)]
+    for given in ("short", "ushort"):
+        pairs, info = bits(rng, TYPES[given], 2, 2 * N), np.iinfo(TYPES[given])
+        p, q = pairs.astype(int)
+        rows = [
+            *np.clip([p + q, p - q], info.min, info.max),
+            np.maximum(p, q),
+            np.minimum(p, q),
+            p - q,
+            p >> 15,
+        ]
+        yield f"packed_{given}", "", FORMS["lanes"][1], [pairs, Out(np.array(rows).astype(pairs.dtype))]
     if target.arch.startswith("gfx9"):
         yield "accumulators", ACCUMULATORS, FORMS["lanes"][1], [x, Out(3 * a + (a >> 1))]
