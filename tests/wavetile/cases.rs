@@ -120,7 +120,7 @@ impl Case {
     }
 
     /// The emulated GPUs that it runs on.
-    pub fn architectures(&self) -> &'static [&'static str] {
+    fn architectures(&self) -> &'static [&'static str] {
         let hash = self
             .to_string()
             .bytes()

@@ -29,8 +29,8 @@ fn every_instruction_that_we_emit_has_an_outside_witness() {
             crate::amd::benchmarks(target).into_iter().map(|(name, function)| (name.to_owned(), function));
         // The name that the device has, so that the compile cache has the code from the test of the kernels.
         let device = wavetile::emulator(target).unwrap();
-        let tested = ours.iter().filter(|case| case.architectures().contains(&target));
-        for (name, function) in tested.map(|case| (case.to_string(), case.function())).chain(benchmarks) {
+        let tested = ours.iter().map(|case| (case.to_string(), case.function()));
+        for (name, function) in tested.chain(benchmarks) {
             let module = function.compile(device.target())?;
             let code = CodeObject::parse(module.code(device.target()).unwrap())
                 .map_err(|error| error.to_string())?;
