@@ -40,15 +40,14 @@ mod cli;
 mod compiler;
 mod embed;
 mod inputs;
+#[doc(hidden)]
+pub mod internal;
 mod intrinsic;
 mod library;
 mod script;
 mod tag;
 mod tuner;
 
-// Only for the binary, and no part of the API.
-#[doc(hidden)]
-pub use cli::command_line;
 pub use compiler::{Compilation, Compiler};
 pub use intrinsic::Intrinsic;
 pub use script::{Constant, Script};

@@ -6,5 +6,5 @@ fn main() -> std::process::ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var("CUFILE_LOGFILE_PATH", "/dev/null") };
     }
-    wavetile::command_line(std::env::args_os()).into()
+    wavetile::internal::command_line(std::env::args_os()).into()
 }
