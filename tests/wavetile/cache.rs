@@ -116,7 +116,10 @@ fn c3_many_processes_share_a_cache_and_a_damaged_entry_is_rebuilt() {
 fn another_build_of_the_compiler_has_entries_of_its_own() {
     let line = ["compile", "main.py", "-D", "n=64", "-t", "gfx942"];
     if std::env::var_os("WAVETILE_TEST_CHILD").is_some() {
-        return assert_eq!(wavetile::command_line(["wavetile"].iter().chain(&line).map(Into::into)), 0);
+        return assert_eq!(
+            wavetile::internal::command_line(["wavetile"].iter().chain(&line).map(Into::into)),
+            0
+        );
     }
     let home = Home::new();
     output(home.command(env!("CARGO_BIN_EXE_wavetile")).args(line)).unwrap();
