@@ -1,40 +1,75 @@
 """Two-dimensional convolution and its gradients, as matrix products whose tiles are gathered from the images.
 
-Images are (batch, height, width, channels), and filters are (output channels, height, width, channels).
-`stride`, `padding` and `dilation` are each a number, or a pair for height and width.
+Images are (batch, height, width, channels), and filters are (output channels, height, width, channels of a
+group). `stride`, `padding` and `dilation` are each a number, or a pair for height and width.
 """
 
 import math
 
 import wavetile.language as T
 from wavetile.kernels.activations import activate
-from wavetile.kernels.matmul import TILES, along, multiply, sum_parts
-from wavetile.kernels.tiling import fit, known, product_depth, product_tile, space, splits_for
+from wavetile.kernels.matmul import TILES, along, deliver, multiply, sum_parts
+from wavetile.kernels.tiling import digits, fit, known, product_depth, product_tile, put, space, splits_for
+
+SPLITS = space(block_m=[64, 128], block_n=[64, 128], split_k=[1, 4, 16, 32])
+# A group with fewer channels than this would leave most of a matrix instruction idle.
+NARROW = 16
 
 
-def axes(stride, padding, dilation):
-    """The three settings for the height, and for the width."""
-    pairs = [(value, value) if isinstance(value, int) else value for value in (stride, padding, dilation)]
-    assert all([len(pair) == 2 for pair in pairs]), "`stride`, `padding` and `dilation` are numbers or pairs"
-    assert min(*pairs[0], *pairs[2]) >= 1, "`stride` and `dilation` must be at least 1"
-    assert min(*pairs[1]) >= 0, "`padding` cannot be negative"
-    return list(zip(*pairs))
+def pair(value):
+    both = (value, value) if isinstance(value, int) else value
+    assert len(both) == 2, "`stride`, `padding` and `dilation` are numbers or pairs"
+    return both
 
 
-def output_size(size, taps, axis):
-    stride, padding, dilation = axis
+def axes(sizes, stride, padding, dilation):
+    """The size, stride, padding before, padding after and dilation, of the height and of the width."""
+    before, after = zip(*map(pair, pair(padding)))
+    assert min(*pair(stride), *pair(dilation)) >= 1, "`stride` and `dilation` must be at least 1"
+    assert min(*before, *after) >= 0, "`padding` cannot be negative"
+    return list(zip(sizes, pair(stride), before, after, pair(dilation)))
+
+
+def output_size(taps, axis):
+    size, stride, before, after, dilation = axis
     reach = dilation * (taps - 1) + 1
-    assert size + 2 * padding >= reach, f"a filter that spans {reach} does not fit {size} with its padding"
-    return (size + 2 * padding - reach) // stride + 1
+    assert before + size + after >= reach, f"a filter that spans {reach} does not fit {size} with its padding"
+    return (before + size + after - reach) // stride + 1
 
 
-def digits(index, *sizes):
-    """An index as the indices of an array with these last sizes."""
-    indices = []
-    for size in reversed(list(sizes)):
-        indices = [index % size, *indices]
-        index = index // size
-    return [index, *indices]
+def check_outputs(filters, both, dy):
+    images, expected = (both[0][0], both[1][0]), tuple(map(output_size, filters, both))
+    assert dy == expected, f"images of {images} give outputs of {expected}, and `dy` has {dy}"
+
+
+def unwrapped(index, axis):
+    """A stride longer than the image can make an index always negative, which would count from the end."""
+    size, stride, before, after, _ = axis
+    return T.Select(index < 0, before + size + after, index) if stride > size else index
+
+
+def share(channels, groups):
+    assert groups >= 1 and channels % groups == 0, f"{channels} channels do not make {groups} equal groups"
+    return channels // groups
+
+
+def is_dense(tensor):
+    """Whether a tensor is contiguous, and so can be reshaped."""
+    steps = [math.prod(tensor.shape[axis + 1 :]) for axis in range(4)]
+    return all(
+        [known(tensor.shape[axis], 2) == 1 or tensor.strides[axis] == steps[axis] for axis in range(4)]
+    )
+
+
+def is_planar(tensor):
+    """Whether neighbours in memory are pixels, as in NCHW. A tile is then loaded along them."""
+    return tensor.strides[3] != 1 and tensor.shape[3] > 1
+
+
+def fill(tile, is_transposed, element):
+    """Sets a tile to `element(i, j)`, or to its transpose."""
+    for i, j in T.Parallel(*tile.shape):
+        tile[i, j] = element(j, i) if is_transposed else element(i, j)
 
 
 def pixel(first, i, sizes):
@@ -46,8 +81,16 @@ def pixel(first, i, sizes):
 
 def window(output, taps, both):
     """The pixel that an output pixel reads at a tap of the filter."""
-    image, *place = output
-    return [image] + [at * axis[0] - axis[1] + tap * axis[2] for at, tap, axis in zip(place, taps, both)]
+
+    def source(place, tap, axis):
+        _, stride, before, _, dilation = axis
+        return unwrapped(place * stride - before + tap * dilation, axis)
+
+    return [output[0], *map(source, output[1:], taps, both)]
+
+
+def flipped(r, s, R, S, flip):
+    return (R - 1 - r, S - 1 - s) if flip else (r, s)
 
 
 def channel_depth(channels, dtype, block_k):
@@ -64,139 +107,264 @@ def tap_of(first, j, depth, S, channels):
     return r, s, channel + j
 
 
+def member(group, index, size, groups, tile):
+    """The `index`th channel of a group. Where a tile passes the group's end, it is past all channels."""
+    if groups == 1 or size % tile == 0:
+        return group * size + index
+    return T.Select(index < size, group * size + index, groups * size)
+
+
+def plain_tile(channels, planar):
+    """Pixels, channels and threads for sums that take no matrix instruction."""
+    n = fit(channels, 4 if planar else 64, 1)
+    return 2048 // n, n, 256
+
+
+def plain_sums(m, n, planar, trips, term, write):
+    """Calls `write(sum, i, j)` with the sum of `term(i, j, k)`, for each pixel `i` and channel `j`."""
+    acc = T.alloc_fragment((n, m) if planar else (m, n), T.float32)
+    T.clear(acc)
+    for k in T.serial(trips):
+        fill(acc, planar, lambda i, j: acc[(j, i) if planar else (i, j)] + term(i, j, k))
+    for i, j in T.Parallel(*acc.shape):
+        write(acc[i, j], *((j, i) if planar else (i, j)))
+
+
 @T.autotune(configs=space(**TILES))
 @T.jit
 def conv2d(
     x, w, bias=None, stride=1, padding=0, dilation=1, activation=None, dtype=T.float16,
+    groups=1, flip=False, epilogue=None,
     block_m=None, block_n=None, block_k=None, threads=None, stages=None,
 ):  # fmt: skip
     """`activation(correlate(x, w) + bias)`."""
     B, (H, W, C, K, R, S) = T.dynamic("B"), T.const("H, W, C, K, R, S")
-    x: T.Tensor((B, H, W, C), dtype)
+    x: T.Tensor((B, H, W, C * groups), dtype)
     w: T.Tensor((K, R, S, C), dtype)
     if bias is not None:
         bias: T.Tensor((K,), dtype)
-    both = axes(stride, padding, dilation)
-    P, Q = output_size(H, R, both[0]), output_size(W, S, both[1])
-    y = T.empty((B, P, Q, K), dtype)
-    pixels, filters = y.reshape(B * P * Q, K), w.reshape(K, R * S * C)
-    m, n, threads = product_tile(known(B, 32) * P * Q, K, 1, block_m, block_n, threads)
-    depth = channel_depth(C, dtype, block_k)
-    with T.Kernel(T.ceildiv(B * P * Q, m), T.ceildiv(K, n), threads=threads) as (bx, by):
+    both, B, N, planar = axes((H, W), stride, padding, dilation), x.shape[0], share(K, groups), is_planar(x)
+    P, Q = map(output_size, (R, S), both)
+    y = None if epilogue else T.empty((B, P, Q, K), dtype)
+
+    def finish(value, _, k):
+        return activate(activation, value if bias is None else value + bias[k])
+
+    def write(value, first, i, k):
+        put(epilogue or y, finish(value, i, k), *pixel(first, i, (P, Q)), k)
+
+    if groups > 1 and N < NARROW:
+        m, n, threads = plain_tile(K, planar)
+        with T.Kernel(T.ceildiv(B * P * Q, m), T.ceildiv(K, n), threads=threads) as (bx, by):
+
+            def term(i, j, trip):
+                (r, s, c), k = digits(trip, S, C), by * n + j
+                seen = x[(*window(pixel(bx * m, i, (P, Q)), (r, s), both), k // N * C + c)]
+                return T.float32(seen) * w[(k, *flipped(r, s, R, S, flip), c)]
+
+            plain_sums(m, n, planar, R * S * C, term, lambda value, i, j: write(value, bx * m, i, by * n + j))
+        return y
+    pixels = y.reshape(B * P * Q, K) if groups == 1 and not epilogue else None
+    filters = w.reshape(K, R * S * C) if is_dense(w) and not flip else None
+    m, n, threads = product_tile(known(B, 32) * P * Q, N, groups, block_m, block_n, threads)
+    # Elements that are gathered one at a time take a register each while they are in flight.
+    depth = block_k or 32 if planar or is_planar(w) else channel_depth(C, dtype, block_k)
+    with T.Kernel(T.ceildiv(B * P * Q, m), T.ceildiv(N, n), groups, threads=threads) as (bx, by, group):
 
         def gather(k, tile):
-            for i, j in T.Parallel(m, depth):
-                r, s, channel = tap_of(k * depth, j, depth, S, C)
-                inside = channel if R * S * C % depth == 0 else T.Select(r < R, channel, C)
-                tile[i, j] = x[(*window(pixel(bx * m, i, (P, Q)), (r, s), both), inside)]
+            def element(i, j):
+                r, s, c = tap_of(k * depth, j, depth, S, C)
+                channel = (
+                    group * C + c if R * S * C % depth == 0 else T.Select(r < R, group * C + c, groups * C)
+                )
+                return x[(*window(pixel(bx * m, i, (P, Q)), (r, s), both), channel)]
 
-        load_filters = along(filters, (), by * n, 0, depth, False)
-        acc = multiply(gather, load_filters, T.ceildiv(R * S * C, depth), (m, n, depth), dtype, stages)
-        if bias is not None or activation:
+            fill(tile, planar, element)
+
+        def gather_filters(k, tile):
+            for i, j in T.Parallel(n, depth):
+                r, s, c = tap_of(k * depth, j, depth, S, C)
+                tile[i, j] = w[(group * N + by * n + i, *flipped(r, s, R, S, flip), c)]
+
+        load = gather_filters if filters is None else along(filters, (), group * N + by * n, 0, depth, False)
+        acc = multiply(
+            gather, load, T.ceildiv(R * S * C, depth), (m, n, depth), dtype, stages, (planar, True)
+        )
+        if pixels is not None:
+            deliver(acc, pixels, (), bx * m, by * n, finish if bias is not None or activation else None)
+        else:
             for i, j in T.Parallel(m, n):
-                acc[i, j] = activate(activation, acc[i, j] if bias is None else acc[i, j] + bias[by * n + j])
-        T.copy(acc, pixels[bx * m, by * n])
+                write(acc[i, j], bx * m, i, member(group, by * n + j, N, groups, n))
     return y
 
 
-def phase_of(phase, size, taps, axis):
+def phase_of(phase, taps, axis):
     """The places `phase`, `phase + stride` and so on are all reached by the same, evenly spaced, taps.
 
-    Gives their number, the number of taps, and a function from a place's and a tap's numbers to the tap
-    and to the output's place.
+    Gives the number of those taps, and a function from a place's and a tap's numbers to the tap and to the
+    output's place.
     """
-    stride, padding, dilation = axis
-    reaching = [tap for tap in range(taps) if (phase + padding - tap * dilation) % stride == 0]
-    first, step = (reaching or [0])[0], stride // math.gcd(stride, dilation)
+    _, stride, padding, _, dilation = axis
+    shared = math.gcd(stride, dilation)
+    step, jump, padded = stride // shared, dilation // shared, phase + padding
+    inverse = [factor for factor in range(step) if (factor * jump - 1) % step == 0][0]
+    first = padded // shared % step * inverse % step
+    count = taps // step if taps % step == 0 else (taps + step - 1 - first) // step
 
     def source(place, tap):
-        start = (phase + padding - first * dilation) // stride
-        return first + tap * step, place + start - tap * (step * dilation // stride)
+        start = (padded - first * dilation) // stride
+        return first + tap * step, unwrapped(place + start - tap * jump, axis)
 
-    return T.ceildiv(size - phase, stride), len(reaching), source
+    return count if shared == 1 else T.Select(padded % shared == 0, count, 0), source
 
 
 @T.autotune(configs=space(**TILES))
 @T.jit
 def conv2d_data_gradient(
-    dy, w, H, W, stride=1, padding=0, dilation=1, dtype=T.float16,
+    dy, w, H, W, stride=1, padding=0, dilation=1, dtype=T.float16, groups=1, flip=False, epilogue=None,
     block_m=None, block_n=None, block_k=None, threads=None, stages=None,
 ):  # fmt: skip
-    """The gradient of images of `H` by `W`. Each phase of a stride has a launch, to skip the zeros."""
+    """The gradient of images of `H` by `W`. Each phase of a stride has its own tiles, to skip the zeros."""
     B, (P, Q, C, K, R, S) = T.dynamic("B"), T.const("P, Q, C, K, R, S")
     dy: T.Tensor((B, P, Q, K), dtype)
     w: T.Tensor((K, R, S, C), dtype)
-    both = axes(stride, padding, dilation)
-    expected = output_size(H, R, both[0]), output_size(W, S, both[1])
-    assert (P, Q) == expected, f"images of {H} by {W} give outputs of {expected}, and `dy` has {(P, Q)}"
-    dx = T.empty((B, H, W, C), dtype)
-    depth = channel_depth(K, dtype, block_k) if K > 16 else block_k or 16
-    chunks = T.ceildiv(K, depth)
+    both, B, N, planar = axes((H, W), stride, padding, dilation), dy.shape[0], share(K, groups), is_planar(dy)
+    check_outputs((R, S), both, (P, Q))
+    dx = None if epilogue else T.empty((B, H, W, C * groups), dtype)
+    down, across, is_narrow = min(both[0][1], H), min(both[1][1], W), groups > 1 and C < NARROW
+    sizes = T.ceildiv(H, down), T.ceildiv(W, across)
+    count = sizes[0] * sizes[1]
+    if is_narrow:
+        (m, n, threads), depth = plain_tile(C * groups, planar), 1
+    else:
+        m, n, threads = product_tile(
+            known(B, 32) * count, C, groups * down * across, block_m, block_n, threads
+        )
+        depth = block_k or (
+            16 if N <= 16 else 32 if planar or is_planar(w) else channel_depth(N, dtype, None)
+        )
+    chunks, columns = T.ceildiv(N, depth), T.ceildiv(C * groups, n) if is_narrow else groups * T.ceildiv(C, n)
+    with T.Kernel(T.ceildiv(B * count, m), columns, down * across, threads=threads) as (bx, by, phase):
+        top, left = digits(phase, across) if down * across > 1 else (0, 0)
+        (row_taps, row_source), (column_taps, column_source) = map(phase_of, (top, left), (R, S), both)
+        group, first = (
+            (0, by * n)
+            if groups == 1 or is_narrow
+            else (by // (columns // groups), by % (columns // groups) * n)
+        )
 
-    def launch(top, left):
-        height, row_taps, row_source = phase_of(top, H, R, both[0])
-        width, column_taps, column_source = phase_of(left, W, S, both[1])
-        m, n, count = product_tile(known(B, 32) * height * width, C, 1, block_m, block_n, threads)
-        with T.Kernel(T.ceildiv(B * height * width, m), T.ceildiv(C, n), threads=count) as (bx, by):
+        def trip(k):
+            return digits(k, T.max(column_taps, 1), chunks)
 
-            def gather(k, tile):
-                r, s, chunk = digits(k, column_taps, chunks)
-                for i, j in T.Parallel(m, depth):
-                    image, row, column = pixel(bx * m, i, (height, width))
-                    tile[i, j] = dy[
-                        image, row_source(row, r)[1], column_source(column, s)[1], chunk * depth + j
-                    ]
+        def slope(i, k, channel):
+            (r, s, _), (image, row, column) = trip(k), pixel(bx * m, i, sizes)
+            return dy[image, row_source(row, r)[1], column_source(column, s)[1], channel]
 
-            def load_filters(k, tile):
-                r, s, chunk = digits(k, column_taps, chunks)
-                tap = row_source(0, r)[0], column_source(0, s)[0]
-                T.copy(w[chunk * depth : (chunk + 1) * depth, tap[0], tap[1], by * n : (by + 1) * n], tile)
+        def tap(k):
+            r, s, _ = trip(k)
+            return flipped(row_source(0, r)[0], column_source(0, s)[0], R, S, flip)
 
-            trips = row_taps * column_taps * chunks
-            if trips:
-                acc = multiply(gather, load_filters, trips, (m, n, depth), dtype, stages, (False, False))
+        def write(value, i, j):
+            image, row, column = pixel(bx * m, i, sizes)
+            channel = first + j if is_narrow else member(group, first + j, C, groups, n)
+            put(epilogue or dx, value, image, row * down + top, column * across + left, channel)
+
+        def term(i, j, k):
+            own, c = digits(first + j, C)
+            return T.float32(slope(i, k, own * N + k % N)) * w[(own * N + k % N, *tap(k), c)]
+
+        def summed(k, j):
+            return member(group, k % chunks * depth + j, N, groups, depth)
+
+        def gather(k, tile):
+            fill(tile, planar, lambda i, j: slope(i, k, summed(k, j)))
+
+        def load_filters(k, tile):
+            if groups == 1:
+                start, (r, s) = k % chunks * depth, tap(k)
+                T.copy(w[start : start + depth, r, s, first : first + n], tile)
+            else:
+                fill(tile, False, lambda i, j: w[(summed(k, i), *tap(k), first + j)])
+
+        trips = row_taps * column_taps * chunks
+        if is_narrow:
+            plain_sums(m, n, planar, trips, term, write)
+        else:
+            acc = multiply(gather, load_filters, trips, (m, n, depth), dtype, stages, (planar, False))
             for i, j in T.Parallel(m, n):
-                image, row, column = pixel(bx * m, i, (height, width))
-                dx[image, row * both[0][0] + top, column * both[1][0] + left, by * n + j] = (
-                    acc[i, j] if trips else 0
-                )
-
-    for top, left in [(i, j) for i in range(min(both[0][0], H)) for j in range(min(both[1][0], W))]:
-        launch(top, left)
+                write(acc[i, j], i, j)
     return dx
 
 
-@T.autotune(configs=space(block_m=[64, 128], block_n=[64, 128], split_k=[1, 4, 16, 32]))
+@T.autotune(configs=SPLITS)
 @T.jit
 def conv2d_weight_gradient(
     x, dy, R, S, stride=1, padding=0, dilation=1, dtype=T.float16, out_dtype=None,
+    groups=1, flip=False, epilogue=None,
     block_m=None, block_n=None, block_k=None, threads=None, stages=None, split_k=None,
 ):  # fmt: skip
-    """The gradient of filters of `R` by `S`."""
+    """The gradient of filters of `R` by `S`.
+
+    Narrow groups are multiplied several at a time, as if they were one, and the sums across them are dropped.
+    """
     B, (H, W, C, P, Q, K) = T.dynamic("B"), T.const("H, W, C, P, Q, K")
-    x: T.Tensor((B, H, W, C), dtype)
+    x: T.Tensor((B, H, W, C * groups), dtype)
     dy: T.Tensor((B, P, Q, K), dtype)
-    both = axes(stride, padding, dilation)
-    expected = output_size(H, R, both[0]), output_size(W, S, both[1])
-    assert (P, Q) == expected, f"images of {H} by {W} give outputs of {expected}, and `dy` has {(P, Q)}"
-    dw = T.empty((K, R, S, C), out_dtype or dtype)
-    N, pixels = R * S * C, dy.reshape(B * P * Q, K)
-    m, n, threads = product_tile(K, N, 1, block_m or fit(K, 128, 64), block_n or fit(N, 128, 64), threads)
+    both, B, own = axes((H, W), stride, padding, dilation), x.shape[0], share(K, groups)
+    check_outputs((R, S), both, (P, Q))
+    dw = None if epilogue else T.empty((K, R, S, C), out_dtype or dtype)
+    joined = min(groups, max(1, 2 * NARROW // max(C, own)))
+    bundles, M, width = T.ceildiv(groups, joined), joined * own, joined * C
+    N, pixels = R * S * width, dy.reshape(B * P * Q, K) if is_dense(dy) else None
+    m, n, threads = product_tile(
+        M, N, bundles, block_m or fit(M, 128, 64), block_n or fit(N, 128, 64), threads
+    )
     # Few channels are gathered an element at a time, and each element in flight takes a register.
-    depth = block_k or (16 if C % 8 else product_depth(1 << 20, dtype))
-    splits = split_k or splits_for(T.ceildiv(K, m) * T.ceildiv(N, n), known(B, 32) * P * Q // depth)
+    depth = block_k or (
+        16 if width % 8 else 32 if is_planar(x) or is_planar(dy) else product_depth(1 << 20, dtype)
+    )
+    rows, columns = T.ceildiv(M, m), T.ceildiv(N, n)
+    splits = split_k or splits_for(bundles * rows * columns, known(B, 32) * P * Q // depth)
     trips = T.ceildiv(B * P * Q, depth * splits)
-    out = T.empty((splits, K, N), T.float32) if splits > 1 else dw.reshape(1, K, N)
-    with T.Kernel(T.ceildiv(N, n), T.ceildiv(K, m), splits, threads=threads) as (bx, by, part):
+    is_whole = groups == 1 and not flip and not epilogue
+    parts = T.empty((splits, K, R * S * C), T.float32) if splits > 1 else None
+    matrix = dw.reshape(K, N) if is_whole else None
+
+    def write(value, k, column):
+        r, s, c = digits(column, S, C)
+        put(epilogue or dw, value, k, *flipped(r, s, R, S, flip), c)
+
+    with T.Kernel(columns, bundles * rows, splits, threads=threads) as (bx, by, part):
+        bundle, top = (by // rows, by % rows * m) if bundles > 1 else (0, by * m)
+
+        def place(k, i):
+            return pixel((part * trips + k) * depth, i, (P, Q))
 
         def gather(k, tile):
-            for i, j in T.Parallel(depth, n):
-                r, s, channel = tap_of(bx * n, j, n, S, C)
-                tile[i, j] = x[(*window(pixel((part * trips + k) * depth, i, (P, Q)), (r, s), both), channel)]
+            def element(i, j):
+                r, s, c = tap_of(bx * n, j, n, S, width)
+                return x[(*window(place(k, i), (r, s), both), bundle * width + c)]
 
-        load_dy = along(pixels, (), by * m, part * trips, depth, True)
-        acc = multiply(load_dy, gather, trips, (m, n, depth), dtype, stages, (True, False))
-        T.copy(acc, out[part, by * m, bx * n])
+            fill(tile, is_planar(x), element)
+
+        def gather_dy(k, tile):
+            fill(tile, is_planar(dy), lambda i, j: dy[(*place(k, i), bundle * M + top + j)])
+
+        load = gather_dy if pixels is None else along(pixels, (), bundle * M + top, part * trips, depth, True)
+        acc = multiply(load, gather, trips, (m, n, depth), dtype, stages, (not is_planar(dy), is_planar(x)))
+        if groups == 1 and splits > 1:
+            T.copy(acc, parts[part, top, bx * n])
+        elif is_whole:
+            T.copy(acc, matrix[top, bx * n])
+        else:
+            for i, j in T.Parallel(m, n):
+                tap, c = digits(bx * n + j, width)
+                k = bundle * M + top + i
+                k = k if groups == 1 else T.Select((top + i) // own == c // C, k, K)
+                if splits > 1:
+                    parts[part, k, tap * C + c % C] = acc[i, j]
+                else:
+                    write(acc[i, j], k, tap * C + c % C)
     if splits > 1:
-        sum_parts(out, dw.reshape(K, N))
+        sum_parts(parts, matrix if is_whole else write)
     return dw

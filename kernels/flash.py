@@ -15,8 +15,11 @@ from wavetile.kernels.tiling import (
     WAVE,
     find_segment,
     fit,
+    put,
     space,
 )
+
+SPACE = space(block_m=[64, 128, 256], block_n=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE])
 
 
 def grid(tensor, offsets, size):
@@ -71,9 +74,9 @@ def sequence_of(tensor, offsets, sequence, batch):
     def store(tile, target, first, head):
         def body(in_tile, at, inside):
             if inside:
-                target[at] = tile[in_tile]
+                put(target, tile[in_tile], *at)
 
-        if offsets is None:
+        if offsets is None and isinstance(target, T.Tensor):
             T.copy(tile, region(target, first, head, tile))
         else:
             each(tile, first, head, body)
@@ -89,17 +92,18 @@ def walk(span, is_needed, length, offsets, n, repeats, stages, step):
     online.walk(start // n * repeats, T.ceildiv(end, n) * repeats, whole, stages, step)
 
 
-def mask(q_length, k_length, causal, window):
+def mask(q_length, k_length, causal, window, lead=None):
     """Whether a query sees a key, and the ranges that a tile of each needs of the other.
 
-    The last query lines up with the last key.
+    Query `i` lines up with key `i + lead`, and by default the last with the last.
     """
     assert window is None or (causal and window > 0), "a `window` is positive, and needs `causal`"
-    lead = k_length - q_length
+    is_covered, lead = lead is None, k_length - q_length if lead is None else lead
 
     def sees(query, key):
-        # For a query of the sequence, the causal mask covers the end of the keys.
-        seen = key <= query + lead if causal else key < k_length
+        # For a query of the sequence, the usual causal mask covers the end of the keys.
+        last = query + lead if is_covered else T.min(query + lead, k_length - 1)
+        seen = key <= last if causal else key < k_length
         return seen if window is None else seen & (key > query + lead - window)
 
     def keys(first, count):
@@ -122,7 +126,51 @@ def check(q, k, q_offsets, k_offsets):
         assert q_offsets.shape[0] <= MOST_SEGMENTS + 1, "there can be at most 65,536 packed sequences"
 
 
-@T.autotune(configs=space(block_m=[64, 128, 256], block_n=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE]))
+def attend(
+    q, k, v, o, lse, scale, q_offsets=None, k_offsets=None, causal=False, window=None, lead=None, score=None,
+    block_m=None, block_n=None, threads=None, stages=2,
+):  # fmt: skip
+    """Launches attention. `o` and `lse` are tensors or epilogues.
+
+    `score(product, batch, head, query, key)` replaces each product of a query and a key, before `scale`.
+    """
+    (_, S, H, D), (_, L, _, V), dtype = q.shape, v.shape, q.dtype
+    row_bytes = max(D, V) * T.dtype(dtype).bytes
+    m = fit(S, 64 if row_bytes > 256 or (RDNA and row_bytes > 128) else 128, 64)
+    # With small heads the softmax takes longer than the products, and a third warpgroup hides more of it.
+    m = block_m or (192 if WARPGROUPS and row_bytes <= 128 and q_offsets is None and not threads else m)
+    most = min(128, 32768 // row_bytes) if WARPGROUPS else min(64, (8192 if RDNA else 16384) // row_bytes)
+    n = block_n or fit(L, max(16, most // 16 * 16))
+    keep = T.alloc_shared if WARPGROUPS or (RDNA and row_bytes > 256) else T.alloc_fragment
+    threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
+    tiles, heads, batches = grid(q, q_offsets, m)
+    with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
+        # The longest rows of a causal mask go first.
+        sequence, first = locate(q_offsets, tiles - 1 - bx if causal else bx, m)
+        q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
+        k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
+        sees, keys, _ = mask(q_length, k_length, causal, window, lead)
+        q_tile, state = load_q(q, first, head, keep((m, D), dtype)), online.begin(m, V)
+
+        def step(tile, ragged):
+            scores, key = T.alloc_fragment((m, n), T.float32), tile * n
+            k_tile = load_k(k, key, head // (H // k.shape[2]), T.alloc_shared((n, D), dtype))
+            T.gemm(q_tile, k_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
+            for i, j in T.Parallel(m, n):
+                value = score(scores[i, j], batch, head, first + i, key + j) if score else scores[i, j]
+                scores[i, j] = T.Select(sees(first + i, key + j), value, -T.infinity(T.float32))
+            weights = online.weigh(state, scores, scale, dtype)
+            v_tile = load_k(v, key, head // (H // v.shape[2]), T.alloc_shared((n, V), dtype), ragged)
+            T.gemm(weights, v_tile, state[0], policy=ROWS)
+
+        walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, step)
+        means, logarithms = online.end(state)
+        store(means, o, first, head)
+        if lse is not None:
+            store(logarithms, lse, first, head)
+
+
+@T.autotune(configs=SPACE)
 @T.jit
 def attention(
     q, k, v, q_offsets=None, k_offsets=None, causal=False, window=None, scale=None, dtype=T.float16,
@@ -143,37 +191,10 @@ def attention(
         k_offsets: T.Tensor((T.dynamic("sequences") + 1,), T.int32)
     check(q, k, q_offsets, k_offsets)
     o, lse = T.empty((B, S, H, V), dtype), T.empty((B, H, S), T.float32)
-    scale, row_bytes = checked_scale(scale, D), max(D, V) * T.dtype(dtype).bytes
-    m = fit(S, 64 if row_bytes > 256 or (RDNA and row_bytes > 128) else 128, 64)
-    # With small heads the softmax takes longer than the products, and a third warpgroup hides more of it.
-    m = block_m or (192 if WARPGROUPS and row_bytes <= 128 and q_offsets is None and not threads else m)
-    most = min(128, 32768 // row_bytes) if WARPGROUPS else min(64, (8192 if RDNA else 16384) // row_bytes)
-    n = block_n or fit(L, max(16, most // 16 * 16))
-    keep = T.alloc_shared if WARPGROUPS or (RDNA and row_bytes > 256) else T.alloc_fragment
-    threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
-    tiles, heads, batches = grid(q, q_offsets, m)
-    with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
-        # The longest rows of a causal mask go first.
-        sequence, first = locate(q_offsets, tiles - 1 - bx if causal else bx, m)
-        q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
-        k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
-        sees, keys, _ = mask(q_length, k_length, causal, window)
-        q_tile, state = load_q(q, first, head, keep((m, D), dtype)), online.begin(m, V)
-
-        def step(tile, ragged):
-            scores, key, group = T.alloc_fragment((m, n), T.float32), tile * n, head // (H // G)
-            k_tile = load_k(k, key, group, T.alloc_shared((n, D), dtype))
-            T.gemm(q_tile, k_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
-            for i, j in T.Parallel(m, n):
-                scores[i, j] = T.Select(sees(first + i, key + j), scores[i, j], -T.infinity(T.float32))
-            weights = online.weigh(state, scores, scale, dtype)
-            v_tile = load_k(v, key, group, T.alloc_shared((n, V), dtype), ragged)
-            T.gemm(weights, v_tile, state[0], policy=ROWS)
-
-        walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, step)
-        means, logarithms = online.end(state)
-        store(means, o, first, head)
-        store(logarithms, lse, first, head)
+    attend(
+        q, k, v, o, lse, checked_scale(scale, D), q_offsets, k_offsets, causal, window,
+        block_m=block_m, block_n=block_n, threads=threads, stages=stages,
+    )  # fmt: skip
     return o, lse
 
 

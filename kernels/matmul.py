@@ -1,15 +1,19 @@
 """Dense matrix products."""
 
+import math
+
 import wavetile.language as T
 from wavetile.kernels.activations import activate
 from wavetile.kernels.tiling import (
     STAGES,
     UNITS,
     WAVE,
+    digits,
     fit,
     known,
     product_depth,
     product_tile,
+    put,
     space,
     splits_for,
 )
@@ -20,6 +24,8 @@ TILES = {
     "block_k": [32, 64],
     "threads": [4 * WAVE, 8 * WAVE],
 }
+# With `split_k=1` there is always a choice that needs no scratch memory.
+SPLITS = space(**TILES) + space(block_m=[32, 64, 128], split_k=[2, 4, 8])[1:] + [{"split_k": 1}]
 
 
 def total_type(dtype):
@@ -59,22 +65,77 @@ def finished(value, i, j, bias, residual, activation):
     return value if residual is None else value + residual[i, j]
 
 
-def sum_parts(parts, c, finish=lambda value, i, j: value):
+def sum_parts(parts, c, finish=None):
     """Adds up a split sum, always in the same order."""
     count, M, N = parts.shape
     columns = fit(N, 1024)
     rows = 1024 // columns
     with T.Kernel(T.ceildiv(M, rows), T.ceildiv(N, columns), threads=256) as (bx, by):
         for i, j in T.Parallel(rows, columns):
-            row, column = bx * rows + i, by * columns + j
-            c[row, column] = finish(sum([parts[part, row, column] for part in range(count)]), row, column)
+            at = (bx * rows + i, by * columns + j)
+            total = sum([parts[(part, *at)] for part in range(count)])
+            put(c, finish(total, *at) if finish else total, *at)
 
 
-@T.autotune(configs=space(**TILES) + space(block_m=[32, 64, 128], split_k=[2, 4, 8])[1:])
+def deliver(acc, c, batch, top, left, finish=None):
+    """Stores a tile of sums in a tensor, or hands it to an epilogue. `finish(sum, row, column)` is first."""
+    is_tensor = isinstance(c, T.Tensor)
+    if finish or not is_tensor:
+        for i, j in T.Parallel(*acc.shape):
+            value = finish(acc[i, j], top + i, left + j) if finish else acc[i, j]
+            if is_tensor:
+                acc[i, j] = value
+            else:
+                c(value, *batch, top + i, left + j)
+    if is_tensor:
+        T.copy(acc, c[(*batch, top, left)])
+
+
+def product(
+    a, b, c, transposed, finish=None,
+    block_m=None, block_n=None, block_k=None, threads=None, stages=None, split_k=None,
+):  # fmt: skip
+    """Launches `c = a @ b`, for each index of any leading axes.
+
+    Where an operand has fewer such indices than the other, each serves a run of the other's.
+    """
+    M, K = reversed(a.shape[-2:]) if transposed[0] else a.shape[-2:]
+    N, dtype = b.shape[-2 if transposed[1] else -1], a.dtype
+    sizes = [max(x, y) if isinstance(x, int) else x for x, y in zip(a.shape[:-2], b.shape[:-2])]
+    copies = known(math.prod(sizes), 16) if sizes else split_k or 1
+    m, n, threads = product_tile(M, N, copies, block_m, block_n, threads)
+    depth = block_k or product_depth(K, dtype)
+    tiles = T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n)
+    splits = 1 if sizes else split_k or splits_for(tiles, K // depth)
+    trips = T.ceildiv(K, depth * splits)
+    parts = T.empty((splits, M, N), total_type(dtype)) if splits > 1 else None
+    with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), splits * math.prod(sizes), threads=threads) as (
+        bx,
+        by,
+        bz,
+    ):
+        batch, part = (digits(bz, *sizes[1:]), 0) if sizes else ([], bz)
+
+        def own(operand):
+            places = zip(batch, sizes, operand.shape)
+            return [at // (size // has) if isinstance(has, int) else at for at, size, has in places]
+
+        load_a = along(a, own(a), by * m, part * trips, depth, transposed[0])
+        load_b = along(b, own(b), bx * n, part * trips, depth, not transposed[1])
+        acc = multiply(load_a, load_b, trips, (m, n, depth), dtype, stages, transposed)
+        if splits > 1:
+            T.copy(acc, parts[part, by * m, bx * n])
+        else:
+            deliver(acc, c, batch, by * m, bx * n, finish)
+    if splits > 1:
+        sum_parts(parts, c, finish)
+
+
+@T.autotune(configs=SPLITS)
 @T.jit
 def gemm(
     a, b, bias=None, residual=None, transpose_a=False, transpose_b=False, activation=None,
-    dtype=T.float16, out_dtype=None,
+    dtype=T.float16, out_dtype=None, epilogue=None,
     block_m=None, block_n=None, block_k=None, threads=None, stages=None, split_k=None,
 ):  # fmt: skip
     """`activation(a @ b + bias) + residual`."""
@@ -86,51 +147,29 @@ def gemm(
         bias: T.Tensor((N,), out_dtype)
     if residual is not None:
         residual: T.Tensor((M, N), out_dtype)
-    c = T.empty((M, N), out_dtype)
-    m, n, threads = product_tile(M, N, split_k or 1, block_m, block_n, threads)
-    depth = block_k or product_depth(K, dtype)
-    splits = split_k or splits_for(T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n), K // depth)
-    trips = T.ceildiv(K, depth * splits)
-    parts = T.empty((splits, M, N), total_type(dtype)) if splits > 1 else None
+    c = None if epilogue else T.empty((M, N), out_dtype)
 
     def finish(value, i, j):
         return finished(value, i, j, bias, residual, activation)
 
-    with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), splits, threads=threads) as (bx, by, part):
-        load_a = along(a, (), by * m, part * trips, depth, transpose_a)
-        load_b = along(b, (), bx * n, part * trips, depth, not transpose_b)
-        acc = multiply(load_a, load_b, trips, (m, n, depth), dtype, stages, (transpose_a, transpose_b))
-        if splits > 1:
-            T.copy(acc, parts[part, by * m, bx * n])
-        else:
-            if bias is not None or residual is not None or activation:
-                for i, j in T.Parallel(m, n):
-                    acc[i, j] = finish(acc[i, j], by * m + i, bx * n + j)
-            T.copy(acc, c[by * m, bx * n])
-    if splits > 1:
-        sum_parts(parts, c, finish)
+    is_plain = bias is None and residual is None and not activation
+    tiling = block_m, block_n, block_k, threads, stages, split_k
+    product(a, b, epilogue or c, (transpose_a, transpose_b), None if is_plain else finish, *tiling)
     return c
 
 
 @T.autotune(configs=space(**TILES))
 @T.jit
 def batched_gemm(
-    a, b, transpose_a=False, transpose_b=False, dtype=T.float16, out_dtype=None,
+    a, b, transpose_a=False, transpose_b=False, dtype=T.float16, out_dtype=None, epilogue=None,
     block_m=None, block_n=None, block_k=None, threads=None, stages=None,
 ):  # fmt: skip
     """`a[i] @ b[i]` for each `i`."""
     (B, M), (N, K) = T.dynamic("B, M"), T.const("N, K")
     a: T.Tensor((B, K, M) if transpose_a else (B, M, K), dtype)
     b: T.Tensor((B, N, K) if transpose_b else (B, K, N), dtype)
-    c = T.empty((B, M, N), out_dtype or result_type(dtype))
-    m, n, threads = product_tile(M, N, known(B, 16), block_m, block_n, threads)
-    depth = block_k or product_depth(K, dtype)
-    with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), B, threads=threads) as (bx, by, batch):
-        load_a = along(a, (batch,), by * m, 0, depth, transpose_a)
-        load_b = along(b, (batch,), bx * n, 0, depth, not transpose_b)
-        trips = T.ceildiv(K, depth)
-        acc = multiply(load_a, load_b, trips, (m, n, depth), dtype, stages, (transpose_a, transpose_b))
-        T.copy(acc, c[batch, by * m, bx * n])
+    c = None if epilogue else T.empty((B, M, N), out_dtype or result_type(dtype))
+    product(a, b, epilogue or c, (transpose_a, transpose_b), None, block_m, block_n, block_k, threads, stages)
     return c
 
 

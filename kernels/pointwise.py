@@ -2,21 +2,22 @@
 
 import wavetile.language as T
 from wavetile.kernels.activations import activate
-from wavetile.kernels.tiling import fit, space
+from wavetile.kernels.tiling import fit, known, space
 
 SPACE = space(threads=[128, 256, 512], each=[8, 16, 32])
 
 
-def tile_of(N, elements):
+def tile_of(M, N, elements):
     """Rows and columns for about this many elements. Where it can, a tile divides the rows evenly."""
     even = N & -N
-    columns = min(even, elements) if even >= 64 else fit(N, elements, 8)
+    divides = even >= 64 and known(M, elements) * even >= elements
+    columns = min(even, elements) if divides else fit(N, elements, 8)
     return max(1, elements // columns), columns
 
 
 def for_each(M, N, threads, each, body):
     """Launches a kernel that calls `body(row, column)`, `each` times in a thread."""
-    rows, columns = tile_of(N, threads * each)
+    rows, columns = tile_of(M, N, threads * each)
     across = T.ceildiv(N, columns)
     with T.Kernel(T.ceildiv(M, rows) * across, threads=threads) as block:
         for i, j in T.Parallel(rows, columns):
@@ -72,7 +73,7 @@ def batch_norm(
     bias: T.Tensor((C,), T.float32)
     y = T.empty((M, C), dtype)
     # A thread's elements are in few columns, so that it loads their four numbers once.
-    columns = tile_of(C, 8 * threads)[1]
+    columns = tile_of(M, C, 8 * threads)[1]
     rows, across = max(1, threads * each // columns), T.ceildiv(C, columns)
     with T.Kernel(T.ceildiv(M, rows) * across, threads=threads) as block:
         top, left = block // across * rows, block % across * columns

@@ -151,18 +151,15 @@ def cross_entropy(
     return (loss, dlogits) if gradient else loss
 
 
-def normalize(x, residual, weight, bias, centred, epsilon, rows, threads):
-    M, N = x.shape
-    y = T.empty((M, N), x.dtype)
-    summed = None if residual is None else T.empty((M, N), x.dtype)
+def normalize(M, N, element, centred, factor, write, rows=None, threads=None):
+    """Launches a norm of the rows of `element(row, column)`, about their means if they are `centred`.
+
+    `factor(row, mean, variance)` is what multiplies a row, and `write(normalised, row, column, element)`
+    takes the results.
+    """
     rows, columns, threads = plan(N, rows, threads)
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
-
-        def element(i, column):
-            at = (block * rows + i, column)
-            return x[at] if residual is None else T.float32(x[at]) + residual[at]
-
-        tile, each = reader(N, rows, columns, element)
+        tile, each = reader(N, rows, columns, lambda i, column: element(block * rows + i, column))
         sums = row_sums(N, tile, each, lambda i, value: value) if centred else None
 
         def deviation(i, value):
@@ -170,16 +167,36 @@ def normalize(x, residual, weight, bias, centred, epsilon, rows, threads):
 
         scale = row_sums(N, tile, each, lambda i, value: deviation(i, value) * deviation(i, value))
         for i in T.Parallel(rows):
-            scale[i] = T.rsqrt(scale[i] * (1 / N) + epsilon)
+            scale[i] = factor(block * rows + i, sums[i] * (1 / N) if centred else 0.0, scale[i] * (1 / N))
 
-        def write(first):
+        def body(first):
             for i, j in T.Parallel(rows, columns):
-                value = deviation(i, tile[i, j]) * scale[i] * weight[first + j]
-                y[block * rows + i, first + j] = value if bias is None else value + bias[first + j]
-                if residual is not None:
-                    summed[block * rows + i, first + j] = tile[i, j]
+                write(deviation(i, tile[i, j]) * scale[i], block * rows + i, first + j, tile[i, j])
 
-        each(write)
+        each(body)
+
+
+def norm_of(x, residual, weight, bias, centred, epsilon, rows, threads):
+    y = T.empty(x.shape, x.dtype)
+    summed = None if residual is None else T.empty(x.shape, x.dtype)
+
+    def element(*at):
+        return x[at] if residual is None else T.float32(x[at]) + residual[at]
+
+    def write(value, i, j, unchanged):
+        y[i, j] = value * weight[j] if bias is None else value * weight[j] + bias[j]
+        if residual is not None:
+            summed[i, j] = unchanged
+
+    normalize(
+        *x.shape,
+        element,
+        centred,
+        lambda i, mean, variance: T.rsqrt(variance + epsilon),
+        write,
+        rows,
+        threads,
+    )
     return y if residual is None else (y, summed)
 
 
@@ -192,7 +209,7 @@ def rms_norm(x, weight, residual=None, epsilon=1e-6, dtype=T.float16, rows=None,
     weight: T.Tensor((N,), dtype)
     if residual is not None:
         residual: T.Tensor((M, N), dtype)
-    return normalize(x, residual, weight, None, False, epsilon, rows, threads)
+    return norm_of(x, residual, weight, None, False, epsilon, rows, threads)
 
 
 @T.autotune(configs=SPACE)
@@ -205,7 +222,7 @@ def layer_norm(x, weight, bias, residual=None, epsilon=1e-5, dtype=T.float16, ro
     bias: T.Tensor((N,), dtype)
     if residual is not None:
         residual: T.Tensor((M, N), dtype)
-    return normalize(x, residual, weight, bias, True, epsilon, rows, threads)
+    return norm_of(x, residual, weight, bias, True, epsilon, rows, threads)
 
 
 @T.autotune(configs=SPACE)

@@ -35,6 +35,23 @@ def fit(size, most, least=16):
     return max(least, min(most, T.next_power_of_2(max(1, known(size, most)))))
 
 
+def digits(index, *sizes):
+    """An index as the indices of an array with these last sizes."""
+    indices = []
+    for size in reversed(list(sizes)):
+        indices = [index % size, *indices]
+        index = index // size
+    return [index, *indices]
+
+
+def put(result, value, *at):
+    """Stores an element of a result, which is a tensor or else an epilogue."""
+    if isinstance(result, T.Tensor):
+        result[at] = value
+    else:
+        result(value, *at)
+
+
 def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None):
     """Rows, columns and threads for `copies` products of M by N. What is given is kept."""
     M, N = known(M, 4096), known(N, 4096)

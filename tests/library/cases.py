@@ -158,8 +158,12 @@ def convolutions(rng, _):
         (32, 40, (3, 3), {"padding": 1}),
         (3, 24, (7, 5), {"stride": 2, "padding": (3, 2)}),
         (64, 64, (2, 3), {"stride": (3, 2), "dilation": (1, 2), **BF16}),
+        (48, 40, (3, 2), {"groups": 2, "stride": 2, "padding": ((0, 2), (1, 0)), "flip": True}),
+        (35, 70, (3, 3), {"groups": 35, "stride": (2, 4), "dilation": 2, "padding": 2, **F32}),
+        (8, 8, (1, 2), {"stride": (16, 20), "dilation": (1, 21), "padding": ((1, 0), (1, 8))}),
     ]:
-        x, w = rng.standard_normal((2, 11, 13, channels)), rng.standard_normal((filters, *taps, channels))
+        x = rng.standard_normal((2, 11, 13, channels))
+        w = rng.standard_normal((filters, *taps, channels // settings.get("groups", 1)))
         plain = {name: value for name, value in settings.items() if name != "dtype"}
         dy = rng.standard_normal(references.conv2d(x, w, **plain).shape)
         fused = {"bias": rng.standard_normal(filters), "activation": "relu"} if channels == 32 else {}
@@ -231,6 +235,9 @@ mla_decode H=128 D=576 page=64 scale=0.1
 conv2d H=56 W=56 C=128 K=256 R=3 S=3 padding=1
 conv2d H=224 W=224 C=3 K=64 R=7 S=7 padding=3 stride=2
 conv2d_data_gradient H=56 W=56 P=56 Q=56 C=128 K=256 R=3 S=3 padding=1
+conv2d_data_gradient H=56 W=56 P=28 Q=28 C=128 K=256 R=3 S=3 padding=1 stride=2
+conv2d H=56 W=56 C=1 K=144 R=3 S=3 padding=1 groups=144
+conv2d_weight_gradient H=56 W=56 P=56 Q=56 C=4 K=128 R=3 S=3 padding=1 groups=32
 conv2d_weight_gradient H=56 W=56 P=56 Q=56 C=128 K=256 R=3 S=3 padding=1
 softmax N=4096
 softmax N=128256

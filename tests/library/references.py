@@ -145,40 +145,50 @@ def store_in_cache(k, v, k_cache, v_cache, slots):
     return caches
 
 
-def windows(shape, filter_shape, stride, padding, dilation):
+def windows(shape, filter_shape, stride, padding, dilation, flip):
     """Zeros for the padded images, where the images are in that, and what each tap reads there."""
-    stride, padding, dilation = (np.broadcast_to(x, 2) for x in (stride, padding, dilation))
-    padded = np.array(shape[1:3]) + 2 * padding
+    stride, dilation = (np.broadcast_to(x, 2) for x in (stride, dilation))
+    before, after = np.broadcast_to(np.transpose(padding), (2, 2))
+    padded = before + shape[1:3] + after
     room = padded - dilation * (np.array(filter_shape) - 1)
-    taps = {
-        tap: (slice(None), *map(slice, tap * dilation, tap * dilation + room, stride))
-        for tap in np.ndindex(*filter_shape)
-    }
+    taps = list(np.ndindex(*filter_shape))
+    reads = [(slice(None), *map(slice, tap * dilation, tap * dilation + room, stride)) for tap in taps]
     return (
         np.zeros((shape[0], *padded, shape[3])),
-        (slice(None), *map(slice, padding, padded - padding)),
-        taps,
+        (slice(None), *map(slice, before, padded - after)),
+        dict(zip(taps, reads[::-1] if flip else reads)),
     )
 
 
-def conv2d(x, w, bias=0, stride=1, padding=0, dilation=1, activation=None):
-    padded, inside, taps = windows(x.shape, w.shape[1:3], stride, padding, dilation)
-    padded[inside] = x
+def ungrouped(w, groups):
+    """The same filters over all channels, with zeros for those of other groups."""
+    own = np.eye(groups).repeat(len(w) // groups, 0).repeat(w.shape[3], 1)
+    return np.tile(w, groups) * own[:, None, None]
+
+
+def conv2d(x, w, bias=0, stride=1, padding=0, dilation=1, activation=None, groups=1, flip=False):
+    padded, inside, taps = windows(x.shape, w.shape[1:3], stride, padding, dilation, flip)
+    padded[inside], w = x, ungrouped(w, groups)
     return ACTIVATIONS[activation](sum(padded[at] @ w[:, r, s].T for (r, s), at in taps.items()) + bias)
 
 
-def conv2d_data_gradient(dy, w, H, W, stride=1, padding=0, dilation=1):
-    padded, inside, taps = windows((len(dy), H, W, w.shape[3]), w.shape[1:3], stride, padding, dilation)
+def conv2d_data_gradient(dy, w, H, W, stride=1, padding=0, dilation=1, groups=1, flip=False):
+    w = ungrouped(w, groups)
+    padded, inside, taps = windows((len(dy), H, W, w.shape[3]), w.shape[1:3], stride, padding, dilation, flip)
     for (r, s), at in taps.items():
         padded[at] += dy @ w[:, r, s]
     return padded[inside]
 
 
-def conv2d_weight_gradient(x, dy, R, S, stride=1, padding=0, dilation=1):
-    padded, inside, taps = windows(x.shape, (R, S), stride, padding, dilation)
+def conv2d_weight_gradient(x, dy, R, S, stride=1, padding=0, dilation=1, groups=1, flip=False):
+    padded, inside, taps = windows(x.shape, (R, S), stride, padding, dilation, flip)
     padded[inside] = x
-    parts = [np.einsum("bpqk,bpqc->kc", dy, padded[at]) for at in taps.values()]
-    return np.stack(parts, 1).reshape(dy.shape[3], R, S, -1)
+
+    def split(images):
+        return images.reshape(*images.shape[:3], groups, -1)
+
+    parts = [np.einsum("bpqgk,bpqgc->gkc", split(dy), split(padded[at])) for at in taps.values()]
+    return np.stack(parts, 2).reshape(dy.shape[3], R, S, -1)
 
 
 def cross_entropy(logits, labels, gradient=False):
