@@ -54,7 +54,7 @@ const ARCHITECTURES: [Architecture; 10] = {
         Architecture { name: "gfx1102", machine: 0x47, generation: Rdna3, product: "RX 7600", lds_bytes: 65536,
             compute_units: 32, memory_gib: 8, clock_mhz: 2655, gigabytes_per_second: 288, simd_vgprs: 1024 },
         Architecture { name: "gfx1150", machine: 0x43, generation: Rdna3, product: "Radeon 890M", lds_bytes: 65536,
-            compute_units: 16, memory_gib: 32, clock_mhz: 2900, gigabytes_per_second: 128, simd_vgprs: 1024 },
+            compute_units: 16, memory_gib: 16, clock_mhz: 2900, gigabytes_per_second: 128, simd_vgprs: 1024 },
         Architecture { name: "gfx1151", machine: 0x4a, generation: Rdna3, product: "Radeon 8060S", lds_bytes: 65536,
             compute_units: 40, memory_gib: 96, clock_mhz: 2900, gigabytes_per_second: 256, simd_vgprs: 1536 },
         Architecture { name: "gfx1200", machine: 0x48, generation: Rdna4, product: "RX 9060 XT", lds_bytes: 65536,

@@ -1,5 +1,5 @@
 //! What a call costs on top of the driver: over a HIP that does nothing, and, given the bundle of `bench.py`'s
-//! `add` and `chain`, beside `cuLaunchKernel` on an NVIDIA GPU.
+//! `add`, `chain` and `linear`, beside `cuLaunchKernel` on an NVIDIA GPU.
 
 #[path = "../tests/runtime/mock/idle.rs"]
 mod idle;
@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use cudarc::driver::sys;
 use wavetile_ir::launch::Argument;
-use wavetile_runtime::{DType, Device, Module, Result, args, internal};
+use wavetile_runtime::{DType, Device, Function, Module, Result, Tensor, args, internal};
 
 type Case<'a> = (&'a str, &'a mut dyn FnMut() -> Result<()>);
 
@@ -36,6 +36,19 @@ fn compare(device: &Device, calls: u32, cases: &mut [Case]) -> Result<()> {
     Ok(())
 }
 
+/// A call as another framework makes it, with tensors and a stream that are borrowed each time.
+fn borrowing(function: &Function, tensors: [&Tensor; 3]) -> Result<()> {
+    let device = tensors[0].device();
+    // SAFETY: the tensors and the stream are the device's own, and outlive the work.
+    let borrow = |own: &Tensor| unsafe {
+        device.borrow_tensor(own.address(), own.dtype(), own.shape(), Some(own.strides()), ())
+    };
+    let [x, w, y] = [borrow(tensors[0])?, borrow(tensors[1])?, borrow(tensors[2])?];
+    // SAFETY: as above.
+    let stream = unsafe { device.borrow_stream(device.stream().as_raw()) }?;
+    function.call_on(&stream, args![&x, &w].output(&y)).map(drop)
+}
+
 fn over_an_idle_driver() -> Result<()> {
     let device = idle::device();
     let linear = device.load(&idle::linear())?.function("linear")?;
@@ -43,10 +56,18 @@ fn over_an_idle_driver() -> Result<()> {
     let (x, w, y) = (matrix()?, matrix()?, matrix()?);
     let supplied = &mut || linear.call(black_box(args![&x, &w].output(&y))).map(drop);
     let pooled = &mut || linear.call(black_box(args![&x, &w])).map(drop);
+    let rows: Vec<_> = (1..200).map(|rows| [&x, &y].map(|all| all.slice(0, 0..rows).unwrap())).collect();
+    let mut rows = rows.iter().cycle();
+    let varying = &mut || rows.next().map_or(Ok(()), |[x, y]| linear.call(args![x, &w].output(y)).map(drop));
     compare(
         &device,
         1000,
-        &mut [("idle driver, result supplied", supplied), ("idle driver, result from the pool", pooled)],
+        &mut [
+            ("idle driver, result supplied", supplied),
+            ("idle driver, result from the pool", pooled),
+            ("idle driver, a new shape each time", varying),
+            ("idle driver, all borrowed", &mut || borrowing(&linear, [&x, &w, &y])),
+        ],
     )
 }
 
@@ -95,8 +116,9 @@ fn on_a_gpu(module: &Module) -> Result<()> {
     };
     let supplied = &mut || add.call(args![&x, &w].output(&y)).map(drop);
     let pooled = &mut || add.call(args![&x, &w]).map(drop);
-    let shorter = [&x, &w, &y].map(|tensor| tensor.slice(0, 0..512).unwrap());
-    let mut shapes = [[&x, &w, &y], shorter.each_ref()].into_iter().cycle();
+    let shorter: Vec<_> =
+        (824..1024).map(|length| [&x, &w, &y].map(|all| all.slice(0, 0..length).unwrap())).collect();
+    let mut shapes = shorter.iter().cycle();
     let varying = &mut || shapes.next().map_or(Ok(()), |[x, w, y]| add.call(args![x, w].output(y)).map(drop));
     compare(
         &device,
@@ -106,8 +128,14 @@ fn on_a_gpu(module: &Module) -> Result<()> {
             ("call, result supplied", supplied),
             ("call, result from the pool", pooled),
             ("call, with a new shape each time", varying),
+            ("call, with all borrowed each time", &mut || borrowing(&add, [&x, &w, &y])),
         ],
     )?;
+    let linear = loaded.function("linear")?;
+    let [a, b, c, bias] = [&[128, 128][..], &[128, 128], &[128, 128], &[128]]
+        .map(|shape| device.zeros(DType::F16, shape).unwrap());
+    let mapped = &mut || linear.call(args![&a, &b, &bias].output(&c)).map(drop);
+    compare(&device, 200, &mut [("cuLaunchKernel", bare), ("call of a GEMM, with its tensor maps", mapped)])?;
     let (replayed, updated, mut step) = (chain.with_graphs(), chain.with_graphs(), 0);
     let plain = &mut || chain.call(args![&x, &w, 1]).map(drop);
     let same = &mut || replayed.call(args![&x, &w, 1]).map(drop);

@@ -14,19 +14,18 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use args::{Arg, Args};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use wavetile_ir::host::{Plan, Step};
 use wavetile_ir::launch::Entry;
 
 use self::replay::Replays;
 use self::shortcut::Shortcut;
-use crate::driver::{Dispatch, Handle, Packed};
+use crate::driver::{Arguments, Dispatch, Handle};
 use crate::error::ensure;
 use crate::memory::Block;
 use crate::module::{owner, owners};
-use crate::stream::{Queue, Uses};
-use crate::{Device, Module, Result, Signature, Stream, Tensor};
+use crate::stream::{Queue, SharedUses, Uses};
+use crate::{Device, Error, Module, Result, Signature, Stream, Tensor};
 
 /// A [`Module`] on a [`Device`]. Clones share it.
 ///
@@ -46,8 +45,8 @@ struct Loaded {
     /// For each function and each of its tensors, the step after which its memory is not needed.
     last_steps: Vec<Vec<usize>>,
     /// For each function that can have one.
-    shortcuts: Vec<Option<Mutex<Shortcut>>>,
-    uses: Mutex<Uses>,
+    shortcuts: Vec<Option<Shortcut>>,
+    uses: SharedUses,
 }
 
 /// Which code a launch runs, and on how many workgroups.
@@ -80,11 +79,14 @@ impl LoadedModule {
             kernels: Vec::new(),
             last_steps: module.plans().iter().map(last_steps).collect(),
             shortcuts: Vec::new(),
-            uses: Mutex::default(),
+            uses: SharedUses::new(Uses::default()),
         };
         let code = &module.codes()[loaded.code];
-        loaded.shortcuts =
-            module.plans().iter().map(|plan| Shortcut::suits(plan, code).then(Mutex::default)).collect();
+        loaded.shortcuts = module.plans().iter().map(|plan| Shortcut::of(plan, code)).collect();
+        if module.plans().iter().flat_map(|plan| &plan.steps).any(|step| matches!(step, Step::Report { .. }))
+        {
+            device.context().expect_assertions();
+        }
         // Kernels that share a symbol share its limit of shared memory.
         let mut shared_bytes = HashMap::new();
         for entry in code.kernels.iter().flatten() {
@@ -118,6 +120,11 @@ impl LoadedModule {
     }
 }
 
+#[cold]
+fn in_call(plan: &Plan, error: Error) -> Error {
+    error.during(format_args!("in the call of `{}`", plan.name))
+}
+
 fn last_steps(plan: &Plan) -> Vec<usize> {
     let mut last = vec![0; plan.tensors.len()];
     for (position, step) in plan.steps.iter().enumerate() {
@@ -139,10 +146,11 @@ impl Loaded {
     }
 
     /// Enqueues a kernel that uses this memory, and writes it where that is said.
+    #[inline]
     fn launch(
         &self,
         choice: Choice,
-        arguments: &Packed,
+        arguments: Arguments,
         touched: &[(&Block, bool)],
         queue: &Arc<Queue>,
     ) -> Result<()> {
@@ -151,11 +159,12 @@ impl Loaded {
             queue.submit(touched, |driver| driver.launch(&dispatch, queue.raw)).map_err(|error| {
                 error.during(format_args!("kernel `{}`", self.variants(choice.kernel)[choice.variant].symbol))
             })?;
-        self.uses.lock().add(queue, ticket, false);
+        self.uses.note(queue, ticket, false);
         Ok(())
     }
 
-    fn dispatch<'a>(&'a self, choice: Choice, arguments: &'a Packed) -> Dispatch<'a> {
+    #[inline]
+    fn dispatch<'a>(&'a self, choice: Choice, arguments: Arguments<'a>) -> Dispatch<'a> {
         let entry = &self.variants(choice.kernel)[choice.variant];
         Dispatch {
             function: self.kernels[choice.kernel][choice.variant],
@@ -170,7 +179,7 @@ impl Loaded {
 impl Drop for Loaded {
     fn drop(&mut self) {
         let Some(raw) = self.raw else { return };
-        if self.uses.get_mut().retire() {
+        if self.uses.take().retire() {
             self.device.context().dispose(|driver| driver.unload_module(raw));
         } else {
             std::mem::forget(self.module.clone());
@@ -202,20 +211,17 @@ impl Function {
     fn enqueue(&self, stream: &Stream, args: &Args) -> Result<Outputs> {
         let (context, queue) = (self.loaded.device.context(), stream.queue());
         context.check()?;
-        let name = self.signature().name();
-        ensure!(
-            Arc::ptr_eq(context, &queue.context),
-            Argument,
-            "`{name}` is called on another device's stream"
-        );
+        let is_own = Arc::ptr_eq(context, &queue.context);
+        ensure!(is_own, Argument, "`{}` is called on another device's stream", self.signature().name());
+        let shortcut = self.loaded.shortcuts[self.index].as_ref();
+        let mut results = Outputs(SmallVec::new());
+        match shortcut.and_then(|shortcut| shortcut.call(self, args, queue, &mut results)) {
+            Some(Ok(())) => return Ok(results),
+            Some(Err(error)) => return Err(in_call(self.plan(), error)),
+            None => drop(results),
+        }
         let mut sorted = check::Sorted::new(self);
         sorted.take(args)?;
-        if let Some(shortcut) = self.loaded.shortcuts[self.index].as_ref().filter(|_| sorted.store.is_none())
-            && let Some(mut shortcut) = shortcut.try_lock()
-            && let Some(outcome) = shortcut.call(self, &sorted, queue)
-        {
-            return outcome;
-        }
         let bound = sorted.bind();
         let bound = bound.as_ref().map_err(Clone::clone)?;
         sorted.check_writes()?;

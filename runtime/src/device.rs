@@ -19,6 +19,8 @@ pub struct Device(Arc<Shared>);
 
 struct Shared {
     stream: Stream,
+    /// Other frameworks' streams, kept so that a borrow for each call neither allocates nor waits.
+    borrowed: Mutex<Vec<Stream>>,
     /// Uploads and downloads have a stream of their own, so that they wait for no unrelated kernel.
     transfers: Arc<Queue>,
     pool: Arc<Pool>,
@@ -86,7 +88,8 @@ impl Device {
         let context = Arc::new(Context::new(driver)?);
         let stream = Stream::new(Queue::new(&context, None)?);
         let transfers = Queue::new(&context, None)?;
-        Ok(Device(Arc::new(Shared { stream, transfers, pool: Pool::new(context, allocation) })))
+        let (borrowed, pool) = (Mutex::default(), Pool::new(context, allocation));
+        Ok(Device(Arc::new(Shared { stream, borrowed, transfers, pool })))
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {
@@ -145,6 +148,7 @@ impl Device {
 
     /// Loads the module's code for this device.
     pub fn load(&self, module: &Module) -> Result<LoadedModule> {
+        self.context().check()?;
         LoadedModule::new(self, module)
     }
 
@@ -155,21 +159,32 @@ impl Device {
 
     /// Another stream, whose work may overlap that of the rest.
     pub fn new_stream(&self) -> Result<Stream> {
+        self.context().check()?;
         Queue::new(self.context(), None).map(Stream::new)
     }
 
-    /// Uses another framework's `hipStream_t` or `CUstream`; null is the driver's default stream.
+    /// Uses another framework's `hipStream_t` or `CUstream`; null is the driver's default stream. It is cheap enough
+    /// to do for each call, and dropping the result does not wait.
     ///
     /// # Safety
-    /// It must be a stream of this device, and outlive the result, its clones and its events.
+    /// It must be one stream of this device, so not the handle that means each thread's own. It may be destroyed
+    /// only when this device is gone, or when [`Stream::synchronize`] has followed our last use of it.
     pub unsafe fn borrow_stream(&self, raw: *mut c_void) -> Result<Stream> {
-        Queue::new(self.context(), Some(Handle(raw))).map(Stream::new)
+        self.context().check()?;
+        let mut borrowed = self.0.borrowed.lock();
+        if let Some(known) = borrowed.iter().find(|known| known.as_raw() == raw) {
+            return Ok(known.clone());
+        }
+        borrowed.retain(Stream::is_in_use);
+        let stream = Stream::new(Queue::new(self.context(), Some(Handle(raw)))?);
+        borrowed.push(stream.clone());
+        Ok(stream)
     }
 
     /// Waits for the work on [the device's own stream](Self::stream).
     pub fn synchronize(&self) -> Result<()> {
         self.stream().synchronize()?;
-        self.pool().return_loans();
+        self.pool().loans.give_back();
         Ok(())
     }
 

@@ -9,7 +9,7 @@ mod process;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) use cuda::Cuda;
@@ -51,7 +51,14 @@ pub(crate) struct Packed {
     pub offsets: SmallVec<[usize; 32]>,
 }
 
+/// The bytes of such arguments, and the offset of each.
+pub(crate) type Arguments<'a> = (&'a [u8], &'a [usize]);
+
 impl Packed {
+    pub fn view(&self) -> Arguments<'_> {
+        (&self.bytes, &self.offsets)
+    }
+
     pub fn push(&mut self, value: &[u8], align: usize) {
         self.bytes.resize(self.bytes.len().next_multiple_of(align), 0);
         self.offsets.push(self.bytes.len());
@@ -79,7 +86,7 @@ pub(crate) struct Dispatch<'a> {
     pub grid: [u32; 3],
     pub threads: u32,
     pub dynamic_shared_bytes: u32,
-    pub arguments: &'a Packed,
+    pub arguments: Arguments<'a>,
 }
 
 /// A [`TensorMap`](wavetile_ir::launch::TensorMap) with its numbers filled in.
@@ -163,6 +170,9 @@ pub(crate) struct Context {
     driver: Box<dyn Driver>,
     pub info: Info,
     fault: OnceLock<Error>,
+    /// Users are refused after this as after a fault, but the driver still works, and so may other kernels.
+    assertion: OnceLock<Error>,
+    can_assert: AtomicBool,
     generation: u32,
     timeout_nanos: AtomicU64,
 }
@@ -175,6 +185,8 @@ impl Context {
             driver,
             info,
             fault: OnceLock::new(),
+            assertion: OnceLock::new(),
+            can_assert: AtomicBool::new(false),
             generation,
             timeout_nanos: AtomicU64::new(u64::MAX),
         })
@@ -189,14 +201,37 @@ impl Context {
     /// Fails if the device can no longer be used.
     #[inline]
     pub fn check(&self) -> Result<()> {
+        self.check_driver()?;
+        self.assertion.get().map_or(Ok(()), |failure| Err(earlier(failure)))
+    }
+
+    /// Fails if the driver can no longer be used.
+    #[inline]
+    pub fn check_driver(&self) -> Result<()> {
         ensure!(!self.is_forked(), Forked, "{FORKED}");
-        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone().during("the device faulted earlier")))
+        self.fault.get().map_or(Ok(()), |fault| Err(earlier(fault)))
+    }
+
+    /// Whether code that prints or asserts has been loaded, so that a wait must be ready to end early.
+    pub fn can_assert(&self) -> bool {
+        self.can_assert.load(Relaxed)
+    }
+
+    pub fn expect_assertions(&self) {
+        self.can_assert.store(true, Relaxed);
+    }
+
+    /// Poisons the device, and gives the error.
+    pub fn fail_assertion(&self, message: String) -> Error {
+        let failure = Error::new(ErrorKind::Assertion, message);
+        self.assertion.get_or_init(|| failure.clone());
+        failure
     }
 
     /// Uses the driver. A fault poisons the device.
     #[inline]
     pub fn run<T>(&self, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
-        self.check()?;
+        self.check_driver()?;
         within(&*self.driver, work).inspect_err(|error| {
             if error.kind() == ErrorKind::Fault {
                 self.fault.get_or_init(|| error.clone());
@@ -222,6 +257,11 @@ impl Context {
             self.driver.set_timeout(limit);
         }
     }
+}
+
+#[cold]
+fn earlier(failure: &Error) -> Error {
+    failure.clone().during("the device faulted earlier")
 }
 
 /// Another framework may share the thread, so its current device is put back.

@@ -37,7 +37,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A kernel faulted. From then on, every use of the device gives this error.
     Fault,
-    /// An `assert` in a kernel failed. The message names its line, and the device can still be used.
+    /// An `assert` in a kernel failed. The message names its line. From then on, every use of the device gives
+    /// this error.
     Assertion,
     /// A wait passed the device's time limit. The work may still finish.
     Timeout,

@@ -15,6 +15,7 @@ pub mod hip;
 pub mod hipfile;
 pub mod hsa;
 pub mod internal;
+mod loans;
 mod memory;
 mod module;
 mod stream;

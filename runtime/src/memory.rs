@@ -3,18 +3,17 @@
 //! A block keeps its record of [`Uses`] while it lies in the pool. So it can be handed out again at once, while
 //! kernels still run on it: the new owner's first write is ordered behind them like any other.
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use crate::driver::Context;
 use crate::error::{ensure, error};
-use crate::stream::{Fence, Queue, Uses};
+use crate::loans::{Loans, Owner};
+use crate::stream::{Fence, Queue, SharedUses, Uses};
 use crate::{ErrorKind, Result};
 
 /// How a device gets memory for tensors.
@@ -29,16 +28,12 @@ pub enum Allocation {
 /// With this many blocks of a size busy on other streams, waiting for one beats growing the pool.
 const BUSY_BLOCKS_ALLOWED: usize = 4;
 
-/// Whatever keeps borrowed memory alive.
-pub(crate) type Owner = Box<dyn Any + Send + Sync>;
-
 pub(crate) struct Pool {
     pub context: Arc<Context>,
     allocation: Allocation,
     /// Addresses by capacity.
     idle: Mutex<BTreeMap<u64, Vec<(u64, Uses)>>>,
-    /// The owners of borrowed memory that kernels still use.
-    lenders: Mutex<Vec<(Vec<Fence>, Owner)>>,
+    pub loans: Loans,
 }
 
 /// One allocation.
@@ -46,9 +41,7 @@ pub(crate) struct Memory {
     pub pool: Arc<Pool>,
     pub address: u64,
     pub bytes: u64,
-    pub uses: Mutex<Uses>,
-    /// The id of the only stream in `uses`, if that is known, which then need not look there to be in order.
-    only_queue: AtomicU64,
+    pub uses: SharedUses,
     origin: Origin,
 }
 
@@ -125,7 +118,7 @@ enum Origin {
 
 impl Pool {
     pub fn new(context: Arc<Context>, allocation: Allocation) -> Arc<Pool> {
-        Arc::new(Pool { context, allocation, idle: Mutex::default(), lenders: Mutex::default() })
+        Arc::new(Pool { context, allocation, idle: Mutex::default(), loans: Loans::default() })
     }
 
     /// Uninitialised memory that `queue` will be the first to use. Even an empty tensor gets a real address.
@@ -151,16 +144,17 @@ impl Pool {
         Ok(self.memory(self.fresh(bytes)?, bytes, Uses::default(), Origin::Weight))
     }
 
-    pub fn borrow(self: &Arc<Self>, address: u64, bytes: u64, owner: Owner) -> Result<Block> {
+    pub fn borrow(self: &Arc<Self>, address: u64, bytes: u64, owner: Option<Owner>) -> Result<Block> {
         self.context.check()?;
         ensure!(address.checked_add(bytes).is_some(), Argument, "{bytes} bytes do not fit at {address:#x}");
-        self.return_loans();
-        Ok(self.memory(address, bytes, Uses::default(), Origin::Borrowed(Some(owner))))
+        if owner.is_some() {
+            self.loans.give_back_in_batches();
+        }
+        Ok(self.memory(address, bytes, Uses::default(), Origin::Borrowed(owner)))
     }
 
     fn memory(self: &Arc<Self>, address: u64, bytes: u64, uses: Uses, origin: Origin) -> Block {
-        let (only_queue, uses) = (uses.only_queue().into(), Mutex::new(uses));
-        Block::new(Memory { pool: self.clone(), address, bytes, uses, only_queue, origin })
+        Block::new(Memory { pool: self.clone(), address, bytes, uses: SharedUses::new(uses), origin })
     }
 
     fn fresh(&self, bytes: u64) -> Result<u64> {
@@ -204,25 +198,12 @@ impl Pool {
         }
         is_idle
     }
-
-    /// Drops the owners of borrowed memory that no kernel uses any more.
-    pub fn return_loans(&self) {
-        let is_over = |fences: &[Fence]| fences.iter().all(|fence| fence.is_done() != Ok(false));
-        // An owner's destructor may call us, so it runs after the lock is dropped.
-        let over: Vec<_> = self.lenders.lock().extract_if(.., |(fences, _)| is_over(fences)).collect();
-        drop(over);
-    }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         if !self.context.is_forked() {
             self.trim();
-        }
-        for (fences, owner) in self.lenders.get_mut().drain(..) {
-            if crate::stream::wait_for_all(&fences).is_err_and(|error| error.kind() != ErrorKind::Fault) {
-                std::mem::forget(owner);
-            }
         }
     }
 }
@@ -238,29 +219,11 @@ impl Memory {
         matches!(self.origin, Origin::Weight)
     }
 
-    /// Makes `queue` wait for the other streams' work that must come before its access.
-    #[inline]
-    pub fn order(&self, queue: &Queue, writes: bool) -> Result<()> {
-        if self.only_queue.load(Ordering::Acquire) == queue.id {
-            Ok(())
-        } else {
-            self.uses.lock().order(queue, writes)
-        }
-    }
-
-    /// Notes an access by the work with this ticket.
-    #[inline]
-    pub fn note(&self, queue: &Arc<Queue>, ticket: u64, writes: bool) {
-        let mut uses = self.uses.lock();
-        uses.add(queue, ticket, writes);
-        self.only_queue.store(uses.only_queue(), Ordering::Release);
-    }
-
     /// Waits until the host may read this memory, or write it.
     pub fn settle(&self, writes: bool) -> Result<()> {
         self.pool.context.check()?;
         let fences = self.uses.lock().fences(writes)?;
-        crate::stream::wait_for_all(&fences)
+        fences.iter().try_for_each(Fence::watch)
     }
 }
 
@@ -269,16 +232,15 @@ impl Drop for Memory {
         if self.pool.context.is_forked() {
             return;
         }
-        let uses = std::mem::take(self.uses.get_mut());
+        let uses = self.uses.take();
         match &mut self.origin {
             Origin::Pool { capacity } => {
                 self.pool.idle.lock().entry(*capacity).or_default().push((self.address, uses))
             }
             Origin::Exact | Origin::Weight => _ = self.pool.free(self.address, &uses),
             Origin::Borrowed(owner) => {
-                let fences = uses.fences(true).unwrap_or_default();
-                if !fences.is_empty() {
-                    self.pool.lenders.lock().extend(owner.take().map(|owner| (fences, owner)));
+                if let Some(owner) = owner.take_if(|_| uses.is_pending()) {
+                    self.pool.loans.keep(owner, self.bytes, &uses);
                 }
             }
         }

@@ -1,8 +1,9 @@
 //! Streams and events, and the record of unfinished work that keeps memory safe across streams.
 //!
-//! Each piece of work takes its stream's next *ticket*, after it is enqueued. So an event that is recorded after
-//! the counter was read lies behind all work up to that ticket. Memory notes the tickets of the work that uses
-//! it, which costs no driver call; an event is recorded only when another stream or the host must wait.
+//! Each piece of work takes a *ticket* after it is enqueued, and an event lies behind all the work whose tickets
+//! were given out before it. Memory notes the tickets of the work that uses it, which costs no driver call; an
+//! event is recorded only when another stream or the host must wait. All the work between two events of a stream
+//! shares a ticket, so most launches find theirs noted already. No two streams share one.
 
 use std::borrow::Borrow;
 use std::ffi::c_void;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use crate::driver::{Context, Driver, Handle};
@@ -21,7 +23,7 @@ use crate::{ErrorKind, Result};
 /// A queue of work on a device, which runs in order. Clones share it.
 ///
 /// Work on different streams may overlap, except that uses of one tensor's memory keep the order in which they
-/// were called where either writes. Dropping the last clone waits for the stream's work.
+/// were called where either writes. Dropping the last clone waits for the stream's work, unless it is borrowed.
 #[derive(Clone)]
 pub struct Stream(Arc<Drains>);
 
@@ -40,13 +42,20 @@ impl Stream {
         &self.0.0
     }
 
+    /// Whether it has a clone, or work that is not known to be done.
+    pub(crate) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1 || !self.queue().is_idle()
+    }
+
     /// Waits until all work that was enqueued is done.
     pub fn synchronize(&self) -> Result<()> {
-        self.queue().drain()
+        let queue = self.queue();
+        if queue.context.can_assert() { queue.fence(false)?.watch() } else { queue.drain() }
     }
 
     /// Marks the point after all work that was enqueued.
     pub fn record(&self) -> Result<Event> {
+        self.queue().context.check()?;
         self.queue().fence(true).map(Event)
     }
 
@@ -63,7 +72,7 @@ impl Stream {
 
 impl Drop for Drains {
     fn drop(&mut self) {
-        if !self.0.has_passed(self.0.issued.load(Ordering::Acquire)) {
+        if !self.0.is_idle() {
             _ = self.0.drain();
         }
     }
@@ -72,11 +81,12 @@ impl Drop for Drains {
 impl Event {
     /// Waits until the stream has passed this point.
     pub fn synchronize(&self) -> Result<()> {
-        self.0.wait()
+        self.0.watch()
     }
 
     /// Whether the stream has passed this point.
     pub fn is_done(&self) -> Result<bool> {
+        self.0.queue.context.check()?;
         self.0.is_done()
     }
 
@@ -111,7 +121,9 @@ pub(crate) struct Queue {
     pub raw: Handle,
     is_borrowed: bool,
     pub id: u64,
+    /// The highest tickets that were given out, that something waits for, and whose work is done.
     issued: AtomicU64,
+    closed: AtomicU64,
     passed: AtomicU64,
 }
 
@@ -125,13 +137,28 @@ impl Queue {
             is_borrowed: borrowed.is_some(),
             id: IDS.fetch_add(1, Ordering::Relaxed),
             issued: AtomicU64::new(0),
+            closed: AtomicU64::new(0),
             passed: AtomicU64::new(0),
         }))
     }
 
     /// The ticket for work that has just been enqueued.
-    pub fn ticket(&self) -> u64 {
-        self.issued.fetch_add(1, Ordering::AcqRel) + 1
+    #[inline]
+    fn ticket(&self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let mut ticket = self.issued.load(Ordering::SeqCst);
+        if ticket <= self.closed.load(Ordering::SeqCst) {
+            ticket = NEXT.fetch_add(1, Ordering::SeqCst);
+            self.issued.fetch_max(ticket, Ordering::SeqCst);
+        }
+        ticket
+    }
+
+    /// The ticket that a wait which starts after this will cover. Later work gets a higher one.
+    fn close(&self) -> u64 {
+        let ticket = self.issued.load(Ordering::SeqCst);
+        self.closed.fetch_max(ticket, Ordering::SeqCst);
+        ticket
     }
 
     /// Enqueues `work` behind what other streams still have to do to this memory, which it writes if that is said.
@@ -142,10 +169,11 @@ impl Queue {
         touched: &[(impl Borrow<Block>, bool)],
         work: impl FnOnce(&dyn Driver) -> Result<()>,
     ) -> Result<u64> {
-        touched.iter().try_for_each(|(memory, writes)| memory.borrow().order(self, *writes))?;
+        self.context.check()?;
+        touched.iter().try_for_each(|(memory, writes)| memory.borrow().uses.order(self, *writes))?;
         self.context.run(work)?;
         let ticket = self.ticket();
-        touched.iter().for_each(|(memory, writes)| memory.borrow().note(self, ticket, *writes));
+        touched.iter().for_each(|(memory, writes)| memory.borrow().uses.note(self, ticket, *writes));
         Ok(ticket)
     }
 
@@ -153,8 +181,12 @@ impl Queue {
         self.passed.load(Ordering::Acquire) >= ticket
     }
 
+    fn is_idle(&self) -> bool {
+        self.has_passed(self.issued.load(Ordering::Acquire))
+    }
+
     pub fn fence(self: &Arc<Self>, timed: bool) -> Result<Fence> {
-        let ticket = self.issued.load(Ordering::Acquire);
+        let ticket = self.close();
         self.context.run(|driver| {
             let fence = Fence { queue: self.clone(), raw: driver.create_event(timed)?, ticket };
             driver.record_event(fence.raw, self.raw).map(|()| fence)
@@ -174,7 +206,7 @@ impl Queue {
         if self.context.timeout().is_some() {
             return self.fence(false)?.wait();
         }
-        let ticket = self.issued.load(Ordering::Acquire);
+        let ticket = self.close();
         self.context.run(|driver| driver.wait_for_stream(self.raw))?;
         self.passed.fetch_max(ticket, Ordering::AcqRel);
         Ok(())
@@ -184,7 +216,7 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         // HIP waits for a stream that it destroys, so one that hangs is left to it.
-        let hangs = self.context.check().is_ok() && !self.has_passed(self.issued.load(Ordering::Acquire));
+        let hangs = self.context.check_driver().is_ok() && !self.is_idle();
         if !self.is_borrowed && !hangs {
             self.context.dispose(|driver| driver.destroy_stream(self.raw));
         }
@@ -208,17 +240,34 @@ impl Fence {
     }
 
     pub fn wait(&self) -> Result<()> {
-        let Some(limit) = self.queue.context.timeout() else {
-            self.queue.context.run(|driver| driver.wait_for_event(self.raw))?;
-            self.queue.passed.fetch_max(self.ticket, Ordering::AcqRel);
-            return Ok(());
-        };
-        // Neither driver has a wait with a limit. Sleeping for a sixteenth of the time so far adds at most that.
-        let start = Instant::now();
-        while !self.is_done()? {
+        if self.queue.context.timeout().is_some() {
+            return self.poll(|| Ok(()));
+        }
+        self.queue.context.run(|driver| driver.wait_for_event(self.raw))?;
+        self.queue.passed.fetch_max(self.ticket, Ordering::AcqRel);
+        Ok(())
+    }
+
+    /// A user's wait, which another thread's failed assertion ends too. The work itself then goes on, so this is
+    /// not the wait to make before freeing what it uses.
+    pub fn watch(&self) -> Result<()> {
+        let context = &self.queue.context;
+        if context.can_assert() { self.poll(|| context.check()) } else { self.wait() }?;
+        context.check()
+    }
+
+    /// No driver has a wait with a limit, or one that can be cut short.
+    fn poll(&self, may_go_on: impl Fn() -> Result<()>) -> Result<()> {
+        const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+        let (start, limit) = (Instant::now(), self.queue.context.timeout().unwrap_or(Duration::MAX));
+        while may_go_on().and_then(|()| self.is_done()).map(|is_done| !is_done)? {
             let waited = start.elapsed();
             ensure!(waited < limit, Timeout, "work on the device has not finished after {limit:?}");
-            std::thread::sleep((waited / 16).min(Duration::from_millis(1)));
+            // Sleeping for a sixteenth of the time so far adds at most that.
+            match waited / 16 {
+                pause if pause < SHORTEST_SLEEP => std::thread::yield_now(),
+                pause => std::thread::sleep(pause.min(Duration::from_millis(1))),
+            }
         }
         Ok(())
     }
@@ -247,6 +296,51 @@ struct Use {
     followers: Vec<(u64, u64)>,
 }
 
+/// [`Uses`] that threads share, with enough of a summary that a launch seldom takes the lock.
+pub(crate) struct SharedUses {
+    uses: Mutex<Uses>,
+    /// The id of the only stream there, if that is known.
+    only_queue: AtomicU64,
+    /// Twice the ticket that was last noted, and one more for a write.
+    noted: AtomicU64,
+}
+
+impl SharedUses {
+    pub fn new(uses: Uses) -> SharedUses {
+        SharedUses { only_queue: uses.only_queue().into(), noted: 0.into(), uses: Mutex::new(uses) }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Uses> {
+        self.uses.lock()
+    }
+
+    pub fn take(&mut self) -> Uses {
+        std::mem::take(self.uses.get_mut())
+    }
+
+    #[inline]
+    fn order(&self, queue: &Queue, writes: bool) -> Result<()> {
+        let only = self.only_queue.load(Ordering::Acquire);
+        if only == queue.id || only == NO_QUEUE { Ok(()) } else { self.lock().order(queue, writes) }
+    }
+
+    /// Notes an access by the work with this ticket.
+    #[inline]
+    pub fn note(&self, queue: &Arc<Queue>, ticket: u64, writes: bool) {
+        let stamp = 2 * ticket + u64::from(writes);
+        let noted = self.noted.load(Ordering::Acquire);
+        if noted != stamp && noted != stamp | 1 {
+            let mut uses = self.lock();
+            uses.add(queue, ticket, writes);
+            self.only_queue.store(uses.only_queue(), Ordering::Release);
+            self.noted.store(stamp, Ordering::Release);
+        }
+    }
+}
+
+const NO_QUEUE: u64 = u64::MAX;
+const MANY_QUEUES: u64 = u64::MAX - 1;
+
 impl Use {
     /// The ticket that must pass before an access: a read follows only writes, and a write follows everything.
     fn blocker(&self, writes: bool) -> Option<u64> {
@@ -257,7 +351,7 @@ impl Use {
 
 impl Uses {
     /// Makes `queue` wait for the other streams' work that must come before its access.
-    pub fn order(&mut self, queue: &Queue, writes: bool) -> Result<()> {
+    fn order(&mut self, queue: &Queue, writes: bool) -> Result<()> {
         for other in self.0.iter_mut().filter(|other| other.queue.id != queue.id) {
             let Some(ticket) = other.blocker(writes) else { continue };
             if other.followers.iter().all(|(id, followed)| *id != queue.id || *followed < ticket) {
@@ -272,9 +366,7 @@ impl Uses {
         Ok(())
     }
 
-    /// Notes an access by the work with this ticket.
-    #[inline]
-    pub fn add(&mut self, queue: &Arc<Queue>, ticket: u64, writes: bool) {
+    fn add(&mut self, queue: &Arc<Queue>, ticket: u64, writes: bool) {
         let last_write = if writes { ticket } else { 0 };
         match self.0.iter_mut().find(|own| Arc::ptr_eq(&own.queue, queue)) {
             Some(own) => (own.last, own.last_write) = (own.last.max(ticket), own.last_write.max(last_write)),
@@ -282,16 +374,27 @@ impl Uses {
         }
     }
 
-    #[cold]
+    /// Notes all of another record's work as writes.
+    pub fn merge(&mut self, other: &Uses) {
+        other.0.iter().for_each(|work| self.add(&work.queue, work.last, true));
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.0.iter().any(|work| work.blocker(true).is_some())
+    }
+
     fn start(&mut self, first: Use) {
         self.0.retain(|other| other.blocker(true).is_some());
         self.0.push(first);
     }
 
-    /// The id of the one stream that has used it, or else a number that no stream has.
     #[inline]
-    pub fn only_queue(&self) -> u64 {
-        if let [only] = &self.0[..] { only.queue.id } else { u64::MAX }
+    fn only_queue(&self) -> u64 {
+        match &self.0[..] {
+            [] => NO_QUEUE,
+            [only] => only.queue.id,
+            _ => MANY_QUEUES,
+        }
     }
 
     /// Whether `queue` could write without waiting for another stream.

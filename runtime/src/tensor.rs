@@ -6,7 +6,7 @@ mod host;
 use std::fmt;
 use std::ops::Range;
 
-pub(crate) use geometry::{Dims, Geometry};
+pub(crate) use geometry::Geometry;
 pub(crate) use host::zeroed;
 pub use host::{Element, HostTensor};
 use wavetile_ir::DType;
@@ -73,22 +73,27 @@ impl Device {
     }
 
     /// A tensor over memory that something else owns, with `strides` in elements (`None` is contiguous).
-    /// `owner` is dropped some time after the tensor, its views and the work on them are all gone.
+    ///
+    /// `owner` is dropped after the tensor, its views and the work on them are all gone: at a later borrow, or in
+    /// [`synchronize`](Self::synchronize). With one that has no destructor, such as `()`, the borrow allocates
+    /// nothing and never calls the driver.
     ///
     /// # Safety
-    /// Every element must lie in this device's memory for as long as `owner` lives. The caller orders our work
-    /// with all that reaches the same memory by another way, such as a second borrow on another stream.
-    pub unsafe fn borrow_tensor(
+    /// Every element must lie in this device's memory until our work on it is done, which `owner` may see to. The
+    /// caller orders our work with all that reaches the same memory by another way, such as a second borrow on
+    /// another stream.
+    pub unsafe fn borrow_tensor<Owner: Send + Sync + 'static>(
         &self,
         address: u64,
         dtype: DType,
         shape: &[u64],
         strides: Option<&[u64]>,
-        owner: impl Send + Sync + 'static,
+        owner: Owner,
     ) -> Result<Tensor> {
         let geometry = Geometry::new(dtype, shape, strides)?;
         ensure!(address != 0 || geometry.span == 0, Argument, "the address of a borrowed tensor is null");
-        let memory = self.pool().borrow(address, geometry.span, Box::new(owner))?;
+        let owner = std::mem::needs_drop::<Owner>().then(|| Box::new(owner) as _);
+        let memory = self.pool().borrow(address, geometry.span, owner)?;
         Ok(Tensor::new(self, Place::whole(memory), geometry))
     }
 }
@@ -96,6 +101,11 @@ impl Device {
 impl Tensor {
     pub(crate) fn new(device: &Device, place: Place, geometry: Geometry) -> Tensor {
         Tensor { place, geometry, device: device.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn overlaps(&self, other: &Tensor) -> bool {
+        self.geometry.overlaps(self.address(), &other.geometry, other.address())
     }
 
     /// The element type.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::process::Command;
 
-use wavetile::{Compiler, DType, ErrorKind, HostTensor, Script, args};
+use wavetile::{DType, HostTensor, args};
 use wavetile_ir::bind::Number;
 use wavetile_ir::interpret::{Argument, Array, Interpreter};
 
@@ -164,29 +164,7 @@ fn a_full_log_says_so() {
 }
 
 #[test]
-fn a_failed_assertion_names_its_line_and_spares_the_device() {
-    let device = harness::device();
-    let script = Script::load("tests/scripts/reports.py").unwrap();
-    let module = Compiler::new().target(device.target()).unwrap().compile(&script, "checks").unwrap();
-    let function = device.load(&module).unwrap().function("checks").unwrap();
-    let mut index = [7; 300];
-    let expected = "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> tests/scripts/reports.py:25:20";
-    for function in [function.with_graphs(), function] {
-        for value in [64, 49] {
-            index[231] = value;
-            let tensor = device.upload(&HostTensor::from_slice(&[3, 100], &index).unwrap()).unwrap();
-            match function.call(args![&tensor]) {
-                Err(error) => assert_eq!(
-                    (value, error.kind(), error.to_string().as_str()),
-                    (64, ErrorKind::Assertion, expected)
-                ),
-                Ok(y) => assert_eq!(
-                    (value, y[0].download().unwrap().to_vec::<i32>().unwrap()),
-                    (49, index.to_vec())
-                ),
-            }
-        }
-    }
+fn the_interpreter_names_a_failed_assertion() {
     let unit = Function::load("tests/scripts/reports.py", "checks", "").translate().unwrap();
     let arguments = [tensor("index", DType::I32, &[3, 100], |n| if n == 231 { 64.0 } else { 0.0 })];
     assert!(

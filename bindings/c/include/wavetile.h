@@ -59,6 +59,9 @@ wt_status wt_device_free(wt_device *device);
 wt_status wt_stream_borrow(const wt_device *device, void *raw, wt_stream **stream);
 
 // Waits for the stream's work.
+wt_status wt_stream_synchronize(const wt_stream *stream);
+
+// Waits for the stream's work. If that fails, the caller's stream must be kept until the device is freed.
 wt_status wt_stream_free(wt_stream *stream);
 
 // Reads a bundle. It holds machine code, so trust it as you would a program.

@@ -94,7 +94,10 @@ exports! {
     }
 
     /// Waits for the stream's work.
-    fn wt_stream_free(stream: Option<Box<Stream>>) { free(stream) }
+    fn wt_stream_synchronize(stream: Option<&Stream>) { need(stream, "stream")?.synchronize() }
+
+    /// Waits for the stream's work. If that fails, the caller's stream must be kept until the device is freed.
+    fn wt_stream_free(stream: Option<Box<Stream>>) { stream.map_or(Ok(()), |stream| stream.synchronize()) }
 
     /// Reads a bundle. It holds machine code, so trust it as you would a program.
     fn wt_module_load(path: Text, module: Out<Box<Module>>) { module.fill(|| Module::load(path.path()?).map(Box::new)) }

@@ -8,7 +8,7 @@ use wavetile_ir::host::{Parameter, Plan, Storage};
 
 use super::args::{Role, Scalar, Value};
 use crate::error::{ensure, error, suggestion};
-use crate::{Args, Error, Function, Params, Result, Tensor};
+use crate::{Args, Error, Function, Params, Result, Signature, Tensor};
 
 /// A call's arguments, by what they are.
 pub(super) struct Sorted<'a> {
@@ -52,7 +52,6 @@ impl<'a> Sorted<'a> {
         let signature = self.function.signature();
         let (parameters, results) = (signature.parameters(), signature.results());
         let mut is_given: SmallVec<[bool; 32]> = smallvec![false; parameters.len()];
-        // Parameters are numbered first, and results after them.
         let names = || parameters.iter().chain(results).map(|parameter| parameter.name());
         let (mut positions, mut outputs) =
             (0..parameters.len(), parameters.len()..parameters.len() + results.len());
@@ -64,7 +63,7 @@ impl<'a> Sorted<'a> {
                 Role::Output => outputs
                     .next()
                     .ok_or_else(|| error!(Argument, "there are too many outputs for {signature}")),
-                Role::Named(name) => names().position(|known| known == *name).ok_or_else(|| {
+                Role::Named(name) => self::position(signature, name).ok_or_else(|| {
                     error!(Argument, "there is no parameter or result `{name}`{}", suggestion(name, names()))
                 }),
             }?;
@@ -136,6 +135,11 @@ impl<'a> Sorted<'a> {
     }
 }
 
+/// Parameters are numbered first, and results after them.
+pub(super) fn position(signature: &Signature, name: &str) -> Option<usize> {
+    signature.parameters().iter().chain(signature.results()).position(|known| known.name() == name)
+}
+
 #[cold]
 fn wrong_kind(name: &str, expected: &str, value: Value) -> Error {
     let found = match value {
@@ -160,7 +164,7 @@ fn writes(plan: &Plan, tensors: &[(u32, &Tensor)]) -> Result<()> {
         );
         for (other_index, other) in tensors.iter().filter(|(other, _)| other != index) {
             ensure!(
-                !tensor.geometry.overlaps(tensor.address(), &other.geometry, other.address()),
+                !tensor.overlaps(other),
                 Argument,
                 "argument `{name}` is written, but shares memory with argument `{}`",
                 declared(*other_index).name

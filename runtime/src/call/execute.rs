@@ -14,7 +14,7 @@ use super::replay::{Recording, Replays};
 use crate::error::error;
 use crate::module::{is_weight, owner, owners};
 use crate::stream::Queue;
-use crate::tensor::{Dims, Geometry, Place};
+use crate::tensor::{Geometry, Place};
 use crate::weights::{Cache, Lease, Store, WeightId};
 use crate::{Error, ErrorKind, Function, Params, Result, Tensor};
 
@@ -39,17 +39,6 @@ pub(super) fn run(
         store.finish().map_err(|error| call.in_call(error))?;
     }
     call.results()
-}
-
-/// Goes through a call that needs no weights and waits for nothing, and gives its launches without making them.
-pub(super) fn rehearse(
-    function: &Function,
-    checked: &Sorted,
-    bound: &Bound,
-    queue: &Arc<Queue>,
-) -> Result<(Recording, Outputs)> {
-    let mut call = Call::new(function, checked, bound, queue);
-    Ok((call.record(None)?, call.results()?))
 }
 
 /// Whether a launch among the steps may write the tensor that owns this memory.
@@ -117,18 +106,11 @@ impl<'a> Call<'a> {
     }
 
     fn in_call(&self, error: Error) -> Error {
-        error.during(format_args!("in the call of `{}`", self.plan.name))
+        super::in_call(self.plan, error)
     }
 
     fn geometry(&self, tensor: &host::Tensor) -> Result<Geometry> {
-        let (mut shape, mut strides) = (Dims::new(), Dims::new());
-        for size in &tensor.shape {
-            shape.push(self.bound.count(size, "an extent", tensor)?);
-        }
-        for size in tensor.strides.iter().flatten() {
-            strides.push(self.bound.count(size, "a stride", tensor)?);
-        }
-        Geometry::new(tensor.dtype, &shape, tensor.strides.as_ref().map(|_| &strides[..]))
+        Geometry::declared(tensor, |size, what| self.bound.count(size, what, tensor))?
             .map_err(|error| self.in_call(error))
     }
 
@@ -163,15 +145,11 @@ impl<'a> Call<'a> {
                 return self.steps(None);
             }
         }
-        let recording = self.record(held.as_ref())?;
-        replays.launch(recording, self.queue).map_err(|error| self.in_call(error))
-    }
-
-    fn record(&mut self, held: Option<&Lease>) -> Result<Recording> {
         self.recording = Some(RefCell::default());
-        let outcome = self.steps(held);
+        let outcome = self.steps(held.as_ref());
         let recording = self.recording.take().expect("it was just made").into_inner();
-        outcome.map(|()| recording)
+        outcome?;
+        replays.launch(recording, self.queue).map_err(|error| self.in_call(error))
     }
 
     /// `held` has all the weights, which makes hints needless.
@@ -403,7 +381,7 @@ impl<'a> Call<'a> {
         let report = wavetile_ir::log::read(messages, &words.map_err(|error| self.in_call(error))?);
         // A closed output is no reason for a call to fail.
         _ = std::io::Write::write_all(&mut std::io::stdout(), report.printed.as_bytes());
-        report.failure.map_or(Ok(()), |failure| Err(Error::new(ErrorKind::Assertion, failure)))
+        report.failure.map_or(Ok(()), |failure| Err(self.queue.context.fail_assertion(failure)))
     }
 
     fn result(&self, index: u32) -> Result<Tensor> {

@@ -18,10 +18,8 @@ use crate::memory::Block;
 use crate::stream::Queue;
 use crate::tensor::Place;
 
-/// The most workgroups along each axis, on both vendors' GPUs.
-const MAX_GRID: [i64; 3] = [i32::MAX as i64, 65535, 65535];
 /// The copy engine wants its addresses and strides to be multiples of this.
-const MAP_ALIGN: u64 = 16;
+pub(super) const MAP_ALIGN: u64 = 16;
 
 /// An argument of a launch, at call time.
 pub(super) enum Actual<'a> {
@@ -77,7 +75,7 @@ impl<'a> Launcher<'a> {
             recording.borrow_mut().add(choice, &arguments, touched.iter().copied());
             return Ok(());
         }
-        self.loaded.launch(choice, &arguments, &touched, self.queue)
+        self.loaded.launch(choice, arguments.view(), &touched, self.queue)
     }
 
     #[inline]
@@ -158,9 +156,7 @@ impl<'a> Launcher<'a> {
         if grid.iter().any(|extent| *extent <= 0) {
             return Ok(None);
         }
-        let mut limits = MAX_GRID;
-        limits[0] = (self.queue.context.info.max_threads_in_x / u64::from(entry.threads))
-            .min(limits[0] as u64) as i64;
+        let limits = grid_limits(self.queue, entry.threads);
         ensure!(
             grid.iter().zip(limits).all(|(extent, limit)| *extent <= limit),
             Argument,
@@ -171,27 +167,8 @@ impl<'a> Launcher<'a> {
         Ok(Some(grid.map(|extent| extent as u32)))
     }
 
-    /// The numbers of a tensor map, if the copy engine takes them. An empty tensor gets no address and one element.
     fn tiled(&self, map: &'a TensorMap) -> Option<TiledTensor<'a>> {
-        let number = |size| u64::try_from(self.eval(size)?).ok();
-        let (mut address, mut extents, mut strides) = (self.tensor(map.index).1.address, [1; 5], [0; 5]);
-        for (extent, size) in extents.iter_mut().zip(&map.extents) {
-            *extent = number(size)?;
-        }
-        if extents.contains(&0) {
-            (address, extents) = (0, [1; 5]);
-        }
-        let mut inner_bytes = map.dtype.bytes_of(extents[0])?;
-        for (axis, size) in map.strides.iter().enumerate() {
-            // An axis of one element is never stepped along, but the driver checks its stride all the same.
-            let idle = inner_bytes.clamp(1, 1 << 39).next_multiple_of(MAP_ALIGN);
-            strides[axis] = if extents[axis + 1] == 1 { idle } else { number(size)? };
-            inner_bytes = strides[axis].saturating_mul(extents[axis + 1]);
-        }
-        let fits = extents.iter().all(|extent| *extent <= 1 << 32)
-            && strides.iter().all(|stride| stride.is_multiple_of(MAP_ALIGN) && *stride < 1 << 40);
-        let (dtype, swizzle_bytes) = (map.dtype, map.swizzle_bytes);
-        fits.then_some(TiledTensor { address, dtype, extents, strides, tile: &map.tile, swizzle_bytes })
+        tiled(map, self.tensor(map.index).1.address, |size| self.eval(size))
     }
 
     /// The driver refuses to describe an empty tensor, so `stand_in` is made to hold one zero in its place.
@@ -236,4 +213,37 @@ impl<'a> Launcher<'a> {
         }
         Ok(())
     }
+}
+
+/// The most workgroups of this size along each axis.
+#[inline]
+pub(super) fn grid_limits(queue: &Queue, threads: u32) -> [i64; 3] {
+    [(queue.context.info.max_threads_in_x / u64::from(threads)).min(i32::MAX as u64) as i64, 65535, 65535]
+}
+
+/// The numbers of a tensor map, if the copy engine takes them. An empty tensor gets no address and one element.
+pub(super) fn tiled(
+    map: &TensorMap,
+    mut address: u64,
+    eval: impl Fn(&Size) -> Option<i64>,
+) -> Option<TiledTensor<'_>> {
+    let number = |size| u64::try_from(eval(size)?).ok();
+    let (mut extents, mut strides) = ([1; 5], [0; 5]);
+    for (extent, size) in extents.iter_mut().zip(&map.extents) {
+        *extent = number(size)?;
+    }
+    if extents.contains(&0) {
+        (address, extents) = (0, [1; 5]);
+    }
+    let mut inner_bytes = map.dtype.bytes_of(extents[0])?;
+    for (axis, size) in map.strides.iter().enumerate() {
+        // An axis of one element is never stepped along, but the driver checks its stride all the same.
+        let idle = inner_bytes.clamp(1, 1 << 39).next_multiple_of(MAP_ALIGN);
+        strides[axis] = if extents[axis + 1] == 1 { idle } else { number(size)? };
+        inner_bytes = strides[axis].saturating_mul(extents[axis + 1]);
+    }
+    let fits = extents.iter().all(|extent| *extent <= 1 << 32)
+        && strides.iter().all(|stride| stride.is_multiple_of(MAP_ALIGN) && *stride < 1 << 40);
+    let (dtype, swizzle_bytes) = (map.dtype, map.swizzle_bytes);
+    fits.then_some(TiledTensor { address, dtype, extents, strides, tile: &map.tile, swizzle_bytes })
 }

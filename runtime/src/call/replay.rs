@@ -7,10 +7,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::{Choice, Loaded};
-use crate::driver::{Context, Driver, Graphs, Handle, Packed};
+use crate::driver::{Arguments, Context, Driver, Graphs, Handle, Packed};
 use crate::memory::Block;
 use crate::stream::{Fence, Queue};
 use crate::tensor::Place;
@@ -46,7 +45,7 @@ struct Graph {
 
 /// Launches, with their arguments end to end.
 #[derive(Default, PartialEq)]
-pub(super) struct Launches {
+struct Launches {
     /// Each with how many `bytes` and `offsets` it has.
     list: Vec<(Choice, usize, usize)>,
     bytes: Vec<u8>,
@@ -56,7 +55,7 @@ pub(super) struct Launches {
 /// A call's launches so far, and the memory that they need.
 #[derive(Default)]
 pub(super) struct Recording {
-    pub launches: Launches,
+    launches: Launches,
     /// With whether it is written.
     touched: Vec<(Block, bool)>,
     /// Scratch memory past its last launch. It cannot go back to the pool until the graph is enqueued.
@@ -64,13 +63,10 @@ pub(super) struct Recording {
 }
 
 impl Launches {
-    pub fn iter(&self) -> impl Iterator<Item = (Choice, Packed)> {
+    fn iter(&self) -> impl Iterator<Item = (Choice, Arguments<'_>)> {
         let (mut bytes, mut offsets) = (&self.bytes[..], &self.offsets[..]);
         self.list.iter().map(move |&(choice, length, count)| {
-            let arguments = Packed {
-                bytes: SmallVec::from_slice(&bytes[..length]),
-                offsets: SmallVec::from_slice(&offsets[..count]),
-            };
+            let arguments = (&bytes[..length], &offsets[..count]);
             (bytes, offsets) = (&bytes[length..], &offsets[count..]);
             (choice, arguments)
         })
@@ -132,7 +128,7 @@ impl Replays {
         let graph = &mut state.graphs[0];
         let ticket =
             queue.submit(&recording.touched, |driver| graphs(driver).launch_graph(graph.raw, queue.raw))?;
-        self.loaded.uses.lock().add(queue, ticket, false);
+        self.loaded.uses.note(queue, ticket, false);
         graph.last_launch = Some(queue.fence(false)?);
         Ok(())
     }
@@ -151,7 +147,7 @@ impl Replays {
             let graphs = graphs(driver);
             graphs.begin_capture(recorder)?;
             let launch =
-                |(choice, arguments)| driver.launch(&self.loaded.dispatch(choice, &arguments), recorder);
+                |(choice, arguments)| driver.launch(&self.loaded.dispatch(choice, arguments), recorder);
             let recorded = launches.iter().try_for_each(launch);
             let capture =
                 graphs.end_capture(recorder).map_err(|error| recorded.clone().err().unwrap_or(error))?;

@@ -1,198 +1,272 @@
-//! A shorter way for a call of one kernel that differs from the call before only in where its tensors lie.
+//! A shorter way through a call, for a function that is one kernel on whole tensors.
 //!
-//! Binding, choosing a variant and packing depend on nothing but types, shapes, strides, alignments and scalars.
-//! While those repeat, the last launch is sent again with new addresses. Devices and overlaps are checked anew.
+//! The long way searches for the dynamic sizes, and is ready to word every error. Here, all that can be is settled
+//! when the module is loaded, and a call fills in one table of numbers: its scalars, its tensors' addresses, and the
+//! extents and strides that they must have. A call that is not plainly right goes the long way.
+
+mod prepare;
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wavetile_ir::host::{Launch, Operand, Parameter, Plan, Step, Storage};
-use wavetile_ir::launch::{Argument, Code};
+use wavetile_ir::bind::Number;
+use wavetile_ir::host::Parameter;
+use wavetile_ir::launch::TensorMap;
+use wavetile_ir::{DType, Size, number};
 
-use super::args::Scalar;
-use super::check::Sorted;
-use super::{Choice, Function, Outputs, execute};
-use crate::driver::Packed;
+use super::args::{Role, Value};
+use super::{Choice, Function, Outputs, check, launch};
 use crate::memory::Block;
 use crate::stream::Queue;
 use crate::tensor::{Geometry, Place};
-use crate::{Result, Tensor};
+use crate::{Args, Result, Tensor};
 
-/// Every driver's allocations are aligned to this.
-const ALIGN: u64 = 256;
+const MAX_TENSORS: usize = 16;
+/// Of a kernel's packed arguments.
+const MAX_BYTES: usize = 1024;
+const SLOTS: usize = 64;
 
-#[derive(Default)]
 pub(super) struct Shortcut {
-    /// All but the addresses of the last call's arguments.
-    key: Vec<u64>,
-    known: Option<Box<Known>>,
+    kernel: usize,
+    /// The table before a call, which has the constants.
+    start: Vec<i64>,
+    /// The least and greatest value of each scalar.
+    ranges: Vec<(i64, i64)>,
+    sources: Vec<Source>,
+    /// The slots that follow from the scalars.
+    computed: Vec<(usize, Size)>,
+    tensors: Vec<Declared>,
+    variants: Vec<Variant>,
 }
 
-/// The launch for a key.
-struct Known {
-    choice: Choice,
-    arguments: Packed,
-    /// Where in `arguments` each address goes.
-    pointers: Vec<(usize, Source)>,
-    /// With whether it is written.
-    touched: Vec<(Source, bool)>,
-    /// Each is given, or allocated with this geometry.
-    results: Vec<Result<usize, Geometry>>,
+/// An argument's extent or stride that is `factor * size + offset`.
+struct Source {
+    size: usize,
+    tensor: usize,
+    axis: usize,
+    is_stride: bool,
+    factor: i64,
+    offset: i64,
 }
 
-/// A tensor, by its place among those given or among the results.
-#[derive(Clone, Copy)]
-enum Source {
-    Given(usize),
-    Result(usize),
+struct Declared {
+    dtype: DType,
+    /// The slots of each extent and its stride.
+    axes: Vec<[usize; 2]>,
+    is_argument: bool,
+    is_written: bool,
 }
 
-fn only_launch(plan: &Plan) -> Option<&Launch> {
-    match plan.steps.split_last()? {
-        (Step::Launch(launch), before) if before.iter().all(|step| matches!(step, Step::Allocate(_))) => {
-            Some(launch)
+/// An entry point, in terms of slots.
+struct Variant {
+    requires: Vec<Size>,
+    grid: [Size; 3],
+    fields: Vec<Field>,
+    /// Each takes the place of the field at its offset.
+    maps: Vec<(usize, TensorMap)>,
+    offsets: Vec<usize>,
+    bytes: usize,
+}
+
+struct Field {
+    offset: usize,
+    slot: usize,
+    mask: u64,
+    /// The bits of an address that must be zero.
+    misaligned: u64,
+}
+
+/// A float is there as its bits.
+struct Table([i64; SLOTS]);
+
+type Given<'a> = [Option<&'a Tensor>; MAX_TENSORS];
+
+macro_rules! need {
+    ($condition:expr) => {
+        if !$condition {
+            return None;
         }
-        _ => None,
-    }
+    };
 }
 
 impl Shortcut {
-    /// Whether the function is one launch, on whole arguments and results, that passes them as plain addresses.
-    pub fn suits(plan: &Plan, code: &Code) -> bool {
-        let is_plain = |argument: &Argument| match argument {
-            Argument::Pointer { align, .. } => u64::from(*align) <= ALIGN,
-            other => matches!(other, Argument::Scalar { .. }),
-        };
-        let is_whole = |(index, tensor): (u32, &wavetile_ir::host::Tensor)| {
-            tensor.storage == Storage::Argument
-                || (tensor.storage == Storage::Allocated && plan.results.contains(&index))
-        };
-        let variants = only_launch(plan).map(|launch| &code.kernels[launch.kernel as usize]);
-        variants.is_some_and(|variants| variants.iter().flat_map(|entry| &entry.arguments).all(is_plain))
-            && (0..).zip(&plan.tensors).all(is_whole)
-            && !plan.parameters.iter().any(|parameter| matches!(parameter, Parameter::Weights(_)))
-    }
-
-    /// Makes the key that of these arguments, and tells whether it was already.
-    fn repeats(&mut self, sorted: &Sorted) -> bool {
-        let (key, mut length, mut is_same) = (&mut self.key, 0, true);
-        let mut note = |word: u64| {
-            match key.get_mut(length) {
-                Some(old) => is_same &= std::mem::replace(old, word) == word,
-                None => (is_same, ()) = (false, key.push(word)),
-            }
-            length += 1;
-        };
-        note(sorted.tensors.len() as u64);
-        for (index, tensor) in &sorted.tensors {
-            let (align, rank) = ((tensor.address() | ALIGN).trailing_zeros(), tensor.shape().len());
-            note(
-                u64::from(*index) << 32
-                    | (tensor.dtype() as u64) << 24
-                    | u64::from(align) << 16
-                    | rank as u64,
-            );
-            tensor.shape().iter().for_each(|extent| note(*extent));
-            tensor.strides().iter().for_each(|stride| note(*stride));
-        }
-        for (index, scalar) in &sorted.scalars {
-            let (kind, bits) = match *scalar {
-                Scalar::Bool(value) => (0, value.into()),
-                Scalar::Signed(value) => (1, value as u64),
-                Scalar::Unsigned(value) => (2, value),
-                Scalar::Vast(value) => (3, value.to_bits()),
-                Scalar::Float(value) => (4, value.to_bits()),
-            };
-            note(u64::from(*index) << 32 | kind);
-            note(bits);
-        }
-        is_same &= key.len() == length;
-        key.truncate(length);
-        is_same
-    }
-
-    /// Makes the call, unless it must go the long way, which also words most errors.
+    /// Makes the call, unless it must go the long way.
+    #[inline]
     pub fn call(
-        &mut self,
+        &self,
         function: &Function,
-        sorted: &Sorted,
+        args: &Args,
         queue: &Arc<Queue>,
-    ) -> Option<Result<Outputs>> {
-        if !self.repeats(sorted) {
-            self.known = None;
-            return None;
+        results: &mut Outputs,
+    ) -> Option<Result<()>> {
+        let (plan, device) = (function.plan(), &function.loaded.device);
+        let (mut given, mut table) = ([None; MAX_TENSORS], Table([0; SLOTS]));
+        table.0[..self.start.len()].copy_from_slice(&self.start);
+        let known = self.sort(function, args, &mut given, &mut table)?;
+        let given = &given[..self.tensors.len()];
+        self.solve(given, known, &mut table)?;
+        need!(plan.requires.iter().all(|required| table.holds(&required.holds)));
+        for (index, (declared, tensor)) in self.tensors.iter().zip(given).enumerate() {
+            let Some(tensor) = tensor else {
+                need!(!declared.is_argument);
+                continue;
+            };
+            need!(tensor.device() == device && table.fits(declared, tensor));
+            if declared.is_written {
+                need!(!tensor.place.memory.is_weight() && !tensor.geometry.repeats_elements());
+                let mut others = given.iter().enumerate().filter(|(at, _)| *at != index);
+                need!(!others.any(|(_, other)| other.is_some_and(|other| tensor.overlaps(other))));
+            }
         }
-        if self.known.is_none() {
-            self.known = Known::of(function, sorted, queue).map(Box::new);
-        }
-        let (known, loaded) = (self.known.as_mut()?, &function.loaded);
-        sorted.check_writes().ok()?;
-        let mut results = Outputs(SmallVec::new());
-        for result in &known.results {
-            results.0.push(match result {
-                Ok(given) => sorted.tensors[*given].1.clone(),
-                Err(geometry) => {
-                    let memory = loaded.device.pool().allocate(geometry.span, queue).ok()?;
-                    Tensor::new(&loaded.device, Place::whole(memory), geometry.clone())
+        for index in &plan.results {
+            results.0.push(match given[*index as usize] {
+                Some(tensor) => tensor.clone(),
+                None => {
+                    let count = |size: &Size, _: &str| {
+                        table.eval(size).and_then(|count| count.try_into().ok()).ok_or(())
+                    };
+                    let geometry = Geometry::declared(&plan.tensors[*index as usize], count).ok()?.ok()?;
+                    Tensor::new(
+                        device,
+                        Place::whole(device.pool().allocate(geometry.span, queue).ok()?),
+                        geometry,
+                    )
                 }
             });
         }
-        let place = |source| match source {
-            Source::Given(at) => &sorted.tensors[at].1.place,
-            Source::Result(at) => &results[at].place,
-        };
-        for (offset, source) in &known.pointers {
-            known.arguments.bytes[*offset..][..8].copy_from_slice(&place(*source).address.to_le_bytes());
+        let mut touched = SmallVec::<[(&Block, bool); MAX_TENSORS]>::new();
+        for (index, (declared, tensor)) in self.tensors.iter().zip(given).enumerate() {
+            let result = || results.get(plan.results.iter().position(|result| *result as usize == index)?);
+            let place = &tensor.or_else(result)?.place;
+            need!(place.bytes > 0);
+            table.0[self.ranges.len() + index] = place.address as i64;
+            touched.push((&place.memory, declared.is_written));
         }
-        let mut touched: SmallVec<[(&Block, bool); 12]> = SmallVec::new();
-        known.touched.iter().for_each(|(source, writes)| touched.push((&place(*source).memory, *writes)));
-        let launched = loaded.launch(known.choice, &known.arguments, &touched, queue);
-        drop(touched);
-        Some(
-            launched
-                .map(|()| results)
-                .map_err(|error| error.during(format_args!("in the call of `{}`", function.plan().name))),
-        )
+        self.launch(function, &table, &touched, queue)
+    }
+
+    /// Puts each argument in its place, and gives a bit for each scalar that was among them.
+    #[inline]
+    fn sort<'a>(
+        &self,
+        function: &Function,
+        args: &Args<'a>,
+        given: &mut Given<'a>,
+        table: &mut Table,
+    ) -> Option<u64> {
+        let (plan, mut known) = (function.plan(), 0u64);
+        let count = plan.parameters.len();
+        let (mut parameters, mut results) = (0..count, count..);
+        for (role, value) in &args.values {
+            let position = match role {
+                Role::Positional => parameters.next(),
+                Role::Output => results.next(),
+                Role::Named(name) => check::position(function.signature(), name),
+            }?;
+            match (plan.parameters.get(position), value) {
+                (Some(Parameter::Tensor(index)), Value::Tensor(tensor)) => {
+                    need!(given[*index as usize].replace(tensor).is_none())
+                }
+                (None, Value::Tensor(tensor)) => {
+                    let index = *plan.results.get(position - count)? as usize;
+                    need!(!self.tensors[index].is_argument && given[index].replace(tensor).is_none());
+                }
+                (Some(Parameter::Scalar(index)), Value::Scalar(scalar)) if known >> index & 1 == 0 => {
+                    let dtype = plan.scalars[*index as usize].dtype;
+                    known |= 1 << index;
+                    table.0[*index as usize] = match (scalar.number(), dtype.is_float()) {
+                        (Number::Float(value), true) => number::encode_float(dtype, value) as i64,
+                        (Number::Int(value), true) => number::encode_float(dtype, value as f64) as i64,
+                        (Number::Int(value), false) => value.try_into().ok()?,
+                        (Number::Bool(value), _) if dtype == DType::Bool => value.into(),
+                        _ => return None,
+                    };
+                }
+                _ => return None,
+            }
+        }
+        args.store.is_none().then_some(known)
+    }
+
+    /// Reads the sizes that are not `known` yet, checks every scalar's range, and computes the rest.
+    #[inline]
+    fn solve(&self, given: &[Option<&Tensor>], mut known: u64, table: &mut Table) -> Option<()> {
+        for source in &self.sources {
+            if known >> source.size & 1 == 0 {
+                known |= 1 << source.size;
+                let tensor = given[source.tensor]?;
+                let found =
+                    if source.is_stride { tensor.strides() } else { tensor.shape() }.get(source.axis)?;
+                let scaled = i64::try_from(*found).ok()?.checked_sub(source.offset)?;
+                table.0[source.size] = if source.factor == 1 { scaled } else { scaled / source.factor };
+            }
+        }
+        need!(known == (1 << self.ranges.len()) - 1);
+        need!(self.ranges.iter().zip(&table.0).all(|((least, most), value)| least <= value && value <= most));
+        self.computed.iter().try_for_each(|(slot, size)| table.eval(size).map(|value| table.0[*slot] = value))
+    }
+
+    #[inline]
+    fn launch(
+        &self,
+        function: &Function,
+        table: &Table,
+        touched: &[(&Block, bool)],
+        queue: &Arc<Queue>,
+    ) -> Option<Result<()>> {
+        let eval = |size: &Size| table.eval(size);
+        let (index, variant) = self.variants.iter().enumerate().find(|(_, variant)| {
+            variant.requires.iter().all(|required| table.holds(required))
+                && variant.fields.iter().all(|field| table.get(field.slot) & field.misaligned == 0)
+        })?;
+        let threads = function.loaded.variants(self.kernel)[index].threads;
+        let mut grid = [0; 3];
+        for ((extent, size), limit) in
+            grid.iter_mut().zip(&variant.grid).zip(launch::grid_limits(queue, threads))
+        {
+            *extent = eval(size).filter(|extent| (1..=limit).contains(extent))? as u32;
+        }
+        // Each field is written as eight bytes, and the next overwrites those that are too many.
+        let mut bytes = [0; MAX_BYTES + 8];
+        for field in &variant.fields {
+            bytes[field.offset..][..8].copy_from_slice(&(table.get(field.slot) & field.mask).to_le_bytes());
+        }
+        for (offset, map) in &variant.maps {
+            let tensor = launch::tiled(map, table.get(map.index as usize), eval)
+                .filter(|tensor| tensor.address != 0)?;
+            bytes[*offset..][..128]
+                .copy_from_slice(&queue.context.run(|driver| driver.tensor_map(&tensor)).ok()?);
+        }
+        let choice = Choice { kernel: self.kernel, variant: index, grid };
+        Some(function.loaded.launch(choice, (&bytes[..variant.bytes], &variant.offsets), touched, queue))
     }
 }
 
-impl Known {
-    /// Goes the long way once, as far as the launch.
-    #[cold]
-    fn of(function: &Function, sorted: &Sorted, queue: &Arc<Queue>) -> Option<Known> {
-        let (plan, launch) = (function.plan(), only_launch(function.plan())?);
-        let (recording, outputs) = execute::rehearse(function, sorted, &sorted.bind().ok()?, queue).ok()?;
-        let (choice, arguments) = recording.launches.iter().next()?;
-        let given = |index: u32| sorted.tensors.iter().position(|(at, _)| *at == index);
-        let source = |index: u32| {
-            let result = || plan.results.iter().position(|result| *result == index).map(Source::Result);
-            given(index).map(Source::Given).or_else(result).expect("every tensor is given or returned")
-        };
-        let tensor =
-            |operand: &Operand| if let Operand::Tensor(index) = operand { Some(*index) } else { None };
-        let declared = function.loaded.variants(choice.kernel)[choice.variant].arguments.iter();
-        let pointers = declared.zip(&arguments.offsets).filter_map(|(argument, offset)| match argument {
-            Argument::Pointer { index, .. } => {
-                Some((*offset, source(tensor(&launch.arguments[*index as usize])?)))
-            }
-            _ => None,
-        });
-        let touched = launch
-            .arguments
-            .iter()
-            .filter_map(tensor)
-            .map(|index| (source(index), execute::is_written(plan, index)));
-        let results = plan
-            .results
-            .iter()
-            .zip(&*outputs)
-            .map(|(index, own)| given(*index).ok_or_else(|| own.geometry.clone()));
-        Some(Known {
-            choice,
-            pointers: pointers.collect(),
-            arguments,
-            touched: touched.collect(),
-            results: results.collect(),
-        })
+impl Table {
+    #[inline]
+    fn get(&self, slot: usize) -> u64 {
+        self.0[slot % SLOTS] as u64
+    }
+
+    #[inline]
+    fn eval(&self, size: &Size) -> Option<i64> {
+        size.eval(&|slot| Some(self.get(slot as usize) as i64))
+    }
+
+    #[inline]
+    fn holds(&self, condition: &Size) -> bool {
+        self.eval(condition).unwrap_or(0) != 0
+    }
+
+    /// Whether a tensor has the declared type, shape and strides.
+    #[inline]
+    fn fits(&self, declared: &Declared, tensor: &Tensor) -> bool {
+        let (shape, strides) = (tensor.shape(), tensor.strides());
+        (declared.dtype, declared.axes.len()) == (tensor.dtype(), shape.len())
+            && declared.axes.iter().zip(shape).zip(strides).all(|((slots, extent), stride)| {
+                self.get(slots[0]) == *extent
+                    && (self.get(slots[1]) == *stride || *extent == 1)
+                    && (*extent | *stride) < 1 << 63
+            })
     }
 }

@@ -234,11 +234,16 @@ impl Driver for Cuda {
     }
 
     fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()> {
-        let Dispatch { function, grid: [x, y, z], threads, dynamic_shared_bytes: shared, arguments } =
-            *dispatch;
+        let Dispatch {
+            function,
+            grid: [x, y, z],
+            threads,
+            dynamic_shared_bytes: shared,
+            arguments: (bytes, offsets),
+        } = *dispatch;
         // Given a pointer to each argument, the driver lays them out as the kernel declares them.
-        let (mut pointers, start) = (SmallVec::<[*mut c_void; 32]>::new(), arguments.bytes.as_ptr());
-        arguments.offsets.iter().for_each(|offset| pointers.push(start.wrapping_add(*offset) as _));
+        let (mut pointers, start) = (SmallVec::<[*mut c_void; 32]>::new(), bytes.as_ptr());
+        offsets.iter().for_each(|offset| pointers.push(start.wrapping_add(*offset) as _));
         let parameters = if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() };
         call!(
             "the launch",

@@ -174,17 +174,22 @@ impl Driver for Hip {
     }
 
     fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()> {
-        let Dispatch { function, grid: [x, y, z], threads, dynamic_shared_bytes: shared, arguments } =
-            *dispatch;
-        let mut size = arguments.bytes.len();
+        let Dispatch {
+            function,
+            grid: [x, y, z],
+            threads,
+            dynamic_shared_bytes: shared,
+            arguments: (bytes, _),
+        } = *dispatch;
+        let mut size = bytes.len();
         let mut words: [*mut c_void; 5] = [
             hip::LAUNCH_PARAM_BUFFER_POINTER as _,
-            arguments.bytes.as_ptr() as _,
+            bytes.as_ptr() as _,
             hip::LAUNCH_PARAM_BUFFER_SIZE as _,
             (&raw mut size).cast(),
             hip::LAUNCH_PARAM_END as _,
         ];
-        let extra = if arguments.bytes.is_empty() { null_mut() } else { words.as_mut_ptr() };
+        let extra = if bytes.is_empty() { null_mut() } else { words.as_mut_ptr() };
         call!(
             self.api,
             "the launch",

@@ -1,14 +1,25 @@
 //! Where a tensor's elements lie: extents and strides, and whether two tensors share memory.
 
 use smallvec::SmallVec;
-use wavetile_ir::DType;
 use wavetile_ir::bind::tuple;
+use wavetile_ir::{DType, Size, host};
 
 use crate::Result;
 use crate::error::{ensure, error};
 
 /// Extents or strides.
-pub(crate) type Dims = SmallVec<[u64; 4]>;
+type Dims = SmallVec<[u64; 4]>;
+
+/// A few are copied more quickly one by one than by a call.
+#[inline]
+fn dims(from: &[u64]) -> Dims {
+    match from.len() {
+        length @ ..=4 => {
+            Dims::from_buf_and_len(std::array::from_fn(|at| *from.get(at).unwrap_or(&0)), length)
+        }
+        _ => Dims::from_slice(from),
+    }
+}
 
 /// More than any memory, and little enough that a count of bits fits in an `i64`.
 const MAX_ELEMENTS: u64 = 1 << 56;
@@ -23,16 +34,16 @@ pub(crate) struct Geometry {
     pub span: u64,
 }
 
-/// The derived one would copy the extents one by one.
 impl Clone for Geometry {
     #[inline]
     fn clone(&self) -> Geometry {
-        Geometry { shape: Dims::from_slice(&self.shape), strides: Dims::from_slice(&self.strides), ..*self }
+        Geometry { shape: dims(&self.shape), strides: dims(&self.strides), ..*self }
     }
 }
 
 impl Geometry {
     /// `None` is contiguous and row-major.
+    #[inline]
     pub fn new(dtype: DType, shape: &[u64], strides: Option<&[u64]>) -> Result<Geometry> {
         ensure!(
             shape.len() <= MAX_RANK,
@@ -43,7 +54,7 @@ impl Geometry {
         let too_large =
             || error!(Argument, "a tensor of shape {} spans more than 2^56 elements", tuple(shape));
         let limited = |count: Option<u64>| count.filter(|count| *count <= MAX_ELEMENTS).ok_or_else(too_large);
-        let mut dense = Dims::from_slice(shape);
+        let mut dense = dims(shape);
         let mut reach = 1u64;
         for stride in dense.iter_mut().rev() {
             (*stride, reach) = (reach, limited(reach.checked_mul((*stride).max(1)))?);
@@ -61,12 +72,23 @@ impl Geometry {
             }
         }
         let span = (reach * u64::from(dtype.bits())).div_ceil(8);
-        Ok(Geometry {
-            dtype,
-            shape: Dims::from_slice(shape),
-            strides: strides.map_or(dense, Dims::from_slice),
-            span,
-        })
+        Ok(Geometry { dtype, shape: dims(shape), strides: strides.map_or(dense, dims), span })
+    }
+
+    /// That of a plan's tensor. `count` is given each size, and what to call it in an error.
+    #[inline]
+    pub fn declared<E>(
+        tensor: &host::Tensor,
+        count: impl Fn(&Size, &str) -> Result<u64, E>,
+    ) -> Result<Result<Geometry>, E> {
+        let (mut shape, mut strides) = (Dims::new(), Dims::new());
+        for size in &tensor.shape {
+            shape.push(count(size, "an extent")?);
+        }
+        for size in tensor.strides.iter().flatten() {
+            strides.push(count(size, "a stride")?);
+        }
+        Ok(Geometry::new(tensor.dtype, &shape, tensor.strides.as_ref().map(|_| &strides[..])))
     }
 
     pub fn count(&self) -> u64 {

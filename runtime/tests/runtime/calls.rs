@@ -1,10 +1,10 @@
 //! Calls: their arguments, the checks on them, and what reaches the driver.
 
-use wavetile_ir::Size;
-use wavetile_ir::host::{Parameter, Plan, Storage};
+use wavetile_ir::host::{Parameter, Plan, Step, Storage};
 use wavetile_ir::launch::Argument;
+use wavetile_ir::{Requirement, Size, SizeOp};
 use wavetile_runtime::ErrorKind::{Argument as Bad, Driver};
-use wavetile_runtime::{DType, HostTensor, args, internal};
+use wavetile_runtime::{Arg, Args, DType, HostTensor, args, internal};
 
 use crate::mock::gpu;
 use crate::plans::*;
@@ -253,4 +253,66 @@ fn a_repeated_call_sees_every_change_in_its_arguments() {
         refused(affine.call(args![&x, 1, 1].output(&whole)), Bad, &["must have shape"]);
     }
     assert_eq!(values(&out), counting(1, 8));
+}
+
+/// `odd(x: (M, 2 * D) strided (S, 1), starts: (B + 1,), n: int8, on: bool, by: float16) -> y: (M, D)`, with M != 3.
+fn odd() -> (Plan, Vec<wavetile_ir::launch::Entry>) {
+    let mut plan = Builder::new("odd");
+    let [m, d, s, b] = ["M", "D", "S", "B"].map(|name| Size::Var(plan.size(name)));
+    let c = Size::Const;
+    let x = plan.tensor("x", &[m.clone(), Size::op(SizeOp::Mul, c(2), d.clone())], Storage::Argument);
+    plan.0.tensors[0].strides = Some(vec![s, c(1)]);
+    let starts = plan.tensor("starts", &[Size::op(SizeOp::Add, b, c(1))], Storage::Argument);
+    let scalars = [("n", DType::I8), ("on", DType::Bool), ("by", DType::F16)]
+        .map(|(name, dtype)| plan.scalar(name, dtype));
+    let y = plan.tensor("y", &[m.clone(), d], Storage::Allocated);
+    let holds = Size::op(SizeOp::Sub, m, c(3));
+    plan.0.requires.push(Requirement { holds, text: "M != 3".into() });
+    plan.launch(4, &[starts, x, y], &[&scalars[..], &[0, 1, 3]].concat());
+    let variant = |symbol, align| {
+        let pointers = [0, 1].map(|index| Argument::Pointer { index, align });
+        let scalars = [3, 6, 4, 5, 7, 8].map(|index| Argument::Scalar { index });
+        entry(symbol, Size::Var(6), scalars.into_iter().chain(pointers).collect())
+    };
+    (plan.returning(y), vec![variant("aligned", 16), variant("any", 4)])
+}
+
+#[test]
+fn the_shortcut_launches_and_refuses_what_the_long_way_does() {
+    let (gpu, device) = gpu();
+    let [short, long] = [None, Some(Step::Release(0))].map(|last| {
+        let (mut plan, variants) = odd();
+        plan.steps.extend(last);
+        function_with(&device, plan, |kernels| kernels.push(variants))
+    });
+    let (memory, mut state, mut launched) = (device.empty(DType::F32, &[4096]).unwrap(), 1u64, 0);
+    let mut below = |bound: u64| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 33) % bound
+    };
+    for _ in 0..5000 {
+        let (m, d) = (below(6), below(4));
+        let mut nearly = |right: u64| if below(20) == 0 { below(200) } else { right };
+        let [width, step, rows, pitch, at, n, on] = [2 * d, 1, m, d, 2048, 100, 1].map(&mut nearly);
+        let x = memory.view(below(5), &[m, width], &[below(12), step.min(3)]).unwrap();
+        let starts = memory.view(1024 + 4 * below(2), &[below(5)], &[1]).unwrap();
+        let y = memory.view(at, &[rows.min(9), d], &[pitch, 1]).unwrap();
+        let by = [Arg::from(0.3), Arg::from(-7), Arg::from(1e9), Arg::from(true)][below(4) as usize];
+        let mut args = Args::new().arg(&x).arg(&starts).arg(100 - 2 * n as i64);
+        args = match below(8) {
+            0 => args.arg(on),
+            1 => args.named("by", by).named("on", on == 1).named("y", &y),
+            2 => args.arg(on).arg(by).named("n", 1),
+            3 | 4 => args.arg(on).arg(by),
+            _ => args.arg(on).arg(by).output(&y),
+        };
+        let [first, second] = [&short, &long].map(|function| {
+            let outcome = function.call(args.clone()).map(|results| format!("{results:?}"));
+            let mut state = gpu.state();
+            (outcome, std::mem::take(&mut state.launches), std::mem::take(&mut state.last_arguments))
+        });
+        assert_eq!(first, second, "{args:?}");
+        launched += first.1.len();
+    }
+    assert!(launched > 500, "{launched}");
 }

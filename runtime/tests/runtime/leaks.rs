@@ -39,8 +39,13 @@ fn a_call_allocates_nothing_on_the_host() {
         idle::ALLOCATIONS.get()
     };
     assert_eq!(calls(), calls());
-    let repeated = || linear.call(args![&x, &w]).map(|_| idle::ALLOCATIONS.get()).unwrap();
-    let counts = [0; 4].map(|_| repeated());
+    // SAFETY: the memory and the stream are the device's own.
+    let borrowing = || unsafe {
+        let x = device.borrow_tensor(x.address(), DType::F16, x.shape(), None, ()).unwrap();
+        linear.call_on(&device.borrow_stream(std::ptr::null_mut()).unwrap(), args![&x, &w]).unwrap();
+        idle::ALLOCATIONS.get()
+    };
+    let counts = [0; 4].map(|_| borrowing());
     assert_eq!(counts[1], counts[3]);
 }
 

@@ -98,6 +98,28 @@ fn borrowed_memory_keeps_its_owner_until_the_work_is_done() {
 }
 
 #[test]
+fn a_borrow_for_each_call_waits_for_nothing_and_owners_go_in_batches() {
+    let (gpu, device) = gpu();
+    let (affine, owner) = (function(&device, affine(1)), Arc::new(upload(&device, &[1.0])));
+    // SAFETY: the element is the owner's, and the stream is the device's own.
+    let call = || unsafe {
+        let x = device.borrow_tensor(owner.address(), DType::F32, &[1], None, owner.clone()).unwrap();
+        affine.call_on(&device.borrow_stream(device.stream().as_raw()).unwrap(), args![&x, 2, 1]).unwrap()
+    };
+    (0..20).for_each(|_| drop(call()));
+    assert_eq!(Arc::strong_count(&owner), 21);
+    for _ in 0..100 {
+        assert_eq!(values(&call()[0]), [3.0]);
+    }
+    assert!(Arc::strong_count(&owner) < 70);
+    while Arc::strong_count(&owner) > 1 {
+        device.synchronize().unwrap();
+    }
+    drop((affine, owner, device));
+    gpu.assert_idle();
+}
+
+#[test]
 fn many_threads_with_changing_shapes_leak_nothing() {
     let (gpu, device) = gpu();
     let module = module(affine(2));

@@ -129,7 +129,7 @@ impl Ring {
     }
 
     pub fn launch(&mut self, kernel: &Kernel, dispatch: &Dispatch) -> Result<()> {
-        let (explicit, needed) = (&dispatch.arguments.bytes, kernel.argument_bytes);
+        let (explicit, needed) = (dispatch.arguments.0, kernel.argument_bytes);
         ensure!(
             explicit.len() <= needed && self.has_room_for(kernel),
             Module,
