@@ -110,6 +110,9 @@ pub struct Buffer {
     /// overlaps. A global buffer that is no parameter has address 0: it is all of the device's memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<u32>,
+    /// A global buffer whose first element may lie at any multiple of its own size, so that no vector can be aligned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub misaligned: bool,
 }
 
 impl Buffer {
@@ -125,6 +128,7 @@ impl Buffer {
             group: None,
             layout: None,
             address: None,
+            misaligned: false,
         }
     }
 

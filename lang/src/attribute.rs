@@ -62,6 +62,9 @@ impl<'a> Evaluator<'a> {
             }
             Value::Pending(name) => match self.request.tensors.iter().find(|tensor| tensor.name == name) {
                 Some(tensor) => {
+                    if matches!(wanted, "shape" | "strides") && self.activation.probed.is_none() {
+                        self.request.has_peeked.set(true);
+                    }
                     let strides =
                         tensor.strides.clone().unwrap_or_else(|| bind::contiguous_strides(&tensor.shape));
                     let values = |sizes: &[u64]| sizes.iter().map(|&size| size.into()).collect();

@@ -6,7 +6,7 @@ use wavetile_ir::builder::Result;
 use crate::evaluator::{Evaluator, Frame, Parent, suggest};
 use crate::statement::Flow;
 use crate::syntax;
-use crate::value::{Body, Function, Role, Value, dtype_named};
+use crate::value::{Body, Configs, Function, Role, Value, dtype_named};
 
 /// The deepest chain of calls.
 const MAX_CALLS: u32 = 100;
@@ -55,7 +55,8 @@ impl<'a> Evaluator<'a> {
                 // Another library's decorator, such as a cache, changes nothing that a kernel computes.
                 (Value::Path(_), _) => value,
                 (Value::Builtin(builtin), Value::Function(function)) if builtin.name == "autotune" => {
-                    Value::Function(self.arena.alloc(Function { configs: argument("configs"), ..*function }))
+                    let configs = argument("configs").map(Configs::Written);
+                    Value::Function(self.arena.alloc(Function { configs, ..*function }))
                 }
                 (Value::Builtin(builtin), _) if builtin.name.starts_with("jit") => {
                     let outputs =
@@ -74,11 +75,45 @@ impl<'a> Evaluator<'a> {
         Ok(value)
     }
 
+    pub fn function(&self, value: Value<'a>) -> Result<Function<'a>> {
+        if let Value::Function(function) = value {
+            Ok(*function)
+        } else {
+            Err(self.expected("a function", value))
+        }
+    }
+
+    /// `functools.partial` with named arguments: the same function, with those as its defaults.
+    pub fn partial(&mut self, function: Value<'a>, named: Value<'a>) -> Result<Value<'a>> {
+        let function = self.function(function)?;
+        let parameters = function.parameters();
+        let mut defaults = vec![None; parameters.len()];
+        let names = || parameters.iter().map(|parameter| parameter.name().as_str());
+        for (name, value) in self.entries(named)? {
+            let name = self.str(name)?;
+            let unknown = || {
+                suggest(self.error(format!("`{}` has no parameter `{name}`", function.name())), name, names())
+            };
+            defaults[names().position(|known| known == name).ok_or_else(unknown)?] = Some(value);
+        }
+        for (index, default) in defaults.iter_mut().enumerate().filter(|(_, default)| default.is_none()) {
+            *default = self.default(&function, index)?;
+        }
+        Ok(Value::Function(self.arena.alloc(Function { defaults: Some(self.keep(&defaults)), ..function })))
+    }
+
+    /// The default of the parameter at a position.
+    pub fn default(&mut self, function: &Function<'a>, index: usize) -> Result<Option<Value<'a>>> {
+        let written = |this: &mut Self| {
+            let expr = function.parameters()[index].default();
+            expr.map(|expr| this.in_function(function, &[], |this| this.eval(expr))).transpose()
+        };
+        function.defaults.map_or_else(|| written(self), |defaults| Ok(defaults[index]))
+    }
+
     /// A function with a role, and with `out_idx` if that is not `None`.
     pub fn with_role(&mut self, function: Value<'a>, role: Role, outputs: Value<'a>) -> Result<Value<'a>> {
-        let Value::Function(&(mut function)) = function else {
-            return Err(self.expected("a function", function));
-        };
+        let mut function = self.function(function)?;
         if function.role != Role::PrimFunc {
             function.role = role;
         }
@@ -333,16 +368,9 @@ impl<'a> Evaluator<'a> {
         }
         let mut missing = Vec::new();
         for (index, parameter) in open {
-            let value = match (
-                self.get_item(config, Value::Str(parameter.name()))?,
-                function.defaults,
-                parameter.default(),
-            ) {
-                (Some(tuned), ..) => Some(tuned),
-                (None, Some(defaults), _) => defaults[index],
-                (None, None, default) => {
-                    default.map(|expr| self.in_function(function, &[], |this| this.eval(expr))).transpose()?
-                }
+            let value = match self.get_item(config, Value::Str(parameter.name()))? {
+                None => self.default(function, index)?,
+                tuned => tuned,
             };
             match value {
                 Some(value) => bound.push((parameter.name(), value)),
@@ -355,8 +383,10 @@ impl<'a> Evaluator<'a> {
     /// What `@autotune` was given, or what the function that it was given returns.
     pub fn configs(&mut self, function: &Function<'a>, bound: &Bound<'a>) -> Result<Value<'a>> {
         let plain = Function { role: Role::Plain, ..*function };
-        let mut configs = self
-            .in_function(&plain, &[], |this| this.eval(function.configs.expect("the caller has checked")))?;
+        let mut configs = match function.configs.expect("the caller has checked") {
+            Configs::Written(expr) => self.in_function(&plain, &[], |this| this.eval(expr))?,
+            Configs::Given(value) => value,
+        };
         if let Value::Function(maker) = configs {
             let wanted = |name| maker.parameters().iter().any(|parameter| parameter.name().as_str() == name);
             let named = bound.iter().copied().filter(|&(name, _)| wanted(name)).collect();

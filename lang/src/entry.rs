@@ -13,7 +13,7 @@ use crate::evaluator::{Evaluator, nearest, suggest};
 use crate::launch::Passing;
 use crate::module::{MAX_MODULES, Modules, Shelf};
 use crate::value::{Body, Function, Role, Value};
-use crate::{Configuration, Definition, Failure, Request, syntax};
+use crate::{Configuration, Definition, Failure, Outline, Parameter, Request, syntax};
 
 /// The most factories that may stand between the named function and its kernel function.
 const MAX_FACTORIES: usize = 8;
@@ -57,6 +57,12 @@ fn unused_definition(request: &Request, definable: &BTreeSet<String>) -> Option<
 pub fn configurations(request: &Request) -> std::result::Result<Vec<Configuration>, Failure> {
     evaluate(request, Unit::default(), |evaluator| {
         evaluator.configurations(evaluator.request.functions.first().map(String::as_str))
+    })
+}
+
+pub fn outline(request: &Request) -> std::result::Result<Outline, Failure> {
+    evaluate(request, Unit::default(), |evaluator| {
+        evaluator.outline(evaluator.request.functions.first().map(String::as_str))
     })
 }
 
@@ -124,6 +130,29 @@ impl<'a> Evaluator<'a> {
             );
         }
         Ok(function)
+    }
+
+    fn outline(&mut self, name: Option<&'a str>) -> Result<Outline> {
+        let function = self.prepare(name)?;
+        let passing = self.passing(function)?;
+        let in_order = passing.len() - function.signature().map_or(0, |all| all.kwonlyargs.len());
+        let outputs =
+            if function.role == Role::PrimFunc { self.output_positions(function)? } else { Vec::new() };
+        let mut parameters = Vec::new();
+        for (index, (parameter, passing)) in
+            passing.into_iter().enumerate().filter(|(index, _)| !outputs.contains(index))
+        {
+            let is_run_time = !matches!(passing, Passing::CompileTime);
+            let default = if is_run_time { self.default(function, index)? } else { None };
+            let default = default.map(|value| self.repr(value)).transpose()?;
+            parameters.push(Parameter {
+                name: parameter.name().to_string(),
+                is_run_time,
+                is_named: index >= in_order,
+                default,
+            });
+        }
+        Ok(Outline { parameters, is_factory: function.is_factory(), is_tuned: function.configs.is_some() })
     }
 
     fn configurations(&mut self, name: Option<&'a str>) -> Result<Vec<Configuration>> {
@@ -273,6 +302,9 @@ impl<'a> Evaluator<'a> {
             };
             bound.extend(value.map(|value| (name, value)));
         }
+        let tensors = if is_factory { &[][..] } else { &self.request.tensors };
+        let dtype_of = |_: &Self, name: &str| Some(tensors.iter().find(|known| known.name == name)?.dtype);
+        self.infer_types(function, &mut bound, dtype_of)?;
         let mut missing = Vec::new();
         for parameter in self.fill_defaults(function, &mut bound)? {
             // A factory's sizes, like `T.const` ones, can be read from the tensors that will be passed.

@@ -45,7 +45,7 @@ impl<'a> Evaluator<'a> {
         function: &Function<'a>,
     ) -> Result<Vec<(&'a ast::ParameterWithDefault, Passing<'a>)>> {
         let (body, parameters) = (function.statements(), function.parameters());
-        let is_factory = function.role != Role::PrimFunc && syntax::defines_kernel(body);
+        let is_factory = function.is_factory();
         let annotated = syntax::annotated_names(body);
         let classify = |this: &mut Self, parameter: &'a ast::ParameterWithDefault| -> Result<Passing<'a>> {
             let in_body = |(name, annotation): &(&str, &Expr)| {
@@ -66,6 +66,29 @@ impl<'a> Evaluator<'a> {
         self.in_function(function, &[], |this| {
             parameters.into_iter().map(|parameter| Ok((parameter, classify(this, parameter)?))).collect()
         })
+    }
+
+    /// Gives a parameter that has no argument, and that annotations name as their element type, that of the first such tensor.
+    pub fn infer_types(
+        &mut self,
+        function: &Function<'a>,
+        bound: &mut Bound<'a>,
+        dtype_of: impl Fn(&Self, &str) -> Option<DType>,
+    ) -> Result<()> {
+        let parameters = function.parameters();
+        for (tensor, annotation) in syntax::annotated_names(function.statements()) {
+            if let Some((name, dtype)) = syntax::element_type_name(annotation).zip(dtype_of(self, tensor))
+                && let Some(index) = parameters.iter().position(|parameter| parameter.name().as_str() == name)
+                && bound.iter().all(|(known, _)| *known != name)
+            {
+                // Files hold 4-bit integers in bytes.
+                let default = self.default(function, index)?.and_then(|value| self.as_dtype(value));
+                if !default.is_some_and(|default| default.bits() < 8 && dtype.is_int()) {
+                    bound.push((name, Value::Str(dtype.name())));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// `name: annotation` in a body.
@@ -267,7 +290,7 @@ impl<'a> Evaluator<'a> {
                 .help("a function that is inlined into a kernel is a `@T.macro`"));
         }
         let mut parameters = function.parameters();
-        if function.role != Role::PrimFunc && syntax::defines_kernel(function.statements()) {
+        if function.is_factory() {
             let mut bound = self.match_arguments(function, &parameters, arguments)?;
             self.complete(function, &mut bound)?;
             let plain = Function { role: Role::Plain, ..*function };
@@ -286,6 +309,13 @@ impl<'a> Evaluator<'a> {
         parameters.retain(|parameter| !made.contains(&parameter.name().as_str()));
         let mut bound = self.match_arguments(function, &parameters, arguments)?;
         bound.extend(made.into_iter().map(|name| (name, Value::Pending(name))));
+        let given = bound.clone();
+        self.infer_types(function, &mut bound, |this, name| {
+            match given.iter().find(|(known, _)| *known == name)?.1 {
+                Value::Array(array) => Some(this.builder.element_type(array)),
+                _ => None,
+            }
+        })?;
         self.complete(function, &mut bound)?;
         for (_, value) in &mut bound {
             *value = self.settle(*value)?;

@@ -40,12 +40,16 @@ mod syntax;
 mod value;
 mod vendor;
 
+use std::cell::Cell;
 use std::fmt;
 
 use wavetile_ir::host::Checkpoint;
 use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{DType, Diagnostic, SourceFile, Sources, Unit};
 use wavetile_target_tags::{Target, Vendor};
+
+pub use library::own_names;
+pub use value::dtype_named;
 
 /// The stack that the evaluator runs on. Only the part that it reaches is ever backed by memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -107,6 +111,10 @@ pub struct Request<'r> {
     pub variants: Option<wavetile_ir::builder::Variants<'r>>,
     /// Finds imported scripts.
     pub loader: Loader<'r>,
+    /// Whether each float that a kernel names is also stored in a variable, so that the interpreter meets it on that line.
+    pub stores_names: bool,
+    /// Set if the script reads a known tensor's shape before its annotation, so that even a dynamic size may be compiled in.
+    pub has_peeked: Cell<bool>,
 }
 
 impl<'r> Request<'r> {
@@ -124,6 +132,8 @@ impl<'r> Request<'r> {
             namespaces: &[],
             variants: None,
             loader: &|_| None,
+            stores_names: false,
+            has_peeked: Cell::new(false),
         }
     }
 }
@@ -148,6 +158,35 @@ impl std::error::Error for Failure {}
 /// Compiles functions of a script to tile IR: a plan for each, in the order asked, and their kernels.
 pub fn compile(request: &Request) -> Result<Unit, Failure> {
     stacker::grow(STACK_BYTES, || entry::compile(request))
+}
+
+/// How a function is called.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outline {
+    /// Its parameters, but for `*args` and `**kwargs`.
+    pub parameters: Vec<Parameter>,
+    /// Whether it defines a kernel function, and returns that.
+    pub is_factory: bool,
+    /// Whether it has `@autotune`.
+    pub is_tuned: bool,
+}
+
+/// One parameter in an [`Outline`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parameter {
+    /// Its name.
+    pub name: String,
+    /// Whether an annotation makes it a tensor, a scalar or weights.
+    pub is_run_time: bool,
+    /// Whether it must be given by name.
+    pub is_named: bool,
+    /// A run-time parameter's default, as a Python literal.
+    pub default: Option<String>,
+}
+
+/// How the request's one function is called.
+pub fn outline(request: &Request) -> Result<Outline, Failure> {
+    stacker::grow(STACK_BYTES, || entry::outline(request))
 }
 
 /// Compile-time arguments by name, each as a Python literal.

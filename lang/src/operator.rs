@@ -255,6 +255,12 @@ impl<'a> Evaluator<'a> {
                 }
                 equal
             }
+            (Value::Record(a), Value::Record(b)) => {
+                let [a, b] = [a, b].map(|fields| {
+                    self.dict(fields.iter().map(|&(name, value)| (Value::Str(name), value)).collect())
+                });
+                self.equal(a, b)?
+            }
             (Value::Tuple(_), Value::Tuple(_)) | (Value::List(_), Value::List(_)) => {
                 let (a, b) = (self.items(a)?, self.items(b)?);
                 a.len() == b.len() && self.first_difference(&a, &b)?.is_none()

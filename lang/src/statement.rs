@@ -1,7 +1,8 @@
 //! Statements other than loops.
 
 use ruff_python_ast::{self as ast, Expr, Stmt};
-use wavetile_ir::builder::Result;
+use wavetile_ir::Space;
+use wavetile_ir::builder::{self, Result};
 
 use crate::evaluator::{Binding, Evaluator};
 use crate::syntax;
@@ -159,7 +160,7 @@ impl<'a> Evaluator<'a> {
                     _ if write && let Some(variable) = self.variable(&name.id) => {
                         return self.write(variable, value);
                     }
-                    Value::Scalar(scalar) => self.builder.name_value(scalar, &name.id),
+                    Value::Scalar(scalar) => self.name_value(scalar, &name.id)?,
                     _ => {}
                 }
                 if write && self.scopes[self.frame.scope.0].borrowed.contains(name.id.as_str()) {
@@ -200,6 +201,16 @@ impl<'a> Evaluator<'a> {
             }
             _ => Err(self.error("a script can assign only to names, items and elements")),
         }
+    }
+
+    fn name_value(&mut self, value: builder::Value, name: &str) -> Result<()> {
+        self.builder.name_value(value, name);
+        let dtype = self.builder.dtype(value);
+        if self.request.stores_names && self.builder.in_kernel() && dtype.is_float() {
+            let variable = self.builder.allocate(name, Space::Local, dtype, &[1.into()])?;
+            self.builder.store(variable, &[0.into()], value)?;
+        }
+        Ok(())
     }
 
     /// `target op= value`, with the target evaluated once.

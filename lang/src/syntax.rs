@@ -143,6 +143,21 @@ pub fn last_name(expr: &Expr) -> &str {
     }
 }
 
+/// The element type in a tensor's annotation, if it is a bare name: `dtype` of `T.Tensor((M, N), dtype)`.
+pub fn element_type_name(annotation: &Expr) -> Option<&str> {
+    let position = match last_name(annotation) {
+        "Tensor" | "Buffer" => 1,
+        "StridedTensor" => 2,
+        _ => return None,
+    };
+    let written = match annotation {
+        Expr::Call(call) => call.arguments.find_argument_value("dtype", position),
+        Expr::Subscript(subscript) => subscript.slice.as_tuple_expr()?.elts.get(position),
+        _ => None,
+    };
+    Some(&written?.as_name_expr()?.id)
+}
+
 /// Whether a function's body defines a kernel function, so that it is a factory.
 pub fn defines_kernel(body: &[Stmt]) -> bool {
     let mut found = false;

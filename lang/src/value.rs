@@ -106,8 +106,15 @@ pub struct Function<'a> {
     pub role: Role,
     /// `out_idx`: the parameters that the runtime allocates and returns.
     pub outputs: Option<&'a [i128]>,
-    /// `@autotune`'s `configs`, not yet evaluated.
-    pub configs: Option<&'a ast::Expr>,
+    pub configs: Option<Configs<'a>>,
+}
+
+/// What `autotune` was given as `configs`.
+#[derive(Clone, Copy)]
+pub enum Configs<'a> {
+    /// In a decorator, and not yet evaluated.
+    Written(&'a ast::Expr),
+    Given(Value<'a>),
 }
 
 impl<'a> Function<'a> {
@@ -128,6 +135,11 @@ impl<'a> Function<'a> {
     /// The parameters other than `*args` and `**kwargs`.
     pub fn parameters(&self) -> Vec<&'a ast::ParameterWithDefault> {
         self.signature().into_iter().flat_map(|all| all.iter_non_variadic_params()).collect()
+    }
+
+    /// Whether it defines a kernel function, to return it.
+    pub fn is_factory(&self) -> bool {
+        self.role != Role::PrimFunc && crate::syntax::defines_kernel(self.statements())
     }
 
     pub fn statements(&self) -> &'a [ast::Stmt] {

@@ -13,6 +13,7 @@ mod race;
 mod scalar;
 mod workgroup;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use crate::bind::{self, BindError, Bound, Given, Number};
@@ -105,6 +106,7 @@ pub struct Interpreter<'a> {
     weights: Option<Weights<'a>>,
     step_limit: u64,
     print: &'a dyn Fn(&str),
+    first_nan: Option<&'a OnceCell<Diagnostic>>,
 }
 
 /// The tensors that a call hands back: those that the plan returns, then the other arguments that it writes.
@@ -129,7 +131,7 @@ impl From<BindError> for Diagnostic {
 impl<'a> Interpreter<'a> {
     /// An interpreter with no checkpoint.
     pub fn new(unit: &'a Unit) -> Interpreter<'a> {
-        Interpreter { unit, weights: None, step_limit: STEP_LIMIT, print: &|_| {} }
+        Interpreter { unit, weights: None, step_limit: STEP_LIMIT, print: &|_| {}, first_nan: None }
     }
 
     /// Supplies the checkpoint.
@@ -140,6 +142,11 @@ impl<'a> Interpreter<'a> {
     /// Takes what kernels print, in whole lines, which is otherwise dropped.
     pub fn print(self, print: &'a dyn Fn(&str)) -> Interpreter<'a> {
         Interpreter { print, ..self }
+    }
+
+    /// Puts here the first statement that reads or writes a NaN.
+    pub fn first_nan(self, first_nan: &'a OnceCell<Diagnostic>) -> Interpreter<'a> {
+        Interpreter { first_nan: Some(first_nan), ..self }
     }
 
     /// Replaces [`STEP_LIMIT`].
@@ -283,7 +290,7 @@ impl Call<'_> {
             });
         }
         let kernel = &self.interpreter.unit.kernels[launch.kernel as usize];
-        workgroup::launch(kernel, arguments, &mut self.memories, self.interpreter.step_limit)
+        workgroup::launch(kernel, arguments, &mut self.memories, &self.interpreter)
     }
 
     fn report(&mut self, tensor: u32, messages: &[log::Message]) -> Result<(), Diagnostic> {

@@ -3,6 +3,7 @@
 //! A statement runs for a list of *active* threads, which a branch or a `break` narrows. A parallel loop deals
 //! its iterations to the threads in turn, a round at a time.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
@@ -10,10 +11,10 @@ use rustc_hash::FxHashSet;
 
 use super::memory::{Memory, Window};
 use super::race::Races;
-use super::scalar;
+use super::{Interpreter, scalar};
 use crate::bind::{contiguous_strides, tuple};
 use crate::intrinsic::{Invocation, Kind};
-use crate::number::decode_int;
+use crate::number::{decode_float, decode_int};
 use crate::{
     Access, BufferId, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var,
 };
@@ -65,6 +66,7 @@ pub(super) struct Workgroup<'a> {
     races: Vec<Races>,
     steps: u64,
     step_limit: u64,
+    first_nan: Option<&'a OnceCell<Diagnostic>>,
     span: Span,
 }
 
@@ -73,7 +75,7 @@ pub(super) fn launch(
     kernel: &Kernel,
     arguments: Vec<Passed>,
     memories: &mut Vec<Memory>,
-    step_limit: u64,
+    interpreter: &Interpreter,
 ) -> Result<(), Diagnostic> {
     let tensors = memories.len();
     let mut workgroup = Workgroup {
@@ -89,15 +91,13 @@ pub(super) fn launch(
         orders: SecondaryMap::new(),
         races: Vec::new(),
         steps: 0,
-        step_limit,
+        step_limit: interpreter.step_limit,
+        first_nan: interpreter.first_nan,
         span: kernel.span,
     };
     let outcome = workgroup.bind(arguments).and_then(|()| workgroup.grid(tensors));
     workgroup.memories.truncate(tensors);
-    outcome.map_err(|fault| {
-        let place = format!("in workgroup {} of `{}`", tuple(workgroup.index), kernel.name);
-        Diagnostic::new(workgroup.span, fault).label(workgroup.span, place)
-    })
+    outcome.map_err(|fault| workgroup.diagnostic(fault))
 }
 
 fn overlaps(kernel: &Kernel) -> SecondaryMap<BufferId, Vec<BufferId>> {
@@ -117,6 +117,28 @@ fn overlaps(kernel: &Kernel) -> SecondaryMap<BufferId, Vec<BufferId>> {
 }
 
 impl Workgroup<'_> {
+    fn diagnostic(&self, message: String) -> Diagnostic {
+        let place = format!("in workgroup {} of `{}`", tuple(self.index), self.kernel.name);
+        Diagnostic::new(self.span, message).label(self.span, place)
+    }
+
+    /// Notes an element's value if it is the call's first NaN. `verb` says how it and the element meet.
+    fn watch(&self, verb: &str, buffer: BufferId, offset: usize, bits: u64) {
+        let dtype = self.windows[buffer].dtype;
+        if let Some(first) = self.first_nan
+            && dtype.is_float()
+            && decode_float(dtype, bits).is_nan()
+        {
+            first.get_or_init(|| {
+                let data = &self.kernel.buffers[buffer];
+                let is_variable = data.space == Space::Local && self.windows[buffer].shape == [1];
+                let name =
+                    if is_variable { format!("`{}`", data.name) } else { self.element(buffer, offset) };
+                self.diagnostic(format!("the first NaN is {verb} {name}"))
+            });
+        }
+    }
+
     fn bind(&mut self, arguments: Vec<Passed>) -> Fault {
         let kernel = self.kernel;
         let mut passed = SecondaryMap::new();
@@ -370,11 +392,9 @@ impl Workgroup<'_> {
                 for (thread, offset) in self.locate(to, active)? {
                     old[thread] = self.read(to.buffer, offset)?;
                     let window = &self.windows[to.buffer];
-                    window.write(
-                        self.memories,
-                        offset,
-                        scalar::combine(*combine, window.dtype, old[thread], value.at(thread)),
-                    );
+                    let new = scalar::combine(*combine, window.dtype, old[thread], value.at(thread));
+                    window.write(self.memories, offset, new);
+                    self.watch("written to", to.buffer, offset, new);
                 }
                 if let Some(result) = result {
                     self.vars[*result] = self.pack(active, old);
@@ -496,6 +516,7 @@ impl Workgroup<'_> {
     /// Reads an element for a thread, unless that races.
     pub fn load(&mut self, buffer: BufferId, offset: usize, thread: usize) -> Fault<u64> {
         let bits = self.read(buffer, offset)?;
+        self.watch("read from", buffer, offset, bits);
         match self.races.iter_mut().position(|races| races.read(buffer, offset, thread)) {
             Some(level) => Err(self.race(level, buffer, offset)),
             None => Ok(bits),
@@ -512,6 +533,7 @@ impl Workgroup<'_> {
             return Err(self.race(level, buffer, offset));
         }
         window.write(self.memories, offset, bits);
+        self.watch("written to", buffer, offset, bits);
         self.overlaps[buffer].iter().for_each(|&other| self.memories[self.windows[other].memory].forget());
         Ok(())
     }

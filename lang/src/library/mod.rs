@@ -58,7 +58,8 @@ const HINTS: &[&str] = &[
 
 /// The packages whose names are all found in one place, however they are reached.
 const OWN_ROOTS: &[&str] = &["wavetile", "tilelang", "tvm"];
-const OTHER_ROOTS: &[&str] = &["math", "itertools", "functools", "typing", "torch", "numpy", "triton"];
+const OTHER_ROOTS: &[&str] =
+    &["math", "itertools", "functools", "types", "typing", "torch", "numpy", "triton"];
 const OWN: &[&[Builtin]] = &[structure::TABLE, tiles::TABLE, scalars::TABLE, device::TABLE, explicit::TABLE];
 
 impl Builtin {
@@ -144,6 +145,12 @@ pub fn python_names() -> impl Iterator<Item = &'static str> {
     names(python::BUILTINS)
 }
 
+/// The names in `T`, but for the vendors' namespaces.
+pub fn own_names() -> impl Iterator<Item = &'static str> {
+    let dtypes = DType::ALL.iter().map(|dtype| dtype.name());
+    OWN.iter().flat_map(|table| names(table)).chain(dtypes).chain(["GemmWarpPolicy", "io"])
+}
+
 fn root(path: &str) -> &str {
     path.split('.').next().unwrap_or_default()
 }
@@ -168,7 +175,7 @@ pub fn member<'a>(evaluator: &Evaluator<'a>, path: &str, name: &'a str) -> Optio
     let dtype = || dtype_named(name).map(|dtype| Value::Str(dtype.name()));
     match path {
         "math" => find(python::MATH, name).or_else(|| python::constant(name)),
-        "itertools" | "functools" => find(python::TOOLS, name),
+        "itertools" | "functools" | "types" => find(python::TOOLS, name),
         "torch" | "numpy" => {
             dtype().or_else(|| python::constant(name)).or_else(|| find(device::LIMITS, name))
         }
@@ -190,16 +197,8 @@ pub fn refuse_unknown(evaluator: &Evaluator, path: &str, name: &str) -> Result<(
         "math" => ("math", names(python::MATH).collect()),
         _ if is_own(path) && path.ends_with(".io") => ("T.io", names(structure::IO).collect()),
         "wavetile.language" | "tilelang.language" if name != "io" => {
-            let dtypes = DType::ALL.iter().map(|dtype| dtype.name());
-            (
-                "T",
-                OWN.iter()
-                    .flat_map(|table| names(table).map(|name| -> &str { name }))
-                    .chain(dtypes)
-                    .chain(["GemmWarpPolicy", "io"])
-                    .chain(evaluator.request.namespaces.iter().map(|(_, namespace)| namespace.name.as_str()))
-                    .collect(),
-            )
+            let vendors = evaluator.request.namespaces.iter().map(|(_, namespace)| namespace.name.as_str());
+            ("T", own_names().map(|name| -> &str { name }).chain(vendors).collect())
         }
         _ => return Ok(()),
     };

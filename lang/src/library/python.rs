@@ -167,6 +167,12 @@ pub const TOOLS: &[Builtin] = &[
         }
         Ok(e.list(rows.iter().map(|row| e.tuple(row)).collect()))
     }),
+    row("partial", "func **keywords", |e, a| e.partial(a[0], a[1])),
+    row("SimpleNamespace", "**attributes", |e, a| {
+        let entries = e.entries(a[0])?.into_iter();
+        let fields = entries.map(|(name, value)| Ok((e.str(name)?, value))).collect::<Result<Vec<_>>>()?;
+        Ok(e.record(&fields))
+    }),
     row("reduce", "function values *start", |e, a| {
         let mut items = [e.items(a[2])?, e.items(a[1])?].concat().into_iter();
         let first = items.next().ok_or_else(|| e.error("there is nothing to reduce"))?;

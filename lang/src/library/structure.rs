@@ -6,7 +6,7 @@ use wavetile_ir::{DType, Schedule};
 use super::methods::spread;
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
-use crate::value::{Loop, Role, TensorType, Value};
+use crate::value::{Configs, Function, Loop, Role, TensorType, Value};
 
 pub const TABLE: &[Builtin] = &[
     row("jit|lazy_jit", "function out_idx= **options", |e, a| e.with_role(a[0], Role::Jit, a[1])),
@@ -14,7 +14,10 @@ pub const TABLE: &[Builtin] = &[
     row("program", "function", |e, a| e.with_role(a[0], Role::Program, Value::None)),
     row("prim_func", "function **options", |e, a| e.with_role(a[0], Role::PrimFunc, Value::None)),
     row("macro|inline", "function", |e, a| e.with_role(a[0], Role::Macro, Value::None)),
-    row("autotune", "*configs **options", |e, _| Err(e.error("`autotune` is a decorator"))),
+    row("autotune", "function configs **options", |e, a| {
+        let function = Function { configs: Some(Configs::Given(a[1])), ..e.function(a[0])? };
+        Ok(Value::Function(e.arena.alloc(function)))
+    }),
     row("Params", "", |e, _| Err(e.error("`T.Params` is an annotation, as in `weights: T.Params`"))),
     row("Ref|SharedBuffer|FragmentBuffer|LocalBuffer", "*shape **options", |_, _| Ok(Value::None)),
     row("Tensor|Buffer", "shape dtype= data= strides=", |e, a| match a[2] {

@@ -34,7 +34,7 @@ impl Context<'_> {
     pub(super) fn widest(&mut self, Neighbours { buffer, base, offset, .. }: &Neighbours) -> i128 {
         let dtype = self.element_type(*buffer);
         let bytes = match self.space(*buffer) {
-            _ if dtype == DType::Bool => 1,
+            _ if dtype == DType::Bool || self.kernel.buffers[*buffer].misaligned => 1,
             Space::Global | Space::Shared => VECTOR_BYTES,
             _ => self.backend.register_vector_bytes(),
         };

@@ -33,7 +33,9 @@ pub(super) fn tensor_map(cx: &mut Context, from: &Region, swizzle_bytes: u32) ->
     if cx.as_int(strides[last]) != Some(bytes.into()) {
         return Err(format!("the rows of `{name}` are not contiguous"));
     }
-    if strides[..last].iter().chain([&first]).any(|&offset| cx.facts(offset).multiple % 16 != 0) {
+    if data.misaligned
+        || strides[..last].iter().chain([&first]).any(|&offset| cx.facts(offset).multiple % 16 != 0)
+    {
         return Err(format!("the tile's rows in `{name}` are not known to start at multiples of 16 bytes"));
     }
     // Contiguous strides cannot pass the size of the device's memory.
