@@ -5,11 +5,11 @@ import wavetile.language as T
 
 @T.jit
 def add(x, w):
-    N = T.dynamic("N")
-    x: T.Tensor((N,), T.float32)
-    w: T.Tensor((N,), T.float32)
-    y = T.empty((N,), T.float32)
-    with T.Kernel(T.ceildiv(N, 1024), threads=256) as bx:
+    L = T.dynamic("L")
+    x: T.Tensor((L,), T.float32)
+    w: T.Tensor((L,), T.float32)
+    y = T.empty((L,), T.float32)
+    with T.Kernel(T.ceildiv(L, 1024), threads=256) as bx:
         for i in T.Parallel(1024):
             y[bx * 1024 + i] = x[bx * 1024 + i] + w[bx * 1024 + i]
     return y
@@ -17,10 +17,10 @@ def add(x, w):
 
 @T.jit
 def scale(x, by: T.float32):
-    N = T.dynamic("N")
-    x: T.Tensor((N,), T.float32)
-    y = T.empty((N,), T.float32)
-    with T.Kernel(T.ceildiv(N, 1024), threads=256) as bx:
+    L = T.dynamic("L")
+    x: T.Tensor((L,), T.float32)
+    y = T.empty((L,), T.float32)
+    with T.Kernel(T.ceildiv(L, 1024), threads=256) as bx:
         for i in T.Parallel(1024):
             y[bx * 1024 + i] = x[bx * 1024 + i] * by
     return y
@@ -28,9 +28,9 @@ def scale(x, by: T.float32):
 
 @T.program
 def chain(x, w, by: T.float32):
-    N = T.dynamic("N")
-    x: T.Tensor((N,), T.float32)
-    w: T.Tensor((N,), T.float32)
+    L = T.dynamic("L")
+    x: T.Tensor((L,), T.float32)
+    w: T.Tensor((L,), T.float32)
     for _ in range(10):
         x = scale(x, by)
         for _ in range(9):

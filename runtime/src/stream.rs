@@ -241,7 +241,7 @@ impl Fence {
 
     pub fn wait(&self) -> Result<()> {
         if self.queue.context.timeout().is_some() {
-            return self.poll(|| Ok(()));
+            return self.poll(Duration::ZERO, || Ok(()));
         }
         self.queue.context.run(|driver| driver.wait_for_event(self.raw))?;
         self.queue.passed.fetch_max(self.ticket, Ordering::AcqRel);
@@ -252,19 +252,25 @@ impl Fence {
     /// not the wait to make before freeing what it uses.
     pub fn watch(&self) -> Result<()> {
         let context = &self.queue.context;
-        if context.can_assert() { self.poll(|| context.check()) } else { self.wait() }?;
+        if context.can_assert() { self.poll(Duration::ZERO, || context.check()) } else { self.wait() }?;
         context.check()
     }
 
+    /// A background thread's wait. A driver's own spins, and a pool of such waits would starve the thread that
+    /// launches.
+    pub fn doze(&self) -> Result<()> {
+        self.poll(Duration::from_micros(200), || Ok(()))
+    }
+
     /// No driver has a wait with a limit, or one that can be cut short.
-    fn poll(&self, may_go_on: impl Fn() -> Result<()>) -> Result<()> {
+    fn poll(&self, least_pause: Duration, may_go_on: impl Fn() -> Result<()>) -> Result<()> {
         const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
         let (start, limit) = (Instant::now(), self.queue.context.timeout().unwrap_or(Duration::MAX));
         while may_go_on().and_then(|()| self.is_done()).map(|is_done| !is_done)? {
             let waited = start.elapsed();
             ensure!(waited < limit, Timeout, "work on the device has not finished after {limit:?}");
             // Sleeping for a sixteenth of the time so far adds at most that.
-            match waited / 16 {
+            match (waited / 16).max(least_pause) {
                 pause if pause < SHORTEST_SLEEP => std::thread::yield_now(),
                 pause => std::thread::sleep(pause.min(Duration::from_millis(1))),
             }

@@ -214,6 +214,10 @@ impl Cache {
                 return;
             }
             drop(state);
+            // Allocating all at once would hold the driver's lock while the first uploads need it.
+            while self.readers.are_busy() {
+                std::thread::sleep(std::time::Duration::from_micros(500));
+            }
             let turn = self.turn.lock();
             let mut state = self.state.lock();
             if let Some((id, victims)) = state.next_prefetch() {

@@ -17,7 +17,7 @@ use crate::driver::{Context, Handle, library, while_process_lives};
 use crate::files::BLOCK;
 use crate::hipfile::{FileHandle, Session};
 use crate::memory::Block;
-use crate::stream::{Queue, wait_for_all};
+use crate::stream::Queue;
 use crate::{Checkpoint, Device, ParamsReport, Result};
 
 /// What a worker reads at a time. With the ends of its blocks it fills two huge pages.
@@ -198,7 +198,7 @@ impl<'a> Worker<'a> {
             Err(why) => reason = why,
             Ok(_) if in_whole_blocks == 0 => {}
             Ok(handle) => {
-                wait_for_all(&job.earlier_work)?;
+                job.wait_for_memory()?;
                 let outcome = self.read_directly(handle, Span { bytes: in_whole_blocks, ..span });
                 shard.check_unchanged()?;
                 match outcome {
@@ -269,7 +269,7 @@ impl<'a> Worker<'a> {
             None => span.shard.read_weight(span.weight, span.start, bytes),
         };
         self.settle();
-        let ready = read.and_then(|()| wait_for_all(&span.job.earlier_work));
+        let ready = read.and_then(|()| span.job.wait_for_memory());
         let started =
             ready.and_then(|()| context.run(|driver| driver.start_upload(bytes, span.address(), stream)));
         (self.pinned, self.half) = (Some(pinned), half);

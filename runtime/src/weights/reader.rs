@@ -30,7 +30,7 @@ pub(super) struct Job {
     /// Whether it was read before, and evicted.
     pub is_repeat: bool,
     /// Kernels that may still be reading the memory's last contents.
-    pub earlier_work: Vec<Fence>,
+    earlier_work: Vec<Fence>,
     progress: Mutex<Progress>,
     ended: Condvar,
     is_hurried: AtomicBool,
@@ -55,6 +55,10 @@ impl Job {
             progress.claimed += CHUNK;
             progress.claimed - CHUNK
         })
+    }
+
+    pub fn wait_for_memory(&self) -> Result<()> {
+        self.earlier_work.iter().try_for_each(Fence::doze)
     }
 
     pub fn finish_chunk(&self, bytes: u64, outcome: Result<()>) {
@@ -158,6 +162,13 @@ impl Readers {
             line(backlog).push_back(job.clone());
             self.shared.has_work.notify_one();
         }
+    }
+
+    /// Whether the workers have work for some milliseconds yet.
+    pub fn are_busy(&self) -> bool {
+        let waiting =
+            |backlog: &Backlog| backlog.prefetches.iter().skip(1).take(256).map(|job| job.bytes).sum::<u64>();
+        self.shared.backlog.lock().as_ref().is_some_and(|backlog| waiting(backlog) > 256 << 20)
     }
 
     pub fn close(&self) {
