@@ -11,6 +11,7 @@ from wavetile.kernels.activations import activate
 from wavetile.kernels.matmul import TILES, along, deliver, multiply, sum_parts
 from wavetile.kernels.tiling import digits, fit, known, product_depth, product_tile, put, space, splits_for
 
+SPACE = space(**TILES)
 SPLITS = space(block_m=[64, 128], block_n=[64, 128], split_k=[1, 4, 16, 32])
 # A group with fewer channels than this would leave most of a matrix instruction idle.
 NARROW = 16
@@ -130,7 +131,7 @@ def plain_sums(m, n, planar, trips, term, write):
         write(acc[i, j], *((j, i) if planar else (i, j)))
 
 
-@T.autotune(configs=space(**TILES))
+@T.autotune(configs=SPACE)
 @T.jit
 def conv2d(
     x, w, bias=None, stride=1, padding=0, dilation=1, activation=None, dtype=T.float16,
@@ -218,7 +219,7 @@ def phase_of(phase, taps, axis):
     return count if shared == 1 else T.Select(padded % shared == 0, count, 0), source
 
 
-@T.autotune(configs=space(**TILES))
+@T.autotune(configs=SPACE)
 @T.jit
 def conv2d_data_gradient(
     dy, w, H, W, stride=1, padding=0, dilation=1, dtype=T.float16, groups=1, flip=False, epilogue=None,

@@ -1,5 +1,7 @@
 //! What wavetile's other crates need and its users do not.
 
+pub mod border;
+
 use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 
@@ -14,6 +16,11 @@ use crate::{Checkpoint, Device, Error, ErrorKind, Module, Result, hip, hipfile, 
 /// An error of another crate's, so that users meet one type.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
+}
+
+/// The GPU that HIP has as this thread's current one.
+pub fn current_hip_device() -> Result<Device> {
+    Device::hip(Hip::current()?)
 }
 
 /// Whether code for one target id runs on a device with another.

@@ -78,6 +78,21 @@ impl Module {
         Ok(&self.codes()[self.code_for(target)?].bytes)
     }
 
+    /// The same code, whose functions return their scratch tensors after their results. A caller that
+    /// [supplies](crate::Args::output) them all decides where each byte lies, and a call allocates none.
+    pub fn returning_scratch(&self) -> Result<Module> {
+        let mut plans = self.plans().to_vec();
+        for plan in &mut plans {
+            for (index, tensor) in (0..).zip(&mut plan.tensors) {
+                if tensor.storage == Storage::Allocated && !plan.results.contains(&index) {
+                    tensor.name = format!("scratch {}", plan.results.len());
+                    plan.results.push(index);
+                }
+            }
+        }
+        Module::new(plans, self.codes().to_vec())
+    }
+
     pub(crate) fn plans(&self) -> &[Plan] {
         &self.0.plans
     }

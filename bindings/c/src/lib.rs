@@ -161,8 +161,8 @@ exports! {
     /// The extents, outermost first, and the strides in elements. They last as long as the handle.
     fn wt_tensor_shape(tensor: Option<&Tensor>, rank: Out<usize>, shape: Out<*const u64>, strides: Out<*const u64>) {
         let Tensor(tensor, _) = need(tensor, "tensor")?;
-        rank.fill(|| Ok(tensor.shape().len()))?;
-        shape.fill(|| Ok(tensor.shape().as_ptr()))?;
+        rank.set(tensor.shape().len())?;
+        shape.set(tensor.shape().as_ptr())?;
         strides.fill(|| Ok(tensor.strides().as_ptr()))
     }
 

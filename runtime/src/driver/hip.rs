@@ -62,6 +62,13 @@ impl Hip {
         count(library::hip()?)
     }
 
+    /// The ordinal of this thread's current device in the installed library.
+    pub fn current() -> Result<u32> {
+        let (api, mut current) = (library::hip()?, 0);
+        count(api)?;
+        call!(api, "asking for the current device", get_device(&mut current)).map(|()| current as u32)
+    }
+
     /// A device of the installed library.
     pub fn open(ordinal: u32) -> Result<Hip> {
         Hip::new(library::hip()?, None, ordinal, Box::new(()))
