@@ -33,6 +33,7 @@
 //! # Ok::<(), wavetile::Error>(())
 //! ```
 
+pub mod backend;
 pub mod builder;
 mod cache;
 mod check;

@@ -48,7 +48,7 @@ use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{DType, Diagnostic, SourceFile, Sources, Unit};
 use wavetile_target_tags::{Target, Vendor};
 
-pub use library::own_names;
+pub use library::{own_names, own_signatures};
 pub use value::dtype_named;
 
 /// The stack that the evaluator runs on. Only the part that it reaches is ever backed by memory.

@@ -96,6 +96,7 @@ pub fn suggestion<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) ->
     nearest.map(|name| format!("; the nearest is `{name}`")).unwrap_or_default()
 }
 
+#[doc(hidden)]
 impl From<BindError> for Error {
     fn from(error: BindError) -> Error {
         Error::new(ErrorKind::Argument, error.0)

@@ -92,7 +92,7 @@ impl Default for DeviceProperties {
 
 function_table! {
     /// HIP's entry points.
-    pub struct Api {
+    pub struct Api exported by export_hip {
         ;
         init = "hipInit"(flags: c_uint) -> Status,
         runtime_get_version = "hipRuntimeGetVersion"(version: *mut c_int) -> Status,

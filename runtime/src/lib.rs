@@ -1,19 +1,35 @@
-//! Modules, drivers, streams, tensors and weight I/O.
+//! wavetile's runtime: it loads compiled bundles on a GPU and calls them, with no compiler and no LLVM.
 //!
 //! A [`Module`] is compiled code on the host. A [`Device`] loads it, and a [`Function`] of it is called with
 //! [`Tensor`]s, scalars and [`Params`]. Calls are enqueued on a [`Stream`] and return at once.
 //!
-//! The names at this crate's root are those that `wavetile` offers, and are as stable. Its modules are for
-//! wavetile's other crates, and may change in any release.
+//! ```no_run
+//! use wavetile_runtime::{Device, HostTensor, Module, Params, args};
+//!
+//! let device = Device::open(0)?;
+//! let layer = device.load(&Module::load("layer.wtb")?)?.function("layer")?;
+//! let weights = Params::open(&device, "model.safetensors")?;
+//! let x = device.upload(&HostTensor::from_slice(&[1, 3], &[1f32, 2.0, 3.0])?)?;
+//! let y = layer.call(args![&x, &weights, shift = 0.5])?.single()?;
+//! println!("{:?}", y.download()?.to_vec::<f32>()?);
+//! # Ok::<(), wavetile_runtime::Error>(())
+//! ```
+//!
+//! The `wavetile` crate, which has the compiler and the emulator, offers these same types. What this reference does
+//! not show is for wavetile's other crates, and may change in any release.
 
 mod call;
 mod device;
 mod driver;
 mod error;
 mod files;
+#[doc(hidden)]
 pub mod hip;
+#[doc(hidden)]
 pub mod hipfile;
+#[doc(hidden)]
 pub mod hsa;
+#[doc(hidden)]
 pub mod internal;
 mod loans;
 mod memory;

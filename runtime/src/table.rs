@@ -1,10 +1,18 @@
 //! Declares a vendor library's entry points once, for the table, its loader and its list of names.
 
 /// Defines a `#[repr(C)]` struct of function pointers. Fields before the `;` are plain data.
+///
+/// With `exported by NAME`, a macro of that name defines each entry point as a call through `table()`.
 macro_rules! function_table {
+    (@export [] $($functions:tt)*) => {};
+    (@export [$export:ident] $($functions:tt)*) => {
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! $export { () => { $($functions)* }; }
+    };
     (
         $(#[$meta:meta])*
-        pub struct $table:ident {
+        pub struct $table:ident $(exported by $export:ident)? {
             $($(#[$data_meta:meta])* $data:ident: $data_type:ty = $value:expr,)*
             ;
             $($(#[$doc:meta])* $field:ident = $symbol:literal ($($name:ident: $type:ty),*) $(-> $result:ty)?
@@ -22,6 +30,14 @@ macro_rules! function_table {
                 pub $field: unsafe extern "C" fn($($name: $type),*) $(-> $result)?,
             )*
         }
+
+        function_table!(@export [$($export)?] $(
+            #[unsafe(export_name = $symbol)]
+            unsafe extern "C" fn $field($($name: $type),*) $(-> $result)? {
+                // SAFETY: the entry point asks of its callers what the table's does.
+                unsafe { (table().$field)($($name),*) }
+            }
+        )*);
 
         impl $table {
             /// The exported name of each entry point, in the table's order.

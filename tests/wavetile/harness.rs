@@ -58,6 +58,17 @@ pub fn output(command: &mut Command) -> Result<String, String> {
     }
 }
 
+/// Compares a generated file with the one that is kept, which `WAVETILE_BLESS` rewrites.
+pub fn assert_kept(path: &str, text: &str) {
+    if std::env::var_os("WAVETILE_BLESS").is_some() {
+        std::fs::write(path, text).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == text,
+        "{path} is out of date; WAVETILE_BLESS=1 rewrites it"
+    );
+}
+
 /// Checks every item, on all cores, and then fails with every complaint.
 pub fn in_parallel<T: Sync>(items: &[T], check: impl Fn(&T) -> Result<(), String> + Sync) {
     assert!(!items.is_empty(), "there is nothing to check");

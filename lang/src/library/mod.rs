@@ -151,6 +151,20 @@ pub fn own_names() -> impl Iterator<Item = &'static str> {
     OWN.iter().flat_map(|table| names(table)).chain(dtypes).chain(["GemmWarpPolicy", "io"])
 }
 
+/// The functions in `T` and `T.io` by subject, each as its names and its parameters.
+pub fn own_signatures() -> impl Iterator<Item = (&'static str, Vec<(&'static str, &'static str)>)> {
+    let subjects = [
+        "Functions, tensors and loops",
+        "Tiles",
+        "Numbers",
+        "Threads and the device",
+        "Scopes and pools",
+        "Weights",
+    ];
+    let tables = OWN.iter().chain([&structure::IO]);
+    subjects.into_iter().zip(tables.map(|table| table.iter().map(|row| (row.name, row.parameters)).collect()))
+}
+
 fn root(path: &str) -> &str {
     path.split('.').next().unwrap_or_default()
 }

@@ -1,0 +1,59 @@
+# `./dev docs` builds the site. A page that is missing from `nav`, or a broken link, fails it.
+site_name: wavetile
+docs_dir: ..
+exclude_docs: /site
+use_directory_urls: false
+strict: true
+hooks: [hooks.py]
+validation: { omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn }
+theme:
+  name: material
+  font: false
+  features: [navigation.footer, content.code.copy]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+extra_css: [site.css]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } }
+nav:
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - From Triton or TileLang: migrating.md
+  - Writing kernels:
+      - Language: language.md
+      - Kernel library: kernels.md
+      - Tuning: tuning.md
+      - Debugging: debugging.md
+      - Emulator: emulator.md
+      - AMD GPUs: amd.md
+      - NVIDIA GPUs: nvidia.md
+  - Running them:
+      - Python: python.md
+      - Command line: cli.md
+      - Runtime: runtime.md
+      - Weights: weights.md
+      - Shipping: shipping.md
+      - hipDNN: hipdnn.md
+  - Performance: performance.md
+  - Reference:
+      - Rust API: api/wavetile/index.html
+      - Rust runtime: api/wavetile_runtime/index.html
+      - Formats and limits: formats.md
+      - Script names: reference/names.md
+      - AMD:
+          - Tags: reference/rocm/target_tags.md
+          - Instructions: reference/rocm/op.md
+          - Script names: reference/rocm/script.md
+          - Variants: reference/rocm/operator.md
+          - Parts: reference/rocm/lang.md
+      - NVIDIA:
+          - Tags: reference/cuda/target_tags.md
+          - Instructions: reference/cuda/op.md
+          - Script names: reference/cuda/script.md
+          - Variants: reference/cuda/operator.md
+          - Parts: reference/cuda/lang.md
+  - Extending: extending.md
+  - Architecture: architecture.md

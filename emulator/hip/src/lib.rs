@@ -1,0 +1,22 @@
+//! The part of HIP that wavetile's runtime calls, on one emulated GPU. `WAVETILE_HIP_LIBRARY` names this library,
+//! and `WAVETILE_EMULATED_GPU` the GPU's architecture.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::LazyLock;
+
+use wavetile_runtime::Device;
+use wavetile_runtime::hip::{
+    Api, DeviceProperties, Event, Function, Graph, GraphExec, Module, Status, Stream,
+};
+
+fn table() -> &'static Api {
+    static GPU: LazyLock<Option<Device>> = LazyLock::new(|| {
+        let target = std::env::var("WAVETILE_EMULATED_GPU").unwrap_or_else(|_| "gfx942".to_owned());
+        // HIP's statuses have no room for the reason, so the caller hears only that there is no GPU.
+        wavetile_emulator::device(&target).inspect_err(|why| eprintln!("WAVETILE_EMULATED_GPU: {why}")).ok()
+    });
+    LazyLock::force(&GPU);
+    wavetile_emulator::hip_table()
+}
+
+wavetile_runtime::export_hip!();

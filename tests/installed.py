@@ -1,0 +1,160 @@
+"""Installs wavetile in each of its three ways, and does the main job with each outside the checkout.
+
+- `cargo install --git` gives the command, which compiles and checks a kernel.
+- The wheel, in a clean virtual environment, follows docs/tutorial.md.
+- The packaged crates are those of the tutorial's build script, whose program must have only the runtime.
+
+Cargo shares the checkout's target folder, so that other people's crates are seldom compiled again.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+MOST_BYTES = 3_000_000
+# The checkout optimises these for the sake of its long tests, which takes most of a build's time.
+UNOPTIMISED = [
+    f"--config=profile.dev.package.wavetile-{name}.opt-level=0" for name in ("emulator", "ir", "lang")
+]
+# The program as a release build has it, but in the folder where its build script's dependencies already are.
+CARGO_CONFIG = """
+[build]
+target-dir = {target}
+[net]
+offline = true
+[profile.dev]
+opt-level = 3
+debug = false
+debug-assertions = false
+overflow-checks = false
+incremental = false
+strip = true
+[profile.dev.build-override]
+debug-assertions = true
+overflow-checks = true
+strip = "debuginfo"
+[patch.crates-io]
+"""
+
+
+def run(folder: Path, *command: str | Path, **variables: str) -> str:
+    start = time.monotonic()
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | variables,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    title = " ".join(" ".join(map(str, command)).split())
+    if done.returncode:
+        sys.exit(f"{title}\n{done.stdout}")
+    print(f"{time.monotonic() - start:6.1f} s  {title[:100]}", flush=True)
+    return done.stdout
+
+
+def expect(part: str, text: str) -> None:
+    assert part in text, f"`{part}` is not in:\n{text}"
+
+
+def from_git(work: Path, target: Path) -> None:
+    """Installs from a commit of the files as they are now."""
+    repository, prefix = work / "repository", work / "prefix"
+    git = ["git", f"--git-dir={repository}", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run(work, "git", "init", "--quiet", "--bare", repository)
+    run(ROOT, *git, f"--work-tree={ROOT}", "add", "--all")
+    run(ROOT, *git, f"--work-tree={ROOT}", "commit", "--quiet", "--no-gpg-sign", "--message=now")
+    install = ["cargo", "install", "--git", repository.as_uri(), "wavetile", "--locked", "--debug"]
+    run(work, *install, "--root", prefix, "--target-dir", target, *UNOPTIMISED, CARGO_INCREMENTAL="0")
+    gemm = "wavetile.kernels:gemm -D N=72 -D K=40".split()
+    expect(
+        "matches the interpreter", run(work, prefix / "bin/wavetile", "run", *gemm, "-i", "M=33", "--check")
+    )
+    run(work, prefix / "bin/wavetile", "compile", *gemm, "-t", "amd/mi300x", "nvidia/h100", "-o", "gemm.wtb")
+
+
+def unpack_crates(work: Path, target: Path) -> Path:
+    """Packages every crate that is published, and lays out the two that users name as a checkout has them."""
+    packages = json.loads(run(ROOT, "cargo", "metadata", "--quiet", "--no-deps", "--format-version=1"))[
+        "packages"
+    ]
+    published = [package for package in packages if package["publish"] != []]
+    names = [f"--package={package['name']}" for package in published]
+    run(ROOT, "cargo", "package", *names, "--no-verify", "--allow-dirty", "--target-dir", work)
+    checkout, config = work / "wavetile", CARGO_CONFIG.format(target=json.dumps(str(target)))
+    for package in sorted(published, key=lambda package: package["name"]):
+        name, stem = package["name"], f"{package['name']}-{package['version']}"
+        with tarfile.open(work / f"package/{stem}.crate") as crate:
+            crate.extractall(work, filter="data")
+        folder = (work / stem).rename(checkout / name.removeprefix("wavetile").lstrip("-"))
+        for file in ("README.md", "LICENSE-MIT", "LICENSE-APACHE"):
+            assert (folder / file).read_text() == (ROOT / file).read_text(), f"{name} lacks {file}"
+        assert package["description"] and package["license"], f"{name} lacks metadata"
+        config += f"{name} = {{ path = {json.dumps(str(folder))} }}\n"
+    (checkout / "target").symlink_to(target)
+    (work / ".cargo").mkdir()
+    (work / ".cargo/config.toml").write_text(config)
+    return checkout
+
+
+def follow_tutorial(folder: Path, **variables: str) -> None:
+    """Saves the blocks that are files, runs those of shell, and finds those of text in what was printed."""
+    page, printed = (ROOT / "docs/tutorial.md").read_text(), ""
+    for name, language, code in re.findall(r"(?:\sas\s`([^`]+)`:\n\n)?```(\w+)\n(.*?)```", page, re.DOTALL):
+        if name:
+            (folder / name).write_text(code)
+        elif language == "sh":
+            printed = run(folder, "bash", "-euc", code, **variables)
+        else:
+            assert language == "text", f"nothing runs this:\n{code}"
+            for line in code.splitlines():
+                expect(line, printed)
+
+
+def check_program(service: Path, program: Path) -> None:
+    linked = re.findall(
+        r"^(\S+) v", run(service, "cargo", "tree", "--edges=normal", "--prefix=none"), re.MULTILINE
+    )
+    assert {name for name in linked if re.search("wavetile|llvm", name)} == {
+        "wavetile-runtime",
+        "wavetile-ir",
+    }
+    code = program.read_bytes()
+    print(f"the program has {len(code)} bytes")
+    assert len(code) < MOST_BYTES and b"LLVM ERROR" not in code
+    assert "llvm" not in run(service, "ldd", program).lower()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheel", type=Path)
+    parser.add_argument("--target", type=Path, default=ROOT / "target", help="cargo's folder, after a build")
+    arguments = parser.parse_args()
+    target = arguments.target.resolve()
+    for name in [
+        name for name in os.environ if name.startswith(("WAVETILE_", "PYTHONPATH", "CARGO_TARGET_DIR"))
+    ]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        os.environ["WAVETILE_CACHE_DIR"] = str(work / "cache")
+        from_git(work, target)
+        checkout, folder, environment = unpack_crates(work, target), work / "tutorial", work / "environment"
+        run(work, sys.executable, "-m", "venv", environment)
+        run(work, environment / "bin/pip", "install", "--no-compile", arguments.wheel.resolve(), "numpy")
+        folder.mkdir()
+        follow_tutorial(folder, WAVETILE=str(checkout), PATH=f"{environment}/bin:{os.environ['PATH']}")
+        check_program(folder / "service", target / "debug/service")
+
+
+if __name__ == "__main__":
+    main()
