@@ -220,7 +220,7 @@ pub(crate) fn backend(vendor: Vendor) -> &'static dyn Backend {
 }
 
 /// Every vendor's instructions.
-static NAMESPACES: LazyLock<Arc<[(Vendor, Namespace)]>> = LazyLock::new(|| {
+pub(crate) static NAMESPACES: LazyLock<Arc<[(Vendor, Namespace)]>> = LazyLock::new(|| {
     let of = |vendor| backend(vendor).namespaces().into_iter().map(move |own| (vendor, own));
     [Vendor::Amd, Vendor::Nvidia].into_iter().flat_map(of).collect()
 });
@@ -235,7 +235,7 @@ pub(crate) fn refused(fault: &Diagnostic, sources: &Sources) -> Error {
     error(ErrorKind::Compile, text.strip_prefix("error: ").unwrap_or(&text))
 }
 
-fn verified(unit: Unit) -> Result<Unit> {
+pub(crate) fn verified(unit: Unit) -> Result<Unit> {
     verify::unit(&unit).map_err(|fault| refused(&fault, &unit.sources))?;
     Ok(unit)
 }

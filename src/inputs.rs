@@ -13,9 +13,11 @@ use crate::{Arg, Args, DType, Device, Error, ErrorKind, HostTensor, Result, Tens
 /// The most elements of a tensor that is made up, or spread out to its strides.
 const MAX_ELEMENTS: u64 = 1 << 31;
 
+/// One argument.
 pub enum Input {
     /// With the strides that the function wants it at, if it has any.
     Tensor(HostTensor, Option<Vec<u64>>),
+    /// A scalar or a dynamic size.
     Number(Number),
 }
 
@@ -65,7 +67,17 @@ fn element(tensor: &HostTensor) -> Option<Number> {
     })
 }
 
+impl IntoIterator for Inputs {
+    type Item = (String, Input);
+    type IntoIter = std::collections::btree_map::IntoIter<String, Input>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 impl Inputs {
+    /// Refuses a name that comes twice.
     pub fn new(given: impl Iterator<Item = Result<(String, Input)>>) -> Result<Inputs> {
         let mut inputs = BTreeMap::new();
         for entry in given {
@@ -77,6 +89,7 @@ impl Inputs {
         Ok(Inputs(inputs))
     }
 
+    /// In the order of their names.
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Input)> {
         self.0.iter()
     }

@@ -1,3 +1,21 @@
 //! What wavetile's own command and bindings need of this crate. It is no part of the API, and may change in any release.
 
-pub use crate::cli::command_line;
+use std::path::PathBuf;
+
+pub use wavetile_lang::{KnownTensor, dtype_named};
+
+pub use crate::cli::{capture, command_line, explain};
+pub use crate::inputs::{Input, Inputs};
+pub use crate::jit::{Call, Slices, Translation, WeightsFile};
+pub use crate::library::{functions as library_functions, script as library_script};
+
+/// Every name in `T`.
+pub fn language_names() -> Vec<&'static str> {
+    let vendors = crate::compiler::NAMESPACES.iter().map(|(_, namespace)| namespace.name.as_str());
+    wavetile_lang::own_names().chain(vendors).collect()
+}
+
+/// The file of tuning records in the cache's folder, if there is a cache.
+pub fn default_records() -> Option<PathBuf> {
+    crate::Tuner::default_records()
+}

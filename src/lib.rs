@@ -44,6 +44,7 @@ mod inputs;
 #[doc(hidden)]
 pub mod internal;
 mod intrinsic;
+mod jit;
 mod library;
 mod script;
 mod tag;

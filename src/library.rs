@@ -32,14 +32,14 @@ pub(crate) fn index() -> (&'static str, &'static str) {
 }
 
 /// The script at a path such as `wavetile/kernels/matmul.py`.
-pub(crate) fn script(path: &str) -> Option<SourceFile> {
+pub fn script(path: &str) -> Option<SourceFile> {
     let parts = [wavetile_cuda::SCRIPT, wavetile_rocm::SCRIPT, wavetile_lower::SCHEDULERS];
     let &(path, text) = SCRIPTS.iter().chain(&parts).find(|(known, _)| *known == path)?;
     Some(SourceFile { path: path.to_owned(), text: text.to_owned() })
 }
 
 /// The names of the functions that it offers.
-pub(crate) fn functions() -> impl Iterator<Item = &'static str> {
+pub fn functions() -> impl Iterator<Item = &'static str> {
     let imports = index().1.lines().filter_map(|line| line.strip_prefix("from ")?.split_once(" import "));
     imports.flat_map(|(_, names)| names.split(", "))
 }

@@ -1,5 +1,6 @@
 //! A script's text, the scripts beside it that it may import, and the values that are defined for it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -17,14 +18,24 @@ const MAX_BYTES: u64 = 16 << 20;
 #[derive(Clone, Debug)]
 pub struct Script {
     pub(crate) file: SourceFile,
-    /// Where its imports are looked for.
+    /// Scripts that it can import, by their relative paths.
+    others: BTreeMap<String, SourceFile>,
+    /// Where any other import is looked for.
     folder: Option<PathBuf>,
 }
 
 impl Script {
     /// A script with this text, which messages call `name`. It can import only `wavetile.kernels`.
     pub fn new(name: &str, text: &str) -> Script {
-        Script { file: SourceFile { path: name.to_owned(), text: text.to_owned() }, folder: None }
+        Script::among(SourceFile { path: name.to_owned(), text: text.to_owned() }, BTreeMap::new(), None)
+    }
+
+    pub(crate) fn among(
+        file: SourceFile,
+        others: BTreeMap<String, SourceFile>,
+        folder: Option<PathBuf>,
+    ) -> Script {
+        Script { file, others, folder }
     }
 
     /// The kernel library, `wavetile.kernels`, whose functions are compiled by name.
@@ -38,13 +49,16 @@ impl Script {
         let path = path.as_ref();
         let file = read(path)
             .map_err(|cause| error(ErrorKind::Io, format!("cannot read `{}`: {cause}", path.display())))?;
-        Ok(Script { file, folder: path.parent().map(Path::to_owned) })
+        Ok(Script::among(file, BTreeMap::new(), path.parent().map(Path::to_owned)))
     }
 
     /// The script that an import means, given a relative path that is made of Python names.
     pub(crate) fn sibling(&self, relative: &str) -> Option<SourceFile> {
         if relative.starts_with("wavetile/") {
             return library::script(relative);
+        }
+        if let Some(other) = self.others.get(relative) {
+            return Some(other.clone());
         }
         let path = self.folder.as_ref()?.join(relative);
         path.is_file().then(|| read(&path).ok())?

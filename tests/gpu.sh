@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Tests an AMD GPU, an H100 or an H200, from the folder that `./dev gpu-test` makes. It needs the driver, and Python with
-# NumPy and safetensors; for AMD also PyTorch, and for NVIDIA compute-sanitizer. With no argument it runs every part.
+# NumPy, safetensors, PyTorch and pytest, and for NVIDIA compute-sanitizer. With no argument it runs every part.
 set -uo pipefail
 cd "$(dirname "$0")"
 export WAVETILE_NO_CACHE=1
 
 target=$(./wavetile doctor | grep -v emulated | grep -om 1 '\bgfx[0-9a-f]*' | head -n 1)
 if [ -n "$target" ]; then
-    device=hip parts=(runtime kernels generated library models tilelang speed) by_hand=
+    device=hip parts=(runtime kernels generated library models tilelang pytorch speed) by_hand=
 elif [ -e /dev/nvidiactl ]; then
-    device=cuda parts=(runtime kernels generated older library models tilelang sanitizer) by_hand=nvidia::the_gemm_by_hand
+    device=cuda parts=(runtime kernels generated older library models tilelang pytorch sanitizer) by_hand=nvidia::the_gemm_by_hand
     target=sm_90a
 else
     ./wavetile doctor >&2
@@ -48,6 +48,8 @@ library() { python3 tests/library/run.py --wavetile "$PWD/wavetile" --device $de
 tilelang() {
     python3 tests/tilelang/run.py --wavetile "$PWD/wavetile" --device $device --target "$target" --examples tilelang
 }
+
+pytorch() { PYTHONPATH=$PWD/python WAVETILE_TILELANG_EXAMPLES=$PWD/tilelang python3 -m pytest -q -rs bindings/python/tests; }
 
 sanitizer() {
     local tool script checks=()

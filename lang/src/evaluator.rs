@@ -184,6 +184,12 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn unavailable(&self, path: &str) -> Diagnostic {
+        // This is how the Python package writes a value that it cannot.
+        if let Some(kind) = path.strip_prefix("_captured_.").and_then(|rest| rest.split('.').next()) {
+            return self
+                .error(format!("this uses a captured `{kind}`, which cannot be compiled in"))
+                .help("pass a tensor as an argument; numbers, strings, collections of them and functions with a source are constants");
+        }
         self.error(format!("`{path}` is not available at compile time"))
             .help("a script can use `T`, `math`, `itertools` and the scripts beside it; pass other values with `-D`")
     }

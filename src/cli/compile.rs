@@ -109,7 +109,7 @@ pub fn run(options: Options) -> Result<()> {
         _ => {}
     }
     let source = Source::open(options.file.as_deref().expect("the options are complete"), &options.settings)?;
-    let inputs = files::read_inputs(&options.inputs)?;
+    let inputs = files::read_inputs(&source.inputs(&options.inputs))?;
     let units = targets
         .iter()
         .map(|target| Ok((target.clone(), source.unit(target, inputs.known())?)))

@@ -74,7 +74,7 @@ pub fn read_inputs(given: &[(String, String)]) -> Result<Inputs> {
 }
 
 /// The extension and contents of a tensor's file.
-fn encode(name: &str, tensor: &HostTensor) -> Result<(&'static str, Vec<u8>)> {
+pub fn encode(name: &str, tensor: &HostTensor) -> Result<(&'static str, Vec<u8>)> {
     let dtype = match tensor.dtype() {
         DType::BF16 => Dtype::BF16,
         DType::F8E4M3 => Dtype::F8_E4M3,

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output and notes to standard error.
 
+mod capture;
 mod compile;
 mod doctor;
 mod emulate;
@@ -19,6 +20,8 @@ use std::io::{self, Write};
 use clap::Parser;
 use wavetile_runtime::internal::error;
 
+pub use self::capture::capture;
+pub use self::explain::explain;
 use crate::inputs::refusal;
 use crate::{ErrorKind, Result};
 

@@ -15,7 +15,7 @@ use crate::compiler::{self, lower};
 #[derive(clap::Args)]
 #[command(mut_args(|arg| if arg.is_positional() { arg } else { arg.required(false) }))]
 pub struct Options {
-    /// A script, a bundle or an IR JSON file, and which function; or with --kernel, an AMDGPU code object
+    /// A script, a captured call, a bundle or an IR JSON file, and which function; or with --kernel, an AMDGPU code object
     #[arg(value_name = "FILE[:FUNC]")]
     file: String,
     /// What to compile for [default: amd/mi300x]
@@ -45,10 +45,17 @@ fn of_function(options: &Options) -> Result<Vec<Profile>> {
         ));
     }
     let source = Source::open(&options.file, &options.settings)?;
-    let mut inputs = files::read_inputs(&options.inputs)?;
+    let mut inputs = files::read_inputs(&source.inputs(&options.inputs))?;
     let bundled =
         source.bundle().and_then(|module| module.targets().find(|target| target.starts_with("gfx")));
-    let target = compiler::target(options.target.as_deref().or(bundled).unwrap_or(source::DEFAULT_TARGET))?;
+    let target = compiler::target(
+        options
+            .target
+            .as_deref()
+            .or(bundled)
+            .or(source.captured_amd_target())
+            .unwrap_or(source::DEFAULT_TARGET),
+    )?;
     let (device, profiles) = profiling_device(&target.id()).map_err(|error| refusal(error.to_string()))?;
     let module = match source.bundle() {
         Some(module) => module.clone(),

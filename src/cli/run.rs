@@ -1,13 +1,14 @@
 //! `wavetile run`: one call of a function, with its tensors in files.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use serde_json::json;
-use wavetile_ir::Unit;
 use wavetile_ir::host::Plan;
 use wavetile_ir::interpret::{self, Argument, Interpreter, Output};
+use wavetile_ir::{Diagnostic, Unit};
 use wavetile_lower::Observer;
 use wavetile_runtime::internal;
 
@@ -20,7 +21,7 @@ use crate::{Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A script, a bundle or an IR JSON file, and which function if it has several
+    /// A script, a captured call, a bundle or an IR JSON file, and which function if it has several
     #[arg(value_name = "FILE[:FUNC]")]
     file: String,
     /// What to compile for [default: the GPU's own target, or amd/mi300x]
@@ -111,12 +112,19 @@ pub fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
     }))
 }
 
-/// What kernels print is shown if it `speaks`.
+/// What the interpreter is to do besides computing.
+#[derive(Clone, Copy)]
+enum Extra<'a> {
+    Nothing,
+    Print,
+    FindNan(&'a OnceCell<Diagnostic>),
+}
+
 fn interpret(
     unit: &Unit,
     inputs: &Inputs,
     checkpoint: Option<&Checkpoint>,
-    speaks: bool,
+    extra: Extra,
 ) -> Result<Vec<Output>> {
     let argument = |input: &Input| match input {
         Input::Tensor(tensor, None) => Argument::Tensor(array(tensor)),
@@ -130,11 +138,20 @@ fn interpret(
         }
         None => Err(source::NEEDS_PARAMS.to_owned()),
     };
-    Interpreter::new(unit)
-        .weights(&weights)
-        .print(&|text| _ = speaks.then(|| super::print(text)))
-        .run(&unit.plans[0], &arguments)
-        .map_err(|fault| refused(&fault, &unit.sources))
+    let interpreter = Interpreter::new(unit).weights(&weights);
+    let interpreter = match extra {
+        Extra::Nothing => interpreter,
+        Extra::Print => interpreter.print(&|text| _ = super::print(text)),
+        Extra::FindNan(first) => interpreter.first_nan(first),
+    };
+    interpreter.run(&unit.plans[0], &arguments).map_err(|fault| refused(&fault, &unit.sources))
+}
+
+/// Interprets a call again, for a note on where its first NaN appears.
+fn first_nan(traced: &Unit, inputs: &Inputs, checkpoint: Option<&Checkpoint>) -> Option<String> {
+    let first = OnceCell::new();
+    _ = interpret(traced, inputs, checkpoint, Extra::FindNan(&first));
+    first.get().map(|note| note.render_note(&traced.sources))
 }
 
 /// Calls a function on a device, and gives its outputs in the interpreter's order.
@@ -194,10 +211,15 @@ fn with_progress<T>(params: Option<&Params>, work: impl FnOnce() -> T) -> T {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let target = options.target.as_deref().map(compiler::target).transpose()?;
     let source = Source::open(&options.file, &options.settings)?;
-    let mut inputs = files::read_inputs(&options.inputs)?;
-    let bundle = source.bundle();
+    let captured = match options.device {
+        Choice::Interpreter => source.captured_target(),
+        Choice::Auto | Choice::Emulator => source.captured_amd_target(),
+        _ => None,
+    };
+    let target = options.target.as_deref().or(captured).map(compiler::target).transpose()?;
+    let mut inputs = files::read_inputs(&source.inputs(&options.inputs))?;
+    let (bundle, known) = (source.bundle(), inputs.known());
     if bundle.is_some() && (options.check || options.device == Choice::Interpreter) {
         return Err(refusal(
             "a bundle holds no tile IR to interpret: give the script, or its `--emit ir-json`",
@@ -214,14 +236,25 @@ pub fn run(options: Options) -> Result<()> {
         None => {
             let own = || compiler::target(device.as_ref().map_or(source::DEFAULT_TARGET, Device::target));
             let target = target.map_or_else(own, Ok)?;
-            units.push((target.clone(), source.unit(&target, inputs.known())?));
+            units.push((target.clone(), source.unit(&target, known.clone())?));
             source.only(&units[0].1.plans)?
         }
     };
     inputs.complete(plan, options.check)?;
     let checkpoint = source.checkpoint.as_ref();
-    let interpreted = || interpret(&units[0].1, &inputs, checkpoint, device.is_none());
+    let interpreted = || {
+        interpret(
+            &units[0].1,
+            &inputs,
+            checkpoint,
+            if device.is_none() { Extra::Print } else { Extra::Nothing },
+        )
+    };
     let expected = if options.check || device.is_none() { interpreted()? } else { Vec::new() };
+    if expected.iter().any(|output| output.array.values().any(f64::is_nan)) {
+        let traced = source.traced_unit(&units[0].0, known);
+        first_nan(traced.as_ref().unwrap_or(&units[0].1), &inputs, checkpoint).iter().for_each(say);
+    }
     let found = match (&device, bundle) {
         (Some(device), Some(module)) => execute(device, module, plan, &inputs, checkpoint)?,
         (Some(device), None) => {
@@ -239,6 +272,10 @@ pub fn run(options: Options) -> Result<()> {
     let names = interpret::outputs(plan).into_iter().map(|index| plan.tensors[index as usize].name.clone());
     let names = names.chain(plan.stores().map(|(_, name)| name.to_owned()));
     let outputs: Vec<(String, HostTensor)> = names.zip(found).collect();
+    let has_nan = |(_, tensor): &(String, HostTensor)| array(tensor).values().any(f64::is_nan);
+    if expected.is_empty() && source.captured_target().is_some() && outputs.iter().any(has_nan) {
+        say("note: a result holds NaN, and `--device interpreter` names the line of the first");
+    }
     let mut comparisons = Vec::new();
     if options.check && device.is_none() {
         say("note: the interpreter is the reference, so there is nothing to compare it with");

@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use wavetile_ir::host::Plan;
 use wavetile_ir::{Unit, json};
-use wavetile_lang::KnownTensor;
+use wavetile_lang::{KnownTensor, Request};
 use wavetile_runtime::internal::suggestion;
 use wavetile_target_tags::Target;
 
+use super::capture::Capture;
 use super::{assignment, files, refusal};
-use crate::{Checkpoint, Compiler, Constant, Module, Result, Script, library};
+use crate::compiler::verified;
+use crate::jit::define;
+use crate::{Checkpoint, Compiler, Module, Result, Script, library};
 
 /// The target where neither the user nor a GPU names one.
 pub const DEFAULT_TARGET: &str = "amd/mi300x";
@@ -37,6 +40,7 @@ pub struct Source {
     pub checkpoint: Option<Checkpoint>,
     functions: Vec<String>,
     contents: Contents,
+    capture: Option<Capture>,
 }
 
 /// The kernel library, if it offers these functions and there are any.
@@ -55,10 +59,22 @@ impl Source {
             .rsplit_once(':')
             .filter(|(_, names)| !names.contains('/') && !Path::new(argument).exists());
         let (path, names) = split.unwrap_or((argument, ""));
-        let functions: Vec<_> = names.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect();
-        let checkpoint = settings.params.as_ref().map(Checkpoint::open).transpose()?;
+        let mut functions: Vec<_> =
+            names.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect();
         let path = PathBuf::from(path);
+        let capture = path.is_dir().then(|| Capture::open(&path)).transpose()?;
+        let call = capture.as_ref().map(|capture| &capture.call);
+        let captured = || call?.weights.as_ref().map(|weights| weights.open());
+        let checkpoint = settings.params.as_ref().map(Checkpoint::open).or_else(captured).transpose()?;
+        let with_settings = |compiler| {
+            let defines = settings.defines.iter().map(|(name, text)| (name, text));
+            define(checkpoint.iter().fold(compiler, Compiler::params), defines)
+        };
         let contents = match path.extension().and_then(|extension| extension.to_str()) {
+            _ if let Some(call) = call => {
+                functions = vec![call.function.clone()];
+                Contents::Script(call.script()?, with_settings(call.compiler()))
+            }
             Some("json") => {
                 let unit = json::read(&String::from_utf8_lossy(&files::read(&path)?));
                 Contents::Ir(unit.map_err(|fault| files::failure("read", &path, fault.message))?)
@@ -67,16 +83,12 @@ impl Source {
                 Contents::Bundle(Module::load(&path)?)
             }
             _ => {
-                let compiler = checkpoint.iter().fold(Compiler::new(), Compiler::params);
-                let define = |compiler: Compiler, (name, text): &(String, String)| {
-                    compiler.define(name, Constant::parse(text))
-                };
                 let script = if path == Path::new(library::NAME) {
                     library_with(&functions)
                 } else {
                     Script::load(&path)
                 };
-                Contents::Script(script?, settings.defines.iter().fold(compiler, define))
+                Contents::Script(script?, with_settings(Compiler::new()))
             }
         };
         if let (Contents::Ir(_) | Contents::Bundle(_), Some((name, _))) =
@@ -87,7 +99,26 @@ impl Source {
                 path.display()
             )));
         }
-        Ok(Source { path, checkpoint, functions, contents })
+        Ok(Source { path, checkpoint, functions, contents, capture })
+    }
+
+    /// The inputs that `-i` gives, with the rest of a capture's.
+    pub fn inputs(&self, given: &[(String, String)]) -> Vec<(String, String)> {
+        let captured = self.capture.iter().flat_map(|capture| capture.inputs.clone());
+        captured
+            .filter(|(name, _)| given.iter().all(|(other, _)| other != name))
+            .chain(given.iter().cloned())
+            .collect()
+    }
+
+    /// What a captured call was compiled for.
+    pub fn captured_target(&self) -> Option<&str> {
+        self.capture.as_ref().map(|capture| capture.call.target.as_str())
+    }
+
+    /// The same, if the emulator runs it.
+    pub fn captured_amd_target(&self) -> Option<&str> {
+        self.captured_target().filter(|target| target.starts_with("gfx") || target.starts_with("amd/"))
     }
 
     /// The script, a compiler with the settings, and the name of the function, which is empty if none was named.
@@ -138,13 +169,30 @@ impl Source {
 
     /// The tile IR of the functions that were named, with the sizes that these tensors settle.
     pub fn unit(&self, target: &Target, tensors: Vec<KnownTensor>) -> Result<Unit> {
+        self.translate(target, tensors, wavetile_lang::compile)
+    }
+
+    /// The same, but a script's kernels store each float that they name, so that the interpreter meets it on its line.
+    pub fn traced_unit(&self, target: &Target, tensors: Vec<KnownTensor>) -> Result<Unit> {
+        self.translate(target, tensors, |request| {
+            wavetile_lang::compile(&Request { stores_names: true, ..request.clone() })
+        })
+    }
+
+    fn translate(
+        &self,
+        target: &Target,
+        tensors: Vec<KnownTensor>,
+        compile: fn(&Request) -> Result<Unit, wavetile_lang::Failure>,
+    ) -> Result<Unit> {
         match &self.contents {
-            Contents::Script(script, compiler) => compiler.translate(
-                script,
-                &self.functions.iter().map(String::as_str).collect::<Vec<_>>(),
-                target,
-                tensors,
-            ),
+            Contents::Script(script, compiler) => {
+                let tuned = self.capture.iter().flat_map(|capture| &capture.call.tuned);
+                let compiler =
+                    define(compiler.clone(), tuned.filter(|(name, _)| !compiler.defines.contains_key(*name)));
+                let functions: Vec<_> = self.functions.iter().map(String::as_str).collect();
+                verified(compiler.request(script, &functions, target, tensors, compile)?)
+            }
             Contents::Ir(unit) => {
                 Ok(Unit { plans: self.chosen(&unit.plans)?.into_iter().cloned().collect(), ..unit.clone() })
             }

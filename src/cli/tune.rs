@@ -12,7 +12,7 @@ use crate::{Candidate, Constant, Knob, Result, Tuner, Tuning, compiler, inputs};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A script, and which function if it has several
+    /// A script or a captured call, and which function if it has several
     #[arg(value_name = "FILE[:FUNC]", required_unless_present = "merge")]
     file: Option<String>,
     /// What to tune for [default: the GPU's own target, or amd/mi300x]
@@ -54,12 +54,13 @@ fn tuner(file: &str, options: &Options) -> Result<Tuner> {
         Choice::Auto => run::fitting_gpu(&Vec::from_iter(named.map(|target| target.id()))),
         choice => run::open(choice, &[])?,
     };
-    let target = options.target.as_deref().or(gpu.as_ref().map(|gpu| gpu.target()));
     let source = Source::open(file, &options.settings)?;
+    let target =
+        options.target.as_deref().or(gpu.as_ref().map(|gpu| gpu.target())).or(source.captured_amd_target());
     let (script, compiler, function) = source.one_function()?;
     let mut tuner =
         Tuner::new(&compiler.clone().target(target.unwrap_or(source::DEFAULT_TARGET))?, script, function);
-    for (name, text) in &options.inputs {
+    for (name, text) in &source.inputs(&options.inputs) {
         tuner = match inputs::number(text) {
             Some(_) => tuner.scalar(name, Constant::parse(text)),
             None => tuner.tensor(name, files::read_tensor(name, text.as_ref())?),

@@ -222,10 +222,10 @@ impl Builder {
         &self.unit.sources
     }
 
-    /// The number that spans use for a file, which is added if it is new.
+    /// The number that spans use for a file, which is added if it is new. Python gives each function of a file as one.
     pub fn source(&mut self, path: &str, text: &str) -> u32 {
         let files = &mut self.unit.sources.files;
-        let known = files.iter().position(|file| file.path == path);
+        let known = files.iter().position(|file| file.path == path && file.text == text);
         known.unwrap_or_else(|| {
             files.push(SourceFile { path: path.to_owned(), text: text.to_owned() });
             files.len() - 1

@@ -51,6 +51,9 @@ pub const TABLE: &[Builtin] = &[
     row("attr", "node attr_key value=", |_, a| Ok(a[0])),
     row("tvm_thread_allreduce", "count value condition &out thread dtype=", all_reduce),
     row("get_num_sms", "device=", |e, _| Ok(compute_units(e))),
+    row("get_max_dynamic_shared_memory", "device=", |e, _| {
+        Ok(Value::Int(e.request.target.architecture.shared_bytes.into()))
+    }),
     row("determine_fp8_type", "fp8_format=", |e, a| {
         let e5m2 = e.str(a[0].or(Value::Str("e4m3")))?.contains("e5m2");
         let types = if e.request.target.architecture.name == "gfx942" {

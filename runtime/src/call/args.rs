@@ -5,6 +5,7 @@ use std::path::Path;
 use smallvec::SmallVec;
 use wavetile_ir::bind::Number;
 
+use crate::lender::Lender;
 use crate::{Params, Tensor};
 
 /// Makes the [`Args`] of a call: values in order, then any by name.
@@ -34,6 +35,7 @@ macro_rules! args {
 pub struct Args<'a> {
     pub(super) values: SmallVec<[(Role<'a>, Value<'a>); 8]>,
     pub(super) store: Option<&'a Path>,
+    pub(super) lender: Option<&'a dyn Lender>,
 }
 
 /// One argument, made from a `&Tensor`, a `&Params`, a number or a `bool`.
@@ -122,6 +124,17 @@ impl<'a> Args<'a> {
     #[must_use]
     pub fn store_in(self, path: &'a (impl AsRef<Path> + ?Sized)) -> Args<'a> {
         Args { store: Some(path.as_ref()), ..self }
+    }
+
+    /// Takes scratch memory from another framework, for the Python package. It is no part of the API.
+    ///
+    /// # Safety
+    /// What is lent must be memory of the device for all work until it is given back, and for the results while they
+    /// live. The function must store no tensors and have no graphs, either of which uses memory for longer.
+    #[doc(hidden)]
+    #[must_use]
+    pub unsafe fn scratch_from(self, lender: &'a dyn Lender) -> Args<'a> {
+        Args { lender: Some(lender), ..self }
     }
 
     #[inline]

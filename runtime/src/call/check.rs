@@ -8,6 +8,7 @@ use wavetile_ir::host::{Parameter, Plan, Storage};
 
 use super::args::{Role, Scalar, Value};
 use crate::error::{ensure, error, suggestion};
+use crate::lender::Lender;
 use crate::{Args, Error, Function, Params, Result, Signature, Tensor};
 
 /// A call's arguments, by what they are.
@@ -18,11 +19,19 @@ pub(super) struct Sorted<'a> {
     pub scalars: SmallVec<[(u32, Scalar); 8]>,
     pub params: Option<&'a Params>,
     pub store: Option<&'a Path>,
+    pub lender: Option<&'a dyn Lender>,
 }
 
 impl<'a> Sorted<'a> {
     pub fn new(function: &'a Function) -> Sorted<'a> {
-        Sorted { function, tensors: SmallVec::new(), scalars: SmallVec::new(), params: None, store: None }
+        Sorted {
+            function,
+            tensors: SmallVec::new(),
+            scalars: SmallVec::new(),
+            params: None,
+            store: None,
+            lender: None,
+        }
     }
 
     fn in_call(&self, error: Error) -> Error {
@@ -30,7 +39,7 @@ impl<'a> Sorted<'a> {
     }
 
     pub fn take(&mut self, args: &'a Args) -> Result<()> {
-        self.store = args.store;
+        (self.store, self.lender) = (args.store, args.lender);
         self.sort(args).map_err(|error| self.in_call(error))
     }
 

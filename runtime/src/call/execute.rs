@@ -12,6 +12,7 @@ use super::check::Sorted;
 use super::launch::{Actual, Launcher};
 use super::replay::{Recording, Replays};
 use crate::error::error;
+use crate::lender::Lender;
 use crate::module::{is_weight, owner, owners};
 use crate::stream::Queue;
 use crate::tensor::{Geometry, Place};
@@ -62,6 +63,7 @@ struct Call<'a> {
     weights: Option<Weights<'a>>,
     recording: Option<RefCell<Recording>>,
     store: Option<Box<Store>>,
+    lender: Option<&'a dyn Lender>,
 }
 
 struct Weights<'a> {
@@ -80,7 +82,18 @@ impl<'a> Call<'a> {
     #[inline]
     fn new(function: &'a Function, checked: &'a Sorted, bound: &'a Bound, queue: &'a Arc<Queue>) -> Call<'a> {
         let (plan, given, places) = (function.plan(), &checked.tensors, SmallVec::new());
-        Call { function, plan, bound, queue, given, places, weights: None, recording: None, store: None }
+        Call {
+            function,
+            plan,
+            bound,
+            queue,
+            given,
+            places,
+            weights: None,
+            recording: None,
+            store: None,
+            lender: checked.lender,
+        }
     }
 
     fn results(&self) -> Result<Outputs> {
@@ -216,9 +229,9 @@ impl<'a> Call<'a> {
 
     /// Lets go of a tensor after its last step.
     fn retire(&mut self, owner: u32) {
-        if let (Some(place), Some(recording)) =
-            (self.places.get_mut(owner as usize).and_then(Option::take), &mut self.recording)
-        {
+        let Some(place) = self.places.get_mut(owner as usize).and_then(Option::take) else { return };
+        self.lender.iter().for_each(|lender| lender.take_back(place.address));
+        if let Some(recording) = &mut self.recording {
             recording.get_mut().spare.push(place.memory);
         }
     }
@@ -229,7 +242,11 @@ impl<'a> Call<'a> {
         {
             return Ok(place);
         }
-        let attempt = || self.function.loaded.device.pool().allocate(bytes, self.queue);
+        let pool = self.function.loaded.device.pool();
+        let attempt = || match self.lender {
+            Some(lender) => pool.borrow(lender.lend(bytes)?, bytes, None),
+            None => pool.allocate(bytes, self.queue),
+        };
         let memory = attempt().or_else(|error| match &self.weights {
             Some(weights) if error.kind() == ErrorKind::OutOfMemory => weights.cache.make_room_for(attempt),
             _ => Err(error),

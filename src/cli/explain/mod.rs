@@ -9,15 +9,16 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use wavetile_ir::visit::Effect;
-use wavetile_ir::{Kernel, Sources, Space, Span, bind};
-use wavetile_lower::explain::{Explanation, Remark, Tile, explain};
+use wavetile_ir::{Kernel, Sources, Space, Span, Unit, bind};
+use wavetile_lower::explain::{self, Explanation, Remark, Tile};
 use wavetile_runtime::internal::write_whole;
 use wavetile_target_tags::Target;
 
 use super::source::{self, Source};
 use super::{assignment, print, refusal, say};
 use crate::Result;
-use crate::compiler::{self, refused};
+use crate::compiler::{self, on_large_stack, refused};
+use crate::jit::Translation;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -234,30 +235,38 @@ fn reasons(remark: &Remark) -> Vec<String> {
     declined.iter().map(|(variant, reason)| format!("`{variant}` declined: {reason}")).collect()
 }
 
+fn reports<'a>(unit: &'a Unit, target: &'a Target) -> Result<Vec<Report<'a>>> {
+    let mut reports = Vec::new();
+    for kernel in &unit.kernels {
+        let all = explain::explain(kernel, target, compiler::backend(target.architecture.vendor));
+        for (place, found) in all.map_err(|fault| refused(&fault, &unit.sources))?.into_iter().enumerate() {
+            reports.push(Report { kernel, target, sources: &unit.sources, found, is_fallback: place > 0 });
+        }
+    }
+    Ok(reports)
+}
+
+fn text(reports: &[Report]) -> String {
+    reports.iter().map(Report::text).collect::<Vec<_>>().join("\n")
+}
+
+/// What the command would print, and the same as HTML for a notebook.
+pub fn explain(Translation { unit, target, .. }: &Translation) -> Result<(String, String)> {
+    on_large_stack(|| reports(unit, target).map(|reports| (text(&reports), page::fragment(&reports))))
+}
+
 pub fn run(options: Options) -> Result<()> {
     let (target, source) =
         (compiler::target(&options.target)?, Source::open(&options.file, &options.settings)?);
-    let unit = source.unit(&target, super::files::read_inputs(&options.inputs)?.known())?;
-    let mut reports = Vec::new();
-    for kernel in &unit.kernels {
-        let all = explain(kernel, &target, compiler::backend(target.architecture.vendor));
-        for (place, found) in all.map_err(|fault| refused(&fault, &unit.sources))?.into_iter().enumerate() {
-            reports.push(Report {
-                kernel,
-                target: &target,
-                sources: &unit.sources,
-                found,
-                is_fallback: place > 0,
-            });
-        }
-    }
+    let unit = source.unit(&target, super::files::read_inputs(&source.inputs(&options.inputs))?.known())?;
+    let reports = reports(&unit, &target)?;
     let text = if options.html.is_some() {
         page::write(&options.file, &reports)
     } else if options.json {
         let kernels = Value::from_iter(reports.iter().map(Report::json));
         format!("{:#}\n", json!({ "target": target.to_string(), "kernels": kernels }))
     } else {
-        reports.iter().map(Report::text).collect::<Vec<_>>().join("\n")
+        text(&reports)
     };
     let Some(path) = options.html.flatten().or(options.output).filter(|path| path != "-") else {
         return print(text);

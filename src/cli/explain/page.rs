@@ -38,6 +38,17 @@ pub fn write(title: &str, reports: &[Report]) -> String {
     )
 }
 
+/// An element for another's page, whose style reaches nothing outside it.
+pub fn fragment(reports: &[Report]) -> String {
+    let style = STYLE.replace(":root {", "& {").replace("\nbody {", "\n& {");
+    let own =
+        "margin: 0; padding: 0.5rem 1rem; background: Canvas; color: CanvasText; td { text-align: left; }";
+    let kernels: String = reports.iter().map(kernel).collect();
+    format!(
+        "<div class=\"wavetile\">\n<style>\n.wavetile {{\n{style}& {{ {own} }}\n}}\n</style>\n{kernels}</div>\n"
+    )
+}
+
 fn kernel(report: &Report) -> String {
     let open = if report.is_fallback { "" } else { " open" };
     let (name, summary) = (Text(&report.kernel.name), Text(report.summary()));

@@ -1,0 +1,162 @@
+//! A call's arguments, and a list of words that says all of them that a kernel could be compiled for.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use smallvec::SmallVec;
+use wavetile_ir::bind::Number;
+
+use crate::refusal;
+use crate::view::View;
+use crate::weights::Weights;
+
+/// The deepest nesting of tuples, lists and dicts in an argument.
+const MAX_DEPTH: u32 = 32;
+
+/// The low byte of a value's first word.
+enum Tag {
+    Bool,
+    Int,
+    Unsigned,
+    Float,
+    Text,
+    Tuple,
+    List,
+    Dict,
+    Tensor,
+    Weights,
+    Object,
+}
+
+/// A tensor's first words, before its shape and strides.
+pub const TENSOR_HEADER: usize = 3;
+
+pub enum Value<'py> {
+    /// An index into [`Arguments::views`].
+    Tensor(usize),
+    Number(Number),
+    Weights(Bound<'py, Weights>),
+    Other,
+}
+
+#[derive(Default)]
+pub struct Arguments<'py> {
+    pub words: SmallVec<[u64; 96]>,
+    /// Those in order and then those by name, each with where its words start.
+    pub values: SmallVec<[(usize, Value<'py>); 12]>,
+    pub views: SmallVec<[View<'py>; 8]>,
+    /// Objects that the words name by address, so that whoever keeps the words must keep these.
+    pub objects: SmallVec<[Bound<'py, PyAny>; 4]>,
+}
+
+impl<'py> Arguments<'py> {
+    pub fn take(&mut self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> PyResult<()> {
+        self.words.push(args.len() as u64);
+        for value in args.iter_borrowed() {
+            self.push(&value)?;
+        }
+        for (name, value) in kwargs.into_iter().flatten() {
+            self.describe(&name, 0)?;
+            self.push(&value)?;
+        }
+        Ok(())
+    }
+
+    pub fn push(&mut self, value: &Bound<'py, PyAny>) -> PyResult<()> {
+        let described = (self.words.len(), self.describe(value, 0)?);
+        self.values.push(described);
+        Ok(())
+    }
+
+    fn note(&mut self, tag: Tag, word: u64) {
+        self.words.push(tag as u64);
+        self.words.push(word);
+    }
+
+    fn number(&mut self, number: Number) -> Value<'py> {
+        match number {
+            Number::Bool(value) => self.note(Tag::Bool, value.into()),
+            Number::Int(value) => {
+                self.note(if value > i64::MAX.into() { Tag::Unsigned } else { Tag::Int }, value as u64)
+            }
+            Number::Float(value) => self.note(Tag::Float, value.to_bits()),
+        }
+        Value::Number(number)
+    }
+
+    fn object(&mut self, object: &Bound<'py, PyAny>) -> Value<'py> {
+        self.note(Tag::Object, object.as_ptr() as u64);
+        self.objects.push(object.clone());
+        Value::Other
+    }
+
+    fn items(
+        &mut self,
+        tag: Tag,
+        items: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+        depth: u32,
+    ) -> PyResult<Value<'py>> {
+        if depth == MAX_DEPTH {
+            return Err(refusal(format!("an argument is nested more than {MAX_DEPTH} deep")));
+        }
+        self.note(tag, items.len() as u64);
+        items.into_iter().try_for_each(|item| self.describe(&item, depth + 1).map(drop))?;
+        Ok(Value::Other)
+    }
+
+    /// The commonest kinds are tried first.
+    fn describe(&mut self, value: &Bound<'py, PyAny>, depth: u32) -> PyResult<Value<'py>> {
+        if let Ok(flag) = value.cast_exact::<PyBool>() {
+            return Ok(self.number(Number::Bool(flag.is_true())));
+        }
+        if let Ok(float) = value.cast_exact::<PyFloat>() {
+            return Ok(self.number(Number::Float(float.value())));
+        }
+        if value.is_instance_of::<PyInt>() {
+            let int =
+                value.extract::<i64>().map(i128::from).or_else(|_| value.extract::<u64>().map(i128::from));
+            return Ok(if let Ok(int) = int { self.number(Number::Int(int)) } else { self.object(value) });
+        }
+        if let Ok(text) = value.cast::<PyString>() {
+            let bytes = text.to_str()?.as_bytes();
+            self.note(Tag::Text, bytes.len() as u64);
+            self.words.extend(
+                bytes.chunks(8).map(|chunk| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte))),
+            );
+            return Ok(Value::Other);
+        }
+        if value.is_none() {
+            return Ok(self.object(value));
+        }
+        if let Some(view) = View::of(value)? {
+            let facts =
+                [Tag::Tensor as u8, view.dtype as u8, view.is_contiguous().into(), view.is_aligned().into()];
+            let header: [u64; TENSOR_HEADER] = [
+                u64::from(u32::from_le_bytes(facts)) | (view.shape.len() as u64) << 32,
+                &raw const *view.kind as u64,
+                (view.location.kind as u64) << 32 | view.location.index as u64,
+            ];
+            header.iter().chain(&view.shape).chain(&view.strides).for_each(|&word| self.words.push(word));
+            self.views.push(view);
+            return Ok(Value::Tensor(self.views.len() - 1));
+        }
+        if let Ok(tuple) = value.cast::<PyTuple>() {
+            // A named tuple's class has the names.
+            self.object(value.get_type().as_any());
+            self.items(Tag::Tuple, tuple.iter(), depth)
+        } else if let Ok(list) = value.cast::<PyList>() {
+            self.items(Tag::List, list.iter(), depth)
+        } else if let Ok(dict) = value.cast::<PyDict>() {
+            self.items(Tag::Dict, dict.items().iter(), depth)
+        } else if let Ok(weights) = value.cast::<Weights>() {
+            self.note(Tag::Weights, weights.get().id);
+            Ok(Value::Weights(weights.clone()))
+        } else if depth < MAX_DEPTH
+            && value.get_type().hasattr(pyo3::intern!(value.py(), "__array_interface__"))?
+        {
+            // One of NumPy's scalars.
+            self.describe(&value.call_method0("item")?, depth + 1)
+        } else {
+            Ok(self.object(value))
+        }
+    }
+}

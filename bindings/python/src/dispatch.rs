@@ -1,0 +1,167 @@
+//! The cache in front of each function: from a call's arguments to the kernel that was compiled for their like.
+
+use std::sync::{Mutex, MutexGuard};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use crate::arguments::Arguments;
+use crate::launch::Launch;
+
+/// Past this many, the entry that was used longest ago goes. Its kernel stays compiled.
+const MAX_ENTRIES: usize = 1024;
+
+/// What to do for a call, and what that rests on besides its arguments.
+#[pyclass(frozen, module = "wavetile._native")]
+pub struct Entry {
+    /// A [`Launch`], or else the call's result.
+    action: Py<PyAny>,
+    /// Functions that read a captured value, each with what it was. With none, the entry serves only one call.
+    guards: Option<Vec<(Py<PyAny>, Py<PyAny>)>>,
+}
+
+#[pymethods]
+impl Entry {
+    #[new]
+    fn new(action: Py<PyAny>, guards: Option<Vec<(Py<PyAny>, Py<PyAny>)>>) -> Entry {
+        Entry { action, guards }
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.action)?;
+        self.guards
+            .iter()
+            .flatten()
+            .try_for_each(|(read, value)| visit.call(read).and_then(|()| visit.call(value)))
+    }
+}
+
+impl Entry {
+    fn is_current(&self, py: Python) -> bool {
+        let holds = |(read, value): &(Py<PyAny>, Py<PyAny>)| {
+            read.bind(py).call0().is_ok_and(|now| same(&now, value.bind(py)))
+        };
+        self.guards.iter().flatten().all(holds)
+    }
+}
+
+/// Whether a kernel could not tell two values apart. A mutable one has guards of its own, so only its identity counts.
+fn same(a: &Bound<PyAny>, b: &Bound<PyAny>) -> bool {
+    if a.is(b) || a.get_type_ptr() != b.get_type_ptr() {
+        return a.is(b);
+    }
+    if let (Ok(a), Ok(b)) = (a.cast::<PyTuple>(), b.cast::<PyTuple>()) {
+        return a.len() == b.len() && a.iter_borrowed().zip(b.iter_borrowed()).all(|(a, b)| same(&a, &b));
+    }
+    if let (Ok(a), Ok(b)) = (a.cast::<PyFloat>(), b.cast::<PyFloat>()) {
+        return a.value().to_bits() == b.value().to_bits();
+    }
+    // Each reading of a method makes a new object.
+    let has_value =
+        a.is_instance_of::<PyInt>() || a.is_instance_of::<PyString>() || a.is_instance_of::<PyBytes>();
+    (has_value || a.hasattr(intern!(a.py(), "__self__")).unwrap_or(false)) && a.eq(b).unwrap_or(false)
+}
+
+/// An entry, with the calls that it serves.
+struct Row {
+    /// The least and the greatest that each word of the arguments may be.
+    ranges: Box<[[u64; 2]]>,
+    entry: Py<Entry>,
+    objects: Vec<Py<PyAny>>,
+}
+
+impl Row {
+    fn serves(&self, words: &[u64]) -> bool {
+        self.ranges.len() == words.len()
+            && self.ranges.iter().zip(words).all(|([least, most], word)| least <= word && word <= most)
+    }
+}
+
+/// A callable object. A subclass has `_prepare(args, kwargs)`, which gives the [`Entry`] for a call that none serves.
+#[pyclass(frozen, subclass, module = "wavetile._native")]
+#[derive(Default)]
+pub struct Dispatcher {
+    /// The one that was used last comes first. No Python runs, and no object is let go, under the lock.
+    rows: Mutex<Vec<Row>>,
+}
+
+impl Dispatcher {
+    fn rows(&self) -> MutexGuard<'_, Vec<Row>> {
+        self.rows.lock().expect("nothing panics under the lock")
+    }
+
+    fn find<'py>(&self, py: Python<'py>, words: &[u64]) -> Option<Bound<'py, Entry>> {
+        let mut rows = self.rows();
+        let position = rows.iter().position(|row| row.serves(words))?;
+        rows[..=position].rotate_right(1);
+        Some(rows[0].entry.bind(py).clone())
+    }
+
+    fn remember(&self, entry: &Bound<Entry>, arguments: &Arguments) {
+        let mut ranges: Box<[_]> = arguments.words.iter().map(|&word| [word; 2]).collect();
+        if let Ok(launch) = entry.get().action.bind(entry.py()).cast_exact::<Launch>() {
+            launch.get().widen(arguments, &mut ranges);
+        }
+        let objects = arguments.objects.iter().map(|object| object.clone().unbind()).collect();
+        let mut rows = self.rows();
+        let mut outdated: Vec<Row> = rows.extract_if(.., |row| row.serves(&arguments.words)).collect();
+        rows.insert(0, Row { ranges, entry: entry.clone().unbind(), objects });
+        outdated.extend((rows.len() > MAX_ENTRIES).then(|| rows.pop()).flatten());
+        drop(rows);
+    }
+}
+
+#[pymethods]
+impl Dispatcher {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<PyTuple>, _kwargs: Option<&Bound<PyDict>>) -> Dispatcher {
+        Dispatcher::default()
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        slf: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, mut arguments) = (slf.py(), Arguments::default());
+        let taken = arguments.take(args, kwargs);
+        let known = taken.as_ref().ok().and_then(|()| slf.get().find(py, &arguments.words));
+        let entry = match known.filter(|entry| entry.get().is_current(py)) {
+            Some(entry) => entry,
+            None => {
+                // Python meets any error again, and knows the argument's name. Or the tensors are fake, which is none.
+                let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
+                let entry =
+                    slf.call_method1(intern!(py, "_prepare"), (args, kwargs))?.cast_into::<Entry>()?;
+                if taken.is_ok() && entry.get().guards.is_some() {
+                    slf.get().remember(&entry, &arguments);
+                }
+                entry
+            }
+        };
+        let action = entry.get().action.bind(py);
+        match action.cast_exact::<Launch>() {
+            Ok(launch) => taken.and_then(|()| launch.get().run(py, &mut arguments)),
+            Err(_) => Ok(action.clone()),
+        }
+    }
+
+    fn _forget(&self) {
+        let rows = std::mem::take(&mut *self.rows());
+        drop(rows);
+    }
+
+    fn __clear__(&self) {
+        self._forget();
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        let Ok(rows) = self.rows.try_lock() else { return Ok(()) };
+        rows.iter().try_for_each(|row| {
+            visit.call(&row.entry).and_then(|()| row.objects.iter().try_for_each(|object| visit.call(object)))
+        })
+    }
+}

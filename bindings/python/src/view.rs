@@ -1,0 +1,302 @@
+//! Another framework's tensors, seen through DLPack.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::Mutex;
+
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+use pyo3::{ffi, intern};
+use smallvec::SmallVec;
+use wavetile::{DType, Device, HostTensor, Stream, Tensor};
+use wavetile_ir::bind::{Given, contiguous_strides};
+use wavetile_ir::interpret::{Array, reach};
+
+use crate::dlpack::{self, Exchange, Location};
+use crate::{dtype_named, raise, refusal, site};
+
+pub type Sizes = SmallVec<[u64; 4]>;
+
+/// The widest access that a kernel makes, in bytes.
+const ALIGNMENT: u64 = 16;
+
+/// A class of tensors.
+pub struct Kind {
+    class: Py<PyType>,
+    /// The quick way to its tensors and its stream.
+    exchange: Option<&'static Exchange>,
+    /// A `wavetile._frameworks.Framework`, or none if its tensors have no memory.
+    framework: Option<Py<PyAny>>,
+}
+
+impl Kind {
+    /// The kind of a value, if it is a tensor.
+    fn of(value: &Bound<PyAny>) -> PyResult<Option<&'static Kind>> {
+        static KINDS: Mutex<Vec<&Kind>> = Mutex::new(Vec::new());
+        let (kinds, py) = (|| KINDS.lock().expect("nothing panics under the lock"), value.py());
+        if let Some(&kind) = kinds().iter().find(|kind| kind.class.as_ptr() == value.get_type_ptr().cast()) {
+            return Ok(Some(kind));
+        }
+        let class = value.get_type();
+        if !class.hasattr(intern!(py, "__dlpack__"))? {
+            return Ok(None);
+        }
+        let framework = py.import("wavetile._frameworks")?.call_method1("of_class", (&class,))?;
+        let exchange = class.getattr_opt("__dlpack_c_exchange_api__")?.and_then(|capsule| {
+            // SAFETY: a capsule of this name holds the table for as long as the process lives.
+            unsafe { contents::<Exchange>(&capsule, dlpack::EXCHANGE) }
+        });
+        let kind = Box::leak(Box::new(Kind {
+            class: class.unbind(),
+            exchange: exchange.filter(|exchange| exchange.version[0] == 1),
+            framework: (!framework.is_none()).then(|| framework.unbind()),
+        }));
+        kinds().push(kind);
+        Ok(Some(kind))
+    }
+}
+
+/// What a capsule of this name points to.
+///
+/// # Safety
+/// That must be a `T` that lives for `'a`.
+unsafe fn contents<'a, T>(capsule: &Bound<PyAny>, name: &std::ffi::CStr) -> Option<&'a T> {
+    // SAFETY: any object may be asked whether it is a capsule.
+    unsafe {
+        (ffi::PyCapsule_IsValid(capsule.as_ptr(), name.as_ptr()) != 0)
+            .then(|| &*ffi::PyCapsule_GetPointer(capsule.as_ptr(), name.as_ptr()).cast())
+    }
+}
+
+/// A tensor of bytes, to be read as pairs of 4-bit elements.
+#[pyclass(frozen, module = "wavetile._native")]
+pub struct Packed {
+    #[pyo3(get)]
+    tensor: Py<PyAny>,
+    dtype: DType,
+}
+
+#[pymethods]
+impl Packed {
+    #[new]
+    fn new(tensor: Py<PyAny>, dtype: &str) -> PyResult<Packed> {
+        let dtype = dtype_named(dtype)?;
+        if dtype.bits() == 4 {
+            Ok(Packed { tensor, dtype })
+        } else {
+            Err(refusal(format!("{dtype} is not a 4-bit type")))
+        }
+    }
+}
+
+/// Where a tensor's elements are, for as long as this lives.
+pub struct View<'py> {
+    pub object: Bound<'py, PyAny>,
+    pub kind: &'static Kind,
+    pub location: Location,
+    pub address: u64,
+    pub dtype: DType,
+    pub shape: Sizes,
+    pub strides: Sizes,
+    pub is_read_only: bool,
+    /// The capsule from `__dlpack__`. It is never consumed, so its own destructor tells the framework.
+    _loan: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> View<'py> {
+    /// The view of a value, if it is a tensor.
+    pub fn of(value: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
+        let Some(kind) = Kind::of(value)? else {
+            let Ok(packed) = value.cast_exact::<Packed>() else { return Ok(None) };
+            return View::holding(packed.get().tensor.bind(value.py()), packed.get().dtype).map(Some);
+        };
+        let framework = kind.framework.as_ref().ok_or_else(|| refusal("this tensor has no memory"))?;
+        if let Some(view) = kind.exchange.and_then(|exchange| exchange.view) {
+            let mut tensor = MaybeUninit::uninit();
+            // SAFETY: the object is of the table's class, and the function fills the tensor unless it fails.
+            return unsafe {
+                match view(value.as_ptr(), tensor.as_mut_ptr()) {
+                    0 => View::new(value, kind, tensor.assume_init_ref()).map(Some),
+                    _ => Err(PyErr::fetch(value.py())),
+                }
+            };
+        }
+        let capsule = framework.bind(value.py()).call_method1(intern!(value.py(), "export"), (value,))?;
+        // SAFETY: capsules of these names hold these structures while they live.
+        let (tensor, flags) = unsafe {
+            match contents::<dlpack::Versioned>(&capsule, dlpack::VERSIONED) {
+                Some(managed) => (Some(&managed.tensor).filter(|_| managed.version[0] == 1), managed.flags),
+                None => (contents::<dlpack::Tensor>(&capsule, dlpack::UNVERSIONED), 0),
+            }
+        };
+        let tensor = tensor.ok_or_else(|| refusal("`__dlpack__` gave no tensor of DLPack 1 or earlier"))?;
+        // SAFETY: it is the framework's description of the tensor.
+        let view = unsafe { View::new(value, kind, tensor)? };
+        Ok(Some(View { is_read_only: flags & dlpack::READ_ONLY != 0, _loan: Some(capsule), ..view }))
+    }
+
+    /// The view of a tensor that holds `dtype`, in pairs if that has 4 bits.
+    pub fn holding(value: &Bound<'py, PyAny>, dtype: DType) -> PyResult<View<'py>> {
+        let mut view = View::of(value)?.ok_or_else(|| refusal(format!("{value} is not a tensor")))?;
+        if dtype.bits() == 4 && view.dtype != dtype {
+            view.split(dtype, matches!(view.dtype, DType::U8 | DType::I8))?;
+        }
+        Ok(view)
+    }
+
+    /// # Safety
+    /// `tensor` must describe `object`.
+    unsafe fn new(
+        object: &Bound<'py, PyAny>,
+        kind: &'static Kind,
+        tensor: &dlpack::Tensor,
+    ) -> PyResult<View<'py>> {
+        let unknown = || refusal(format!("no kernel takes elements of DLPack's {:?}", tensor.dtype));
+        let (dtype, mut location) = (tensor.dtype.dtype().ok_or_else(unknown)?, tensor.location);
+        match location.kind {
+            dlpack::CPU | dlpack::CUDA_HOST | dlpack::ROCM_HOST => location = site::HOST,
+            dlpack::CUDA_MANAGED => location.kind = dlpack::CUDA,
+            _ => {}
+        }
+        let (mut shape, mut strides) = (Sizes::new(), Sizes::new());
+        for axis in 0..tensor.rank.max(0) as usize {
+            // SAFETY: each array that there is has an entry for every axis.
+            let (extent, stride) = unsafe {
+                (*tensor.shape.add(axis), (!tensor.strides.is_null()).then(|| *tensor.strides.add(axis)))
+            };
+            if extent < 0 || (extent > 1 && stride.is_some_and(i64::is_negative)) {
+                return Err(refusal("no kernel takes a tensor with a negative stride; pass a copy"));
+            }
+            shape.push(extent as u64);
+            strides.extend(stride.map(i64::unsigned_abs));
+        }
+        if tensor.strides.is_null() {
+            strides = contiguous_strides(&shape).into();
+        }
+        let (object, address) = (object.clone(), tensor.data as u64 + tensor.byte_offset);
+        if !shape.contains(&0) && (address == 0 || address & u64::from(dtype.bits().div_ceil(8) - 1) != 0) {
+            return Err(refusal(format!("no kernel takes elements of {dtype} at the address {address:#x}")));
+        }
+        let mut view =
+            View { object, kind, location, address, dtype, shape, strides, is_read_only: false, _loan: None };
+        if dtype.bits() == 4 {
+            view.split(dtype, true)?;
+        }
+        Ok(view)
+    }
+
+    /// Makes each byte two elements along the last axis.
+    fn split(&mut self, dtype: DType, has_bytes: bool) -> PyResult<()> {
+        let (Some(extent), Some((last, outer)), true) =
+            (self.shape.last_mut(), self.strides.split_last_mut(), has_bytes)
+        else {
+            return Err(refusal(format!("{dtype} comes in rows of bytes, two elements to each")));
+        };
+        if *extent > 1 && *last != 1 {
+            return Err(refusal(format!("the rows of a tensor of {dtype} must be contiguous")));
+        }
+        (self.dtype, *extent, *last) = (dtype, *extent * 2, 1);
+        outer.iter_mut().for_each(|stride| *stride *= 2);
+        Ok(())
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        let dense = |dense: u64, (&extent, &stride)| {
+            (extent == 1 || stride == dense).then(|| dense.wrapping_mul(extent))
+        };
+        axes.try_fold(1, dense).is_some() || self.shape.contains(&0)
+    }
+
+    pub fn is_aligned(&self) -> bool {
+        self.address.is_multiple_of(ALIGNMENT)
+    }
+
+    /// The bytes from its first element to its last.
+    pub fn span(&self) -> u64 {
+        self.dtype.bytes_of(reach(&self.shape, &self.strides)).unwrap_or(u64::MAX)
+    }
+
+    pub fn given(&self) -> Given<'_> {
+        Given { dtype: self.dtype, shape: &self.shape, strides: Some(&self.strides) }
+    }
+
+    pub fn framework(&self) -> &Bound<'py, PyAny> {
+        self.kind.framework.as_ref().expect("a tensor with a view has one").bind(self.object.py())
+    }
+
+    /// The stream that its framework now works on.
+    pub fn stream(&self, device: &Device) -> PyResult<Stream> {
+        let Some(exchange) = self.kind.exchange else { return current_stream(self.framework(), device) };
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the device is the framework's own, which keeps its streams.
+        unsafe {
+            if (exchange.current_stream)(self.location.kind, self.location.index, &mut raw) != 0 {
+                return Err(PyErr::fetch(self.object.py()));
+            }
+            device.borrow_stream(raw).map_err(raise)
+        }
+    }
+
+    /// The same elements at `address` on a device.
+    ///
+    /// # Safety
+    /// They must be there until the work on them is done.
+    pub unsafe fn borrow(&self, device: &Device, address: u64) -> PyResult<Tensor> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { device.borrow_tensor(address, self.dtype, &self.shape, Some(&self.strides), ()) }
+            .map_err(raise)
+    }
+
+    /// A contiguous copy of what it holds once its stream's work is done.
+    pub fn download(&self) -> PyResult<HostTensor> {
+        if self.location != site::HOST {
+            let device = site::gpu(self.location)?;
+            // SAFETY: the object outlives the download.
+            let (stream, tensor) = (self.stream(&device)?, unsafe { self.borrow(&device, self.address)? });
+            return self
+                .object
+                .py()
+                .detach(|| stream.synchronize().and_then(|()| tensor.download()))
+                .map_err(raise);
+        }
+        // SAFETY: the span is the tensor's own.
+        let mut bytes = unsafe { host_bytes(self.address, self.span()) }.to_vec();
+        if !self.is_contiguous() {
+            let spread = Array {
+                dtype: self.dtype,
+                shape: self.shape.to_vec(),
+                strides: Some(self.strides.to_vec()),
+                bytes,
+            };
+            bytes = Array::from_bits(self.dtype, &self.shape, spread.bits()).bytes;
+        }
+        HostTensor::from_bytes(self.dtype, &self.shape, bytes).map_err(raise)
+    }
+}
+
+/// Asks a `Framework` for its stream.
+pub fn current_stream(framework: &Bound<PyAny>, device: &Device) -> PyResult<Stream> {
+    let raw: usize =
+        framework.call_method1(intern!(framework.py(), "stream"), (device.ordinal(),))?.extract()?;
+    // SAFETY: frameworks keep their streams, and zero is the driver's own.
+    unsafe { device.borrow_stream(raw as *mut c_void) }.map_err(raise)
+}
+
+/// # Safety
+/// The bytes must be readable for `'a`.
+pub unsafe fn host_bytes<'a>(address: u64, length: u64) -> &'a [u8] {
+    let start = if length == 0 { std::ptr::dangling() } else { address as *const u8 };
+    // SAFETY: the caller vouches for any bytes that there are.
+    unsafe { std::slice::from_raw_parts(start, length as usize) }
+}
+
+/// The fields of a `wavetile._call.Layout`, and the location, of a tensor. Anything else has none.
+#[pyfunction]
+pub fn describe<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let Some(view) = View::of(value)? else { return Ok(None) };
+    let strides = (!view.is_contiguous()).then(|| view.strides.to_vec());
+    let layout = (view.dtype.name(), view.shape.to_vec(), strides, view.is_aligned());
+    let location = (view.location.kind, view.location.index);
+    Ok(Some((layout, location, view.framework()).into_pyobject(value.py())?.into_any()))
+}

@@ -1,0 +1,238 @@
+"""A call that has not been seen before: from its arguments to compiled code."""
+
+import ast
+import copy
+import itertools
+import json
+import os
+import sys
+from typing import Any, NamedTuple
+
+from wavetile import _fake, _frameworks, _native
+from wavetile._errors import ArgumentError
+from wavetile._frameworks import HOST, Framework, Location
+from wavetile._script import Guard, Writer, literal
+from wavetile._source import Uses
+
+DEFAULT_TARGET = "amd/mi300x"
+#: A process saves no more calls than this.
+MAX_CAPTURES = 100
+_captures = itertools.count()
+
+
+class Layout(NamedTuple):
+    """What the compiler is told of a tensor."""
+
+    dtype: str
+    shape: list[int]
+    #: None is contiguous.
+    strides: list[int] | None
+    is_aligned: bool
+
+
+class Parameter(NamedTuple):
+    name: str
+    is_run_time: bool = True
+    #: Whether it must be given by name.
+    is_named: bool = False
+    #: A run-time parameter's default, as a literal.
+    default: str | None = None
+
+
+class Options(NamedTuple):
+    """What a `_native.Launch` is told."""
+
+    #: The name of each argument, and then of each default.
+    names: list[str]
+    defaults: list[Any]
+    framework: Framework
+    #: The function's line, for errors.
+    place: str
+    is_tuned: bool
+    may_wait: bool
+    store_in: Any
+
+
+def site_of(location: Location, target: str | None = None) -> _native.Site:
+    return _native.Site(location, target or os.environ.get("WAVETILE_EMULATOR") or DEFAULT_TARGET)
+
+
+class Call:
+    """A function with its captured values as they were when this was made, and its arguments so far."""
+
+    def __init__(self, name: str, place: str, writer: Writer, expression: str, target: str | None) -> None:
+        self.name, self.place, self.writer, self.expression, self.target = (
+            name,
+            place,
+            writer,
+            expression,
+            target,
+        )
+        #: Compile-time arguments and sizes, as literals: those that were given, and those that tuning chose.
+        self.defines: dict[str, str] = {}
+        self.tuned: dict[str, str] = {}
+        #: The compile-time arguments that are no literals, and so are part of the expression.
+        self.spelled: dict[str, Any] = {}
+        #: The name of each argument in order, and the values of those that are passed at run time.
+        self.names: list[str] = []
+        self.values: dict[str, Any] = {}
+        self.defaults: dict[str, Any] = {}
+        self.layouts: dict[str, Layout] = {}
+        self.store_in: Any = None
+        self.location: Location | None = None
+        self.framework: Framework | None = None
+        self.is_fake = False
+
+    def but(self, **changes: Any) -> "Call":
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    def refusal(self, message: str) -> ArgumentError:
+        return ArgumentError(f"in the call of `{self.name}`, {message}\n --> {self.place}")
+
+    @property
+    def site(self) -> _native.Site:
+        return site_of(self.location or _frameworks.default()[0], self.target)
+
+    def native(self, target: str | None = None) -> _native.Call:
+        folder = os.path.dirname(self.place) if os.path.isabs(self.place) else None
+        source = self.name, self.writer.scripts(self.name, self.expression), folder
+        weights = next((value for value in self.values.values() if isinstance(value, _native.Weights)), None)
+        return _native.Call(
+            source, target or self.site.target, self.defines, self.tuned, self.layouts, weights
+        )
+
+    def _describe(self, name: str, value: Any) -> tuple[Layout, Location, Framework | None] | None:
+        """A tensor's layout, location and framework. A fake one has no framework."""
+        if _fake.is_fake(value):
+            return Layout(*_fake.layout(value)), _fake.location(value), None
+        try:
+            described = _native.describe(value)
+        except (ArgumentError, BufferError, RuntimeError, TypeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise self.refusal(f"argument `{name}` cannot be passed: {reason}") from None
+        return described and (Layout(*described[0]), *described[1:])
+
+    def located(self, values: dict[Any, Any]) -> "Call":
+        """The same where these values' tensors are."""
+        tensors = {name: found for name, value in values.items() if (found := self._describe(name, value))}
+        if not tensors:
+            return self
+        first, (_, location, framework) = next(iter(tensors.items()))
+        for name, (_, other, _) in tensors.items():
+            if other != location:
+                places = [_place(location), _place(other)]
+                raise self.refusal(f"argument `{first}` is on {places[0]}, but `{name}` is on {places[1]}")
+        is_fake = any(framework is None for _, _, framework in tensors.values())
+        return self.but(location=location, framework=framework, is_fake=is_fake)
+
+    def given(
+        self,
+        parameters: list[Parameter],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        uses: Uses | None = None,
+        is_factory: bool = False,
+    ) -> "Call":
+        """The same with these arguments. Compile-time ones need `uses`: what the function reads of each."""
+        in_order = [parameter.name for parameter in parameters if not parameter.is_named]
+        if len(args) > len(in_order):
+            raise self.refusal(f"there are {len(args)} arguments, and it takes ({', '.join(in_order)})")
+        values = dict(zip(in_order, args, strict=False))
+        if twice := values.keys() & kwargs.keys():
+            raise self.refusal(f"argument `{min(twice)}` is given twice")
+        values |= kwargs
+        call = self.located(values).but(names=list(values), values={}, layouts={}, defines=dict(self.defines))
+        call.spelled = dict(self.spelled)
+        known = {parameter.name: parameter for parameter in parameters}
+        for name, value in values.items():
+            call._take(name, value, known.get(name), uses is not None, is_factory)
+        call.defaults = {
+            parameter.name: _number(parameter.default)
+            for parameter in parameters
+            if parameter.default not in (None, "None") and parameter.name not in values
+        }
+        if uses is not None:
+            call.expression = call.writer.with_defaults(call.expression, call.spelled, uses)
+        return call
+
+    def _take(
+        self, name: str, value: Any, parameter: Parameter | None, takes_sizes: bool, is_factory: bool
+    ) -> None:
+        described = self._describe(name, value)
+        if parameter is None and name == "store_in":
+            self.store_in = value
+        elif parameter is None:
+            if not takes_sizes or literal(value) is None:
+                raise self.refusal(f"there is no parameter `{name}`")
+            self.defines[name] = literal(value) or ""
+        elif described and not is_factory:
+            self.values[name], self.layouts[name] = value, described[0]
+            self.defines.pop(name, None)
+        elif not parameter.is_run_time:
+            if text := literal(value):
+                self.defines[name] = text
+            else:
+                self.spelled[name] = value
+        elif parameter.default == "None" and (value is None or value is True):
+            # An optional tensor, which `compile` is told of with True.
+            self.defines |= {name: "True"} if value else {}
+        else:
+            self.values[name] = value
+
+    def plan(self) -> dict[str, Any]:
+        return dict(json.loads(self.translate().plan()))
+
+    def translate(self, target: str | None = None) -> _native.Translation:
+        """The tile IR. A dynamic stride that is 1 here is compiled in, which allows vectors."""
+        translation = self.native(target).translate()
+        plan = json.loads(translation.plan())
+        units = {}
+        for tensor in plan["tensors"]:
+            layout = self.layouts.get(tensor["name"]) if tensor["storage"] == "argument" else None
+            if layout and tensor["strides"]:
+                strides = layout.strides or [0] * (len(layout.shape) - 1) + [1]
+                for size, stride, extent in zip(tensor["strides"], strides, layout.shape, strict=True):
+                    if (
+                        "var" in size
+                        and stride == 1
+                        and extent > 1
+                        and {"scalar": size["var"]} not in plan["parameters"]
+                    ):
+                        units[plan["scalars"][size["var"]]["name"]] = "1"
+        return (
+            self.but(tuned=self.tuned | units).native(target).translate()
+            if units and not self.is_fake
+            else translation
+        )
+
+    def entry(self, guards: list[Guard], is_tuned: bool) -> _native.Entry:
+        """What runs this call, and those like it."""
+        translation = self.translate()
+        if self.is_fake:
+            return _native.Entry(_fake.results(translation, self.values | self.defaults), None)
+        framework = self.framework or _frameworks.default()[1]
+        may_wait = not framework.is_capturing()
+        folder = os.environ.get("WAVETILE_CAPTURE")
+        if folder and may_wait and (count := next(_captures)) < MAX_CAPTURES:
+            path = self.native().capture(self.values | self.defaults, folder)
+            last = "; no later call will be" if count + 1 == MAX_CAPTURES else ""
+            print(f"wavetile: saved the call as {path}{last}", file=sys.stderr)
+        else:
+            folder = None
+        names = [*self.names, *self.defaults]
+        options = Options(
+            names, [*self.defaults.values()], framework, self.place, is_tuned, may_wait, self.store_in
+        )
+        # With no tensor, nothing in the arguments says where the next call is to run.
+        is_kept = self.location and not folder and self.store_in is None and (may_wait or not is_tuned)
+        return _native.Entry(_native.Launch(translation, self.site, options), guards if is_kept else None)
+
+
+def _place(location: Location) -> str:
+    return "the CPU" if location == HOST else f"GPU {location[1]}"
+
+
+def _number(text: Any) -> Any:
+    return float(text) if text in ("inf", "-inf", "nan", "NaN") else ast.literal_eval(text)

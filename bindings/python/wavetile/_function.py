@@ -1,0 +1,224 @@
+"""The objects that `@T.jit` and its like make."""
+
+import contextlib
+import functools
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+from wavetile import _native, _tuning
+from wavetile._call import Call, Parameter
+from wavetile._errors import ArgumentError, CompileError
+from wavetile._script import Spelled, Writer, source_of
+from wavetile._source import Source, Uses
+from wavetile._symbolic import Symbolic
+from wavetile._tuning import Tuning
+
+if TYPE_CHECKING:
+    from wavetile._profiler import Profiler
+
+
+class Explanation:
+    """What the compiler decides for each line. It prints as text, and a notebook draws it."""
+
+    def __init__(self, text: str, html: str) -> None:
+        self._text, self._html = text, html
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+class _Callable(_native.Dispatcher, Spelled):
+    """Calling it runs compiled code. Nothing in it can be changed, so a copy is itself."""
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
+        """A call with some arguments, and with its configuration if that is known already."""
+        raise NotImplementedError
+
+    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
+        raise NotImplementedError
+
+    @property
+    def _prepare(self) -> Any:
+        """What the dispatcher calls. Under `torch.compile` it must not be traced."""
+        return (
+            sys.modules["torch"].compiler.disable(self._entry)
+            if "torch._dynamo" in sys.modules
+            else self._entry
+        )
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        """The PTX or the AMD assembly that a call with these arguments runs."""
+        return self._bind(args, kwargs).translate().assembly()
+
+
+class Function(_Callable):
+    """A kernel, a factory of one, or a program. A call compiles it if no like call has."""
+
+    def __init__(self, body: Source | Symbolic, name: str, place: str) -> None:
+        self._body, self._place = body, place
+        self.__name__ = self.__qualname__ = name
+        self._role = "jit"
+        self._out_idx = self._configs = None
+        self._target: str | None = None
+
+    @staticmethod
+    def _of(function: Any, role: str, out_idx: Any = None, target: Any = None) -> "Function":
+        if not isinstance(function, Function):
+            source = source_of(function)
+            made = Function(source, source.function.__name__, source.place)
+            function = functools.update_wrapper(made, source.function)._with(role=role)  # type: ignore[attr-defined]
+        # TileLang's own targets name only a vendor, which the tensors do.
+        is_gpu = isinstance(target, str) and target.partition(" ")[0] not in ("auto", "cuda", "hip")
+        changes = {"out_idx": out_idx, "target": target if is_gpu else None}
+        return function._with(**{name: value for name, value in changes.items() if value is not None})  # type: ignore[no-any-return]
+
+    def _with(self, **changes: Any) -> "Function":
+        other = Function(self._body, self.__name__, self._place)
+        vars(other).update(vars(self), **{f"_{name}": value for name, value in changes.items()})
+        return other
+
+    def __repr__(self) -> str:
+        return f"<wavetile.Function {self.__qualname__} at {self._place}>"
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def _spell(self, writer: Writer) -> str:
+        if isinstance(self._body, Symbolic):
+            text = writer.spell(self._body)
+        else:
+            text = f"_wavetile_.language.{self._role}({writer.function(self._body)})"
+        if self._out_idx is not None:
+            text = f"_wavetile_.language.jit({text}, {writer.unguarded(self._out_idx)})"
+        if self._configs is not None:
+            text = f"_wavetile_.language.autotune({text}, {writer.unguarded(self._configs)})"
+        return text
+
+    def _given(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None
+    ) -> tuple[Call, bool, bool]:
+        """A call with these arguments, whether it makes a `Kernel`, and whether it has configurations."""
+        writer, name = Writer(), self.__name__ if self.__name__.isidentifier() else "kernel"
+        call = Call(name, self._place, writer, self._spell(writer), target or self._target)
+        # Once the arguments have names, they are refused again.
+        with contextlib.suppress(ArgumentError):
+            call = call.located(dict(enumerate(args)) | kwargs)
+        fields, is_factory, is_tuned = call.native().outline()
+        parameters = [Parameter(*parameter) for parameter in fields]
+        uses: Uses = self._body.definition.own if isinstance(self._body, Source) else {}
+        call = call.given(parameters, args, kwargs, uses, is_factory)
+        if not (is_factory or call.values or any(parameter.is_run_time for parameter in parameters)):
+            # It may return a kernel that another function has made.
+            is_factory = bool(call.plan()["parameters"])
+        return call, is_factory, is_tuned
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
+        call, _, is_tuned = self._given(args, kwargs, target)
+        return _tuning.tuned(call, False)[0] if is_tuned else call
+
+    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
+        call, is_factory, is_tuned = self._given(args, kwargs)
+        if is_factory:
+            return _native.Entry(Kernel(call, is_tuned, self._configs is not None), call.writer.guards)
+        if is_tuned:
+            call, is_tuned = _tuning.tuned(call, self._configs is not None)
+        return call.entry(call.writer.guards, is_tuned)
+
+    def compile(self, *args: Any, **kwargs: Any) -> "Kernel":
+        """Compiles now. Arguments are as in a call, but sizes by name may stand for the tensors."""
+        call, _, is_tuned = self._given(args, kwargs)
+        return Kernel(call, is_tuned, self._configs is not None)
+
+    def tune(self, *args: Any, group: Any = None, **kwargs: Any) -> Tuning:
+        """Runs each configuration on copies of these arguments, and records the best for later calls.
+
+        With a process `group` of `torch.distributed`, all its ranks call this, and each runs a share.
+        """
+        tuning = _tuning.tune(self._given(args, kwargs)[0], group)
+        self._forget()
+        return tuning
+
+
+class Kernel(_Callable):
+    """A function whose compile-time arguments and captured values are fixed. It takes the rest."""
+
+    #: TileLang's time of a reference program, which nothing here runs.
+    ref_latency = None
+
+    def __init__(self, call: Call, is_tuned: bool, is_eager: bool) -> None:
+        self.__name__, self._is_eager = call.name, is_eager
+        #: Whether tuning waits for a call, which alone has the dynamic sizes or the integers that it needs.
+        self._is_deferred = False
+        if is_tuned:
+            examples = _tuning.EXAMPLE_INPUTS.get()
+            trial = call.given(_parameters(call.plan(), {}), examples, {}) if examples else call
+            try:
+                call = call.but(tuned=_tuning.tuned(trial, is_eager)[0].tuned)
+            except ArgumentError:
+                self._is_deferred = True
+        translation = call.translate()
+        translation.compile()
+        self._plan = json.loads(translation.plan())
+        weights = {name: value for name, value in call.values.items() if isinstance(value, _native.Weights)}
+        self._call = call.but(values=weights)
+
+    def __repr__(self) -> str:
+        names = ", ".join(parameter.name for parameter in _parameters(self._plan, {}))
+        return f"<wavetile.Kernel {self.__name__}({names}) at {self._call.place}>"
+
+    def _spell(self, writer: Writer) -> str:
+        raise CompileError(
+            f"a program can call `{self.__name__}` itself, but not once compiled\n --> {self._call.place}"
+        )
+
+    def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return self._call.given(_parameters(self._plan, self._call.defaults), args, kwargs)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
+        return self._given(args, kwargs) if args or kwargs else self._call
+
+    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
+        call = self._given(args, kwargs)
+        call, is_tuned = _tuning.tuned(call, self._is_eager) if self._is_deferred else (call, False)
+        return call.entry([], is_tuned)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The configuration that tuning chose."""
+        return _tuning.values_of(self._call.tuned)
+
+    @functools.cached_property
+    def latency(self) -> float:
+        """The milliseconds that a call takes, measured on random inputs when this is first read."""
+        return float(self.get_profiler().do_bench())
+
+    def get_profiler(self, tensor_supply_type: Any = None) -> "Profiler":
+        """TileLang's profiler, which checks and times the kernel on random PyTorch tensors."""
+        from wavetile._profiler import Profiler
+
+        return Profiler(self, tensor_supply_type)
+
+
+def _parameters(plan: dict[str, Any], defaults: dict[str, Any]) -> list[Parameter]:
+    def name(parameter: dict[str, Any]) -> str:
+        ((kind, which),) = parameter.items()
+        return str(which if kind == "weights" else plan[f"{kind}s"][which]["name"])
+
+    names = map(name, plan["parameters"])
+    return [Parameter(name, default=repr(defaults[name]) if name in defaults else None) for name in names]
+
+
+def explain(
+    function: Function | Kernel, /, *args: Any, target: str | None = None, **kwargs: Any
+) -> Explanation:
+    """What the compiler decides for a call with these arguments, or for another `target` than the call's."""
+    if not isinstance(function, _Callable):
+        raise TypeError(f"`explain` takes a `@T.jit` function or its kernel, and this is {function!r}")
+    return Explanation(*function._bind(args, kwargs, target).translate(target).explain())

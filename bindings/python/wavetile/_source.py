@@ -1,0 +1,158 @@
+"""A Python function's text, and the names that it takes from around it."""
+
+import ast
+import functools
+import linecache
+import sys
+from types import CodeType, FrameType, FunctionType
+from typing import Any, TypeAlias
+
+from wavetile._errors import CompileError
+
+#: The attributes that are read from a value, each with its own. The empty name is any other use.
+Uses: TypeAlias = dict[str, "Uses"]
+Definition: TypeAlias = ast.FunctionDef | ast.Lambda
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+class Source:
+    """One function's definition. The text is read at once, since its file may change."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.path = function.__code__.co_filename
+        linecache.checkcache(self.path)
+        self._text = "".join(linecache.getlines(self.path, function.__globals__))
+        if self.path == "<string>" and "-c" in sys.orig_argv[:-1]:
+            self._text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
+        #: Variables of the functions around it that only its annotations use, which no closure holds.
+        self.outer: dict[str, Any] = {}
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.function.__code__.co_firstlineno}"
+
+    @functools.cached_property
+    def definition(self) -> "Parsed":
+        found = _find(self._text, self.function.__code__)
+        if found is None:
+            raise CompileError(
+                f"the text of `{self.function.__name__}` cannot be found, and the compiler reads it\n"
+                f" --> {self.place}\n  = help: define it in a file or in a notebook's cell"
+            )
+        return found
+
+    def remember_frames(self, frame: FrameType | None) -> None:
+        """Fills `outer` from the frames that are defining the function now."""
+        inner = self.function.__code__
+        while frame and "." in inner.co_qualname:
+            if any(constant is inner for constant in frame.f_code.co_consts):
+                variables, inner = frame.f_locals, frame.f_code
+                self.outer = {
+                    name: variables[name] for name in self.definition.free if name in variables
+                } | self.outer
+            frame = frame.f_back
+
+
+class Parsed:
+    """A function's syntax."""
+
+    def __init__(self, node: Definition, text: str) -> None:
+        self.node = node
+        self.free: Uses = {}
+        #: What it reads from each of its parameters and variables.
+        self.own: Uses = {}
+        _collect_function(node, self.free, self.own)
+        # Each line keeps its number. Decorators are left out, since Python has applied them.
+        if isinstance(node, ast.Lambda):
+            body = "\n" * (node.body.lineno - node.lineno) + (ast.get_source_segment(text, node.body) or "")
+            name, first, own = "_lambda_", "", f"def _lambda_({ast.unparse(node.args)}): return ({body})"
+        else:
+            name, first = node.name, "if True:" if node.col_offset else ""
+            own = "\n".join(text.split("\n")[node.lineno - 1 : node.end_lineno])
+        #: Statements that bind it to `_defined_`.
+        self.text = first + "\n" * (node.lineno - 1) + f"{own}\n_defined_ = {name}\n"
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(text: str) -> list[Definition]:
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _find(text: str, code: CodeType) -> Parsed | None:
+    def starts_there(node: Definition) -> bool:
+        first = [*getattr(node, "decorator_list", []), node][0]
+        return first.lineno == code.co_firstlineno and getattr(node, "name", "<lambda>") == code.co_name
+
+    def holds_the_code(node: Definition) -> bool:
+        if isinstance(node, ast.FunctionDef):
+            return True
+        # One line may have several lambdas. An instruction with no width belongs to none.
+        start, end = (
+            (node.body.lineno, node.body.col_offset),
+            (node.body.end_lineno, node.body.end_col_offset),
+        )
+        places = [
+            (line, first, last_line, last) for line, last_line, first, last in code.co_positions() if last
+        ]
+        return all(start <= place[:2] and place[2:] <= end for place in places)
+
+    nodes = [node for node in _definitions(text) if starts_there(node) and holds_the_code(node)]
+    return Parsed(nodes[-1], text) if nodes else None
+
+
+def _merge(into: Uses, uses: Uses) -> None:
+    for name, inner in uses.items():
+        _merge(into.setdefault(name, {}), inner)
+
+
+def _collect_function(node: Definition, free: Uses, own: Uses) -> None:
+    parameters = [inner for inner in ast.iter_child_nodes(node.args) if isinstance(inner, ast.arg)]
+    for parameter in parameters:
+        if parameter.annotation:
+            _collect(parameter.annotation, free, set())
+    body = node.body if isinstance(node.body, list) else [node.body]
+    _collect_scope(body, {parameter.arg for parameter in parameters}, free, own)
+
+
+def _collect_scope(nodes: list[Any], bound: set[str], free: Uses, own: Uses) -> None:
+    used: Uses = {}
+    for node in nodes:
+        _collect(node, used, bound)
+    shared = {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}
+    for name, uses in used.items():
+        _merge(own if name in bound - shared else free, {name: uses})
+
+
+def _collect(node: ast.AST, used: Uses, bound: set[str]) -> None:
+    """Adds the names that some syntax reads, and those that it binds in its own scope."""
+    chain: Uses = {"": {}}
+    while isinstance(node, ast.Attribute):
+        chain = {node.attr: chain}
+        node = node.value
+    if isinstance(node, ast.Name):
+        if isinstance(node.ctx, ast.Load):
+            _merge(used, {node.id: chain})
+        else:
+            bound.add(node.id)
+    elif isinstance(node, ast.alias):
+        bound.add(node.asname or node.name.partition(".")[0])
+    elif isinstance(node, ast.FunctionDef | ast.Lambda):
+        bound.add(getattr(node, "name", ""))
+        _collect_function(node, used, {})
+        for outer in filter(
+            None, [*getattr(node, "decorator_list", []), *node.args.defaults, *node.args.kw_defaults]
+        ):
+            _collect(outer, used, bound)
+    elif isinstance(node, _COMPREHENSIONS):
+        _collect(node.generators[0].iter, used, bound)
+        _collect_scope(list(ast.iter_child_nodes(node)), set(), used, {})
+    else:
+        for inner in ast.iter_child_nodes(node):
+            _collect(inner, used, bound)

@@ -1,0 +1,170 @@
+//! A function that Python hands over: its text with that of all that it uses, and what one call settles.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use wavetile_ir::host::{Operand, Step, Storage};
+use wavetile_ir::{Parameter, SourceFile, Unit, json};
+use wavetile_lang::{Configuration, Failure, KnownTensor, Outline, Request};
+use wavetile_lower::Observer;
+use wavetile_target_tags::Target;
+
+use crate::compiler::{self, lower, on_large_stack, verified};
+use crate::inputs::{Input, Inputs, refusal};
+use crate::{Checkpoint, Compiler, Constant, Module, Result, Script, Tuner};
+
+/// For some weights, an axis and the start and the end of a range along it.
+pub type Slices = BTreeMap<String, (usize, u64, u64)>;
+
+/// A checkpoint, or one rank's part of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WeightsFile {
+    /// What [`Checkpoint::open`] takes.
+    pub path: PathBuf,
+    /// The weights that are not whole.
+    pub slices: Slices,
+}
+
+impl WeightsFile {
+    /// Reads the headers.
+    pub fn open(&self) -> Result<Checkpoint> {
+        Checkpoint::open(&self.path)?
+            .slice(|name, _| self.slices.get(name).map(|&(axis, start, end)| (axis, start..end)))
+    }
+}
+
+/// A function, with all that it is compiled for. What is not skipped is part of a [capture](crate::internal::capture).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    /// Its name in the first script.
+    pub function: String,
+    /// The scripts, each with the relative path that an import finds it by.
+    pub scripts: Vec<(String, SourceFile)>,
+    /// Where other imports are looked for.
+    pub folder: Option<PathBuf>,
+    /// A tag or a target id.
+    pub target: String,
+    /// Compile-time arguments and sizes, as Python literals.
+    pub defines: BTreeMap<String, String>,
+    /// More of them, which tuning chose and may choose again.
+    pub tuned: BTreeMap<String, String>,
+    /// Where the weights are.
+    pub weights: Option<WeightsFile>,
+    /// Their headers.
+    #[serde(skip)]
+    pub checkpoint: Option<Checkpoint>,
+    /// The tensors that are passed.
+    #[serde(skip)]
+    pub tensors: Vec<KnownTensor>,
+    /// The names of those whose addresses are not multiples of 16 bytes.
+    #[serde(skip)]
+    pub misaligned: Vec<String>,
+}
+
+/// The tile IR of a [`Call`].
+pub struct Translation {
+    pub(crate) target: Target,
+    /// It has one plan.
+    pub unit: Unit,
+    /// Whether it may depend on extents that its plan calls dynamic.
+    pub has_peeked: bool,
+}
+
+impl Call {
+    pub(crate) fn script(&self) -> Result<Script> {
+        let (_, main) = self.scripts.first().ok_or_else(|| refusal("the call has no script"))?;
+        Ok(Script::among(main.clone(), self.scripts.iter().cloned().collect(), self.folder.clone()))
+    }
+
+    /// A compiler with no target, that has the definitions and the weights.
+    pub(crate) fn compiler(&self) -> Compiler {
+        define(self.checkpoint.iter().fold(Compiler::new(), Compiler::params), &self.defines)
+    }
+
+    fn ask<T: Send>(&self, question: fn(&Request) -> Result<T, Failure>) -> Result<(Target, T)> {
+        let (target, compiler) = (compiler::target(&self.target)?, define(self.compiler(), &self.tuned));
+        let ask =
+            || compiler.request(&self.script()?, &[&self.function], &target, self.tensors.clone(), question);
+        on_large_stack(ask).map(|answer| (target, answer))
+    }
+
+    /// How the function is called.
+    pub fn outline(&self) -> Result<Outline> {
+        Ok(self.ask(wavetile_lang::outline)?.1)
+    }
+
+    /// What its `@autotune` offers.
+    pub fn configurations(&self) -> Result<Vec<Configuration>> {
+        Ok(self.ask(wavetile_lang::configurations)?.1)
+    }
+
+    /// Runs the front end.
+    pub fn translate(&self) -> Result<Translation> {
+        let (target, (mut unit, has_peeked)) =
+            self.ask(|request| wavetile_lang::compile(request).map(|unit| (unit, request.has_peeked.get())))?;
+        let plan = &unit.plans[0];
+        for step in &plan.steps {
+            let Step::Launch(launch) = step else { continue };
+            let kernel = &mut unit.kernels[launch.kernel as usize];
+            for pair in kernel.parameters.iter().zip(&launch.arguments) {
+                let (&Parameter::Tensor(buffer), &Operand::Tensor(index)) = pair else { continue };
+                let owner = if let Storage::View { base, .. } = plan.tensors[index as usize].storage {
+                    base
+                } else {
+                    index
+                };
+                let owner = &plan.tensors[owner as usize];
+                kernel.buffers[buffer].misaligned |=
+                    owner.storage == Storage::Argument && self.misaligned.contains(&owner.name);
+            }
+        }
+        Ok(Translation { target, unit: on_large_stack(|| verified(unit))?, has_peeked })
+    }
+
+    /// A tuner of the function, for these inputs.
+    pub fn tuner(&self, inputs: Inputs) -> Result<Tuner> {
+        let tuner = Tuner::new(&self.compiler().target(&self.target)?, &self.script()?, &self.function);
+        Ok(inputs.into_iter().fold(tuner, |tuner, (name, input)| match input {
+            Input::Tensor(tensor, _) => tuner.tensor(&name, tensor),
+            Input::Number(number) => tuner.scalar(&name, Constant::parse(&number.to_string())),
+        }))
+    }
+}
+
+/// Defines values that are given as Python literals.
+pub(crate) fn define<'a>(
+    compiler: Compiler,
+    values: impl IntoIterator<Item = (&'a String, &'a String)>,
+) -> Compiler {
+    values.into_iter().fold(compiler, |compiler, (name, text)| compiler.define(name, Constant::parse(text)))
+}
+
+impl Translation {
+    /// What two share only if they compile to the same code.
+    pub fn digest(&self) -> [u8; 32] {
+        Sha256::new()
+            .chain_update(format!("{:?}", self.target))
+            .chain_update(json::write(&self.unit))
+            .finalize()
+            .into()
+    }
+
+    fn lower(&self, observer: &mut Observer) -> Result<Module> {
+        lower(&[(self.target.clone(), self.unit.clone())], observer).map(|all| all.into_module())
+    }
+
+    /// Runs the back end, unless the compile cache has the result.
+    pub fn compile(&self) -> Result<Module> {
+        on_large_stack(|| self.lower(&mut Observer::default()))
+    }
+
+    /// AMD's assembly, or PTX.
+    pub fn assembly(&self) -> Result<String> {
+        on_large_stack(|| {
+            let mut observer = Observer { assembly: Some(String::new()), ..Observer::default() };
+            self.lower(&mut observer).map(|_| observer.assembly.unwrap_or_default())
+        })
+    }
+}
