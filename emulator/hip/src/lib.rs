@@ -1,5 +1,5 @@
-//! The part of HIP that wavetile's runtime calls, on one emulated GPU. `WAVETILE_HIP_LIBRARY` names this library,
-//! and `WAVETILE_EMULATED_GPU` the GPU's architecture.
+//! The part of HIP that wavetile's runtime calls, on emulated GPUs. `WAVETILE_HIP_LIBRARY` names this library,
+//! and `WAVETILE_EMULATED_GPU` their architectures, with commas between.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
@@ -10,12 +10,15 @@ use wavetile_runtime::hip::{
 };
 
 fn table() -> &'static Api {
-    static GPU: LazyLock<Option<Device>> = LazyLock::new(|| {
-        let target = std::env::var("WAVETILE_EMULATED_GPU").unwrap_or_else(|_| "gfx942".to_owned());
-        // HIP's statuses have no room for the reason, so the caller hears only that there is no GPU.
-        wavetile_emulator::device(&target).inspect_err(|why| eprintln!("WAVETILE_EMULATED_GPU: {why}")).ok()
+    static GPUS: LazyLock<Vec<Device>> = LazyLock::new(|| {
+        let targets = std::env::var("WAVETILE_EMULATED_GPU").unwrap_or_else(|_| "gfx942".to_owned());
+        // HIP's statuses have no room for the reason, so the caller hears only that there is no such GPU.
+        let open = |target| {
+            wavetile_emulator::device(target).inspect_err(|why| eprintln!("WAVETILE_EMULATED_GPU: {why}"))
+        };
+        targets.split(',').map(open).map_while(Result::ok).collect()
     });
-    LazyLock::force(&GPU);
+    LazyLock::force(&GPUS);
     wavetile_emulator::hip_table()
 }
 

@@ -1,0 +1,174 @@
+//! An execution context: each stage of a graph tuned, compiled and loaded, and what each of its arguments is.
+
+use std::ffi::c_void;
+
+use smallvec::SmallVec;
+use wavetile::{Args, Compiler, DType, Device, Extent, Function, HostTensor, Script, Stream, Tensor, Tuner};
+
+use crate::knobs::{BENCHMARKING, Settings, WORKSPACE};
+use crate::script::Argument;
+use crate::stages::{Stage, Stages};
+use crate::status::{INFO, Result, failure, log};
+use crate::tensor::Kind;
+
+const OPERATIONS: &str = include_str!("operations.py");
+
+/// `hipdnnPluginDeviceBuffer_t`.
+#[repr(C)]
+pub struct Buffer {
+    uid: i64,
+    pointer: *mut c_void,
+}
+
+pub struct Plan {
+    device: Device,
+    steps: Vec<Step>,
+    pub workspace: u64,
+}
+
+struct Step {
+    function: Function,
+    /// Its parameters, and then its scratch tensors.
+    slots: Vec<Slot>,
+}
+
+struct Slot {
+    source: Source,
+    dtype: DType,
+    shape: Vec<u64>,
+    strides: Option<Vec<u64>>,
+}
+
+/// A uid, or an offset into the workspace.
+#[derive(Clone, Copy)]
+enum Source {
+    Buffer(i64),
+    Scalar(i64),
+    Virtual(u64),
+    Scratch(u64),
+}
+
+/// The most workspace that a plan with these settings can take. It compiles nothing.
+pub fn most_workspace(stages: &Stages, settings: &Settings) -> u64 {
+    let scratch = stages.stages.iter().map(|stage| stage.scratch).max().unwrap_or(0);
+    stages.least_workspace + scratch.min(settings.scratch_limit)
+}
+
+impl Plan {
+    pub fn new(device: &Device, compiler: &Compiler, stages: &Stages, settings: &Settings) -> Result<Plan> {
+        let mut plan = Plan { device: device.clone(), steps: Vec::new(), workspace: stages.least_workspace };
+        stages.stages.iter().try_for_each(|stage| plan.add(compiler, stages, stage, settings))?;
+        Ok(plan)
+    }
+
+    fn add(
+        &mut self,
+        compiler: &Compiler,
+        stages: &Stages,
+        stage: &Stage,
+        settings: &Settings,
+    ) -> Result<()> {
+        let script = Script::new("graph.py", &format!("{OPERATIONS}\n\n{}", stage.script));
+        let mut tuner = Tuner::new(compiler, &script, "")
+            .device(&self.device)
+            .knob(BENCHMARKING, i64::from(settings.benchmarking))
+            .knob(WORKSPACE, stage.scratch.min(settings.scratch_limit));
+        let mut slots = Vec::new();
+        for (place, Argument { id, shape, strides }) in stage.arguments.iter().enumerate() {
+            let tensor = &stages.graph.tensors[*id];
+            let source = match stages.offsets[*id] {
+                Some(offset) => Source::Virtual(offset),
+                None if tensor.kind == Kind::Scalar => Source::Scalar(tensor.uid),
+                None => Source::Buffer(tensor.uid),
+            };
+            // The tuner makes up floats, but no integers. Here those are never indices.
+            if settings.benchmarking && !tensor.dtype.is_float() && !shape.is_empty() {
+                tuner = tuner.tensor(&format!("t{place}"), HostTensor::zeros(tensor.dtype, shape)?);
+            }
+            slots.push(Slot {
+                source,
+                dtype: tensor.dtype,
+                shape: shape.clone(),
+                strides: Some(strides.clone()),
+            });
+        }
+        let tuning = tuner.run(|_, _| {})?;
+        let module = tuning.compilation().module().returning_scratch()?;
+        let signature = module.signatures().first().expect("a script has its function");
+        log(INFO, format_args!("chose {}, {}, for\n{}", tuning.best(), tuning.basis(), stage.script));
+        let mut end = stages.least_workspace;
+        for scratch in signature.results() {
+            let fixed =
+                |extent: &Extent| if let Extent::Fixed(extent) = extent { Some(*extent) } else { None };
+            let shape: Vec<u64> =
+                scratch.shape().iter().map(fixed).collect::<Option<_>>().expect("all sizes are known");
+            let (dtype, source) = (scratch.dtype().expect("a result is a tensor"), Source::Scratch(end));
+            end += shape.iter().product::<u64>() * u64::from(dtype.bits() / 8);
+            slots.push(Slot { source, dtype, shape, strides: None });
+        }
+        self.workspace = self.workspace.max(end);
+        self.steps.push(Step { function: self.device.load(&module)?.function(signature.name())?, slots });
+        Ok(())
+    }
+
+    /// # Safety
+    /// Each buffer must hold its tensor, and the workspace must have the plan's size, until the work is done.
+    pub unsafe fn execute(&self, stream: &Stream, workspace: *mut c_void, buffers: &[Buffer]) -> Result<()> {
+        let address = |source| match source {
+            Source::Buffer(uid) | Source::Scalar(uid) => {
+                let found = buffers.iter().find(|buffer| buffer.uid == uid && !buffer.pointer.is_null());
+                let missing = || failure!(BadParam, "the pointer for tensor {uid} is missing or null");
+                found.map(|buffer| buffer.pointer).ok_or_else(missing)
+            }
+            _ if workspace.is_null() => {
+                Err(failure!(BadParam, "the workspace is null, and needs {} bytes", self.workspace))
+            }
+            Source::Virtual(offset) | Source::Scratch(offset) => {
+                Ok(workspace.wrapping_byte_add(offset as usize))
+            }
+        };
+        // Nothing is launched unless all can be.
+        self.steps.iter().flat_map(|step| &step.slots).try_for_each(|slot| address(slot.source).map(drop))?;
+        for Step { function, slots } in &self.steps {
+            let mut tensors = SmallVec::<[Tensor; 16]>::new();
+            for Slot { source, dtype, shape, strides } in slots.iter().filter(|slot| !slot.shape.is_empty()) {
+                let address = address(*source)? as u64;
+                // SAFETY: the caller's promise.
+                tensors.push(unsafe {
+                    self.device.borrow_tensor(address, *dtype, shape, strides.as_deref(), ())
+                }?);
+            }
+            let (mut args, mut tensors) = (Args::new(), tensors.iter());
+            for slot in slots {
+                let mut tensor = || tensors.next().expect("each was borrowed");
+                args = match slot.source {
+                    // SAFETY: the caller's promise.
+                    Source::Scalar(_) => args.arg(unsafe { scalar(address(slot.source)?, slot.dtype) }),
+                    Source::Scratch(_) => args.output(tensor()),
+                    Source::Buffer(_) | Source::Virtual(_) => args.arg(tensor()),
+                };
+            }
+            function.call_on(stream, args)?;
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+/// It must point to an element of this type, on the host.
+unsafe fn scalar(pointer: *const c_void, dtype: DType) -> f32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match dtype {
+            DType::F16 => pointer.cast::<half::f16>().read_unaligned().into(),
+            DType::BF16 => pointer.cast::<half::bf16>().read_unaligned().into(),
+            DType::F64 => pointer.cast::<f64>().read_unaligned() as f32,
+            DType::I64 => pointer.cast::<i64>().read_unaligned() as f32,
+            DType::I32 => pointer.cast::<i32>().read_unaligned() as f32,
+            DType::I8 => pointer.cast::<i8>().read().into(),
+            DType::U8 => pointer.cast::<u8>().read().into(),
+            DType::Bool => (pointer.cast::<u8>().read() != 0).into(),
+            _ => pointer.cast::<f32>().read_unaligned(),
+        }
+    }
+}
