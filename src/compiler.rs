@@ -25,7 +25,7 @@ const STACK_BYTES: usize = 256 << 20;
 /// ```
 /// use wavetile::{Compiler, Script};
 ///
-/// let script = Script::load("tests/kernels/linear.py")?;
+/// let script = Script::load("examples/linear.py")?;
 /// let compiler = Compiler::new().target("amd/mi300x")?.target("nvidia/h100")?;
 /// let module = compiler.define("N", 1536).define("K", 384).compile(&script, "linear")?;
 /// assert_eq!(module.targets().collect::<Vec<_>>(), ["gfx942", "sm_90a"]);

@@ -4,7 +4,7 @@
 - The wheel, in a clean virtual environment, follows docs/tutorial.md.
 - The packaged crates are those of the tutorial's build script, whose program must have only the runtime.
 
-Cargo shares the checkout's target folder, so that other people's crates are seldom compiled again.
+It needs maturin beside this Python. Cargo shares the checkout's target folder, and so most of its work.
 """
 
 import argparse
@@ -36,6 +36,7 @@ debug = false
 debug-assertions = false
 overflow-checks = false
 incremental = false
+codegen-units = 16
 strip = true
 [profile.dev.build-override]
 debug-assertions = true
@@ -80,6 +81,21 @@ def from_git(work: Path, target: Path) -> None:
         "matches the interpreter", run(work, prefix / "bin/wavetile", "run", *gemm, "-i", "M=33", "--check")
     )
     run(work, prefix / "bin/wavetile", "compile", *gemm, "-t", "amd/mi300x", "nvidia/h100", "-o", "gemm.wtb")
+
+
+def build_wheel(work: Path, target: Path) -> Path:
+    quickly = ["--profile=dev", "--auditwheel=skip", "--compression-method=stored"]
+    run(
+        ROOT,
+        Path(sys.executable).with_name("maturin"),
+        "build",
+        *quickly,
+        "--target-dir",
+        target,
+        "--out",
+        work,
+    )
+    return next(work.glob("*.whl"))
 
 
 def unpack_crates(work: Path, target: Path) -> Path:
@@ -136,7 +152,6 @@ def check_program(service: Path, program: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("wheel", type=Path)
     parser.add_argument("--target", type=Path, default=ROOT / "target", help="cargo's folder, after a build")
     arguments = parser.parse_args()
     target = arguments.target.resolve()
@@ -150,7 +165,7 @@ def main() -> None:
         from_git(work, target)
         checkout, folder, environment = unpack_crates(work, target), work / "tutorial", work / "environment"
         run(work, sys.executable, "-m", "venv", environment)
-        run(work, environment / "bin/pip", "install", "--no-compile", arguments.wheel.resolve(), "numpy")
+        run(work, environment / "bin/pip", "install", "--no-compile", build_wheel(work, target), "numpy")
         folder.mkdir()
         follow_tutorial(folder, WAVETILE=str(checkout), PATH=f"{environment}/bin:{os.environ['PATH']}")
         check_program(folder / "service", target / "debug/service")

@@ -67,13 +67,14 @@ fn read(folder: &TempDir, name: &str) -> Vec<u8> {
 /// Each script in `tests/refused/` has its command on its first line.
 #[test]
 fn bad_scripts_are_refused_at_their_line() {
-    insta::glob!("..", "refused/*.py", |path| {
-        let (folder, text) = (folder(), fs::read_to_string(path).unwrap());
+    for entry in fs::read_dir("tests/refused").unwrap().map(Result::unwrap) {
+        let (folder, text) = (folder(), fs::read_to_string(entry.path()).unwrap());
         let (command, options) =
             text.lines().next().unwrap().strip_prefix("# wavetile ").unwrap().split_once(' ').unwrap();
         write(&folder, "script.py", &text);
-        insta::assert_snapshot!("script", refused(&folder, &format!("{command} script.py {options}")));
-    });
+        let name = format!("script@{}", entry.file_name().display());
+        insta::assert_snapshot!(name, refused(&folder, &format!("{command} script.py {options}")));
+    }
 }
 
 #[test]

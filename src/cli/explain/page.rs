@@ -23,7 +23,12 @@ impl<T: Display> Display for Text<T> {
 /// A sentence, with what stands between backticks as code.
 fn prose(text: &str) -> String {
     let part = |(place, part)| {
-        if place % 2 == 0 { Text(part).to_string() } else { format!("<code>{}</code>", Text(part)) }
+        // A long mnemonic is broken after a dot.
+        if place % 2 == 0 {
+            Text(part).to_string().replace('.', ".<wbr>")
+        } else {
+            format!("<code>{}</code>", Text(part))
+        }
     };
     text.split('`').enumerate().map(part).collect()
 }

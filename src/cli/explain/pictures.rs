@@ -101,7 +101,13 @@ pub fn pool(report: &Report) -> String {
         svg += &format!("<line x1=\"{left:.1}\" x2=\"{left:.1}\" y1=\"{TOP}\" y2=\"{bottom}\"/>");
         svg += &format!("<text class=\"axis\" x=\"{middle:.1}\" y=\"14\">{}</text>", Text(line));
     }
-    for address in (0..=4).map(|part| u64::from(report.found.shared_bytes) * part / 4) {
+    // The addresses at which tiles start, as far as their labels have room, and the end.
+    let places = report.found.tiles.iter().filter_map(|tile| tile.place.as_ref());
+    let end = u64::from(report.found.shared_bytes);
+    let mut edges: Vec<u64> = places.map(|(bytes, _)| *bytes.start()).chain([0, end]).collect();
+    edges.sort_by(|a, b| b.cmp(a));
+    edges.dedup_by(|lower, kept| y(*kept) - y(*lower) < 14.0);
+    for address in edges {
         svg += &format!(
             "<text class=\"axis end\" x=\"{}\" y=\"{:.1}\">{address}</text>",
             LEFT - 6.0,
