@@ -20,6 +20,16 @@ from wavetile.kernels import gemm
 @T.program
 def gram(a: T.Tensor((2, 3), T.float16), bias: T.Tensor((2,), T.float16)):
     return gemm(a, a, bias, transpose_b=True)
+
+@T.program
+def fused(a: T.Tensor((2, 3), T.float16), bias: T.Tensor((2,), T.float16)):
+    c = T.empty((2, 2), T.float16)
+
+    def transposed(value, i, j):
+        c[j, i] = value - i
+
+    gemm(a, a.T, bias, epilogue=transposed)
+    return c
 ";
     let device = wavetile::emulator("gfx942").unwrap();
     let upload = |shape: &[u64], values: &[f64]| {
@@ -36,6 +46,13 @@ def gram(a: T.Tensor((2, 3), T.float16), bias: T.Tensor((2,), T.float16)):
             "gemm",
             args![&a, &a, &bias],
             [24.0, 52.0, 42.0, 97.0],
+        ),
+        (
+            compiler.clone(),
+            Script::new("gram.py", program),
+            "fused",
+            args![&a, &bias],
+            [24.0, 41.0, 52.0, 96.0],
         ),
         (compiler, Script::new("gram.py", program), "gram", args![&a, &bias], [24.0, 52.0, 42.0, 97.0]),
     ] {

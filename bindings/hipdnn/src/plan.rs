@@ -3,7 +3,9 @@
 use std::ffi::c_void;
 
 use smallvec::SmallVec;
-use wavetile::{Args, Compiler, DType, Device, Extent, Function, HostTensor, Script, Stream, Tensor, Tuner};
+use wavetile::{
+    Arg, Args, Compiler, DType, Device, Extent, Function, HostTensor, Script, Stream, Tensor, Tuner,
+};
 
 use crate::knobs::{BENCHMARKING, Settings, WORKSPACE};
 use crate::script::Argument;
@@ -58,6 +60,9 @@ impl Plan {
     pub fn new(device: &Device, compiler: &Compiler, stages: &Stages, settings: &Settings) -> Result<Plan> {
         let mut plan = Plan { device: device.clone(), steps: Vec::new(), workspace: stages.least_workspace };
         stages.stages.iter().try_for_each(|stage| plan.add(compiler, stages, stage, settings))?;
+        if settings.benchmarking {
+            device.trim_memory()?;
+        }
         Ok(plan)
     }
 
@@ -138,17 +143,18 @@ impl Plan {
                     self.device.borrow_tensor(address, *dtype, shape, strides.as_deref(), ())
                 }?);
             }
-            let (mut args, mut tensors) = (Args::new(), tensors.iter());
+            let (mut listed, mut tensors) = (SmallVec::<[Arg; 32]>::new(), tensors.iter());
             for slot in slots {
-                let mut tensor = || tensors.next().expect("each was borrowed");
-                args = match slot.source {
+                listed.push(match slot.source {
                     // SAFETY: the caller's promise.
-                    Source::Scalar(_) => args.arg(unsafe { scalar(address(slot.source)?, slot.dtype) }),
-                    Source::Scratch(_) => args.output(tensor()),
-                    Source::Buffer(_) | Source::Virtual(_) => args.arg(tensor()),
-                };
+                    Source::Scalar(_) => unsafe { scalar(address(slot.source)?, slot.dtype) }.into(),
+                    Source::Scratch(_) => break,
+                    Source::Buffer(_) | Source::Virtual(_) => {
+                        tensors.next().expect("each was borrowed").into()
+                    }
+                });
             }
-            function.call_on(stream, args)?;
+            function.call_on(stream, tensors.fold(Args::listed(&listed), Args::output))?;
         }
         Ok(())
     }

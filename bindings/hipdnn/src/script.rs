@@ -17,7 +17,7 @@ use crate::graph::{Graph, Id, Operand, Origin};
 use crate::stages::Stage;
 use crate::tensor::{Axis, Kind};
 
-/// An expression's depth is limited, so a value goes through a variable after this many others.
+/// An expression's depth is limited, so a chain of this many nodes ends in a variable.
 const MAX_CHAIN: usize = 12;
 
 /// A call of the library, which also takes each configuration in `space`.
@@ -51,27 +51,25 @@ pub struct Frame {
     /// The axes, outermost first, that each of its indices counts through. An index may pass its end.
     indices: Vec<Vec<usize>>,
     lines: Vec<String>,
-    /// What `v0`, `v1` and so on hold.
-    values: Vec<Operand>,
-    /// How many of those it computes.
-    chain: usize,
+    /// What `v0`, `v1` and so on hold, each with the longest chain of nodes in its expression.
+    values: Vec<(Operand, usize)>,
 }
 
 impl Frame {
     pub fn new(dims: &[u64], indices: &[impl AsRef<[usize]>]) -> Frame {
         let moving = |axes: &[usize]| axes.iter().copied().filter(|&axis| dims[axis] > 1).collect();
         let indices = indices.iter().map(|axes| moving(axes.as_ref())).collect();
-        Frame { dims: dims.to_vec(), indices, lines: Vec::new(), values: Vec::new(), chain: 0 }
+        Frame { dims: dims.to_vec(), indices, lines: Vec::new(), values: Vec::new() }
     }
 
     pub fn add(&mut self, line: String) {
         self.lines.push(line);
     }
 
-    fn name(&mut self, operand: Operand, value: &str) -> String {
+    fn name(&mut self, operand: Operand, value: &str, chain: usize) -> String {
         let name = format!("v{}", self.values.len());
         self.add(format!("{name} = {value}"));
-        self.values.push(operand);
+        self.values.push((operand, chain));
         name
     }
 
@@ -186,12 +184,12 @@ impl<'a> Writer<'a> {
 
     /// The name of a tensor's element, in its own type. A virtual tensor is rounded to that too.
     fn named(&mut self, frame: &mut Frame, operand: Operand) -> String {
-        if let Some(known) = frame.values.iter().position(|&other| other == operand) {
+        if let Some(known) = frame.values.iter().position(|&(other, _)| other == operand) {
             return format!("v{known}");
         }
         let (tensor, level) = (&self.graph.tensors[operand.id], self.levels[operand.id]);
         let is_inline = level == self.level || (level % 2 == 0 && tensor.kind == Kind::Virtual);
-        let dtype = tensor.dtype;
+        let (dtype, mut chain) = (tensor.dtype, 0);
         let value = match (tensor.kind, &self.graph.origins[operand.id]) {
             (Kind::Constant(value), _) => format!("T.float32({})", number(value as f32)),
             (Kind::Scalar, _) => self.view(operand.id, &[]),
@@ -209,16 +207,16 @@ impl<'a> Writer<'a> {
                     operands.iter().map(|inner| self.value(frame, shifted(inner))).collect();
                 arguments.extend(settings.iter().map(|setting| setting.map_or("None".into(), number)));
                 let value = format!("T.{dtype}(FORMULAS[\"{name}\"]({}))", arguments.join(", "));
-                frame.chain += 1;
-                if frame.chain % MAX_CHAIN == 0 {
-                    format!("T.alloc_var(T.{dtype}, init={value})")
-                } else {
-                    value
-                }
+                let is_operand = |id| operands.iter().any(|inner| inner.id == id);
+                let chains =
+                    frame.values.iter().filter(|(other, _)| is_operand(other.id)).map(|value| value.1);
+                chain = (chains.max().unwrap_or(0) + 1) % MAX_CHAIN;
+                self.weight += 1;
+                if chain == 0 { format!("T.alloc_var(T.{dtype}, init={value})") } else { value }
             }
             _ => self.element(frame, operand, false),
         };
-        frame.name(operand, &value)
+        frame.name(operand, &value, chain)
     }
 
     /// A tensor's element as a `float32`, computed here or else loaded.
@@ -258,12 +256,12 @@ impl<'a> Writer<'a> {
         result: impl FnOnce(&mut Self, &mut Frame) -> String,
     ) -> String {
         let (id, value) = (self.graph.producers[self.level / 2].result, result(self, &mut frame));
-        frame.name(id.into(), &format!("T.{}({value})", self.graph.tensors[id].dtype));
+        frame.name(id.into(), &format!("T.{}({value})", self.graph.tensors[id].dtype), 0);
         let before = self.arguments.len();
         self.store_outputs(&mut frame);
         let is_large =
             |argument: &&Argument| argument.shape.iter().product::<u64>() == self.graph.tensors[id].count();
-        self.weight = frame.chain + 2 * self.arguments[before..].iter().filter(is_large).count();
+        self.weight += 2 * self.arguments[before..].iter().filter(is_large).count();
         self.define(frame, "value, {}, *_", "None")
     }
 

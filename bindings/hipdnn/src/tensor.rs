@@ -55,7 +55,7 @@ fn constant(table: &Table) -> Result<Option<f64>> {
 }
 
 impl Tensor {
-    /// From its `TensorAttributes`. A node with no type of its own has had the graph's copied to it.
+    /// From its `TensorAttributes`.
     pub fn read(table: &Table) -> Result<Tensor> {
         table.text(1)?;
         let (strides, dims) = (table.per_axis(3, MAX_AXES)?, table.per_axis(4, MAX_AXES)?);

@@ -126,14 +126,14 @@ static void execute(void *handle, void *context, size_t size, void *stream, int 
     fclose(list);
     // The emulator reports any access past its end.
     if (size) CHECK(!hipMalloc(&workspace, size) && ExecuteOpGraph(handle, context, NULL, buffers, n) == BAD_PARAM);
-    // Captured launches cost no emulation. The first two calls fill the runtime's caches.
-    for (int turn = 0; is_captured && turn < 3; turn++) {
+    // Captured launches cost no emulation. A thread's first call fills a cache of the runtime's.
+    for (int turn = 0; is_captured && turn < 2; turn++) {
         CHECK(!hipStreamBeginCapture(stream, 0));
         counts = (Counts){0};
         CHECK(!ExecuteOpGraph(handle, context, workspace, buffers, n));
         count("host_allocations", counts.host_allocations);
         CHECK(!hipStreamEndCapture(stream, &graph) && !hipGraphInstantiateWithFlags(&replay, graph, 0));
-        if (turn == 2) CHECK(!hipGraphLaunch(replay, stream));
+        if (turn == 1) CHECK(!hipGraphLaunch(replay, stream));
         CHECK(!hipGraphExecDestroy(replay) && !hipGraphDestroy(graph));
     }
     counts = (Counts){0};
@@ -176,9 +176,10 @@ static void run(void *handle, const Job *job) {
         CHECK(!GetWorkspaceSizeFromExecutionContext(handle, context, &size) && size <= most);
         count("workspace", size);
         if (strcmp(job->command, "plan")) execute(handle, context, size, stream, !strcmp(job->command, "capture"));
-        CHECK(!DestroyExecutionContext(handle, context));
     }
-    if (stream) CHECK(!SetStream(handle, NULL)), hipStreamDestroy(stream);
+    // A plan may outlive the streams that it ran on.
+    if (stream) hipStreamDestroy(stream), CHECK(!SetStream(handle, NULL));
+    if (context) CHECK(!DestroyExecutionContext(handle, context));
 }
 
 static void misuse(void *handle) {

@@ -48,7 +48,8 @@ def memory_of(tensor):
     span = 1 + sum((n - 1) * step for n, step in zip(tensor.fields["dims"], tensor.fields["strides"]))
     memory = torch.full([span * tensor.dtype.itemsize], 255, dtype=torch.uint8)
     if not tensor.is_output:
-        within(memory.view(tensor.dtype), tensor).copy_(tensor.values)
+        places = within(torch.arange(span), tensor)
+        memory.view(tensor.dtype)[places] = tensor.values.to(tensor.dtype)
     return memory
 
 

@@ -223,9 +223,20 @@ def test_the_longest_chain(check):
     g = Graph(FLOAT)
     x = y = g.normal(5, 8)
     for _ in range(32):
-        x = g.pointwise("ADD", g.pointwise("GELU_APPROX_TANH_BWD", g.constant(0.5), x), y)
+        x = g.pointwise("GELU_APPROX_TANH_BWD", g.pointwise("TANH_FWD", y), x)
     g.output(x)
     check(g)
+
+
+def test_a_tensor_may_be_several_operands_and_repeat_by_its_strides(check):
+    g = Graph()
+    x = g.normal(1, 2, 24, 24)
+    repeated = g.given(torch.randn(24, generator=g.generator).expand(1, 2, 24, 24), strides=[0, 0, 0, 1])
+    g.output(g.pointwise("ADD", g.attention(x, x, x, 0.2)[0], repeated))
+    g.output(g.pointwise("MUL", g.matmul(x, x), x))
+    g.output(g.matmul(repeated, repeated))
+    g.output(g.convolution("Forward", repeated, x, padding=1))
+    check(g, launches=4)
 
 
 def test_producers_in_a_row_pass_tensors_through_the_workspace(check):

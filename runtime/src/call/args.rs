@@ -33,7 +33,9 @@ macro_rules! args {
 /// The arguments of one call. [`args!`](crate::args) is the short way to make them.
 #[derive(Clone, Debug, Default)]
 pub struct Args<'a> {
-    pub(super) values: SmallVec<[(Role<'a>, Value<'a>); 8]>,
+    /// They come before `values`.
+    listed: &'a [Arg<'a>],
+    values: SmallVec<[(Role<'a>, Value<'a>); 8]>,
     pub(super) store: Option<&'a Path>,
     pub(super) lender: Option<&'a dyn Lender>,
 }
@@ -98,6 +100,17 @@ impl<'a> Args<'a> {
         let mut args = Args::new();
         args.values.extend(list.map(|(name, value)| (name.map_or(Role::Positional, Role::Named), value.0)));
         args
+    }
+
+    /// These arguments, in order. However many they are, that allocates nothing.
+    #[inline]
+    pub fn listed(listed: &'a [Arg<'a>]) -> Args<'a> {
+        Args { listed, ..Args::default() }
+    }
+
+    #[inline]
+    pub(super) fn all(&self) -> impl Iterator<Item = (Role<'a>, Value<'a>)> {
+        self.listed.iter().map(|arg| (Role::Positional, arg.0)).chain(self.values.iter().copied())
     }
 
     /// Adds the next argument in order.

@@ -64,7 +64,7 @@ impl<'a> Sorted<'a> {
         let names = || parameters.iter().chain(results).map(|parameter| parameter.name());
         let (mut positions, mut outputs) =
             (0..parameters.len(), parameters.len()..parameters.len() + results.len());
-        for (role, value) in &args.values {
+        for (role, value) in args.all() {
             let position = match role {
                 Role::Positional => positions
                     .next()
@@ -77,7 +77,7 @@ impl<'a> Sorted<'a> {
                 }),
             }?;
             match position.checked_sub(parameters.len()) {
-                Some(result) => self.result(result, *value)?,
+                Some(result) => self.result(result, value)?,
                 None => {
                     ensure!(
                         !is_given[position],
@@ -86,7 +86,7 @@ impl<'a> Sorted<'a> {
                         parameters[position].name()
                     );
                     is_given[position] = true;
-                    self.parameter(position, *value)?;
+                    self.parameter(position, value)?;
                 }
             }
         }

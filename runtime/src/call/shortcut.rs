@@ -157,7 +157,7 @@ impl Shortcut {
         let (plan, mut known) = (function.plan(), 0u64);
         let count = plan.parameters.len();
         let (mut parameters, mut results) = (0..count, count..);
-        for (role, value) in &args.values {
+        for (role, value) in args.all() {
             let position = match role {
                 Role::Positional => parameters.next(),
                 Role::Output => results.next(),
