@@ -4,6 +4,7 @@
 //! kernel library, which is all that applicability takes. `plan` compiles and runs those.
 
 mod elements;
+mod frame;
 mod graph;
 mod knobs;
 mod plan;

@@ -8,8 +8,8 @@ use wavetile::{
 };
 
 use crate::knobs::{BENCHMARKING, Settings, WORKSPACE};
-use crate::script::Argument;
-use crate::stages::{Stage, Stages};
+use crate::script::{Argument, Stage};
+use crate::stages::Stages;
 use crate::status::{INFO, Result, failure, log};
 use crate::tensor::Kind;
 

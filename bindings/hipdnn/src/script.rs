@@ -1,9 +1,9 @@
 //! Writes a stage's script: functions that load, compute and store one element, and the call that takes them.
 //!
 //! ```python
-//! @T.autotune(configs=[{"tiles": tiles} for tiles in matmul.SPLITS])
+//! @T.autotune(configs=[{"tiles": dict(tiles, split_k=1)} for tiles in matmul.SPLITS])
 //! @T.program
-//! def product(t0: T.Tensor([8, 32], T.float16), t1: ..., t2: ..., t3: ..., tiles={}):
+//! def fused_product(t0: T.Tensor([8, 32], T.float16), t1: ..., t2: ..., t3: ..., tiles):
 //!     def f0(value, i0, i1, *_):
 //!         v0 = T.float32(value)
 //!         v1 = t2[i1]
@@ -13,8 +13,8 @@
 //! ```
 
 use crate::elements::Element;
+use crate::frame::Frame;
 use crate::graph::{Graph, Id, Operand, Origin};
-use crate::stages::Stage;
 use crate::tensor::{Axis, Kind};
 
 /// An expression's depth is limited, so a chain of this many nodes ends in a variable.
@@ -45,55 +45,12 @@ pub struct Argument {
     pub strides: Vec<u64>,
 }
 
-/// The body of a function of one element of some `dims`.
-pub struct Frame {
-    dims: Vec<u64>,
-    /// The axes, outermost first, that each of its indices counts through. An index may pass its end.
-    indices: Vec<Vec<usize>>,
-    lines: Vec<String>,
-    /// What `v0`, `v1` and so on hold, each with the longest chain of nodes in its expression.
-    values: Vec<(Operand, usize)>,
-}
-
-impl Frame {
-    pub fn new(dims: &[u64], indices: &[impl AsRef<[usize]>]) -> Frame {
-        let moving = |axes: &[usize]| axes.iter().copied().filter(|&axis| dims[axis] > 1).collect();
-        let indices = indices.iter().map(|axes| moving(axes.as_ref())).collect();
-        Frame { dims: dims.to_vec(), indices, lines: Vec::new(), values: Vec::new() }
-    }
-
-    pub fn add(&mut self, line: String) {
-        self.lines.push(line);
-    }
-
-    fn name(&mut self, operand: Operand, value: &str, chain: usize) -> String {
-        let name = format!("v{}", self.values.len());
-        self.add(format!("{name} = {value}"));
-        self.values.push((operand, chain));
-        name
-    }
-
-    /// The place along a run of an index's axes. The outermost does not wrap, so past its end is past the tensor's.
-    fn digit(&self, index: usize, run: std::ops::Range<usize>) -> String {
-        let count = |axes: &[usize]| axes.iter().map(|&axis| self.dims[axis]).product::<u64>();
-        let (axes, mut text) = (&self.indices[index], format!("i{index}"));
-        if run.end < axes.len() {
-            text += &format!(" // {}", count(&axes[run.end..]));
-        }
-        if run.start > 0 {
-            text += &format!(" % {}", count(&axes[run]));
-        }
-        text
-    }
-
-    /// The place along the axis that has this many after it.
-    fn place(&self, trailing: usize) -> String {
-        let axis = self.dims.len().checked_sub(trailing + 1);
-        let find = |(index, axes): (usize, &Vec<usize>)| {
-            axes.iter().position(|&other| Some(other) == axis).map(|at| self.digit(index, at..at + 1))
-        };
-        self.indices.iter().enumerate().find_map(find).unwrap_or_else(|| "0".into())
-    }
+pub struct Stage {
+    /// What follows `operations.py`.
+    pub script: String,
+    pub arguments: Vec<Argument>,
+    /// The most scratch memory that its tuning may use.
+    pub scratch: u64,
 }
 
 pub fn truth(value: bool) -> &'static str {
@@ -152,40 +109,15 @@ impl<'a> Writer<'a> {
         format!("t{place}")
     }
 
-    /// A tensor's element, in a view with as few axes as its strides allow, in the order of its memory.
     fn element(&mut self, frame: &Frame, operand: Operand, is_written: bool) -> String {
-        let tensor = &self.graph.tensors[operand.id];
-        let own = |axis: &usize| {
-            let at = (axis + tensor.dims.len() + operand.trailing).checked_sub(frame.dims.len());
-            at.filter(|&at| tensor.dims.get(at) > Some(&1))
-        };
-        let mut parts: Vec<(Axis, String)> = Vec::new();
-        for (index, axes) in frame.indices.iter().enumerate() {
-            // Such an index picks nothing, but a store must be dropped where it is not zero.
-            if axes.is_empty() && is_written {
-                parts.push(((1, u64::MAX), format!("i{index}")));
-            }
-            let merged = |run: &[usize]| tensor.merged(&run.iter().map(own).collect::<Option<Vec<_>>>()?);
-            let mut start = 0;
-            while start < axes.len() {
-                let longest =
-                    (start + 1..=axes.len()).rev().find_map(|end| Some((end, merged(&axes[start..end])?)));
-                parts.extend(longest.map(|(end, axis)| (axis, frame.digit(index, start..end))));
-                start = longest.map_or(start + 1, |(end, _)| end);
-            }
-        }
-        if parts.is_empty() {
-            parts.push(((1, 1), "0".into()));
-        }
-        parts.sort_by_key(|((_, stride), _)| std::cmp::Reverse(*stride));
-        let (axes, places): (Vec<Axis>, Vec<String>) = parts.into_iter().unzip();
+        let (axes, places) = frame.access(&self.graph.tensors[operand.id], operand.trailing, is_written);
         format!("{}[{}]", self.view(operand.id, &axes), places.join(", "))
     }
 
     /// The name of a tensor's element, in its own type. A virtual tensor is rounded to that too.
     fn named(&mut self, frame: &mut Frame, operand: Operand) -> String {
-        if let Some(known) = frame.values.iter().position(|&(other, _)| other == operand) {
-            return format!("v{known}");
+        if let Some(known) = frame.known(operand) {
+            return known;
         }
         let (tensor, level) = (&self.graph.tensors[operand.id], self.levels[operand.id]);
         let is_inline = level == self.level || (level % 2 == 0 && tensor.kind == Kind::Virtual);
@@ -195,10 +127,8 @@ impl<'a> Writer<'a> {
             (Kind::Scalar, _) => self.view(operand.id, &[]),
             (_, Origin::Element(Element::Index { trailing })) if is_inline => {
                 let is_flat = tensor.dims[tensor.dims.len() - 1 - trailing] == 1;
-                format!(
-                    "T.{dtype}({})",
-                    if is_flat { "0".into() } else { frame.place(trailing + operand.trailing) }
-                )
+                let place = frame.place(trailing + operand.trailing).filter(|_| !is_flat);
+                format!("T.{dtype}({})", place.as_deref().unwrap_or("0"))
             }
             (_, Origin::Element(Element::Formula { name, operands, settings })) if is_inline => {
                 let shifted =
@@ -207,10 +137,8 @@ impl<'a> Writer<'a> {
                     operands.iter().map(|inner| self.value(frame, shifted(inner))).collect();
                 arguments.extend(settings.iter().map(|setting| setting.map_or("None".into(), number)));
                 let value = format!("T.{dtype}(FORMULAS[\"{name}\"]({}))", arguments.join(", "));
-                let is_operand = |id| operands.iter().any(|inner| inner.id == id);
-                let chains =
-                    frame.values.iter().filter(|(other, _)| is_operand(other.id)).map(|value| value.1);
-                chain = (chains.max().unwrap_or(0) + 1) % MAX_CHAIN;
+                chain = operands.iter().map(|inner| frame.chain(shifted(inner)) + 1).max().unwrap_or(0)
+                    % MAX_CHAIN;
                 self.weight += 1;
                 if chain == 0 { format!("T.alloc_var(T.{dtype}, init={value})") } else { value }
             }
@@ -239,13 +167,10 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Adds a function, and gives its name. In `parameters`, `{}` stands for the indices.
+    /// Adds a function, and gives its name.
     pub fn define(&mut self, frame: Frame, parameters: &str, returned: &str) -> String {
-        let indices: Vec<_> = (0..frame.indices.len()).map(|index| format!("i{index}")).collect();
-        let (name, parameters) =
-            (format!("f{}", self.functions.len()), parameters.replace("{}", &indices.join(", ")));
-        let body: String = frame.lines.iter().map(|line| format!("        {line}\n")).collect();
-        self.functions.push(format!("    def {name}({parameters}):\n{body}        return {returned}\n"));
+        let name = format!("f{}", self.functions.len());
+        self.functions.push(frame.function(&name, parameters, returned));
         name
     }
 

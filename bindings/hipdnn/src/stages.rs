@@ -10,23 +10,16 @@
 //! result. What else needs it, such as a broadcast to larger dims, runs at `2p + 2`, and what needs no producer at 0.
 
 use crate::elements::Element;
+use crate::frame::Frame;
 use crate::graph::{Graph, Id, Origin};
-use crate::script::{Argument, Call, Frame, Space, Writer};
+use crate::script::{Call, Space, Stage, Writer};
 use crate::status::{Result, require};
-use crate::tensor::{Kind, outermost_first};
+use crate::tensor::{Kind, Tensor, outermost_first};
 
 /// Each tensor in the workspace starts at a multiple of this.
-pub const ALIGNMENT: u64 = 256;
+const ALIGNMENT: u64 = 256;
 /// A sum is split only if its results are too few to fill a device, so this much scratch memory is enough.
 const MAX_SCRATCH: u64 = 32 << 20;
-
-pub struct Stage {
-    /// What follows `operations.py`.
-    pub script: String,
-    pub arguments: Vec<Argument>,
-    /// The most scratch memory that its tuning may use.
-    pub scratch: u64,
-}
 
 pub struct Stages {
     pub graph: Graph,
@@ -57,50 +50,49 @@ fn scratch_for(results: u64, terms: u64) -> u64 {
     if parts > 1 { parts * 4 * results } else { 0 }
 }
 
+/// The stage that computes outputs with the dims of `first`, as one row in the order of its memory.
+fn elementwise(mut writer: Writer, first: &Tensor) -> Stage {
+    let mut frame = Frame::new(&first.dims, &[Vec::new(), outermost_first(first.dims.len(), &first.strides)]);
+    writer.store_outputs(&mut frame);
+    let arguments = format!("{}, {}", first.count(), writer.define(frame, "{}", "None"));
+    writer.finish(&Call { function: "elementwise", arguments, space: Space::Plain("pointwise.SPACE") }, 0)
+}
+
 impl Stages {
     pub fn of(bytes: &[u8]) -> Result<Stages> {
         let graph = Graph::read(bytes)?;
         let (ids, mut levels) = (0..graph.tensors.len(), vec![None; graph.tensors.len()]);
         let levels: Vec<usize> = ids.clone().map(|id| level(&graph, id, &mut levels)).collect();
-        let mut is_stored: Vec<bool> =
-            graph.tensors.iter().map(|tensor| tensor.kind == Kind::Buffer).collect();
+        let mut is_stored: Vec<_> = graph.tensors.iter().map(|tensor| tensor.kind == Kind::Buffer).collect();
         let mut stages = Vec::new();
         // From the last, since a stage says which virtual tensors the earlier ones must store.
         for now in (0..=2 * graph.producers.len()).rev() {
-            let is_computed = |id: &Id| matches!(graph.origins[*id], Origin::Element(_) | Origin::Result(_));
-            let mut outputs: Vec<Id> =
-                ids.clone().filter(is_computed).filter(|&id| is_stored[id] && levels[id] == now).collect();
-            let is_statistic = |id: Id| matches!(graph.origins[id], Origin::Statistic(of) if of == now / 2);
-            if now % 2 == 1
-                && (!outputs.is_empty() || ids.clone().any(|id| is_stored[id] && is_statistic(id)))
-            {
+            let (mut outputs, mut has_statistics) = (Vec::new(), false);
+            for id in ids.clone().filter(|&id| is_stored[id]) {
+                match graph.origins[id] {
+                    Origin::Element(_) | Origin::Result(_) if levels[id] == now => outputs.push(id),
+                    Origin::Statistic(_) if levels[id] == now + 1 => has_statistics = true,
+                    _ => {}
+                }
+            }
+            if now % 2 == 0 {
+                while let Some(first) = outputs.first().map(|&id| &graph.tensors[id]) {
+                    let alike = outputs.extract_if(.., |id| graph.tensors[*id].dims == first.dims).collect();
+                    stages.push(elementwise(Writer::new(&graph, &levels, now, alike, &mut is_stored), first));
+                }
+            } else if has_statistics || !outputs.is_empty() {
                 let producer = &graph.producers[now / 2];
                 // Adding up a split sum is a second launch, so only a producer with no epilogue has one.
                 let terms = if outputs == [producer.result] { producer.terms } else { 0 };
-                let scratch = scratch_for(graph.tensors[producer.result].count(), terms);
                 let mut writer = Writer::new(&graph, &levels, now, outputs, &mut is_stored);
                 let call = (producer.call)(&mut writer);
-                stages.push(writer.finish(&call, scratch));
-                continue;
-            }
-            while let Some(first) = outputs.first().map(|&id| &graph.tensors[id]) {
-                let alike = outputs.extract_if(.., |id| graph.tensors[*id].dims == first.dims).collect();
-                let mut writer = Writer::new(&graph, &levels, now, alike, &mut is_stored);
-                // One row, whose elements are in the order of the first output's memory.
-                let indices = [Vec::new(), outermost_first(first.dims.len(), &first.strides)];
-                let mut frame = Frame::new(&first.dims, &indices);
-                writer.store_outputs(&mut frame);
-                let arguments = format!("{}, {}", first.count(), writer.define(frame, "{}", "None"));
-                stages.push(writer.finish(
-                    &Call { function: "elementwise", arguments, space: Space::Plain("pointwise.SPACE") },
-                    0,
-                ));
+                stages.push(writer.finish(&call, scratch_for(graph.tensors[producer.result].count(), terms)));
             }
         }
         require!(!stages.is_empty(), "it computes no tensor that is not virtual");
         stages.reverse();
         let mut least_workspace = 0;
-        let place = |(tensor, is_stored): (&crate::tensor::Tensor, bool)| {
+        let place = |(tensor, is_stored): (&Tensor, bool)| {
             (is_stored && tensor.kind == Kind::Virtual).then(|| {
                 let bytes = tensor.count() * u64::from(tensor.dtype.bits().div_ceil(8));
                 let end = least_workspace + bytes.next_multiple_of(ALIGNMENT);

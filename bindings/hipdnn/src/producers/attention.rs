@@ -3,8 +3,9 @@
 use wavetile::DType;
 
 use super::{MAX_GRID, MAX_LENGTH, limit};
+use crate::frame::Frame;
 use crate::graph::Node;
-use crate::script::{Call, Frame, Space, number};
+use crate::script::{Call, Space, number};
 use crate::status::{Result, failure, require};
 use crate::tensor::Kind;
 use crate::wire::Table;

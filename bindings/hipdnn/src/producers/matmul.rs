@@ -1,8 +1,9 @@
 //! `[..., M, K]` times `[..., K, N]`.
 
 use super::{MAX_GRID, MAX_LENGTH, limit};
+use crate::frame::Frame;
 use crate::graph::Node;
-use crate::script::{Call, Frame, Space, truth};
+use crate::script::{Call, Space, truth};
 use crate::status::{Result, require};
 use crate::tensor::{Axis, Tensor};
 

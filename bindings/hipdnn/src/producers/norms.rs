@@ -1,8 +1,9 @@
 //! Layer norm and RMS norm, over the last axes.
 
 use super::{MAX_LENGTH, limit};
+use crate::frame::Frame;
 use crate::graph::{Id, Node, Operand};
-use crate::script::{Call, Frame, Space, truth};
+use crate::script::{Call, Space, truth};
 use crate::status::{Result, require};
 use crate::tensor::outermost_first;
 
