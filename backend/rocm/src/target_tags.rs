@@ -73,6 +73,8 @@ pub fn machine(target: &Target) -> Machine<'static> {
     let generation = Generation::of(target);
     // With half registers, LLVM moves 16-bit elements one at a time where `v_perm_b32` moves two.
     switches.extend((generation == Generation::Rdna3).then(|| "-real-true16".to_owned()));
+    // To form a dot product of bytes, LLVM 22 takes any operation on a product for an addition: `a * b + (c * d ^ x)`.
+    switches.push("-dot7-insts".to_owned());
     Machine {
         triple: "amdgcn-amd-amdhsa",
         processor: target.architecture.name,
