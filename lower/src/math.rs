@@ -8,6 +8,7 @@
 //! | `exp`, `sigmoid` | relative (3 + \|x\|)ε |
 //! | `log2`, `log` | relative 3ε, or absolute 2ε, whichever is larger |
 //! | `tanh`, `erf` | relative 3ε |
+//! | `1 + erf(x)`, as in GELU | absolute 2ε |
 //! | `sin`, `cos` | relative 2ε, or absolute 2⁻⁴⁰, for \|x\| < 2³⁰ |
 //!
 //! `exp2`, `exp`, `sigmoid` and the reciprocal give zero for a result under 2⁻¹²⁶, and the reciprocal takes an
@@ -39,6 +40,17 @@ const ERF_FAR: &[f64] = &[
     -1.629468,
     0.0002360071,
 ];
+/// log₂ erfc(x) / x in x, for x ≥ 0, fitted for the least absolute error in erfc.
+const ERFC: &[f64] = &[
+    -2.7332439e-05,
+    0.00030712454,
+    -0.0010759656,
+    -0.001388966,
+    0.02873402,
+    -0.14867347,
+    -0.9183818,
+    -1.6279106,
+];
 /// tanh(x)/x − 1 in x², for |x| < 0.625.
 const TANH_NEAR: &[f64] = &[-0.005717037, 0.020650579, -0.053743497, 0.13331491, -0.33333284, 0.0];
 /// sin(x)/x − 1 and cos(x) in x², for |x| ≤ π/4.
@@ -65,9 +77,46 @@ impl Math<'_> {
         if let Some(&known) = self.done.get(&id) {
             return known;
         }
+        let result = self.one_plus_erf(id).unwrap_or_else(|| self.node(id));
+        self.done.insert(id, result);
+        result
+    }
+
+    /// `1 + erf(x)`, or `c + c * erf(x)`. The sum cannot show the relative accuracy of `erf` near zero, so one range
+    /// serves it.
+    fn one_plus_erf(&mut self, id: ExprId) -> Option<ExprId> {
+        let Expr::Binary(Binary::Add, a, b) = self.exprs[id] else { return None };
+        let (scale, term) = if matches!(self.exprs[a], Expr::Const(_)) { (a, b) } else { (b, a) };
+        let is_one = self.exprs[scale] == Expr::Const(1f32.to_bits().into());
+        let erf = match self.exprs[term] {
+            _ if self.exprs.dtype(id) != DType::F32 || !matches!(self.exprs[scale], Expr::Const(_)) => {
+                return None;
+            }
+            Expr::Binary(Binary::Mul, p, q) if p == scale || q == scale => {
+                if p == scale {
+                    q
+                } else {
+                    p
+                }
+            }
+            _ if is_one => term,
+            _ => return None,
+        };
+        let Expr::Unary(Unary::Erf, x) = self.exprs[erf] else { return None };
+        let x = self.lower(x);
+        let (magnitude, two) = (self.exprs.unary(Unary::Abs, x), self.like(x, 2.0));
+        let factor = self.polynomial(magnitude, ERFC);
+        let exponent = self.exprs.binary(Binary::Mul, factor, magnitude);
+        let tail = self.exprs.unary(Unary::Exp2, exponent);
+        let (is_negative, rest) = (self.with(x, Binary::Lt, 0.0), self.exprs.binary(Binary::Sub, two, tail));
+        let sum = self.exprs.select(is_negative, tail, rest);
+        Some(if is_one { sum } else { self.exprs.binary(Binary::Mul, scale, sum) })
+    }
+
+    fn node(&mut self, id: ExprId) -> ExprId {
         let (node, ty) = (self.exprs[id].clone().map(|operand| self.lower(operand)), self.exprs.ty(id));
         let is_narrow = |dtype: DType| dtype.is_float() && dtype.bits() < 32;
-        let result = match node {
+        match node {
             Expr::Cast(a) => narrow::cast(self.exprs, a, ty.dtype),
             // Every target adds and multiplies float16 as it is.
             Expr::Binary(op, a, b)
@@ -86,9 +135,7 @@ impl Math<'_> {
             Expr::Unary(op, a) if ty.dtype == DType::F32 => self.function(op, a),
             Expr::Unary(op, a) if ty.dtype == DType::F64 => self.double(op, a),
             node => self.exprs.fold(node, ty),
-        };
-        self.done.insert(id, result);
-        result
+        }
     }
 
     /// A constant of the type of `x`.

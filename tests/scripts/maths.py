@@ -2,6 +2,12 @@
 
 import wavetile.language as T
 
+OTHERS = {
+    "divide": lambda x: 3 / x,
+    "one_plus_erf": lambda x: 1 + T.erf(x),
+    "normal_erf": lambda x: 0.5 + 0.5 * T.erf(x),
+}
+
 
 @T.jit
 def unary(x, function, dtype="float32"):
@@ -11,5 +17,5 @@ def unary(x, function, dtype="float32"):
     with T.Kernel(T.ceildiv(N, 1024), threads=256) as bx:
         for i in T.Parallel(1024):
             value = x[bx * 1024 + i]
-            y[bx * 1024 + i] = 3 / value if function == "divide" else getattr(T, function)(value)
+            y[bx * 1024 + i] = (OTHERS.get(function) or getattr(T, function))(value)
     return y
