@@ -72,6 +72,11 @@ pub trait Backend: Sync {
         false
     }
 
+    /// Whether a producer can be added to the kernel, whose threads each fetch 16 bytes to any place in shared memory.
+    fn can_gather(&self, _: &Context) -> bool {
+        false
+    }
+
     /// Up to how many bytes of shared memory a kernel in thread IR should pad its tiles rather than swizzle them. Padding
     /// keeps every address one register plus a constant.
     fn shared_budget(&self, _: &Context) -> u32 {

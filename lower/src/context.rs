@@ -32,14 +32,18 @@ pub struct Context<'a> {
     pub(crate) pinned: FxHashMap<BufferId, u32>,
     /// Shared buffers that carry nothing from one trip of a loop to the next.
     pub(crate) scratch: FxHashSet<BufferId>,
+    /// Whether shared memory has room for a producer's rings.
+    pub(crate) may_have_rings: bool,
     /// Whether a ring may have a stage more than was asked for.
-    pub(crate) may_add_stage: bool,
+    pub may_add_stage: bool,
     /// Whether the kernel may become persistent, and afterwards whether it did.
     pub may_persist: bool,
     /// How many workgroups of a persistent kernel stay on each compute unit.
     pub resident: u32,
     /// The axis of the grid along which workgroups run in pairs, and share the copies that are the same for both.
     pub paired: Option<u8>,
+    /// For each ring, the register in which a role keeps twice the stage of its next use, plus the lap's parity.
+    pub ring_states: Vec<(BufferId, Access)>,
     /// Whether passes may spend shared memory on speed, as on padding or a tile's transposed copy, and whether one has.
     pub(crate) may_spend: bool,
     pub(crate) has_spent: bool,
@@ -84,10 +88,12 @@ impl<'a> Context<'a> {
             shared_bytes: 0,
             pinned: FxHashMap::default(),
             scratch: FxHashSet::default(),
+            may_have_rings: true,
             may_add_stage: true,
             may_persist: true,
             resident: 1,
             paired: None,
+            ring_states: Vec::new(),
             may_spend: true,
             has_spent: false,
             stage_limit: u32::MAX,

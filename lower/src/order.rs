@@ -13,9 +13,9 @@
 //! after tile, so that the producer fetches the next while the consumers finish this one. Where a tile's work
 //! grows with its index, every other round is dealt backwards, which evens the shares out.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt};
+use wavetile_ir::{Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt, Var};
 
 use crate::Context;
 
@@ -24,31 +24,57 @@ const BAND: i32 = 8;
 /// No driver launches a grid with more rows than this.
 const ROW_LIMIT: i128 = 1 << 16;
 
-/// Whether the copies that a tile makes are counted from the kernel's parameters and what `allowed` passes.
-fn work_depends_only_on(cx: &Context, allowed: fn(&Expr) -> bool) -> bool {
-    let is_known = |node: &Expr| match node {
-        Expr::Var(var) => cx.kernel.parameter_index(*var).is_some(),
-        node => allowed(node),
-    };
-    !visit::any(&cx.kernel.body, &mut |stmt| {
-        let streams =
-            visit::any(std::slice::from_ref(stmt), &mut |inner| matches!(inner.op, Op::Async { .. }));
-        let chooses = matches!(stmt.op, Op::For { .. } | Op::If { .. });
-        streams && chooses && stmt.op.exprs().into_iter().any(|expr| cx.any(expr, |node| !is_known(node)))
-    })
+/// What may differ with some of the grid's axes, or with the contents of tensors.
+pub struct Dependence {
+    axes: Vec<u8>,
+    vars: FxHashSet<Var>,
 }
 
-/// Whether every tile of a scheduled kernel makes the same number of copies.
-pub fn is_even(cx: &Context) -> bool {
-    work_depends_only_on(cx, |node| !matches!(node, Expr::Workgroup(_)))
+impl Dependence {
+    fn of(cx: &Context, axes: &[u8], on_data: bool) -> Dependence {
+        let mut found = Dependence { axes: axes.to_vec(), vars: FxHashSet::default() };
+        visit::walk(&cx.kernel.body, &mut |stmt| {
+            if on_data && !matches!(stmt.op, Op::For { .. }) || found.reaches(cx, &stmt.op.exprs()) {
+                found.vars.extend(stmt.op.defines());
+            }
+        });
+        found
+    }
+
+    /// On one axis, for what a producer works out.
+    pub fn along(cx: &Context, axis: u8) -> Dependence {
+        Dependence::of(cx, &[axis], false)
+    }
+
+    /// Whether any of these values may differ.
+    pub fn reaches(&self, cx: &Context, values: &[ExprId]) -> bool {
+        let differs = |node: &Expr| match node {
+            Expr::Var(var) => self.vars.contains(var),
+            Expr::Workgroup(axis) => self.axes.contains(axis),
+            _ => false,
+        };
+        values.iter().any(|&value| cx.any(value, differs))
+    }
+
+    /// Whether it changes how many copies a block makes.
+    pub fn changes_work(&self, cx: &Context, block: &[Stmt]) -> bool {
+        visit::any(block, &mut |stmt| {
+            matches!(stmt.op, Op::For { .. } | Op::If { .. })
+                && self.reaches(cx, &stmt.op.exprs())
+                && visit::any(std::slice::from_ref(stmt), &mut |inner| matches!(inner.op, Op::Async { .. }))
+        })
+    }
 }
 
-/// Decides whether a scheduled kernel will be persistent. Tiles whose work depends on data are left to the hardware.
+/// Decides whether a scheduled kernel will be persistent. Tiles whose loops depend on data are left to the hardware.
 pub(crate) fn plan(cx: &mut Context) {
     let is_gemm = |stmt: &Stmt| matches!(stmt.op, Op::Tile { primitive: Primitive::Gemm(_), .. });
+    let data = Dependence::of(cx, &[], true);
+    let varies =
+        |stmt: &Stmt| matches!(stmt.op, Op::For { .. }) && data.changes_work(cx, std::slice::from_ref(stmt));
     cx.may_persist &= cx.launch_threads() > cx.kernel.threads
         && visit::any(&cx.kernel.body, &mut { is_gemm })
-        && work_depends_only_on(cx, |_| true);
+        && !visit::any(&cx.kernel.body, &mut { varies });
 }
 
 /// Whether some read of a tensor is the same all down a column of the grid, but not along a row.
@@ -92,7 +118,8 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 /// Puts each role in a loop over its tiles. Paired workgroups count as one, on a grid of half the size.
 fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
     let together = if cx.paired.is_some() { 2 } else { 1 };
-    let (axis, snakes) = (usize::from(cx.paired.unwrap_or(0)), !is_even(cx));
+    let axis = usize::from(cx.paired.unwrap_or(0));
+    let snakes = Dependence::of(cx, &[0, 1, 2], false).changes_work(cx, &cx.kernel.body);
     let (units, lasts) =
         (cx.target.compute_units() * cx.resident / together, grid.map(|count| cx.facts(count).high - 1));
     cx.kernel.grid = launched(cx, grid, units * together);
@@ -137,7 +164,8 @@ fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
                 indices[axis] = cx.add_scaled(rank, indices[axis], together);
                 // Later passes prove things from the ranges that the workgroup's own indices had.
                 for (index, last) in indices.iter_mut().zip(lasts) {
-                    *index = cx.binary_int(Binary::Min, *index, last.clamp(0, i32::MAX.into()));
+                    let once = computed_here(cx, *index);
+                    *index = cx.binary_int(Binary::Min, once, last.clamp(0, i32::MAX.into()));
                 }
                 let moved = moved(cx, once, &indices);
                 cx.emit_all(moved);
@@ -145,6 +173,17 @@ fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
         });
     }
     cx.kernel.body = body;
+}
+
+/// An expression is computed where it is first used, and LLVM lifts no division by a variable out of a loop.
+fn computed_here(cx: &mut Context, value: ExprId) -> ExprId {
+    if cx.as_int(value).is_some() {
+        return value;
+    }
+    let held = cx.kernel.allocate("tile", cx.span, Space::Local, cx.dtype(value), &[1]);
+    let held = cx.register(held, 0);
+    cx.emit(Op::Store { to: held.clone(), value });
+    cx.load(held, 1)
 }
 
 /// The grid of a persistent kernel. It is empty if the tiles' is. With more tiles than a launch may have workgroups, it

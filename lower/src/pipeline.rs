@@ -73,13 +73,18 @@ pub(crate) fn lower<'a>(
     loop {
         let mut cx = Context::new(kernel.clone(), target, backend);
         (cx.may_spend, cx.stage_limit) = (may_spend, stage_limit);
-        (cx.may_add_stage, cx.may_persist) = (may_add_stage, may_persist);
+        (cx.may_have_rings, cx.may_add_stage, cx.may_persist) = (may_have_rings, may_add_stage, may_persist);
         let passes: [(&str, Pass); 7] = [
             ("normalize", |cx| [crate::explicit::outline, normalized].iter().try_for_each(|pass| pass(cx))),
             ("dispatch", dispatch::run),
             ("layout", layout::run),
             ("schedule", schedule::run),
-            ("expand", |cx| expanded(cx).and_then(|()| crate::explicit::inline(cx))),
+            ("expand", |cx| {
+                let is_partial = cx.explicit.is_partial();
+                expanded(cx)?;
+                crate::explicit::inline(cx)?;
+                expand::packed::run(cx, is_partial)
+            }),
             ("swizzle", swizzle::run),
             ("order", order::run),
         ];

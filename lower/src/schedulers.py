@@ -15,6 +15,18 @@ def banded(tile, rows, columns, band=8):
     return top + within % height, within // height
 
 
+def banded_parts(tile, rows, columns, parts, band=8):
+    """As `banded`, with the part of a split sum as well. One tile's parts are neighbours."""
+    return *banded(tile // parts, rows, columns, band), tile % parts
+
+
+def remote_first(tile, rows, columns, rank, ranks, band=8):
+    """As `banded`, where each of `ranks` owns as many rows: from the next rank's round to its own."""
+    own = rows // ranks
+    row, column = banded(tile % (own * columns), own, columns, band)
+    return (tile // (own * columns) + rank + 1) % ranks * own + row, column
+
+
 def longest_first(tile, blocks, heads):
     """The block and head of a tile of causal attention, in an order that starts with the most work."""
     return blocks - 1 - tile // heads, tile % heads

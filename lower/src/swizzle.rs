@@ -48,7 +48,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         let Some(pitch) = row_pitch(cx.layout(buffer)) else { continue };
         let mut digits = cx.layout(buffer).dims.iter().flatten();
         let rows = digits.find(|digit| digit.stride == pitch).map_or(1, |digit| digit.extent);
-        let may_pad = !pitch.is_power_of_two() || spare > 0 && !cx.fetched.contains(&buffer);
+        let has_room = !cx.fetched.contains(&buffer) && cx.kernel.buffers[buffer].address.is_none();
+        let may_pad = !pitch.is_power_of_two() || spare > 0 && has_room;
         let padding = may_pad.then(|| search.padding(pitch, rows)).filter(|(conflicts, padding)| {
             !pitch.is_power_of_two()
                 || *conflicts == 0 && u64::from((padded(span, padding) - span) * element) <= spare
@@ -71,7 +72,9 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 
 fn apply(cx: &mut Context, block: &mut [Stmt], paddings: &Paddings) {
     for stmt in block {
-        if let Op::Fetch { body } = &mut stmt.op {
+        if let Op::Fetch { body } = &mut stmt.op
+            && body[1].op.accesses().all(|to| cx.fetched.contains(&to.buffer))
+        {
             // A fetch lands where it lands. A swizzle undoes itself, so each thread takes over another's source.
             let [load, Stmt { op: Op::Store { to, value }, .. }] = &mut body[..] else { unreachable!() };
             let place = swizzled(cx, to.indices[0], &cx.layout(to.buffer).swizzle.clone());

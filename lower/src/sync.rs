@@ -109,12 +109,12 @@ impl Pass<'_> {
                 }
                 if self.conflict(&trip.tail, &trip.head) {
                     let first = body.iter().position(|stmt| {
-                        !self.effects(std::slice::from_ref(stmt)).is_empty()
+                        self.conflict(&trip.tail, &self.effects(std::slice::from_ref(stmt)))
                             || has_jump(std::slice::from_ref(stmt))
                     });
                     let first = first.expect("something conflicts");
                     body.insert(first, self.barrier(&body[first]));
-                    trip.head.clear();
+                    trip.head = self.effects(&body[..first]);
                 }
                 Exposed { open: true, ..trip }
             }

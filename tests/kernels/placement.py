@@ -3,6 +3,7 @@
 # case own_registers: fragment=0,1,2,3,4 unrolled=True,False
 # case wave_registers:
 # case pooled: width=64,40 stages=0,2
+# case own_nibbles:
 import wavetile.language as T
 
 FRAGMENTS = [
@@ -108,3 +109,13 @@ def pooled(a, b, width, stages):
         for i, j in T.Parallel(64, 64):
             c[i, j] = out[j, i] + kept[j]
     return c
+
+
+@T.jit
+def own_nibbles(x: T.Tensor((64, 2), T.int4)):
+    y = T.empty((64,), T.int32)
+    with T.Kernel(1, threads=64):
+        held, thread = T.alloc_fragment((64, 2), T.int4, layout="[64@thread, 2@reg]"), T.get_thread_binding()
+        T.copy(x, held)
+        y[thread] = T.int32(held[thread, 0]) * 16 + T.int32(held[thread, 1])
+    return y

@@ -6,6 +6,7 @@
 # case halves: dtype=float16,bfloat16
 # case streamed: workers=1,4,7,40
 # range rows: -3 100
+# case dealt:
 import wavetile.language as T
 from wavetile import schedulers
 
@@ -93,3 +94,15 @@ def streamed(x: T.Tensor((3, 2, 5, 32), T.int32), y: T.Tensor((3, 2, 32), T.int3
                 for i in T.Parallel(32):
                     total[i] += x[row, column, first + k, i]
             T.atomic_add(y[row, column, :], total)
+
+
+@T.jit
+def dealt(x: T.Tensor((6, 4, 2), T.int32)):
+    """Each order reaches every tile, or a result would stay unwritten."""
+    y, z = T.empty((6, 4, 2), T.int32), T.empty((6, 4), T.int32)
+    with T.Kernel(48, threads=32) as tile:
+        at = schedulers.banded_parts(tile, 6, 4, 2, band=4)
+        y[at] = x[at] + tile
+    with T.Kernel(24, threads=32) as tile:
+        z[schedulers.remote_first(tile, 6, 4, rank=1, ranks=3)] = tile
+    return y, z

@@ -242,7 +242,7 @@ fn threads_that_compile_at_once_get_the_same_bytes() {
 fn every_architecture_takes_every_instruction_that_it_has() {
     let architectures = wavetile_target_tags::ARCHITECTURES.iter().map(|architecture| architecture.name);
     in_parallel(&architectures.filter(|name| name.starts_with("gfx")).collect::<Vec<_>>(), |&target| {
-        let module = rows::all(wavetile_rocm::Rocm, target).compile(target)?;
+        let module = rows::all(wavetile_rocm::Rocm, target, |_| true).compile(target)?;
         CodeObject::parse(module.code(target).unwrap())
             .map(drop)
             .map_err(|error| format!("{target}: {error}"))

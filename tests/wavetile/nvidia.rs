@@ -26,14 +26,14 @@ fn assemble(function: &Function, target: &str, level: &str) -> Result<String, St
 }
 
 fn benchmark(name: &str, defines: &str) -> Function {
-    Function::load("benches/nvidia/kernels.py", name, defines)
+    Function::load("benches/gpu/scripts.py", name, defines)
 }
 
 const LARGE: &str = "M=4096 N=4096 K=4096";
 
 #[test]
 fn a_plain_loop_gets_each_generations_best_instructions() {
-    let wanted: [(&str, &str, &[&str]); 6] = [
+    let wanted: [(&str, &str, &[&str]); 7] = [
         ("sm_80", "", &["cp.async.cg", "cp.async.wait_group 1", "ldmatrix", "mma.sync"]),
         (
             "sm_90a",
@@ -42,6 +42,11 @@ fn a_plain_loop_gets_each_generations_best_instructions() {
         ),
         ("sm_90a", "dtype=float8_e4m3fn", &["m64n128k32.f32.e4m3.e4m3", "add.f32"]),
         ("sm_90a", "dtype=float8_e4m3fn dispatch=wgmma_fp8_fast", &["m64n256k32.f32.e4m3.e4m3"]),
+        (
+            "sm_89",
+            "dtype=float8_e4m3fn block_n=128 dispatch=mma_fp8",
+            &["m16n8k32.row.col.f32.e4m3", ".version 8.4"],
+        ),
         ("sm_100a", "", &["tcgen05.alloc", "tcgen05.mma", "tcgen05.ld", "tcgen05.dealloc", "bulk_group"]),
         ("sm_120a", "block_n=128", &["tensor.2d.shared::cta", "ldmatrix", "mma.sync"]),
     ];
@@ -49,6 +54,23 @@ fn a_plain_loop_gets_each_generations_best_instructions() {
         let text = ptx(&benchmark("gemm", &format!("{LARGE} {defines}")).compile(target).unwrap(), target);
         for word in words {
             assert!(text.contains(word), "{target} {defines} has no `{word}`");
+        }
+    }
+}
+
+#[test]
+fn on_hopper_the_producer_gathers_and_the_copy_engine_adds() {
+    let wanted: [(&str, &str, &[&str]); 2] = [
+        ("gathered", "step=0", &["cp.async.cg", "cp.async.mbarrier.arrive", "multicast", "st.shared.v2.b32"]),
+        ("scattered", "", &["cp.reduce.async.bulk", "tensor.1d", "stmatrix", "wait_group.sync.aligned \t1"]),
+    ];
+    for (name, defines, words) in wanted {
+        let text = ptx(
+            &Function::load("tests/kernels/streams.py", name, defines).compile("sm_90a").unwrap(),
+            "sm_90a",
+        );
+        for word in words {
+            assert!(text.contains(word), "{name} has no `{word}`");
         }
     }
 }
@@ -110,8 +132,16 @@ fn the_fast_kernels_neither_spill_nor_serialise() {
 #[ignore = "needs WAVETILE_PTXAS, the path of NVIDIA's assembler"]
 fn ptxas_assembles_every_instruction() {
     in_parallel(&TARGETS, |&target| {
-        assemble(&rows::all(wavetile_cuda::Cuda, target), target, "-O0").map(drop)
+        let alone = rows::all(wavetile_cuda::Cuda, target, |name| !name.contains(".pair."));
+        assemble(&alone, target, "-O0").map(drop)
     });
+    // One kernel cannot have both forms.
+    let paired =
+        rows::all(wavetile_cuda::Cuda, "sm_100a", |name| name.contains(".pair.") || name == "cluster_size");
+    assemble(&paired, "sm_100a", "-O0").unwrap();
+    for (name, target) in [("passed_on", "sm_90a"), ("stealing", "sm_100a"), ("stealing", "sm_120a")] {
+        assemble(&Function::load("tests/scripts/clusters.py", name, ""), target, "-O3").unwrap();
+    }
 }
 
 #[test]
@@ -132,7 +162,22 @@ fn requests_that_the_hardware_cannot_meet_are_refused() {
 
 #[test]
 #[ignore = "needs WAVETILE_DEVICE=cuda, and an H100 or H200"]
-fn the_gemm_by_hand_gives_the_product() {
+fn by_hand_workgroups_pass_rows_to_each_other() {
+    let (x, device): (Vec<i32>, _) =
+        (std::iter::repeat_with(|| fastrand::i32(..)).take(512).collect(), harness::device());
+    let upload = |shape: &[u64], values: &[i32]| {
+        device.upload(&HostTensor::from_slice(shape, values).unwrap()).unwrap()
+    };
+    let (rows, counter, y) = (upload(&[4, 128], &x), upload(&[1], &[0]), upload(&[4, 4, 128], &[0; 2048]));
+    let function = Function::load("tests/scripts/clusters.py", "passed_on", "").load_on(&device);
+    function.call(args![&rows, &counter].output(&y)).unwrap();
+    let expected: Vec<i32> = (0..2048).map(|at| x[(at % 512) ^ 128]).collect();
+    assert_eq!(y.download().unwrap().to_vec::<i32>().unwrap(), expected);
+}
+
+#[test]
+#[ignore = "needs WAVETILE_DEVICE=cuda, and an H100 or H200"]
+fn by_hand_a_gemm_gives_the_product() {
     let (m, n, k) = (700, 520, 328);
     let random = |rows: usize| {
         std::iter::repeat_with(|| f16::from(fastrand::i8(-2..=2))).take(rows * k).collect::<Vec<_>>()

@@ -45,11 +45,9 @@ pub fn kernel(statements: &[String]) -> Function {
     Function::new("f.py", &text, "f", &[])
 }
 
-/// A kernel that calls every row that an architecture has.
-pub fn all(backend: impl Backend, architecture: &str) -> Function {
-    let has = |row: &&Row| {
-        row.architectures.is_empty() || row.architectures.iter().any(|name| name == architecture)
-    };
+/// A kernel that calls every row that an architecture has, of those that are wanted.
+pub fn all(backend: impl Backend, architecture: &str, is_wanted: impl Fn(&str) -> bool) -> Function {
+    let has = |row: &&Row| row.is_on(architecture) && is_wanted(&row.name);
     let namespaces = backend.namespaces();
     let calls =
         namespaces.iter().flat_map(|space| space.rows.iter().filter(has).map(|row| call(&space.name, row)));

@@ -30,6 +30,7 @@ impl Backend for Cuda {
             VendorPass { name: "stops", after: "normalize", run: operator::store::skip_stops },
             VendorPass { name: "pairs", after: "schedule", run: operator::tma::pair },
             VendorPass { name: "stores", after: "schedule", run: operator::store::plan },
+            VendorPass { name: "matrices", after: "schedule", run: operator::stmatrix::plan },
             VendorPass { name: "turns", after: "schedule", run: lang::roles::take_turns },
             VendorPass { name: "reserve", after: "schedule", run: operator::tcgen05::reserve },
             VendorPass { name: "requests", after: "swizzle", run: script::requests::run },
@@ -46,6 +47,11 @@ impl Backend for Cuda {
 
     fn can_fetch(&self, target: &Target) -> bool {
         !target_tags::Generation::of(target).has_copy_engine
+    }
+
+    fn can_gather(&self, cx: &Context) -> bool {
+        target_tags::Generation::of(cx.target).cores == target_tags::TensorCores::Warpgroup
+            && operator::tma::check_producer(cx).is_ok()
     }
 
     fn has_dynamic_shared(&self) -> bool {
@@ -83,6 +89,6 @@ impl Backend for Cuda {
             })
             .collect();
         let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
-        target_tags::machine(target).compile(&functions, &unit.sources, listings)
+        target_tags::machine(target, kernels).compile(&functions, &unit.sources, listings)
     }
 }

@@ -1,17 +1,22 @@
 //! What an NVIDIA target means to LLVM, and how its registers are shared out.
 
-use wavetile_ir::{Diagnostic, Op, Space, visit};
+use wavetile_ir::{Diagnostic, Intrinsic, Op, Space, Stmt, visit};
 use wavetile_llvm::Machine;
 use wavetile_lower::{Context, Lowered};
 use wavetile_target_tags::Target;
 
+use crate::lang::ring::Rings;
 use crate::op;
 use crate::operator::store;
 use crate::script::requests::cluster_size;
 
 const PTX_KERNEL: u32 = 71;
-/// The fewest registers that a producer keeps for each thread.
+/// The first version of PTX with `mma.sync` for 8-bit floats.
+const FP8_PTX: u32 = 84;
+/// The registers that a producer keeps for each thread: usually, if it gathers, and if the consumers are short.
 const PRODUCER_REGISTERS: u32 = 32;
+const GATHERING_REGISTERS: u32 = 72;
+const FEWEST_REGISTERS: u32 = 24;
 /// What a consumer needs beyond its fragments, for addresses, descriptors and counters.
 pub const SPARE_REGISTERS: u32 = 32;
 /// The shared memory that the driver keeps for each workgroup.
@@ -36,7 +41,10 @@ pub struct Generation {
     pub cores: TensorCores,
     /// Whether it has TMA, with `mbarrier`s that count bytes, `stmatrix` and `setmaxnreg`.
     pub has_copy_engine: bool,
+    /// Whether it converts 8-bit floats, and has `mma.sync` for them.
     pub converts_fp8: bool,
+    /// Whether it has cluster launch control.
+    pub steals_work: bool,
 }
 
 static GENERATIONS: &[Generation] = &[
@@ -46,6 +54,7 @@ static GENERATIONS: &[Generation] = &[
         cores: TensorCores::Warp,
         has_copy_engine: false,
         converts_fp8: false,
+        steals_work: false,
     },
     Generation {
         name: "sm_89",
@@ -53,6 +62,7 @@ static GENERATIONS: &[Generation] = &[
         cores: TensorCores::Warp,
         has_copy_engine: false,
         converts_fp8: true,
+        steals_work: false,
     },
     Generation {
         name: "sm_90a",
@@ -60,6 +70,7 @@ static GENERATIONS: &[Generation] = &[
         cores: TensorCores::Warpgroup,
         has_copy_engine: true,
         converts_fp8: true,
+        steals_work: false,
     },
     Generation {
         name: "sm_100a",
@@ -67,6 +78,7 @@ static GENERATIONS: &[Generation] = &[
         cores: TensorCores::TensorMemory,
         has_copy_engine: true,
         converts_fp8: true,
+        steals_work: true,
     },
     Generation {
         name: "sm_120a",
@@ -74,6 +86,7 @@ static GENERATIONS: &[Generation] = &[
         cores: TensorCores::Warp,
         has_copy_engine: true,
         converts_fp8: true,
+        steals_work: true,
     },
 ];
 
@@ -94,11 +107,14 @@ impl Generation {
     }
 }
 
-pub fn machine(target: &Target) -> Machine<'static> {
+pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
+    let is_fp8 =
+        |stmt: &Stmt| op::MMA_FP8.iter().any(|row| op::is_call(stmt, &Intrinsic::Llvm(row.intrinsic.into())));
+    let has_fp8 = kernels.iter().any(|lowered| visit::any(&lowered.kernel.body, &mut { is_fp8 }));
     Machine {
         triple: "nvptx64-nvidia-cuda",
         processor: target.architecture.name,
-        features: format!("+ptx{}", Generation::of(target).ptx),
+        features: format!("+ptx{}", Generation::of(target).ptx.max(if has_fp8 { FP8_PTX } else { 0 })),
         convention: PTX_KERNEL,
         is_text: true,
         flags: &[],
@@ -143,8 +159,20 @@ fn even_share(cx: &Context, workgroups: u32) -> u32 {
 /// The registers that each consumer can have, once the producer has given up its own.
 fn claimable(cx: &Context, workgroups: u32) -> u32 {
     let (consumers, all) = (cx.kernel.threads, cx.launch_threads());
-    let left = (even_share(cx, workgroups) * all).saturating_sub(PRODUCER_REGISTERS * (all - consumers));
-    (left / consumers / 8 * 8).min(256)
+    let beside = |kept: u32| {
+        let left = (even_share(cx, workgroups) * all).saturating_sub(kept * (all - consumers));
+        (left / consumers / 8 * 8).min(256)
+    };
+    match beside(PRODUCER_REGISTERS) {
+        _ if Rings::of(cx).has_gathers() => beside(GATHERING_REGISTERS),
+        usual if workgroups == 1 && usual < needed(cx) => beside(FEWEST_REGISTERS),
+        usual => usual,
+    }
+}
+
+/// About how many registers a consumer needs.
+fn needed(cx: &Context) -> u32 {
+    cx.peak_registers().saturating_sub(store::converted_registers(cx)) + SPARE_REGISTERS
 }
 
 /// A kernel with a producer runs two workgroups on a multiprocessor if both fit, so that the epilogue of one
@@ -157,13 +185,12 @@ pub fn choose_residency(cx: &mut Context) -> Result<(), Diagnostic> {
             widest = widest.max(stmt.op.defines().len() as u32);
         }
     });
-    let peak = cx.peak_registers().saturating_sub(store::converted_registers(cx));
     // Two could ask for more tensor memory than there is.
     let fits_twice = Generation::of(cx.target).cores != TensorCores::TensorMemory
         && cx.launch_threads() > cx.kernel.threads
         && shared_in_use(cx) <= shared_share(cx, 2).into()
         && even_share(cx, 2) >= widest + SPARE_REGISTERS
-        && claimable(cx, 2) >= peak + SPARE_REGISTERS;
+        && claimable(cx, 2) >= needed(cx);
     cx.resident = if fits_twice { 2 } else { 1 };
     Ok(())
 }

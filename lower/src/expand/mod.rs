@@ -9,7 +9,7 @@
 mod address;
 mod iterations;
 mod join;
-mod packed;
+pub(crate) mod packed;
 mod vector;
 
 pub(crate) use iterations::distribute;
@@ -38,7 +38,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         let data = &mut cx.kernel.buffers[buffer];
         (data.space, data.shape, data.layout) = (Space::Local, shape, None);
     }
-    packed::run(cx)
+    Ok(())
 }
 
 impl Expander {

@@ -13,9 +13,9 @@ use crate::Context;
 const VECTOR_BYTES: u32 = 16;
 
 /// Makes a buffer one of bytes, and returns how many elements each holds.
-fn repack(cx: &mut Context, buffer: BufferId) -> u32 {
+fn repack(cx: &mut Context, buffer: BufferId, is_settled: bool) -> u32 {
     let is_parted = cx.pinned.contains_key(&buffer)
-        || cx.explicit.is_partial()
+        || is_settled
         || visit::any(&cx.kernel.body, &mut |stmt| match &stmt.op {
             Op::Store { to, value } => to.buffer == buffer && cx.ty(*value).length == 1,
             _ => false,
@@ -97,13 +97,15 @@ fn unpacked(cx: &mut Context, id: ExprId, done: &mut FxHashMap<ExprId, ExprId>) 
     result
 }
 
-pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+/// `is_settled` says that some addresses were worked out for a byte to each element, as they are beside scopes.
+pub fn run(cx: &mut Context, is_settled: bool) -> Result<(), Diagnostic> {
     let small: Vec<BufferId> =
         cx.kernel.buffers.keys().filter(|&buffer| cx.element_type(buffer).bits() < 8).collect();
     if small.is_empty() {
         return Ok(());
     }
-    let per_byte: FxHashMap<_, _> = small.into_iter().map(|buffer| (buffer, repack(cx, buffer))).collect();
+    let per_byte: FxHashMap<_, _> =
+        small.into_iter().map(|buffer| (buffer, repack(cx, buffer, is_settled))).collect();
     let mut outcome = Ok(());
     cx.replace(|cx, op| {
         let (access, &per_byte) =

@@ -15,7 +15,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Axis, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Layout, Op, Schedule, Space, Stmt, Var,
+    Access, Axis, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Layout, Op, Schedule, Space,
+    Stmt, Var,
 };
 
 use super::staging::Lookups;
@@ -23,7 +24,7 @@ use crate::Context;
 use crate::expand::distribute;
 
 /// The bytes that a thread fetches at once.
-const PIECE: u32 = 16;
+pub(super) const PIECE: u32 = 16;
 /// More stages than this hide no more latency.
 const STAGE_LIMIT: u32 = 4;
 
@@ -58,6 +59,14 @@ struct Ring {
     stages: u32,
 }
 
+/// Whether each iteration of a parallel loop stores the element that its own indices name, and they are all of a buffer.
+pub fn fills_whole(cx: &Context, vars: &[Var], shape: &[u32], to: &Access) -> bool {
+    let dims = to.indices.iter().zip(cx.kernel.shape(to.buffer));
+    let long = dims.filter(|&(&index, extent)| extent > 1 || cx.as_int(index) != Some(0));
+    let own = vars.iter().zip(shape).map(|(&var, &extent)| (Expr::Var(var), extent));
+    to.mask.is_none() && long.map(|(&index, extent)| (cx[index].clone(), extent)).eq(own)
+}
+
 /// The layout in which a parallel loop fills all of a shared buffer with one piece for each thread after another, if
 /// its store allows that.
 fn in_pieces(cx: &mut Context, vars: &[Var], shape: &[u32], store: &Op) -> Option<Layout> {
@@ -66,18 +75,15 @@ fn in_pieces(cx: &mut Context, vars: &[Var], shape: &[u32], store: &Op) -> Optio
     // Beside scopes, 4-bit elements have a byte each in shared memory.
     let is_free = (bits >= 8 || !cx.explicit.is_partial())
         && cx.space(to.buffer) == Space::Shared
-        && !cx.pinned.contains_key(&to.buffer)
-        && to.mask.is_none();
+        && !cx.pinned.contains_key(&to.buffer);
     if !is_free || *cx.layout(to.buffer) != Layout::row_major(&whole, Axis::Address) {
         return None;
     }
-    let long =
-        to.indices.iter().zip(&whole).filter(|&(&index, &extent)| extent > 1 || cx.as_int(index) != Some(0));
-    let long: Vec<_> = long.map(|(&index, &extent)| (cx[index].clone(), extent)).collect();
-    let is_plain =
-        long.into_iter().eq(vars.iter().zip(shape).map(|(&var, &extent)| (Expr::Var(var), extent)));
     // Rows of other lengths need padding, for which a fetch leaves no gap.
-    if !is_plain || !shape.last()?.is_power_of_two() || shape.last()? * bits < PIECE * 8 {
+    if !fills_whole(cx, vars, shape, to)
+        || !shape.last()?.is_power_of_two()
+        || shape.last()? * bits < PIECE * 8
+    {
         return None;
     }
     let (mut layout, mut dim) = (Layout::new(shape), shape.len() - 1);

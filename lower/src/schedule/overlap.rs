@@ -14,7 +14,9 @@ use wavetile_ir::{
     Token, Var, visit,
 };
 
+use super::producer::streamed;
 use super::rotate::rotate;
+use super::waits::sink;
 use crate::Context;
 use crate::dispatch::variant;
 
@@ -36,8 +38,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut staged = Vec::new();
     visit::walk(&cx.kernel.body, &mut |stmt| {
         if let Op::Async { token, body } = &stmt.op {
-            staged
-                .extend(body.iter().filter_map(|copy| Some((copy.op.regions().last()?.buffer, token.ring))));
+            staged.extend(body.iter().filter_map(|copy| Some((streamed(cx, copy)?, token.ring))));
         }
     });
     cx.rewrite(|cx, mut op| {
@@ -51,7 +52,13 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
             return Ok(());
         }
         let fragments: Vec<_> = accumulator(cx, &op).into_iter().collect();
-        let epilogue = if let Op::For { body, .. } = &mut op { defer(cx, body, &staged) } else { None };
+        let mut epilogue = None;
+        if let Op::For { body, .. } = &mut op {
+            epilogue = defer(cx, body, &staged);
+            if epilogue.is_none() {
+                *body = sink(cx, std::mem::take(body), &staged);
+            }
+        }
         cx.emit(op);
         cx.emit_all(epilogue.unwrap_or_default());
         if !fragments.is_empty() {

@@ -1,4 +1,4 @@
-//! Gives the copies that a copy engine does to waves of their own.
+//! Gives the copies that a copy engine does, and gathers, to waves of their own.
 //!
 //! ```text
 //!                                   producer:                          consumers:
@@ -12,8 +12,8 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::{
-    Access, Axis, Binary, Block, BufferId, DType, Diagnostic, Layout, Op, Primitive, Schedule, Signal, Space,
-    Stmt, Token, visit,
+    Axis, Binary, Block, BufferId, DType, Diagnostic, Layout, Op, Primitive, Schedule, Signal, Space, Stmt,
+    Token, visit,
 };
 
 use super::Streams;
@@ -36,34 +36,36 @@ pub fn deepest_ring(cx: &Context) -> u32 {
     deepest
 }
 
-/// After dispatch, the only copies left are those that a copy engine does.
-fn streamed(stmt: &Stmt) -> Option<BufferId> {
+/// What a statement fills, if it is a producer's work. After dispatch, the only copies left are those that a copy
+/// engine does, and only gathers fetch to a buffer that is pinned.
+pub(super) fn streamed(cx: &Context, stmt: &Stmt) -> Option<BufferId> {
     match &stmt.op {
         Op::Tile { primitive: Primitive::Copy { to, .. }, .. } => Some(to.buffer),
+        Op::Fetch { body } => {
+            Some(body.last()?.op.accesses().next()?.buffer).filter(|to| cx.pinned.contains_key(to))
+        }
         _ => None,
     }
 }
 
 struct Split {
     streams: Streams,
-    /// Each ring, with the counter of its uses.
-    rings: Vec<(BufferId, Access)>,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
-    if !visit::any(&cx.kernel.body, &mut |stmt| streamed(stmt).is_some()) {
+    if !visit::any(&cx.kernel.body, &mut |stmt| streamed(cx, stmt).is_some()) {
         return Ok(());
     }
-    let mut split = Split { streams: Streams::of(&cx.kernel), rings: Vec::new() };
+    let split = Split { streams: Streams::of(&cx.kernel) };
     let (producer, consumers) = split.block(cx, cx.kernel.body.clone(), 0);
     let producer = visit::instantiate(&producer, cx, &mut FxHashMap::default());
     cx.span = cx.kernel.span;
     cx.kernel.body = cx.block(|cx| {
         let zero = cx.i32(0);
-        for (ring, counter) in &split.rings {
-            cx.emit(Op::Store { to: counter.clone(), value: zero });
-            for stage in 0..cx.kernel.shape(*ring)[0] {
-                let token = Token { ring: *ring, stage: cx.i32(stage), lap: zero };
+        for (ring, counter) in cx.ring_states.clone() {
+            cx.emit(Op::Store { to: counter, value: zero });
+            for stage in 0..cx.kernel.shape(ring)[0] {
+                let token = Token { ring, stage: cx.i32(stage), lap: zero };
                 cx.emit(Op::Signal { signal: Signal::Open(cx.waves()), token });
             }
         }
@@ -78,15 +80,15 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 impl Split {
     /// The producer's and the consumers' parts of a block, which is the body of a loop with this many stages,
     /// or of no pipelined loop if that is 0.
-    fn block(&mut self, cx: &mut Context, mut block: Block, stages: u32) -> (Block, Block) {
+    fn block(&self, cx: &mut Context, mut block: Block, stages: u32) -> (Block, Block) {
         let (mut producer, mut consumers) = (Vec::new(), Vec::new());
         block.reverse();
         while let Some(mut stmt) = block.pop() {
             cx.span = stmt.span;
-            if streamed(&stmt).is_some() {
+            if streamed(cx, &stmt).is_some() {
                 // Copies that stand together share a ring.
                 let mut copies = vec![stmt];
-                copies.extend(std::iter::from_fn(|| block.pop_if(|next| streamed(next).is_some())));
+                copies.extend(std::iter::from_fn(|| block.pop_if(|next| streamed(cx, next).is_some())));
                 // A GEMM that runs on into the next trip holds its stage meanwhile, so it gets one more. So does a
                 // copy outside the loops, which the producer can then make for the next tile.
                 let is_gemm = |stmt: &&Stmt| accumulator(cx, &stmt.op).is_some();
@@ -103,7 +105,7 @@ impl Split {
             let is_known = stmt.op.defines().iter().all(|var| !self.streams.private.contains(var));
             if matches!(stmt.op, Op::Load { .. }) && is_known {
                 producer.push(stmt.clone());
-            } else if visit::any(std::slice::from_ref(&stmt), &mut |inner| streamed(inner).is_some()) {
+            } else if visit::any(std::slice::from_ref(&stmt), &mut |inner| streamed(cx, inner).is_some()) {
                 let stages = if let Op::For { schedule: Schedule::Pipelined(stages), .. } = stmt.op {
                     stages
                 } else {
@@ -122,16 +124,12 @@ impl Split {
 
     /// Gives the copies' destinations a dimension of stages, and returns what each side does in the copies' place.
     /// `later` is the rest of the trip, last statement first; it gets the stage, and the release.
-    fn ring(
-        &mut self,
-        cx: &mut Context,
-        mut copies: Block,
-        later: &mut Block,
-        stages: u32,
-    ) -> (Block, Block) {
-        let buffers: Vec<BufferId> = copies.iter().filter_map(streamed).collect();
-        let bytes =
-            buffers.iter().map(|&buffer| cx.bytes(buffer)).sum::<u64>().try_into().unwrap_or(u32::MAX);
+    fn ring(&self, cx: &mut Context, copies: Block, later: &mut Block, stages: u32) -> (Block, Block) {
+        let buffers: Vec<BufferId> = copies.iter().filter_map(|copy| streamed(cx, copy)).collect();
+        let (mut gathers, mut copies): (Block, Block) =
+            copies.into_iter().partition(|copy| matches!(copy.op, Op::Fetch { .. }));
+        let bytes = copies.iter().filter_map(|copy| Some(cx.bytes(streamed(cx, copy)?)));
+        let bytes = bytes.sum::<u64>().try_into().unwrap_or(u32::MAX);
         for &buffer in &buffers {
             let dims: Vec<_> =
                 std::iter::once(None).chain((0..cx.layout(buffer).shape.len()).map(Some)).collect();
@@ -146,7 +144,7 @@ impl Split {
         cx.pin(ring, Layout::row_major(&[stages, 2], Axis::Address), 8);
         let counter = cx.kernel.allocate("uses", cx.span, Space::Local, DType::I32, &[1]);
         let counter = cx.register(counter, 0);
-        self.rings.push((ring, counter.clone()));
+        cx.ring_states.push((ring, counter.clone()));
 
         // The counter holds twice the stage plus the lap's parity, so it needs no division.
         let mut token = None;
@@ -172,6 +170,13 @@ impl Split {
         };
         visit::walk_mut(&mut copies, &mut into_stage);
         visit::walk_mut(later, &mut into_stage);
+        visit::walk_mut(&mut gathers, &mut |stmt| {
+            if let Op::Store { to, .. } = &mut stmt.op {
+                let size = cx.layout(to.buffer).span(Axis::Address) / stages;
+                to.indices[0] = cx.add_scaled(to.indices[0], token.stage, size);
+            }
+        });
+        copies.extend(gathers);
         let signal = |signal| Stmt { op: Op::Signal { signal, token }, span };
         let uses = |stmt: &Stmt| {
             visit::effects(std::slice::from_ref(stmt)).iter().any(|(buffer, _)| buffers.contains(buffer))

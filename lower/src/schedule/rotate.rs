@@ -32,7 +32,8 @@ struct Trip<'a> {
     closed: &'a [Stmt],
 }
 
-fn clash(a: &[Stmt], b: &[Stmt]) -> bool {
+/// Whether one of two blocks writes what the other uses.
+pub(super) fn clash(a: &[Stmt], b: &[Stmt]) -> bool {
     let (a, b) = (visit::effects(a), visit::effects(b));
     a.iter().any(|a| b.iter().any(|b| a.0 == b.0 && (a.1, b.1) != (Effect::Read, Effect::Read)))
 }

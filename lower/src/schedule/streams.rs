@@ -14,6 +14,8 @@ pub struct Streams {
     /// For the destination of each copy that stands directly in a pipelined loop, or before one that has a
     /// producer, what keeps it from a producer.
     copies: FxHashMap<BufferId, Option<&'static str>>,
+    /// The buffers that a parallel loop in a pipelined one fills from tensors, where a producer could run it.
+    pub(super) gathers: FxHashSet<BufferId>,
 }
 
 impl Streams {
@@ -22,6 +24,7 @@ impl Streams {
             effects: visit::effects(&kernel.body),
             private: FxHashSet::default(),
             copies: FxHashMap::default(),
+            gathers: FxHashSet::default(),
         };
         streams.scan(kernel, &kernel.body, true, true);
         // A copy outside every loop goes to a producer that is there anyway, which fetches the next tile's early.
@@ -55,17 +58,40 @@ impl Streams {
             && self.effects.iter().all(|&(other, effect)| other != buffer || effect == Effect::Read)
     }
 
+    fn loads_constant(&self, kernel: &Kernel, stmt: &Stmt) -> bool {
+        matches!(&stmt.op, Op::Load { from, .. } if self.is_constant(kernel, from.buffer))
+    }
+
+    /// Whether a buffer is written once, and otherwise only read by these later statements.
+    fn is_only_read_in(&self, buffer: BufferId, later: &[Stmt]) -> bool {
+        let reads = visit::effects(later).into_iter().filter(|&effect| effect == (buffer, Effect::Read));
+        self.effects.iter().filter(|(other, _)| *other == buffer).count() == 1 + reads.count()
+    }
+
+    fn is_known(&self, kernel: &Kernel, stmt: &Stmt) -> bool {
+        let is_private = |node: &Expr| {
+            matches!(node, Expr::Var(var) if self.private.contains(var)) || *node == Expr::Thread
+        };
+        !stmt.op.exprs().into_iter().any(|expr| kernel.exprs.any(expr, is_private))
+    }
+
     /// `followed` says whether a producer can follow the control flow that leads to this block.
     fn scan(&mut self, kernel: &Kernel, block: &[Stmt], pipelined: bool, followed: bool) {
+        let in_loop = pipelined && !std::ptr::eq(block, &kernel.body[..]);
         for (place, stmt) in block.iter().enumerate() {
-            let is_private = |node: &Expr| {
-                matches!(node, Expr::Var(var) if self.private.contains(var)) || *node == Expr::Thread
-            };
-            let known =
-                followed && !stmt.op.exprs().into_iter().any(|expr| kernel.exprs.any(expr, is_private));
-            let known = known
+            let later = &block[place + 1..];
+            if let (Op::Parallel { body, .. }, true) = (&stmt.op, in_loop && followed)
+                && let [loads @ .., Stmt { op: Op::Store { to, .. }, .. }] = &body[..]
+                && body.iter().all(|inner| self.is_known(kernel, inner))
+                && loads.iter().all(|inner| self.loads_constant(kernel, inner))
+                && self.is_only_read_in(to.buffer, later)
+            {
+                self.gathers.insert(to.buffer);
+            }
+            let known = followed
+                && self.is_known(kernel, stmt)
                 && match &stmt.op {
-                    Op::Load { from, .. } => self.is_constant(kernel, from.buffer),
+                    Op::Load { .. } => self.loads_constant(kernel, stmt),
                     Op::For { body, .. } => !has_jump(body),
                     op => matches!(op, Op::If { .. } | Op::Tile { .. }),
                 };
@@ -73,16 +99,11 @@ impl Streams {
                 self.private.extend(stmt.op.defines());
             }
             if let (Op::Tile { primitive: Primitive::Copy { from, to }, .. }, true) = (&stmt.op, pipelined) {
-                let uses = |effects: &[(BufferId, Effect)]| {
-                    effects.iter().filter(|(buffer, _)| *buffer == to.buffer).count()
-                };
-                let mut later_reads = visit::effects(&block[place + 1..]);
-                later_reads.retain(|&(_, effect)| effect == Effect::Read);
                 let obstacle = if !self.is_constant(kernel, from.buffer) {
                     Some("its source is not a tensor that the kernel only reads")
                 } else if !known {
                     Some("its position, or whether it runs, depends on what the kernel computes")
-                } else if uses(&self.effects) != 1 + uses(&later_reads) {
+                } else if !self.is_only_read_in(to.buffer, later) {
                     Some("its destination is also written, or is read outside the rest of the trip")
                 } else {
                     None

@@ -1,8 +1,9 @@
 //! Masked accesses to global memory, and fetches, as predicated instructions. A branch round each would keep the
 //! assembler from having several in flight.
 
+use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Type};
+use wavetile_ir::{Access, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Type, Unary};
 use wavetile_lower::Context;
 use wavetile_lower::simplify::gcd;
 
@@ -11,6 +12,36 @@ use crate::operator::flat_address;
 
 /// The most groups of `cp.async` that a wait can leave open.
 const PENDING_LIMIT: u32 = 63;
+
+/// Emits a `cp.async` for each store of a fetch, after the loads that only serve its address.
+fn start_fetches(cx: &mut Context, body: &[Stmt]) {
+    let stored = |stmt: &Stmt| if let Op::Store { value, .. } = stmt.op { Some(value) } else { None };
+    let (values, mut sources): (Vec<_>, _) = (body.iter().filter_map(stored).collect(), FxHashMap::default());
+    for stmt in body {
+        match &stmt.op {
+            Op::Load { result, from } if values.contains(&cx.var(*result)) => {
+                sources.insert(cx.var(*result), from);
+            }
+            Op::Store { to, value } => {
+                let from = sources[value];
+                let [address, offset, mask] = predicated_address(cx, from);
+                let arguments = [flat_address(cx, to), address, offset, cx.unary(Unary::Not, mask)];
+                cx.call_on(op::FETCH, &arguments, &[], &[from.buffer], &[to.buffer]);
+            }
+            lookup => cx.emit(lookup.clone()),
+        }
+    }
+}
+
+/// Makes `cp.async` of each of a producer's gathers, and leaves them together in a phase.
+pub fn select_gathers(cx: &mut Context) -> Result<(), Diagnostic> {
+    cx.replace(|cx, op| {
+        let Op::Fetch { body } = op else { return None };
+        let body = cx.block(|cx| start_fetches(cx, body));
+        cx.emit(Op::Phase { body });
+        Some(Vec::new())
+    })
+}
 
 /// Makes a `cp.async` of each fetch, in groups as large as the waits allow.
 pub fn select_fetches(cx: &mut Context) -> Result<(), Diagnostic> {
@@ -29,14 +60,7 @@ pub fn select_fetches(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut started = 0;
     cx.replace(|cx, op| match op {
         Op::Fetch { body } => {
-            let [Op::Load { from, .. }, Op::Store { to, value }] = [&body[0].op, &body[1].op] else {
-                unreachable!("a fetch is one load and one store")
-            };
-            let ([address, offset, mask], whole, none) =
-                (predicated_address(cx, from), cx.ty(*value).bytes(), cx.i32(0));
-            let whole = cx.i32(whole);
-            let arguments = [flat_address(cx, to), address, offset, cx.select(mask, whole, none)];
-            cx.call_on(op::FETCH, &arguments, &[], &[from.buffer], &[to.buffer]);
+            start_fetches(cx, body);
             started += 1;
             if started % group == 0 {
                 cx.call(op::FETCH_COMMIT, &[], &[]);

@@ -2,7 +2,7 @@
 
 pub mod conversions;
 mod memory;
-mod ring;
+pub mod ring;
 pub mod roles;
 
 use wavetile_ir::visit::{self, Effect};
@@ -19,10 +19,16 @@ pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
     let (threads, has_producer) = (cx.kernel.threads, cx.launch_threads() > cx.kernel.threads);
     let fenced = Generation::of(cx.target).has_copy_engine && feeds_async_proxy(cx);
     operator::zeros::run(cx);
-    memory::select_fetches(cx)?;
+    let mut rings = ring::Rings::of(cx);
+    if rings.has_gathers() {
+        memory::select_gathers(cx)?
+    } else {
+        memory::select_fetches(cx)?
+    }
     memory::select_masked(cx)?;
     operator::mma::select(cx)?;
-    roles::frame(cx, budget);
+    operator::stmatrix::select(cx)?;
+    roles::frame(cx, budget, &mut rings);
     // Only the barrier that opens the rings comes before the roles, and it is the first.
     let mut in_role = false;
     cx.replace(|cx, op| match *op {
@@ -67,11 +73,11 @@ pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
             Some(Vec::new())
         }
         Op::Signal { signal, token } => {
-            ring::signal(cx, signal, token);
+            rings.signal(cx, signal, token);
             Some(Vec::new())
         }
         Op::Async { token, ref body } => {
-            ring::fill(cx, token, body.clone());
+            rings.fill(cx, token, body.clone());
             Some(Vec::new())
         }
         _ => None,

@@ -1,12 +1,13 @@
 //! Rings as `mbarrier`s.
 //!
-//! A stage of a ring is two of them. *Full* completes when the producer has arrived and its bytes have landed;
-//! *empty* completes when every consuming warp has arrived. Paired workgroups write each other's stages, so there
+//! A stage of a ring is two of them. *Full* completes when the producer has arrived and its bytes have landed, and with
+//! gathers when each of its threads' have too; *empty* completes when every consuming warp has arrived. Paired workgroups write each other's stages, so there
 //! a warp arrives at both.
 
-use wavetile_ir::{Binary, Block, ExprId, Op, Signal, Token, visit};
+use wavetile_ir::{Binary, Block, BufferId, DType, ExprId, Op, Signal, Token, visit};
 use wavetile_lower::Context;
 
+use super::roles::in_one_lane;
 use crate::op;
 use crate::operator::shared_address;
 
@@ -18,45 +19,112 @@ fn mbarrier(cx: &mut Context, token: Token, which: i32) -> ExprId {
     shared_address(cx, token.ring, &[token.stage, which])
 }
 
-/// Emits copies whose bytes land on a token.
-pub fn fill(cx: &mut Context, token: Token, mut copies: Block) {
-    let barrier = mbarrier(cx, token, FULL);
-    visit::walk_mut(&mut copies, &mut |stmt| {
-        if let Op::Call(copy) = &mut stmt.op {
-            copy.arguments[2] = barrier;
+/// Has a paired producer wait until every stage of these rings is empty. Its shared memory must outlast the partner's
+/// arrivals, which a barrier of the cluster would order only at the price of a fence.
+pub fn close(cx: &mut Context, is_own: impl Fn(BufferId) -> bool) {
+    for (ring, state) in cx.ring_states.clone() {
+        if cx.paired.is_none() || !is_own(ring) {
+            continue;
         }
-    });
-    cx.emit_all(copies);
+        let state = cx.load(state, 1);
+        for stage in 0..cx.kernel.shape(ring)[0] {
+            // A stage before the next one has had this lap's use, and the others the last lap's.
+            let is_ahead = cx.binary_int(Binary::Lt, state, 2 * (stage + 1));
+            let is_ahead = cx.cast(is_ahead, DType::I32);
+            let lap = cx.binary(Binary::Xor, state, is_ahead);
+            let token = Token { ring, stage: cx.i32(stage), lap: cx.binary_int(Binary::And, lap, 1) };
+            let empty = mbarrier(cx, token, EMPTY);
+            cx.call(op::MBARRIER_WAIT, &[empty, token.lap], &[]);
+        }
+    }
 }
 
-pub fn signal(cx: &mut Context, signal: Signal, token: Token) {
-    let (full, empty, thread) = (mbarrier(cx, token, FULL), mbarrier(cx, token, EMPTY), cx.thread());
-    let workgroups = if cx.paired.is_some() { 2 } else { 1 };
-    match signal {
-        Signal::Open(consumers) => {
-            let first = cx.binary_int(Binary::Eq, thread, 0);
-            cx.when(first, |cx| {
-                for (barrier, arrivals) in [(full, 1), (empty, consumers * workgroups)] {
-                    let arrivals = cx.i32(arrivals);
-                    cx.call(op::MBARRIER_INIT, &[barrier, arrivals], &[]);
+pub struct Rings {
+    /// Those that the producer's threads gather to.
+    gathered: Vec<BufferId>,
+    /// If there are any, the index of a producing thread's warp.
+    pub producing_warp: Option<ExprId>,
+}
+
+impl Rings {
+    pub fn of(cx: &Context) -> Rings {
+        let mut gathered = Vec::new();
+        visit::walk(&cx.kernel.body, &mut |stmt| {
+            if let Op::Async { token, body } = &stmt.op
+                && body.iter().any(|copy| matches!(copy.op, Op::Fetch { .. }))
+            {
+                gathered.push(token.ring);
+            }
+        });
+        Rings { gathered, producing_warp: None }
+    }
+
+    /// Whether all the producer's threads work. Otherwise one lane serves each ring.
+    pub fn has_gathers(&self) -> bool {
+        !self.gathered.is_empty()
+    }
+
+    fn in_one_thread(&self, cx: &mut Context, build: impl FnOnce(&mut Context)) {
+        match self.producing_warp {
+            Some(warp) => in_one_lane(cx, warp, cx.waves(), build),
+            None => build(cx),
+        }
+    }
+
+    /// Emits copies and gathers whose bytes land on a token.
+    pub fn fill(&self, cx: &mut Context, token: Token, work: Block) {
+        let barrier = mbarrier(cx, token, FULL);
+        let (gathers, mut copies): (Block, Block) =
+            work.into_iter().partition(|stmt| matches!(stmt.op, Op::Phase { .. }));
+        visit::walk_mut(&mut copies, &mut |stmt| {
+            if let Op::Call(copy) = &mut stmt.op {
+                copy.arguments[2] = barrier;
+            }
+        });
+        self.in_one_thread(cx, |cx| cx.emit_all(copies));
+        if !gathers.is_empty() {
+            cx.emit_all(gathers);
+            cx.call(op::FETCH_ARRIVE, &[barrier], &[]);
+        }
+    }
+
+    pub fn signal(&self, cx: &mut Context, signal: Signal, token: Token) {
+        let (full, empty, thread) = (mbarrier(cx, token, FULL), mbarrier(cx, token, EMPTY), cx.thread());
+        let workgroups = if cx.paired.is_some() { 2 } else { 1 };
+        let gathers = self.gathered.contains(&token.ring);
+        match signal {
+            Signal::Open(consumers) => {
+                let first = cx.binary_int(Binary::Eq, thread, 0);
+                cx.when(first, |cx| {
+                    for (barrier, arrivals) in
+                        [(full, 1 + if gathers { op::WARPGROUP } else { 0 }), (empty, consumers * workgroups)]
+                    {
+                        let arrivals = cx.i32(arrivals);
+                        cx.call(op::MBARRIER_INIT, &[barrier, arrivals], &[]);
+                    }
+                });
+            }
+            Signal::Acquire(bytes) => {
+                // The lap before the first counts as over, so a fresh stage is empty.
+                let (earlier, bytes) = (cx.binary_int(Binary::Xor, token.lap, 1), cx.i32(bytes));
+                cx.call(op::MBARRIER_WAIT, &[empty, earlier], &[]);
+                self.in_one_thread(cx, |cx| drop(cx.call(op::MBARRIER_EXPECT, &[full, bytes], &[])));
+            }
+            Signal::Await => {
+                cx.call(op::MBARRIER_WAIT, &[full, token.lap], &[]);
+                if gathers {
+                    cx.call(op::ASYNC_FENCE, &[], &[]);
                 }
-            });
-        }
-        Signal::Acquire(bytes) => {
-            // The lap before the first counts as over, so a fresh stage is empty.
-            let (earlier, bytes) = (cx.binary_int(Binary::Xor, token.lap, 1), cx.i32(bytes));
-            cx.call(op::MBARRIER_WAIT, &[empty, earlier], &[]);
-            cx.call(op::MBARRIER_EXPECT, &[full, bytes], &[]);
-        }
-        Signal::Await => drop(cx.call(op::MBARRIER_WAIT, &[full, token.lap], &[])),
-        Signal::Release => {
-            let (everyone, lane) = (cx.i32(-1), cx.binary_int(Binary::And, thread, 31));
-            let arrives = cx.binary_int(Binary::Lt, lane, workgroups);
-            cx.call(op::WARP_BARRIER, &[everyone], &[]);
-            match cx.paired {
-                None => cx.call(op::MBARRIER_ARRIVE, &[empty, arrives], &[]),
-                Some(_) => cx.call(op::MBARRIER_ARRIVE_AT, &[empty, lane, arrives], &[]),
-            };
+            }
+            Signal::Release => {
+                let (everyone, lane) = (cx.i32(-1), cx.binary_int(Binary::And, thread, 31));
+                let arrives = cx.binary_int(Binary::Lt, lane, workgroups);
+                cx.call(op::WARP_BARRIER, &[everyone], &[]);
+                match cx.paired {
+                    None => cx.call(op::MBARRIER_ARRIVE, &[empty, arrives], &[]),
+                    Some(_) => cx.call(op::MBARRIER_ARRIVE_AT, &[empty, lane, arrives], &[]),
+                };
+            }
         }
     }
 }

@@ -1,11 +1,13 @@
 //! What the warps of a kernel with a producer do around their work.
 
 use rustc_hash::FxHashMap;
+use wavetile_ir::visit::Effect;
 use wavetile_ir::{
-    Binary, Block, BufferId, DType, Diagnostic, Expr, Op, Primitive, Signal, Space, Stmt, visit,
+    Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Signal, Space, Stmt, visit,
 };
 use wavetile_lower::Context;
 
+use super::ring::{Rings, close};
 use crate::op::{self, WARP, WARPGROUP};
 use crate::operator::warp_index;
 use crate::target_tags::{Budget, Generation, TensorCores};
@@ -14,7 +16,7 @@ use crate::target_tags::{Budget, Generation, TensorCores};
 const TURN_BARRIER: u32 = 2;
 
 /// Gives each role its opening and its end.
-pub fn frame(cx: &mut Context, budget: &Budget) {
+pub fn frame(cx: &mut Context, budget: &Budget, rings: &mut Rings) {
     let mut kernel = std::mem::take(&mut cx.kernel.body);
     let takes_turns = visit::any(&kernel, &mut |stmt| op::is_call(stmt, &op::BARRIER_ARRIVE));
     for Stmt { op, .. } in &mut kernel {
@@ -26,15 +28,13 @@ pub fn frame(cx: &mut Context, budget: &Budget) {
                 cx.call(if produces { op::YIELD_REGISTERS } else { op::CLAIM_REGISTERS }, &[count], &[]);
             }
             match produces {
+                true if rings.has_gathers() => {
+                    rings.producing_warp = Some(warp_index(cx));
+                    produce_together(cx, work)
+                }
                 true => produce(cx, threads.start / WARP, &work),
                 false if takes_turns => with_turns(cx, work),
                 false => cx.emit_all(work),
-            }
-            // A workgroup's shared memory must outlast its partner's arrivals.
-            if cx.paired.is_some() {
-                let everyone = cx.i32(-1);
-                cx.call(op::WARP_BARRIER, &[everyone], &[]);
-                cx.call(op::CLUSTER_BARRIER, &[], &[]);
             }
         });
     }
@@ -78,12 +78,30 @@ fn produce(cx: &mut Context, first_warp: u32, work: &[Stmt]) {
         let mut part = visit::instantiate(work, cx, &mut FxHashMap::default());
         part.retain(is_own);
         visit::walk_mut(&mut part, &mut |stmt| stmt.op.blocks_mut().for_each(|block| block.retain(is_own)));
-        let serves = cx.binary_int(Binary::Eq, warp, own);
-        cx.when(serves, |cx| {
-            let elected = cx.call(op::ELECT, &[], &[DType::Bool.into()])[0];
-            cx.when(elected, |cx| cx.emit_all(part));
+        in_one_lane(cx, warp, own, |cx| {
+            cx.emit_all(part);
+            close(cx, |ring| rings.contains(&ring));
         });
     }
+}
+
+/// Emits what one lane does, where the thread's `warp` is the one `chosen`.
+pub fn in_one_lane(cx: &mut Context, warp: ExprId, chosen: u32, build: impl FnOnce(&mut Context)) {
+    let serves = cx.binary_int(Binary::Eq, warp, chosen);
+    cx.when(serves, |cx| {
+        let elected = cx.call(op::ELECT, &[], &[DType::Bool.into()])[0];
+        cx.when(elected, build);
+    });
+}
+
+/// Has all the producer's threads serve every ring, in the order of their use.
+fn produce_together(cx: &mut Context, work: Block) {
+    let thread = cx.thread();
+    let own = cx.binary_int(Binary::And, thread, WARPGROUP - 1);
+    let work = visit::instantiate(&work, cx, &mut FxHashMap::from_iter([(thread, own)]));
+    cx.emit_all(work);
+    close(cx, |_| true);
+    cx.call(op::FETCH_WAIT_FOR_ALL, &[], &[]);
 }
 
 /// A thread's warpgroup waits for its turn or, `ahead` by one, hands the turn on.
@@ -135,7 +153,11 @@ pub fn take_turns(cx: &mut Context) -> Result<(), Diagnostic> {
                 body[start..end].iter().flat_map(|stmt| stmt.op.regions()).map(|region| region.buffer);
             let operands: Vec<_> = operands.filter(|&buffer| cx.space(buffer) == Space::Shared).collect();
             hold_back_wait(body, end);
-            if has_rivals {
+            // Warpgroups that pass values through shared memory meet in each trip, so cannot stay apart.
+            let meets = |&(buffer, effect): &(BufferId, Effect)| {
+                effect == Effect::Write && cx.space(buffer) == Space::Shared
+            };
+            if has_rivals && !visit::effects(body).iter().any(meets) {
                 body.splice(end..end, cx.block(|cx| turn(cx, 1, &[])));
                 body.splice(start..start, cx.block(|cx| turn(cx, 0, &operands)));
             }

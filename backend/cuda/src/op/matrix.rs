@@ -210,6 +210,12 @@ pub static MMA: &[MatrixInstruction] = mma![
     "m16n8k32.s32.s8.s8.s32" "m16n8k32.row.col.s8": I8 x 4 as U32 x 1 -> I32,
 ];
 
+/// Those for 8-bit floats, whose sums keep fewer bits than `float32` has.
+pub static MMA_FP8: &[MatrixInstruction] = mma![
+    "m16n8k32.f32.e4m3.e4m3.f32" "m16n8k32.row.col.f32.e4m3.e4m3.f32": F8E4M3 x 4 as U32 x 1 -> F32,
+    "m16n8k32.f32.e5m2.e5m2.f32" "m16n8k32.row.col.f32.e5m2.e5m2.f32": F8E5M2 x 4 as U32 x 1 -> F32,
+];
+
 #[cfg(test)]
 mod tests {
     use super::*;

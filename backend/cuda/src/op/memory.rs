@@ -11,11 +11,15 @@ pub const BULK_COMMIT: Intrinsic = ptx("cp.async.bulk.commit_group;", "~{memory}
 pub const BULK_WAIT: Intrinsic = ptx("cp.async.bulk.wait_group 0;", "~{memory}");
 /// Waits until all but the last groups have read their source: `(pending)`.
 pub const BULK_WAIT_FOR_READS: Intrinsic = ptx("cp.async.bulk.wait_group.read $0;", "n,~{memory}");
-/// `cp.async` of 16 bytes, of which those past a count are zeros: `(destination, source, its offset, count)`.
-pub const FETCH: Intrinsic = ptx("cp.async.cg.shared.global [$0], [$1+$2], 16, $3;", "r,l,n,r,~{memory}");
+/// `cp.async` of 16 bytes, or of zeros: `(destination, source, its offset, whether to write zeros)`.
+pub const FETCH: Intrinsic = ptx("cp.async.cg.shared.global [$0], [$1+$2], 16, $3;", "r,l,n,b,~{memory}");
 /// Closes a group of the thread's `cp.async`, and waits until all but the last groups have landed: `(pending)`.
 pub const FETCH_COMMIT: Intrinsic = ptx("cp.async.commit_group;", "~{memory}");
 pub const FETCH_WAIT: Intrinsic = ptx("cp.async.wait_group $0;", "n,~{memory}");
+pub const FETCH_WAIT_FOR_ALL: Intrinsic = ptx("cp.async.wait_all;", "~{memory}");
+/// Arrives at an `mbarrier` once the thread's `cp.async` have landed: `(barrier)`.
+pub const FETCH_ARRIVE: Intrinsic =
+    ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", "r,~{memory}");
 
 /// The words that move this many bytes, their constraint, and the instruction's suffix.
 pub fn words(bytes: u32) -> (Type, &'static str, &'static str) {
@@ -112,10 +116,15 @@ pub fn tensor_load(rank: usize, reach: Reach) -> Intrinsic {
     }
 }
 
-/// A tensor copy from shared to global memory, which one lane of the warp starts: `(source, map, coordinates...)`.
-pub fn tensor_store(rank: usize) -> Intrinsic {
+/// `(address, two words)`.
+pub const STORE_PAIR: Intrinsic = ptx("st.shared.v2.b32 [$0], {$1, $2};", "r,r,r,~{memory}");
+
+/// A tensor copy from shared to global memory, which may add to what is there. One lane of the warp starts it:
+/// `(source, map, coordinates...)`.
+pub fn tensor_store(rank: usize, adds: bool) -> Intrinsic {
+    let (reduce, add) = if adds { (".reduce", ".add") } else { ("", "") };
     let copy = format!(
-        "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$1, {{{}}}], [$0];",
+        "cp{reduce}.async.bulk.tensor.{rank}d.global.shared::cta{add}.bulk_group [$1, {{{}}}], [$0];",
         placeholders(2, rank)
     );
     Intrinsic::Assembly {

@@ -46,6 +46,8 @@ pub const CLUSTER_BARRIER: Intrinsic =
 pub const CLUSTER_RANK: Intrinsic = llvm("llvm.nvvm.read.ptx.sreg.cluster.ctarank");
 /// True in one lane of the warp, and always the same one.
 pub const ELECT: Intrinsic = ptx("elect.sync _|$0, 0xffffffff;", "=b");
+/// An addition that stays where it is written: `(value, constant)`.
+pub const ADD_HERE: Intrinsic = ptx("add.s32 $0, $1, $2;", "=r,r,n");
 /// `bar.warp.sync`: `(members)`.
 pub const WARP_BARRIER: Intrinsic = llvm("llvm.nvvm.bar.warp.sync");
 /// `shfl.sync.bfly` and `.idx`: `(members, value, lane, segment and clamp)`.

@@ -4,6 +4,7 @@ use wavetile_ir::{Binary, DType, Expr, ExprId, Region};
 use wavetile_lower::Context;
 
 use super::Columns;
+use crate::op;
 use crate::target_tags::{Generation, TensorCores};
 
 /// One instruction takes this many bytes along K.
@@ -42,6 +43,10 @@ pub fn descriptor(cx: &mut Context, region: &Region, rows_of_k: bool, outer: Exp
     let first = cx.add(base, offset);
     let low = cx.binary_int(Binary::Add, first, column_step << 16);
     let low = cx.simplify(low);
+    // LLVM would keep each of a loop's descriptors in a register of its own.
+    let (shared, own) = cx.split_constant(low);
+    let own = cx.i32(own);
+    let low = cx.call(op::ADD_HERE, &[shared, own], &[DType::I32.into()])[0];
     let version = u32::from(Generation::of(cx.target).cores == TensorCores::TensorMemory);
     let high = cx.i32((columns.bytes / 2) | version << 14 | (8 - columns.bytes.ilog2()) << 30);
     cx.pack(&[low, high], DType::I64.into())[0]

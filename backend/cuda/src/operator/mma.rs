@@ -15,15 +15,21 @@ use wavetile_lower::primitive::{MatrixInstruction, MatrixUnit};
 
 use super::flat_address;
 use crate::op::{self, WARP};
+use crate::target_tags::Generation;
 
 /// Stands for the exchange: `(the lane's row, whether it transposes)`.
 const EXCHANGE: Intrinsic = Intrinsic::Llvm(Cow::Borrowed("exchange of rows"));
 
-pub struct Warp;
+pub struct Warp {
+    pub takes_fp8: bool,
+}
 
 impl MatrixUnit for Warp {
-    fn instructions(&self, _: &Context) -> Vec<&'static MatrixInstruction> {
-        op::MMA.iter().collect()
+    fn instructions(&self, cx: &Context) -> Vec<&'static MatrixInstruction> {
+        match self.takes_fp8 {
+            false => op::MMA.iter().collect(),
+            true => op::MMA_FP8.iter().filter(|_| Generation::of(cx.target).converts_fp8).collect(),
+        }
     }
 
     fn transposes(&self, _: &Context, dtype: DType) -> bool {

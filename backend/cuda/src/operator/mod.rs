@@ -2,6 +2,7 @@
 
 mod descriptor;
 pub mod mma;
+pub mod stmatrix;
 pub mod store;
 pub mod tcgen05;
 pub mod tma;
@@ -17,13 +18,16 @@ use crate::op;
 
 pub static VARIANTS: &[&dyn Variant] = &[
     &tma::Tma,
-    &store::TmaStore,
+    &store::TmaStore { adds: false },
+    &store::TmaStore { adds: true },
+    &stmatrix::Stmatrix,
     &tcgen05::Tcgen05,
     &wgmma::Wgmma::Adding,
     &wgmma::Wgmma::Promoting,
     &wgmma::Wgmma::Coarse,
     &wgmma::Wgmma::Truncating,
-    &Mma { name: "mma", priority: 10, unit: &mma::Warp },
+    &Mma { name: "mma", priority: 10, unit: &mma::Warp { takes_fp8: false } },
+    &Mma { name: "mma_fp8", priority: -1, unit: &mma::Warp { takes_fp8: true } },
 ];
 
 /// The index of the thread's warp. Coming from one lane, it lets the assembler keep what follows from it in

@@ -1,4 +1,4 @@
-//! Stores of accumulators by the copy engine, which finishes them while the next tile is computed.
+//! Stores and atomic additions of accumulators by the copy engine, which finishes them while the next tile is computed.
 //!
 //! ```text
 //! for i, j in Parallel(128, 256):            for i, j in Parallel(128, 256): out[i, j] = f(acc[i, j])
@@ -10,8 +10,8 @@
 
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Axis, Binary, Buffer, BufferId, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Region,
-    Space, Stmt, Var,
+    Access, Axis, Binary, Buffer, BufferId, Combine, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive,
+    Region, Space, Stmt, Var,
 };
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
@@ -30,10 +30,12 @@ const RESULTS: &str = "results to store";
 /// Left free for what later passes add, such as the partial totals of reductions.
 const SPARE_BYTES: u32 = 2048;
 
-pub struct TmaStore;
+pub struct TmaStore {
+    pub adds: bool,
+}
 
-/// The columns of a piece, and the first element of each of warp 0's pieces, if the layout is an accumulator's.
-fn pieces(layout: &Layout) -> Option<(Columns, Vec<[u32; 2]>)> {
+/// The first element of each of warp 0's pieces of this width, if the layout is an accumulator's and has such pieces.
+pub(super) fn own_pieces(layout: &Layout, width: u32) -> Option<Vec<[u32; 2]>> {
     let [rows, columns] = &layout.dims[..] else { return None };
     let start = |digits: &[wavetile_ir::Digit]| {
         digits.iter().take(2).map(|digit| (digit.extent, layout.thread_stride(*digit))).collect::<Vec<_>>()
@@ -47,12 +49,40 @@ fn pieces(layout: &Layout) -> Option<(Columns, Vec<[u32; 2]>)> {
         .take_while(|digit| digit.axis == Axis::Register)
         .map(|digit| digit.extent)
         .product();
-    let width = [64, 32, 16].into_iter().find(|&width| (8 * run).is_multiple_of(width))?;
     let corners = (0..layout.shape[0])
         .step_by(ROWS as usize)
         .flat_map(|row| (0..layout.shape[1]).step_by(width as usize).map(move |column| [row, column]));
-    let own = corners.filter(|corner| layout.register(corner).is_some()).collect();
-    Some((Columns { bytes: 2 * width, width, size: ROWS * width }, own))
+    (8 * run)
+        .is_multiple_of(width)
+        .then(|| corners.filter(|corner| layout.register(corner).is_some()).collect())
+}
+
+/// The columns of the widest pieces that there are, and [their places](own_pieces).
+fn pieces(layout: &Layout, dtype: DType) -> Option<(Columns, Vec<[u32; 2]>)> {
+    [128, 64, 32].into_iter().find_map(|bytes| {
+        let width = 8 * bytes / dtype.bits();
+        Some((Columns { bytes, width, size: ROWS * width }, own_pieces(layout, width)?))
+    })
+}
+
+/// The row and column of each of lane 0's elements, as `stmatrix` takes those of 16 columns from `first` on.
+pub(super) fn matrices(first: u32) -> [[u32; 2]; 8] {
+    std::array::from_fn(|n| n as u32).map(|n| [n / 2 % 2 * 8, first + n / 4 * 8 + n % 2])
+}
+
+/// Has a statement of a parallel loop put its value in a new fragment, and returns that.
+pub(super) fn divert(
+    cx: &mut Context,
+    vars: &[Var],
+    layout: &Layout,
+    stmt: &mut Stmt,
+    value: ExprId,
+) -> Region {
+    let results = cx.temporary(RESULTS, Space::Fragment, cx.dtype(value), &layout.shape);
+    cx.kernel.buffers[results.buffer].layout = Some(layout.clone());
+    let indices = vars.iter().map(|&var| cx.var(var)).collect();
+    stmt.op = Op::Store { to: Access { buffer: results.buffer, indices, mask: None }, value };
+    results
 }
 
 /// The region with the extents of one piece.
@@ -70,7 +100,8 @@ fn destination(
     body: &[Stmt],
     to: &Access,
 ) -> Option<Region> {
-    let (columns, _) = pieces(layout)?;
+    let dtype = cx.element_type(to.buffer);
+    let (columns, _) = pieces(layout, dtype)?;
     let mut inner = vars.to_vec();
     visit::walk(body, &mut |stmt| inner.extend(stmt.op.defines()));
     let mut region = Region { buffer: to.buffer, start: Vec::new(), extents: Vec::new() };
@@ -95,7 +126,7 @@ fn destination(
     let row = *cx.kernel.buffers[to.buffer].shape.last()?;
     let fits = walked == [0, 1]
         && region.extents.last() == Some(&layout.shape[1])
-        && cx.facts(row).multiple % 8 == 0;
+        && cx.facts(row).multiple % i128::from(128 / dtype.bits()) == 0;
     (fits && tensor_map(cx, &piece(&region, &columns), columns.bytes).is_ok()).then_some(region)
 }
 
@@ -127,54 +158,72 @@ pub fn skip_stops(cx: &mut Context) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+/// The most statements that use a buffer on one way through a block. Trips of a loop may take both ways of a choice.
+fn most_uses(block: &[Stmt], buffer: BufferId, repeats: bool) -> usize {
+    let uses = |stmt: &Stmt| {
+        let repeats = repeats || matches!(stmt.op, Op::For { .. } | Op::Loop { .. } | Op::Parallel { .. });
+        let inner = stmt.op.blocks().map(|inner| most_uses(inner, buffer, repeats));
+        let own = stmt.op.effects().iter().filter(|(other, _)| *other == buffer).count();
+        own + if repeats { inner.sum() } else { inner.max().unwrap_or(0) }
+    };
+    block.iter().map(uses).sum()
+}
+
 /// Gives the copy engine the stores of a persistent kernel that it can do, if there is room for slots.
 pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
     let (used, round) = (shared_in_use(cx) + u64::from(SPARE_BYTES), u64::from(cx.waves() * SLOT_BYTES));
     let room = |workgroups| u64::from(shared_share(cx, workgroups)).saturating_sub(used) / round;
-    let Some(room) = [room(2), room(1)].into_iter().find(|&room| room > 0).filter(|_| cx.may_persist) else {
-        return Ok(());
-    };
-    let (effects, mut repeated) = (visit::effects(&cx.kernel.body), Vec::new());
+    let mut room = if room(2) > 0 { room(2) } else { room(1) };
+    let mut repeated = Vec::new();
     visit::walk(&cx.kernel.body, &mut |stmt| {
         if let Op::For { body, .. } | Op::Loop { body } = &stmt.op {
             repeated.extend(visit::effects(body));
         }
     });
+    // Additions in a loop are worth more than the stages that the compiler adds, which go if nothing else fits.
+    if cx.may_add_stage
+        && repeated
+            .iter()
+            .any(|&(buffer, effect)| effect == Effect::Atomic && cx.space(buffer) == Space::Global)
+    {
+        room = room.max(2);
+    }
+    if room == 0 || !cx.may_persist {
+        return Ok(());
+    }
     let mut wanted = 0;
     cx.rewrite(|cx, mut op| {
         let mut copies = Vec::new();
         if let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op {
             for place in 0..body.len() {
-                let Op::Store { to, .. } = &body[place].op else { continue };
+                let (to, value, adds) = match &body[place].op {
+                    Op::Store { to, value } => (to, *value, false),
+                    Op::Atomic { combine: Combine::Sum, to, value, result: None } => (to, *value, true),
+                    _ => continue,
+                };
                 let dtype = cx.element_type(to.buffer);
                 // Nothing else in the kernel may depend on when the store lands.
-                let is_alone = effects.iter().filter(|(buffer, _)| *buffer == to.buffer).count() == 1;
                 if cx.space(to.buffer) != Space::Global
-                    || dtype.bits() != 16
+                    || dtype != DType::F32 && (adds || dtype.bits() != 16)
                     || to.mask.is_some()
-                    || !is_alone
+                    || most_uses(&cx.kernel.body, to.buffer, false) > 1
                 {
                     continue;
                 }
                 let Some(to) = destination(cx, vars, layout, body, to) else { continue };
-                let from = cx.temporary(RESULTS, Space::Fragment, dtype, &layout.shape);
-                cx.kernel.buffers[from.buffer].layout = Some(layout.clone());
-                let indices: Vec<_> = vars.iter().map(|&var| cx.var(var)).collect();
-                for access in body[place].op.accesses_mut() {
-                    *access = Access { buffer: from.buffer, indices: indices.clone(), mask: None };
-                }
-                wanted = wanted.max(pieces(layout).map_or(0, |(_, own)| own.len() as u64));
-                copies.push((from, to));
+                let from = divert(cx, vars, layout, &mut body[place], value);
+                wanted = wanted.max(pieces(layout, dtype).map_or(0, |(_, own)| own.len() as u64));
+                copies.push((from, to, adds));
             }
         }
         cx.emit(op);
-        for (from, to) in copies {
+        for (from, to, adds) in copies {
             // An earlier trip may have stored to the same place.
             if repeated.contains(&(to.buffer, Effect::Write)) {
                 cx.call(op::BULK_WAIT, &[], &[]);
                 cx.emit(Op::Barrier { global: false });
             }
-            keep(cx, &TmaStore, Primitive::Copy { from, to });
+            keep(cx, &TmaStore { adds }, Primitive::Copy { from, to });
         }
         Ok(())
     })?;
@@ -189,7 +238,7 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
 /// In thread IR, the registers of the largest results. They take the place of the sums that they are made from.
 pub fn converted_registers(cx: &Context) -> u32 {
     let results = cx.kernel.buffers.iter().filter(|(_, data)| data.name == RESULTS);
-    results.map(|(buffer, _)| cx.kernel.shape(buffer)[0] / 2).max().unwrap_or(0)
+    results.map(|(buffer, data)| cx.kernel.shape(buffer)[0] * data.dtype.bits() / 32).max().unwrap_or(0)
 }
 
 fn slots(cx: &Context) -> Option<BufferId> {
@@ -212,9 +261,50 @@ fn wait_for_reads(cx: &mut Context, slots: BufferId, pending: u32) {
     cx.call_on(op::BULK_WAIT_FOR_READS, &[pending], &[], &[slots], &[]);
 }
 
+/// Writes a piece to the slot at an address. `own(row, column)` is the thread's element that lane 0 has at that place.
+fn fill_slot(
+    cx: &mut Context,
+    slot: ExprId,
+    columns: &Columns,
+    dtype: DType,
+    own: impl Fn(u32, u32) -> ExprId,
+) {
+    let (thread, slots) = (cx.thread(), slots(cx).expect("it was planned"));
+    // To `stmatrix`, lane `l` gives the address of row `l % 16` of the left or right half of 16×16 elements. Wider
+    // elements go in pairs, from the lanes that hold them.
+    let (row, half, pair) = match dtype.bits() {
+        16 => (cx.digit(thread, 1, ROWS), cx.digit(thread, ROWS, 2), cx.i32(0)),
+        _ => (cx.digit(thread, 4, 8), cx.digit(thread, 2, 2), cx.digit(thread, 1, 2)),
+    };
+    let twist = cx.digit(row, 128 / columns.bytes, columns.bytes / 16);
+    for block in 0..columns.bytes / 32 {
+        let chunk = cx.binary_int(Binary::Add, half, 2 * block);
+        let chunk = cx.binary(Binary::Xor, chunk, twist);
+        let address = [(row, columns.bytes), (chunk, 16), (pair, 8)]
+            .into_iter()
+            .fold(slot, |sum, (digit, bytes)| cx.add_scaled(sum, digit, bytes));
+        let mut write = |instruction, down: u32, values: Vec<ExprId>| {
+            let address = cx.binary_int(Binary::Add, address, down * columns.bytes);
+            let arguments = [vec![cx.simplify(address)], cx.pack(&values, DType::U32.into())];
+            cx.call_on(instruction, &arguments.concat(), &[], &[slots], &[]);
+        };
+        if dtype.bits() == 16 {
+            write(
+                op::store_matrices(4, false),
+                0,
+                matrices(16 * block).map(|[down, across]| own(down, across)).into(),
+            );
+        } else {
+            for down in [0, 8] {
+                write(op::STORE_PAIR, down, vec![own(down, 8 * block), own(down, 8 * block + 1)]);
+            }
+        }
+    }
+}
+
 impl Variant for TmaStore {
     fn name(&self) -> &'static str {
-        "tma store"
+        if self.adds { "tma add" } else { "tma store" }
     }
 
     fn priority(&self) -> i32 {
@@ -233,10 +323,11 @@ impl Variant for TmaStore {
     fn expand(&self, cx: &mut Context, primitive: &Primitive) {
         let Primitive::Copy { from, to } = primitive else { unreachable!() };
         let (layout, slots) = (cx.layout(from.buffer).clone(), slots(cx).expect("it was planned"));
+        let dtype = cx.element_type(from.buffer);
         let ((columns, corners), count) =
-            (pieces(&layout).expect("it was planned"), cx.kernel.shape(slots)[1]);
+            (pieces(&layout, dtype).expect("it was planned"), cx.kernel.shape(slots)[1]);
         let map = map_address(cx, &piece(to, &columns), columns.bytes).expect("it was planned");
-        let (values, warp, thread) = (cx.read_registers(from.buffer), own_warp(cx), cx.thread());
+        let (values, warp) = (cx.read_registers(from.buffer), own_warp(cx));
         let dims =
             [to.extents.iter().position(|&extent| extent > 1).expect("it has rows"), to.extents.len() - 1];
         let mut origin = to.start.clone();
@@ -252,9 +343,6 @@ impl Variant for TmaStore {
             let any = cx.within(zero, extent);
             exists = cx.both(exists, Some(any));
         }
-        // Lane `l` gives the address of row `l % 16` of the left or right half of 16×16 elements.
-        let (row, half) = (cx.digit(thread, 1, ROWS), cx.digit(thread, ROWS, 2));
-        let twist = cx.digit(row, 128 / columns.bytes, columns.bytes / 16);
         for (number, corner) in (0..).zip(corners) {
             if number == 0 || number >= count {
                 wait_for_reads(cx, slots, if number == 0 { 0 } else { count - 1 });
@@ -262,18 +350,9 @@ impl Variant for TmaStore {
             }
             let slot = cx.i32(number % count);
             let slot = shared_address(cx, slots, &[warp, slot, zero]);
-            for block in 0..columns.width / 16 {
-                let chunk = cx.binary_int(Binary::Add, half, 2 * block);
-                let chunk = cx.binary(Binary::Xor, chunk, twist);
-                let address = cx.add_scaled(slot, row, columns.bytes);
-                let address = cx.add_scaled(address, chunk, 16);
-                let elements =
-                    (0..8).map(|n| [corner[0] + n / 2 % 2 * 8, corner[1] + 16 * block + n / 4 * 8 + n % 2]);
-                let own = elements.map(|element| values[layout.place(&element, Axis::Register) as usize]);
-                let arguments =
-                    [vec![cx.simplify(address)], cx.pack(&own.collect::<Vec<_>>(), DType::U32.into())];
-                cx.call_on(op::store_matrices(4, false), &arguments.concat(), &[], &[slots], &[]);
-            }
+            fill_slot(cx, slot, &columns, dtype, |down, across| {
+                values[layout.place(&[corner[0] + down, corner[1] + across], Axis::Register) as usize]
+            });
             cx.call(op::ASYNC_FENCE, &[], &[]);
             cx.call(op::WARP_BARRIER, &[everyone], &[]);
             let mut start = origin.clone();
@@ -282,7 +361,7 @@ impl Variant for TmaStore {
             let mut arguments: Vec<ExprId> = vec![slot, map];
             arguments.extend(start.iter().rev().map(|&coordinate| cx.simplify(coordinate)));
             cx.when(exists, |cx| {
-                drop(cx.call_on(op::tensor_store(start.len()), &arguments, &[], &[slots], &[]))
+                drop(cx.call_on(op::tensor_store(start.len(), self.adds), &arguments, &[], &[slots], &[]))
             });
             cx.call(op::BULK_COMMIT, &[], &[]);
         }

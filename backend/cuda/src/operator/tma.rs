@@ -4,10 +4,12 @@
 //! both, each fetches half and the engine writes it to both, which spares the L2 cache that much.
 
 use wavetile_ir::launch::TensorMap;
-use wavetile_ir::{Binary, DType, Diagnostic, Expr, ExprId, Op, Parameter, Primitive, Region, Space, visit};
+use wavetile_ir::{
+    Axis, Binary, DType, Diagnostic, Expr, ExprId, Layout, Op, Parameter, Primitive, Region, Space, visit,
+};
 use wavetile_lower::Context;
 use wavetile_lower::dispatch::{Site, Variant, keep};
-use wavetile_lower::schedule::{PRODUCER_THREADS, is_even};
+use wavetile_lower::schedule::{Dependence, PRODUCER_THREADS};
 
 use super::{Columns, shared_address};
 use crate::op;
@@ -19,6 +21,8 @@ const RANK_LIMIT: usize = 5;
 const EXTENT_LIMIT: u32 = 256;
 /// Its coordinates are `int32`, and its strides have 40 bits.
 const STRIDE_LIMIT: i128 = 1 << 40;
+/// A copy lands at a multiple of this many bytes.
+const ALIGNMENT: u32 = 128;
 
 pub struct Tma;
 
@@ -80,18 +84,11 @@ pub fn map_address(cx: &mut Context, region: &Region, swizzle_bytes: u32) -> Res
 
 /// The dimension along which to halve a source, if it is the same for neighbours along an axis of the grid.
 fn common(cx: &Context, from: &Region, axis: u8) -> Option<usize> {
-    let mut loaded = Vec::new();
-    visit::walk(&cx.kernel.body, &mut |stmt| {
-        loaded.extend(stmt.op.defines().iter().filter(|_| !matches!(stmt.op, Op::For { .. })))
-    });
-    let differs = |node: &Expr| {
-        matches!(node, Expr::Var(var) if loaded.contains(&var)) || *node == Expr::Workgroup(axis)
-    };
     let outer = &from.extents[..from.extents.len() - 1];
     let dim = outer.iter().position(|&extent| extent > 1)?;
     // Each half starts where the swizzle does.
     let halves = outer[dim].is_multiple_of(2) && outer.iter().product::<u32>().is_multiple_of(16);
-    (halves && !from.start.iter().any(|&start| cx.any(start, differs))).then_some(dim)
+    (halves && !Dependence::along(cx, axis).reaches(cx, &from.start)).then_some(dim)
 }
 
 /// Pairs the workgroups of a persistent kernel along the axis of even length that has the most in common.
@@ -99,11 +96,14 @@ pub fn pair(cx: &mut Context) -> Result<(), Diagnostic> {
     let tiles = cx.kernel.grid.map(|count| cx.facts(count).high).into_iter().fold(1, i128::saturating_mul);
     // A cluster starts a microsecond later, which a single round of tiles does not win back.
     let is_hopper = Generation::of(cx.target).cores == TensorCores::Warpgroup;
-    if !is_hopper || !cx.may_persist || !is_even(cx) || tiles <= cx.target.compute_units().into() {
+    if !is_hopper || !cx.may_persist || tiles <= cx.target.compute_units().into() {
         return Ok(());
     }
-    let even: Vec<u8> =
-        (0..3).filter(|&axis| cx.facts(cx.kernel.grid[usize::from(axis)]).multiple % 2 == 0).collect();
+    let can_pair = |&axis: &u8| {
+        cx.facts(cx.kernel.grid[usize::from(axis)]).multiple % 2 == 0
+            && !Dependence::along(cx, axis).changes_work(cx, &cx.kernel.body)
+    };
+    let even: Vec<u8> = (0..3).filter(can_pair).collect();
     let common_bits = |axis| {
         let mut bits = 0;
         visit::walk(&cx.kernel.body, &mut |stmt| {
@@ -124,14 +124,8 @@ pub fn pair(cx: &mut Context) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<(), String> {
-    if cx.space(from.buffer) != Space::Global || !cx.is_whole(to, Space::Shared) {
-        return Err("it copies only from a tensor to a whole shared buffer".to_owned());
-    }
-    if cx.element_type(from.buffer) != cx.element_type(to.buffer) || from.extents.last() != to.extents.last()
-    {
-        return Err("it does not convert or transpose".to_owned());
-    }
+/// Why the kernel cannot have a producer, if it cannot.
+pub fn check_producer(cx: &Context) -> Result<(), String> {
     let threads = cx.kernel.threads;
     if !threads.is_multiple_of(PRODUCER_THREADS)
         || threads + PRODUCER_THREADS > cx.target.architecture.max_threads
@@ -141,11 +135,32 @@ fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<()
     if manages_threads(cx) {
         return Err("the script manages the workgroup's threads itself".to_owned());
     }
+    Ok(())
+}
+
+fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<(), String> {
+    if cx.space(from.buffer) != Space::Global || !cx.is_whole(to, Space::Shared) {
+        return Err("it copies only from a tensor to a whole shared buffer".to_owned());
+    }
+    if cx.element_type(from.buffer) != cx.element_type(to.buffer) || from.extents.last() != to.extents.last()
+    {
+        return Err("it does not convert or transpose".to_owned());
+    }
+    check_producer(cx)?;
     if let Some(obstacle) = site.not_streamable {
         return Err(obstacle.to_owned());
     }
-    let columns = Columns::of(cx, to.buffer)?;
-    tensor_map(cx, from, columns.bytes).map(drop)
+    let swizzle_bytes = match to.extents[..] {
+        [length]
+            if length <= EXTENT_LIMIT
+                && cx.element_type(to.buffer).bits() >= 8
+                && (length * cx.element_type(to.buffer).bits()).is_multiple_of(8 * ALIGNMENT) =>
+        {
+            0
+        }
+        _ => Columns::of(cx, to.buffer)?.bytes,
+    };
+    tensor_map(cx, from, swizzle_bytes).map(drop)
 }
 
 impl Variant for Tma {
@@ -164,7 +179,10 @@ impl Variant for Tma {
 
     fn prepare(&self, cx: &mut Context, primitive: Primitive) {
         let Primitive::Copy { to, .. } = &primitive else { unreachable!("it was declined") };
-        Columns::pin(cx, to.buffer);
+        match to.extents.len() {
+            1 => cx.pin(to.buffer, Layout::row_major(&to.extents, Axis::Address), ALIGNMENT),
+            _ => Columns::pin(cx, to.buffer),
+        }
         keep(cx, self, primitive);
     }
 
@@ -181,7 +199,8 @@ impl Variant for Tma {
             let rows: u32 = from.extents[..from.extents.len() - 1].iter().product();
             skipped = cx.binary_int(Binary::Mul, rank, rows * columns.bytes);
         }
-        let map = map_address(cx, &from, columns.bytes).expect("it was accepted");
+        let swizzle_bytes = if cx.layout(to.buffer).swizzle.is_empty() { 0 } else { columns.bytes };
+        let map = map_address(cx, &from, swizzle_bytes).expect("it was accepted");
         let reach = halved.map_or(Generation::of(cx.target).reach(), |_| op::Reach::Multicast);
         for first in (0..to.extents[to.extents.len() - 1]).step_by(columns.width as usize) {
             let [source, destination] = [&from, to].map(|region| {

@@ -55,7 +55,11 @@ impl Known {
     fn block(&mut self, cx: &mut Context, block: &mut [Stmt]) {
         for place in 0..block.len() {
             // Accumulators are settled just before the fence that opens a GEMM.
-            let opens = matches!(&block[place + 1..], [fence, first, ..] if op::is_call(fence, &op::WGMMA_FENCE) && is_wgmma(first));
+            let opens = block.get(place + 1).is_some_and(|fence| op::is_call(fence, &op::WGMMA_FENCE))
+                && block[place + 2..]
+                    .iter()
+                    .find(|stmt| !op::is_call(stmt, &op::ADD_HERE))
+                    .is_some_and(is_wgmma);
             let multiplies = is_wgmma(&block[place]);
             match &mut block[place].op {
                 Op::Store { to, value } if cx.space(to.buffer) == Space::Local => {

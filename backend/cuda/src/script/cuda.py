@@ -117,6 +117,36 @@ def release(ring, use, cluster=1):
 
 
 @T.macro
+def grid_sync(counter, use, workgroups):
+    """All workgroups meet, for the `use`th time. `counter[0]` starts as 0. All must be resident at once."""
+    T.sync_threads()
+    if T.get_thread_binding() == 0:
+        T.cuda.thread_fence()
+        T.ptx.red.release.gpu.global_.add.s32(counter[0], 1)
+        while T.ptx.ld.acquire.gpu.global_.b32(counter[0]) < (use + 1) * workgroups:
+            T.cuda.nanosleep(20)
+    T.sync_threads()
+
+
+def thief():
+    """What `steal` needs. It is for Blackwell, and a grid of one dimension."""
+    return T.alloc_shared((4,), T.int32, layout="[4@addr]"), barriers(1, 1), T.alloc_shared((1,), T.int32)
+
+
+@T.macro
+def steal(state, use):
+    """Cancels a workgroup that has not started, and gives its index. After -1, for none, do not ask again."""
+    response, landed, index = state
+    if T.get_thread_binding() == 0:
+        T.ptx.fence.proxy.async_()
+        T.ptx.mbarrier.arrive.expect_tx(landed[0], 16)
+        T.ptx.clusterlaunchcontrol.try_cancel(response[0], landed[0])
+        T.cuda.mbarrier_wait(landed[0], use & 1)
+        index[0] = T.ptx.clusterlaunchcontrol.query_cancel(response[0])
+    return index[0]
+
+
+@T.macro
 def tensor_memory(columns):
     """A pool of columns of tensor memory. All threads take it together, and later `free` it."""
     word = T.alloc_shared((1,), T.int32)

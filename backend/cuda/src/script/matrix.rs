@@ -8,7 +8,7 @@ use wavetile_ir::visit::Effect::Write;
 use wavetile_ir::{Axis, Intrinsic};
 use wavetile_lower::primitive::Slot;
 
-use super::{only, spelt};
+use super::{assembly, only, spelt};
 use crate::op::{self, placeholders};
 use crate::target_tags::TensorCores;
 
@@ -17,6 +17,7 @@ const WIDTHS: [u32; 8] = [8, 16, 32, 64, 96, 128, 192, 256];
 
 pub fn rows() -> Vec<Row> {
     let mut rows: Vec<_> = op::MMA.iter().map(mma).collect();
+    rows.extend(only(|generation| generation.converts_fp8, op::MMA_FP8.iter().map(mma).collect()));
     rows.extend(only(|generation| generation.cores == TensorCores::Warpgroup, wgmma()));
     rows.extend(only(|generation| generation.cores == TensorCores::TensorMemory, tcgen05()));
     rows
@@ -69,6 +70,19 @@ fn wgmma() -> Vec<Row> {
     rows
 }
 
+/// The form that two workgroups of a cluster do together, if there is one. Its `commit` arrives in each of `ranks`.
+fn for_a_pair(row: &Row) -> Option<Row> {
+    let Intrinsic::Assembly { template, constraints } = &row.intrinsic else { return None };
+    let (name, text) =
+        (row.name.replace("tcgen05.", "tcgen05.pair."), template.replace("cta_group::1", "cta_group::2"));
+    if row.intrinsic == op::TCGEN05_COMMIT {
+        let intrinsic =
+            assembly(&text.replace(".b64 [$0]", ".multicast::cluster.b64 [$0], $1"), "r,h,~{memory}");
+        return Some(Row { name, intrinsic, ..row.clone() }.takes("ranks", U16));
+    }
+    (text != *template).then(|| Row { name, intrinsic: assembly(&text, constraints), ..row.clone() })
+}
+
 fn tcgen05() -> Vec<Row> {
     let mut rows = vec![
         Row::new("tcgen05.alloc", Effect, op::TENSOR_MEMORY_ALLOCATE)
@@ -83,12 +97,33 @@ fn tcgen05() -> Vec<Row> {
         Row::new("tcgen05.fence.before_thread_sync", Effect, op::TCGEN05_FENCE_BEFORE),
         Row::new("tcgen05.fence.after_thread_sync", Effect, op::TCGEN05_FENCE_AFTER),
     ];
+    let written = |name: &str, text: &str, constraints| Row::new(name, Effect, assembly(text, constraints));
+    rows.push(
+        written("tcgen05.cp.x128x256b", "tcgen05.cp.cta_group::1.128x256b [$0], $1;", "r,l,~{memory}")
+            .takes("address", I32)
+            .takes("src", I64),
+    );
+    rows.push(
+        written("tcgen05.cp.scales", "tcgen05.cp.cta_group::1.32x128b.warpx4 [$0], $1;", "r,l,~{memory}")
+            .takes("address", I32)
+            .takes("src", I64),
+    );
+    let product = |row: Row, a| row.takes("d", I32).takes("a", a).takes("b", I64).takes("description", I32);
     for instruction in op::TCGEN05.iter().filter(|row| row.format == 0) {
-        let row = Row::new(&format!("tcgen05.mma.{}", instruction.kind), Effect, instruction.intrinsic());
-        rows.push(
-            row.takes("d", I32).takes("a", I64).takes("b", I64).takes("description", I32).takes("adds", Bool),
-        );
+        let name = format!("tcgen05.mma.{}", instruction.kind);
+        rows.push(product(Row::new(&name, Effect, instruction.intrinsic()), I64).takes("adds", Bool));
+        let text = format!("{} [$0], [$1], $2, $3, $4;", instruction.name());
+        let name = format!("tcgen05.mma.ts.{}", instruction.kind);
+        rows.push(product(written(&name, &text, "r,r,l,r,b,~{memory}"), I32).takes("adds", Bool));
     }
+    for (kind, scales) in [("mxf8f6f4", 1), ("mxf4", 2)] {
+        let text = format!(
+            "tcgen05.mma.cta_group::1.kind::{kind}.block_scale.scale_vec::{scales}X [$0], $1, $2, $3, [$4], [$5], $6;"
+        );
+        let row = product(written(&format!("tcgen05.mma.{kind}"), &text, "r,l,l,r,r,r,b,~{memory}"), I64);
+        rows.push(row.takes("scale_a", I32).takes("scale_b", I32).takes("adds", Bool));
+    }
+    rows.extend(rows.iter().filter_map(for_a_pair).collect::<Vec<_>>());
     // Each lane moves consecutive columns of its own row, and waits for them.
     for count in [1, 8, 32, 128] {
         let (numbers, form) =

@@ -12,7 +12,11 @@ use crate::target_tags::Generation;
 
 pub fn rows() -> Vec<Row> {
     let mut rows = [arithmetic(), memory()].concat();
-    rows.extend(only(|generation| generation.has_copy_engine, [synchronisation(), tensor_copies()].concat()));
+    rows.extend(only(
+        |generation| generation.has_copy_engine,
+        [synchronisation(), tensor_copies(), bulk_copies()].concat(),
+    ));
+    rows.extend(only(|generation| generation.steals_work, launch_control()));
     rows
 }
 
@@ -107,6 +111,79 @@ fn synchronisation() -> Vec<Row> {
         spelt("barrier.cluster.wait", Effect, "", "~{memory}"),
         Row::new("setmaxnreg.inc", Effect, op::CLAIM_REGISTERS).immediate("registers", I32, 24..=256),
         Row::new("setmaxnreg.dec", Effect, op::YIELD_REGISTERS).immediate("registers", I32, 24..=256),
+    ]
+}
+
+/// Plain runs of bytes, and the shared memory of another workgroup of the cluster, which `rank` names.
+fn bulk_copies() -> Vec<Row> {
+    const LANDS: &str = "mbarrier::complete_tx::bytes";
+    let far = |operand: u32, rank: u32| {
+        format!(".reg .b32 far{operand};\n\tmapa.shared::cluster.u32 far{operand}, ${operand}, ${rank};\n\t")
+    };
+    let row = |name, text: String, constraints| {
+        Row::new(name, Effect, assembly(&format!("{{\n\t{text};\n\t}}"), constraints))
+    };
+    let copy = |name, text, constraints, [to, from]: [_; 2]| {
+        row(name, text, constraints).address("dst", to, Write).address("src", from, Read).takes("bytes", I32)
+    };
+    let to_rank = format!(
+        "{}{}cp.async.bulk.shared::cluster.shared::cta.{LANDS} [far0], [$1], $2, [far3]",
+        far(0, 4),
+        far(3, 4)
+    );
+    vec![
+        copy(
+            "cp.async.bulk.load",
+            format!("cp.async.bulk.shared::cluster.global.{LANDS} [$0], [$1], $2, [$3]"),
+            "r,l,r,r,~{memory}",
+            [Shared, Global],
+        )
+        .address("barrier", Shared, Write),
+        copy(
+            "cp.async.bulk.store",
+            "cp.async.bulk.global.shared::cta.bulk_group [$0], [$1], $2".to_owned(),
+            "l,r,r,~{memory}",
+            [Global, Shared],
+        ),
+        copy("cp.async.bulk.cluster", to_rank, "r,r,r,r,r,~{memory}", [Shared, Shared])
+            .address("barrier", Shared, Write)
+            .takes("rank", I32),
+        row("ld.shared.cluster.b32", far(1, 2) + "ld.shared::cluster.b32 $0, [far1]", "=r,r,r,~{memory}")
+            .address("src", Shared, Read)
+            .takes("rank", I32)
+            .gives(I32),
+        row("st.shared.cluster.b32", far(0, 1) + "st.shared::cluster.b32 [far0], $2", "r,r,r,~{memory}")
+            .address("dst", Shared, Write)
+            .takes("rank", I32)
+            .takes("value", I32),
+    ]
+}
+
+/// Taking over a workgroup that has not started. The response is 16 bytes.
+fn launch_control() -> Vec<Row> {
+    let cancel =
+        "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [$0], [$1];";
+    let query = [
+        "{",
+        ".reg .b128 response;",
+        ".reg .pred taken;",
+        "ld.shared.b128 response, [$1];",
+        "clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 taken, response;",
+        "mov.b32 $0, -1;",
+        "@taken clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 $0, response;",
+        "}",
+    ];
+    vec![
+        Row::new("clusterlaunchcontrol.try_cancel", Effect, assembly(cancel, "r,r,~{memory}"))
+            .address("response", Shared, Write)
+            .address("barrier", Shared, Write),
+        Row::new(
+            "clusterlaunchcontrol.query_cancel",
+            Effect,
+            assembly(&query.join("\n\t"), "=r,r,~{memory}"),
+        )
+        .address("response", Shared, Read)
+        .gives(I32),
     ]
 }
 

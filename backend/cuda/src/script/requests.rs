@@ -16,7 +16,7 @@ pub const CLUSTER_SIZE: Intrinsic =
 
 /// Whether the script counts on having all of the workgroup's threads and registers, or a given place in the grid.
 pub fn manages_threads(cx: &Context) -> bool {
-    let words = ["bar.red", "bar.arrive", "barrier.c", "setmaxnreg", "clusters"];
+    let words = ["bar.red", "bar.arrive", "barrier.c", "setmaxnreg", "clusters", "clusterlaunch"];
     visit::any(
         &cx.kernel.body,
         &mut |stmt| matches!(&stmt.op, Op::Call(call) if words.iter().any(|word| text(call).contains(word))),
@@ -88,7 +88,7 @@ fn grant(cx: &mut Context, call: &mut Call) -> Result<(), Diagnostic> {
         if !number(cx, 0).is_multiple_of(8) || !cx.kernel.threads.is_multiple_of(op::WARPGROUP) {
             return Err(cx.error("registers are exchanged in eights, by whole warpgroups of 128 threads"));
         }
-    } else if [op::TENSOR_MEMORY_ALLOCATE, op::TENSOR_MEMORY_FREE].contains(&call.intrinsic) {
+    } else if ["tcgen05.alloc", "tcgen05.dealloc"].iter().any(|name| text(call).starts_with(name)) {
         if !number(cx, 1).is_power_of_two() {
             return Err(cx.error("columns of tensor memory are taken in powers of two"));
         }
