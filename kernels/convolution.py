@@ -9,7 +9,17 @@ import math
 import wavetile.language as T
 from wavetile.kernels.activations import activate
 from wavetile.kernels.matmul import TILES, along, deliver, multiply, sum_parts
-from wavetile.kernels.tiling import digits, fit, known, product_depth, product_tile, put, space, splits_for
+from wavetile.kernels.tiling import (
+    WARPGROUPS,
+    digits,
+    fit,
+    known,
+    product_depth,
+    product_tile,
+    put,
+    space,
+    splits_for,
+)
 
 SPACE = space(**TILES)
 SPLITS = space(block_m=[64, 128], block_n=[64, 128], split_k=[1, 4, 16, 32])
@@ -235,6 +245,7 @@ def conv2d_data_gradient(
     down, across, is_narrow = min(both[0][1], H), min(both[1][1], W), groups > 1 and C < NARROW
     sizes = T.ceildiv(H, down), T.ceildiv(W, across)
     count = sizes[0] * sizes[1]
+    pixels = dx.reshape(B * count, C) if down * across * groups == 1 and not epilogue else None
     if is_narrow:
         (m, n, threads), depth = plain_tile(C * groups, planar), 1
     else:
@@ -292,8 +303,15 @@ def conv2d_data_gradient(
             plain_sums(m, n, planar, trips, term, write)
         else:
             acc = multiply(gather, load_filters, trips, (m, n, depth), dtype, stages, (planar, False))
-            for i, j in T.Parallel(m, n):
-                write(acc[i, j], i, j)
+            if pixels is not None:
+                T.copy(acc, pixels[bx * m, first])
+            else:
+                # Through shared memory, a thread gets 16 bytes of a row to write, rather than 4.
+                sums = T.alloc_shared((m, n), dtype) if WARPGROUPS and not epilogue else acc
+                if sums is not acc:
+                    T.copy(acc, sums)
+                for i, j in T.Parallel(m, n):
+                    write(sums[i, j], i, j)
     return dx
 
 
@@ -317,15 +335,17 @@ def conv2d_weight_gradient(
     joined = min(groups, max(1, 2 * NARROW // max(C, own)))
     bundles, M, width = T.ceildiv(groups, joined), joined * own, joined * C
     N, pixels = R * S * width, dy.reshape(B * P * Q, K) if is_dense(dy) else None
-    m, n, threads = product_tile(
-        M, N, bundles, block_m or fit(M, 128, 64), block_n or fit(N, 128, 64), threads
-    )
     # Few channels are gathered an element at a time, and each element in flight takes a register.
     depth = block_k or (
         16 if width % 8 else 32 if is_planar(x) or is_planar(dy) else product_depth(1 << 20, dtype)
     )
+    steps = known(B, 32) * P * Q // depth
+    # Only Hopper's producer gathers large tiles with no cost in registers.
+    if not (WARPGROUPS and depth == 64):
+        block_m, block_n = block_m or fit(M, 128, 64), block_n or fit(N, 128, 64)
+    m, n, threads = product_tile(M, N, bundles, block_m, block_n, threads, steps)
     rows, columns = T.ceildiv(M, m), T.ceildiv(N, n)
-    splits = split_k or splits_for(bundles * rows * columns, known(B, 32) * P * Q // depth)
+    splits = split_k or splits_for(bundles * rows * columns, steps)
     trips = T.ceildiv(B * P * Q, depth * splits)
     is_whole = groups == 1 and not flip and not epilogue
     parts = T.empty((splits, K, R * S * C), T.float32) if splits > 1 else None

@@ -9,7 +9,7 @@ import math
 import wavetile.language as T
 from wavetile.kernels import online
 from wavetile.kernels.online import FLOOR, checked_scale
-from wavetile.kernels.tiling import RDNA, SHARED_BYTES, UNITS, WAVE, fit, known, space
+from wavetile.kernels.tiling import RDNA, SHARED_BYTES, UNITS, WARPGROUPS, WAVE, fit, known, space
 
 
 def load_pages(cache, at, columns, where):
@@ -18,11 +18,20 @@ def load_pages(cache, at, columns, where):
     tile, page = T.alloc_shared((rows, columns), cache.dtype), cache.shape[1]
     *head, column = at
     run = math.gcd(rows, page)
-    if run < 8 or length is not None:
-        for i, j in T.Parallel(rows, columns):
-            token = first + i
+
+    def gather(start, count):
+        for i, j in T.Parallel(count, columns):
+            token = first + start + i
             index = (table[batch, token // page], token % page, *head, column + j)
-            tile[i, j] = cache[index] if length is None else T.if_then_else(token < length, cache[index], 0)
+            value = cache[index] if length is None else T.if_then_else(token < length, cache[index], 0)
+            tile[start + i, j] = value
+
+    if length is not None and rows * columns > 16384:
+        # A whole tile's loads would need more registers than the sums leave.
+        for part in T.serial(4):
+            gather(part * (rows // 4), rows // 4)
+    elif run < 8 or length is not None:
+        gather(0, rows)
     else:
         for start in list(range(0, rows, run)):
             number, place = table[batch, (first + start) // page], (first + start) % page
@@ -168,8 +177,8 @@ def mla_decode(
     lengths: T.Tensor((B,), T.int32)
     assert 0 < latent < D, f"`latent` must be less than the {D} elements of a row, and is {latent}"
     scale, roomy = checked_scale(scale, D), SHARED_BYTES >= 128 * 1024
-    m = block_h or fit(H, 32 if roomy else 16)
-    n = block_n or (16 if RDNA else 32)
+    m = block_h or fit(H, 64 if WARPGROUPS else 32 if roomy else 16)
+    n = block_n or (16 if RDNA else 64 if WARPGROUPS and m != 32 else 32)
     splits = splits or count_splits(B * T.ceildiv(H, m), 1, width * page // n)
     out = outputs((B, H, latent), dtype, splits)
     threads = threads or WAVE * (8 if m * latent >= 512 * WAVE else 4)

@@ -2,7 +2,17 @@
 
 import wavetile.language as T
 from wavetile.kernels.matmul import TILES, along, multiply, result_type
-from wavetile.kernels.tiling import WAVE, find_segment, fit, known, product_depth, product_tile, space
+from wavetile.kernels.tiling import (
+    UNITS,
+    WARPGROUPS,
+    WAVE,
+    find_segment,
+    fit,
+    known,
+    product_depth,
+    product_tile,
+    space,
+)
 
 
 @T.autotune(configs=space(rows=[4, 8, 16, 32], threads=[64, 128, 256]))
@@ -48,32 +58,47 @@ def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, t
 
 @T.autotune(configs=space(chunk=[512, 1024, 4096], threads=[256, 512]))
 @T.jit
-def sort_by_expert(experts, E, chunk=2048, threads=256):
+def sort_by_expert(experts, E, chunk=1024, threads=256):
     """The places in the flattened `experts`, stably sorted, and where each of `E` experts starts."""
     M, top_k = T.dynamic("M"), T.const("top_k")
     experts: T.Tensor((M, top_k), T.int32)
     flat = experts.reshape(M * top_k)
     order, offsets = T.empty((M * top_k,), T.int32), T.empty((E + 1,), T.int32)
-    trips = T.ceildiv(M * top_k, chunk)
-    with T.Kernel(E + 1, threads=threads) as expert:
+    # The places are cut into parts. `below[e, part]` counts those of a part whose expert is under `e`.
+    parts = fit(8 * UNITS // E, 32, 2)
+    trips, below = T.ceildiv(M * top_k, chunk * parts), T.empty((E + 1, parts), T.int32)
+
+    def each_chunk(part, counts, test, then):
+        for trip in T.serial(trips):
+            first = (part * trips + trip) * chunk
+            for i in T.Parallel(chunk):
+                counts[i] = T.int32((first + i < M * top_k) & test(flat[first + i]))
+            then(first)
+
+    with T.Kernel(E + 1, parts, threads=threads) as (expert, part):
+        counts, total = T.alloc_fragment((chunk,), T.int32), T.alloc_fragment((1,), T.int32)
+        T.clear(total)
+        each_chunk(
+            part, counts, lambda e: e < expert, lambda _: T.reduce_sum(counts, total, dim=0, clear=False)
+        )
+        T.copy(total, below[expert, part])
+    with T.Kernel(E + 1, parts, threads=threads) as (expert, part):
         counts, ranks = T.alloc_fragment((chunk,), T.int32), T.alloc_fragment((chunk,), T.int32)
-        start = T.alloc_fragment((1,), T.int32)
-        T.clear(counts)
-        for trip in T.serial(trips):
-            for i in T.Parallel(chunk):
-                at = trip * chunk + i
-                counts[i] += T.int32((at < M * top_k) & (flat[at] < expert))
-        T.reduce_sum(counts, start, dim=0)
-        T.copy(start, offsets[expert])
-        for trip in T.serial(trips):
-            for i in T.Parallel(chunk):
-                at = trip * chunk + i
-                counts[i] = T.int32((at < M * top_k) & (flat[at] == expert))
+        earlier, start = T.alloc_fragment((parts,), T.int32), T.alloc_fragment((1,), T.int32)
+        for i in T.Parallel(parts):
+            earlier[i] = below[expert + T.int32(i < part), i]
+        T.reduce_sum(earlier, start, dim=0)
+        if part == 0:
+            T.copy(start, offsets[expert])
+
+        def place(first):
             T.cumsum(counts, ranks, dim=0)
             for i in T.Parallel(chunk):
                 if counts[i] != 0:
-                    order[start[0] + ranks[i] - 1] = trip * chunk + i
+                    order[start[0] + ranks[i] - 1] = first + i
             T.reduce_sum(counts, start, dim=0, clear=False)
+
+        each_chunk(part, counts, lambda e: e == expert, place)
     return order, offsets
 
 
@@ -99,23 +124,27 @@ def grouped_gemm(
     depth = block_k or product_depth(K, dtype)
     with T.Kernel(T.ceildiv(N, n), M * top_k // m + G, threads=threads) as (bx, by):
         group, tile = find_segment(offsets, G, by, m)
-        first, end = offsets[group] + tile * m, offsets[group + 1]
+        first, end = T.max(offsets[group] + tile * m, 0), offsets[group + 1]
 
         def gather(k, a_tile):
             for i, j in T.Parallel(m, depth):
-                a_tile[i, j] = a[sources[i], k * depth + j]
+                a_tile[i, j] = a[order[first + i] // top_k if WARPGROUPS else sources[i], k * depth + j]
 
         if tile >= 0 and first < end:
-            if order is not None:
+            # Hopper's producer looks the rows up for itself.
+            if order is not None and not WARPGROUPS:
                 sources = T.alloc_fragment((m,), T.int32)
                 for i in T.Parallel(m):
                     sources[i] = order[first + i] // top_k
             load_a = along(a, (), first, 0, depth, False) if order is None else gather
             load_b = along(b, (group,), bx * n, 0, depth, False)
             acc = multiply(load_a, load_b, T.ceildiv(K, depth), (m, n, depth), dtype, stages)
-            for i, j in T.Parallel(m, n):
-                if first + i < end:
-                    c[first + i if order is None else order[first + i], bx * n + j] = acc[i, j]
+            if order is None and first + m <= end:
+                T.copy(acc, c[first, bx * n])
+            else:
+                for i, j in T.Parallel(m, n):
+                    if first + i < end:
+                        c[first + i if order is None else order[first + i], bx * n + j] = acc[i, j]
     return c
 
 

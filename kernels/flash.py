@@ -7,6 +7,7 @@ and `q_offsets` and `k_offsets` say where each starts.
 import wavetile.language as T
 from wavetile.kernels import online
 from wavetile.kernels.online import LOG2_E, ROWS, checked_scale
+from wavetile.kernels.pointwise import for_each
 from wavetile.kernels.tiling import (
     MOST_SEGMENTS,
     RDNA,
@@ -202,11 +203,12 @@ def attention(
 @T.jit
 def attention_backward(
     q, k, v, o, lse, do, q_offsets=None, k_offsets=None, causal=False, window=None, scale=None,
-    dtype=T.float16, block_m=None, block_n=None, threads=None, stages=2,
+    dtype=T.float16, deterministic=False, block_m=None, block_n=None, threads=None, stages=None,
 ):  # fmt: skip
     """The gradients of `q`, `k` and `v`, from the results of `attention` and the gradient `do` of its output.
 
-    One kernel sums over keys and another over queries, with no atomics, so each run gives the same bits.
+    One kernel sums over queries. Where atomic additions are fast, it also adds its keys' share to `dq`.
+    Otherwise, or if `deterministic`, another kernel sums over keys.
     """
     (S, L), (H, G, D, V) = T.dynamic("S, L"), T.const("H, G, D, V")
     B = T.dynamic("B") if q_offsets is None else 1
@@ -222,14 +224,22 @@ def attention_backward(
         k_offsets: T.Tensor((T.dynamic("sequences") + 1,), T.int32)
     check(q, k, q_offsets, k_offsets)
     dq, dk, dv = T.empty(q.shape, dtype), T.empty(k.shape, dtype), T.empty(v.shape, dtype)
-    # The sum of `o * do` over each row.
-    delta = T.empty((B, H, S), T.float32)
+    # The sum of `o * do` over each row, and `lse` in base 2. Their rows start at multiples of 16 bytes.
+    delta, shifts = [T.empty((B, H, T.ceildiv(S, 4) * 4), T.float32) for _ in range(2)]
     scale, row_bytes = checked_scale(scale, D), max(D, V) * T.dtype(dtype).bytes
     # A workgroup keeps `m` tokens of one side, and walks the other side `n` at a time.
     m = block_m or (128 if row_bytes <= (256 if WARPGROUPS else 0 if RDNA else 128) else 64)
-    n = block_n or 16 * max(1, min(4, (1024 if WARPGROUPS else 256 if RDNA else 512) // row_bytes))
+    adds = WARPGROUPS and not deterministic and q_offsets is None and row_bytes <= 256 and D % 64 == 0
+    # Each of two warpgroups takes 64 rows or 64 columns of what is added.
+    n = (
+        block_n
+        or (128 if adds and row_bytes <= 128 else None)
+        or 16 * max(1, min(4, (1024 if WARPGROUPS else 256 if RDNA else 512) // row_bytes))
+    )
     threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
     keep = T.alloc_shared if SHARED_BYTES >= 2 * (m + 2 * n) * row_bytes and WAVE == 32 else T.alloc_fragment
+    stages = stages or (3 if WARPGROUPS and row_bytes <= 256 and not adds else 2)
+    dq_sums = T.empty(q.shape, T.float32) if adds else None
 
     tiles, heads, batches = grid(q, q_offsets, m)
     with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
@@ -237,8 +247,7 @@ def attention_backward(
         q_length, load_q, store = sequence_of(q, q_offsets, sequence, batch)
         k_length, load_k, _ = sequence_of(k, k_offsets, sequence, batch)
         sees, keys, _ = mask(q_length, k_length, causal, window)
-        q_tile = load_q(q, first, head, keep((m, D), dtype))
-        do_tile = load_q(do, first, head, keep((m, V), dtype))
+        do_tile = load_q(do, first, head, (T.alloc_fragment if adds else keep)((m, V), dtype))
         products = load_q(o, first, head, T.alloc_fragment((m, V), T.float32))
         acc, mean = T.alloc_fragment((m, D), T.float32), T.alloc_fragment((m,), T.float32)
         for i, j in T.Parallel(m, V):
@@ -248,6 +257,7 @@ def attention_backward(
         shift = load_q(lse, first, head, T.alloc_fragment((m,), T.float32))
         for i in T.Parallel(m):
             shift[i] *= LOG2_E
+        store(shift, shifts, first, head)
         T.clear(acc)
 
         def over_keys(tile, ragged):
@@ -262,10 +272,12 @@ def attention_backward(
                 ds[i, j] = T.Select(sees(first + i, key + j), weight, 0.0) * (slopes[i, j] - mean[i])
             T.gemm(ds, k_tile, acc, policy=ROWS)
 
-        walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, over_keys)
-        for i, j in T.Parallel(m, D):
-            acc[i, j] *= scale
-        store(acc, dq, first, head)
+        if not adds:
+            q_tile = load_q(q, first, head, keep((m, D), dtype))
+            walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, over_keys)
+            for i, j in T.Parallel(m, D):
+                acc[i, j] *= scale
+        store(acc, dq_sums if adds else dq, first, head)
 
     # Here the scores are transposed, so that they are again the left operand of each product.
     with T.Kernel(*grid(k, k_offsets, m), threads=threads) as (bx, group, batch):
@@ -287,21 +299,31 @@ def attention_backward(
             query, head = step // sharing * n, group * sharing + step % sharing
             q_tile = load_q(q, query, head, T.alloc_shared((n, D), dtype), ragged)
             do_tile = load_q(do, query, head, T.alloc_shared((n, V), dtype), ragged)
-            shift = load_q(lse, query, head, T.alloc_shared((n,), T.float32), ragged)
+            shift = load_q(shifts, query, head, T.alloc_shared((n,), T.float32), ragged)
             mean = load_q(delta, query, head, T.alloc_shared((n,), T.float32), ragged)
             T.gemm(k_tile, q_tile, scores, transpose_B=True, policy=ROWS, clear_accum=True)
             T.gemm(v_tile, do_tile, slopes, transpose_B=True, policy=ROWS, clear_accum=True)
+            # This loop needs only the first product, so it can run while the second is made.
             for i, j in T.Parallel(m, n):
-                weight = T.exp2(scores[i, j] * (scale * LOG2_E) - shift[j] * LOG2_E)
-                weight = T.Select(sees(query + j, first + i), weight, 0.0) if causal else weight
-                weights[i, j] = weight
-                ds[i, j] = weight * (slopes[i, j] - mean[j])
+                weight = T.exp2(scores[i, j] * (scale * LOG2_E) - shift[j])
+                scores[i, j] = T.Select(sees(query + j, first + i), weight, 0.0) if causal or adds else weight
+            for i, j in T.Parallel(m, n):
+                weights[i, j], ds[i, j] = scores[i, j], scores[i, j] * (slopes[i, j] - mean[j])
+            if adds:
+                shown, share = T.alloc_shared((m, n), dtype), T.alloc_fragment((n, D), T.float32)
+                T.copy(ds, shown)
+                T.gemm(shown, k_tile, share, transpose_A=True, clear_accum=True)
             T.gemm(weights, do_tile, dv_acc, policy=ROWS)
             T.gemm(ds, q_tile, dk_acc, policy=ROWS)
+            if adds:
+                T.atomic_add(dq_sums[batch, query : query + n, head, :], share)
 
         walk(queries(first, m), first < k_length, q_length, q_offsets, n, sharing, stages, over_queries)
         for i, j in T.Parallel(m, D):
             dk_acc[i, j] *= scale
         store(dk_acc, dk, first, group)
         store(dv_acc, dv, first, group)
+    if adds:
+        sums, rounded = dq_sums.reshape(B * S, H * D), dq.reshape(B * S, H * D)
+        for_each(B * S, H * D, 256, 8, lambda i, j: put(rounded, sums[i, j] * scale, i, j))
     return dq, dk, dv

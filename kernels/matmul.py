@@ -5,7 +5,6 @@ import math
 import wavetile.language as T
 from wavetile.kernels.activations import activate
 from wavetile.kernels.tiling import (
-    STAGES,
     UNITS,
     WAVE,
     digits,
@@ -16,6 +15,7 @@ from wavetile.kernels.tiling import (
     put,
     space,
     splits_for,
+    stages_for,
 )
 
 TILES = {
@@ -43,7 +43,7 @@ def multiply(load_a, load_b, trips, tile, dtype, stages, transposed=(False, True
     b_tile = T.alloc_shared((n, depth) if transposed[1] else (depth, n), dtype)
     acc = T.alloc_fragment((m, n), total_type(dtype))
     T.clear(acc)
-    for k in T.Pipelined(trips, num_stages=stages or STAGES):
+    for k in T.Pipelined(trips, num_stages=stages or stages_for((m + n) * depth * T.dtype(dtype).bits // 8)):
         load_a(k, a_tile)
         load_b(k, b_tile)
         T.gemm(a_tile, b_tile, acc, transpose_A=transposed[0], transpose_B=transposed[1])
@@ -103,8 +103,10 @@ def product(
     N, dtype = b.shape[-2 if transposed[1] else -1], a.dtype
     sizes = [max(x, y) if isinstance(x, int) else x for x, y in zip(a.shape[:-2], b.shape[:-2])]
     copies = known(math.prod(sizes), 16) if sizes else split_k or 1
-    m, n, threads = product_tile(M, N, copies, block_m, block_n, threads)
     depth = block_k or product_depth(K, dtype)
+    m, n, threads = product_tile(
+        M, N, copies, block_m, block_n, threads, None if sizes or split_k else K // depth
+    )
     tiles = T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n)
     splits = 1 if sizes else split_k or splits_for(tiles, K // depth)
     trips = T.ceildiv(K, depth * splits)
@@ -200,8 +202,8 @@ def gemv(
     y = T.empty((M, N), out_dtype)
     # Each of a row's lanes reads 16 bytes at a time, and keeps one sum.
     width = 128 // T.dtype(dtype).bits
-    lanes = lanes or fit(T.ceildiv(K, width), WAVE, 8)
-    n = block_n or max(1, threads // lanes) * (2 if N * lanes >= 16 * UNITS * threads else 1)
+    lanes = lanes or fit(T.ceildiv(K, 2 * width), threads, 8)
+    n = block_n or max(1, threads // lanes) * (2 if N * lanes >= 8 * UNITS * threads else 1)
     matrices = [w] if gate is None else [w, gate]
     trips = T.ceildiv(K, lanes * width)
     # Several trips' loads are in flight at once.

@@ -62,7 +62,7 @@ def embedding(table, ids, dtype=T.float16, id_dtype=T.int32, threads=256, each=8
 @T.autotune(configs=SPACE)
 @T.jit
 def batch_norm(
-    x, mean, variance, weight, bias, activation=None, epsilon=1e-5, dtype=T.float16, threads=256, each=32
+    x, mean, variance, weight, bias, activation=None, epsilon=1e-5, dtype=T.float16, threads=256, each=16
 ):
     """`activation((x - mean) / sqrt(variance + epsilon) * weight + bias)`, with the channels last."""
     M, C = T.dynamic("M"), T.const("C")

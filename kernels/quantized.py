@@ -1,11 +1,11 @@
 """Matrix products of narrow types with scales. Each computes `a @ b.T`."""
 
 import wavetile.language as T
-from wavetile.kernels.matmul import sum_parts
+from wavetile.kernels.matmul import product, sum_parts
+from wavetile.kernels.pointwise import for_each
 from wavetile.kernels.tiling import (
     RDNA,
     SCALES,
-    STAGES,
     WARPGROUPS,
     WAVE,
     fit,
@@ -13,7 +13,21 @@ from wavetile.kernels.tiling import (
     product_tile,
     space,
     splits_for,
+    stages_for,
 )
+
+# With more rows than this, widening an operand once costs less than doing it for each tile of rows.
+FEW_ROWS = 512
+
+
+def widened(rows, K, dtype, element):
+    wide = T.empty((rows, K), dtype)
+
+    def body(i, j):
+        wide[i, j] = element(i, j)
+
+    for_each(rows, K, 256, 16, body)
+    return wide
 
 
 @T.autotune(configs=space(block_m=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE], stages=[2, 4]))
@@ -40,29 +54,44 @@ def gemm_fp8(
     c = T.empty((M, N), out_dtype)
     m = block_m or fit(M, 64 if RDNA else 128, 64 if WARPGROUPS else 16)
     threads = threads or WAVE * (8 if RDNA or m >= 128 else 4)
+    # Each group's sum is short enough for Hopper's instruction, and is added up here in full precision.
+    is_short = WARPGROUPS and group in (32, 64, 128) and T.dtype(out_dtype).bits <= 16
+    way = "wgmma_fp8_fast" if is_short and m % (threads // 2) == 0 and dtype == T.float8_e4m3fn else None
     with T.Kernel(T.ceildiv(N, group), T.ceildiv(M, m), threads=threads) as (bx, by):
         a_tile, b_tile = T.alloc_shared((m, group), dtype), T.alloc_shared((group, group), dtype)
-        product, acc = T.alloc_fragment((m, group), T.float32), T.alloc_fragment((m, group), T.float32)
+        part, acc = T.alloc_fragment((m, group), T.float32), T.alloc_fragment((m, group), T.float32)
         scale = T.alloc_fragment((m,), T.float32)
         T.clear(acc)
-        for k in T.Pipelined(T.ceildiv(K, group), num_stages=stages or STAGES):
+        for k in T.Pipelined(T.ceildiv(K, group), num_stages=stages or stages_for((m + group) * group)):
             T.copy(a[by * m, k * group], a_tile)
             T.copy(b[bx * group, k * group], b_tile)
             for i in T.Parallel(m):
                 scale[i] = a_scale[by * m + i, k]
             of_b = b_scale[bx, k]
-            T.gemm(a_tile, b_tile, product, transpose_B=True, clear_accum=True)
+            T.gemm(a_tile, b_tile, part, transpose_B=True, clear_accum=True, dispatch=way)
             for i, j in T.Parallel(m, group):
-                acc[i, j] += product[i, j] * (scale[i] * of_b)
+                acc[i, j] += part[i, j] * (scale[i] * of_b)
         T.copy(acc, c[by * m, bx * group])
     return c
 
 
-@T.autotune(configs=space(block_m=[64, 128, 256], block_n=[64, 128, 256], block_k=[128, 256]))
+def scaled(x, exponents):
+    """An operand times its scales, in `bfloat16`, which holds each product exactly."""
+
+    def element(i, j):
+        # The least scale and NaN each need the mantissa's first bit.
+        exponent = T.uint32(exponents[i, j // 32])
+        bits = exponent << 23 | T.uint32((exponent == 0) | (exponent == 255)) << 22
+        return T.float32(x[i, j]) * T.reinterpret(bits, T.float32)
+
+    return widened(*x.shape, T.bfloat16, element)
+
+
+@T.autotune(configs=space(block_m=[64, 128, 256], block_n=[64, 128, 256], block_k=[128, 256], widen=[False]))
 @T.jit
 def gemm_mxfp4(
     a, b, a_scale, b_scale, dtype=T.float4_e2m1fn, out_dtype=T.bfloat16,
-    block_m=None, block_n=None, block_k=None, threads=None, stages=None,
+    block_m=None, block_n=None, block_k=None, threads=None, stages=None, widen=None,
 ):  # fmt: skip
     """Each 32 elements of a row have a scale, a byte `e` that stands for 2 ** (e - 127). `a` may be 8-bit."""
     M, (N, K) = T.dynamic("M"), T.const("N, K")
@@ -72,7 +101,21 @@ def gemm_mxfp4(
     b_scale: T.Tensor((N, K // 32), T.uint8)
     assert K % 32 == 0, f"K must be a multiple of 32, and is {K}"
     c = T.empty((M, N), out_dtype)
-    # Elsewhere the operands are widened first, which takes registers.
+    if not SCALES and known(M, 4096) > FEW_ROWS if widen is None else widen:
+        product(
+            scaled(a, a_scale),
+            scaled(b, b_scale),
+            c,
+            (False, True),
+            None,
+            block_m,
+            block_n,
+            block_k,
+            threads,
+            stages,
+        )
+        return c
+    # Elsewhere each tile is widened, which takes registers.
     most = None if SCALES else 64
     m, n, threads = product_tile(M, N, 1, block_m or most and fit(M, most), block_n or most and 128, threads)
     depth = block_k or (256 if SCALES else 64)
@@ -81,7 +124,7 @@ def gemm_mxfp4(
         of_a, of_b = T.alloc_shared((m, depth // 32), T.uint8), T.alloc_shared((n, depth // 32), T.uint8)
         acc = T.alloc_fragment((m, n), T.float32)
         T.clear(acc)
-        for k in T.Pipelined(T.ceildiv(K, depth), num_stages=stages or STAGES):
+        for k in T.Pipelined(T.ceildiv(K, depth), num_stages=stages or stages_for((m + n) * depth * 2)):
             T.copy(a[by * m, k * depth], a_tile)
             T.copy(b[bx * n, k * depth], b_tile)
             T.copy(a_scale[by * m, k * (depth // 32)], of_a)
@@ -91,11 +134,11 @@ def gemm_mxfp4(
     return c
 
 
-@T.autotune(configs=space(block_m=[16, 32, 64, 128], block_n=[64, 128], split_k=[1, 2, 4, 8]))
+@T.autotune(configs=space(block_m=[16, 32, 64, 128], block_n=[64, 128], split_k=[1, 2, 4, 8], widen=[False]))
 @T.jit
 def gemm_int4(
     a, b, scales, zeros=None, group=128, dtype=T.float16,
-    block_m=None, block_n=None, threads=None, stages=None, split_k=None,
+    block_m=None, block_n=None, threads=None, stages=None, split_k=None, widen=None,
 ):  # fmt: skip
     """Each byte of `b` holds two weights, the first in its low bits. A weight is `(nibble - zero) * scale`.
 
@@ -111,14 +154,39 @@ def gemm_int4(
     assert group % 32 == 0, f"`group` must be a multiple of 32, and is {group}"
     assert T.dtype(dtype).bits == 16, f"`a` must hold float16 or bfloat16, and holds {dtype}"
     c = T.empty((M, N), dtype)
+    # A nibble in the low bits of this number's mantissa is added to it, which saves a conversion.
+    base, base_bits = (1024, 0x6400) if dtype == T.float16 else (128, 0x4300)
+
+    def weight(byte, j, scale, zero):
+        number = T.reinterpret(T.uint16((byte >> (j % 2 * 4)) & 15) | base_bits, dtype)
+        return (
+            number - T.cast(base + 8, dtype) if zero is None else number - T.cast(base, dtype) - zero
+        ) * scale
+
+    def element(i, j):
+        return weight(b[i, j // 2], j, scales[i, j // group], None if zeros is None else zeros[i, j // group])
+
+    if known(M, 4096) > FEW_ROWS if widen is None else widen:
+        product(
+            a,
+            widened(N, K, dtype, element),
+            c,
+            (False, True),
+            None,
+            block_m,
+            block_n,
+            None,
+            threads,
+            stages,
+            split_k,
+        )
+        return c
     m = block_m or fit(M, 128)
     n = block_n or (128 if m == 128 else 64)
     depth = [depth for depth in (128 if m <= 32 else 64, 64, 32) if group % depth == 0][0]
     splits = split_k or splits_for(T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n) // 2, K // depth)
     trips = T.ceildiv(K, depth * splits)
     out = T.empty((splits, M, N), T.float32) if splits > 1 else c.reshape(1, M, N)
-    # A nibble in the low bits of this number's mantissa is added to it, which saves a conversion.
-    base, base_bits = (1024, 0x6400) if dtype == T.float16 else (128, 0x4300)
     threads = threads or WAVE * (8 if n >= 128 and WAVE == 32 else 4)
     with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), splits, threads=threads) as (bx, by, part):
         a_tile, packed = T.alloc_shared((m, depth), dtype), T.alloc_shared((n, depth // 2), T.uint8)
@@ -127,7 +195,7 @@ def gemm_int4(
         # The product is transposed, since only its left operand can come from registers on every target.
         acc = T.alloc_fragment((n, m), T.float32)
         T.clear(acc)
-        for trip in T.Pipelined(trips, num_stages=stages or STAGES):
+        for trip in T.Pipelined(trips, num_stages=stages or stages_for((m + n) * depth * 2)):
             k = (part * trips + trip) * depth
             T.copy(a[by * m, k], a_tile)
             T.copy(b[bx * n, k // 2], packed)
@@ -137,11 +205,7 @@ def gemm_int4(
                 for i in T.Parallel(n):
                     zero[i] = zeros[bx * n + i, k // group]
             for i, j in T.Parallel(n, depth):
-                bits = T.uint16((packed[i, j // 2] >> (j % 2 * 4)) & 15) | base_bits
-                if zeros is None:
-                    weights[i, j] = (T.reinterpret(bits, dtype) - T.cast(base + 8, dtype)) * scale[i]
-                else:
-                    weights[i, j] = (T.reinterpret(bits, dtype) - T.cast(base, dtype) - zero[i]) * scale[i]
+                weights[i, j] = weight(packed[i, j // 2], j, scale[i], None if zeros is None else zero[i])
             T.gemm(weights, a_tile, acc, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
         for i, j in T.Parallel(n, m):
             out[part, by * m + j, bx * n + i] = acc[i, j]

@@ -17,7 +17,6 @@ RDNA = DEVICE.gcnArchName.startswith("gfx1")
 SCALES = DEVICE.gcnArchName == "gfx950"
 # Of a number that is not known when compiling.
 MOST_SEGMENTS = 65536
-STAGES = 3 if WARPGROUPS else 2
 
 
 def space(**choices):
@@ -52,12 +51,15 @@ def put(result, value, *at):
         result(value, *at)
 
 
-def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None):
-    """Rows, columns and threads for `copies` products of M by N. What is given is kept."""
+def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None, trips=None):
+    """Rows, columns and threads for `copies` products of M by N. What is given is kept.
+
+    With `trips`, the sum has so many steps, and may be split.
+    """
     M, N = known(M, 4096), known(N, 4096)
     tiles = [(128, 128), (128, 64), (64, 128), (64, 64)]
     if WARPGROUPS:
-        tiles = [(128, 256), *tiles]
+        tiles = [(128, 256), (256, 128), *tiles, (256, 64), (64, 192)]
     elif not RDNA:
         tiles = [(256, 256), (256, 128), *tiles]
     if M <= 32 and not WARPGROUPS:
@@ -66,7 +68,10 @@ def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None):
     def time(tile):
         # A tile costs its products, and its loads as if it had 48 more rows and columns.
         m, n = tile
-        return T.ceildiv(copies * T.ceildiv(M, m) * T.ceildiv(N, n), UNITS) * (m + 48) * (n + 48)
+        count, step = copies * T.ceildiv(M, m) * T.ceildiv(N, n), (m + 48) * (n + 48)
+        splits = splits_for(count, trips or 0)
+        # Partial sums are written, and read by another launch.
+        return T.ceildiv(count, UNITS) * step / splits + (splits > 1) * (13 * m * n + 150000) / (trips or 1)
 
     m, n = sorted(tiles, key=time)[0]
     m, n = block_m or m, block_n or n
@@ -82,9 +87,16 @@ def product_depth(K, dtype):
     return fit(K, (512 if RDNA else 1024) // T.dtype(dtype).bits, 32)
 
 
+def stages_for(step_bytes):
+    """On Hopper, steps fill shared memory. Small ones leave half of it for a second workgroup."""
+    if not WARPGROUPS:
+        return 2
+    return max(2, min(7, (100000 if step_bytes <= 24576 else 200000) // step_bytes - 1))
+
+
 def splits_for(tiles, trips):
     """Into how many parts to cut a long sum, so that few tiles still fill the device."""
-    return max(1, min(UNITS // max(1, tiles), trips // 8, 32))
+    return max(1, min(UNITS // max(1, tiles), trips // 8, 64))
 
 
 def find_segment(offsets, count, tile, size):

@@ -63,9 +63,11 @@ def quantized(rng, target):
             Typed(rng.uniform(-6, 6, (136, 352)), "float4_e2m1fn"),
         )
         a_scale, b_scale = (rng.integers(124, 131, (rows, 11), np.uint8) for rows in (70, 136))
-        yield "gemm_mxfp4", {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "dtype": dtype}
+        for widen in (False, True):
+            yield "gemm_mxfp4", dict(a=a, b=b, a_scale=a_scale, b_scale=b_scale, dtype=dtype, widen=widen)
     for rows, more in [
-        (70, {}),
+        (70, {"widen": False}),
+        (70, {"zeros": rng.integers(0, 16, (72, 6)) + 0.0}),
         (3, {"M": 3, "split_k": 2, "zeros": rng.integers(0, 16, (72, 6)) + 0.0, **BF16}),
     ]:
         a, b = rng.standard_normal((rows, 352)), rng.integers(0, 256, (72, 176), np.uint8)
@@ -104,7 +106,10 @@ def attention(rng, _):
     for call in calls:
         yield "attention", call
         o, lse = references.attention(**{name: value for name, value in call.items() if name != "dtype"})
-        yield "attention_backward", call | {"o": o, "lse": single(lse), "do": rng.standard_normal(o.shape)}
+        backward = call | {"o": o, "lse": single(lse), "do": rng.standard_normal(o.shape)}
+        yield "attention_backward", backward
+        if call["q"].shape[3] % 64 == 0:
+            yield "attention_backward", backward | {"deterministic": True}
     after = [(0, 0), (0, 9), (0, 0), (0, 0)]
     yield "attention", packed | {name: np.pad(packed[name], after, constant_values=np.nan) for name in "kv"}
     low = {
@@ -216,6 +221,8 @@ gemv M=1 N=8192 K=2048 gate=True norm_weight=True activation=silu
 gemv M=1 N=2048 K=8192 residual=True
 gemm_fp8 N=4096 K=7168
 gemm_mxfp4 N=4096 K=4096
+gemm_mxfp4 N=4096 K=4096 M=256
+gemm_int4 N=4096 K=4096 M=256
 gemm_int4 N=4096 K=4096 M=16
 gemm_int4 N=4096 K=4096 zeros=True
 top_k_routing E=256 top_k=8
@@ -230,6 +237,7 @@ attention H=32 G=8 D=256 V=256
 attention H=32 G=8 D=128 V=128 causal=True q_offsets=True k_offsets=True
 attention_backward H=32 G=8 D=128 V=128 causal=True
 attention_backward H=32 G=32 D=64 V=64
+attention_backward H=32 G=8 D=128 V=128 deterministic=True
 paged_attention H=32 G=8 D=128 V=128 page=16
 mla_decode H=128 D=576 page=64 scale=0.1
 conv2d H=56 W=56 C=128 K=256 R=3 S=3 padding=1

@@ -1,6 +1,6 @@
 """Runs the kernel library's cases through the command line, and compares each result with NumPy's.
 
-A kernel that spills fails, beyond KNOWN_SPILLS. For an NVIDIA target with no GPU, WAVETILE_PTXAS assembles
+A kernel that spills fails. For an NVIDIA target with no GPU, WAVETILE_PTXAS assembles
 the code instead.
 """
 
@@ -35,8 +35,6 @@ FLOATS = {
     "float8_e4m3fnuz": ("F8_E4M3FNUZ", "fp8e4b8", 0),
     "float4_e2m1fn": ("F4", "fp4", 0),
 }
-# The bytes per thread that ptxas spills today. These should be zero, and may not grow.
-KNOWN_SPILLS = {"attention_backward": 96, "batch_norm": 8, "mla_decode": 8}
 
 
 def save(path, value):
@@ -102,7 +100,7 @@ def check(options, target, function, arguments, folder):
         call(options.wavetile, "compile", *flags, "-o", folder / "code.ptx")
         ptxas = [os.environ["WAVETILE_PTXAS"], "-v", f"-arch={target}"]
         notes = call(*ptxas, folder / "code.ptx", "-o", folder / "cubin").stderr
-        if max(map(int, re.findall(r"(\d+) bytes spill stores", notes))) > KNOWN_SPILLS.get(function, 0):
+        if max(map(int, re.findall(r"(\d+) bytes spill stores", notes))):
             raise ValueError(notes)
         return
     report = call(options.wavetile, "run", *flags, "--device", options.device, "-o", folder / "out", "--json")
