@@ -10,6 +10,8 @@ use wavetile_runtime::internal::{error, suggestion};
 
 use crate::{Arg, Args, DType, Device, Error, ErrorKind, HostTensor, Result, Tensor, check};
 
+/// Random values repeat after this many. It is twice a prime, so that rows differ, and 4-bit values fill whole bytes.
+const RANDOM_PERIOD: u64 = 2 * 500_009;
 /// The most elements of a tensor that is made up, or spread out to its strides.
 const MAX_ELEMENTS: u64 = 1 << 31;
 
@@ -226,9 +228,11 @@ impl Inputs {
                 Some(Input::Tensor(tensor, _)) => tensor,
                 _ if declared.written => HostTensor::zeros(dtype, &shape)?,
                 _ => {
-                    let array =
-                        Array::from_values(dtype, &shape, std::iter::repeat_with(|| check::normal(&mut rng)));
-                    HostTensor::from_bytes(dtype, &shape, array.bytes)?
+                    let values = std::iter::repeat_with(|| check::normal(&mut rng));
+                    let run = Array::from_values(dtype, &[count.min(RANDOM_PERIOD)], values).bytes;
+                    let mut bytes = run.repeat(count.div_ceil(RANDOM_PERIOD) as usize);
+                    bytes.truncate((count * u64::from(dtype.bits())).div_ceil(8) as usize);
+                    HostTensor::from_bytes(dtype, &shape, bytes)?
                 }
             };
             self.0.insert(name.clone(), Input::Tensor(tensor, strides));

@@ -13,19 +13,32 @@ use wavetile_target_tags::{TAGS, Target};
 
 use super::resources::{Held, held};
 
-/// For the architectures whose names start so: 16-bit matrix operations, and bytes of shared memory, in a cycle of
-/// one compute unit. They are the vendors' peak rates.
-const RATES: [(&str, f64, f64); 7] = [
-    ("gfx90a", 1024.0, 128.0),
-    ("gfx942", 2048.0, 128.0),
-    ("gfx950", 4096.0, 256.0),
-    ("gfx11", 512.0, 64.0),
-    ("gfx12", 1024.0, 64.0),
-    ("sm_9", 4096.0, 128.0),
-    ("", 2048.0, 128.0),
+/// What one compute unit does in a cycle, when all are at work.
+#[derive(Clone, Copy)]
+struct Rates {
+    /// 16-bit matrix operations, and bytes of shared memory: the vendors' peak rates.
+    matrix: f64,
+    shared: f64,
+    /// Bytes from the L2 cache, and from memory. They and the latency were fitted on an H100, and are guesses for others.
+    cache: f64,
+    memory: f64,
+    /// The cycles that a pipelined loop's loads take.
+    latency: f64,
+}
+
+const USUAL: Rates =
+    Rates { matrix: 2048.0, shared: 128.0, cache: 32.0, memory: 16.0, latency: MEMORY_LATENCY };
+/// For the architectures whose names start so.
+const RATES: [(&str, Rates); 6] = [
+    ("gfx90a", Rates { matrix: 1024.0, ..USUAL }),
+    ("gfx950", Rates { matrix: 4096.0, shared: 256.0, ..USUAL }),
+    ("gfx11", Rates { matrix: 512.0, shared: 64.0, ..USUAL }),
+    ("gfx12", Rates { matrix: 1024.0, shared: 64.0, ..USUAL }),
+    ("sm_9", Rates { matrix: 4096.0, cache: 34.5, memory: 14.5, latency: 1500.0, ..USUAL }),
+    ("", USUAL),
 ];
 // These are guesses, in cycles of one compute unit.
-const GLOBAL_BYTES_PER_CYCLE: f64 = 32.0;
+const MOST_BYTES_PER_CYCLE: f64 = 64.0;
 const ELEMENTS_PER_CYCLE: f64 = 64.0;
 const MEMORY_LATENCY: f64 = 600.0;
 const BARRIER: f64 = 60.0;
@@ -38,7 +51,13 @@ struct Work {
     matrix: f64,
     elements: f64,
     shared_bytes: f64,
+    /// Global bytes that pipelined loops move, which other workgroups mostly move too, and the other global bytes.
+    streamed_bytes: f64,
     global_bytes: f64,
+    /// Of the streamed bytes, those that are the same all along each axis of the grid.
+    common_bytes: [f64; 3],
+    /// The trips of pipelined loops, each over its stages: how often a whole latency passes.
+    rounds: f64,
     /// Cycles in which it only waits.
     waits: f64,
 }
@@ -54,7 +73,9 @@ struct Counter<'k> {
     exprs: Exprs,
     /// The values that are assumed for scalars, the workgroup's position and loop variables.
     known: Vec<(ExprId, ExprId)>,
-    waves: f64,
+    /// None where waves multiply in fours, 64 rows at a time.
+    waves: Option<f64>,
+    is_pipelined: bool,
     work: Work,
 }
 
@@ -73,9 +94,21 @@ impl Counter<'_> {
         let buffer = &self.kernel.buffers[buffer];
         let bytes = elements * f64::from(buffer.dtype.bits()) / 8.0;
         match buffer.space {
+            Space::Global if self.is_pipelined => self.work.streamed_bytes += bytes,
             Space::Global => self.work.global_bytes += bytes,
             Space::Shared => self.work.shared_bytes += bytes,
             _ => self.work.elements += elements,
+        }
+    }
+
+    fn touch_region(&mut self, region: &Region, times: f64) {
+        let before = self.work.streamed_bytes;
+        self.touch(region.buffer, times * elements(region));
+        for (axis, common) in (0..).zip(&mut self.work.common_bytes) {
+            if !region.start.iter().any(|&start| self.exprs.any(start, |node| *node == Expr::Workgroup(axis)))
+            {
+                *common += self.work.streamed_bytes - before;
+            }
         }
     }
 
@@ -87,12 +120,17 @@ impl Counter<'_> {
                 Op::For { var, count, schedule, body } => {
                     let (trips, index) = (self.value(*count)?, self.exprs.var(*var));
                     self.assume(index, trips / 2);
-                    let wait =
-                        if matches!(schedule, Schedule::Pipelined(2..)) { BARRIER } else { MEMORY_LATENCY };
-                    let (before, trips) = (self.work.global_bytes, times * trips as f64);
+                    let (before, outer, trips) =
+                        (self.work.global_bytes, self.is_pipelined, times * trips as f64);
+                    if let Schedule::Pipelined(stages @ 2..) = *schedule {
+                        self.is_pipelined = true;
+                        self.work.rounds += trips / f64::from(stages);
+                        self.work.waits += trips * BARRIER;
+                    }
                     self.block(body, trips, each)?;
+                    self.is_pipelined = outer;
                     if *schedule != Schedule::Unrolled && self.work.global_bytes > before {
-                        self.work.waits += trips * wait;
+                        self.work.waits += trips * MEMORY_LATENCY;
                     }
                 }
                 Op::Loop { .. } => return None,
@@ -105,7 +143,7 @@ impl Counter<'_> {
                 }
                 Op::Tile { primitive: Primitive::Gemm(gemm), .. } => self.gemm(gemm, times),
                 Op::Tile { primitive, .. } => {
-                    op.regions().for_each(|region| self.touch(region.buffer, times * elements(region)));
+                    op.regions().for_each(|region| self.touch_region(region, times));
                     if let Primitive::Reduce(_) | Primitive::Scan { .. } = primitive {
                         self.work.waits += times * BARRIER;
                     }
@@ -127,11 +165,14 @@ impl Counter<'_> {
         };
         self.work.matrix += times * 2.0 * (in_a * in_b * in_c).sqrt() * slowness;
         // The waves share out the result in squares, and each reads its rows of A and its columns of B.
-        let reads = self.waves.sqrt() * (in_a * in_b).sqrt();
-        for operand in
-            [a, b].into_iter().filter(|operand| self.kernel.buffers[operand.buffer].space == Space::Shared)
-        {
-            self.touch(operand.buffer, times * reads);
+        let reads = match self.waves {
+            Some(waves) => [waves.sqrt() * (in_a * in_b).sqrt(); 2],
+            None => [in_a, in_b * (f64::from(c.extents[c.extents.len() - 2]) / 64.0).max(1.0)],
+        };
+        for (operand, reads) in [a, b].into_iter().zip(reads) {
+            if self.kernel.buffers[operand.buffer].space == Space::Shared {
+                self.touch(operand.buffer, times * reads);
+            }
         }
     }
 }
@@ -142,11 +183,16 @@ fn elements(region: &Region) -> f64 {
 
 fn of_launch(kernel: &Kernel, launch: &Launch, bound: &Bound, target: &Target) -> Option<Estimate> {
     let architecture = target.architecture;
-    // Hopper's waves multiply in fours, which read their operands once.
-    let team = if architecture.name.starts_with("sm_9") { 4 } else { 1 };
-    let waves = f64::from((kernel.threads / architecture.wave_size / team).max(1));
-    let mut counter =
-        Counter { kernel, exprs: kernel.exprs.clone(), known: Vec::new(), waves, work: Work::default() };
+    let is_hopper = architecture.name.starts_with("sm_9");
+    let waves = (!is_hopper).then(|| f64::from((kernel.threads / architecture.wave_size).max(1)));
+    let mut counter = Counter {
+        kernel,
+        exprs: kernel.exprs.clone(),
+        known: Vec::new(),
+        waves,
+        is_pipelined: false,
+        work: Work::default(),
+    };
     for (parameter, operand) in kernel.parameters.iter().zip(&launch.arguments) {
         if let (Parameter::Scalar(var) | Parameter::Size(var), Operand::Scalar(index)) =
             (*parameter, *operand)
@@ -164,9 +210,9 @@ fn of_launch(kernel: &Kernel, launch: &Launch, bound: &Bound, target: &Target) -
     }
     counter.block(&kernel.body, 1.0, kernel.threads.into())?;
 
-    let Work { matrix, elements, shared_bytes, global_bytes, waits } = counter.work;
-    let &(_, matrix_rate, shared_rate) =
-        RATES.iter().find(|(start, ..)| architecture.name.starts_with(start))?;
+    let Work { matrix, elements, shared_bytes, streamed_bytes, global_bytes, common_bytes, rounds, waits } =
+        counter.work;
+    let (_, rates) = RATES.iter().find(|(start, _)| architecture.name.starts_with(start))?;
     let tag = target.tag.or_else(|| TAGS.iter().find(|tag| tag.architecture == architecture))?;
     let turns = (workgroups / f64::from(tag.compute_units)).ceil();
     let Held { shared_bytes: in_shared, registers } = held(kernel);
@@ -175,11 +221,27 @@ fn of_launch(kernel: &Kernel, launch: &Launch, bound: &Bound, target: &Target) -
     let room = (u64::from(architecture.registers_per_unit) / registers)
         .min(u64::from(architecture.shared_bytes) / in_shared.max(1));
     let resident = turns.min(room as f64).max(1.0);
-    let parts = [matrix / matrix_rate, shared_bytes / shared_rate, global_bytes / GLOBAL_BYTES_PER_CYCLE];
+    // On Hopper, pairs of workgroups along an even axis fetch what they have in common once.
+    let is_even =
+        |&(&count, _): &(&ExprId, f64)| kernel.exprs.as_int(count).is_some_and(|count| count % 2 == 0);
+    let is_constant = kernel.grid.iter().all(|&count| kernel.exprs.as_int(count).is_some());
+    let common =
+        kernel.grid.iter().zip(common_bytes).filter(is_even).map(|(_, bytes)| bytes).fold(0.0, f64::max);
+    let spared = if is_hopper && (turns > 1.0 || !is_constant) { common / 2.0 } else { 0.0 };
+    // Idle units leave their share of the bandwidth to the others.
+    let share =
+        |rate: f64| (rate * turns * f64::from(tag.compute_units) / workgroups).min(MOST_BYTES_PER_CYCLE);
+    let parts = [
+        matrix / rates.matrix,
+        shared_bytes / rates.shared,
+        (streamed_bytes - spared) / share(rates.cache),
+        rounds * rates.latency / resident,
+    ];
     // They never overlap perfectly.
-    let busy = 0.8 * parts.into_iter().fold(0.0, f64::max) + 0.2 * parts.iter().sum::<f64>();
-    let each = busy + elements / ELEMENTS_PER_CYCLE + (waits + 2.0 * MEMORY_LATENCY) / resident;
-    let size = workgroups * (matrix / 64.0 + elements + shared_bytes + global_bytes) / 64.0;
+    let busy = 0.95 * parts.into_iter().fold(0.0, f64::max) + 0.05 * parts.iter().sum::<f64>();
+    let alone = global_bytes / share(rates.memory) + elements / ELEMENTS_PER_CYCLE;
+    let each = busy + alone + (waits + 2.0 * MEMORY_LATENCY) / resident;
+    let size = workgroups * (matrix / 64.0 + elements + shared_bytes + streamed_bytes + global_bytes) / 64.0;
     Some(Estimate { cycles: LAUNCH + turns * each, size })
 }
 

@@ -43,7 +43,10 @@ pub(super) struct Search<'a> {
 }
 
 /// Maps over all cores, in order.
-fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U> + Sync) -> Vec<Result<U>> {
+pub(super) fn in_parallel<T: Sync, U: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<U> + Sync,
+) -> Vec<Result<U>> {
     let (pending, done) = (Mutex::new(items.iter().enumerate()), Mutex::new(BTreeMap::new()));
     let next = || pending.lock().expect("no worker panics").next();
     let worker = || {

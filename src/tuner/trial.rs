@@ -6,14 +6,15 @@ use std::time::Duration;
 use wavetile_emulator::{Profiles, profiling_device, sampling_device};
 use wavetile_ir::Unit;
 use wavetile_ir::host::{Operand, Parameter, Plan, Step, Storage};
-use wavetile_ir::interpret::{self, Output};
+use wavetile_ir::interpret::{self, Array, Output};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_runtime::internal::error;
 
 use super::records::Outcome;
 use super::resources::owner;
+use super::search::in_parallel;
 use crate::check::Comparison;
-use crate::inputs::{self, Inputs, refusal};
+use crate::inputs::{Inputs, refusal};
 use crate::{Args, Checkpoint, Device, ErrorKind, Function, HostTensor, Module, Params, Result, Tensor};
 
 /// Fills each result before a call, so that a store that is missing shows. In most floats it is NaN.
@@ -21,6 +22,8 @@ const POISON: u8 = 0xff;
 /// Calls are timed in batches of about this long, and the median batch counts.
 const BATCH: Duration = Duration::from_millis(2);
 const BATCHES: usize = 5;
+/// Outputs are compared in runs of this many bytes, on all cores.
+const RUN_BYTES: usize = 1 << 20;
 
 /// Where candidates run.
 pub(super) enum Bench<'a> {
@@ -190,14 +193,28 @@ fn difference(unit: &Unit, outputs: &[HostTensor], reference: &[HostTensor]) -> 
         return Some("its outputs have other shapes or types than the first candidate's".into());
     }
     let (plan, tolerance) = (&unit.plans[0], crate::check::tolerance(unit));
-    let pairs = interpret::outputs(plan).into_iter().zip(outputs.iter().zip(reference));
-    pairs.filter(|(_, (found, expected))| found != expected).find_map(|(tensor, (found, expected))| {
-        let defined = vec![true; expected.shape().iter().product::<u64>() as usize];
-        let expected = Output { tensor, array: inputs::array(expected), defined };
-        let wrong = Comparison::new(&inputs::array(found), &expected, tolerance).wrong;
-        let name = &plan.tensors[tensor as usize].name;
-        (wrong > 0).then(|| format!("{wrong} elements of `{name}` differ from the first candidate's"))
-    })
+    interpret::outputs(plan).into_iter().zip(outputs.iter().zip(reference)).find_map(
+        |(tensor, (found, expected))| {
+            let (dtype, [found, expected]) =
+                (found.dtype(), [found, expected].map(|each| each.bytes().chunks(RUN_BYTES)));
+            let runs: Vec<_> = found.zip(expected).filter(|(found, expected)| found != expected).collect();
+            let wrong = in_parallel(&runs, |&(found, expected)| {
+                let count = found.len() * 8 / dtype.bits() as usize;
+                let array = |bytes: &[u8]| Array {
+                    dtype,
+                    shape: vec![count as u64],
+                    strides: None,
+                    bytes: bytes.to_vec(),
+                };
+                let expected = Output { tensor, array: array(expected), defined: vec![true; count] };
+                Ok(Comparison::new(&array(found), &expected, tolerance).wrong)
+            });
+            // A run that could not be compared has not passed.
+            let wrong: usize = wrong.into_iter().map(|count| count.unwrap_or(1)).sum();
+            let name = &plan.tensors[tensor as usize].name;
+            (wrong > 0).then(|| format!("{wrong} elements of `{name}` differ from the first candidate's"))
+        },
+    )
 }
 
 fn time<'a>(
