@@ -12,6 +12,11 @@ from wavetile import kernels
 PAGE = 64
 
 
+def rope(config):
+    """Newer checkpoints keep the settings of the rotary embedding apart."""
+    return config.get("rope_parameters") or config
+
+
 def sizes(weights):
     """The query heads, the key heads, the size of a head, and the type that the model computes in."""
     config = weights.config
@@ -20,6 +25,7 @@ def sizes(weights):
     )
     for feature in ("rope_scaling", "attention_bias", "mlp_bias"):
         assert not config.get(feature), f"`{feature}` is not supported"
+    assert rope(config).get("rope_type", "default") == "default", "only the default `rope_type` is supported"
     heads = config["num_attention_heads"]
     depth = config.get("head_dim") or config["hidden_size"] // heads
     return heads, config.get("num_key_value_heads") or heads, depth, weights["model.norm.weight"].dtype
@@ -87,7 +93,7 @@ def run(weights, tokens, first, through_layer):
     config, (_, _, depth, dtype) = weights.config, sizes(weights)
     count, all_layers = tokens.shape[0], layers(weights)
     rows, positions = count_from(0, count), count_from(first, count)
-    cos, sin = angles_of(positions, depth // 2, config.get("rope_theta", 10000))
+    cos, sin = angles_of(positions, depth // 2, rope(config).get("rope_theta", 10000))
 
     def turn(x):
         return kernels.rotary(x, rows, cos, sin, dtype=dtype)
