@@ -9,7 +9,7 @@ target=$(./wavetile doctor | grep -v emulated | grep -om 1 '\bgfx[0-9a-f]*' | he
 if [ -n "$target" ]; then
     device=hip parts=(runtime kernels generated library models tilelang pytorch speed) by_hand=
 elif [ -e /dev/nvidiactl ]; then
-    device=cuda parts=(runtime kernels generated older library models tilelang pytorch sanitizer) by_hand=nvidia::the_gemm_by_hand
+    device=cuda parts=(runtime kernels generated older library models tilelang pytorch sanitizer) by_hand=nvidia::by_hand
     target=sm_90a
 else
     ./wavetile doctor >&2
@@ -27,7 +27,7 @@ runtime() {
         { [ $device = cuda ] || WAVETILE_DEVICE=hsa ./test conformance:: --test-threads=1; }
 }
 
-speed() { python3 benches/nvidia/run.py --wavetile "$PWD/wavetile" --target "$target"; }
+speed() { PYTHONPATH=$PWD/python python3 benches/gpu/run.py library; }
 
 # The driver compiles one module at a time in a process, so the seeds are shared out among several.
 seeds() {
@@ -40,6 +40,7 @@ generated() { seeds 0 2000; }
 
 older() {
     WAVETILE_TARGET=sm_80 ./test kernels::the_device && WAVETILE_TARGET=sm_89 ./test kernels::the_device &&
+        WAVETILE_TARGET=sm_89 WAVETILE_KERNELS=tests/scripts/fp8.py ./test kernels::the_device &&
         WAVETILE_TARGET=sm_80 seeds 2000 500
 }
 
@@ -59,7 +60,7 @@ sanitizer() {
             WAVETILE_KERNELS=tests/kernels/$script.py "${run[@]}" kernels::the_device &
             checks+=($!)
         done
-        "${run[@]}" nvidia::the_gemm_by_hand &
+        "${run[@]}" nvidia::by_hand_a_gemm &
         checks+=($!)
     done
     local check status=0

@@ -1,17 +1,14 @@
 """Times the way from a script to a loaded kernel, with every cache off, beside Triton's for a like kernel.
 
-wavetile's time includes starting its command. Triton's leaves out its first kernel, which is slower.
+wavetile's time is that of a first call. Triton's leaves out its first kernel, which is slower.
 """
 
-import argparse
-import ctypes
+import importlib
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,33 +27,17 @@ def seconds(run: Callable[[], Any]) -> float:
 
 
 def main(folder: str) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wavetile", default="wavetile", help="the compiler")
-    wavetile = parser.parse_args().wavetile
     os.environ.update(
         CUDA_CACHE_DISABLE="1", WAVETILE_NO_CACHE="1", TRITON_ALWAYS_COMPILE="1", TRITON_CACHE_DIR=folder
     )
     sys.path.append(str(HERE.parent / "peers"))
+    import scripts
     import torch
     import triton_kernels as peers
-    from bundle import driver
 
-    def ours(function: str, *defines: str) -> None:
-        path = f"{folder}/kernel.wtb"
-        script = f"{HERE}/kernels.py:{function}"
-        command = [
-            wavetile,
-            "compile",
-            script,
-            "-t",
-            "nvidia/h100",
-            *(f"-D{word}" for word in defines),
-            "-o",
-            path,
-        ]
-        subprocess.run(command, check=True, capture_output=True)
-        with zipfile.ZipFile(path) as bundle:
-            driver("cuModuleLoadData", ctypes.byref(ctypes.c_void_p()), bundle.read("sm_90a.ptx"))
+    def ours(name: str, *shapes: tuple[int, ...], **options: Any) -> None:
+        tensors = [torch.empty(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
+        getattr(importlib.reload(scripts), name)(*tensors, **options)
 
     def theirs(kernel: Any, *arguments: Any, **options: Any) -> None:
         kernel.device_caches.clear()
@@ -66,15 +47,15 @@ def main(folder: str) -> None:
     theirs(peers.vector_add, x, x, x, n, 256)
     pairs = {
         "GEMM": (
-            lambda: ours("gemm", "M=4096", "N=4096", "K=4096"),
+            lambda: ours("gemm", (n, n), (n, n)),
             lambda: theirs(peers.gemm, x, x, x, n, n, n, n, 128, 256, 64, True, num_warps=8),
         ),
         "causal attention": (
-            lambda: ours("attention", "H=128", "S=4096", "D=128", "causal=True"),
+            lambda: ours("attention", *[(128, n, 128)] * 3, causal=True),
             lambda: theirs(peers.attention, x, x, x, x, n, 0.1, 128, 128, 128, num_warps=8),
         ),
         "softmax": (
-            lambda: ours("softmax", "M=65536", "N=4096"),
+            lambda: ours("softmax", (65536, n)),
             lambda: theirs(peers.softmax, x, x, n, n, num_warps=8),
         ),
     }
