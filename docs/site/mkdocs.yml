@@ -1,13 +1,7 @@
-# `./dev docs` builds the site. A page that is missing from `nav`, or a broken link, fails it.
+# Zensical reads this, in the folder that gather.py fills.
 site_name: wavetile
-docs_dir: ..
-exclude_docs: /site
 use_directory_urls: false
-strict: true
-hooks: [hooks.py]
-validation: { omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn }
 theme:
-  name: material
   font: false
   features: [navigation.footer, content.code.copy]
   palette:
@@ -48,12 +42,12 @@ nav:
           - Instructions: reference/rocm/op.md
           - Script names: reference/rocm/script.md
           - Variants: reference/rocm/operator.md
-          - Parts: reference/rocm/lang.md
+          - Pools and pipelines: reference/rocm/lang.md
       - NVIDIA:
           - Tags: reference/cuda/target_tags.md
           - Instructions: reference/cuda/op.md
           - Script names: reference/cuda/script.md
           - Variants: reference/cuda/operator.md
-          - Parts: reference/cuda/lang.md
+          - Pools and pipelines: reference/cuda/lang.md
   - Extending: extending.md
   - Architecture: architecture.md

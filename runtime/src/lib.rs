@@ -31,6 +31,7 @@ pub mod hipfile;
 pub mod hsa;
 #[doc(hidden)]
 pub mod internal;
+#[doc(hidden)]
 pub mod lender;
 mod loans;
 mod memory;

@@ -80,6 +80,8 @@ impl Module {
 
     /// The same code, whose functions return their scratch tensors after their results. A caller that
     /// [supplies](crate::Args::output) them all decides where each byte lies, and a call allocates none.
+    /// It is no part of the API.
+    #[doc(hidden)]
     pub fn returning_scratch(&self) -> Result<Module> {
         let mut plans = self.plans().to_vec();
         for plan in &mut plans {

@@ -107,30 +107,36 @@ fn vendor_pages(
     });
     let tags =
         table("tag | architecture | wave size | compute units | shared memory, KiB | memory, GiB", tags);
-    page("target_tags", format!("# {maker} tags\n\nA target is a tag or an architecture.\n\n{tags}"));
+    page("target_tags", format!("# {maker}'s GPUs\n\nA target is a tag or an architecture.\n\n{tags}"));
 
     let variants = backend.variants().iter().map(|own| format!("`{}` | {}", own.name(), own.priority()));
     let intro = "A tile primitive gets the variant of highest priority that accepts it, or the one that `dispatch=` names. The
 portable ones always work and have priority 0, so any below that is taken only by name. `wavetile explain` says why each declined.";
-    page("operator", format!("# {maker} variants\n\n{intro}\n\n{}", table("variant | priority", variants)));
+    page(
+        "operator",
+        format!(
+            "# {maker}'s variants of the tile primitives\n\n{intro}\n\n{}",
+            table("variant | priority", variants)
+        ),
+    );
 
     let intro = "A `hint` changes only how long things take. A `pure` instruction reads its own lane's operands alone, and only those
 may be in `T.Parallel`. An `effect` involves other lanes, memory or the machine's state. A `wait` waits for earlier
 instructions. A range stands for a compile-time integer.";
-    page("op", format!("# {maker} instructions\n\n{intro}\n{}", instructions(backend, vendor)));
+    page("op", format!("# {maker}'s instructions\n\n{intro}\n{}", instructions(backend, vendor)));
 
     let mut names: Vec<String> = names.iter().map(|name| family(name)).collect();
     names.sort();
     names.dedup();
     let intro = "What a script can call, one name for each instruction. A part that is a keyword of Python is written with a final `_`.";
     let names: String = names.iter().map(|name| format!("- `{name}`\n")).collect();
-    page("script", format!("# {maker} script names\n\n{intro}\n\n{names}"));
+    page("script", format!("# Script names for {maker}\n\n{intro}\n\n{names}"));
 
     let (own, schedulers) = (functions(script), functions(wavetile_lower::SCHEDULERS.1));
     page(
         "lang",
         format!(
-            "# {maker} parts\n\nPools, pipelines and roles for kernels that are written by hand: `from wavetile import {module}`.\n\n{own}
+            "# Pools, pipelines and schedulers for {maker}\n\nFor kernels that are written by hand: `from wavetile import {module}`.\n\n{own}
 ## Tile schedulers\n\nFor any target: `from wavetile import schedulers`.\n\n{schedulers}"
         ),
     );

@@ -102,7 +102,8 @@ impl<'a> Args<'a> {
         args
     }
 
-    /// These arguments, in order. However many they are, that allocates nothing.
+    /// These arguments, in order. However many they are, that allocates nothing. It is no part of the API.
+    #[doc(hidden)]
     #[inline]
     pub fn listed(listed: &'a [Arg<'a>]) -> Args<'a> {
         Args { listed, ..Args::default() }
