@@ -13,7 +13,7 @@ use wavetile_target_tags::Target;
 
 use crate::compiler::{self, lower, on_large_stack, verified};
 use crate::inputs::{Input, Inputs, refusal};
-use crate::{Checkpoint, Compiler, Constant, Module, Result, Script, Tuner};
+use crate::{Checkpoint, Compilation, Compiler, Constant, Result, Script, Tuner};
 
 /// For some weights, an axis and the start and the end of a range along it.
 pub type Slices = BTreeMap<String, (usize, u64, u64)>;
@@ -151,12 +151,12 @@ impl Translation {
             .into()
     }
 
-    fn lower(&self, observer: &mut Observer) -> Result<Module> {
-        lower(&[(self.target.clone(), self.unit.clone())], observer).map(|all| all.into_module())
+    fn lower(&self, observer: &mut Observer) -> Result<Compilation> {
+        lower(&[(self.target.clone(), self.unit.clone())], observer)
     }
 
     /// Runs the back end, unless the compile cache has the result.
-    pub fn compile(&self) -> Result<Module> {
+    pub fn compile(&self) -> Result<Compilation> {
         on_large_stack(|| self.lower(&mut Observer::default()))
     }
 

@@ -20,6 +20,7 @@ use wavetile_ir::launch::Entry;
 
 use self::replay::Replays;
 use self::shortcut::Shortcut;
+pub use self::shortcut::repeat::Repeat;
 use crate::driver::{Arguments, Dispatch, Handle};
 use crate::error::ensure;
 use crate::memory::Block;

@@ -5,6 +5,7 @@ pub mod border;
 use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 
+pub use crate::call::Repeat;
 pub use crate::device::{DRIVERS, Entrance};
 use crate::driver::{Hip, Hsa};
 pub use crate::error::suggestion;

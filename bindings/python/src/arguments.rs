@@ -46,6 +46,8 @@ pub struct Arguments<'py> {
     pub views: SmallVec<[View<'py>; 8]>,
     /// Objects that the words name by address, so that whoever keeps the words must keep these.
     pub objects: SmallVec<[Bound<'py, PyAny>; 4]>,
+    /// Whether there is a list or a dict, whose identity does not tell its value.
+    pub has_mutable: bool,
 }
 
 impl<'py> Arguments<'py> {
@@ -98,6 +100,7 @@ impl<'py> Arguments<'py> {
         if depth == MAX_DEPTH {
             return Err(refusal(format!("an argument is nested more than {MAX_DEPTH} deep")));
         }
+        self.has_mutable |= !matches!(tag, Tag::Tuple);
         self.note(tag, items.len() as u64);
         items.into_iter().try_for_each(|item| self.describe(&item, depth + 1).map(drop))?;
         Ok(Value::Other)

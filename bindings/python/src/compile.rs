@@ -161,7 +161,7 @@ impl Translation {
     }
 
     fn compile(&self, py: Python) -> PyResult<()> {
-        py.detach(|| Compiled::of(&self.0)).map(drop).map_err(raise)
+        Compiled::of(py, self).map(drop)
     }
 }
 
@@ -172,13 +172,20 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn of(translation: &internal::Translation) -> Result<&'static Compiled> {
+    /// Compiles, and logs the compiler's notes, unless this process has done so.
+    pub fn of(py: Python, Translation(translation): &Translation) -> PyResult<&'static Compiled> {
         static ALL: Mutex<BTreeMap<[u8; 32], &Compiled>> = Mutex::new(BTreeMap::new());
         let (all, key) = (|| ALL.lock().expect("nothing panics under the lock"), translation.digest());
         if let Some(&known) = all().get(&key) {
             return Ok(known);
         }
-        let compiled = Compiled { module: translation.compile()?, functions: PerDevice::new() };
+        let compilation = py.detach(|| translation.compile()).map_err(raise)?;
+        for note in compilation.notes() {
+            py.import("logging")?
+                .call_method1("getLogger", ("wavetile",))?
+                .call_method1("warning", ("%s", note))?;
+        }
+        let compiled = Compiled { module: compilation.into_module(), functions: PerDevice::new() };
         Ok(*all().entry(key).or_insert_with(|| Box::leak(Box::new(compiled))))
     }
 

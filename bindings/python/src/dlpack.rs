@@ -1,8 +1,10 @@
 //! DLPack 1's C structures, and its codes for devices and element types.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
 
 use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
 use wavetile::DType;
 
 pub const CPU: i32 = 1;
@@ -65,11 +67,41 @@ pub struct Versioned {
 /// A framework's `__dlpack_c_exchange_api__`. A function that fails sets a Python exception.
 #[repr(C)]
 pub struct Exchange {
-    pub version: [u32; 2],
+    version: [u32; 2],
     /// The table of the version before, and three functions for tensors that own their memory.
     _unused: [usize; 4],
-    pub view: Option<unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int>,
-    pub current_stream: unsafe extern "C" fn(i32, i32, *mut *mut c_void) -> c_int,
+    describe: Option<unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int>,
+    current_stream: unsafe extern "C" fn(i32, i32, *mut *mut c_void) -> c_int,
+}
+
+impl Exchange {
+    pub fn is_usable(&self) -> bool {
+        self.version[0] == 1 && self.describe.is_some()
+    }
+
+    /// One of the framework's tensors. The arrays are the tensor's own, so they must be read before any Python runs.
+    #[inline]
+    pub fn describe(&self, value: &Bound<PyAny>) -> PyResult<Tensor> {
+        let (describe, mut tensor) =
+            (self.describe.expect("only usable tables are kept"), MaybeUninit::uninit());
+        // SAFETY: the function fills the tensor unless it fails.
+        unsafe {
+            if describe(value.as_ptr(), tensor.as_mut_ptr()) == 0 {
+                Ok(tensor.assume_init())
+            } else {
+                Err(PyErr::fetch(value.py()))
+            }
+        }
+    }
+
+    /// The stream that the framework now works on.
+    #[inline]
+    pub fn stream(&self, py: Python, location: Location) -> PyResult<*mut c_void> {
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: it only writes the stream.
+        let status = unsafe { (self.current_stream)(location.kind, location.index, &mut raw) };
+        if status == 0 { Ok(raw) } else { Err(PyErr::fetch(py)) }
+    }
 }
 
 /// Each element type's code. An element of `float4_e2m1fn` is one of two lanes.

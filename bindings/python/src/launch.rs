@@ -1,9 +1,7 @@
 //! One call of compiled code, on a framework's tensors and stream, with results and scratch from its allocator.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -12,69 +10,17 @@ use wavetile::{Arg, Args, DType, Device, Error, ErrorKind, Function, Outputs, St
 use wavetile_ir::bind::{self, Number};
 use wavetile_ir::host::{Parameter, Plan, Step, Storage};
 use wavetile_ir::{Size, host};
-use wavetile_runtime::internal::error;
-use wavetile_runtime::lender::Lender;
+use wavetile_runtime::internal::{self, error};
 
+use crate::allocator::{Allocator, Scratch};
 use crate::arguments::{Arguments, TENSOR_HEADER, Value};
 use crate::array::{Array, in_bytes};
 use crate::compile::{Compiled, Translation};
 use crate::mirror::{Mirror, Stretch};
+use crate::repeat::Repeat;
 use crate::site::Site;
 use crate::view::{View, current_stream};
 use crate::{raise, refusal};
-
-/// A framework's function of a shape and strides, and its third argument, if it has one.
-type Allocator = (Py<PyAny>, Option<Py<PyAny>>);
-
-fn allocate<'py>(
-    py: Python<'py>,
-    allocator: &Allocator,
-    dtype: DType,
-    shape: &mut [u64],
-    strides: &mut [u64],
-) -> PyResult<View<'py>> {
-    in_bytes(dtype, shape, strides)?;
-    let (function, shape, strides) =
-        (allocator.0.bind(py), PyTuple::new(py, &*shape)?, PyTuple::new(py, &*strides)?);
-    let tensor = match &allocator.1 {
-        Some(third) => function.call1((shape, strides, third))?,
-        None => function.call1((shape, strides))?,
-    };
-    View::holding(&tensor, dtype)
-}
-
-/// A call's scratch memory. Each piece goes back to the framework after its last launch, to be reused in stream order.
-#[derive(Debug)]
-struct Scratch<'a> {
-    allocator: &'a Allocator,
-    lent: Mutex<BTreeMap<u64, Py<PyAny>>>,
-}
-
-impl Scratch<'_> {
-    fn lent(&self) -> MutexGuard<'_, BTreeMap<u64, Py<PyAny>>> {
-        self.lent.lock().expect("nothing panics under the lock")
-    }
-
-    /// The piece that an address lies in, and where that starts.
-    fn around<'py>(&self, py: Python<'py>, address: u64) -> Option<(u64, Bound<'py, PyAny>)> {
-        self.lent().range(..=address).next_back().map(|(start, object)| (*start, object.bind(py).clone()))
-    }
-}
-
-impl Lender for Scratch<'_> {
-    fn lend(&self, bytes: u64) -> wavetile::Result<u64> {
-        Python::attach(|py| {
-            let view = allocate(py, self.allocator, DType::U8, &mut [bytes.max(1)], &mut [1]);
-            let view = view.map_err(|failure| error(ErrorKind::OutOfMemory, failure.to_string()))?;
-            self.lent().insert(view.address, view.object.unbind());
-            Ok(view.address)
-        })
-    }
-
-    fn take_back(&self, address: u64) {
-        Python::attach(|_| drop(self.lent().remove(&address)));
-    }
-}
 
 /// What Python says of a launch: see `wavetile._call.Options`.
 #[derive(FromPyObject)]
@@ -120,11 +66,8 @@ impl Launch {
     #[new]
     fn new(translation: &Translation, site: Bound<Site>, options: Options) -> PyResult<Launch> {
         let (py, gpu) = (site.py(), site.get().gpu.as_ref());
-        let load = || {
-            let compiled = Compiled::of(&translation.0)?;
-            Ok((compiled, gpu.map(|gpu| compiled.on(gpu)).transpose()?))
-        };
-        let (compiled, function) = py.detach(load).map_err(raise)?;
+        let compiled = Compiled::of(py, translation)?;
+        let function = gpu.map(|gpu| py.detach(|| compiled.on(gpu))).transpose().map_err(raise)?;
         let plan = compiled.plan();
         let slot = |parameter| {
             let (name, function, place) = (name(plan, parameter), &plan.name, &options.place);
@@ -206,7 +149,13 @@ impl Launch {
         })
     }
 
-    pub fn run<'py>(&self, py: Python<'py>, arguments: &mut Arguments<'py>) -> PyResult<Bound<'py, PyAny>> {
+    /// Makes a call. It fills `repeat` if it is given one, and if the call can be repeated.
+    pub fn run<'py>(
+        &self,
+        py: Python<'py>,
+        arguments: &mut Arguments<'py>,
+        repeat: Option<&mut Option<Repeat>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         self.options.defaults.iter().try_for_each(|default| arguments.push(default.bind(py)))?;
         let (plan, arguments, mut made) = (self.compiled.plan(), &*arguments, SmallVec::<[View; 2]>::new());
         let (mut tensors, mut weights) = (Placed::new(), None);
@@ -251,7 +200,7 @@ impl Launch {
             });
         }
         let params = weights.map(|weights| py.detach(|| weights.on(device))).transpose().map_err(raise)?;
-        let scratch = self.scratch.as_ref().map(|allocator| Scratch { allocator, lent: Mutex::default() });
+        let scratch = self.scratch.as_ref().map(Scratch::new);
 
         let (mut args, mut next) = (Args::new(), borrowed.iter());
         for &slot in &self.slots {
@@ -278,6 +227,9 @@ impl Launch {
             // SAFETY: the allocator is that of the stream's framework, and the function has no graphs.
             args = unsafe { args.scratch_from(scratch) };
         }
+        if let Some(repeat) = repeat.filter(|_| !self.blocks) {
+            *repeat = self.repeat(py, &args, arguments, &tensors);
+        }
         let outputs = if self.blocks {
             py.detach(|| self.call_and_wait(function, &stream, args, mirror))
         } else {
@@ -295,6 +247,33 @@ impl Launch {
                 PyTuple::new(py, (0..count).map(result).collect::<PyResult<Vec<_>>>()?).map(Bound::into_any)
             }
         }
+    }
+
+    fn repeat(&self, py: Python, args: &Args, arguments: &Arguments, tensors: &Placed) -> Option<Repeat> {
+        let (plan, given) = (self.compiled.plan(), tensors.len() - self.results.len());
+        // A sketch must see every tensor, and the results must be just what is allocated.
+        let is_seen = |view: &View| view.kind.exchange.is_some() && view.dtype.bits() >= 8;
+        if given != arguments.views.len()
+            || !arguments.views.iter().all(is_seen)
+            || self.results.len() != plan.results.len()
+        {
+            return None;
+        }
+        let (launch, (_, first)) = (internal::Repeat::of(self.function.as_ref()?, args)?, tensors.first()?);
+        let count = arguments.values.len() - self.options.defaults.len();
+        let slots = self.slots.iter().filter(|&&slot| matches!(arguments.values[slot].1, Value::Tensor(_)));
+        let mut places = vec![0; plan.tensors.len()];
+        for ((index, _), place) in tensors.iter().zip(slots.copied().chain(count..)) {
+            places[*index as usize] = place;
+        }
+        let allocation = |((_, allocator), (_, view)): (&(u32, Allocator), &(u32, &View))| {
+            let arguments =
+                allocator.arguments(py, view.dtype, &mut view.shape.clone(), &mut view.strides.clone());
+            Some((allocator.0.clone_ref(py), arguments.ok()?.unbind()))
+        };
+        let allocations =
+            self.results.iter().zip(&tensors[given..]).map(allocation).collect::<Option<_>>()?;
+        Some(Repeat { launch, exchange: first.kind.exchange?, location: first.location, allocations, places })
     }
 
     #[cold]
@@ -334,7 +313,7 @@ impl Launch {
             let declared = &plan.tensors[*index as usize];
             let (mut shape, mut strides) =
                 (bound.shape(declared).map_err(refused)?, bound.strides(declared).map_err(refused)?);
-            made.push(allocate(py, allocator, declared.dtype, &mut shape, &mut strides)?);
+            made.push(allocator.allocate(py, declared.dtype, &mut shape, &mut strides)?);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! A call that has been seen before never leaves this crate. Any other goes to the package's Python, which
 //! prepares an [`Entry`](dispatch::Entry) for it.
 
+mod allocator;
 mod arguments;
 mod array;
 mod compile;
@@ -10,6 +11,7 @@ mod dispatch;
 mod dlpack;
 mod launch;
 mod mirror;
+mod repeat;
 mod site;
 mod view;
 mod weights;

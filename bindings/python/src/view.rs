@@ -1,8 +1,7 @@
 //! Another framework's tensors, seen through DLPack.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
-use std::sync::Mutex;
+use std::sync::OnceLock;
 
 use pyo3::prelude::*;
 use pyo3::types::PyType;
@@ -24,19 +23,29 @@ const ALIGNMENT: u64 = 16;
 pub struct Kind {
     class: Py<PyType>,
     /// The quick way to its tensors and its stream.
-    exchange: Option<&'static Exchange>,
+    pub exchange: Option<&'static Exchange>,
     /// A `wavetile._frameworks.Framework`, or none if its tensors have no memory.
     framework: Option<Py<PyAny>>,
+    next: OnceLock<&'static Kind>,
 }
 
+/// The kinds that have been met, as a list that is read with no lock.
+static KINDS: OnceLock<&Kind> = OnceLock::new();
+
 impl Kind {
+    /// The kind of a value whose class has been met before.
+    #[inline]
+    pub fn known(value: &Bound<PyAny>) -> Option<&'static Kind> {
+        let mut kinds = std::iter::successors(KINDS.get().copied(), |kind| kind.next.get().copied());
+        kinds.find(|kind| kind.class.as_ptr() == value.get_type_ptr().cast())
+    }
+
     /// The kind of a value, if it is a tensor.
     fn of(value: &Bound<PyAny>) -> PyResult<Option<&'static Kind>> {
-        static KINDS: Mutex<Vec<&Kind>> = Mutex::new(Vec::new());
-        let (kinds, py) = (|| KINDS.lock().expect("nothing panics under the lock"), value.py());
-        if let Some(&kind) = kinds().iter().find(|kind| kind.class.as_ptr() == value.get_type_ptr().cast()) {
+        if let Some(kind) = Kind::known(value) {
             return Ok(Some(kind));
         }
+        let py = value.py();
         let class = value.get_type();
         if !class.hasattr(intern!(py, "__dlpack__"))? {
             return Ok(None);
@@ -46,12 +55,16 @@ impl Kind {
             // SAFETY: a capsule of this name holds the table for as long as the process lives.
             unsafe { contents::<Exchange>(&capsule, dlpack::EXCHANGE) }
         });
-        let kind = Box::leak(Box::new(Kind {
+        let kind = &*Box::leak(Box::new(Kind {
             class: class.unbind(),
-            exchange: exchange.filter(|exchange| exchange.version[0] == 1),
+            exchange: exchange.filter(|exchange| exchange.is_usable() && !framework.is_none()),
             framework: (!framework.is_none()).then(|| framework.unbind()),
+            next: OnceLock::new(),
         }));
-        kinds().push(kind);
+        let mut link = &KINDS;
+        while link.set(kind).is_err() {
+            link = &link.get().expect("it is full").next;
+        }
         Ok(Some(kind))
     }
 }
@@ -111,15 +124,9 @@ impl<'py> View<'py> {
             return View::holding(packed.get().tensor.bind(value.py()), packed.get().dtype).map(Some);
         };
         let framework = kind.framework.as_ref().ok_or_else(|| refusal("this tensor has no memory"))?;
-        if let Some(view) = kind.exchange.and_then(|exchange| exchange.view) {
-            let mut tensor = MaybeUninit::uninit();
-            // SAFETY: the object is of the table's class, and the function fills the tensor unless it fails.
-            return unsafe {
-                match view(value.as_ptr(), tensor.as_mut_ptr()) {
-                    0 => View::new(value, kind, tensor.assume_init_ref()).map(Some),
-                    _ => Err(PyErr::fetch(value.py())),
-                }
-            };
+        if let Some(exchange) = kind.exchange {
+            // SAFETY: it is the framework's description of the tensor.
+            return unsafe { View::new(value, kind, &exchange.describe(value)?) }.map(Some);
         }
         let capsule = framework.bind(value.py()).call_method1(intern!(value.py(), "export"), (value,))?;
         // SAFETY: capsules of these names hold these structures while they live.
@@ -228,14 +235,9 @@ impl<'py> View<'py> {
     /// The stream that its framework now works on.
     pub fn stream(&self, device: &Device) -> PyResult<Stream> {
         let Some(exchange) = self.kind.exchange else { return current_stream(self.framework(), device) };
-        let mut raw = std::ptr::null_mut();
-        // SAFETY: the device is the framework's own, which keeps its streams.
-        unsafe {
-            if (exchange.current_stream)(self.location.kind, self.location.index, &mut raw) != 0 {
-                return Err(PyErr::fetch(self.object.py()));
-            }
-            device.borrow_stream(raw).map_err(raise)
-        }
+        let raw = exchange.stream(self.object.py(), self.location)?;
+        // SAFETY: frameworks keep their streams.
+        unsafe { device.borrow_stream(raw) }.map_err(raise)
     }
 
     /// The same elements at `address` on a device.

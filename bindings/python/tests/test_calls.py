@@ -1,9 +1,11 @@
 """Arguments and results, with NumPy's arrays on the emulator."""
 
 import importlib.util
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -203,10 +205,32 @@ def test_a_kernels_failure_names_its_line_and_the_next_call_works():
     assert not x.any()
 
 
-@pytest.mark.parametrize(("kind", "driver"), [(10, "HIP"), (2, "(?i)CUDA")])
-def test_a_gpus_tensor_takes_its_vendors_driver(kind, driver):
-    with pytest.raises(wavetile.DeviceError, match=driver):
-        wavetile._native.Site((kind, 99), "")
+def test_notes_are_logged_once(caplog):
+    @T.jit(target="amd/mi300x")
+    def deep(x: T.Tensor((128, 1024), T.float16)):
+        y = T.empty((128, 128))
+        with T.Kernel(1, threads=64):
+            tile, total = T.alloc_shared((128, 128), T.float16), T.alloc_fragment((128, 128))
+            T.clear(total)
+            for k in T.Pipelined(8, num_stages=40):
+                T.copy(x[0, k * 128], tile)
+                T.gemm(tile, tile, total)
+            T.copy(total, y)
+        return y
+
+    for _ in range(2):
+        deep.compile()
+        assert [record.name for record in caplog.records if "rather than registers" in record.message] == [
+            "wavetile"
+        ]
+
+
+def test_a_forked_child_has_its_own_emulator(python):
+    script = "import os, numpy as np, wavetile.kernels as k; x = np.zeros((9, 8), np.float32)"
+    script += (
+        "; k.softmax(x, rows=1); child = os.fork(); print(k.softmax(x, rows=1)[8, 0]); child and os.wait()"
+    )
+    assert python("-c", script).stdout.split() == ["0.125"] * 2
 
 
 def test_any_producer_of_dlpack_will_do():
@@ -235,7 +259,7 @@ def test_other_threads_run_while_it_compiles(compiles):
     thread = threading.Thread(target=compile)
     thread.start()
     is_compiling.wait()
-    while not compiles():
+    while thread.is_alive() and not compiles():
         ticks += 1
         time.sleep(0.001)
     thread.join()
@@ -287,3 +311,9 @@ def test_the_package_is_light_and_has_the_command(python):
     assert not {"numpy", "torch"} & set(loaded)
     assert "amd/mi300x" in python("-m", "wavetile", "targets").stdout
     assert "FILE is required" in python("-m", "wavetile", "compile", status=2).stderr
+
+
+def test_rocms_tensors_take_hip_and_their_frameworks_allocator(python):
+    if "WAVETILE_EMULATED_HIP" not in os.environ:
+        pytest.skip("needs WAVETILE_EMULATED_HIP")
+    python(Path(__file__).with_name("on_rocm.py"), WAVETILE_HIP_LIBRARY=os.environ["WAVETILE_EMULATED_HIP"])

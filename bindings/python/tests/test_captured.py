@@ -193,7 +193,7 @@ def test_notebook_cells_give_their_text():
 
 
 def test_a_command_gives_its_text(python):
-    assert python("-c", CELL.format(3) + "print(fill(2))").stdout == "[3 3]\n"
+    assert python("-c", CELL.format(3) + "print(fill(2).tolist())").stdout == "[3, 3]\n"
 
 
 def test_a_kernel_keeps_neither_its_tensors_nor_its_owner_alive():

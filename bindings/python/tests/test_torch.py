@@ -124,6 +124,25 @@ def test_tensors_on_two_devices_are_refused(gpu):
         axpy(1.0, torch.ones(4, device="cuda"), torch.ones(4))
 
 
+def test_repeated_calls_follow_their_tensors(gpu):
+    matrices = [torch.randint(-2, 3, (256 * 256 + 8,), device="cuda").half() for _ in range(3)]
+    for start in (0, 8, 1):
+        views = [matrix[start:][: 256 * 256].view(256, 256) for matrix in matrices]
+        pairs = [(a, b) for a in views for b in views]
+        products = [kernels.gemm(a, b, transpose_b=True, split_k=1) for a, b in pairs]
+        assert_close(products, [a @ b.T for a, b in pairs], atol=0, rtol=0)
+    x, y = torch.ones(2, 1000, device="cuda")
+    for _ in range(5):
+        axpy(1.0, x, y)
+    with pytest.raises(wavetile.ArgumentError, match="shares memory"):
+        axpy(1.0, y, y)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        axpy(1.0, x, y)
+    graph.replay(), graph.replay()
+    assert (y == 8).all()
+
+
 def test_work_goes_to_the_current_stream(gpu):
     x, side = torch.zeros(1 << 16, 8, device="cuda"), torch.cuda.Stream()
     chain(x)
@@ -225,3 +244,9 @@ def test_two_ranks_split_the_weights_and_the_tuning(python, tmp_path):
     assert sum(map(int, tried)) in (6, 7) and max(tried) <= "4", printed
     assert len(list(tmp_path.glob("modules/" + "?" * 64))) == 6 + 1
     assert "the sum is within" in printed
+
+
+def test_the_manuals_examples(python, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    (tmp_path / "manual.py").write_text("".join(blocks))
+    assert "{'block': " in python("manual.py").stdout

@@ -93,7 +93,7 @@ class Call:
 
     @property
     def site(self) -> _native.Site:
-        return site_of(self.location or _frameworks.default()[0], self.target)
+        return site_of(self.location or (HOST if self.target else _frameworks.default()[0]), self.target)
 
     def native(self, target: str | None = None) -> _native.Call:
         folder = os.path.dirname(self.place) if os.path.isabs(self.place) else None

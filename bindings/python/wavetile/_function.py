@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import sys
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from wavetile import _native, _tuning
@@ -193,6 +194,14 @@ class Kernel(_Callable):
     def config(self) -> dict[str, Any]:
         """The configuration that tuning chose."""
         return _tuning.values_of(self._call.tuned)
+
+    @property
+    def target(self) -> Any:
+        """What it was compiled for, in TileLang's form: `kind.name` is `cuda` or `hip`."""
+        arch = self._call.site.target
+        return SimpleNamespace(
+            kind=SimpleNamespace(name="cuda" if arch.startswith(("sm_", "nvidia")) else "hip"), arch=arch
+        )
 
     @functools.cached_property
     def latency(self) -> float:

@@ -276,6 +276,8 @@ class Writer:
     def _helper(self, function: FunctionType, *instance: Any) -> str:
         """An expression for a plain function, or for a method of an instance."""
         source = Source(function)
+        # A notebook's `autoreload` gives a function new code.
+        self._read(getattr, function, "__code__")
         try:
             own, arguments = source.definition.own, source.definition.node.args
         except CompileError:

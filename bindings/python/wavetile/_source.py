@@ -6,6 +6,7 @@ import linecache
 import sys
 from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from wavetile._errors import CompileError
 
@@ -14,18 +15,28 @@ Uses: TypeAlias = dict[str, "Uses"]
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+#: The text of each function's file as it first was, since a file may change while Python runs.
+_TEXTS: WeakKeyDictionary[FunctionType, tuple[CodeType, str]] = WeakKeyDictionary()
+
+
+def _read(function: FunctionType) -> str:
+    path = function.__code__.co_filename
+    if path == "<string>" and "-c" in sys.orig_argv[:-1]:
+        return sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    linecache.checkcache(path)
+    return sys.intern("".join(linecache.getlines(path, function.__globals__)))
 
 
 class Source:
-    """One function's definition. The text is read at once, since its file may change."""
+    """One function's definition."""
 
     def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.path = function.__code__.co_filename
-        linecache.checkcache(self.path)
-        self._text = "".join(linecache.getlines(self.path, function.__globals__))
-        if self.path == "<string>" and "-c" in sys.orig_argv[:-1]:
-            self._text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
+        code, self._text = _TEXTS.get(function, (None, ""))
+        if code is not function.__code__:
+            self._text = _read(function)
+            _TEXTS[function] = function.__code__, self._text
         #: Variables of the functions around it that only its annotations use, which no closure holds.
         self.outer: dict[str, Any] = {}
 
@@ -49,6 +60,12 @@ class Source:
         while frame and "." in inner.co_qualname:
             if any(constant is inner for constant in frame.f_code.co_consts):
                 variables, inner = frame.f_locals, frame.f_code
+                if "__qualname__" in variables:
+                    # A function's body does not see the names of a class around it.
+                    variables = {
+                        name: variables[name]
+                        for name in variables.keys() - {*self.function.__code__.co_names}
+                    }
                 self.outer = {
                     name: variables[name] for name in self.definition.free if name in variables
                 } | self.outer

@@ -5,6 +5,7 @@
 //! extents and strides that they must have. A call that is not plainly right goes the long way.
 
 mod prepare;
+pub mod repeat;
 
 use std::sync::Arc;
 
@@ -99,6 +100,24 @@ impl Shortcut {
         queue: &Arc<Queue>,
         results: &mut Outputs,
     ) -> Option<Result<()>> {
+        self.with_table(function, args, queue, results, |table, touched| {
+            let (choice, mut bytes) = (self.choose(function, table, queue)?, [0; MAX_BYTES + 8]);
+            let variant = &self.variants[choice.variant];
+            variant.pack(table, queue, &mut bytes)?;
+            Some(function.loaded.launch(choice, (&bytes[..variant.bytes], &variant.offsets), touched, queue))
+        })
+    }
+
+    /// Checks a call and allocates its results. `then` gets its table, and each tensor's memory with whether it is written.
+    #[inline]
+    fn with_table<T>(
+        &self,
+        function: &Function,
+        args: &Args,
+        queue: &Arc<Queue>,
+        results: &mut Outputs,
+        then: impl FnOnce(&Table, &[(&Block, bool)]) -> Option<T>,
+    ) -> Option<T> {
         let (plan, device) = (function.plan(), &function.loaded.device);
         let (mut given, mut table) = ([None; MAX_TENSORS], Table([0; SLOTS]));
         table.0[..self.start.len()].copy_from_slice(&self.start);
@@ -142,7 +161,7 @@ impl Shortcut {
             table.0[self.ranges.len() + index] = place.address as i64;
             touched.push((&place.memory, declared.is_written));
         }
-        self.launch(function, &table, &touched, queue)
+        then(&table, &touched)
     }
 
     /// Puts each argument in its place, and gives a bit for each scalar that was among them.
@@ -207,14 +226,7 @@ impl Shortcut {
     }
 
     #[inline]
-    fn launch(
-        &self,
-        function: &Function,
-        table: &Table,
-        touched: &[(&Block, bool)],
-        queue: &Arc<Queue>,
-    ) -> Option<Result<()>> {
-        let eval = |size: &Size| table.eval(size);
+    fn choose(&self, function: &Function, table: &Table, queue: &Arc<Queue>) -> Option<Choice> {
         let (index, variant) = self.variants.iter().enumerate().find(|(_, variant)| {
             variant.requires.iter().all(|required| table.holds(required))
                 && variant.fields.iter().all(|field| table.get(field.slot) & field.misaligned == 0)
@@ -224,21 +236,26 @@ impl Shortcut {
         for ((extent, size), limit) in
             grid.iter_mut().zip(&variant.grid).zip(launch::grid_limits(queue, threads))
         {
-            *extent = eval(size).filter(|extent| (1..=limit).contains(extent))? as u32;
+            *extent = table.eval(size).filter(|extent| (1..=limit).contains(extent))? as u32;
         }
+        Some(Choice { kernel: self.kernel, variant: index, grid })
+    }
+}
+
+impl Variant {
+    #[inline]
+    fn pack(&self, table: &Table, queue: &Queue, bytes: &mut [u8; MAX_BYTES + 8]) -> Option<()> {
         // Each field is written as eight bytes, and the next overwrites those that are too many.
-        let mut bytes = [0; MAX_BYTES + 8];
-        for field in &variant.fields {
+        for field in &self.fields {
             bytes[field.offset..][..8].copy_from_slice(&(table.get(field.slot) & field.mask).to_le_bytes());
         }
-        for (offset, map) in &variant.maps {
-            let tensor = launch::tiled(map, table.get(map.index as usize), eval)
+        for (offset, map) in &self.maps {
+            let tensor = launch::tiled(map, table.get(map.index as usize), |size| table.eval(size))
                 .filter(|tensor| tensor.address != 0)?;
             bytes[*offset..][..128]
                 .copy_from_slice(&queue.context.run(|driver| driver.tensor_map(&tensor)).ok()?);
         }
-        let choice = Choice { kernel: self.kernel, variant: index, grid };
-        Some(function.loaded.launch(choice, (&bytes[..variant.bytes], &variant.offsets), touched, queue))
+        Some(())
     }
 }
 

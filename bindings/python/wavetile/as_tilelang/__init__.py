@@ -96,6 +96,7 @@ sys.modules["tilelang.language"] = _MODULES[""]["language"] = language
 for _name, _members in _MODULES.items():
     _add(f"tilelang{_name}", _members)
 # TileLang brings its own TVM, of which kernels use the types and the arithmetic.
-_TVM = {"DataType": language.dtype, "tir": language, "tirx": language}
 if importlib.util.find_spec("tvm") is None:
-    vars(sys.modules["tilelang"])["tvm"] = _add("tvm", _TVM)
+    vars(sys.modules["tilelang"])["tvm"] = _add("tvm", {"DataType": language.dtype})
+    for _name in ("tvm.tir", "tvm.tirx"):
+        _add(_name, {"__getattr__": Symbolic._named("language").__getattr__})
