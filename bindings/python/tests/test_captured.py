@@ -124,6 +124,7 @@ def test_each_kind_of_value_is_a_constant():
     config, pair = Config(3.0, Mode.HALF), collections.namedtuple("Pair", "a b")(2, 7)
     helpers, array = types.ModuleType("helpers"), np.zeros((4, 6))
     helpers.times, lowest, count, dtype, span = times, -math.inf, np.int64(-2), np.float16, range(4)
+    one, other = object(), object()
     cases = [
         (lambda v: v * config.by + config.twice, X * 3 + 6),
         (lambda v: v * (1 if config.mode == Mode.HALF else 0) * config.mode.value, X / 2),
@@ -136,6 +137,8 @@ def test_each_kind_of_value_is_a_constant():
         (lambda v: T.max(v, lowest) * count**2 + sum(span), X * 4 + 6),
         (lambda v: T.cast(v, dtype) + T.float16(array.shape[1] - 6), X.astype(np.float16)),
         (T.exp, np.exp(X)),
+        (lambda v: v * ((one is one) + 2 * (one is other) + 4 * (config.mode is Mode.HALF)), X * 5),
+        (lambda v: v * (2 if one == other or config.mode in (Mode.WHOLE,) else 1), X),
     ]
     for function, expected in cases:
         close(apply(X, function), expected)

@@ -15,6 +15,7 @@ Whatever was read on the way gets a *guard*, by which a later call sees that it 
 
 import ast
 import builtins
+import contextlib
 import enum
 import functools
 import math
@@ -33,21 +34,8 @@ from wavetile._symbolic import Symbolic, Unpacked, type_name
 Guard: TypeAlias = tuple[Callable[[], Any], Any]
 
 #: The packages that the compiler knows by name, with what a script calls each.
-_KNOWN = {
-    name: f"_{name}_"
-    for name in (
-        "wavetile",
-        "tilelang",
-        "tvm",
-        "math",
-        "itertools",
-        "functools",
-        "types",
-        "typing",
-        "torch",
-        "numpy",
-    )
-}
+_PACKAGES = "wavetile tilelang tvm math itertools functools types typing torch numpy"
+_KNOWN = {name: f"_{name}_" for name in _PACKAGES.split()}
 _IMPORTS = "import " + ", ".join(f"{name} as {alias}" for name, alias in _KNOWN.items()) + ", _captured_\n"
 _MAX_FUNCTIONS = 200
 _MAX_DEPTH = 32
@@ -156,6 +144,8 @@ class Writer:
         #: The path that an import finds each by, the path that messages show, and its text.
         self._scripts: list[tuple[str, str, str]] = []
         self._numbers: dict[FunctionType, int] = {}
+        #: A number for each value that cannot be written, by its `id`.
+        self._opaque: dict[int, int] = {}
         self._depth = self._objects = 0
 
     def scripts(self, name: str, expression: str) -> list[tuple[str, str, str]]:
@@ -190,9 +180,8 @@ class Writer:
         values = {}
         for name in definition.free:
             if name in cells:
-                values[name] = self._read(
-                    _cell_value if _is_empty(cells[name]) else getattr, cells[name], "cell_contents"
-                )
+                with contextlib.suppress(ValueError):
+                    values[name] = self._read(getattr, cells[name], "cell_contents")
             elif name in source.outer:
                 values[name] = source.outer[name]
             elif name in function.__globals__ or not hasattr(builtins, name):
@@ -233,28 +222,26 @@ class Writer:
         return text
 
     def _spell(self, value: Any, uses: Uses) -> str:
-        attributes = [name for name in uses if name]
         if isinstance(value, Spelled):
             return value._spell(self)
         if isinstance(value, Symbolic):
             return value._text(self.spell)
         if isinstance(value, enum.Enum):
-            is_plain = not attributes and literal(value)
+            is_plain = "" in uses and literal(value)
             return (
                 is_plain or f"_types_.SimpleNamespace(name={value.name!r}, value={self.spell(value.value)})"
             )
-        if isinstance(value, tuple | list | dict | set | frozenset) and not set(attributes) & set(
-            getattr(value, "_fields", ())
-        ):
+        is_record = isinstance(value, tuple) and any(name in uses for name in getattr(value, "_fields", ()))
+        if isinstance(value, tuple | list | dict | set | frozenset) and not is_record:
             if len(value) > _MAX_ITEMS:
-                return _unavailable(value)
+                return self._unavailable(value)
             if not isinstance(value, tuple | frozenset):
                 self._read(_contents if isinstance(value, dict) else tuple, value)
             return _display(value, self.spell)
         if text := literal(value):
             return f"({text})" if text.startswith("-") else text
         if isinstance(value, float) or _is_numpy_scalar(value):
-            return f"_math_.{value}".replace("_math_.-", "-_math_.").join("()")
+            return "(-_math_.inf)" if value == -math.inf else f"_math_.{value}"
         if isinstance(value, range):
             return repr(value)
         if isinstance(value, ModuleType) and (path := _known_path(value.__name__)):
@@ -281,7 +268,7 @@ class Writer:
         try:
             own, arguments = source.definition.own, source.definition.node.args
         except CompileError:
-            return _unavailable(function, function.__name__)
+            return self._unavailable(function, function.__name__)
         if not instance:
             return self.function(source)
         first = [*arguments.posonlyargs, *arguments.args][:1]
@@ -294,7 +281,7 @@ class Writer:
         if hasattr(type(value), "__dlpack__"):
             wanted = {name: _WHOLE for name in ("shape", "dtype", "ndim") if name in wanted}
             if not wanted:
-                return _unavailable(value)
+                return self._unavailable(value)
         elif "" in uses and self._objects < _MAX_OBJECTS and not isinstance(value, ModuleType):
             fields = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
             wanted = {name: _WHOLE for name in fields if name.isidentifier() and name[0] != "_"} | wanted
@@ -305,8 +292,15 @@ class Writer:
         ]
         self._objects -= 1
         return (
-            f"_types_.SimpleNamespace({', '.join(named)})" if named or "" not in uses else _unavailable(value)
+            f"_types_.SimpleNamespace({', '.join(named)})"
+            if named or "" not in uses
+            else self._unavailable(value)
         )
+
+    def _unavailable(self, value: Any, name: str = "") -> str:
+        """An expression that is an error wherever it is used, but for comparing it with another."""
+        name, number = name or type(value).__name__, self._opaque.setdefault(id(value), len(self._opaque))
+        return f"_captured_.{name if name.isidentifier() else 'value'}.number_{number}"
 
 
 def _with_imports(statements: str) -> str:
@@ -315,20 +309,3 @@ def _with_imports(statements: str) -> str:
         + "".join(f"import {name}\n" for name in sorted({*re.findall(r"_function_\d+_", statements)}))
         + statements
     )
-
-
-def _unavailable(value: Any, name: str = "") -> str:
-    """An expression that is an error wherever it is used."""
-    name = name or type(value).__name__
-    return f"_captured_.{name if name.isidentifier() else 'value'}"
-
-
-def _is_empty(cell: Any) -> bool:
-    return _cell_value(cell, "cell_contents") is _MISSING
-
-
-def _cell_value(cell: Any, attribute: str) -> Any:
-    try:
-        return getattr(cell, attribute)
-    except ValueError:
-        return _MISSING

@@ -35,7 +35,8 @@ class Symbolic:
         return Symbolic(f"{{}}.{name}", self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return Symbolic("{}(*{}, **{})", self, args, kwargs)
+        named = ["**{}" if isinstance(name, Unpacked) else name + "={}" for name in kwargs]
+        return Symbolic(f"{{}}({', '.join(['{}'] * len(args) + named)})", self, *args, *kwargs.values())
 
     def keys(self) -> list[str]:
         return [Unpacked(f"**{self!r}")]
