@@ -8,14 +8,17 @@ It needs maturin beside this Python. Cargo shares the checkout's target folder, 
 """
 
 import argparse
+import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -68,13 +71,13 @@ def expect(part: str, text: str) -> None:
 
 
 def from_git(work: Path, target: Path) -> None:
-    """Installs from a commit of the files as they are now."""
-    repository, prefix = work / "repository", work / "prefix"
+    """Installs from a commit of the files as they are now. Cargo takes `debug/wavetile` away with it."""
+    repository, prefix = work / "wavetile.git", work / "prefix"
     git = ["git", f"--git-dir={repository}", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     run(work, "git", "init", "--quiet", "--bare", repository)
     run(ROOT, *git, f"--work-tree={ROOT}", "add", "--all")
     run(ROOT, *git, f"--work-tree={ROOT}", "commit", "--quiet", "--no-gpg-sign", "--message=now")
-    install = ["cargo", "install", "--git", repository.as_uri(), "wavetile", "--locked", "--debug"]
+    install = ["cargo", "install", "--git", repository.as_uri(), "--locked", "--debug"]
     run(work, *install, "--root", prefix, "--target-dir", target, *UNOPTIMISED, CARGO_INCREMENTAL="0")
     gemm = "wavetile.kernels:gemm -D N=72 -D K=40".split()
     expect(
@@ -150,6 +153,22 @@ def check_program(service: Path, program: Path) -> None:
     assert "llvm" not in run(service, "ldd", program).lower()
 
 
+@contextlib.contextmanager
+def tidying(target: Path) -> Iterator[None]:
+    """Removes what cargo keeps of the copies of wavetile, which are in a new place at each run."""
+    git = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "git"
+
+    def kept() -> set[Path]:
+        return {*target.glob("debug/*/*wavetile*"), *git.glob("*/wavetile-*")}
+
+    before = kept()
+    try:
+        yield
+    finally:
+        for path in kept() - before:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", type=Path, default=ROOT / "target", help="cargo's folder, after a build")
@@ -159,7 +178,7 @@ def main() -> None:
         name for name in os.environ if name.startswith(("WAVETILE_", "PYTHONPATH", "CARGO_TARGET_DIR"))
     ]:
         del os.environ[name]
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, tidying(target):
         work = Path(name)
         os.environ["WAVETILE_CACHE_DIR"] = str(work / "cache")
         from_git(work, target)

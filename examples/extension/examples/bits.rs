@@ -1,4 +1,4 @@
-//! Runs the example's program on the emulator, and shows an error: `cargo run -p wavetile-extension`.
+//! Runs the example's program on the emulator, and shows an error: `cargo run -p wavetile-extension --example bits`.
 
 use wavetile::{HostTensor, Result, args};
 use wavetile_extension::{WORDS, compiler, mistake, program};
