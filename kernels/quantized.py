@@ -102,18 +102,8 @@ def gemm_mxfp4(
     assert K % 32 == 0, f"K must be a multiple of 32, and is {K}"
     c = T.empty((M, N), out_dtype)
     if not SCALES and known(M, 4096) > FEW_ROWS if widen is None else widen:
-        product(
-            scaled(a, a_scale),
-            scaled(b, b_scale),
-            c,
-            (False, True),
-            None,
-            block_m,
-            block_n,
-            block_k,
-            threads,
-            stages,
-        )
+        tiling = block_m, block_n, block_k, threads, stages
+        product(scaled(a, a_scale), scaled(b, b_scale), c, (False, True), None, *tiling)
         return c
     # Elsewhere each tile is widened, which takes registers.
     most = None if SCALES else 64
@@ -167,19 +157,8 @@ def gemm_int4(
         return weight(b[i, j // 2], j, scales[i, j // group], None if zeros is None else zeros[i, j // group])
 
     if known(M, 4096) > FEW_ROWS if widen is None else widen:
-        product(
-            a,
-            widened(N, K, dtype, element),
-            c,
-            (False, True),
-            None,
-            block_m,
-            block_n,
-            None,
-            threads,
-            stages,
-            split_k,
-        )
+        tiling = block_m, block_n, None, threads, stages, split_k
+        product(a, widened(N, K, dtype, element), c, (False, True), None, *tiling)
         return c
     m = block_m or fit(M, 128)
     n = block_n or (128 if m == 128 else 64)

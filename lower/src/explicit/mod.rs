@@ -32,6 +32,11 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Whether a buffer's layout is the script's own, or is counted on by code that was lowered apart.
+    pub(crate) fn is_fixed(&self, buffer: BufferId) -> bool {
+        self.fixed.contains_key(&buffer)
+    }
+
     /// Whether some of the kernel's code is lowered apart from the rest.
     pub(crate) fn is_partial(&self) -> bool {
         self.is_scope || !self.deferred.is_empty()

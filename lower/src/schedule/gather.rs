@@ -40,6 +40,7 @@ fn fetched(cx: &mut Context, op: &Op, streams: &Streams) -> Option<Op> {
     };
     if !streams.gathers.contains(&to.buffer)
         || !cx.pinned.contains_key(&to.buffer)
+        || cx.explicit.is_fixed(to.buffer)
         || cx[*value] != Expr::Var(*result)
         || !fills_whole(cx, vars, &layout.shape, to)
     {
