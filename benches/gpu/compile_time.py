@@ -3,7 +3,7 @@
 wavetile's time is that of a first call. Triton's leaves out its first kernel, which is slower.
 """
 
-import importlib
+import itertools
 import os
 import statistics
 import sys
@@ -37,7 +37,7 @@ def main(folder: str) -> None:
 
     def ours(name: str, *shapes: tuple[int, ...], **options: Any) -> None:
         tensors = [torch.empty(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
-        getattr(importlib.reload(scripts), name)(*tensors, **options)
+        getattr(scripts, name)(*tensors, **options)
 
     def theirs(kernel: Any, *arguments: Any, **options: Any) -> None:
         kernel.device_caches.clear()
@@ -45,17 +45,19 @@ def main(folder: str) -> None:
 
     x, n = torch.empty(16, dtype=torch.float16, device="cuda"), 4096
     theirs(peers.vector_add, x, x, x, n, 256)
+    # A process keeps what it has compiled, so each of our runs has a new size.
+    fresh = itertools.count(n, 256)
     pairs = {
         "GEMM": (
-            lambda: ours("gemm", (n, n), (n, n)),
+            lambda: ours("gemm", (next(fresh), n), (n, n)),
             lambda: theirs(peers.gemm, x, x, x, n, n, n, n, 128, 256, 64, True, num_warps=8),
         ),
         "causal attention": (
-            lambda: ours("attention", *[(128, n, 128)] * 3, causal=True),
+            lambda: ours("attention", *[(32, next(fresh), 128)] * 3, causal=True),
             lambda: theirs(peers.attention, x, x, x, x, n, 0.1, 128, 128, 128, num_warps=8),
         ),
         "softmax": (
-            lambda: ours("softmax", (65536, n)),
+            lambda: ours("softmax", (next(fresh), n)),
             lambda: theirs(peers.softmax, x, x, n, n, num_warps=8),
         ),
     }

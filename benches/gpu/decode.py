@@ -1,6 +1,5 @@
 """Times greedy decoding at batch 1 beside `transformers`, at Llama 3.2 1B's sizes, with random weights."""
 
-import statistics
 import sys
 import tempfile
 import time
@@ -15,17 +14,17 @@ from timing import seconds
 sys.path.append(str(Path(__file__).parents[2] / "examples/models"))
 import llama  # noqa: E402
 
-PROMPT, TOKENS, RUNS = 128, 128, 3
+PROMPT, TOKENS, RUNS = 128, 64, 3
 CONFIG = transformers.LlamaConfig(
     vocab_size=128256, hidden_size=2048, intermediate_size=8192, num_hidden_layers=16, num_attention_heads=32,
     num_key_value_heads=8, tie_word_embeddings=True,
 )  # fmt: skip
 
 
-def per_token(start: Callable[[], Callable[[int], None]], runs: int) -> float:
+def per_token(start: Callable[[], Callable[[int], None]]) -> float:
     """`start` takes in the prompt, and gives what decodes the token at a position."""
     times = []
-    for _ in range(runs):
+    for _ in range(RUNS):
         step = start()
         step(PROMPT)
         torch.cuda.synchronize()
@@ -34,7 +33,8 @@ def per_token(start: Callable[[], Callable[[int], None]], runs: int) -> float:
             step(position)
         torch.cuda.synchronize()
         times.append((time.perf_counter() - begun) / (TOKENS - 1))
-    return statistics.median(times)
+    # The first run of `transformers` plans its attention for each length.
+    return min(times)
 
 
 def main(folder: str) -> None:
@@ -72,7 +72,7 @@ def main(folder: str) -> None:
     target = torch.empty_like(source)
     bandwidth = 2 * source.numel() / seconds([lambda: target.copy_(source)], 2, 0.02)[0]
     floor = sum(weight.nbytes for weight in model.parameters()) / bandwidth
-    own, peer = per_token(ours, RUNS), per_token(theirs, 1)
+    own, peer = per_token(ours), per_token(theirs)
     print(f"{torch.cuda.get_device_name()}; the logits have a cosine of {cosine:.5f}")
     print(f"wavetile: {own * 1e3:.3f} ms a token")
     print(f"transformers: {peer * 1e3:.2f} ms, {peer / own:.1f} times as long")

@@ -101,7 +101,9 @@ def rows(name: str) -> Setup:
         ),
     }
     arguments, expected = forms[name]
-    return Setup({"x": x, **arguments}, {"copy": partial(torch.empty_like(x).copy_, x)}, expected=expected)
+    # In a graph, `copy_` goes to a copy engine, which is slower than this kernel.
+    copy = partial(torch.add, x, 0, out=torch.empty_like(x))
+    return Setup({"x": x, **arguments}, {"copy": copy}, expected=expected)
 
 
 def product(

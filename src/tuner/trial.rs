@@ -1,6 +1,7 @@
 //! Runs one compiled candidate on copies of the inputs: checks its outputs, and times or models it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use wavetile_emulator::{Profiles, profiling_device, sampling_device};
@@ -22,8 +23,8 @@ const POISON: u8 = 0xff;
 /// Calls are timed in batches of about this long, and the median batch counts.
 const BATCH: Duration = Duration::from_millis(2);
 const BATCHES: usize = 5;
-/// Outputs are compared in runs of this many bytes, on all cores.
-const RUN_BYTES: usize = 1 << 20;
+/// Outputs are poisoned and compared in runs of this many elements.
+const RUN: u64 = 1 << 20;
 
 /// Where candidates run.
 pub(super) enum Bench<'a> {
@@ -145,11 +146,13 @@ impl<'a> Trials<'a> {
             let written = interpret::outputs(plan).split_off(returned.len());
             let written =
                 written.iter().map(|&index| &on.tensors[plan.tensors[index as usize].name.as_str()]);
-            let outputs = returned.iter().chain(written).map(Tensor::download).collect::<Result<Vec<_>>>()?;
+            let outputs: Vec<&Tensor> = returned.iter().chain(written).collect();
             match &self.reference {
-                None => self.reference = Some(outputs),
+                None => {
+                    self.reference = Some(outputs.into_iter().map(Tensor::download).collect::<Result<_>>()?)
+                }
                 Some(reference) => {
-                    if let Some(difference) = difference(unit, &outputs, reference) {
+                    if let Some(difference) = difference(unit, &outputs, reference)? {
                         return Ok(Outcome::Rejected(difference));
                     }
                 }
@@ -173,48 +176,74 @@ impl<'a> Trials<'a> {
     }
 }
 
+/// A tensor's elements in short runs. Fresh host memory for all of a large one would take longer than its candidate.
+fn runs(tensor: &Tensor) -> Vec<Range<u64>> {
+    let count = tensor.shape().iter().product::<u64>();
+    (0..count).step_by(RUN as usize).map(|first| first..count.min(first + RUN)).collect()
+}
+
 /// The results that own their memory.
 fn poisoned_results<'p>(device: &Device, plan: &'p Plan, inputs: &Inputs) -> Result<Vec<(&'p str, Tensor)>> {
     let results = plan.results.iter().map(|&index| &plan.tensors[index as usize]);
     inputs.with_bound(plan, |bound| {
         let poisoned = results.filter(|tensor| tensor.storage == Storage::Allocated).map(|tensor| {
-            let shape = bound.shape(tensor)?;
-            let mut bytes = HostTensor::zeros(tensor.dtype, &shape)?.into_bytes();
-            bytes.fill(if tensor.dtype == crate::DType::Bool { 1 } else { POISON });
-            Ok((tensor.name.as_str(), device.upload(&HostTensor::from_bytes(tensor.dtype, &shape, bytes)?)?))
+            let result = device.empty(tensor.dtype, &bound.shape(tensor)?)?;
+            for run in runs(&result) {
+                let shape = [run.end - run.start];
+                let mut bytes = HostTensor::zeros(tensor.dtype, &shape)?.into_bytes();
+                bytes.fill(if tensor.dtype == crate::DType::Bool { 1 } else { POISON });
+                result.view(run.start, &shape, &[1])?.copy_from(&HostTensor::from_bytes(
+                    tensor.dtype,
+                    &shape,
+                    bytes,
+                )?)?;
+            }
+            Ok((tensor.name.as_str(), result))
         });
         poisoned.collect()
     })
 }
 
-fn difference(unit: &Unit, outputs: &[HostTensor], reference: &[HostTensor]) -> Option<String> {
-    let kind = |tensor: &HostTensor| (tensor.dtype(), tensor.shape().to_vec());
-    if !outputs.iter().map(kind).eq(reference.iter().map(kind)) {
-        return Some("its outputs have other shapes or types than the first candidate's".into());
+/// How many elements of a tensor are not near the reference's. Its runs are compared on all cores.
+fn count_wrong(found: &Tensor, expected: &HostTensor, tolerance: f64) -> Result<usize> {
+    let dtype = found.dtype();
+    let whole = (!found.is_contiguous()).then(|| found.download()).transpose()?;
+    let bytes = |elements: u64| (elements * u64::from(dtype.bits())).div_ceil(8) as usize;
+    let wrong = in_parallel(&runs(found), |run| {
+        let (place, length) = (bytes(run.start)..bytes(run.end), run.end - run.start);
+        let own = match &whole {
+            Some(whole) => whole.bytes()[place.clone()].to_vec(),
+            None => found.view(run.start, &[length], &[1])?.download()?.into_bytes(),
+        };
+        if own == expected.bytes()[place.clone()] {
+            return Ok(0);
+        }
+        let [own, array] = [own, expected.bytes()[place].to_vec()].map(|bytes| Array {
+            dtype,
+            shape: vec![length],
+            strides: None,
+            bytes,
+        });
+        let expected = Output { tensor: 0, array, defined: vec![true; length as usize] };
+        Ok(Comparison::new(&own, &expected, tolerance).wrong)
+    });
+    wrong.into_iter().sum()
+}
+
+fn difference(unit: &Unit, outputs: &[&Tensor], reference: &[HostTensor]) -> Result<Option<String>> {
+    let kinds = reference.iter().map(|tensor| (tensor.dtype(), tensor.shape()));
+    if !outputs.iter().map(|tensor| (tensor.dtype(), tensor.shape())).eq(kinds) {
+        return Ok(Some("its outputs have other shapes or types than the first candidate's".into()));
     }
     let (plan, tolerance) = (&unit.plans[0], crate::check::tolerance(unit));
-    interpret::outputs(plan).into_iter().zip(outputs.iter().zip(reference)).find_map(
-        |(tensor, (found, expected))| {
-            let (dtype, [found, expected]) =
-                (found.dtype(), [found, expected].map(|each| each.bytes().chunks(RUN_BYTES)));
-            let runs: Vec<_> = found.zip(expected).filter(|(found, expected)| found != expected).collect();
-            let wrong = in_parallel(&runs, |&(found, expected)| {
-                let count = found.len() * 8 / dtype.bits() as usize;
-                let array = |bytes: &[u8]| Array {
-                    dtype,
-                    shape: vec![count as u64],
-                    strides: None,
-                    bytes: bytes.to_vec(),
-                };
-                let expected = Output { tensor, array: array(expected), defined: vec![true; count] };
-                Ok(Comparison::new(&array(found), &expected, tolerance).wrong)
-            });
-            // A run that could not be compared has not passed.
-            let wrong: usize = wrong.into_iter().map(|count| count.unwrap_or(1)).sum();
-            let name = &plan.tensors[tensor as usize].name;
-            (wrong > 0).then(|| format!("{wrong} elements of `{name}` differ from the first candidate's"))
-        },
-    )
+    for (index, (found, expected)) in interpret::outputs(plan).into_iter().zip(outputs.iter().zip(reference))
+    {
+        let (wrong, name) = (count_wrong(found, expected, tolerance)?, &plan.tensors[index as usize].name);
+        if wrong > 0 {
+            return Ok(Some(format!("{wrong} elements of `{name}` differ from the first candidate's")));
+        }
+    }
+    Ok(None)
 }
 
 fn time<'a>(
