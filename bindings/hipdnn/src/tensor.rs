@@ -66,7 +66,7 @@ impl Tensor {
             (None, false, false) => Kind::Buffer,
         };
         table.has_only(12)?;
-        require!(!table.has(9), "it is ragged");
+        require!(!table.has(9) && table.optional(11)?.unwrap_or(1i64) == 1, "it is ragged");
         require!(dims.iter().all(|&extent| extent > 0), "its dims are {dims:?}, and each must be positive");
         let count = dims.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent as u64));
         require!(count <= MAX_ELEMENTS, "its dims are {dims:?}, and the most elements is {MAX_ELEMENTS}");
