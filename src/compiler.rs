@@ -89,6 +89,28 @@ impl Compiler {
 
     /// Gives the names, shapes and types of the weights, and their configuration, for a `T.Params` argument. No
     /// weight's values are read or compiled in.
+    ///
+    /// ```
+    /// use wavetile::{Checkpoint, Compiler, HostTensor, Params, Script, args};
+    ///
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("model.safetensors");
+    /// # let w = HostTensor::from_slice(&[3], &[2f32, -1.0, 10.0])?;
+    /// # let view = safetensors::tensor::TensorView::new(safetensors::Dtype::F32, vec![3], w.bytes());
+    /// # safetensors::serialize_to_file([("w", view.unwrap())], None, &path).unwrap();
+    /// // It scales the columns of `x` by the checkpoint's `w`, which is (2, -1, 10).
+    /// let script = Script::load("bindings/c/examples/layer.py")?;
+    /// let checkpoint = Checkpoint::open(path)?;
+    /// let compiler = Compiler::new().target("amd/mi300x")?.params(&checkpoint);
+    ///
+    /// let device = wavetile::emulator("amd/mi300x")?;
+    /// let layer = device.load(&compiler.compile(&script, "layer")?)?.function("layer")?;
+    /// let weights = Params::new(&device, &checkpoint)?;
+    /// let x = device.upload(&HostTensor::from_slice(&[1, 3], &[1f32, 2.0, 3.0])?)?;
+    /// let y = layer.call(args![&x, &weights, shift = 0.5])?.single()?;
+    /// assert_eq!(y.download()?.to_vec::<f32>()?, [2.5, -1.5, 30.5]);
+    /// # Ok::<(), wavetile::Error>(())
+    /// ```
     pub fn params(self, checkpoint: &Checkpoint) -> Compiler {
         Compiler { checkpoint: Some(checkpoint.clone()), ..self }
     }

@@ -36,7 +36,7 @@
 //! | to | see |
 //! |---|---|
 //! | call the kernel library | [`Script::library`] |
-//! | stream a checkpoint's weights | [`Params`] |
+//! | stream a checkpoint's weights | [`Compiler::params`], [`Params`] |
 //! | choose among tiles | [`Tuner`] |
 //! | ship a program with no compiler in it | [`Module::save`], or [`Compiler::embed`] in a build script |
 //! | write a kernel in Rust | [`builder`] |
@@ -68,30 +68,10 @@ pub use intrinsic::Intrinsic;
 pub use script::{Constant, Script};
 pub use tag::Tag;
 pub use tuner::{Candidate, Knob, Tuner, Tuning};
-/// ```
-/// use wavetile::{Checkpoint, Compiler, HostTensor, Params, Script, args};
-///
-/// # let folder = tempfile::tempdir().unwrap();
-/// # let (path, w) = (folder.path().join("model.safetensors"), HostTensor::from_slice(&[3], &[2f32, -1.0, 10.0])?);
-/// # let view = safetensors::tensor::TensorView::new(safetensors::Dtype::F32, vec![3], w.bytes()).unwrap();
-/// # safetensors::serialize_to_file([("w", view)], None, &path).unwrap();
-/// // The program scales the columns of `x` by the checkpoint's `w`, which is (2, -1, 10).
-/// let (script, checkpoint) = (Script::load("bindings/c/examples/layer.py")?, Checkpoint::open(path)?);
-/// let module = Compiler::new().target("amd/mi300x")?.params(&checkpoint).compile(&script, "layer")?;
-///
-/// let device = wavetile::emulator("amd/mi300x")?;
-/// let weights = Params::new(&device, &checkpoint)?;
-/// weights.set_budget(Some(1 << 30))?;
-/// let x = device.upload(&HostTensor::from_slice(&[1, 3], &[1f32, 2.0, 3.0])?)?;
-/// let y = device.load(&module)?.function("layer")?.call(args![&x, &weights, shift = 0.5])?.single()?;
-/// assert_eq!(y.download()?.to_vec::<f32>()?, [2.5, -1.5, 30.5]);
-/// # Ok::<(), wavetile::Error>(())
-/// ```
-pub use wavetile_runtime::Params;
 pub use wavetile_runtime::{
     Arg, Args, Checkpoint, DType, Device, Element, Error, ErrorKind, Event, Extent, Function, HostTensor,
-    LoadedModule, Module, Outputs, Parameter, ParameterKind, ParamsReport, Result, Signature, Stream, Tensor,
-    args,
+    LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Stream,
+    Tensor, args,
 };
 
 /// Opens an emulated AMD GPU, named as [`Compiler::target`] names one. It runs the bytes that the GPU would get on

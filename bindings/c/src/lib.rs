@@ -1,4 +1,4 @@
-//! wavetile's runtime as a C library. `include/wavetile.h` is its interface, and [`header`] writes that.
+//! wavetile's runtime as a C library. `include/wavetile.h` is its interface, and it offers nothing to Rust.
 
 mod border;
 
@@ -256,7 +256,8 @@ extern "C" fn wt_error_message() -> *const c_char {
     border::message()
 }
 
-/// The text of `include/wavetile.h`.
+/// The text of `include/wavetile.h`, for the test that keeps it current.
+#[doc(hidden)]
 pub fn header() -> String {
     let statuses: String =
         (2..).zip(STATUSES).map(|(value, (name, _))| format!("    WT_ERROR_{name} = {value},\n")).collect();
