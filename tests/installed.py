@@ -27,6 +27,11 @@ MOST_BYTES = 3_000_000
 UNOPTIMISED = [
     f"--config=profile.dev.package.wavetile-{name}.opt-level=0" for name in ("emulator", "ir", "lang")
 ]
+# Cargo takes any earlier build for that of a git checkout, unless a setting differs. All else uses these two.
+AFRESH = [
+    f"--config=profile.dev.package.wavetile-{name}.codegen-units={256 + os.getpid()}"
+    for name in ("ir", "target-tags")
+]
 # The program as a release build has it, but in the folder where its build script's dependencies already are.
 CARGO_CONFIG = """
 [build]
@@ -78,7 +83,8 @@ def from_git(work: Path, target: Path) -> None:
     run(ROOT, *git, f"--work-tree={ROOT}", "add", "--all")
     run(ROOT, *git, f"--work-tree={ROOT}", "commit", "--quiet", "--no-gpg-sign", "--message=now")
     install = ["cargo", "install", "--git", repository.as_uri(), "--locked", "--debug"]
-    run(work, *install, "--root", prefix, "--target-dir", target, *UNOPTIMISED, CARGO_INCREMENTAL="0")
+    install += ["--root", str(prefix), "--target-dir", str(target), *UNOPTIMISED, *AFRESH]
+    expect("Compiling wavetile v", run(work, *install, CARGO_INCREMENTAL="0", CARGO_TERM_COLOR="never"))
     gemm = "wavetile.kernels:gemm -D N=72 -D K=40".split()
     expect(
         "matches the interpreter", run(work, prefix / "bin/wavetile", "run", *gemm, "-i", "M=33", "--check")
