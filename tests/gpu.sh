@@ -33,7 +33,7 @@ speed() { PYTHONPATH=$PWD/python python3 benches/gpu/run.py library; }
 seeds() {
     local first=$1 count=$2
     seq "$first" 125 $((first + count - 1)) |
-        xargs -P "$(nproc)" -I {} bash -c 'WAVETILE_SEEDS={}..$(({} + 125)) ./test generator::random --nocapture'
+        xargs -P "$(env -u OMP_NUM_THREADS nproc)" -I {} bash -c 'WAVETILE_SEEDS={}..$(({} + 125)) ./test generator::random --nocapture'
 }
 
 generated() { seeds 0 2000; }
