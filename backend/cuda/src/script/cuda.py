@@ -12,6 +12,7 @@ def warp():
 
 
 def warpgroup():
+    """The thread's group of four warps."""
     return warp() // 4
 
 
@@ -166,6 +167,7 @@ def take(pool, columns):
 
 @T.macro
 def free(pool):
+    """Gives the columns back. All threads call it together."""
     _meet()
     if warp() == 0:
         T.ptx.tcgen05.dealloc(pool["address"], pool["columns"])

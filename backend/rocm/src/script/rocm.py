@@ -57,6 +57,7 @@ def begin_ping_pong():
 
 @T.macro
 def end_ping_pong():
+    """Has waves 4 to 7 catch up again."""
     if wave() < 4:
         T.rocm.s_barrier()
 
