@@ -63,6 +63,9 @@ def branches(rng, given, form, sides):
             (f"!(b {text} c)", ~test(b, c)),
             (f"a {text} 100", test(a, 100)),
         ]
+    if given != "float":
+        for mask, value in (("1", 1), ("8", 8), ("1 << (b & 15)", 1 << (b & 15))):
+            rows += [(f"a & {mask}", a & value != 0), (f"!(c & {mask})", c & value == 0)]
     # With two sides, LLVM tests the opposite of the condition.
     otherwise = "else (void)out[i];" * (sides == 2)
     body = [f"if ({text}) out[{row * N} + i] = 1; {otherwise}" for row, (text, _) in enumerate(rows)]
