@@ -135,6 +135,15 @@ fn a_damaged_json_file_is_refused_or_runs() {
 }
 
 #[test]
+fn a_json_file_with_an_expression_twice_is_refused() {
+    let mut file: Value = serde_json::from_str(GOLDEN).unwrap();
+    let nodes = file["unit"]["kernels"][0]["exprs"]["nodes"]["elems"].as_array_mut().unwrap();
+    nodes.push(nodes[0].clone());
+    let fault = format!("{:?}", json::read(&file.to_string()).unwrap_err());
+    assert!(fault.contains("repeats an earlier one"), "{fault}");
+}
+
+#[test]
 fn the_interpreter_ends_an_endless_loop_at_its_line() {
     let text = "import wavetile.language as T\n@T.jit\ndef spin(x: T.Tensor((3, 16), T.float16)):\n    with T.Kernel(1):\n        while x[0, 0] < 0:\n            x[0, 1] = 1\n";
     let unit = Function::new("spin.py", text, "spin", &[]).translate().unwrap();

@@ -11,6 +11,7 @@
 //! - A layout has digits for each dimension, which count at least to its extent.
 //!
 //! In tile IR also:
+//! - No two expressions are the same.
 //! - There are no vectors, addresses, calls, phases, roles or asynchronous copies.
 //! - An access has an index for each dimension, and a primitive's regions fit each other and their spaces.
 //! - A `Parallel` holds no `Parallel`, primitive, scope, barrier or shuffle, and only pure instructions.
@@ -164,6 +165,12 @@ impl<'a> Verifier<'a> {
         if self.stage == Stage::Tile {
             // Passes may sweep the whole arena, so what no statement uses must be sound too.
             kernel.exprs.ids().try_for_each(|id| self.node(id))?;
+            // Passes compare and replace expressions by their ids.
+            let mut seen = FxHashSet::default();
+            for id in kernel.exprs.ids() {
+                let is_new = seen.insert((&kernel.exprs[id], kernel.exprs.ty(id)));
+                ensure!(is_new, "expression {id} repeats an earlier one");
+            }
         }
         Ok(())
     }
