@@ -57,20 +57,25 @@ impl Comparison {
     /// tensor's root mean square, which makes room for sums that cancel.
     pub fn new(found: &Array, expected: &Output, tolerance: f64) -> Comparison {
         let tolerance = if found.dtype.is_float() { tolerance } else { 0.0 };
-        let pairs = || {
-            let (values, bits) =
-                (found.values().zip(expected.array.values()), found.bits().zip(expected.array.bits()));
-            (0u64..).zip(values.zip(bits)).filter(|(n, _)| expected.defined[*n as usize])
+        let defined = || expected.defined.iter();
+        let compared = defined().filter(|is_defined| **is_defined).count();
+        let finite = || {
+            let values = expected.array.values().zip(defined());
+            values.filter_map(|(value, is_defined)| (*is_defined && value.is_finite()).then_some(value))
         };
-        let compared = pairs().count();
-        let finite = pairs().map(|(_, ((_, expected), _))| expected).filter(|expected| expected.is_finite());
-        let norm = finite.fold(0.0, f64::hypot);
+        // `hypot` is many times slower, and only a sum that overflows or vanishes needs it.
+        let squares: f64 = finite().map(|value| value * value).sum();
+        let norm = if squares.is_normal() { squares.sqrt() } else { finite().fold(0.0, f64::hypot) };
         let typical = norm / (compared.max(1) as f64).sqrt();
         let mut comparison =
             Comparison { wrong: 0, compared, first: None, largest_error: 0.0, relative_l2: 0.0, tolerance };
         let mut error_norm = 0f64;
-        for (n, ((value, reference), (bits, reference_bits))) in pairs() {
-            if bits == reference_bits || (value.is_nan() && reference.is_nan()) {
+        for (n, (bits, reference_bits)) in (0u64..).zip(found.bits().zip(expected.array.bits())) {
+            if bits == reference_bits || !expected.defined[n as usize] {
+                continue;
+            }
+            let (value, reference) = (found.value_of(bits), expected.array.value_of(reference_bits));
+            if value.is_nan() && reference.is_nan() {
                 continue;
             }
             let error = (value - reference).abs();
@@ -135,6 +140,8 @@ mod tests {
         assert_eq!(wrong(DType::F32, [nan, infinity, 0.0], [-nan, infinity, 0.0]), 0);
         assert_eq!(wrong(DType::F32, [1.01, nan, 0.0], [1.0, 1.0, 0.0]), 2);
         assert_eq!(wrong(DType::F32, [1.0, 1e30, 0.0], [nan, infinity, 0.0]), 2);
+        assert_eq!(wrong(DType::F64, [1e200, 1e196, 0.0], [1.1e200, 0.0, 0.0]), 1);
+        assert_eq!(wrong(DType::F64, [1e-200, 1e-204, 0.0], [1.1e-200, 0.0, 0.0]), 1);
         assert_eq!(wrong(DType::I32, [100_001.0, 5.0, 0.0], [100_000.0, 5.0, 0.0]), 1);
     }
 }

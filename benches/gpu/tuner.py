@@ -12,12 +12,12 @@ import tempfile
 import time
 from typing import Any
 
-# For each N and K, the values of M. Those share their compiled code.
+# For each N and K, the values of M. Those share their compiled code, so the first and largest is the worst case.
 SHAPES = {
-    (4096, 14336): [24, 100, 300, 1500, 4096],
-    (6144, 2048): [64, 200, 640, 2000, 8192],
-    (768, 3072): [32, 384, 1000, 3000, 16384],
-    (11008, 1024): [8, 128, 450, 1200, 5000],
+    (4096, 14336): [4096, 1500, 300, 100, 24],
+    (6144, 2048): [8192, 2000, 640, 200, 64],
+    (768, 3072): [16384, 3000, 1000, 384, 32],
+    (11008, 1024): [5000, 1200, 450, 128, 8],
 }
 
 

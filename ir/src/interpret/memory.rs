@@ -33,7 +33,11 @@ pub(super) fn put(bytes: &mut [u8], dtype: DType, index: usize, bits: u64) {
 /// The offset of each element of a strided array, in row-major order.
 pub(super) fn offsets(shape: &[u64], strides: Vec<u64>) -> impl Iterator<Item = usize> {
     let count = if shape.contains(&0) { 0 } else { shape.iter().product() };
+    let is_contiguous = strides == crate::bind::contiguous_strides(shape);
     (0..count).map(move |n| {
+        if is_contiguous {
+            return n as usize;
+        }
         let step =
             |(rest, sum), (extent, stride): (&u64, &u64)| (rest / extent, sum + rest % extent * stride);
         shape.iter().zip(&strides).rev().fold((n, 0), step).1 as usize

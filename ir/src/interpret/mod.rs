@@ -72,7 +72,12 @@ impl Array {
 
     /// Each element as the nearest `f64`, in row-major order.
     pub fn values(&self) -> impl Iterator<Item = f64> {
-        self.bits().map(|bits| f64::from_bits(scalar::cast(self.dtype, DType::F64, bits)))
+        self.bits().map(|bits| self.value_of(bits))
+    }
+
+    /// The nearest `f64` to an element with these bits.
+    pub fn value_of(&self, bits: u64) -> f64 {
+        f64::from_bits(scalar::cast(self.dtype, DType::F64, bits))
     }
 }
 
