@@ -73,7 +73,7 @@ impl fmt::Display for Knob {
     }
 }
 
-fn literal(value: &Definition) -> String {
+pub(super) fn literal(value: &Definition) -> String {
     match value {
         Definition::Text(text) => text.trim().to_owned(),
         Definition::Bool(value) => if *value { "True" } else { "False" }.to_owned(),

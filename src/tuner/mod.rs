@@ -1,6 +1,7 @@
 //! Chooses among the configurations of an `@autotune` function. `docs/tuning.md` describes it.
 
 mod estimate;
+mod identity;
 mod knobs;
 mod records;
 mod resources;
@@ -195,7 +196,8 @@ pub struct Tuning {
     compilation: Compilation,
     candidates: Vec<Candidate>,
     basis: Basis,
-    unchecked: bool,
+    /// What else the user should know of the basis.
+    caveat: &'static str,
     records: Records,
 }
 
@@ -222,15 +224,11 @@ impl Tuning {
 
     /// Says what the candidates were ranked by.
     pub fn basis(&self) -> String {
-        let unchecked = if self.unchecked {
-            "; the call is too large to emulate whole, so no output was checked"
-        } else {
-            ""
-        };
+        let caveat = self.caveat;
         match &self.basis {
-            Basis::Timed(device) => format!("ranked by nanoseconds timed on {device}"),
+            Basis::Timed(device) => format!("ranked by nanoseconds timed on {device}{caveat}"),
             Basis::Modelled => {
-                format!("ranked by the cycles of the emulator's model, and not timed on a GPU{unchecked}")
+                format!("ranked by the cycles of the emulator's model, and not timed on a GPU{caveat}")
             }
             Basis::Estimated => {
                 "ranked by the cycles that a rough model estimates, and not timed: nothing was launched"

@@ -1,4 +1,4 @@
-//! What tuning remembers: one record for each candidate that was tried. `docs/formats.md` describes the file.
+//! What tuning remembers: one record for each candidate that was tried. `docs/tuning.md` describes the file.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -47,6 +47,8 @@ pub(super) struct Record {
     pub key: Key,
     #[serde(flatten)]
     pub outcome: Outcome,
+    /// A hash of the user's scripts and definitions, which outlasts a release.
+    pub source: String,
     /// These two are only for the reader.
     pub function: String,
     pub settings: Settings,
@@ -98,6 +100,14 @@ impl Records {
 
     pub(super) fn get(&self, key: &Key) -> Option<&Record> {
         self.0.get(key)
+    }
+
+    /// The best record of a source whose key is this one, but for its kernel.
+    pub(super) fn of_source(&self, source: &str, key: &Key) -> Option<&Record> {
+        let is_like = |other: &Key| *key == Key { kernel: key.kernel.clone(), ..other.clone() };
+        self.all()
+            .filter(|record| record.source == source && is_like(&record.key))
+            .min_by_key(|record| &record.outcome)
     }
 
     pub fn len(&self) -> usize {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Mutex;
 
-use sha2::{Digest, Sha256};
 use wavetile_ir::Unit;
 use wavetile_lower::Observer;
 use wavetile_runtime::internal::error;
@@ -13,7 +12,7 @@ use wavetile_target_tags::Target;
 use super::knobs::{Chosen, Settings};
 use super::records::{Key, Outcome, Record, Records};
 use super::trial::{self, Bench, Trials};
-use super::{Basis, Candidate, Tuner, Tuning, estimate, resources};
+use super::{Basis, Candidate, Tuner, Tuning, estimate, identity, resources};
 use crate::compiler::{self, on_large_stack};
 use crate::inputs::Inputs;
 use crate::{Compilation, Constant, Device, ErrorKind, Result};
@@ -30,6 +29,8 @@ struct Entry {
     settings: Settings,
     unit: Unit,
     key: Key,
+    /// As in a [`Record`].
+    source: String,
     estimate: Option<estimate::Estimate>,
 }
 
@@ -83,17 +84,22 @@ impl Search<'_> {
         let mut records = self.path.map_or_else(|| Ok(Records::default()), Records::read_if_there)?;
         // The emulator's cycle model is one of CDNA.
         let can_run = self.gpu.is_some() || self.target.architecture.name.starts_with("gfx9");
-        let mut unchecked = false;
+        let mut caveat = "";
         if let (true, true, [first, ..]) = (knobs.benchmarking, can_run, &entries[..]) {
             let whole = first.estimate.as_ref().is_none_or(|estimate| estimate.size <= MOST_EMULATED);
-            unchecked = self.gpu.is_none() && !whole;
+            if self.gpu.is_none() && !whole {
+                caveat = "; the call is too large to emulate whole, so no output was checked";
+            }
             let bench = self.gpu.map_or(Bench::Emulator { target: self.target.id(), whole }, Bench::Gpu);
             trial::refuse_invented_integers(&first.unit, &self.inputs)?;
             self.inputs.complete(&first.unit.plans[0], true)?;
             records = self.try_all(&entries, bench, records, progress)?;
         }
         let (basis, costs, used) = self.costs(&entries, &records, knobs.benchmarking && can_run);
-        self.choose(entries, costs, basis, unchecked, used)
+        if used.all().any(|record| entries.iter().all(|entry| entry.key.kernel != record.key.kernel)) {
+            caveat = "; the records are of other code from the same script, such as an earlier release's";
+        }
+        self.choose(entries, costs, basis, caveat, used)
     }
 
     fn reject(&mut self, settings: &Settings, reason: String) {
@@ -144,13 +150,8 @@ impl Search<'_> {
                     estimate::of_call(&unit, bound, &self.target),
                 ))
             })?;
-            let hash = Sha256::new()
-                .chain_update(env!("CARGO_PKG_VERSION"))
-                .chain_update(unit.to_string())
-                .finalize();
-            let kernel = hash[..16].iter().map(|byte| format!("{byte:02x}")).collect();
             let device = self.gpu.map_or(EMULATOR, Device::name).to_owned();
-            let key = Key { kernel, target: self.target.id(), bucket, device };
+            let key = Key { kernel: identity::kernel(&unit), target: self.target.id(), bucket, device };
             if let Some(excess) =
                 unit.kernels.iter().find_map(|kernel| resources::excess(kernel, self.target.architecture))
             {
@@ -158,7 +159,8 @@ impl Search<'_> {
             } else if workspace > knobs.workspace_limit {
                 self.reject(&settings, format!("needs a workspace of {workspace} bytes"));
             } else if entries.iter().all(|other| other.key != key) {
-                entries.push(Entry { settings, unit, key, estimate });
+                let source = identity::source(self.tuner, &settings, &unit);
+                entries.push(Entry { settings, unit, key, source, estimate });
             }
         }
         Ok(entries)
@@ -211,7 +213,13 @@ impl Search<'_> {
                     Err(failure) => return Err(failure.clone()),
                 };
                 let (key, settings) = (entry.key.clone(), entry.settings.clone());
-                let record = Record { key, outcome, function: entry.unit.plans[0].name.clone(), settings };
+                let record = Record {
+                    key,
+                    outcome,
+                    source: entry.source.clone(),
+                    function: entry.unit.plans[0].name.clone(),
+                    settings,
+                };
                 self.path.map_or(Ok(()), |path| Records::from_iter([record.clone()]).add_to(path))?;
                 records.push(record);
                 progress(records.len(), entries.len());
@@ -241,8 +249,12 @@ impl Search<'_> {
         let others: BTreeSet<&str> = records.all().map(|record| record.key.device.as_str()).collect();
         let mut devices: Vec<&str> = others.into_iter().filter(|device| !tried || *device == own).collect();
         devices.sort_by_key(|&device| (device == EMULATOR, device != own));
-        for device in devices {
-            let find = |entry: &Entry| records.get(&Key { device: device.to_owned(), ..entry.key.clone() });
+        // Of each device, the records of this very code, and else those that the same script left under another release.
+        for (device, is_exact) in devices.into_iter().flat_map(|device| [(device, true), (device, false)]) {
+            let find = |entry: &Entry| {
+                let key = Key { device: device.to_owned(), ..entry.key.clone() };
+                if is_exact { records.get(&key) } else { records.of_source(&entry.source, &key) }
+            };
             let used: Records = entries.iter().filter_map(find).cloned().collect();
             if used.len() > 0 {
                 let basis =
@@ -267,7 +279,7 @@ impl Search<'_> {
         entries: Vec<Entry>,
         costs: Vec<Option<Outcome>>,
         basis: Basis,
-        unchecked: bool,
+        caveat: &'static str,
         records: Records,
     ) -> Result<Tuning> {
         let mut ranked = Vec::new();
@@ -300,7 +312,7 @@ impl Search<'_> {
                     };
                     let candidates =
                         [(cost, entry)].into_iter().chain(rest).map(candidate).chain(self.rejected).collect();
-                    return Ok(Tuning { compilation, candidates, basis, unchecked, records });
+                    return Ok(Tuning { compilation, candidates, basis, caveat, records });
                 }
                 Err(failure) => self.reject(&entry.settings, first_line(&failure)),
             }

@@ -123,7 +123,7 @@ fn records_resume_merge_and_travel_in_a_bundle() {
 fn the_golden_records_are_read_and_written_alike_and_others_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     let (golden, copy) = ("tests/golden/tuning-v1.json", folder.path().join("copy"));
-    assert_eq!(Tuner::merge(golden, &copy).unwrap(), 3);
+    assert_eq!(Tuner::merge(golden, &copy).unwrap(), 4);
     let text = fs::read_to_string(golden).unwrap();
     assert_eq!(fs::read_to_string(&copy).unwrap(), text);
     for (bad, expected) in
@@ -137,6 +137,30 @@ fn the_golden_records_are_read_and_written_alike_and_others_are_refused() {
         );
         assert_eq!(fs::read_to_string(&copy).unwrap(), bad);
     }
+}
+
+/// The golden records have made-up kernels, as if an earlier release had compiled them.
+#[test]
+fn the_golden_records_still_choose_until_their_script_is_edited() {
+    let text = "import wavetile.language as T
+@T.autotune(configs=[{'block': 64}, {'block': 128}, {'block': 256}])
+@T.jit
+def fill(x: T.Tensor((T.dynamic('n'),), T.float32), block):
+    with T.Kernel(T.ceildiv(x.shape[0], block)) as b:
+        T.fill(x[b * block : (b + 1) * block], 1)
+";
+    let tune = |compiler: Compiler, script: &Script, function, size| {
+        let tuner = Tuner::new(&compiler, script, function).scalar(size, 1000);
+        run(&tuner.records("tests/golden/tuning-v1.json")).0
+    };
+    let on = |target| Compiler::new().target(target).unwrap();
+    let own = tune(on("gfx942"), &Script::new("anywhere.py", text), "fill", "n");
+    assert_eq!((own.best().to_string(), own.best().cost()), ("block=128".into(), Some(9000)));
+    assert!(lines(&own)[2].starts_with("block=256: 1 elements") && own.basis().contains("earlier release"));
+    let edited = tune(on("gfx942"), &Script::new("anywhere.py", &text.replace("1)\n", "2)\n")), "fill", "n");
+    assert!(edited.basis().contains("estimates"));
+    let library = |n| tune(on("sm_90a").define("N", n), &Script::library(), "swiglu", "M");
+    assert!(library(8192).best().to_string() == "each=8 threads=512" && !library(4096).is_timed());
 }
 
 #[test]

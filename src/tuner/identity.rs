@@ -1,0 +1,50 @@
+//! The two hashes by which a candidate finds its records.
+
+use sha2::{Digest, Sha256};
+use wavetile_ir::Unit;
+use wavetile_ir::host::Storage;
+
+use super::Tuner;
+use super::knobs::{Settings, literal};
+
+fn hash(parts: impl IntoIterator<Item = String>) -> String {
+    let add =
+        |hash: Sha256, part: String| hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part);
+    parts.into_iter().fold(Sha256::new(), add).finalize()[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+/// Of what this release makes of the script.
+pub(super) fn kernel(unit: &Unit) -> String {
+    hash([env!("CARGO_PKG_VERSION").to_owned(), unit.to_string()])
+}
+
+/// Of what the user wrote and gave, and nothing of wavetile's own. It is part of the format: every release must
+/// compute the same.
+pub(super) fn source(tuner: &Tuner, settings: &Settings, unit: &Unit) -> String {
+    let mut values: Settings =
+        tuner.compiler.defines.iter().map(|(name, value)| (name.clone(), literal(&value.0))).collect();
+    values.extend(settings.clone());
+    // The Python package passes its own lists under such names.
+    let values = values
+        .iter()
+        .filter(|(name, _)| !name.starts_with('_'))
+        .map(|(name, value)| format!("{name}={value}"));
+    let given = unit.plans[0]
+        .tensors
+        .iter()
+        .filter(|tensor| matches!(tensor.storage, Storage::Argument | Storage::Weight));
+    let tensors = given.map(|tensor| {
+        let extents = tensor
+            .shape
+            .iter()
+            .map(|size| size.eval(&|_| None).map_or(" ?".into(), |extent| format!(" {extent}")));
+        format!("{}: {}{}", tensor.name, tensor.dtype.name(), extents.collect::<String>())
+    });
+    let scripts = unit.sources.files.iter().filter(|file| crate::library::script(&file.path).is_none());
+    let mut parts: Vec<String> = values.chain(tensors).chain(scripts.map(|file| file.text.clone())).collect();
+    parts.sort();
+    hash([tuner.function.clone()].into_iter().chain(parts))
+}
