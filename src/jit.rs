@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use wavetile_ir::host::{Operand, Step, Storage};
+use wavetile_ir::host::{Operand, Storage};
 use wavetile_ir::{Parameter, SourceFile, Unit, json};
 use wavetile_lang::{Configuration, Failure, KnownTensor, Outline, Request};
 use wavetile_lower::Observer;
@@ -105,17 +105,11 @@ impl Call {
         let (target, (mut unit, has_peeked)) =
             self.ask(|request| wavetile_lang::compile(request).map(|unit| (unit, request.has_peeked.get())))?;
         let plan = &unit.plans[0];
-        for step in &plan.steps {
-            let Step::Launch(launch) = step else { continue };
+        for launch in plan.launches() {
             let kernel = &mut unit.kernels[launch.kernel as usize];
             for pair in kernel.parameters.iter().zip(&launch.arguments) {
                 let (&Parameter::Tensor(buffer), &Operand::Tensor(index)) = pair else { continue };
-                let owner = if let Storage::View { base, .. } = plan.tensors[index as usize].storage {
-                    base
-                } else {
-                    index
-                };
-                let owner = &plan.tensors[owner as usize];
+                let owner = &plan.tensors[plan.owner(index) as usize];
                 kernel.buffers[buffer].misaligned |=
                     owner.storage == Storage::Argument && self.misaligned.contains(&owner.name);
             }

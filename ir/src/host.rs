@@ -27,6 +27,29 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The tensor whose memory this one is: a view's base, or else itself.
+    pub fn owner(&self, tensor: u32) -> u32 {
+        if let Storage::View { base, .. } = self.tensors[tensor as usize].storage { base } else { tensor }
+    }
+
+    /// The owners of the memory that a launch touches.
+    pub fn owners(&self, launch: &Launch) -> impl Iterator<Item = u32> {
+        launch.arguments.iter().filter_map(|operand| match operand {
+            Operand::Tensor(index) => Some(self.owner(*index)),
+            Operand::Scalar(_) => None,
+        })
+    }
+
+    /// Whether a tensor that owns its memory is stored in a checkpoint or derived from one.
+    pub fn is_weight(&self, owner: u32) -> bool {
+        matches!(self.tensors[owner as usize].storage, Storage::Weight | Storage::Derived { .. })
+    }
+
+    /// The launches among its steps.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.steps.iter().filter_map(|step| if let Step::Launch(launch) = step { Some(launch) } else { None })
+    }
+
     /// Each tensor that it stores, in order, with its name in the file.
     pub fn stores(&self) -> impl Iterator<Item = (u32, &str)> {
         self.steps.iter().filter_map(|step| match step {

@@ -30,6 +30,10 @@ pub struct Entry {
     pub dynamic_shared_bytes: u32,
     /// The machine-level arguments, in order, each at its natural alignment.
     pub arguments: Vec<Argument>,
+    /// Whether it may start before the launch ahead of it ends, since it waits for that by itself before it touches
+    /// a tensor.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_early: bool,
 }
 
 /// One machine-level argument of an [`Entry`], made from the launch's argument at `index`.

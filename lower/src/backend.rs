@@ -128,13 +128,16 @@ fn compile(
 ) -> Result<Compiled, Diagnostic> {
     let (mut lowered, mut kernels) = (Vec::<Lowered>::new(), Vec::new());
     let (mut notes, mut instructions) = (Vec::new(), Vec::new());
-    for kernel in &unit.kernels {
+    for (kernel, follows) in unit.kernels.iter().zip(followers(unit)) {
         let mut entries = Vec::new();
+        // An instruction that is written by hand may be one that no wait holds back.
+        let is_by_hand = visit::any(&kernel.body, &mut |stmt| matches!(stmt.op, Op::Invoke(_)));
         for (variant, requires) in specialize::variants(kernel) {
             let mut cx = pipeline::lower(&variant, target, backend, observer)?;
             let mut entry = entry(&cx, symbol(&kernel.name, &lowered))?;
-            entry.requires = requires;
+            cx.may_start_early = follows && !is_by_hand;
             let residency = backend.select(&mut cx)?;
+            (entry.requires, entry.starts_early) = (requires, cx.starts_early);
             pipeline::passed("select", &cx, observer);
             forward::run(&mut cx);
             // The first variant is the one that usual sizes take, so it speaks for the kernel.
@@ -163,6 +166,15 @@ fn compile(
         }
     }
     Ok(Compiled { code: Code { target: target.id(), bytes, kernels }, notes, instructions })
+}
+
+/// For each kernel, whether any function launches it after another.
+fn followers(unit: &Unit) -> Vec<bool> {
+    let mut follows = vec![false; unit.kernels.len()];
+    for launch in unit.plans.iter().flat_map(|plan| plan.launches().skip(1)) {
+        follows[launch.kernel as usize] = true;
+    }
+    follows
 }
 
 fn extend_distinct<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
@@ -214,5 +226,6 @@ fn entry(cx: &Context, symbol: String) -> Result<Entry, Diagnostic> {
         threads: cx.launch_threads(),
         dynamic_shared_bytes: if cx.backend.has_dynamic_shared() { cx.shared_bytes } else { 0 },
         arguments: (0..).zip(&kernel.parameters).map(argument).chain(maps).collect(),
+        starts_early: false,
     })
 }

@@ -27,6 +27,10 @@ pub struct Context<'a> {
     pub instructions: Vec<String>,
     /// The bytes of shared memory that the pool came to.
     pub shared_bytes: u32,
+    /// Whether it would gain by starting before another launch has ended, and safely could.
+    pub may_start_early: bool,
+    /// Whether [`Backend::select`] has made it [start early](wavetile_ir::launch::Entry::starts_early).
+    pub starts_early: bool,
     pub(crate) backend: &'a dyn Backend,
     /// Shared buffers whose layout an instruction dictates, with the alignment in bytes that it needs.
     pub(crate) pinned: FxHashMap<BufferId, u32>,
@@ -86,6 +90,8 @@ impl<'a> Context<'a> {
             notes: Vec::new(),
             instructions: Vec::new(),
             shared_bytes: 0,
+            may_start_early: false,
+            starts_early: false,
             pinned: FxHashMap::default(),
             scratch: FxHashSet::default(),
             may_have_rings: true,

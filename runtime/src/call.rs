@@ -24,7 +24,6 @@ pub use self::shortcut::repeat::Repeat;
 use crate::driver::{Arguments, Dispatch, Handle};
 use crate::error::ensure;
 use crate::memory::Block;
-use crate::module::{owner, owners};
 use crate::stream::{Queue, SharedUses, Uses};
 use crate::{Device, Error, Module, Result, Signature, Stream, Tensor};
 
@@ -131,13 +130,13 @@ fn last_steps(plan: &Plan) -> Vec<usize> {
     for (position, step) in plan.steps.iter().enumerate() {
         match step {
             Step::Allocate(index) => last[*index as usize] = position,
-            Step::Launch(launch) => owners(plan, launch).for_each(|owner| last[owner as usize] = position),
+            Step::Launch(launch) => plan.owners(launch).for_each(|owner| last[owner as usize] = position),
             Step::Report { tensor, .. } => last[*tensor as usize] = position,
-            Step::Store { tensor, .. } => last[owner(plan, *tensor) as usize] = position,
+            Step::Store { tensor, .. } => last[plan.owner(*tensor) as usize] = position,
             Step::Prefetch(_) | Step::Release(_) => {}
         }
     }
-    plan.results.iter().for_each(|result| last[owner(plan, *result) as usize] = usize::MAX);
+    plan.results.iter().for_each(|result| last[plan.owner(*result) as usize] = usize::MAX);
     last
 }
 
@@ -173,6 +172,7 @@ impl Loaded {
             threads: entry.threads,
             dynamic_shared_bytes: entry.dynamic_shared_bytes,
             arguments,
+            starts_early: entry.starts_early,
         }
     }
 }

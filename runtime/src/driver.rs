@@ -87,6 +87,8 @@ pub(crate) struct Dispatch<'a> {
     pub threads: u32,
     pub dynamic_shared_bytes: u32,
     pub arguments: Arguments<'a>,
+    /// Whether it may start before the stream's last kernel ends. A driver is free to ignore that.
+    pub starts_early: bool,
 }
 
 /// A [`TensorMap`](wavetile_ir::launch::TensorMap) with its numbers filled in.

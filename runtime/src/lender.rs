@@ -4,6 +4,7 @@
 pub trait Lender: Sync + std::fmt::Debug {
     /// The address of this many bytes on the device.
     fn lend(&self, bytes: u64) -> crate::Result<u64>;
-    /// Says that the last work on a piece has been enqueued. What a result lies in is never given back.
+    /// Says that the last work on a piece has been enqueued. Any other is free once the call returns, unless a result
+    /// lies in it.
     fn take_back(&self, address: u64);
 }

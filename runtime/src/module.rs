@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use signature::{Extent, Parameter, ParameterKind, Signature};
-use wavetile_ir::host::{Launch, Operand, Plan, Storage};
+use wavetile_ir::host::{Plan, Storage};
 use wavetile_ir::launch::Code;
 
 use crate::error::{error, suggestion};
@@ -128,25 +128,4 @@ impl fmt::Debug for Module {
         let targets: Vec<_> = self.targets().collect();
         f.debug_struct("Module").field("functions", &self.signatures()).field("targets", &targets).finish()
     }
-}
-
-/// The tensor that owns the memory of `plan.tensors[index]`.
-pub(crate) fn owner(plan: &Plan, index: u32) -> u32 {
-    match plan.tensors[index as usize].storage {
-        Storage::View { base, .. } => base,
-        _ => index,
-    }
-}
-
-/// The owners of the memory that a launch touches.
-pub(crate) fn owners(plan: &Plan, launch: &Launch) -> impl Iterator<Item = u32> {
-    launch.arguments.iter().filter_map(|operand| match operand {
-        Operand::Tensor(index) => Some(owner(plan, *index)),
-        Operand::Scalar(_) => None,
-    })
-}
-
-/// Whether the tensor that owns its memory is stored in a checkpoint or derived from one.
-pub(crate) fn is_weight(plan: &Plan, owner: u32) -> bool {
-    matches!(plan.tensors[owner as usize].storage, Storage::Weight | Storage::Derived { .. })
 }

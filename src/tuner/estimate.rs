@@ -4,7 +4,7 @@
 //! memory and global memory work side by side, and workgroups that share a unit hide each other's latencies.
 
 use wavetile_ir::bind::Bound;
-use wavetile_ir::host::{Launch, Operand, Step};
+use wavetile_ir::host::{Launch, Operand};
 use wavetile_ir::{
     BufferId, DType, Expr, ExprId, Exprs, Gemm, Kernel, Op, Parameter, Primitive, Region, Schedule, Space,
     Stmt, Unit,
@@ -248,12 +248,10 @@ fn of_launch(kernel: &Kernel, launch: &Launch, bound: &Bound, target: &Target) -
 /// None if how much the call does depends on its data.
 pub(super) fn of_call(unit: &Unit, bound: &Bound, target: &Target) -> Option<Estimate> {
     let mut total = Estimate { cycles: 0.0, size: 0.0 };
-    for step in &unit.plans[0].steps {
-        if let Step::Launch(launch) = step {
-            let Estimate { cycles, size } =
-                of_launch(&unit.kernels[launch.kernel as usize], launch, bound, target)?;
-            total = Estimate { cycles: total.cycles + cycles, size: total.size + size };
-        }
+    for launch in unit.plans[0].launches() {
+        let Estimate { cycles, size } =
+            of_launch(&unit.kernels[launch.kernel as usize], launch, bound, target)?;
+        total = Estimate { cycles: total.cycles + cycles, size: total.size + size };
     }
     Some(total)
 }

@@ -87,15 +87,10 @@ pub(super) fn workspace_bytes(plan: &Plan, bound: &Bound) -> Result<u64> {
     let mut total = 0u64;
     for (index, tensor) in (0..).zip(&plan.tensors).filter(|(_, tensor)| tensor.storage == Storage::Allocated)
     {
-        if plan.results.iter().all(|&result| owner(plan, result) != index) {
+        if plan.results.iter().all(|&result| plan.owner(result) != index) {
             let bits = bound.shape(tensor)?.into_iter().fold(tensor.dtype.bits().into(), u64::saturating_mul);
             total = total.saturating_add(bits.div_ceil(8));
         }
     }
     Ok(total)
-}
-
-/// The tensor whose memory this one is.
-pub(super) fn owner(plan: &Plan, tensor: u32) -> u32 {
-    if let Storage::View { base, .. } = plan.tensors[tensor as usize].storage { base } else { tensor }
 }

@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use wavetile_emulator::{Profiles, profiling_device, sampling_device};
 use wavetile_ir::Unit;
-use wavetile_ir::host::{Operand, Parameter, Plan, Step, Storage};
+use wavetile_ir::host::{Operand, Parameter, Plan, Storage};
 use wavetile_ir::interpret::{self, Array, Output};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_runtime::internal::error;
 
 use super::records::Outcome;
-use super::resources::owner;
 use super::search::in_parallel;
 use crate::check::Comparison;
 use crate::inputs::{Inputs, refusal};
@@ -55,13 +54,12 @@ struct Resident<'a> {
 /// Integers are often indices or lengths, so one that a kernel reads must come from the user, even if it is written too.
 pub(super) fn refuse_invented_integers(unit: &Unit, inputs: &Inputs) -> Result<()> {
     let plan = &unit.plans[0];
-    for step in &plan.steps {
-        let Step::Launch(launch) = step else { continue };
+    for launch in plan.launches() {
         let kernel = &unit.kernels[launch.kernel as usize];
         let effects = visit::effects(&kernel.body);
         for pair in kernel.parameters.iter().zip(&launch.arguments) {
             let (&wavetile_ir::Parameter::Tensor(buffer), &Operand::Tensor(index)) = pair else { continue };
-            let tensor = &plan.tensors[owner(plan, index) as usize];
+            let tensor = &plan.tensors[plan.owner(index) as usize];
             let is_read = effects.iter().any(|&(other, effect)| other == buffer && effect != Effect::Write);
             let is_given = inputs.iter().any(|(name, _)| *name == tensor.name);
             if is_read && !is_given && tensor.storage == Storage::Argument && !tensor.dtype.is_float() {
@@ -188,15 +186,15 @@ fn poisoned_results<'p>(device: &Device, plan: &'p Plan, inputs: &Inputs) -> Res
     inputs.with_bound(plan, |bound| {
         let poisoned = results.filter(|tensor| tensor.storage == Storage::Allocated).map(|tensor| {
             let result = device.empty(tensor.dtype, &bound.shape(tensor)?)?;
+            let mut poison = HostTensor::zeros(tensor.dtype, &[0])?;
             for run in runs(&result) {
                 let shape = [run.end - run.start];
-                let mut bytes = HostTensor::zeros(tensor.dtype, &shape)?.into_bytes();
-                bytes.fill(if tensor.dtype == crate::DType::Bool { 1 } else { POISON });
-                result.view(run.start, &shape, &[1])?.copy_from(&HostTensor::from_bytes(
-                    tensor.dtype,
-                    &shape,
-                    bytes,
-                )?)?;
+                if poison.shape() != shape {
+                    let mut bytes = HostTensor::zeros(tensor.dtype, &shape)?.into_bytes();
+                    bytes.fill(if tensor.dtype == crate::DType::Bool { 1 } else { POISON });
+                    poison = HostTensor::from_bytes(tensor.dtype, &shape, bytes)?;
+                }
+                result.view(run.start, &shape, &[1])?.copy_from(&poison)?;
             }
             Ok((tensor.name.as_str(), result))
         });

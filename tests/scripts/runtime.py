@@ -23,6 +23,25 @@ def thrice(x, b: T.int32):
 
 
 @T.jit
+def mirror(x):
+    N = T.dynamic("N")
+    x: T.Tensor((N,), T.int32)
+    y = T.empty((N,), T.int32)
+    with T.Kernel(T.ceildiv(N, 256), threads=64) as bx:
+        for i in T.Parallel(256):
+            y[bx * 256 + i] = x[N - 1 - (bx * 256 + i)] * 3 + 1
+    return y
+
+
+@T.program
+def mirrors(x):
+    x: T.Tensor((T.dynamic("N"),), T.int32)
+    for _ in range(20):
+        x = mirror(x)
+    return x
+
+
+@T.jit
 def accumulate(x, w):
     N, W = T.dynamic("N"), T.const("W")
     x: T.Tensor((N,), T.int32)

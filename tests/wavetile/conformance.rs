@@ -103,7 +103,7 @@ impl Subject {
             let folder = tempfile::tempdir().unwrap();
             let checkpoint = Checkpoint::open(write_weights(folder.path(), WEIGHT_LENGTH)).unwrap();
             let compiler = Compiler::new().target(self.device.target()).unwrap().params(&checkpoint);
-            let names = ["affine", "thrice", "stack", "snapshots", "rows", "slow"];
+            let names = ["affine", "thrice", "mirrors", "stack", "snapshots", "rows", "slow"];
             let module = compiler.compile_all(&Script::load("tests/scripts/runtime.py").unwrap(), &names);
             Module::from_bytes(&module.unwrap().module().to_bytes().unwrap()).unwrap()
         })
@@ -192,6 +192,25 @@ fn a_long_line_of_launches_keeps_each_ones_arguments() {
                 (affine.call(args![&x, 3, step]).unwrap().single().unwrap(), mapped(&expected, 3, step));
         }
         assert_eq!(values(&x), expected);
+    });
+}
+
+/// Each launch's first workgroups read what the last ones of the launch before wrote, in memory that is reused.
+#[test]
+fn a_launch_that_starts_early_sees_all_of_the_one_before() {
+    on_each_driver(|subject| {
+        let (plain, lengths) =
+            (subject.function("mirrors"), &[999, 3, 70_001, 3_000_001][..subject.scaled(4, 1)]);
+        for (function, &length) in [&plain, &plain.with_graphs()]
+            .into_iter()
+            .flat_map(|function| std::iter::repeat(function).zip(lengths))
+        {
+            let x = numbers(5, length);
+            let (expected, x) = ((0..20).fold(x.clone(), |x, _| mapped(&x, 3, 1)), subject.upload(&x));
+            let results: Vec<_> =
+                (0..subject.scaled(50, 2)).map(|_| function.call(args![&x]).unwrap()).collect();
+            assert!(results.iter().all(|y| values(&y[0]) == expected));
+        }
     });
 }
 

@@ -104,6 +104,7 @@ fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
     let module = Module::load(BUNDLE).unwrap();
     assert!(module.to_bytes().unwrap() == fs::read(BUNDLE).unwrap());
     let kernels: Vec<_> = internal::codes(&module).iter().map(|code| &code.kernels).collect();
+    assert!(kernels.iter().copied().flatten().flatten().any(|entry| entry.starts_early));
     let manifest = serde_json::json!([internal::plans(&module), kernels]);
     assert_eq!(
         lacking!(manifest; Step, Storage, Operand, Parameter, ir::Size, ir::SizeOp, ir::launch::Argument),

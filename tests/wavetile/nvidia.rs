@@ -76,6 +76,19 @@ fn on_hopper_the_producer_gathers_and_the_copy_engine_adds() {
 }
 
 #[test]
+fn a_launch_after_another_waits_for_it_before_any_load_and_has_no_load_that_could_pass_the_wait() {
+    let text = |name, target| {
+        ptx(&Function::load("tests/scripts/runtime.py", name, "").compile(target).unwrap(), target)
+    };
+    let chained = text("mirrors", "sm_90a");
+    let (wait, load) = (chained.find("griddepcontrol.wait").unwrap(), chained.find("ld.global").unwrap());
+    assert!(wait < load && !chained.contains(".nc"), "{chained}");
+    for alone in [text("mirror", "sm_90a"), text("mirrors", "sm_80")] {
+        assert!(!alone.contains("griddepcontrol") && alone.contains("ld.global.nc"), "{alone}");
+    }
+}
+
+#[test]
 fn clearing_an_accumulator_costs_a_wgmma_nothing() {
     let cleared =
         ptx(&Function::load("tests/kernels/gemm.py", "dynamic", "").compile("sm_90a").unwrap(), "sm_90a");

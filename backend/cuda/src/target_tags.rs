@@ -19,6 +19,8 @@ const GATHERING_REGISTERS: u32 = 72;
 const FEWEST_REGISTERS: u32 = 24;
 /// What a consumer needs beyond its fragments, for addresses, descriptors and counters.
 pub const SPARE_REGISTERS: u32 = 32;
+/// The most threads of a workgroup that may take all the registers that it can use.
+const SMALL_WORKGROUP: u32 = 256;
 /// The shared memory that the driver keeps for each workgroup.
 const RESERVED_SHARED_BYTES: u32 = 1024;
 
@@ -45,6 +47,8 @@ pub struct Generation {
     pub converts_fp8: bool,
     /// Whether it has cluster launch control.
     pub steals_work: bool,
+    /// Whether it has programmatic dependent launch.
+    pub overlaps_launches: bool,
 }
 
 static GENERATIONS: &[Generation] = &[
@@ -55,6 +59,7 @@ static GENERATIONS: &[Generation] = &[
         has_copy_engine: false,
         converts_fp8: false,
         steals_work: false,
+        overlaps_launches: false,
     },
     Generation {
         name: "sm_89",
@@ -63,6 +68,7 @@ static GENERATIONS: &[Generation] = &[
         has_copy_engine: false,
         converts_fp8: true,
         steals_work: false,
+        overlaps_launches: false,
     },
     Generation {
         name: "sm_90a",
@@ -71,6 +77,7 @@ static GENERATIONS: &[Generation] = &[
         has_copy_engine: true,
         converts_fp8: true,
         steals_work: false,
+        overlaps_launches: true,
     },
     Generation {
         name: "sm_100a",
@@ -79,6 +86,7 @@ static GENERATIONS: &[Generation] = &[
         has_copy_engine: true,
         converts_fp8: true,
         steals_work: true,
+        overlaps_launches: true,
     },
     Generation {
         name: "sm_120a",
@@ -87,6 +95,7 @@ static GENERATIONS: &[Generation] = &[
         has_copy_engine: true,
         converts_fp8: true,
         steals_work: true,
+        overlaps_launches: true,
     },
 ];
 
@@ -176,7 +185,7 @@ fn needed(cx: &Context) -> u32 {
 }
 
 /// A kernel with a producer runs two workgroups on a multiprocessor if both fit, so that the epilogue of one
-/// hides under the matrix work of the other. Other kernels are left to the assembler.
+/// hides under the matrix work of the other.
 pub fn choose_residency(cx: &mut Context) -> Result<(), Diagnostic> {
     // The assembler wants each instruction to fit the registers that a thread starts with.
     let mut widest = 0;
@@ -217,7 +226,9 @@ pub fn attributes(lowered: &Lowered) -> Vec<(&'static str, String)> {
     let mut attributes = vec![("nvvm.reqntid", threads.to_string())];
     // The assembler honours `setmaxnreg` only in a kernel that says how many workgroups must fit.
     let residency = if threads > kernel.threads { Some(lowered.residency) } else { kernel.residency };
-    let residency = residency.or(calls(op::YIELD_REGISTERS).then_some(1));
+    // Left to itself it saves registers by serialising loads, or even by spilling. That pays only in large
+    // workgroups, of which a few registers more can halve the number that fit.
+    let residency = residency.or((calls(op::YIELD_REGISTERS) || threads <= SMALL_WORKGROUP).then_some(1));
     attributes.extend(residency.map(|count| ("nvvm.minctasm", count.to_string())));
     let cluster = cluster_size(kernel).or(calls(op::CLUSTER_BARRIER).then_some(2));
     attributes.extend(cluster.map(|size| ("nvvm.cluster_dim", format!("{size},1,1"))));

@@ -128,8 +128,11 @@ impl<'a, 'c> Emitter<'a, 'c> {
                 }
                 Argument::Pointer { index, .. } | Argument::Scalar { index } => match parameter(index) {
                     Parameter::Tensor(buffer) => {
-                        // A launch checks that a tensor that is written overlaps no other.
-                        add(flag("noalias", 0));
+                        // A launch checks that a tensor that is written overlaps no other. But the launch before may still
+                        // be writing those of a kernel that starts early.
+                        if !source.entry.starts_early {
+                            add(flag("noalias", 0));
+                        }
                         emitter.buffers.insert(buffer, value.into_pointer_value());
                     }
                     Parameter::Scalar(var) | Parameter::Size(var) => {

@@ -33,6 +33,7 @@ fn function(device: &Device, body: &str, length: i64) -> Function {
         threads: 64,
         dynamic_shared_bytes: 0,
         arguments: vec![Argument::Pointer { index: 0, align: 4 }],
+        starts_early: false,
     };
     let code = Code { target: "gfx942".into(), bytes: assemble("gfx942", body), kernels: vec![vec![entry]] };
     device.load(&internal::module(vec![plan], vec![code]).unwrap()).unwrap().function("test").unwrap()

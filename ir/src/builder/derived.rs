@@ -31,17 +31,6 @@ fn writes(kernel: &Kernel) -> Vec<bool> {
 }
 
 impl Builder {
-    pub(super) fn owner(&self, tensor: u32) -> u32 {
-        match self.plan.tensors[tensor as usize].storage {
-            Storage::View { base, .. } => base,
-            _ => tensor,
-        }
-    }
-
-    pub(super) fn is_weight(&self, tensor: u32) -> bool {
-        matches!(self.plan.tensors[tensor as usize].storage, Storage::Weight | Storage::Derived { .. })
-    }
-
     pub(super) fn derive_weights(&mut self) {
         let mut steps: Vec<Option<Step>> =
             std::mem::take(&mut self.plan.steps).into_iter().map(Some).collect();
@@ -68,7 +57,7 @@ impl Builder {
                 let launched = uses[tensor as usize].reads.iter().any(|&step| steps[step].is_some());
                 match heirs.get(&tensor) {
                     Some(heirs) if !launched => pending.extend(heirs),
-                    _ => found.extend(Some(tensor).filter(|&tensor| self.is_weight(tensor))),
+                    _ => found.extend(Some(tensor).filter(|&tensor| self.plan.is_weight(tensor))),
                 }
             }
             found
@@ -76,7 +65,7 @@ impl Builder {
         let mut kept = Vec::new();
         for step in steps.iter().flatten() {
             match *step {
-                Step::Allocate(tensor) if self.is_weight(tensor) => {}
+                Step::Allocate(tensor) if self.plan.is_weight(tensor) => {}
                 Step::Prefetch(tensor) => kept.extend(targets(tensor).into_iter().map(Step::Prefetch)),
                 Step::Release(tensor) => kept.extend(targets(tensor).into_iter().map(Step::Release)),
                 _ => kept.push(step.clone()),
@@ -90,12 +79,12 @@ impl Builder {
         let mut uses = vec![Uses::default(); self.plan.tensors.len()];
         for (index, step) in steps.iter().enumerate() {
             if let Some(Step::Store { tensor, .. }) = step {
-                uses[self.owner(*tensor) as usize].stores.push(index);
+                uses[self.plan.owner(*tensor) as usize].stores.push(index);
             }
             let Some(Step::Launch(launch)) = step else { continue };
             for (operand, &written) in launch.arguments.iter().zip(&written[launch.kernel as usize]) {
                 if let Operand::Tensor(tensor) = *operand {
-                    let own = &mut uses[self.owner(tensor) as usize];
+                    let own = &mut uses[self.plan.owner(tensor) as usize];
                     if written { &mut own.writes } else { &mut own.reads }.push(index);
                 }
             }
@@ -108,11 +97,11 @@ impl Builder {
         let data = &self.plan.tensors[tensor as usize];
         let eligible = data.storage == Storage::Allocated
             && data.shape.iter().all(|extent| matches!(extent, Size::Const(_)))
-            && self.plan.results.iter().all(|&result| self.owner(result) != tensor)
+            && self.plan.results.iter().all(|&result| self.plan.owner(result) != tensor)
             && uses.stores.is_empty()
             && uses.writes.last()? < uses.reads.first()?;
         let allowed = |operand: &Operand| match *operand {
-            Operand::Tensor(other) => other == tensor || (other < tensor && self.is_weight(other)),
+            Operand::Tensor(other) => other == tensor || (other < tensor && self.plan.is_weight(other)),
             Operand::Scalar(_) => false,
         };
         let launch = |&step: &usize| match &steps[step] {

@@ -58,10 +58,10 @@ impl Builder {
                 _ => Vec::new(),
             };
             let owners = operands.into_iter().filter_map(|operand| match operand {
-                Operand::Tensor(tensor) => Some(self.owner(tensor)),
+                Operand::Tensor(tensor) => Some(self.plan.owner(tensor)),
                 Operand::Scalar(_) => None,
             });
-            owners.filter(|owner| self.is_weight(*owner)).collect()
+            owners.filter(|owner| self.plan.is_weight(*owner)).collect()
         };
         let (mut prefetched, mut last_use) = (FxHashSet::default(), FxHashMap::default());
         let (mut placed, mut released) = (Vec::new(), FxHashSet::default());

@@ -13,7 +13,7 @@ use super::launch::{Actual, Launcher};
 use super::replay::{Recording, Replays};
 use crate::error::error;
 use crate::lender::Lender;
-use crate::module::{is_weight, owner, owners};
+use crate::memory::Block;
 use crate::stream::Queue;
 use crate::tensor::{Geometry, Place};
 use crate::weights::{Cache, Lease, Store, WeightId};
@@ -50,6 +50,22 @@ pub(super) fn is_written(plan: &Plan, owner: u32) -> bool {
     }
 }
 
+/// Asking a lender takes as long as a launch, so a call keeps blocks up to this size for its later steps.
+const MOST_KEPT_BYTES: u64 = 1 << 20;
+
+/// Scratch memory that is past its last launch.
+#[derive(Default)]
+pub(super) struct Spare(pub Vec<Block>);
+
+impl Spare {
+    /// The block that fits best, unless most of it would be wasted.
+    fn take(&mut self, bytes: u64) -> Option<Place> {
+        let fitting = (0..self.0.len()).filter(|at| (bytes..=2 * bytes).contains(&self.0[*at].bytes));
+        let best = fitting.min_by_key(|at| self.0[*at].bytes)?;
+        Place::whole(self.0.swap_remove(best)).part(0, bytes)
+    }
+}
+
 /// One call, part of the way through its steps.
 struct Call<'a> {
     function: &'a Function,
@@ -64,6 +80,8 @@ struct Call<'a> {
     recording: Option<RefCell<Recording>>,
     store: Option<Box<Store>>,
     lender: Option<&'a dyn Lender>,
+    /// What is kept of the lender's.
+    kept: Spare,
 }
 
 struct Weights<'a> {
@@ -93,6 +111,7 @@ impl<'a> Call<'a> {
             recording: None,
             store: None,
             lender: checked.lender,
+            kept: Spare::default(),
         }
     }
 
@@ -147,12 +166,8 @@ impl<'a> Call<'a> {
         let plan = self.plan;
         let mut held = None;
         if let Some(weights) = &self.weights {
-            let launched = plan.steps.iter().filter_map(|step| match step {
-                Step::Launch(launch) => Some(owners(plan, launch)),
-                _ => None,
-            });
-            let ids: Vec<WeightId> =
-                launched.flatten().filter_map(|owner| weights.ids[owner as usize]).collect();
+            let launched = plan.launches().flat_map(|launch| plan.owners(launch));
+            let ids: Vec<WeightId> = launched.filter_map(|owner| weights.ids[owner as usize]).collect();
             held = weights.cache.lease_resident(ids.into_iter());
             if held.is_none() {
                 return self.steps(None);
@@ -182,10 +197,10 @@ impl<'a> Call<'a> {
                 Step::Launch(launch) => {
                     let mut lease = None;
                     if held.is_none() && self.weights.is_some() {
-                        lease = self.lease(owners(self.plan, launch))?;
+                        lease = self.lease(self.plan.owners(launch))?;
                     }
                     self.launch(launch, held.or(lease.as_ref()), |owner| is_written(self.plan, owner))?;
-                    for owner in owners(self.plan, launch) {
+                    for owner in self.plan.owners(launch) {
                         if last_steps[owner as usize] == position {
                             self.retire(owner);
                         }
@@ -198,16 +213,16 @@ impl<'a> Call<'a> {
                     }
                 }
                 Step::Store { tensor, .. } => {
-                    let owner = owner(self.plan, *tensor);
+                    let owner = self.plan.owner(*tensor);
                     let is_last = last_steps[owner as usize] == position;
-                    self.store(*tensor, !is_last || is_weight(self.plan, owner))?;
+                    self.store(*tensor, !is_last || self.plan.is_weight(owner))?;
                     if is_last {
                         self.retire(owner);
                     }
                 }
                 Step::Prefetch(_) | Step::Release(_) if held.is_some() => {}
                 Step::Prefetch(index) => {
-                    self.list_prefetches(owner(self.plan, *index), &mut prefetches);
+                    self.list_prefetches(self.plan.owner(*index), &mut prefetches);
                     // A run of them goes as one, so that the first does not evict what the next asks for.
                     if let Some(weights) = &self.weights
                         && !matches!(self.plan.steps.get(position + 1), Some(Step::Prefetch(_)))
@@ -217,7 +232,7 @@ impl<'a> Call<'a> {
                 }
                 Step::Release(index) => {
                     if let Some(weights) = &self.weights
-                        && let Some(id) = weights.ids[owner(self.plan, *index) as usize]
+                        && let Some(id) = weights.ids[self.plan.owner(*index) as usize]
                     {
                         weights.cache.release(id);
                     }
@@ -230,16 +245,19 @@ impl<'a> Call<'a> {
     /// Lets go of a tensor after its last step.
     fn retire(&mut self, owner: u32) {
         let Some(place) = self.places.get_mut(owner as usize).and_then(Option::take) else { return };
-        self.lender.iter().for_each(|lender| lender.take_back(place.address));
-        if let Some(recording) = &mut self.recording {
-            recording.get_mut().spare.push(place.memory);
+        match (self.lender, &mut self.recording) {
+            (Some(lender), _) if place.memory.bytes > MOST_KEPT_BYTES => lender.take_back(place.address),
+            (Some(_), _) => self.kept.0.push(place.memory),
+            (None, Some(recording)) => recording.get_mut().spare.0.push(place.memory),
+            (None, None) => {}
         }
     }
 
-    fn allocate(&self, tensor: &host::Tensor) -> Result<Place> {
+    fn allocate(&mut self, tensor: &host::Tensor) -> Result<Place> {
         let bytes = self.geometry(tensor)?.span;
-        if let Some(place) = self.recording.as_ref().and_then(|recording| recording.borrow_mut().reuse(bytes))
-        {
+        let spare =
+            self.recording.as_mut().map_or(&mut self.kept, |recording| &mut recording.get_mut().spare);
+        if let Some(place) = spare.take(bytes) {
             return Ok(place);
         }
         let pool = self.function.loaded.device.pool();
@@ -259,12 +277,12 @@ impl<'a> Call<'a> {
     /// The weights that a derived one is computed from.
     fn sources(&self, index: u32, launches: &'a [Launch]) -> impl Iterator<Item = u32> {
         let plan = self.plan;
-        launches.iter().flat_map(|launch| owners(plan, launch)).filter(move |source| *source != index)
+        launches.iter().flat_map(|launch| plan.owners(launch)).filter(move |source| *source != index)
     }
 
     /// A weight, or the sources of a derived one that is yet to be computed.
     fn list_prefetches(&self, index: u32, ids: &mut Vec<WeightId>) {
-        let Some(weights) = self.weights.as_ref().filter(|_| is_weight(self.plan, index)) else { return };
+        let Some(weights) = self.weights.as_ref().filter(|_| self.plan.is_weight(index)) else { return };
         let mut wanted: SmallVec<[u32; 8]> = smallvec![index];
         let mut next = 0;
         while let Some(&index) = wanted.get(next) {
@@ -285,7 +303,7 @@ impl<'a> Call<'a> {
     /// Holds the weights among `owners` in device memory, if there are any.
     fn lease(&self, owners: impl Iterator<Item = u32>) -> Result<Option<Lease<'a>>> {
         let Some(weights) = &self.weights else { return Ok(None) };
-        let mut needed: SmallVec<[u32; 8]> = owners.filter(|owner| is_weight(self.plan, *owner)).collect();
+        let mut needed: SmallVec<[u32; 8]> = owners.filter(|owner| self.plan.is_weight(*owner)).collect();
         if let Some(lease) = weights.cache.lease_resident(needed.iter().map(|index| weights.id(*index))) {
             return Ok(Some(lease));
         }
@@ -353,7 +371,7 @@ impl<'a> Call<'a> {
                 Operand::Tensor(index) => Actual::Tensor {
                     index,
                     place: self.found(index).or_else(|| made.next()).expect("it was made"),
-                    is_written: is_written(owner(self.plan, index)),
+                    is_written: is_written(self.plan.owner(index)),
                 },
             });
         }
@@ -402,7 +420,7 @@ impl<'a> Call<'a> {
     }
 
     fn result(&self, index: u32) -> Result<Tensor> {
-        let lease = self.lease([owner(self.plan, index)].into_iter())?;
+        let lease = self.lease([self.plan.owner(index)].into_iter())?;
         let place = self.place(index, lease.as_ref())?;
         Ok(Tensor::new(&self.function.loaded.device, place, self.geometry(self.declared(index))?))
     }

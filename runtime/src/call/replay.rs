@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::execute::Spare;
 use super::{Choice, Loaded};
 use crate::driver::{Arguments, Context, Driver, Graphs, Handle, Packed};
 use crate::memory::Block;
 use crate::stream::{Fence, Queue};
-use crate::tensor::Place;
 use crate::{ErrorKind, Result};
 
 /// The graphs that a function keeps. Results that the caller holds for a while make a few addresses alternate.
@@ -59,7 +59,7 @@ pub(super) struct Recording {
     /// With whether it is written.
     touched: Vec<(Block, bool)>,
     /// Scratch memory past its last launch. It cannot go back to the pool until the graph is enqueued.
-    pub spare: Vec<Block>,
+    pub spare: Spare,
 }
 
 impl Launches {
@@ -85,19 +85,12 @@ impl Recording {
         self.launches.offsets.extend_from_slice(&arguments.offsets);
         self.touched.extend(touched.map(|(memory, writes)| (memory.clone(), writes)));
     }
-
-    /// The spare memory that fits best, unless most of it would be wasted.
-    pub fn reuse(&mut self, bytes: u64) -> Option<Place> {
-        let fitting = (0..self.spare.len()).filter(|at| (bytes..=2 * bytes).contains(&self.spare[*at].bytes));
-        let best = fitting.min_by_key(|at| self.spare[*at].bytes)?;
-        Place::whole(self.spare.swap_remove(best)).part(0, bytes)
-    }
 }
 
 impl Drop for Recording {
     /// The pool hands out first what it got last, so the next call finds the same addresses.
     fn drop(&mut self) {
-        self.spare.clear();
+        self.spare.0.clear();
         while self.touched.pop().is_some() {}
     }
 }

@@ -23,6 +23,7 @@ pub(crate) struct Cuda {
     device: sys::CUdevice,
     /// Never released: that would end it for a library that uses it without retaining it.
     context: Handle,
+    version: (c_int, c_int),
     /// The layout of each piece of pinned memory that is ours and not the driver's, by its address.
     registered: Mutex<HashMap<usize, Layout>>,
 }
@@ -55,15 +56,19 @@ fn check(doing: &str, status: CUresult) -> Result<()> {
     Err(failure(doing, status as i32, name, text))
 }
 
+fn version() -> Result<(c_int, c_int)> {
+    let mut version = 0;
+    call!("asking for CUDA's version", cuDriverGetVersion(&mut version))?;
+    Ok((version / 1000, version % 1000 / 10))
+}
+
 impl Cuda {
     /// How many GPUs the installed driver finds: at least one, or an error.
     pub fn count() -> Result<u32> {
         // SAFETY: it only opens the driver's library. Without the library, any other call would panic.
         ensure!(unsafe { sys::is_culib_present() }, NoDevice, "libcuda is not in the loader's path");
-        let (mut version, mut count) = (0, 0);
         call!("starting CUDA", cuInit(0))?;
-        call!("asking for CUDA's version", cuDriverGetVersion(&mut version))?;
-        let (major, minor) = (version / 1000, version % 1000 / 10);
+        let ((major, minor), mut count) = (version()?, 0);
         ensure!(
             major >= 12,
             Driver,
@@ -79,7 +84,8 @@ impl Cuda {
         let (mut device, mut context) = (0, null_mut());
         call!("finding the device", cuDeviceGet(&mut device, ordinal as c_int))?;
         call!("opening the device", cuDevicePrimaryCtxRetain(&mut context, device))?;
-        Ok(Cuda { ordinal, device, context: Handle(context.cast()), registered: Mutex::default() })
+        let version = version()?;
+        Ok(Cuda { ordinal, device, context: Handle(context.cast()), version, registered: Mutex::default() })
     }
 
     /// Huge pages are quicker to pin than the driver's own memory, and let a disk fill them in few requests.
@@ -195,17 +201,24 @@ impl Driver for Cuda {
         use sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
         let ptx = CString::new(image).map_err(|_| error!(Module, "the PTX holds a zero byte"))?;
         let mut log = vec![0u8; 16 << 10];
-        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        /// From CUDA 13 on, how many threads compile the module's kernels. The code is the same.
+        const SPLIT_COMPILE: u32 = 34;
+        let mut options =
+            [CU_JIT_ERROR_LOG_BUFFER as u32, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES as u32, SPLIT_COMPILE];
+        let (count, cores) = (
+            if self.version >= (13, 0) { 3 } else { 2 },
+            std::thread::available_parallelism().map_or(1, usize::from),
+        );
         // An option that is a number travels in the pointer itself.
-        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), log.len() as _];
+        let mut values: [*mut c_void; 3] = [log.as_mut_ptr().cast(), log.len() as _, cores as _];
         let mut module = null_mut();
         let loaded = call!(
             "compiling the PTX",
             cuModuleLoadDataEx(
                 &mut module,
                 ptx.as_ptr().cast(),
-                2,
-                options.as_mut_ptr(),
+                count,
+                options.as_mut_ptr().cast(),
                 values.as_mut_ptr()
             )
         );
@@ -240,27 +253,39 @@ impl Driver for Cuda {
             threads,
             dynamic_shared_bytes: shared,
             arguments: (bytes, offsets),
+            starts_early,
         } = *dispatch;
         // Given a pointer to each argument, the driver lays them out as the kernel declares them.
         let (mut pointers, start) = (SmallVec::<[*mut c_void; 32]>::new(), bytes.as_ptr());
         offsets.iter().for_each(|offset| pointers.push(start.wrapping_add(*offset) as _));
         let parameters = if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() };
-        call!(
-            "the launch",
-            cuLaunchKernel(
-                function.0.cast(),
-                x,
-                y,
-                z,
-                threads,
-                1,
-                1,
-                shared,
-                stream.0.cast(),
-                parameters,
-                null_mut()
-            )
-        )
+        let (function, stream) = (function.0.cast(), stream.0.cast());
+        // Before CUDA 12.3, a graph cannot capture a launch that starts early.
+        if !starts_early || self.version < (12, 3) {
+            return call!(
+                "the launch",
+                cuLaunchKernel(function, x, y, z, threads, 1, 1, shared, stream, parameters, null_mut())
+            );
+        }
+        let mut early = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { pad: [0; 64] },
+        };
+        early.value.programmaticStreamSerializationAllowed = 1;
+        let configuration = sys::CUlaunchConfig {
+            gridDimX: x,
+            gridDimY: y,
+            gridDimZ: z,
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: shared,
+            hStream: stream,
+            attrs: &mut early,
+            numAttrs: 1,
+        };
+        call!("the launch", cuLaunchKernelEx(&configuration, function, parameters, null_mut()))
     }
 
     fn tensor_map(&self, tensor: &TiledTensor) -> Result<[u8; 128]> {

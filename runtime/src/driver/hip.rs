@@ -187,6 +187,7 @@ impl Driver for Hip {
             threads,
             dynamic_shared_bytes: shared,
             arguments: (bytes, _),
+            ..
         } = *dispatch;
         let mut size = bytes.len();
         let mut words: [*mut c_void; 5] = [

@@ -15,7 +15,6 @@ use wavetile_ir::host::{Launch, Operand, Parameter, Plan, Step, Storage, Tensor}
 use wavetile_ir::launch::{Argument, Code, Entry};
 use wavetile_ir::{DType, Size};
 
-use super::{is_weight, owner, owners};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -173,7 +172,7 @@ impl Checker<'_> {
         match &tensor.storage {
             Storage::Argument | Storage::Allocated => {}
             Storage::View { base, .. } => {
-                let is_base = *base < index && owner(self.plan, *base) == *base;
+                let is_base = *base < index && self.plan.owner(*base) == *base;
                 ensure!(is_base, Module, "`{name}` is not a view of an earlier tensor that owns its memory");
             }
             Storage::Weight | Storage::Derived { .. } => {
@@ -216,7 +215,7 @@ impl Checker<'_> {
             Module,
             "it has an argument that is not among its parameters"
         );
-        let needed = (0..plan.tensors.len() as u32).any(|index| is_weight(plan, index));
+        let needed = (0..plan.tensors.len() as u32).any(|index| plan.is_weight(index));
         ensure!(
             (usize::from(needed)..=1).contains(&checkpoints),
             Module,
@@ -236,11 +235,11 @@ impl Checker<'_> {
                 for operand in &launch.arguments {
                     let is_fixed = matches!(operand, Operand::Tensor(source)
                         if is_constant(&plan.tensors[*source as usize])
-                            && is_weight(plan, owner(plan, *source))
-                            && owner(plan, *source) <= index);
+                            && plan.is_weight(plan.owner(*source))
+                            && plan.owner(*source) <= index);
                     ensure!(is_fixed, Module, "weight `{name}` is derived from more than earlier weights");
                 }
-                for source in owners(plan, launch).filter(|source| *source != index) {
+                for source in plan.owners(launch).filter(|source| *source != index) {
                     depths[index as usize] = depths[index as usize].max(depths[source as usize] + 1);
                 }
             }
@@ -272,7 +271,7 @@ impl Checker<'_> {
                 }
                 Step::Launch(launch) => {
                     self.launch(launch)?;
-                    owners(plan, launch).try_for_each(|owner| check_exists(&exists, owner))?;
+                    plan.owners(launch).try_for_each(|owner| check_exists(&exists, owner))?;
                 }
                 Step::Report { tensor, .. } => {
                     let Tensor { name, storage, dtype, .. } = self.tensor(*tensor)?;
@@ -282,14 +281,14 @@ impl Checker<'_> {
                 }
                 Step::Store { tensor, .. } => {
                     self.tensor(*tensor)?;
-                    check_exists(&exists, owner(plan, *tensor))?;
+                    check_exists(&exists, plan.owner(*tensor))?;
                 }
                 Step::Prefetch(index) | Step::Release(index) => _ = self.tensor(*index)?,
             }
         }
         plan.results.iter().try_for_each(|index| {
             self.tensor(*index)?;
-            check_exists(&exists, owner(plan, *index))
+            check_exists(&exists, plan.owner(*index))
         })
     }
 

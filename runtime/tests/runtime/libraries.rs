@@ -124,17 +124,20 @@ fn cuda_runs_kernels_with_shared_memory_and_tensor_maps() {
         assert_eq!((device.to_string().as_str(), device.compute_units()), ("cuda:0 (H100, sm_90a)", 132));
         let large =
             function_with(&device, affine(2), |kernels| kernels[0][1].dynamic_shared_bytes = 200 << 10);
+        let early = function_with(&device, affine(2), |kernels| kernels[0][1].starts_early = true);
         let params = Params::open(&device, stack_weights(&folder, 1, 3)).unwrap();
         mock::cuda::CURRENT_CONTEXT.set(77);
         let start = device.stream().record().unwrap();
         let y = large.call(args![&params.tensor("w0").unwrap(), 2, 1]).unwrap().single().unwrap();
         assert_eq!(device.stream().record().unwrap().elapsed_since(&start).unwrap().as_millis(), 2);
         assert_eq!((values(&y), mock::cuda::CURRENT_CONTEXT.get()), (vec![3.0, 7.0, 11.0], 77));
+        assert_eq!(values(&early.call(args![&y, 2, 1]).unwrap()[0]), [15.0, 31.0, 47.0]);
+        assert_eq!(mock::cuda::EARLY_LAUNCHES.get(), 2);
         let broken = wavetile_ir::launch::Code { bytes: b".version 99".into(), ..code("sm_90a") };
         let loaded = device.load(&internal::module(vec![], vec![broken]).unwrap());
         refused(loaded, ErrorKind::Target, &["CUDA_ERROR_MOCK (218)\nptxas line 1; error: Parsing error"]);
         tensor_maps(&gpu, &device);
-        drop((large, params, start, y, device));
+        drop((large, early, params, start, y, device));
         gpu.assert_idle();
     });
 }

@@ -15,7 +15,15 @@ pub const ROWS: u32 = 3;
 
 pub fn entry(symbol: &str, workgroups: Size, arguments: Vec<Argument>) -> Entry {
     let grid = [workgroups, Size::Const(1), Size::Const(1)];
-    Entry { symbol: symbol.into(), requires: vec![], grid, threads: 256, dynamic_shared_bytes: 0, arguments }
+    Entry {
+        symbol: symbol.into(),
+        requires: vec![],
+        grid,
+        threads: 256,
+        dynamic_shared_bytes: 0,
+        arguments,
+        starts_early: false,
+    }
 }
 
 /// `pointers` tensors and then `scalars` scalars.

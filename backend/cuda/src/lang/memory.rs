@@ -84,10 +84,10 @@ pub fn select_masked(cx: &mut Context) -> Result<(), Diagnostic> {
             let mut arguments = vec![cx.int(words.dtype, 0); words.length as usize];
             let results = vec![words.dtype.into(); arguments.len()];
             arguments.extend(predicated_address(cx, from));
-            let load = op::load_if(
-                ty.bytes(),
-                effects.iter().all(|&(buffer, effect)| buffer != from.buffer || effect == Effect::Read),
-            );
+            let is_read =
+                effects.iter().all(|&(buffer, effect)| buffer != from.buffer || effect == Effect::Read);
+            // The assembler moves `ld.global.nc` above the wait for the launch before.
+            let load = op::load_if(ty.bytes(), is_read && !cx.starts_early);
             let words = cx.call_on(load, &arguments, &results, &[from.buffer], &[]);
             Some(cx.pack(&words, ty))
         }

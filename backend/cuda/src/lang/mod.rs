@@ -16,6 +16,7 @@ use crate::{op, operator};
 const CONSUMER_BARRIER: i32 = 1;
 
 pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
+    start_early(cx);
     let (threads, has_producer) = (cx.kernel.threads, cx.launch_threads() > cx.kernel.threads);
     let fenced = Generation::of(cx.target).has_copy_engine && feeds_async_proxy(cx);
     operator::zeros::run(cx);
@@ -82,6 +83,18 @@ pub fn select(cx: &mut Context, budget: &Budget) -> Result<(), Diagnostic> {
         }
         _ => None,
     })
+}
+
+/// Programmatic dependent launch: the kernel starts as the last workgroup before it ends, and itself waits for the writes.
+///
+/// No kernel lets the next in sooner. That gains a little between short kernels, but packs the next one's workgroups
+/// onto whichever multiprocessors are free first.
+fn start_early(cx: &mut Context) {
+    cx.starts_early = cx.may_start_early && Generation::of(cx.target).overlaps_launches;
+    if cx.starts_early {
+        let wait = cx.block(|cx| _ = cx.call(op::WAIT_FOR_LAUNCH, &[], &[]));
+        cx.kernel.body.splice(..0, wait);
+    }
 }
 
 /// Whether ordinary stores write shared memory that an instruction reads by address.

@@ -42,6 +42,8 @@ pub const BARRIER_ARRIVE: Intrinsic = ptx("bar.arrive $0, $1;", "r,r,~{memory}")
 /// Every thread of the cluster meets.
 pub const CLUSTER_BARRIER: Intrinsic =
     ptx("barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;", "~{memory}");
+/// Waits until the launch before has ended and its writes can be seen.
+pub const WAIT_FOR_LAUNCH: Intrinsic = ptx("griddepcontrol.wait;", "~{memory}");
 /// The workgroup's place in its cluster.
 pub const CLUSTER_RANK: Intrinsic = llvm("llvm.nvvm.read.ptx.sreg.cluster.ctarank");
 /// True in one lane of the warp, and always the same one.

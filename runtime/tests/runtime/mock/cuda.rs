@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
+use cudarc::driver::sys::CUlaunchConfig;
 use wavetile_runtime::hip::*;
 
 use super::hip::{self, entry_points, function_of, put};
@@ -13,6 +14,7 @@ const INVALID_CONTEXT: Status = 201;
 
 thread_local! {
     pub static CURRENT_CONTEXT: Cell<usize> = const { Cell::new(0) };
+    pub static EARLY_LAUNCHES: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Every symbol that the runtime may ask `libcuda` for.
@@ -45,6 +47,7 @@ pub fn symbols() -> Vec<(&'static str, *const ())> {
         cuModuleGetFunction: hip::module_get_function,
         cuFuncSetAttribute: set_attribute,
         cuLaunchKernel: launch,
+        cuLaunchKernelEx: launch_early,
         cuTensorMapEncodeTiled: encode,
         cuStreamCreate: hip::stream_create_with_flags,
         cuStreamSynchronize: hip::stream_synchronize,
@@ -128,6 +131,12 @@ entry_points! {
         let sizes: &[usize] = if symbol == "mapped" { &[4, 128] } else { &[8, 8, 4, 4, 4] };
         let values = sizes.iter().enumerate().map(|(at, size)| std::slice::from_raw_parts(*params.add(at), *size));
         hip::launch(state, function, [x, y, z], stream, values.flatten().copied().collect())
+    }
+    fn launch_early(configuration: *const CUlaunchConfig, function: Function, params: *const *const u8, extra: usize) -> Status {
+        let CUlaunchConfig { gridDimX: x, gridDimY: y, gridDimZ: z, sharedMemBytes, hStream, attrs, numAttrs, .. } = *configuration;
+        assert_eq!((numAttrs, (*attrs).id as u32, (*attrs).value.programmaticStreamSerializationAllowed), (1, 6, 1));
+        EARLY_LAUNCHES.set(EARLY_LAUNCHES.get() + 1);
+        launch(function, x, y, z, 0, 0, 0, sharedMemBytes, hStream.cast(), params, extra)
     }
     fn encode(
         map: *mut [u64; 16], dtype: u32, rank: u32, address: u64, extents: *const [u64; 2], stride: *const u64,
