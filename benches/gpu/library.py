@@ -93,7 +93,11 @@ def top_k_routing(tokens: int, experts: int, top_k: int) -> Setup:
         largest, chosen = logits.topk(top_k)
         return largest.softmax(-1), chosen
 
-    return plainly({"logits": logits, "top_k": top_k}, plain)
+    # `topk` puts equal logits in any order, and among so many there often are two.
+    def stable() -> tuple[Tensor, Tensor]:
+        return plain()[0], logits.argsort(descending=True, stable=True)[:, :top_k]
+
+    return Setup({"logits": logits, "top_k": top_k}, {"eager": plain}, plain, expected=stable)
 
 
 def routed(tokens: int, experts: int, top_k: int) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:

@@ -4,12 +4,12 @@ import wavetile.language as T
 
 
 @T.jit
-def add(x, w):
+def add(x, w, threads=256):
     L = T.dynamic("L")
     x: T.Tensor((L,), T.float32)
     w: T.Tensor((L,), T.float32)
     y = T.empty((L,), T.float32)
-    with T.Kernel(T.ceildiv(L, 1024), threads=256) as bx:
+    with T.Kernel(T.ceildiv(L, 1024), threads=threads) as bx:
         for i in T.Parallel(1024):
             y[bx * 1024 + i] = x[bx * 1024 + i] + w[bx * 1024 + i]
     return y
@@ -33,8 +33,9 @@ def chain(x, w, by: T.float32):
     w: T.Tensor((L,), T.float32)
     for _ in range(10):
         x = scale(x, by)
+        # Not `add`, which would then start early when it is timed alone too.
         for _ in range(9):
-            x = add(x, w)
+            x = add(x, w, threads=128)
     return x
 
 

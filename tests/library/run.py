@@ -18,12 +18,14 @@ from pathlib import Path
 
 import numpy as np
 import references
-from cases import FAMILIES, LARGE, Typed
+from cases import FAMILIES, Typed
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "emulator/tests/witnesses"))
 from formats import encode  # noqa: E402
 
+# Sizes of real models, which choose other tiles. These are only compiled, to see that nothing spills.
+LARGE = Path(__file__).with_name("large.txt")
 AMD = ["gfx942", "gfx950", "gfx1100", "gfx90a", "gfx1201"]
 # For each type: its names in safetensors and in `formats`, and the error that a result of it may have,
 # as a part of an element's magnitude plus the tensor's root mean square.
@@ -127,7 +129,7 @@ def jobs(options):
                 label = f"{function}.{counts[function]}"
                 if (its_turn or not options.quick) and re.search(options.only, label):
                     yield label, target, function, arguments
-        for function, *defines in map(str.split, LARGE.strip().splitlines()):
+        for function, *defines in map(str.split, LARGE.read_text().splitlines()):
             label = " ".join([f"{function}.large", *defines])
             if options.device == "emulator" and not options.quick and re.search(options.only, label):
                 yield label, target, function, dict(define.split("=") for define in defines)

@@ -9,7 +9,15 @@ use std::sync::Mutex;
 
 use wavetile_emulator::CodeObject;
 
-use crate::harness::{AMD, in_parallel};
+use crate::harness::{AMD, Function, in_parallel};
+
+/// The kernel library, at the sizes of real models.
+fn library() -> impl Iterator<Item = (String, Function)> {
+    include_str!("../library/large.txt").lines().map(|line| {
+        let (name, defines) = line.split_once(' ').unwrap();
+        (line.to_owned(), Function::load("kernels/__init__.py", name, defines))
+    })
+}
 
 #[test]
 #[ignore = "needs WAVETILE_PYTHON and clang-22"]
@@ -30,7 +38,7 @@ fn every_instruction_that_we_emit_has_an_outside_witness() {
         // The name that the device has, so that the compile cache has the code from the test of the kernels.
         let device = wavetile::emulator(target).unwrap();
         let tested = ours.iter().map(|case| (case.to_string(), case.function()));
-        for (name, function) in tested.chain(benchmarks) {
+        for (name, function) in tested.chain(benchmarks).chain(library()) {
             let module = function.compile(device.target())?;
             let code = CodeObject::parse(module.code(device.target()).unwrap())
                 .map_err(|error| error.to_string())?;
