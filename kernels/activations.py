@@ -6,7 +6,7 @@ import wavetile.language as T
 
 ACTIVATIONS = {
     None: lambda x: x,
-    "relu": lambda x: T.max(x, 0.0),
+    "relu": lambda x: T.Select(x < 0, 0, x),
     "silu": lambda x: x * T.sigmoid(x),
     "gelu": lambda x: 0.5 * x * (1 + T.erf(x * math.sqrt(0.5))),
     "gelu_tanh": lambda x: x * T.sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi)),

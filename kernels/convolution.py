@@ -8,7 +8,7 @@ import math
 
 import wavetile.language as T
 from wavetile.kernels.activations import activate
-from wavetile.kernels.matmul import TILES, along, deliver, multiply, sum_parts
+from wavetile.kernels.matmul import TILES, along, deliver, multiply, result_type, sum_parts, total_type
 from wavetile.kernels.tiling import (
     WARPGROUPS,
     digits,
@@ -153,10 +153,10 @@ def conv2d(
     x: T.Tensor((B, H, W, C * groups), dtype)
     w: T.Tensor((K, R, S, C), dtype)
     if bias is not None:
-        bias: T.Tensor((K,), dtype)
+        bias: T.Tensor((K,), result_type(dtype))
     both, B, N, planar = axes((H, W), stride, padding, dilation), x.shape[0], share(K, groups), is_planar(x)
     P, Q = map(output_size, (R, S), both)
-    y = None if epilogue else T.empty((B, P, Q, K), dtype)
+    y = None if epilogue else T.empty((B, P, Q, K), result_type(dtype))
 
     def finish(value, _, k):
         return activate(activation, value if bias is None else value + bias[k])
@@ -241,7 +241,7 @@ def conv2d_data_gradient(
     w: T.Tensor((K, R, S, C), dtype)
     both, B, N, planar = axes((H, W), stride, padding, dilation), dy.shape[0], share(K, groups), is_planar(dy)
     check_outputs((R, S), both, (P, Q))
-    dx = None if epilogue else T.empty((B, H, W, C * groups), dtype)
+    dx = None if epilogue else T.empty((B, H, W, C * groups), result_type(dtype))
     down, across, is_narrow = min(both[0][1], H), min(both[1][1], W), groups > 1 and C < NARROW
     sizes = T.ceildiv(H, down), T.ceildiv(W, across)
     count = sizes[0] * sizes[1]
@@ -331,7 +331,7 @@ def conv2d_weight_gradient(
     dy: T.Tensor((B, P, Q, K), dtype)
     both, B, own = axes((H, W), stride, padding, dilation), x.shape[0], share(K, groups)
     check_outputs((R, S), both, (P, Q))
-    dw = None if epilogue else T.empty((K, R, S, C), out_dtype or dtype)
+    dw = None if epilogue else T.empty((K, R, S, C), out_dtype or result_type(dtype))
     joined = min(groups, max(1, 2 * NARROW // max(C, own)))
     bundles, M, width = T.ceildiv(groups, joined), joined * own, joined * C
     N, pixels = R * S * width, dy.reshape(B * P * Q, K) if is_dense(dy) else None
@@ -348,7 +348,7 @@ def conv2d_weight_gradient(
     splits = split_k or splits_for(bundles * rows * columns, steps)
     trips = T.ceildiv(B * P * Q, depth * splits)
     is_whole = groups == 1 and not flip and not epilogue
-    parts = T.empty((splits, K, R * S * C), T.float32) if splits > 1 else None
+    parts = T.empty((splits, K, R * S * C), total_type(dtype)) if splits > 1 else None
     matrix = dw.reshape(K, N) if is_whole else None
 
     def write(value, k, column):

@@ -136,7 +136,8 @@ def paged_attention(
     scale, sharing = checked_scale(scale, D), H // G
     # A lone wave needs no barrier, if its registers can hold the result.
     threads = threads or WAVE * (1 if max(D, V) * T.dtype(dtype).bytes <= 8 * WAVE else 4)
-    m, n = 16, block_n or (WAVE // 2 if threads == WAVE else 32)
+    is_wide = (D + V) * T.dtype(dtype).bytes * 32 > SHARED_BYTES // 2
+    m, n = 16, block_n or (WAVE // 2 if threads == WAVE else 16 if is_wide else 32)
     each = T.ceildiv(sharing, m)
     splits = splits or count_splits(B * G * each, 8 * WAVE // threads, width * page // n)
     out = outputs((B, H, V), dtype, splits)

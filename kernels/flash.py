@@ -99,6 +99,8 @@ def mask(q_length, k_length, causal, window, lead=None):
     Query `i` lines up with key `i + lead`, and by default the last with the last.
     """
     assert window is None or (causal and window > 0), "a `window` is positive, and needs `causal`"
+    # The largest integer often stands for no window, and would overflow.
+    window = window and min(window, 1 << 30)
     is_covered, lead = lead is None, k_length - q_length if lead is None else lead
 
     def sees(query, key):

@@ -79,15 +79,16 @@ def sum_parts(parts, c, finish=None):
 
 def deliver(acc, c, batch, top, left, finish=None):
     """Stores a tile of sums in a tensor, or hands it to an epilogue. `finish(sum, row, column)` is first."""
-    is_tensor = isinstance(c, T.Tensor)
-    if finish or not is_tensor:
+    # Integer sums cannot hold what `finish` makes of them.
+    is_copied = isinstance(c, T.Tensor) and not (finish and acc.dtype == T.int32)
+    if finish or not is_copied:
         for i, j in T.Parallel(*acc.shape):
             value = finish(acc[i, j], top + i, left + j) if finish else acc[i, j]
-            if is_tensor:
+            if is_copied:
                 acc[i, j] = value
             else:
-                c(value, *batch, top + i, left + j)
-    if is_tensor:
+                put(c, value, *batch, top + i, left + j)
+    if is_copied:
         T.copy(acc, c[(*batch, top, left)])
 
 
@@ -187,7 +188,8 @@ def gemv(
     goes through an RMS norm.
     """
     M, N, K = T.const("M, N, K")
-    out_dtype = out_dtype or dtype
+    out_dtype, summed = out_dtype or result_type(dtype), total_type(dtype)
+    assert norm_weight is None or summed != T.int32, "`norm_weight` needs floats"
     x: T.Tensor((M, K), dtype)
     w: T.Tensor((N, K), dtype)
     if bias is not None:
@@ -210,9 +212,9 @@ def gemv(
     unrolled = [count for count in (4, 3, 2, 1) if trips % count == 0][0]
     with T.Kernel(T.ceildiv(N, n), threads=threads) as block:
         count = len(matrices) + (norm_weight is not None)
-        sums = [[T.alloc_fragment((n, lanes), T.float32) for _ in range(count)] for _ in range(M)]
+        sums = [[T.alloc_fragment((n, lanes), summed) for _ in range(count)] for _ in range(M)]
         weights = [T.alloc_fragment((n, lanes, width), dtype) for _ in matrices]
-        terms = [T.alloc_fragment((n, lanes, width), T.float32) for _ in range(count)]
+        terms = [T.alloc_fragment((n, lanes, width), summed) for _ in range(count)]
         for tile in [tile for tiles in sums for tile in tiles]:
             T.clear(tile)
         for trip in T.serial(trips // unrolled):
@@ -224,7 +226,7 @@ def gemv(
                 for row, tiles in zip(range(M), sums):
                     for i, j, e in T.Parallel(n, lanes, width):
                         k = first + j * width + e
-                        value = T.float32(x[row, k])
+                        value = T.cast(x[row, k], summed)
                         if norm_weight is not None:
                             terms[-1][i, j, e] = value * value
                         scaled = value if norm_weight is None else value * norm_weight[k]
@@ -233,12 +235,12 @@ def gemv(
                     for term, tile in zip(terms, tiles):
                         T.reduce_sum(term, tile, dim=2, clear=False)
         for row, tiles in zip(range(M), sums):
-            totals = [T.alloc_fragment((n,), T.float32) for _ in tiles]
+            totals = [T.alloc_fragment((n,), summed) for _ in tiles]
             for tile, total in zip(tiles, totals):
                 T.reduce_sum(tile, total, dim=1)
             for i in T.Parallel(n):
                 column = block * n + i
-                scale = 1.0 if norm_weight is None else T.rsqrt(totals[-1][i] * (1 / K) + epsilon)
+                scale = 1 if norm_weight is None else T.rsqrt(totals[-1][i] * (1 / K) + epsilon)
                 if gate is None:
                     y[row, column] = finished(totals[0][i] * scale, row, column, bias, residual, activation)
                 else:

@@ -19,6 +19,12 @@ def plan(N, rows, threads):
     return rows, N if N <= most else max(8, most // 2), threads
 
 
+def check_type(dtype):
+    assert "float" in str(dtype) and dtype != T.float64, (
+        f"rows are computed in float32, so they cannot be {dtype}"
+    )
+
+
 def reader(N, rows, columns, element):
     """A tile, and `each(body)`, which calls `body(first)` with each run of columns in the tile in turn."""
     tile = T.alloc_fragment((rows, columns), T.float32)
@@ -109,6 +115,7 @@ def softmax(x, dtype=T.float16, rows=None, threads=None):
     M, N = T.dynamic("M"), T.const("N")
     x: T.Tensor((M, N), dtype)
     y = T.empty((M, N), dtype)
+    check_type(dtype)
     rows, columns, threads = plan(N, rows, threads)
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
 
@@ -129,6 +136,7 @@ def cross_entropy(
     M, N = T.dynamic("M"), T.const("N")
     logits: T.Tensor((M, N), dtype)
     labels: T.Tensor((M,), label_dtype)
+    check_type(dtype)
     loss = T.empty((M,), T.float32)
     dlogits = T.empty((M, N), dtype) if gradient else None
     rows, columns, threads = plan(N, rows, threads)
@@ -177,6 +185,7 @@ def normalize(M, N, element, centred, factor, write, rows=None, threads=None):
 
 
 def norm_of(x, residual, weight, bias, centred, epsilon, rows, threads):
+    check_type(x.dtype)
     y = T.empty(x.shape, x.dtype)
     summed = None if residual is None else T.empty(x.shape, x.dtype)
 
@@ -232,6 +241,7 @@ def argmax(x, dtype=T.float16, rows=None, threads=None):
     M, N = T.dynamic("M"), T.const("N")
     x: T.Tensor((M, N), dtype)
     y = T.empty((M,), T.int32)
+    check_type(dtype)
     rows, columns, threads = plan(N, rows, threads)
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
         tile, each = reader(N, rows, columns, lambda i, column: x[block * rows + i, column])

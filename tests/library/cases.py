@@ -38,6 +38,13 @@ def products(rng, _):
     yield "gemm", {"a": normal(300, 64), "b": normal(64, 2048), "activation": "gelu_tanh"}
     a, b = rng.integers(-128, 128, (2, 70, 144), np.int8)
     yield "gemm", {"a": a, "b": b, "transpose_b": True, "dtype": "int8"}
+    scaled = {
+        "bias": Typed(normal(70), "float32"),
+        "out_dtype": "float32",
+        "activation": "silu",
+        "dtype": "int8",
+    }
+    yield "gemm", {"a": a % 2, "b": b % 3 - 1, "transpose_b": True, **scaled}
     yield "batched_gemm", {"a": normal(3, 50, 72), "b": normal(3, 72, 40)}
     yield (
         "batched_gemm",
@@ -50,6 +57,8 @@ def products(rng, _):
         {"x": normal(3, 2048), "w": normal(20, 2048), "bias": normal(20), "activation": "relu", **BF16},
     )
     yield "gemv", {"x": normal(2, 77), "w": normal(5, 77), **F32}
+    yield "gemv", {"x": a[:2], "w": b, "activation": "relu", "dtype": "int8"}
+    yield "conv2d", {"x": a.reshape(1, 14, 15, 48), "w": b.reshape(35, 3, 2, 48), "dtype": "int8"}
 
 
 def quantized(rng, target):
@@ -100,6 +109,7 @@ def attention(rng, _):
         tensors(1, 150, 170, 2, 1, 64, 64) | {"causal": True},
         tensors(2, 70, 130, 1, 1, 128, 128) | {"scale": 0.05, **BF16},
         tensors(1, 300, 260, 1, 1, 96, 64) | {"causal": True, "window": 70},
+        tensors(1, 20, 9, 1, 1, 32, 32) | {"causal": True, "window": 2**31 - 1},
         packed | {"causal": True},
         packed,
     ]

@@ -77,7 +77,9 @@ def compare(name, found, expected, tolerance):
 
 def call(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if done.returncode or "in memory rather than registers" in done.stderr:
+    if done.returncode or re.search(
+        "in memory rather than registers|next trip|from the end|not wrap", done.stderr
+    ):
         raise ValueError(done.stderr or f"exit status {done.returncode}")
     return done
 
