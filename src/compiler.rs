@@ -306,6 +306,12 @@ fn lower_afresh(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Com
         };
         let compiled = compiled.map_err(|fault| refused(&fault, &unit.sources))?;
         codes.push(compiled.code);
+        notes.extend(
+            unit.warnings
+                .iter()
+                .filter(|warning| units[..n].iter().all(|(_, earlier)| !earlier.warnings.contains(warning)))
+                .cloned(),
+        );
         notes.extend(compiled.notes.iter().map(|note| note.render_note(&unit.sources)));
         instructions.extend(compiled.instructions);
     }

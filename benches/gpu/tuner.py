@@ -12,7 +12,7 @@ import tempfile
 import time
 from typing import Any
 
-# For each N and K, the values of M. Those share their compiled code, so the first and largest is the worst case.
+# For each N and K, the values of M. They share compiled code, so the first and largest takes longest.
 SHAPES = {
     (4096, 14336): [4096, 1500, 300, 100, 24],
     (6144, 2048): [8192, 2000, 640, 200, 64],

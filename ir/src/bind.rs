@@ -420,6 +420,7 @@ mod tests {
                 tensor("y", vec![m.clone(), Size::op(SizeOp::Mul, c(2), b)], None),
             ],
             requires: vec![Requirement { holds: Size::op(SizeOp::Mod, m, c(2)), text: "M % 2 == 1".into() }],
+            config: Default::default(),
             steps: vec![],
             results: vec![],
         }

@@ -3,6 +3,8 @@
 //! A single kernel and a whole `@T.program` are both a [`Plan`]: a straight line of steps that allocate,
 //! launch, prefetch, release and store. The runtime and the interpreter both execute it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{DType, Requirement, Size};
@@ -20,6 +22,10 @@ pub struct Plan {
     pub tensors: Vec<Tensor>,
     /// What `T.assume` and shape annotations promise; each call checks it.
     pub requires: Vec<Requirement>,
+    /// The values of the checkpoint's `config.json` that are compiled in, by their JSON pointers, each as
+    /// [`config_value`] gives it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub config: BTreeMap<String, serde_json::Value>,
     /// The work, in order.
     pub steps: Vec<Step>,
     /// The tensors that the function returns.
@@ -56,6 +62,20 @@ impl Plan {
             Step::Store { tensor, name } => Some((*tensor, name.as_str())),
             _ => None,
         })
+    }
+}
+
+/// What must stay the same of a configuration's value. A missing one is null, an object's fields are listed apart,
+/// and `1.0` is `1`.
+pub fn config_value(found: Option<&serde_json::Value>) -> serde_json::Value {
+    match found {
+        Some(serde_json::Value::Object(_)) => serde_json::json!({}),
+        Some(number)
+            if let Some(whole) = number.as_f64().filter(|value| *value == f64::from(*value as i32)) =>
+        {
+            (whole as i32).into()
+        }
+        _ => found.cloned().unwrap_or_default(),
     }
 }
 
@@ -176,8 +196,8 @@ pub enum Operand {
 /// What a compiler knows of a checkpoint: its headers and its configuration, but no values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checkpoint {
-    /// Each weight's element type and shape, by name.
-    pub weights: std::collections::BTreeMap<String, (DType, Vec<u64>)>,
+    /// By name, each weight's element type, or why it has none of ours, and its shape.
+    pub weights: BTreeMap<String, (Result<DType, String>, Vec<u64>)>,
     /// The contents of `config.json`, or null where there is none.
     pub config: serde_json::Value,
 }

@@ -1,6 +1,5 @@
 //! `object.name`.
 
-use serde_json::Value as Json;
 use wavetile_ir::builder::Result;
 use wavetile_ir::{DType, bind};
 
@@ -81,34 +80,6 @@ impl<'a> Evaluator<'a> {
             Value::Function(function) => vec![("__name__", Value::Str(function.name()))],
             Value::Weights => vec![("config", if wanted == "config" { self.config()? } else { Value::None })],
             _ => Vec::new(),
-        })
-    }
-
-    fn config(&mut self) -> Result<Value<'a>> {
-        let json = &self.checkpoint()?.config;
-        if json.is_null() {
-            return Err(self.error("the checkpoint has no `config.json`"));
-        }
-        let config = self.config.map_or_else(|| self.json(json), Ok)?;
-        Ok(*self.config.insert(config))
-    }
-
-    fn json(&mut self, json: &'a Json) -> Result<Value<'a>> {
-        let mut inner = |json| self.nested(|this| this.json(json));
-        Ok(match json {
-            Json::Null => Value::None,
-            Json::Bool(value) => Value::Bool(*value),
-            Json::Number(number) => {
-                number.as_i128().map_or(Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
-            }
-            Json::String(text) => Value::Str(text),
-            Json::Array(items) => {
-                items.iter().map(inner).collect::<Result<_>>().map(|items| self.list(items))?
-            }
-            Json::Object(fields) => {
-                let entries = fields.iter().map(|(key, value)| Ok((Value::Str(key), inner(value)?)));
-                entries.collect::<Result<_>>().map(|entries| self.dict(entries))?
-            }
         })
     }
 }

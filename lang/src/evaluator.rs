@@ -33,6 +33,8 @@ pub struct Binding<'a> {
     pub span: Span,
     /// Whether the two sides of a run-time condition left it with different values.
     pub undecided: bool,
+    /// The latest block in which it has been read.
+    pub read_in: builder::Scope,
 }
 
 /// Where the names that a scope lacks are found.
@@ -94,6 +96,8 @@ pub struct Evaluator<'a> {
     pub definable: FxHashMap<&'a str, bool>,
     pub weights: FxHashMap<&'a str, Array>,
     pub config: Option<Value<'a>>,
+    /// By its address, where each dict of the configuration lies in it, and what it held.
+    pub config_objects: FxHashMap<usize, (String, &'a serde_json::Map<String, serde_json::Value>)>,
     /// The function of the `T.comm_reducer` whose `with` block this is.
     pub reducer: Option<&'a Function<'a>>,
     pub calls: u32,
@@ -148,6 +152,7 @@ impl<'a> Evaluator<'a> {
             definable: FxHashMap::default(),
             weights: FxHashMap::default(),
             config: None,
+            config_objects: FxHashMap::default(),
             reducer: None,
             calls: 0,
             whiles: 0,
@@ -260,8 +265,13 @@ impl<'a> Evaluator<'a> {
         if self.scopes[scope.0].outer.contains(&name) {
             scope = self.find(name).map_or(scope, |(scope, _)| scope);
         }
-        let binding =
-            Binding { value, block: self.builder.scope(), span: self.builder.span(), undecided: false };
+        let binding = Binding {
+            value,
+            block: self.builder.scope(),
+            span: self.builder.span(),
+            undecided: false,
+            read_in: builder::Scope::HOST,
+        };
         self.scopes[scope.0].names.insert(name, binding);
     }
 
@@ -282,6 +292,8 @@ impl<'a> Evaluator<'a> {
             if scope != self.frame.scope && matches!(binding.value, Value::Variable(_)) {
                 self.scopes[self.frame.scope.0].borrowed.insert(name);
             }
+            let read_in = binding.read_in.max(self.builder.scope());
+            self.scopes[scope.0].names.insert(name, Binding { read_in, ..binding });
             let ended = matches!(binding.value, Value::Scalar(_) | Value::Place(..))
                 && !self.builder.is_open(binding.block);
             if ended || binding.undecided {
@@ -369,14 +381,23 @@ impl<'a> Evaluator<'a> {
             Value::Float(value) => Ok(value.into()),
             Value::Scalar(value) => Ok(value),
             Value::Variable(array) => self.builder.load(array, &[0.into()]),
-            Value::Place(array, _) if let Some(indices) = self.place(value)?.element() => {
+            Value::Place(array, _) if let Some(indices) = self.element(&self.place(value)?) => {
                 self.builder.load(array, &indices)
             }
+            Value::Array(array) if self.builder.shape(array).is_empty() => Err(self
+                .expected("a number", value)
+                .help("in a kernel, `[()]` is the element of a tensor with no axes")),
             Value::Array(_) | Value::Place(..) => {
                 Err(self.expected("a number", value).help("work on its elements, in a `T.Parallel` loop"))
             }
             _ => Err(self.expected("a number", value)),
         }
+    }
+
+    /// The indices of a place that is one element. In a kernel, that is so of a tensor with no axes.
+    pub fn element(&self, place: &Place) -> Option<Vec<builder::Value>> {
+        let is_lone = self.builder.in_kernel() && self.builder.shape(place.array).is_empty();
+        place.element().or(is_lone.then(Vec::new))
     }
 
     /// A sequence of numbers, or one number alone.
@@ -483,7 +504,10 @@ impl<'a> Evaluator<'a> {
         let items: Vec<Value<'a>> = match value {
             Value::Tuple(items) => items.to_vec(),
             Value::List(items) => items.borrow().to_vec(),
-            Value::Dict(entries) => entries.borrow().iter().map(|&(key, _)| key).collect(),
+            Value::Dict(entries) => {
+                self.note_read(value, None);
+                entries.borrow().iter().map(|&(key, _)| key).collect()
+            }
             Value::Str(text) => {
                 text.char_indices().map(|(at, char)| Value::Str(&text[at..at + char.len_utf8()])).collect()
             }

@@ -22,7 +22,7 @@ impl<'a> Evaluator<'a> {
     /// The value of a variable or an element. Anything else is itself.
     pub fn read(&mut self, value: Value<'a>) -> Result<Value<'a>> {
         match value {
-            Value::Place(..) if self.place(value)?.element().is_none() => Ok(value),
+            Value::Place(..) if self.element(&self.place(value)?).is_none() => Ok(value),
             Value::Variable(_) | Value::Place(..) => Ok(self.scalar(value)?.into()),
             _ => Ok(value),
         }

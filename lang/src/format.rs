@@ -47,7 +47,12 @@ impl<'a> Evaluator<'a> {
             Value::Bool(value) => if value { "True" } else { "False" }.to_owned(),
             Value::Int(value) => value.to_string(),
             Value::Float(value) => python_exponent(format!("{value:?}")),
-            Value::Str(text) => format!("'{text}'"),
+            Value::Str(text) => {
+                let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+                let escaped =
+                    text.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n");
+                format!("{quote}{escaped}{quote}")
+            }
             Value::Tuple(items) => wavetile_ir::bind::tuple(each(self, items.to_vec())?),
             Value::List(_) => {
                 format!("[{}]", self.items(value).and_then(|items| each(self, items))?.join(", "))

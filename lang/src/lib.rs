@@ -24,6 +24,7 @@
 
 mod attribute;
 mod call;
+mod config;
 mod entry;
 mod evaluator;
 mod expression;

@@ -305,6 +305,7 @@ impl<'a> Evaluator<'a> {
             (Value::Str(text), _) => {
                 self.spend(text.len() / 64).and_then(|()| Ok(text.contains(self.str(item)?)))
             }
+            (Value::Dict(_), _) => Ok(self.get_item(container, item)?.is_some()),
             (Value::Weights, _) => Ok(self.checkpoint()?.weights.contains_key(self.str(item)?)),
             _ => self
                 .items(container)

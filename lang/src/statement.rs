@@ -136,7 +136,7 @@ impl<'a> Evaluator<'a> {
         let own = scope == self.frame.scope || self.scopes[self.frame.scope.0].outer.contains(&name);
         let is_reference = match binding.value {
             Value::Variable(_) => true,
-            Value::Place(..) => self.place(binding.value).is_ok_and(|place| place.element().is_some()),
+            Value::Place(..) => self.place(binding.value).is_ok_and(|place| self.element(&place).is_some()),
             _ => false,
         };
         (own && is_reference && self.builder.is_open(binding.block)).then_some(binding.value)
@@ -171,6 +171,9 @@ impl<'a> Evaluator<'a> {
                         ))
                         .help(format!("add `nonlocal {}`", name.id)));
                 }
+                if write {
+                    self.warn_if_carried(&name.id, value);
+                }
                 self.bind(&name.id, value);
                 Ok(())
             }
@@ -200,6 +203,21 @@ impl<'a> Evaluator<'a> {
                 self.set_item(object, index, value)
             }
             _ => Err(self.error("a script can assign only to names, items and elements")),
+        }
+    }
+
+    /// A run-time loop's body is built once, so what it has read of a name is the same on every trip.
+    fn warn_if_carried(&mut self, name: &'a str, new: Value<'a>) {
+        let is_own =
+            |scope| scope == self.frame.scope || self.scopes[self.frame.scope.0].outer.contains(&name);
+        if let Some((_, old)) = self.find(name).filter(|(scope, _)| is_own(*scope))
+            && self.builder.has_loop_between(old.block, old.read_in)
+            && (old.value.is_run_time() || new.is_run_time() || !self.equal(old.value, new).unwrap_or(false))
+        {
+            self.builder.warn(
+                format!("the next trip of this run-time loop does not see the new `{name}`"),
+                format!("to carry a number from trip to trip, make it with `{name} = T.alloc_var(...)`; otherwise use another name"),
+            );
         }
     }
 

@@ -156,12 +156,16 @@ impl<'a> Evaluator<'a> {
     pub fn entries(&mut self, dict: Value<'a>) -> Result<Vec<(Value<'a>, Value<'a>)>> {
         let Value::Dict(entries) = dict else { return Err(self.expected("a dict", dict)) };
         self.spend(entries.borrow().len())?;
+        self.note_read(dict, None);
         Ok(entries.borrow().to_vec())
     }
 
     /// A dict's value for a key.
     pub fn get_item(&mut self, dict: Value<'a>, key: Value<'a>) -> Result<Option<Value<'a>>> {
-        let (keys, values): (Vec<_>, Vec<_>) = self.entries(dict)?.into_iter().unzip();
+        let Value::Dict(entries) = dict else { return Err(self.expected("a dict", dict)) };
+        self.spend(entries.borrow().len())?;
+        self.note_read(dict, Some(key));
+        let (keys, values): (Vec<_>, Vec<_>) = entries.borrow().iter().copied().unzip();
         Ok(self.position(&keys, key)?.map(|index| values[index]))
     }
 
@@ -195,7 +199,7 @@ impl<'a> Evaluator<'a> {
     /// Assigns to a variable, an element or a slice.
     pub fn write(&mut self, target: Value<'a>, value: Value<'a>) -> Result<()> {
         let place = self.place(target)?;
-        match (place.element(), value) {
+        match (self.element(&place), value) {
             (Some(indices), _) => {
                 self.scalar(value).and_then(|value| self.builder.store(place.array, &indices, value))
             }
@@ -225,6 +229,7 @@ impl<'a> Evaluator<'a> {
             let error = self.error(format!("the checkpoint has no weight `{name}`"));
             return Err(suggest(error, name, weights.keys().map(String::as_str)));
         };
+        let dtype = dtype.as_ref().map_err(|why| self.error(why.clone()))?;
         let weight = self.host()?.weight(name, *dtype, shape)?;
         self.weights.insert(name, weight);
         Ok(weight.into())

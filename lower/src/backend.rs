@@ -5,7 +5,7 @@ use wavetile_ir::{Diagnostic, Kernel, Op, Parameter, Span, Unit, visit};
 use wavetile_target_tags::Target;
 
 use crate::dispatch::Variant;
-use crate::{Context, forward, pipeline, specialize};
+use crate::{Context, forward, launches, pipeline, specialize};
 
 /// Gets a pass's name and the kernel that it left.
 pub type PassHook = Box<dyn FnMut(&str, &Kernel)>;
@@ -128,14 +128,14 @@ fn compile(
 ) -> Result<Compiled, Diagnostic> {
     let (mut lowered, mut kernels) = (Vec::<Lowered>::new(), Vec::new());
     let (mut notes, mut instructions) = (Vec::new(), Vec::new());
-    for (kernel, follows) in unit.kernels.iter().zip(followers(unit)) {
+    for (kernel, launches) in unit.kernels.iter().zip(launches::of(unit)) {
         let mut entries = Vec::new();
         // An instruction that is written by hand may be one that no wait holds back.
         let is_by_hand = visit::any(&kernel.body, &mut |stmt| matches!(stmt.op, Op::Invoke(_)));
-        for (variant, requires) in specialize::variants(kernel) {
+        let mut add = |variant: Kernel, requires| -> Result<Entry, Diagnostic> {
             let mut cx = pipeline::lower(&variant, target, backend, observer)?;
             let mut entry = entry(&cx, symbol(&kernel.name, &lowered))?;
-            cx.may_start_early = follows && !is_by_hand;
+            cx.may_start_early = launches.follows && !is_by_hand;
             let residency = backend.select(&mut cx)?;
             (entry.requires, entry.starts_early) = (requires, cx.starts_early);
             pipeline::passed("select", &cx, observer);
@@ -146,7 +146,20 @@ fn compile(
             }
             extend_distinct(&mut instructions, cx.instructions);
             entries.push(entry.clone());
-            lowered.push(Lowered { kernel: cx.kernel, entry, shared_bytes: cx.shared_bytes, residency });
+            lowered.push(Lowered {
+                kernel: cx.kernel,
+                entry: entry.clone(),
+                shared_bytes: cx.shared_bytes,
+                residency,
+            });
+            Ok(entry)
+        };
+        let mut last = None;
+        for (variant, requires) in specialize::variants(kernel) {
+            last = Some(add(variant, requires)?);
+        }
+        if let Some(variant) = last.and_then(|last| launches.unaligned_variant(kernel, &last)) {
+            add(variant, Vec::new())?;
         }
         kernels.push(entries);
     }
@@ -166,15 +179,6 @@ fn compile(
         }
     }
     Ok(Compiled { code: Code { target: target.id(), bytes, kernels }, notes, instructions })
-}
-
-/// For each kernel, whether any function launches it after another.
-fn followers(unit: &Unit) -> Vec<bool> {
-    let mut follows = vec![false; unit.kernels.len()];
-    for launch in unit.plans.iter().flat_map(|plan| plan.launches().skip(1)) {
-        follows[launch.kernel as usize] = true;
-    }
-    follows
 }
 
 fn extend_distinct<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {

@@ -11,6 +11,7 @@ mod expand;
 pub mod explain;
 mod explicit;
 mod forward;
+mod launches;
 mod layout;
 pub mod math;
 mod narrow;

@@ -44,9 +44,14 @@ pub fn codes(module: &Module) -> &[Code] {
     module.codes()
 }
 
-/// What a compiler needs to know of a checkpoint: its weights of the types that we have, and its `config.json`.
+/// What a compiler needs to know of a checkpoint: its weights' headers, and its `config.json`.
 pub fn headers(checkpoint: &Checkpoint) -> Result<host::Checkpoint> {
     checkpoint.headers()
+}
+
+/// Refuses an output that is one of a checkpoint's files.
+pub fn spare(checkpoint: &Checkpoint, output: &std::path::Path) -> Result<()> {
+    checkpoint.spare(output)
 }
 
 /// What a checkpoint was opened by.

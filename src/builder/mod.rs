@@ -202,6 +202,7 @@ impl Builder {
                 .weights
                 .get(name)
                 .ok_or_else(|| inner.error(format!("the checkpoint has no `{name}`")))?;
+            let dtype = dtype.as_ref().map_err(|why| inner.error(why.clone()))?;
             if weights.is_empty() {
                 inner.weights_argument(WEIGHTS)?;
             }

@@ -1,6 +1,6 @@
 //! `wavetile compile`: a script to a bundle, or to what one of the stages makes of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind as Usage;
 use serde_json::json;
@@ -65,11 +65,18 @@ const EXTENSIONS: [(Emit, &str); 7] = [
     (Emit::IrJson, "json"),
 ];
 
+fn implied(path: &Path) -> Emit {
+    let known = EXTENSIONS.iter().find(|(_, known)| path.extension() == Some(known.as_ref()));
+    known.map_or(Emit::Bundle, |(emit, _)| *emit)
+}
+
+pub fn implies_other_than_bundle(path: &Path) -> bool {
+    implied(path) != Emit::Bundle
+}
+
 impl Options {
     fn emit(&self) -> Emit {
-        let extension = self.output.as_ref().and_then(|path| path.extension());
-        let implied = EXTENSIONS.iter().find(|(_, known)| extension == Some(known.as_ref()));
-        self.emit.or(implied.map(|(emit, _)| *emit)).unwrap_or(Emit::Bundle)
+        self.emit.or(self.output.as_deref().map(implied)).unwrap_or(Emit::Bundle)
     }
 
     /// Settles what the parser cannot, or says how the usage is wrong.
@@ -149,12 +156,7 @@ pub fn run(options: Options) -> Result<()> {
                 String::from_utf8(bytes).map_err(|_| refusal("JSON cannot hold a binary file"))?.into()
         }
         Some(path) => {
-            if path
-                .canonicalize()
-                .is_ok_and(|path| source.path.canonicalize().is_ok_and(|source| source == path))
-            {
-                return Err(refusal(format!("the output would overwrite `{}`", source.path.display())));
-            }
+            source.spare(&path)?;
             write_whole(&path, &bytes)?;
             report["path"] = path.to_string_lossy().into();
             report["bytes"] = bytes.len().into();

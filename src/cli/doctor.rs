@@ -212,7 +212,7 @@ pub fn run(options: Options) -> Result<()> {
         "see that the folder for temporary files can be written".into()
     }));
     findings.push(Finding::new("compile cache", cache(), || {
-        "set WAVETILE_CACHE_DIR to a folder that can be written, and unset WAVETILE_NO_CACHE".into()
+        "set WAVETILE_CACHE_DIR to a folder that can be written, and unset WAVETILE_NO_CACHE and WAVETILE_CACHE_BYTES".into()
     }));
     if options.json {
         let object = |Finding { subject, works, detail, remedy }| json!({"subject": subject, "works": works, "detail": detail, "remedy": remedy});

@@ -144,7 +144,7 @@ pub fn run(options: Options) -> Result<()> {
     let ((), buffers) = options.call.make(|kernel, launch, arguments| {
         code.run(kernel, &launch.sanitize(!options.unchecked), arguments)
     })?;
-    let saved = files::save_tensors(options.output.as_deref(), &buffers)?;
+    let saved = files::save_tensors(options.output.as_deref(), &buffers, |_| Ok(()))?;
     if options.json {
         let outputs: Vec<_> = saved.iter().map(files::Saved::json).collect();
         return print(format!("{:#}\n", json!({ "architecture": code.architecture(), "outputs": outputs })));

@@ -42,6 +42,12 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     attempt().map_err(|cause| failure("read", path, cause))
 }
 
+/// Whether two paths lead to one file, or would.
+pub fn are_same(first: &Path, second: &Path) -> bool {
+    let whole = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    whole(first) == whole(second)
+}
+
 /// Whether a regular file starts as a zip archive does.
 pub fn is_zip(path: &Path) -> bool {
     let mut start = [0; 4];
@@ -106,6 +112,7 @@ pub struct Saved<'a> {
 pub fn save_tensors<'a>(
     folder: Option<&Path>,
     tensors: &'a [(String, HostTensor)],
+    may_write: impl Fn(&Path) -> Result<()>,
 ) -> Result<Vec<Saved<'a>>> {
     let mut saved: Vec<Saved> =
         tensors.iter().map(|(name, tensor)| Saved { name, tensor, path: None }).collect();
@@ -121,6 +128,7 @@ pub fn save_tensors<'a>(
         if to.is_dir() || from.exists() {
             return Err(failure("write", &to, "a folder or another result has that name"));
         }
+        may_write(&to)?;
         write_whole(&from, &bytes)?;
         each.path = Some(to.clone());
         moves.push((from, to));

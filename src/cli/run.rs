@@ -286,7 +286,9 @@ pub fn run(options: Options) -> Result<()> {
             .extend(pairs.map(|((_, found), expected)| Comparison::new(&array(found), expected, tolerance)));
     }
     let passed = comparisons.iter().all(|comparison| comparison.wrong == 0);
-    let saved = files::save_tensors(options.output.as_deref().filter(|_| passed), &outputs)?;
+    let saved = files::save_tensors(options.output.as_deref().filter(|_| passed), &outputs, |path| {
+        source.spare(path)
+    })?;
     if options.json {
         let mut entries: Vec<_> = saved.iter().map(files::Saved::json).collect();
         entries

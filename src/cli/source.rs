@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use wavetile_ir::host::Plan;
 use wavetile_ir::{Unit, json};
 use wavetile_lang::{KnownTensor, Request};
-use wavetile_runtime::internal::suggestion;
+use wavetile_runtime::internal::{self, suggestion};
 use wavetile_target_tags::Target;
 
 use super::capture::Capture;
@@ -100,6 +100,14 @@ impl Source {
             )));
         }
         Ok(Source { path, checkpoint, functions, contents, capture })
+    }
+
+    /// Refuses an output that would take the place of the source, or of its weights.
+    pub fn spare(&self, output: &Path) -> Result<()> {
+        if files::are_same(output, &self.path) {
+            return Err(refusal(format!("the output would overwrite `{}`", self.path.display())));
+        }
+        self.checkpoint.iter().try_for_each(|checkpoint| internal::spare(checkpoint, output))
     }
 
     /// The inputs that `-i` gives, with the rest of a capture's.

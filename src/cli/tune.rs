@@ -46,7 +46,7 @@ pub struct Options {
     json: bool,
 }
 
-fn tuner(file: &str, options: &Options) -> Result<Tuner> {
+fn tuner(source: &Source, options: &Options) -> Result<Tuner> {
     let named = options.target.as_deref().map(compiler::target).transpose()?;
     let gpu = match options.device {
         Choice::Interpreter => return Err(refusal("the interpreter cannot rank candidates")),
@@ -54,7 +54,6 @@ fn tuner(file: &str, options: &Options) -> Result<Tuner> {
         Choice::Auto => run::fitting_gpu(&Vec::from_iter(named.map(|target| target.id()))),
         choice => run::open(choice, &[])?,
     };
-    let source = Source::open(file, &options.settings)?;
     let target =
         options.target.as_deref().or(gpu.as_ref().map(|gpu| gpu.target())).or(source.captured_amd_target());
     let (script, compiler, function) = source.one_function()?;
@@ -105,13 +104,28 @@ fn report(tuning: &Tuning, as_json: bool) -> String {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    for from in &options.merge {
-        let into = options.records.clone().or_else(Tuner::default_records);
-        let into = into.ok_or_else(|| refusal("there is no cache to merge into: give `--records FILE`"))?;
-        say(format_args!("merged {} records into {}", Tuner::merge(from, &into)?, into.display()));
+    let records = options.records.clone().or_else(Tuner::default_records);
+    let source = options.file.as_ref().map(|file| Source::open(file, &options.settings)).transpose()?;
+    if let (Some(path), Some(source)) = (&options.output, &source) {
+        source.spare(path)?;
+        if records.iter().chain(&options.merge).any(|other| files::are_same(path, other)) {
+            return Err(refusal(format!("the output would overwrite the records in `{}`", path.display())));
+        }
+        if path == "-" || super::compile::implies_other_than_bundle(path) {
+            return Err(refusal("`tune` writes a bundle to a file: name one, as in `-o best.wtb`"));
+        }
     }
-    let Some(file) = &options.file else { return Ok(()) };
-    let tuner = tuner(file, &options)?;
+    if !options.merge.is_empty() {
+        let into =
+            records.ok_or_else(|| refusal("there is no cache to merge into: give `--records FILE`"))?;
+        let count = Tuner::merge_all(&options.merge, &into)?;
+        say(format_args!("merged {count} records into {}", into.display()));
+        if source.is_none() && options.json {
+            print(format!("{:#}\n", json!({ "merged": count })))?;
+        }
+    }
+    let Some(source) = &source else { return Ok(()) };
+    let tuner = tuner(source, &options)?;
     if options.list_knobs {
         return print(list(&tuner.knobs()?, options.json));
     }
@@ -122,13 +136,6 @@ pub fn run(options: Options) -> Result<()> {
     })?;
     tuning.compilation().notes().for_each(say);
     if let Some(path) = &options.output {
-        let script = file.rsplit_once(':').map_or(file.as_str(), |(script, _)| script);
-        if path
-            .canonicalize()
-            .is_ok_and(|path| std::fs::canonicalize(script).is_ok_and(|script| script == path))
-        {
-            return Err(refusal(format!("the output would overwrite `{script}`")));
-        }
         tuning.save(path)?;
         say(format_args!("wrote {}", path.display()));
     }

@@ -16,22 +16,18 @@ fn hash(parts: impl IntoIterator<Item = String>) -> String {
         .collect()
 }
 
-/// Of what this release makes of the script.
-pub(super) fn kernel(unit: &Unit) -> String {
-    hash([env!("CARGO_PKG_VERSION").to_owned(), unit.to_string()])
+/// Of what this release makes of the script. A candidate is right only beside the `reference` that it was compared with.
+pub(super) fn kernel(unit: &Unit, reference: &Unit) -> String {
+    hash([env!("CARGO_PKG_VERSION").to_owned(), unit.to_string(), reference.to_string()])
 }
 
 /// Of what the user wrote and gave, and nothing of wavetile's own. It is part of the format: every release must
 /// compute the same.
 pub(super) fn source(tuner: &Tuner, settings: &Settings, unit: &Unit) -> String {
-    let mut values: Settings =
-        tuner.compiler.defines.iter().map(|(name, value)| (name.clone(), literal(&value.0))).collect();
-    values.extend(settings.clone());
     // The Python package passes its own lists under such names.
-    let values = values
-        .iter()
-        .filter(|(name, _)| !name.starts_with('_'))
-        .map(|(name, value)| format!("{name}={value}"));
+    let defines = tuner.compiler.defines.iter().filter(|(name, _)| !name.starts_with('_'));
+    let defines = defines.map(|(name, value)| format!("define {name}={}", literal(&value.0)));
+    let values = defines.chain(settings.iter().map(|(name, value)| format!("{name}={value}")));
     let given = unit.plans[0]
         .tensors
         .iter()

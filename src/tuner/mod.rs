@@ -19,7 +19,7 @@ use wavetile_target_tags::Target;
 
 pub use self::knobs::Knob;
 use self::knobs::Settings;
-use self::records::Records;
+use self::records::{Records, Store};
 use self::search::Search;
 use crate::compiler::{self, on_large_stack};
 use crate::inputs::{Input, Inputs, refusal};
@@ -94,8 +94,14 @@ impl Tuner {
 
     /// Adds the records of a file or a bundle to another file, and gives their number.
     pub fn merge(from: impl AsRef<Path>, into: impl AsRef<Path>) -> Result<usize> {
-        let records = Records::read(from.as_ref())?;
-        records.add_to(into.as_ref()).map(|()| records.len())
+        Tuner::merge_all(&[from.as_ref().to_owned()], into.as_ref())
+    }
+
+    /// Writes nothing unless all can be read.
+    pub(crate) fn merge_all(from: &[PathBuf], into: &Path) -> Result<usize> {
+        let each = from.iter().map(|path| Records::read(path)).collect::<Result<Vec<_>>>()?;
+        let records: Records = each.iter().flat_map(Records::all).cloned().collect();
+        records.add_to(into).map(|()| records.len())
     }
 
     /// The two standard knobs, and one for each argument that the function's configurations set.
@@ -118,17 +124,16 @@ impl Tuner {
         if let Some(gpu) = gpu.filter(|gpu| !wavetile_runtime::internal::fits(&target.id(), gpu.target())) {
             return Err(error(ErrorKind::Target, format!("code for {target} does not run on {gpu}")));
         }
-        let path = self.records_path();
-        let search = Search { tuner: self, target, gpu, path: path.as_deref(), inputs, rejected: Vec::new() };
+        if let Some(name) = knobs.pinned.keys().find(|name| self.compiler.defines.contains_key(*name)) {
+            return Err(refusal(format!("`{name}` is both defined and set by a knob")));
+        }
+        let store = Store::new(self.records.clone(), Tuner::default_records());
+        let search = Search { tuner: self, target, gpu, store, inputs, rejected: Vec::new() };
         search.run(&space, &knobs, progress)
     }
 
     pub(crate) fn default_records() -> Option<PathBuf> {
         crate::cache::root().ok().map(|root| root.join("tuning.json"))
-    }
-
-    fn records_path(&self) -> Option<PathBuf> {
-        self.records.clone().or_else(Tuner::default_records)
     }
 
     fn functions(&self) -> Vec<&str> {

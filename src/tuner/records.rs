@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use wavetile_runtime::internal::{error, write_whole};
 use zip::write::SimpleFileOptions;
@@ -22,7 +23,7 @@ const MAX_BYTES: u64 = 1 << 30;
 /// What a result holds for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Key {
-    /// A hash of the candidate's tile IR and of wavetile's version, so an edit that matters outdates the record.
+    /// A hash of the tile IR of the candidate and of its reference, and of wavetile's version, so an edit that matters outdates the record.
     pub kernel: String,
     pub target: String,
     /// The dynamic sizes, each rounded up to a power of two.
@@ -54,6 +55,12 @@ pub(super) struct Record {
     pub settings: Settings,
 }
 
+impl Record {
+    pub fn is_rejection(&self) -> bool {
+        matches!(self.outcome, Outcome::Rejected(_))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Contents<T> {
     format: String,
@@ -75,8 +82,7 @@ impl Records {
                 let inside = zip.by_name(IN_BUNDLE).map_err(|_| io::Error::other("the bundle has none"))?;
                 inside.take(MAX_BYTES).read_to_end(&mut bytes)?;
             }
-            let Contents { format, version, .. } =
-                serde_json::from_slice::<Contents<serde::de::IgnoredAny>>(&bytes)?;
+            let Contents { format, version, .. } = serde_json::from_slice::<Contents<IgnoredAny>>(&bytes)?;
             if format != FORMAT || version != VERSION {
                 let problem = format!(
                     "they are {format:?} version {version}, and this wavetile reads {FORMAT:?} version {VERSION}"
@@ -90,7 +96,7 @@ impl Records {
         })
     }
 
-    pub(super) fn read_if_there(path: &Path) -> Result<Records> {
+    fn read_if_there(path: &Path) -> Result<Records> {
         if path.exists() { Records::read(path) } else { Ok(Records::default()) }
     }
 
@@ -148,6 +154,40 @@ impl Records {
             zip.finish().map(Cursor::into_inner)
         };
         append().map_err(|cause| error(ErrorKind::Module, format!("cannot make the bundle: {cause}")))
+    }
+}
+
+/// Where one run keeps its records.
+pub(super) struct Store {
+    pub path: Option<PathBuf>,
+    /// Whether it is the cache's file, a fault of which only costs time.
+    is_cached: bool,
+}
+
+impl Store {
+    pub fn new(named: Option<PathBuf>, cached: Option<PathBuf>) -> Store {
+        Store { is_cached: named.is_none() || named == cached, path: named.or(cached) }
+    }
+
+    pub fn read(&self) -> Result<Records> {
+        let Some(path) = &self.path else { return Ok(Records::default()) };
+        let records = Records::read_if_there(path);
+        if records.is_ok() || !self.is_cached {
+            return records;
+        }
+        // A later release's file stays as it is.
+        let is_damaged = |bytes: Vec<u8>| {
+            !serde_json::from_slice::<Contents<IgnoredAny>>(&bytes).is_ok_and(|file| file.version > VERSION)
+        };
+        if path.is_file() && fs::read(path).is_ok_and(is_damaged) {
+            _ = fs::rename(path, path.with_extension("damaged"));
+        }
+        Ok(Records::default())
+    }
+
+    pub fn add(&self, record: &Record) -> Result<()> {
+        let added = self.path.iter().try_for_each(|path| Records::from_iter([record.clone()]).add_to(path));
+        if self.is_cached { Ok(()) } else { added }
     }
 }
 

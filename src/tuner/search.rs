@@ -1,7 +1,6 @@
 //! One tuning run: makes the candidates, rules some out, and ranks the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Mutex;
 
 use wavetile_ir::Unit;
@@ -10,7 +9,7 @@ use wavetile_runtime::internal::error;
 use wavetile_target_tags::Target;
 
 use super::knobs::{Chosen, Settings};
-use super::records::{Key, Outcome, Record, Records};
+use super::records::{Key, Outcome, Record, Records, Store};
 use super::trial::{self, Bench, Trials};
 use super::{Basis, Candidate, Tuner, Tuning, estimate, identity, resources};
 use crate::compiler::{self, on_large_stack};
@@ -32,13 +31,14 @@ struct Entry {
     /// As in a [`Record`].
     source: String,
     estimate: Option<estimate::Estimate>,
+    workspace: u64,
 }
 
 pub(super) struct Search<'a> {
     pub tuner: &'a Tuner,
     pub target: Target,
     pub gpu: Option<&'a Device>,
-    pub path: Option<&'a Path>,
+    pub store: Store,
     pub inputs: Inputs,
     pub rejected: Vec<Candidate>,
 }
@@ -80,8 +80,8 @@ impl Search<'_> {
         knobs: &Chosen,
         progress: &mut dyn FnMut(usize, usize),
     ) -> Result<Tuning> {
-        let entries = self.entries(space, knobs)?;
-        let mut records = self.path.map_or_else(|| Ok(Records::default()), Records::read_if_there)?;
+        let (entries, reference) = self.entries(space, knobs)?;
+        let mut records = self.store.read()?;
         // The emulator's cycle model is one of CDNA.
         let can_run = self.gpu.is_some() || self.target.architecture.name.starts_with("gfx9");
         let mut caveat = "";
@@ -93,7 +93,8 @@ impl Search<'_> {
             let bench = self.gpu.map_or(Bench::Emulator { target: self.target.id(), whole }, Bench::Gpu);
             trial::refuse_invented_integers(&first.unit, &self.inputs)?;
             self.inputs.complete(&first.unit.plans[0], true)?;
-            records = self.try_all(&entries, bench, records, progress)?;
+            records =
+                self.try_all(&entries, reference.as_ref().unwrap_or(first), bench, records, progress)?;
         }
         let (basis, costs, used) = self.costs(&entries, &records, knobs.benchmarking && can_run);
         if used.all().any(|record| entries.iter().all(|entry| entry.key.kernel != record.key.kernel)) {
@@ -106,64 +107,81 @@ impl Search<'_> {
         self.rejected.push(Candidate { settings: settings.clone(), cost: None, rejection: Some(reason) });
     }
 
-    /// The distinct candidates that could fit.
-    fn entries(&mut self, space: &[Settings], knobs: &Chosen) -> Result<Vec<Entry>> {
+    fn translate(&self, settings: &Settings) -> Result<Unit> {
         let Tuner { compiler, script, .. } = self.tuner;
-        let mut space: Vec<Settings> = space.to_vec();
-        for settings in &mut space {
-            settings.extend(knobs.pinned.clone());
-            settings
-                .retain(|name, _| knobs.pinned.contains_key(name) || !compiler.defines.contains_key(name));
+        let define = |compiler: crate::Compiler, (name, text): (&String, &String)| {
+            compiler.define(name, Constant::parse(text))
+        };
+        let compiler = settings.iter().fold(compiler.clone(), define);
+        compiler.translate(script, &self.tuner.functions(), &self.target, self.inputs.known())
+    }
+
+    /// A candidate that suits the inputs and the device, or why it does not. With no `reference`, it is its own.
+    fn entry(
+        &mut self,
+        settings: &Settings,
+        unit: Unit,
+        reference: Option<&Entry>,
+    ) -> Result<Result<Entry, String>> {
+        let plan = &unit.plans[0];
+        self.inputs.admit(plan, true)?;
+        let (workspace, bucket, estimate) = self.inputs.with_bound(plan, |bound| {
+            let rounded =
+                |size: i64| (size.unsigned_abs().next_power_of_two() as i64).wrapping_mul(size.signum());
+            let sizes = (0..)
+                .zip(&plan.scalars)
+                .filter_map(|(n, scalar)| Some((scalar.name.clone(), rounded(bound.integer(n)?))));
+            Ok((
+                resources::workspace_bytes(plan, bound)?,
+                sizes.collect(),
+                estimate::of_call(&unit, bound, &self.target),
+            ))
+        })?;
+        if let Some(excess) =
+            unit.kernels.iter().find_map(|kernel| resources::excess(kernel, self.target.architecture))
+        {
+            return Ok(Err(excess));
         }
+        let kernel = identity::kernel(&unit, reference.map_or(&unit, |reference| &reference.unit));
+        let device = self.gpu.map_or(EMULATOR, Device::name).to_owned();
+        let (key, settings) = (Key { kernel, target: self.target.id(), bucket, device }, settings.clone());
+        let source = identity::source(self.tuner, &settings, &unit);
+        Ok(Ok(Entry { settings, unit, key, source, estimate, workspace }))
+    }
+
+    /// The distinct candidates that could fit, and the first configuration that could, whatever the knobs say.
+    fn entries(&mut self, space: &[Settings], knobs: &Chosen) -> Result<(Vec<Entry>, Option<Entry>)> {
+        let mut space: Vec<Settings> = space.to_vec();
+        space
+            .iter_mut()
+            .for_each(|settings| settings.retain(|name, _| !self.tuner.compiler.defines.contains_key(name)));
+        let reference = space.iter().find_map(|settings| {
+            self.entry(settings, on_large_stack(|| self.translate(settings)).ok()?, None).ok()?.ok()
+        });
+        space.iter_mut().for_each(|settings| settings.extend(knobs.pinned.clone()));
         let mut seen = BTreeSet::new();
         space.retain(|settings| seen.insert(settings.clone()));
-        let units = in_parallel(&space, |settings| {
-            let define = |compiler: crate::Compiler, (name, text): (&String, &String)| {
-                compiler.define(name, Constant::parse(text))
-            };
-            let compiler = settings.iter().fold(compiler.clone(), define);
-            compiler.translate(script, &self.tuner.functions(), &self.target, self.inputs.known())
-        });
-        if let Some(Err(failure)) = units.first().filter(|_| units.iter().all(Result::is_err)) {
+        let units = in_parallel(&space, |settings| self.translate(settings));
+        let made: Vec<_> = space
+            .iter()
+            .zip(units)
+            .map(|(settings, unit)| self.entry(settings, unit?, reference.as_ref()))
+            .collect();
+        if let Some(Err(failure)) = made.first().filter(|_| made.iter().all(Result::is_err)) {
             return Err(failure.clone());
         }
         let mut entries = Vec::<Entry>::new();
-        for (settings, unit) in space.into_iter().zip(units) {
-            let unit = match unit {
-                Ok(unit) => unit,
-                Err(failure) => {
-                    self.reject(&settings, first_line(&failure));
-                    continue;
+        for (settings, entry) in space.iter().zip(made) {
+            match entry.unwrap_or_else(|failure| Err(first_line(&failure))) {
+                Err(reason) => self.reject(settings, reason),
+                Ok(Entry { workspace, .. }) if workspace > knobs.workspace_limit => {
+                    self.reject(settings, format!("needs a workspace of {workspace} bytes"))
                 }
-            };
-            let plan = &unit.plans[0];
-            self.inputs.admit(plan, true)?;
-            let (workspace, bucket, estimate) = self.inputs.with_bound(plan, |bound| {
-                let rounded =
-                    |size: i64| (size.unsigned_abs().next_power_of_two() as i64).wrapping_mul(size.signum());
-                let sizes = (0..)
-                    .zip(&plan.scalars)
-                    .filter_map(|(n, scalar)| Some((scalar.name.clone(), rounded(bound.integer(n)?))));
-                Ok((
-                    resources::workspace_bytes(plan, bound)?,
-                    sizes.collect(),
-                    estimate::of_call(&unit, bound, &self.target),
-                ))
-            })?;
-            let device = self.gpu.map_or(EMULATOR, Device::name).to_owned();
-            let key = Key { kernel: identity::kernel(&unit), target: self.target.id(), bucket, device };
-            if let Some(excess) =
-                unit.kernels.iter().find_map(|kernel| resources::excess(kernel, self.target.architecture))
-            {
-                self.reject(&settings, excess);
-            } else if workspace > knobs.workspace_limit {
-                self.reject(&settings, format!("needs a workspace of {workspace} bytes"));
-            } else if entries.iter().all(|other| other.key != key) {
-                let source = identity::source(self.tuner, &settings, &unit);
-                entries.push(Entry { settings, unit, key, source, estimate });
+                Ok(entry) if entries.iter().all(|other| other.key != entry.key) => entries.push(entry),
+                Ok(_) => {}
             }
         }
-        Ok(entries)
+        Ok((entries, reference))
     }
 
     fn compile(&self, entry: &Entry) -> Result<Compilation> {
@@ -174,6 +192,7 @@ impl Search<'_> {
     fn try_all(
         &self,
         entries: &[Entry],
+        reference: &Entry,
         bench: Bench,
         known: Records,
         progress: &mut dyn FnMut(usize, usize),
@@ -187,12 +206,17 @@ impl Search<'_> {
             return Ok(known);
         }
         let mut trials = Trials::new(bench, &self.inputs, self.tuner.compiler.checkpoint.as_ref())?;
-        // A run that resumes has the same reference as the one that was interrupted.
-        let passed = |entry: &&Entry| {
-            known.get(&entry.key).is_some_and(|record| !matches!(record.outcome, Outcome::Rejected(_)))
-        };
-        if let Some(first) = entries.iter().find(passed).filter(|_| trials.lacks_reference()) {
-            trials.run(&first.unit, self.compile(first)?.module(), None)?;
+        // A run that resumes, or whose knobs leave the first configuration out, compares with that all the same.
+        let has_failed = |entry: &&Entry| known.get(&entry.key).is_some_and(Record::is_rejection);
+        for entry in [reference].into_iter().chain(entries).filter(|entry| !has_failed(entry)) {
+            if entry.key == pending[0].key || !trials.lacks_reference() {
+                break;
+            }
+            if let Ok(compilation) = self.compile(entry) {
+                trials
+                    .run(&entry.unit, compilation.module(), None)
+                    .map_err(|failure| first_faulted(entry, &failure))?;
+            }
         }
         // Nothing compiles while a candidate is timed.
         while !pending.is_empty() {
@@ -207,6 +231,12 @@ impl Search<'_> {
                 let tried = compiled.and_then(|(module, loaded)| trials.run(&entry.unit, &module, loaded));
                 let outcome = match &tried {
                     Ok(outcome) => outcome.clone(),
+                    // Until one has passed, a fault is more likely that of the inputs, which the records must not keep.
+                    Err(failure)
+                        if failure.kind() == ErrorKind::Fault && records.iter().all(Record::is_rejection) =>
+                    {
+                        return Err(first_faulted(entry, failure));
+                    }
                     Err(failure) if is_the_candidates(failure.kind()) => {
                         Outcome::Rejected(first_line(failure))
                     }
@@ -220,7 +250,7 @@ impl Search<'_> {
                     function: entry.unit.plans[0].name.clone(),
                     settings,
                 };
-                self.path.map_or(Ok(()), |path| Records::from_iter([record.clone()]).add_to(path))?;
+                self.store.add(&record)?;
                 records.push(record);
                 progress(records.len(), entries.len());
                 if let (Err(failure), Some(_)) = (tried, self.gpu)
@@ -319,11 +349,19 @@ impl Search<'_> {
         }
         let reasons: String =
             self.rejected.iter().take(20).map(|candidate| format!("\n  {candidate}")).collect();
+        let remedy = self.store.path.iter().filter(|_| records.len() > 0);
+        let remedy: String =
+            remedy.map(|path| format!("\nTo try them afresh, delete `{}`", path.display())).collect();
         Err(error(
             ErrorKind::Compile,
-            format!("none of the {} candidates is left:{reasons}", self.rejected.len()),
+            format!("none of the {} candidates is left:{reasons}{remedy}", self.rejected.len()),
         ))
     }
+}
+
+fn first_faulted(entry: &Entry, failure: &crate::Error) -> crate::Error {
+    let candidate = super::describe(&entry.settings);
+    error(failure.kind(), format!("the first candidate, with {candidate}, fails on these inputs\n{failure}"))
 }
 
 /// Whether a failure would come again. Others, such as a full device, must not go in the records.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use tempfile::NamedTempFile;
 use wavetile_emulator::{Profiles, profiling_device, sampling_device};
 use wavetile_ir::Unit;
 use wavetile_ir::host::{Operand, Parameter, Plan, Storage};
@@ -49,6 +50,8 @@ struct Resident<'a> {
     device: Device,
     tensors: BTreeMap<&'a str, Tensor>,
     weights: Option<Params>,
+    /// Takes what a program stores.
+    store: Option<NamedTempFile>,
 }
 
 /// Integers are often indices or lengths, so one that a kernel reads must come from the user, even if it is written too.
@@ -76,7 +79,12 @@ pub(super) fn refuse_invented_integers(unit: &Unit, inputs: &Inputs) -> Result<(
 impl<'a> Resident<'a> {
     fn new(device: &Device, inputs: &'a Inputs, checkpoint: Option<&Checkpoint>) -> Result<Resident<'a>> {
         let weights = checkpoint.map(|checkpoint| Params::new(device, checkpoint)).transpose()?;
-        Ok(Resident { device: device.clone(), tensors: inputs.upload(device, |_| true)?, weights })
+        Ok(Resident {
+            device: device.clone(),
+            tensors: inputs.upload(device, |_| true)?,
+            weights,
+            store: None,
+        })
     }
 
     /// Puts back the inputs that a call writes, and says whether there are any.
@@ -99,6 +107,7 @@ impl<'a> Resident<'a> {
                 args = args.named(name, weights);
             }
         }
+        let args = self.store.iter().fold(args, Args::store_in);
         results.iter().fold(args, |args, (name, tensor)| args.named(name, tensor))
     }
 }
@@ -138,13 +147,21 @@ impl<'a> Trials<'a> {
         let function = loaded.map_or_else(|| on.device.load(module)?.function(&plan.name), Ok)?;
         let results = poisoned_results(&on.device, plan, inputs)?;
         on.restore(plan, inputs)?;
+        let store = plan.stores().next().map(|_| NamedTempFile::new()).transpose();
+        on.store =
+            store.map_err(|cause| error(ErrorKind::Io, format!("cannot make a temporary file: {cause}")))?;
         let returned = function.call(on.args(plan, inputs, &results))?;
         on.device.synchronize()?;
         if !matches!(self.bench, Bench::Emulator { whole: false, .. }) {
             let written = interpret::outputs(plan).split_off(returned.len());
             let written =
                 written.iter().map(|&index| &on.tensors[plan.tensors[index as usize].name.as_str()]);
-            let outputs: Vec<&Tensor> = returned.iter().chain(written).collect();
+            let file = on.store.as_ref().map(Checkpoint::open).transpose()?;
+            let stored = file
+                .iter()
+                .flat_map(|file| plan.stores().map(|(_, name)| on.device.upload(&file.read(name)?)));
+            let stored = stored.collect::<Result<Vec<_>>>()?;
+            let outputs: Vec<&Tensor> = returned.iter().chain(written).chain(&stored).collect();
             match &self.reference {
                 None => {
                     self.reference = Some(outputs.into_iter().map(Tensor::download).collect::<Result<_>>()?)
@@ -234,8 +251,8 @@ fn difference(unit: &Unit, outputs: &[&Tensor], reference: &[HostTensor]) -> Res
         return Ok(Some("its outputs have other shapes or types than the first candidate's".into()));
     }
     let (plan, tolerance) = (&unit.plans[0], crate::check::tolerance(unit));
-    for (index, (found, expected)) in interpret::outputs(plan).into_iter().zip(outputs.iter().zip(reference))
-    {
+    let indices = interpret::outputs(plan).into_iter().chain(plan.stores().map(|(index, _)| index));
+    for (index, (found, expected)) in indices.zip(outputs.iter().zip(reference)) {
         let (wrong, name) = (count_wrong(found, expected, tolerance)?, &plan.tensors[index as usize].name);
         if wrong > 0 {
             return Ok(Some(format!("{wrong} elements of `{name}` differ from the first candidate's")));

@@ -1,6 +1,7 @@
 # Several launches in one function, with scratch memory and work in place.
 # case two_kernels: | N=300
 # case program: | N=77
+# case cropped: start=1,4
 import wavetile.language as T
 
 
@@ -55,3 +56,8 @@ def program(x, state):
         x = shifted(x, by)
         accumulate(x, state)
     return x
+
+
+@T.program
+def cropped(x: T.Tensor((6, 80), T.float16), start=1):
+    return x[:, start : start + 64].contiguous(), x.reshape(-1)[start : start + 256].astype(T.float32)

@@ -6,6 +6,7 @@
 # case matrix: dtype=int8,int64,float64,bfloat16 kind=min,sum columns=24 threads=32
 # case cube: dim=0,1,2
 # case accumulator: dim=0,1
+# case with_no_axes:
 import wavetile.language as T
 
 
@@ -72,3 +73,13 @@ def accumulator(a, dim):
             acc[i, j] -= sums[i] + 2 * sums[j]
         T.copy(acc, y)
     return y
+
+
+@T.jit
+def with_no_axes(x: T.Tensor((70,), T.int32), by: T.Tensor((), T.int32), total: T.Tensor((), T.int32)):
+    last = T.empty((), T.int32)
+    with T.Kernel(1, threads=64):
+        for i in T.Parallel(70):
+            T.atomic_add(total[()], x[i] * by[()])
+        last[()] = x[69] + by[...]
+    return last

@@ -54,6 +54,7 @@ def threads(x: T.StridedTensor((64,), (T.dynamic("step"),), T.float32), by: T.fl
             n = (n << 1 | k) ^ (~t & 7) >> 1
         for k in T.serial(t % 2):
             n -= k
+            by = by + 1  # This is for the warning that it gets.
         T.sync_threads()
         bits = T.reinterpret(v, T.int32) // 4096
         y[t] = T.shfl_xor(n, 1) + T.if_then_else(t == 3, bits, T.min(T.cast(own[0], T.int32), T.max(t, 20)))
@@ -93,7 +94,7 @@ def portable(x, a: T.Tensor((32, 128), T.uint8), weights: T.Params):
     y = tiles(x, weights["w"].astype(T.float16), T.min(M, 70) - M % 3 * 4)
     T.io.store(y, "kept")
     top, z = placed(y[:2], a)
-    return threads(y[:64, 5], 0.25), top, z
+    return threads(y[:64, 5], weights.config["step"]["size"]), top, z
 
 
 @T.jit

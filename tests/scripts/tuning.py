@@ -44,3 +44,18 @@ def flawed(n, fault):
 def untuned(x: T.Tensor((4,))):
     with T.Kernel(1):
         T.clear(x)
+
+
+@T.autotune(configs=[{"block": 8}, {"block": 256}, {"block": 4}])
+@T.program
+def gathered(x, index: T.Tensor((1,), T.int32), block):
+    n = T.dynamic("n")
+    x: T.Tensor((n,), T.float32)
+    T.assume(n % block == 0)
+    y = T.empty((n,), T.float32)
+    with T.Kernel(n // block, threads=64) as b:
+        tile = T.alloc_shared((block,), T.float32)
+        T.copy(x[b * block], tile)
+        for i in T.Parallel(block):
+            y[b * block + i] = tile[i + index[0]] + (block == 4)
+    T.io.store(y, "y")

@@ -36,6 +36,7 @@ fn write_inputs(path: &Path) {
         (name, TensorView::new(*dtype, shape.map(|extent| extent as usize).into(), host.bytes()).unwrap())
     });
     safetensors::serialize_to_file(views, None, path).unwrap();
+    fs::write(path.with_file_name("config.json"), r#"{"step": {"size": 0.25}}"#).unwrap();
 }
 
 #[test]
@@ -105,6 +106,11 @@ fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
     assert!(module.to_bytes().unwrap() == fs::read(BUNDLE).unwrap());
     let kernels: Vec<_> = internal::codes(&module).iter().map(|code| &code.kernels).collect();
     assert!(kernels.iter().copied().flatten().flatten().any(|entry| entry.starts_early));
+    assert!(
+        text.contains(r#""warnings":"#)
+            && text.contains("/step/size")
+            && internal::plans(&module)[0].config["/step/size"] == 0.25
+    );
     let manifest = serde_json::json!([internal::plans(&module), kernels]);
     assert_eq!(
         lacking!(manifest; Step, Storage, Operand, Parameter, ir::Size, ir::SizeOp, ir::launch::Argument),

@@ -74,6 +74,46 @@ fn candidates_that_are_wrong_or_do_not_fit_are_ruled_out() {
 }
 
 #[test]
+fn a_run_with_fewer_candidates_cannot_make_a_wrong_one_trusted() {
+    let folder = tempfile::tempdir().unwrap();
+    let records = folder.path().join("records");
+    let flawed = tuner("flawed", &[("n", 100)], &records).knob(BENCHMARKING, 1);
+    let complaint = refusal(flawed.clone().knob("wavetile.fault", "wrong"));
+    assert!(
+        complaint.contains("differ from the first") && complaint.contains("afresh, delete"),
+        "{complaint}"
+    );
+    let defined = Compiler::new().target("gfx942").unwrap().define("n", 100).define("fault", "short");
+    let defined = Tuner::new(&defined, &Script::load("tests/scripts/tuning.py").unwrap(), "flawed");
+    run(&defined.clone().records(&records).knob(BENCHMARKING, 1));
+    assert!(refusal(defined.knob("wavetile.fault", "none")).contains("both defined and set by a knob"));
+    let (tuning, tried) = run(&flawed);
+    assert_eq!(
+        (&lines(&tuning)[..2], tried),
+        (&["fault='none'", "fault='scratch'"].map(String::from)[..], 4)
+    );
+    assert_eq!(tuning.candidates().iter().filter_map(|candidate| candidate.cost()).count(), 2);
+}
+
+#[test]
+fn bad_inputs_leave_no_record_and_assumptions_and_stored_tensors_rule_out_only_their_candidates() {
+    let folder = tempfile::tempdir().unwrap();
+    let records = folder.path().join("records");
+    let gathered = |index: i32| {
+        let index = HostTensor::from_slice(&[1], &[index]).unwrap();
+        tuner("gathered", &[], &records).scalar("n", 40).tensor("index", index).knob(BENCHMARKING, 1)
+    };
+    assert!(refusal(gathered(1 << 14)).contains("block=8, fails on these inputs") && !records.exists());
+    let found = lines(&run(&gathered(0)).0);
+    assert!(
+        found[0] == "block=8"
+            && found[1].contains("n % block == 0")
+            && found[2].contains("40 elements of `y`"),
+        "{found:#?}"
+    );
+}
+
+#[test]
 fn each_candidate_gets_the_same_inputs_and_the_winner_runs() {
     let folder = tempfile::tempdir().unwrap();
     let (tuning, _) = run(&counting(&folder.path().join("records"), 1000));
@@ -219,5 +259,10 @@ fn the_command_lists_knobs_and_writes_the_winner() {
             && report["best"]["settings"]["each"] == "16"
             && report["best"]["cycles"].is_u64()
     );
+    for (line, expected) in [("-o records", "overwrite the records"), ("-o best.ptx", "writes a bundle")] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wavetile"));
+        command.args(format!("tune wavetile.kernels:swiglu --records records {line}").split(' '));
+        assert!(output(command.current_dir(&folder)).unwrap_err().contains(expected));
+    }
     assert_eq!(Module::load(folder.path().join("best.wtb")).unwrap().signatures()[0].name(), "swiglu");
 }

@@ -1,6 +1,7 @@
 //! What Python asks of the compiler and the tuner. The GIL is released for all of it.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -113,25 +114,36 @@ impl Call {
         benchmarking: bool,
         records: PathBuf,
         bundle: Option<PathBuf>,
+        progress: Py<PyAny>,
     ) -> PyResult<(Vec<(Settings, Option<u64>, Option<String>)>, String, usize)> {
         let inputs = inputs(values)?;
         let tune = || {
-            let tuner =
-                self.0.tuner(inputs)?.records(records).knob("global.benchmarking", u8::from(benchmarking));
-            let (mut before, mut tried) = (None, 0);
-            let tuning = site
-                .gpu
-                .iter()
-                .fold(tuner, Tuner::device)
-                .run(|done, _| tried = done - *before.get_or_insert(done))?;
-            bundle.iter().try_for_each(|path| tuning.save(path))?;
+            let tuner = self
+                .0
+                .tuner(inputs)
+                .map_err(raise)?
+                .records(records)
+                .knob("global.benchmarking", u8::from(benchmarking));
+            let (tuner, mut before, mut tried) = (site.gpu.iter().fold(tuner, Tuner::device), None, 0);
+            // Each result has been saved by then, so unwinding loses nothing.
+            let report = |done, all| {
+                tried = done - *before.get_or_insert(done);
+                let told =
+                    Python::attach(|py| py.check_signals().and_then(|()| progress.call1(py, (done, all))));
+                told.unwrap_or_else(|raised| resume_unwind(Box::new(raised)));
+            };
+            let tuning = match catch_unwind(AssertUnwindSafe(|| tuner.run(report))) {
+                Ok(tuning) => tuning.map_err(raise)?,
+                Err(payload) => return Err(*payload.downcast().unwrap_or_else(|panic| resume_unwind(panic))),
+            };
+            bundle.iter().try_for_each(|path| tuning.save(path)).map_err(raise)?;
             let candidates = tuning.candidates().iter().map(|candidate| {
                 let settings = candidate.settings().map(|(name, value)| (name.to_owned(), value.to_owned()));
                 (settings.collect(), candidate.cost(), candidate.rejection().map(str::to_owned))
             });
             Ok((candidates.collect(), tuning.basis(), tried))
         };
-        values.py().detach(tune).map_err(raise)
+        values.py().detach(tune)
     }
 }
 

@@ -96,8 +96,8 @@ for _ in range(4):
     expected = np.exp(expected @ b)
     expected /= expected.sum(1, keepdims=True)
 np.testing.assert_allclose(download(result.array), expected, atol=0.02)
-# The argument and the result, and of the seven pieces of scratch no more than one launch's two.
-assert (Tensor.made, Tensor.most, Tensor.alive) == (9, 4, 1), vars(Tensor)
+# The argument and the result, and for the seven pieces of scratch no more than one launch's two.
+assert (Tensor.made, Tensor.most, Tensor.alive) == (4, 4, 1), vars(Tensor)
 
 
 SHIFT = 0

@@ -1,6 +1,7 @@
 """`@T.autotune`, and captured calls, which the command line takes."""
 
 import json
+import signal
 
 import numpy as np
 import pytest
@@ -119,3 +120,25 @@ def test_every_release_reads_the_first_version_of_a_capture(command, tmp_path):
         (golden / "call.json").read_text().replace('"version": 1', '"version": 2')
     )
     assert "version 2, and this wavetile reads" in command("run", ".", status=1).stderr
+
+
+@pytest.mark.parametrize("fault", ["damaged", "newer", "unwritable"])
+def test_a_fault_of_the_caches_records_costs_only_time(compiles, tmp_path, fault):
+    path, text = tmp_path / "cache/tuning.json", '{"format":"wavetile-tuning","version":2,"records":[]}'
+    (path if fault == "unwritable" else path.parent).mkdir(parents=True)
+    if fault != "unwritable":
+        path.write_text(text if fault == "newer" else text[:20])
+    assert double.tune(np.ones(100, np.float32)).best["by"] == 2
+    assert fault != "newer" or path.read_text() == text
+    assert fault != "damaged" or len(records(tmp_path)) == 3
+
+
+def test_an_interrupt_stops_tuning_and_the_next_run_goes_on(compiles, monkeypatch):
+    def interrupt(name, done, count):
+        if done == 1:
+            signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("wavetile._tuning._show", interrupt)
+        double.tune(np.ones(100, np.float32))
+    assert double.tune(np.ones(100, np.float32)).tried == 2

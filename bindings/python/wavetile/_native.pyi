@@ -66,7 +66,13 @@ class Call:
     def translate(self) -> Translation: ...
     def capture(self, values: dict[str, Any], folder: _Path) -> Path: ...
     def tune(
-        self, site: Site, values: dict[str, Any], benchmarking: bool, records: _Path, bundle: _Path | None
+        self,
+        site: Site,
+        values: dict[str, Any],
+        benchmarking: bool,
+        records: _Path,
+        bundle: _Path | None,
+        progress: Callable[[int, int], None],
     ) -> tuple[list[tuple[dict[str, str], int | None, str | None]], str, int]: ...
 
 @final

@@ -74,6 +74,13 @@ def _choices(call: Call) -> list[dict[str, str]]:
     return [dict(choice) for choice in dict.fromkeys(choices)]
 
 
+def _show(name: str, done: int, count: int) -> None:
+    """Progress, on a terminal."""
+    if sys.stderr is not None and sys.stderr.isatty():
+        line = f"tuning `{name}`: tried {done} of {count} candidates"
+        print(line if done < count else " " * len(line), end="\r", file=sys.stderr, flush=True)
+
+
 def _run(call: Call, choices: list[dict[str, str]], benchmarking: bool, bundle: str | None = None) -> Tuning:
     configs = ", ".join(
         "{" + ", ".join(f"{name!r}: {text}" for name, text in choice.items()) + "}" for choice in choices
@@ -82,7 +89,12 @@ def _run(call: Call, choices: list[dict[str, str]], benchmarking: bool, bundle: 
     expression = f"_wavetile_.language.autotune({call.expression}, _configs_)"
     narrowed = call.but(expression=expression, defines=call.defines | {"_configs_": f"[{configs}]"}).native()
     candidates, basis, tried = narrowed.tune(
-        call.site, call.values | call.defaults, benchmarking, _records(), bundle
+        call.site,
+        call.values | call.defaults,
+        benchmarking,
+        _records(),
+        bundle,
+        functools.partial(_show, call.name),
     )
     return Tuning([Candidate(values_of(config), cost, why) for config, cost, why in candidates], basis, tried)
 

@@ -209,8 +209,15 @@ impl Builder {
 
     /// An index into a dimension: wide enough for it, and counted from its end if it is provably negative.
     pub(super) fn position(&mut self, index: Value, extent: ExprId) -> Result<ExprId> {
+        let is_literal = index.literal().is_some();
         let mut index = self.integer(index, "an index")?;
         index = self.resolve(index);
+        if !is_literal && self.in_kernel() && self.range(index).1 < 0 {
+            self.warn(
+                "at these sizes this index is always negative, so it counts from the end",
+                "to read zero before the start, write `T.if_then_else(index >= 0, x[index], 0)`",
+            );
+        }
         if self.exprs.dtype(extent) == DType::I64 {
             index = self.widen(index);
         }

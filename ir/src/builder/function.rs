@@ -168,6 +168,11 @@ impl Builder {
         self.add_tensor(buffer, Storage::Weight)
     }
 
+    /// Notes that the function depends on a value of the checkpoint's configuration, which a JSON pointer names.
+    pub fn assume_config(&mut self, pointer: String, value: Option<&serde_json::Value>) {
+        self.plan.config.insert(pointer, crate::host::config_value(value));
+    }
+
     pub(super) fn step(&mut self, step: Step) -> Result<()> {
         if self.plan.steps.len() >= MAX_PLAN_LENGTH {
             return Err(self.error(format!("this function has more than {MAX_PLAN_LENGTH} steps")));

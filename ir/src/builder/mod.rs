@@ -95,6 +95,8 @@ impl Scope {
     const ANY_KERNEL: Scope = Scope(1);
 }
 
+const MAX_WARNINGS: usize = 20;
+
 /// What is known of an expression from its structure alone.
 #[derive(Clone, Copy)]
 struct Facts {
@@ -181,6 +183,7 @@ pub struct Builder {
     kernel: Launching,
     pools: Vec<placement::PoolData>,
     pointers: FxHashMap<BufferId, pointer::Pointer>,
+    warned: Vec<Span>,
 }
 
 impl Builder {
@@ -192,6 +195,7 @@ impl Builder {
             scalars: Vec::new(),
             tensors: Vec::new(),
             requires: Vec::new(),
+            config: Default::default(),
             steps: Vec::new(),
             results: Vec::new(),
         };
@@ -214,6 +218,7 @@ impl Builder {
             kernel: Launching::default(),
             pools: Vec::new(),
             pointers: FxHashMap::default(),
+            warned: Vec::new(),
         }
     }
 
@@ -257,6 +262,15 @@ impl Builder {
         Diagnostic::new(self.span, message)
     }
 
+    /// Tells the user that the current place may not mean what it seems to. A place is told of once.
+    pub fn warn(&mut self, message: impl Into<String>, help: impl Into<String>) {
+        if self.warned.len() < MAX_WARNINGS && !self.warned.contains(&self.span) {
+            self.warned.push(self.span);
+            let text = self.error(message).help(help).render_note(&self.unit.sources);
+            self.unit.warnings.extend((!self.unit.warnings.contains(&text)).then_some(text));
+        }
+    }
+
     /// Whether a kernel has begun and not ended.
     pub fn in_kernel(&self) -> bool {
         !self.open.is_empty()
@@ -285,6 +299,13 @@ impl Builder {
     /// How many blocks are open, the kernel's own included.
     pub fn nesting(&self) -> usize {
         self.open.len()
+    }
+
+    /// Whether a serial loop is open that began inside `outer`, and no later than `inner`.
+    pub fn has_loop_between(&self, outer: Scope, inner: Scope) -> bool {
+        let is_serial = |open: &&Open| matches!(open.op, Some(Op::For { .. } | Op::Loop { .. }));
+        self.is_open(outer)
+            && self.open.iter().filter(is_serial).any(|open| outer < open.scope && open.scope <= inner)
     }
 
     /// Whether a run-time condition is open.

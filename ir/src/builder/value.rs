@@ -213,6 +213,25 @@ impl Builder {
                 }
             }
         }
+        for (literal, other) in [(a, b), (b, a)] {
+            let Some(Number::Int(int)) = literal.literal() else { continue };
+            // In a narrow float it would be infinite, or saturate.
+            if number::format(dtype)
+                .is_some_and(|format| int.unsigned_abs() as f64 > number::decode_float(dtype, format.largest))
+            {
+                dtype = DType::F32;
+            }
+            if matches!(op, Add | Sub | Mul)
+                && dtype == DType::I64
+                && self.dtype(other) == DType::U32
+                && fits(DType::U32, int)
+            {
+                self.warn(
+                    format!("{int:#x} is an `int64`, so this does not wrap at 32 bits"),
+                    format!("write `T.uint32({int:#x})`, or `T.int64({int:#x})` to keep the upper bits"),
+                );
+            }
+        }
         if dtype == DType::Bool && !matches!(op, And | Or | Xor | Eq | Ne) {
             dtype = DType::I32;
         }

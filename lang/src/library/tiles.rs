@@ -184,8 +184,8 @@ fn atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Resul
         return Err(e.error("atomics are relaxed, and no other `memory_order` is supported"));
     }
     let from = e.place(a[1]).ok();
-    match (to.element(), from) {
-        (Some(indices), from) if from.as_ref().is_none_or(|from| from.element().is_some()) => {
+    match (e.element(&to), from) {
+        (Some(indices), from) if from.as_ref().is_none_or(|from| e.element(from).is_some()) => {
             let value = e.scalar(a[1])?;
             Ok(e.builder.atomic(combine, to.array, &indices, value, fetch)?.map_or(Value::None, Value::from))
         }

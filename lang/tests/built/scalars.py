@@ -6,6 +6,7 @@ def promotion(h: T.float16, b: T.bfloat16, u: T.uint8, w: T.uint32, i: T.int32):
     expected = [
         (h * 0.5, T.float32),
         (h + 1, T.float16),
+        (h / 100000, T.float32),
         (h + b, T.float16),
         (b + i, T.bfloat16),
         (u + 1, T.int32),

@@ -29,7 +29,10 @@ fn checkpoint() -> Checkpoint {
             .map(|(name, shape)| (format!("layer.{n}.{name}"), (DType::F32, shape)))
     };
     let config = serde_json::json!({ "hidden_size": 64, "num_hidden_layers": 3 });
-    Checkpoint { weights: (0..3).flat_map(layer).collect(), config }
+    Checkpoint {
+        weights: (0..3).flat_map(layer).map(|(name, (dtype, shape))| (name, (Ok(dtype), shape))).collect(),
+        config,
+    }
 }
 
 /// Compiles a text, which may import the scripts in `built/`. Whatever compiles must pass the verifier.

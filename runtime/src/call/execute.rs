@@ -27,6 +27,7 @@ pub(super) fn run(
 ) -> Result<Outputs> {
     let mut call = Call::new(function, checked, bound, queue);
     if let Some(params) = checked.params {
+        checked.store.iter().try_for_each(|path| params.checkpoint().spare(path))?;
         call.bind_weights(params)?;
     }
     if checked.store.is_some() || !function.signature().stores().is_empty() {
@@ -148,6 +149,7 @@ impl<'a> Call<'a> {
 
     /// Checks every weight against the checkpoint before any work starts.
     fn bind_weights(&mut self, params: &'a Params) -> Result<()> {
+        params.checkpoint().check_config(self.plan).map_err(|error| self.in_call(error))?;
         let cache = params.cache();
         let ids = self.plan.tensors.iter().map(|tensor| {
             let id = match &tensor.storage {

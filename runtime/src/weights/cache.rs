@@ -5,6 +5,9 @@
 //! which one thread has at a time and which alone brings weights in or evicts them. Only the thread with the
 //! turn ever waits for room while it holds weights, so threads cannot deadlock over the budget.
 
+use std::sync::OnceLock;
+use std::thread::{self, Thread};
+
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 use wavetile_ir::DType;
@@ -25,7 +28,10 @@ pub(crate) struct Cache {
     /// Before `readers`, so that reads are stopped while their workers still run.
     state: Mutex<State>,
     readers: Readers,
+    /// For the thread that is starved of room.
     changed: Condvar,
+    /// It idles by `thread::park`, for the reason that [`Readers`] has.
+    prefetcher: OnceLock<Thread>,
     turn: Mutex<()>,
     pub(super) device: Device,
     pub(super) checkpoint: Checkpoint,
@@ -39,6 +45,7 @@ impl Cache {
             state: Mutex::new(State::new(slots)),
             readers: Readers::start(device, checkpoint)?,
             changed: Condvar::new(),
+            prefetcher: OnceLock::new(),
             turn: Mutex::new(()),
             device: device.clone(),
             checkpoint: checkpoint.clone(),
@@ -107,8 +114,11 @@ impl Cache {
 
     /// Tells whoever waits for room that there may be some.
     fn wake(&self, state: &State) {
-        if state.is_starved || !state.wanted.is_empty() {
+        if state.is_starved {
             self.changed.notify_all();
+        }
+        if state.is_closed || !state.wanted.is_empty() {
+            self.prefetcher.get().into_iter().for_each(Thread::unpark);
         }
     }
 
@@ -207,16 +217,19 @@ impl Cache {
 
     /// The prefetch thread. Finding room may mean waiting for the device, which a caller of `prefetch` must not.
     pub(super) fn serve_prefetches(&self) {
+        self.prefetcher.get_or_init(thread::current);
         loop {
             let mut state = self.state.lock();
-            self.changed.wait_while(&mut state, |state| !state.is_closed && state.next_prefetch().is_none());
+            while !state.is_closed && state.next_prefetch().is_none() {
+                MutexGuard::unlocked(&mut state, thread::park);
+            }
             if state.is_closed {
                 return;
             }
             drop(state);
             // Allocating all at once would hold the driver's lock while the first uploads need it.
             while self.readers.are_busy() {
-                std::thread::sleep(std::time::Duration::from_micros(500));
+                thread::sleep(std::time::Duration::from_micros(500));
             }
             let turn = self.turn.lock();
             let mut state = self.state.lock();
@@ -236,8 +249,10 @@ impl Cache {
     }
 
     pub(super) fn close(&self) {
-        self.state.lock().is_closed = true;
-        self.changed.notify_all();
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        self.wake(&state);
+        drop(state);
         self.readers.close();
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::fs::Metadata;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,8 +30,8 @@ struct Contents {
     shards: Arc<[Shard]>,
     /// In the order of their names.
     weights: Vec<Weight>,
-    /// Only a compiler reads it, so a file of that name that is no model's does no harm otherwise.
-    config: PathBuf,
+    /// Null if there is none. Only a compiler reports the error, since a file of that name may be no model's.
+    config: Result<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -50,7 +52,7 @@ impl Checkpoint {
         };
         weights.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let config = main.with_file_name("config.json");
-        let config = std::path::absolute(&config).map_err(|cause| Error::io("read", &config, cause))?;
+        let config = if config.exists() { read_json(&config) } else { Ok(serde_json::Value::Null) };
         Ok(Checkpoint(Arc::new(Contents { path: path.to_owned(), shards: shards.into(), weights, config })))
     }
 
@@ -103,11 +105,45 @@ impl Checkpoint {
     }
 
     pub(crate) fn headers(&self) -> Result<host::Checkpoint> {
-        let header =
-            |weight: &Weight| Some((weight.name.clone(), (weight.dtype().ok()?, weight.shape.clone())));
-        let config =
-            if self.0.config.exists() { read_json(&self.0.config)? } else { serde_json::Value::Null };
-        Ok(host::Checkpoint { weights: self.0.weights.iter().filter_map(header).collect(), config })
+        let header = |weight: &Weight| {
+            (weight.name.clone(), (weight.dtype().map_err(|error| error.to_string()), weight.shape.clone()))
+        };
+        Ok(host::Checkpoint {
+            weights: self.0.weights.iter().map(header).collect(),
+            config: self.0.config.clone()?,
+        })
+    }
+
+    /// Refuses a configuration that differs in what a function has compiled in. Weights that come with none pass.
+    pub(crate) fn check_config(&self, plan: &host::Plan) -> Result<()> {
+        let Ok(config @ serde_json::Value::Object(_)) = &self.0.config else { return Ok(()) };
+        for (pointer, compiled) in &plan.config {
+            let (key, found) = (pointer.trim_start_matches('/'), host::config_value(config.pointer(pointer)));
+            ensure!(
+                found == *compiled,
+                Weights,
+                "`{key}` was compiled as {compiled}, but the `config.json` of `{}` has {found}",
+                self.path().display()
+            );
+        }
+        Ok(())
+    }
+
+    /// Refuses to let an output take the place of one of its files.
+    pub(crate) fn spare(&self, output: &Path) -> Result<()> {
+        let identity = |metadata: std::io::Result<Metadata>| {
+            metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
+        };
+        let other = identity(output.metadata());
+        let is_own =
+            other.is_some() && self.shards().iter().any(|shard| identity(shard.file.metadata()) == other);
+        ensure!(
+            !is_own,
+            Argument,
+            "the output would overwrite `{}`, which holds the weights",
+            output.display()
+        );
+        Ok(())
     }
 
     pub(super) fn find(&self, name: &str) -> Result<usize> {
@@ -142,8 +178,12 @@ impl Checkpoint {
 fn main_file(folder: &Path) -> Result<PathBuf> {
     let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|cause| Error::io("read", folder, cause))?;
-    let names: BTreeSet<String> =
-        entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    // macOS leaves a `._` file beside each that it copies.
+    let names: BTreeSet<String> = entries
+        .iter()
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| !name.starts_with("._"))
+        .collect();
     let mut usual = [SINGLE_SUFFIX, INDEX_SUFFIX].into_iter().map(|suffix| format!("model{suffix}"));
     if let Some(name) = usual.find(|name| names.contains(name)) {
         return Ok(folder.join(name));

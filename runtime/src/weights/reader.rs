@@ -1,8 +1,8 @@
 //! The line of reads, and the threads that serve it a chunk at a time.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{self, Arc};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::{Condvar, Mutex};
@@ -103,9 +103,10 @@ pub(super) struct Readers {
 }
 
 struct Shared {
-    /// `None` once the workers are to end.
-    backlog: Mutex<Option<Backlog>>,
-    has_work: Condvar,
+    /// `None` once the workers are to end. `parking_lot` keeps sleeping threads in one table for the process, where a
+    /// forked child would meet its parent's, so idle workers wait on the standard library's types.
+    backlog: sync::Mutex<Option<Backlog>>,
+    has_work: sync::Condvar,
     was_read: Vec<AtomicBool>,
     paths: Paths,
 }
@@ -120,8 +121,8 @@ struct Backlog {
 impl Readers {
     pub fn start(device: &Device, checkpoint: &Checkpoint) -> Result<Readers> {
         let shared = Arc::new(Shared {
-            backlog: Mutex::new(Some(Backlog::default())),
-            has_work: Condvar::new(),
+            backlog: sync::Mutex::new(Some(Backlog::default())),
+            has_work: sync::Condvar::new(),
             was_read: checkpoint.weights().iter().map(|_| AtomicBool::new(false)).collect(),
             paths: Paths::new(device, checkpoint),
         });
@@ -158,7 +159,7 @@ impl Readers {
     }
 
     fn enqueue(&self, job: &Arc<Job>, line: impl FnOnce(&mut Backlog) -> &mut VecDeque<Arc<Job>>) {
-        if let Some(backlog) = &mut *self.shared.backlog.lock() {
+        if let Some(backlog) = &mut *self.shared.backlog() {
             line(backlog).push_back(job.clone());
             self.shared.has_work.notify_one();
         }
@@ -168,11 +169,11 @@ impl Readers {
     pub fn are_busy(&self) -> bool {
         let waiting =
             |backlog: &Backlog| backlog.prefetches.iter().skip(1).take(256).map(|job| job.bytes).sum::<u64>();
-        self.shared.backlog.lock().as_ref().is_some_and(|backlog| waiting(backlog) > 256 << 20)
+        self.shared.backlog().as_ref().is_some_and(|backlog| waiting(backlog) > 256 << 20)
     }
 
     pub fn close(&self) {
-        *self.shared.backlog.lock() = None;
+        *self.shared.backlog() = None;
         self.shared.has_work.notify_all();
     }
 
@@ -189,9 +190,13 @@ impl Drop for Readers {
 }
 
 impl Shared {
+    fn backlog(&self) -> sync::MutexGuard<'_, Option<Backlog>> {
+        self.backlog.lock().expect("nothing panics under the lock")
+    }
+
     /// `None` is the end or, if it must not wait, a pause.
     fn next_chunk(&self, waits: bool) -> Option<(Arc<Job>, u64)> {
-        let mut guard = self.backlog.lock();
+        let mut guard = self.backlog();
         loop {
             let Backlog { urgent, prefetches } = guard.as_mut()?;
             let line = if urgent.is_empty() { prefetches } else { urgent };
@@ -202,7 +207,7 @@ impl Shared {
                     return Some((job.clone(), offset));
                 }
                 Some((_, None)) => _ = line.pop_front(),
-                None if waits => self.has_work.wait(&mut guard),
+                None if waits => guard = self.has_work.wait(guard).expect("nothing panics under the lock"),
                 None => return None,
             }
         }

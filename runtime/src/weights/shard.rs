@@ -127,6 +127,11 @@ impl Shard {
         let mut length = [0; 8];
         self.read(0, &mut length)?;
         ensure!(&length != b"version ", Weights, "it is a Git LFS pointer, and not the weights themselves");
+        ensure!(
+            !length.starts_with(b"PK\x03\x04\0\0\x08\x08") && !length.starts_with(b"GGUF"),
+            Weights,
+            "it is a file of PyTorch's or GGUF, which must first be converted to safetensors"
+        );
         let length = u64::from_le_bytes(length);
         ensure!(
             length <= bytes - 8,

@@ -76,6 +76,8 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
     refused(Checkpoint::open(&folder), Weights, &["holds no .safetensors file"]);
     std::os::unix::fs::symlink(write(&cache, "blob", one_byte("a", 5)), folder.path().join("1.safetensors"))
         .unwrap();
+    write(&folder, "._1.safetensors", "what macOS leaves");
+    refused(Checkpoint::open(write(&cache, "model.bin", b"PK\x03\x04\0\0\x08\x08")), Weights, &["converted"]);
     assert_eq!(internal::headers(&Checkpoint::open(&folder).unwrap()).unwrap().config, json!(null));
     write(
         &folder,
@@ -89,7 +91,8 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
     for checkpoint in [Checkpoint::open(&folder).unwrap(), Checkpoint::open(index).unwrap()] {
         let headers = internal::headers(&checkpoint).unwrap();
         assert_eq!(headers.config, json!({"layers": 2, "limit": [0.0, null], "note": "NaN \" NaN"}));
-        assert_eq!(headers.weights, ["a", "b"].map(|name| (name.to_owned(), (DType::U8, vec![]))).into());
+        assert!(["a", "b"].iter().all(|name| headers.weights[*name] == (Ok(DType::U8), vec![])));
+        assert!(headers.weights["scale"].0.as_ref().is_err_and(|why| why.contains("holds F8_E8M0")));
         assert_eq!(["a", "b"].map(|name| checkpoint.read(name).unwrap().bytes()[0]), [5, 6]);
         refused(checkpoint.read("scale"), Weights, &["`scale` holds F8_E8M0"]);
         refused(checkpoint.read("scales"), Weights, &["no weight `scales`; the nearest is `scale`"]);

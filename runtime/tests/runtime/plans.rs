@@ -61,8 +61,8 @@ pub struct Builder(pub Plan);
 
 impl Builder {
     pub fn new(name: &str) -> Builder {
-        let (parameters, scalars, tensors, requires, steps, results) = Default::default();
-        Builder(Plan { name: name.into(), parameters, scalars, tensors, requires, steps, results })
+        let (parameters, scalars, tensors, requires, config, steps, results) = Default::default();
+        Builder(Plan { name: name.into(), parameters, scalars, tensors, requires, config, steps, results })
     }
 
     pub fn size(&mut self, name: &str) -> u32 {

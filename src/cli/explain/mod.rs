@@ -15,7 +15,7 @@ use wavetile_runtime::internal::write_whole;
 use wavetile_target_tags::Target;
 
 use super::source::{self, Source};
-use super::{assignment, print, refusal, say};
+use super::{assignment, print, say};
 use crate::Result;
 use crate::compiler::{self, on_large_stack, refused};
 use crate::jit::Translation;
@@ -271,9 +271,7 @@ pub fn run(options: Options) -> Result<()> {
     let Some(path) = options.html.flatten().or(options.output).filter(|path| path != "-") else {
         return print(text);
     };
-    if path.canonicalize().is_ok_and(|path| source.path.canonicalize().is_ok_and(|source| source == path)) {
-        return Err(refusal(format!("the output would overwrite `{}`", source.path.display())));
-    }
+    source.spare(&path)?;
     write_whole(&path, text.as_bytes())?;
     say(format_args!("wrote {} ({} bytes)", path.display(), text.len()));
     Ok(())

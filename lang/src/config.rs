@@ -1,0 +1,70 @@
+//! A checkpoint's `config.json` as a script's values, and which of them the script reads.
+//!
+//! Those are compiled in, so the plan lists them for a call to check. The rest may differ, as between two fine-tunes.
+
+use serde_json::Value as Json;
+use wavetile_ir::builder::Result;
+
+use crate::evaluator::Evaluator;
+use crate::value::Value;
+
+impl<'a> Evaluator<'a> {
+    pub fn config(&mut self) -> Result<Value<'a>> {
+        let json = &self.checkpoint()?.config;
+        if json.is_null() {
+            return Err(self.error("the checkpoint has no `config.json`"));
+        }
+        let config = self.config.map_or_else(|| self.json(json, Some(String::new())), Ok)?;
+        Ok(*self.config.insert(config))
+    }
+
+    /// `place` is its JSON pointer, unless it lies in a list, which counts as one value.
+    fn json(&mut self, json: &'a Json, place: Option<String>) -> Result<Value<'a>> {
+        let mut inner = |json, place| self.nested(|this| this.json(json, place));
+        Ok(match json {
+            Json::Null => Value::None,
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => {
+                number.as_i128().map_or(Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
+            }
+            Json::String(text) => Value::Str(text),
+            Json::Array(items) => items
+                .iter()
+                .map(|item| inner(item, None))
+                .collect::<Result<_>>()
+                .map(|items| self.list(items))?,
+            Json::Object(fields) => {
+                let entries = fields.iter().map(|(key, value)| {
+                    Ok((Value::Str(key), inner(value, place.as_ref().map(|place| pointer(place, key)))?))
+                });
+                let dict = entries.collect::<Result<_>>().map(|entries| self.dict(entries))?;
+                self.config_objects.extend(address(dict).zip(place.map(|place| (place, fields))));
+                dict
+            }
+        })
+    }
+
+    /// Notes that a key of a dict is read, or with none that all are, if the dict is part of the configuration.
+    pub fn note_read(&mut self, dict: Value<'a>, key: Option<Value<'a>>) {
+        let Some((place, fields)) = address(dict).and_then(|address| self.config_objects.get(&address))
+        else {
+            return;
+        };
+        // These say where a checkpoint came from, and a script that takes every key does not mean them.
+        let is_setting = |key: &&str| !key.starts_with('_') && !key.ends_with("_version");
+        let keys: Vec<&str> = match key {
+            Some(Value::Str(key)) => vec![key],
+            Some(_) => Vec::new(),
+            None => fields.keys().map(String::as_str).filter(is_setting).collect(),
+        };
+        keys.into_iter().for_each(|key| self.builder.assume_config(pointer(place, key), fields.get(key)));
+    }
+}
+
+fn address(value: Value) -> Option<usize> {
+    if let Value::Dict(entries) = value { Some(std::ptr::from_ref(entries).addr()) } else { None }
+}
+
+fn pointer(place: &str, key: &str) -> String {
+    format!("{place}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
