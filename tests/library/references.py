@@ -26,7 +26,7 @@ def gemm(a, b, bias=0, residual=0, transpose_a=False, transpose_b=False, activat
 
 def gemv(x, w, bias=0, residual=0, gate=None, norm_weight=None, activation=None, epsilon=1e-6):
     x = x if norm_weight is None else rms_norm(x, norm_weight, epsilon=epsilon)
-    y, activate = x @ w.T + bias, ACTIVATIONS[activation]
+    y, activate = x.astype(float) @ w.T + bias, ACTIVATIONS[activation]
     return (activate(y) if gate is None else activate(x @ gate.T) * y) + residual
 
 

@@ -109,13 +109,14 @@ def check(options, target, function, arguments, folder):
         return
     report = call(options.wavetile, "run", *flags, "--device", options.device, "-o", folder / "out", "--json")
     reference = getattr(references, function)
+    tolerance = FLOATS.get(dtype, FLOATS["float32"])[2]
     with np.errstate(all="ignore"):
         expected = reference(
             **{name: values[name] for name in inspect.signature(reference).parameters & values.keys()}
         )
         expected = expected if isinstance(expected, tuple) else (expected,)
         for output, wanted in zip(json.loads(report.stdout)["outputs"], expected, strict=True):
-            compare(output["name"], load(Path(output["path"])), wanted, FLOATS.get(dtype, [0] * 3)[2])
+            compare(output["name"], load(Path(output["path"])), wanted, tolerance)
 
 
 def jobs(options):
