@@ -80,4 +80,5 @@ for _ in range(20):
     print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     model(tmp_path, None)
-    assert python("-c", script).stdout.split() == ["3"] * 20
+    done = python("-c", script)
+    assert done.stdout.split() == ["3"] * 20, done.stderr

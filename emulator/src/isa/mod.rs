@@ -116,7 +116,10 @@ impl Instruction {
                 .into_iter()
                 .find(|family| mnemonic.starts_with(family));
             let family = shared.or(mnemonic.split('_').next()).unwrap_or_default();
-            forms.extend(line.modifier_kinds().map(|kind| format!("{family} {kind}")));
+            // What it says of stalls changes no result, and the emulator does not read it.
+            if mnemonic != "s_delay_alu" {
+                forms.extend(line.modifier_kinds().map(|kind| format!("{family} {kind}")));
+            }
             forms.push(mnemonic.to_owned());
         }
         forms

@@ -19,7 +19,7 @@ kernel void scalar_chains(global const uint *restrict x, global uint *out, globa
   uint i = GROUP, a = x[i], b = x[256 + i];
   out[i] = (a << 4) + b;
   out[256 + i] = ~(a ^ x[512 + i]);
-  out[512 + i] = (a << 3) + b;
+  out[512 + i] = (b << 3) + x[512 + i];
   out[768 + i] = (a + b) & ~(1u << 20);
   float square = (float)(a >> 20) * 0.25f;
   roots[i] = __builtin_amdgcn_rsqf(square * square + 1.0f);
@@ -83,7 +83,7 @@ def kernels(rng, target):
         yield branches(rng, given, form, sides)
     a, b, c, _ = x = bits(rng, np.uint32, 4, N)
     roots = Out((((a >> 20) / 4) ** 2 + 1).astype("f4") ** -0.5, rtol=1e-6)
-    chains = np.array([(a << 4) + b, ~(a ^ c), (a << 3) + b, (a + b) & ~np.uint32(1 << 20)])
+    chains = np.array([(a << 4) + b, ~(a ^ c), (b << 3) + c, (a + b) & ~np.uint32(1 << 20)])
     yield "scalar_chains", OTHERS, FORMS["uniform"][1], [x, Out(chains), roots]
     first, second, third, _ = x.reshape(N, 4).T
     yield "three_words", "", FORMS["lanes"][1], [x, Out(first + 2 * second - third)]

@@ -197,28 +197,23 @@ impl Driver for Cuda {
         call!("clearing", cuMemsetD8Async(address, 0, bytes as usize, stream.0.cast()))
     }
 
+    /// `CU_JIT_SPLIT_COMPILE` is three times as quick for a whole model, but its threads print their remarks and end
+    /// the process on an error.
     fn load_module(&self, image: &[u8]) -> Result<Handle> {
         use sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
         let ptx = CString::new(image).map_err(|_| error!(Module, "the PTX holds a zero byte"))?;
         let mut log = vec![0u8; 16 << 10];
-        /// From CUDA 13 on, how many threads compile the module's kernels. The code is the same.
-        const SPLIT_COMPILE: u32 = 34;
-        let mut options =
-            [CU_JIT_ERROR_LOG_BUFFER as u32, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES as u32, SPLIT_COMPILE];
-        let (count, cores) = (
-            if self.version >= (13, 0) { 3 } else { 2 },
-            std::thread::available_parallelism().map_or(1, usize::from),
-        );
+        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         // An option that is a number travels in the pointer itself.
-        let mut values: [*mut c_void; 3] = [log.as_mut_ptr().cast(), log.len() as _, cores as _];
+        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), log.len() as _];
         let mut module = null_mut();
         let loaded = call!(
             "compiling the PTX",
             cuModuleLoadDataEx(
                 &mut module,
                 ptx.as_ptr().cast(),
-                count,
-                options.as_mut_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
                 values.as_mut_ptr()
             )
         );
