@@ -1,5 +1,6 @@
 //! Chooses among the configurations of an `@autotune` function. `docs/tuning.md` describes it.
 
+mod entries;
 mod estimate;
 mod identity;
 mod knobs;

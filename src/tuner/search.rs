@@ -1,38 +1,27 @@
-//! One tuning run: makes the candidates, rules some out, and ranks the rest.
+//! One tuning run: tries the candidates, or finds their records, and ranks them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use wavetile_ir::Unit;
 use wavetile_lower::Observer;
 use wavetile_runtime::internal::error;
 use wavetile_target_tags::Target;
 
+use super::entries::Entry;
 use super::knobs::{Chosen, Settings};
 use super::records::{Key, Outcome, Record, Records, Store};
 use super::trial::{self, Bench, Trials};
-use super::{Basis, Candidate, Tuner, Tuning, estimate, identity, resources};
+use super::{Basis, Candidate, Tuner, Tuning};
 use crate::compiler::{self, on_large_stack};
 use crate::inputs::Inputs;
-use crate::{Compilation, Constant, Device, ErrorKind, Result};
+use crate::{Compilation, Device, ErrorKind, Result};
 
 /// The device of the records that the emulator's model gave.
-const EMULATOR: &str = "emulator";
+pub(super) const EMULATOR: &str = "emulator";
 /// The largest call, by its estimate's size, that the emulator runs whole. That takes about a second.
 const MOST_EMULATED: f64 = 2e6;
 /// The estimate is rough, so it overrules the script's first configuration only by a margin.
 const MARGIN: f64 = 0.9;
-
-/// A candidate that has not been ruled out.
-struct Entry {
-    settings: Settings,
-    unit: Unit,
-    key: Key,
-    /// As in a [`Record`].
-    source: String,
-    estimate: Option<estimate::Estimate>,
-    workspace: u64,
-}
 
 pub(super) struct Search<'a> {
     pub tuner: &'a Tuner,
@@ -69,7 +58,7 @@ fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-fn first_line(failure: &crate::Error) -> String {
+pub(super) fn first_line(failure: &crate::Error) -> String {
     failure.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
@@ -103,85 +92,8 @@ impl Search<'_> {
         self.choose(entries, costs, basis, caveat, used)
     }
 
-    fn reject(&mut self, settings: &Settings, reason: String) {
+    pub fn reject(&mut self, settings: &Settings, reason: String) {
         self.rejected.push(Candidate { settings: settings.clone(), cost: None, rejection: Some(reason) });
-    }
-
-    fn translate(&self, settings: &Settings) -> Result<Unit> {
-        let Tuner { compiler, script, .. } = self.tuner;
-        let define = |compiler: crate::Compiler, (name, text): (&String, &String)| {
-            compiler.define(name, Constant::parse(text))
-        };
-        let compiler = settings.iter().fold(compiler.clone(), define);
-        compiler.translate(script, &self.tuner.functions(), &self.target, self.inputs.known())
-    }
-
-    /// A candidate that suits the inputs and the device, or why it does not. With no `reference`, it is its own.
-    fn entry(
-        &mut self,
-        settings: &Settings,
-        unit: Unit,
-        reference: Option<&Entry>,
-    ) -> Result<Result<Entry, String>> {
-        let plan = &unit.plans[0];
-        self.inputs.admit(plan, true)?;
-        let (workspace, bucket, estimate) = self.inputs.with_bound(plan, |bound| {
-            let rounded =
-                |size: i64| (size.unsigned_abs().next_power_of_two() as i64).wrapping_mul(size.signum());
-            let sizes = (0..)
-                .zip(&plan.scalars)
-                .filter_map(|(n, scalar)| Some((scalar.name.clone(), rounded(bound.integer(n)?))));
-            Ok((
-                resources::workspace_bytes(plan, bound)?,
-                sizes.collect(),
-                estimate::of_call(&unit, bound, &self.target),
-            ))
-        })?;
-        if let Some(excess) =
-            unit.kernels.iter().find_map(|kernel| resources::excess(kernel, self.target.architecture))
-        {
-            return Ok(Err(excess));
-        }
-        let kernel = identity::kernel(&unit, reference.map_or(&unit, |reference| &reference.unit));
-        let device = self.gpu.map_or(EMULATOR, Device::name).to_owned();
-        let (key, settings) = (Key { kernel, target: self.target.id(), bucket, device }, settings.clone());
-        let source = identity::source(self.tuner, &settings, &unit);
-        Ok(Ok(Entry { settings, unit, key, source, estimate, workspace }))
-    }
-
-    /// The distinct candidates that could fit, and the first configuration that could, whatever the knobs say.
-    fn entries(&mut self, space: &[Settings], knobs: &Chosen) -> Result<(Vec<Entry>, Option<Entry>)> {
-        let mut space: Vec<Settings> = space.to_vec();
-        space
-            .iter_mut()
-            .for_each(|settings| settings.retain(|name, _| !self.tuner.compiler.defines.contains_key(name)));
-        let reference = space.iter().find_map(|settings| {
-            self.entry(settings, on_large_stack(|| self.translate(settings)).ok()?, None).ok()?.ok()
-        });
-        space.iter_mut().for_each(|settings| settings.extend(knobs.pinned.clone()));
-        let mut seen = BTreeSet::new();
-        space.retain(|settings| seen.insert(settings.clone()));
-        let units = in_parallel(&space, |settings| self.translate(settings));
-        let made: Vec<_> = space
-            .iter()
-            .zip(units)
-            .map(|(settings, unit)| self.entry(settings, unit?, reference.as_ref()))
-            .collect();
-        if let Some(Err(failure)) = made.first().filter(|_| made.iter().all(Result::is_err)) {
-            return Err(failure.clone());
-        }
-        let mut entries = Vec::<Entry>::new();
-        for (settings, entry) in space.iter().zip(made) {
-            match entry.unwrap_or_else(|failure| Err(first_line(&failure))) {
-                Err(reason) => self.reject(settings, reason),
-                Ok(Entry { workspace, .. }) if workspace > knobs.workspace_limit => {
-                    self.reject(settings, format!("needs a workspace of {workspace} bytes"))
-                }
-                Ok(entry) if entries.iter().all(|other| other.key != entry.key) => entries.push(entry),
-                Ok(_) => {}
-            }
-        }
-        Ok((entries, reference))
     }
 
     fn compile(&self, entry: &Entry) -> Result<Compilation> {

@@ -1,0 +1,102 @@
+//! Makes the candidates of a tuning run, and rules out those that need not be compiled.
+
+use std::collections::BTreeSet;
+
+use wavetile_ir::Unit;
+
+use super::knobs::{Chosen, Settings};
+use super::records::Key;
+use super::search::{EMULATOR, Search, first_line, in_parallel};
+use super::{Tuner, estimate, identity, resources};
+use crate::compiler::on_large_stack;
+use crate::{Constant, Device, Result};
+
+/// A candidate that has not been ruled out.
+pub(super) struct Entry {
+    pub settings: Settings,
+    pub unit: Unit,
+    pub key: Key,
+    /// As in a [`Record`](super::records::Record).
+    pub source: String,
+    pub estimate: Option<estimate::Estimate>,
+    workspace: u64,
+}
+
+impl Search<'_> {
+    fn translate(&self, settings: &Settings) -> Result<Unit> {
+        let Tuner { compiler, script, .. } = self.tuner;
+        let define = |compiler: crate::Compiler, (name, text): (&String, &String)| {
+            compiler.define(name, Constant::parse(text))
+        };
+        let compiler = settings.iter().fold(compiler.clone(), define);
+        compiler.translate(script, &self.tuner.functions(), &self.target, self.inputs.known())
+    }
+
+    /// A candidate that suits the inputs and the device, or why it does not. With no `reference`, it is its own.
+    fn entry(
+        &mut self,
+        settings: &Settings,
+        unit: Unit,
+        reference: Option<&Entry>,
+    ) -> Result<Result<Entry, String>> {
+        let plan = &unit.plans[0];
+        self.inputs.admit(plan, true)?;
+        let (workspace, bucket, estimate) = self.inputs.with_bound(plan, |bound| {
+            let rounded =
+                |size: i64| (size.unsigned_abs().next_power_of_two() as i64).wrapping_mul(size.signum());
+            let sizes = (0..)
+                .zip(&plan.scalars)
+                .filter_map(|(n, scalar)| Some((scalar.name.clone(), rounded(bound.integer(n)?))));
+            Ok((
+                resources::workspace_bytes(plan, bound)?,
+                sizes.collect(),
+                estimate::of_call(&unit, bound, &self.target),
+            ))
+        })?;
+        if let Some(excess) =
+            unit.kernels.iter().find_map(|kernel| resources::excess(kernel, self.target.architecture))
+        {
+            return Ok(Err(excess));
+        }
+        let kernel = identity::kernel(&unit, reference.map_or(&unit, |reference| &reference.unit));
+        let device = self.gpu.map_or(EMULATOR, Device::name).to_owned();
+        let (key, settings) = (Key { kernel, target: self.target.id(), bucket, device }, settings.clone());
+        let source = identity::source(self.tuner, &settings, &unit);
+        Ok(Ok(Entry { settings, unit, key, source, estimate, workspace }))
+    }
+
+    /// The distinct candidates that could fit, and the first configuration that could, whatever the knobs say.
+    pub fn entries(&mut self, space: &[Settings], knobs: &Chosen) -> Result<(Vec<Entry>, Option<Entry>)> {
+        let mut space: Vec<Settings> = space.to_vec();
+        space
+            .iter_mut()
+            .for_each(|settings| settings.retain(|name, _| !self.tuner.compiler.defines.contains_key(name)));
+        let reference = space.iter().find_map(|settings| {
+            self.entry(settings, on_large_stack(|| self.translate(settings)).ok()?, None).ok()?.ok()
+        });
+        space.iter_mut().for_each(|settings| settings.extend(knobs.pinned.clone()));
+        let mut seen = BTreeSet::new();
+        space.retain(|settings| seen.insert(settings.clone()));
+        let units = in_parallel(&space, |settings| self.translate(settings));
+        let made: Vec<_> = space
+            .iter()
+            .zip(units)
+            .map(|(settings, unit)| self.entry(settings, unit?, reference.as_ref()))
+            .collect();
+        if let Some(Err(failure)) = made.first().filter(|_| made.iter().all(Result::is_err)) {
+            return Err(failure.clone());
+        }
+        let mut entries = Vec::<Entry>::new();
+        for (settings, entry) in space.iter().zip(made) {
+            match entry.unwrap_or_else(|failure| Err(first_line(&failure))) {
+                Err(reason) => self.reject(settings, reason),
+                Ok(Entry { workspace, .. }) if workspace > knobs.workspace_limit => {
+                    self.reject(settings, format!("needs a workspace of {workspace} bytes"))
+                }
+                Ok(entry) if entries.iter().all(|other| other.key != entry.key) => entries.push(entry),
+                Ok(_) => {}
+            }
+        }
+        Ok((entries, reference))
+    }
+}
