@@ -93,7 +93,9 @@ class Call:
 
     @property
     def site(self) -> _native.Site:
-        return site_of(self.location or (HOST if self.target else _frameworks.default()[0]), self.target)
+        return site_of(
+            self.location or (HOST if self.target else _frameworks.default_location()), self.target
+        )
 
     def native(self, target: str | None = None) -> _native.Call:
         folder = os.path.dirname(self.place) if os.path.isabs(self.place) else None
@@ -212,7 +214,7 @@ class Call:
         translation = self.translate()
         if self.is_fake:
             return _native.Entry(_fake.results(translation, self.values | self.defaults), None)
-        framework = self.framework or _frameworks.default()[1]
+        framework = self.framework or _frameworks.default_framework()
         may_wait = not framework.is_capturing()
         folder = os.environ.get("WAVETILE_CAPTURE")
         if folder and may_wait and (count := next(_captures)) < MAX_CAPTURES:

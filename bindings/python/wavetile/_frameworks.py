@@ -119,11 +119,16 @@ def location_of(device: Any) -> Location:
     return ROCM if torch.version.hip else CUDA, int(index) if index else torch.cuda.current_device()
 
 
-def default() -> tuple[Location, Framework]:
-    """Where work with no tensor goes: to PyTorch's current GPU, or else to the emulator."""
+def default_framework() -> Framework:
+    """Whose tensors work with none gives: PyTorch's if it is in use or there is a GPU, or else NumPy's."""
     # PyTorch must load its own copy of HIP before we look for one.
     if any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd"))) and importlib.util.find_spec("torch"):
         importlib.import_module("torch")
-    if "torch" not in sys.modules:
-        return HOST, named("numpy")
-    return location_of("cuda" if sys.modules["torch"].cuda.is_available() else "cpu"), named("torch")
+    return named("torch" if "torch" in sys.modules else "numpy")
+
+
+def default_location() -> Location:
+    """Where work with no tensor goes: to PyTorch's current GPU, or else to the emulator."""
+    if default_framework() is named("numpy"):
+        return HOST
+    return location_of("cuda" if sys.modules["torch"].cuda.is_available() else "cpu")

@@ -46,7 +46,7 @@ class Params(_native.Weights):
     def tensor(self, name: str, device: Any = None) -> Any:
         """A weight as a tensor, which must not be written. On a GPU it is the very memory that calls use."""
         site = _site(device)
-        return _frameworks.default()[1].adopt(self._array(site, name))
+        return _frameworks.default_framework().adopt(self._array(site, name))
 
     def load(self, device: Any = None) -> None:
         """Reads every weight now."""
@@ -58,4 +58,4 @@ class Params(_native.Weights):
 
 
 def _site(device: Any) -> _native.Site:
-    return site_of(_frameworks.default()[0] if device is None else _frameworks.location_of(device))
+    return site_of(_frameworks.default_location() if device is None else _frameworks.location_of(device))

@@ -31,7 +31,7 @@ def parse_compute_version(compute_version: str) -> tuple[int, int]:
 
 
 def determine_fp8_type(fp8_format: str = "e4m3") -> DType:
-    is_fnuz = site_of(_frameworks.default()[0]).target.startswith(("gfx942", "amd/mi30", "amd/mi32"))
+    is_fnuz = site_of(_frameworks.default_location()).target.startswith(("gfx942", "amd/mi30", "amd/mi32"))
     return DType(("float8_e5m2" if "e5m2" in fp8_format else "float8_e4m3") + ("fnuz" if is_fnuz else ""))
 
 
