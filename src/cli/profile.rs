@@ -45,6 +45,7 @@ fn of_function(options: &Options) -> Result<Vec<Profile>> {
         ));
     }
     let source = Source::open(&options.file, &options.settings)?;
+    options.trace.iter().try_for_each(|path| source.spare(path))?;
     let mut inputs = files::read_inputs(&source.inputs(&options.inputs))?;
     let bundled =
         source.bundle().and_then(|module| module.targets().find(|target| target.starts_with("gfx")));
