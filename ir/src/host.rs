@@ -56,6 +56,16 @@ impl Plan {
         self.steps.iter().filter_map(|step| if let Step::Launch(launch) = step { Some(launch) } else { None })
     }
 
+    /// Those, and then the launches that derive a weight, each with the index of that weight.
+    pub fn all_launches(&self) -> impl Iterator<Item = (&Launch, Option<u32>)> {
+        let derivations = (0..).zip(&self.tensors).flat_map(|(index, tensor)| {
+            let launches =
+                if let Storage::Derived { launches, .. } = &tensor.storage { &launches[..] } else { &[] };
+            launches.iter().map(move |launch| (launch, Some(index)))
+        });
+        self.launches().map(|launch| (launch, None)).chain(derivations)
+    }
+
     /// Each tensor that it stores, in order, with its name in the file.
     pub fn stores(&self) -> impl Iterator<Item = (u32, &str)> {
         self.steps.iter().filter_map(|step| match step {

@@ -130,16 +130,22 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
+    /// The binding that assigning to a name replaces: this function's own, or one that it has made `nonlocal`.
+    fn assigned(&self, name: &str) -> Option<Binding<'a>> {
+        let (scope, binding) = self.find(name)?;
+        (scope == self.frame.scope || self.scopes[self.frame.scope.0].outer.contains(&name))
+            .then_some(binding)
+    }
+
     /// The variable that assigning to a name writes, if any.
     fn variable(&self, name: &str) -> Option<Value<'a>> {
-        let (scope, binding) = self.find(name)?;
-        let own = scope == self.frame.scope || self.scopes[self.frame.scope.0].outer.contains(&name);
+        let binding = self.assigned(name)?;
         let is_reference = match binding.value {
             Value::Variable(_) => true,
             Value::Place(..) => self.place(binding.value).is_ok_and(|place| self.element(&place).is_some()),
             _ => false,
         };
-        (own && is_reference && self.builder.is_open(binding.block)).then_some(binding.value)
+        (is_reference && self.builder.is_open(binding.block)).then_some(binding.value)
     }
 
     pub fn assign(&mut self, target: &'a Expr, value: Value<'a>) -> Result<()> {
@@ -208,9 +214,7 @@ impl<'a> Evaluator<'a> {
 
     /// A run-time loop's body is built once, so what it has read of a name is the same on every trip.
     fn warn_if_carried(&mut self, name: &'a str, new: Value<'a>) {
-        let is_own =
-            |scope| scope == self.frame.scope || self.scopes[self.frame.scope.0].outer.contains(&name);
-        if let Some((_, old)) = self.find(name).filter(|(scope, _)| is_own(*scope))
+        if let Some(old) = self.assigned(name)
             && self.builder.has_loop_between(old.block, old.read_in)
             && (old.value.is_run_time() || new.is_run_time() || !self.equal(old.value, new).unwrap_or(false))
         {

@@ -154,18 +154,24 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn entries(&mut self, dict: Value<'a>) -> Result<Vec<(Value<'a>, Value<'a>)>> {
+        self.entries_for(dict, None)
+    }
+
+    /// A dict's entries, for a reader of one key or of all.
+    fn entries_for(
+        &mut self,
+        dict: Value<'a>,
+        key: Option<Value<'a>>,
+    ) -> Result<Vec<(Value<'a>, Value<'a>)>> {
         let Value::Dict(entries) = dict else { return Err(self.expected("a dict", dict)) };
         self.spend(entries.borrow().len())?;
-        self.note_read(dict, None);
+        self.note_read(dict, key);
         Ok(entries.borrow().to_vec())
     }
 
     /// A dict's value for a key.
     pub fn get_item(&mut self, dict: Value<'a>, key: Value<'a>) -> Result<Option<Value<'a>>> {
-        let Value::Dict(entries) = dict else { return Err(self.expected("a dict", dict)) };
-        self.spend(entries.borrow().len())?;
-        self.note_read(dict, Some(key));
-        let (keys, values): (Vec<_>, Vec<_>) = entries.borrow().iter().copied().unzip();
+        let (keys, values): (Vec<_>, Vec<_>) = self.entries_for(dict, Some(key))?.into_iter().unzip();
         Ok(self.position(&keys, key)?.map(|index| values[index]))
     }
 

@@ -23,11 +23,7 @@ pub fn of(unit: &Unit) -> Vec<Launches> {
     let mut all = vec![Launches::default(); unit.kernels.len()];
     for plan in &unit.plans {
         plan.launches().skip(1).for_each(|launch| all[launch.kernel as usize].follows = true);
-        let derived = plan.tensors.iter().flat_map(|tensor| match &tensor.storage {
-            Storage::Derived { launches, .. } => &launches[..],
-            _ => &[],
-        });
-        for launch in plan.launches().chain(derived) {
+        for (launch, _) in plan.all_launches() {
             for (place, operand) in (0..).zip(&launch.arguments) {
                 if let Operand::Tensor(index) = *operand
                     && let Storage::View { offset, .. } = &plan.tensors[index as usize].storage

@@ -144,15 +144,6 @@ fn check(plan: &Plan, kernels: usize) -> Checked {
 
 /// Checks the launches of a sound plan against sound kernels.
 pub(super) fn launches(plan: &Plan, kernels: &[Kernel]) -> Result<(), Diagnostic> {
-    let steps = plan.steps.iter().filter_map(|step| match step {
-        Step::Launch(launch) => Some((launch, None)),
-        _ => None,
-    });
-    let derivations = (0..).zip(&plan.tensors).flat_map(|(index, tensor)| {
-        let launches =
-            if let Storage::Derived { launches, .. } = &tensor.storage { &launches[..] } else { &[] };
-        launches.iter().map(move |launch| (launch, Some(index)))
-    });
     let effects: Vec<FxHashSet<_>> =
         kernels.iter().map(|kernel| visit::effects(&kernel.body).into_iter().collect()).collect();
     let check = |(launch, derives): (&Launch, Option<u32>)| {
@@ -184,5 +175,5 @@ pub(super) fn launches(plan: &Plan, kernels: &[Kernel]) -> Result<(), Diagnostic
         }
         Ok(())
     };
-    steps.chain(derivations).try_for_each(check).map_err(|fault| report(plan, fault))
+    plan.all_launches().try_for_each(check).map_err(|fault| report(plan, fault))
 }
