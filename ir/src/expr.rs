@@ -97,7 +97,7 @@ pub enum Binary {
     Mul,
     /// `a / b` for floats and Python's `a // b` for integers, where dividing by zero gives zero.
     Div,
-    /// Python's `a % b`, for integers; zero if `b` is.
+    /// Python's `a % b`, exactly. If `b` is zero, that is zero for integers and NaN for floats.
     Mod,
     /// The smaller; a NaN is ignored.
     Min,

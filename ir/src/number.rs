@@ -70,8 +70,8 @@ pub fn decode_float(dtype: DType, bits: u64) -> f64 {
     if bits & sign != 0 { -value } else { value }
 }
 
-/// Rounds once to a float type, to nearest with ties to even. Types of 8 bits or fewer saturate, infinities
-/// included; `float4_e2m1fn`, which has no NaN, takes a NaN to its largest value.
+/// Rounds once to a float type, to nearest with ties to even. Types of 8 bits or fewer saturate, but for an infinity
+/// in one that has them; `float4_e2m1fn`, which has no NaN, takes a NaN to its largest value.
 pub fn encode_float(dtype: DType, value: f64) -> u64 {
     let Some(format) = format(dtype) else {
         return if dtype == DType::F32 { (value as f32).to_bits().into() } else { value.to_bits() };
@@ -83,7 +83,8 @@ pub fn encode_float(dtype: DType, value: f64) -> u64 {
     let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).clamp(1 - format.bias, 200);
     let significand =
         (value.abs() * power_of_two(format.mantissa as i32 - exponent)).round_ties_even() as u64;
-    let limit = format.largest + u64::from(dtype.bits() > 8);
+    let limit = format.largest
+        + u64::from(dtype.bits() > 8 || value.is_infinite() && format.specials == Specials::Ieee);
     let magnitude =
         significand.saturating_add(((exponent + format.bias - 1) as u64) << format.mantissa).min(limit);
     let negative = value.is_sign_negative() && (magnitude != 0 || format.specials != Specials::UnsignedZero);
@@ -170,8 +171,9 @@ mod tests {
         ];
         for (dtype, largest) in largest {
             let rounded = |value| decode_float(dtype, encode_float(dtype, value));
-            for huge in [1e39, f64::MAX, f64::INFINITY] {
-                assert_eq!((rounded(huge), rounded(-huge)), (largest, -largest), "{dtype}");
+            let of_infinity = if dtype == DType::F8E5M2 { f64::INFINITY } else { largest };
+            for (huge, wanted) in [(1e39, largest), (f64::MAX, largest), (f64::INFINITY, of_infinity)] {
+                assert_eq!((rounded(huge), rounded(-huge)), (wanted, -wanted), "{dtype}");
             }
             assert!(same(rounded(f64::NAN), if dtype == DType::F4E2M1 { 6.0 } else { f64::NAN }), "{dtype}");
         }

@@ -263,7 +263,7 @@ pub enum Op {
         /// A value of the buffer's element type.
         value: ExprId,
     },
-    /// Combines a value into an element of a global or shared buffer, indivisibly.
+    /// Combines a value into an element of a global or shared buffer, or in a `Parallel` of a fragment, indivisibly.
     Atomic {
         /// How.
         combine: Combine,

@@ -33,6 +33,14 @@ pub fn walk_mut(block: &mut [Stmt], f: &mut impl FnMut(&mut Stmt)) {
     }
 }
 
+/// Keeps the statements that pass a test, at any depth. A statement is tested after those inside it.
+pub fn retain(block: &mut Block, keep: &impl Fn(&Op) -> bool) {
+    block.retain_mut(|stmt| {
+        stmt.op.blocks_mut().for_each(|inner| retain(inner, keep));
+        keep(&stmt.op)
+    });
+}
+
 /// Whether `test` holds for any statement in a block, at any depth.
 pub fn any(block: &[Stmt], test: &mut impl FnMut(&Stmt) -> bool) -> bool {
     block.iter().any(|stmt| test(stmt) || stmt.op.blocks().any(|block| any(block, test)))

@@ -194,7 +194,7 @@ impl<'a> Evaluator<'a> {
             self.at(call);
             return self.call(callee, arguments);
         };
-        let condition = self.eval(condition)?;
+        let condition = self.eval_truth(condition)?;
         self.at(call);
         match self.decided(condition)? {
             Some(truth) => self.eval(if truth { first } else { second }),

@@ -38,7 +38,7 @@ impl<'a> Evaluator<'a> {
                     Ok((Value::Str(key), inner(value, place.as_ref().map(|place| pointer(place, key)))?))
                 });
                 let dict = entries.collect::<Result<_>>().map(|entries| self.dict(entries))?;
-                self.config_objects.extend(address(dict).zip(place.map(|place| (place, fields))));
+                self.config_objects.extend(dict.address().zip(place.map(|place| (place, fields))));
                 dict
             }
         })
@@ -46,7 +46,7 @@ impl<'a> Evaluator<'a> {
 
     /// Notes that a key of a dict is read, or with none that all are, if the dict is part of the configuration.
     pub fn note_read(&mut self, dict: Value<'a>, key: Option<Value<'a>>) {
-        let Some((place, fields)) = address(dict).and_then(|address| self.config_objects.get(&address))
+        let Some((place, fields)) = dict.address().and_then(|address| self.config_objects.get(&address))
         else {
             return;
         };
@@ -59,10 +59,6 @@ impl<'a> Evaluator<'a> {
         };
         keys.into_iter().for_each(|key| self.builder.assume_config(pointer(place, key), fields.get(key)));
     }
-}
-
-fn address(value: Value) -> Option<usize> {
-    if let Value::Dict(entries) = value { Some(std::ptr::from_ref(entries).addr()) } else { None }
 }
 
 fn pointer(place: &str, key: &str) -> String {

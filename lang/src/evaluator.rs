@@ -9,8 +9,10 @@ use wavetile_ir::builder::{self, Array, Builder, Place, Result};
 use wavetile_ir::{DType, Diagnostic, Span};
 
 use crate::Request;
+use crate::carry::Building;
+use crate::journal::{Journal, Slot};
 use crate::module::{Module, Modules};
-use crate::value::{Function, Loop, Value, dtype_named};
+use crate::value::{Function, Items, Loop, Value, dtype_named};
 
 /// The most steps from one launch to the next, or in one `while`. A step is an expression, a statement or an item,
 /// and what the builder does counts for as many as take about as long.
@@ -31,10 +33,10 @@ pub struct Binding<'a> {
     /// The run-time block that it was made in, and where.
     pub block: builder::Scope,
     pub span: Span,
-    /// Whether the two sides of a run-time condition left it with different values.
+    /// Whether what it holds depends on a run-time condition or loop, and cannot be carried.
     pub undecided: bool,
-    /// The latest block in which it has been read.
-    pub read_in: builder::Scope,
+    /// The earliest time at which it may have got its value, on the evaluator's clock.
+    pub since: u32,
 }
 
 /// Where the names that a scope lacks are found.
@@ -54,6 +56,8 @@ pub struct Scope<'a> {
     /// Arguments whose annotation in the body is still to come. Their names may be used for other things first.
     pub undeclared: Vec<(&'a str, Value<'a>)>,
     pub parent: Parent<'a>,
+    /// Whether it is a comprehension's, so that `:=` assigns in its parent.
+    pub is_comprehension: bool,
 }
 
 /// The call being evaluated.
@@ -103,6 +107,14 @@ pub struct Evaluator<'a> {
     pub calls: u32,
     /// How many compile-time `while` loops are under way.
     pub whiles: u32,
+    /// Orders assignments, containers and blocks.
+    pub clock: u32,
+    /// One for each open block whose changes may have to be taken back, the innermost last.
+    pub journals: Vec<Journal<'a>>,
+    pub loops: Vec<Building<'a>>,
+    /// The latest error that unrolling a loop would mend, and the latest that a run-time loop would.
+    pub unrollable: Option<Diagnostic>,
+    pub needs_building: Option<Diagnostic>,
     steps: u64,
     step_limit: u64,
     depth: u32,
@@ -156,6 +168,11 @@ impl<'a> Evaluator<'a> {
             reducer: None,
             calls: 0,
             whiles: 0,
+            clock: 0,
+            journals: Vec::new(),
+            loops: Vec::new(),
+            unrollable: None,
+            needs_building: None,
             steps: 0,
             step_limit: MAX_STEPS,
             depth: 0,
@@ -246,6 +263,7 @@ impl<'a> Evaluator<'a> {
             borrowed: FxHashSet::default(),
             undeclared: Vec::new(),
             parent,
+            is_comprehension: false,
         });
         ScopeId(self.scopes.len() - 1)
     }
@@ -265,14 +283,22 @@ impl<'a> Evaluator<'a> {
         if self.scopes[scope.0].outer.contains(&name) {
             scope = self.find(name).map_or(scope, |(scope, _)| scope);
         }
-        let binding = Binding {
-            value,
-            block: self.builder.scope(),
-            span: self.builder.span(),
-            undecided: false,
-            read_in: builder::Scope::HOST,
-        };
-        self.scopes[scope.0].names.insert(name, binding);
+        self.bind_slot(Slot::Name(scope, name), value);
+    }
+
+    pub fn bind_slot(&mut self, slot: Slot<'a>, value: Value<'a>) {
+        let (block, span, since) = (self.builder.scope(), self.builder.span(), self.tick());
+        self.set(slot, Some(Binding { value, block, span, undecided: false, since }));
+    }
+
+    /// Whether a binding's value is known here.
+    pub fn is_usable(&mut self, binding: Binding<'a>) -> bool {
+        !binding.undecided
+            && match binding.value {
+                Value::Scalar(number) => self.builder.is_open(binding.block) && self.builder.can_use(number),
+                Value::Place(..) => self.builder.is_open(binding.block),
+                _ => true,
+            }
     }
 
     fn scope_chain(&self) -> impl Iterator<Item = ScopeId> {
@@ -292,15 +318,13 @@ impl<'a> Evaluator<'a> {
             if scope != self.frame.scope && matches!(binding.value, Value::Variable(_)) {
                 self.scopes[self.frame.scope.0].borrowed.insert(name);
             }
-            let read_in = binding.read_in.max(self.builder.scope());
-            self.scopes[scope.0].names.insert(name, Binding { read_in, ..binding });
-            let ended = matches!(binding.value, Value::Scalar(_) | Value::Place(..))
-                && !self.builder.is_open(binding.block);
-            if ended || binding.undecided {
-                return Err(self
-                    .error(format!("`{name}` is used after the end of the block that set it"))
+            self.note_use(Slot::Name(scope, name), binding);
+            if !self.is_usable(binding) {
+                let error = self
+                    .error(format!("what `{name}` holds here depends on a block that has ended"))
                     .label(binding.span, "set here")
-                    .help("to carry a value out of a loop or a condition, keep it in `T.alloc_var`"));
+                    .help("a number is carried out of a serial loop or a condition, if it has a value before; out of anything else, keep it in a tile");
+                return Err(self.needs_unrolling(error));
             }
             return self.imported(binding.value);
         }
@@ -349,16 +373,20 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn list(&self, items: Vec<Value<'a>>) -> Value<'a> {
-        Value::List(
-            self.arena.alloc(RefCell::new(bumpalo::collections::Vec::from_iter_in(items, self.arena))),
-        )
+        Value::List(self.container(items))
     }
 
     /// A dict of entries whose keys differ.
     pub fn dict(&self, entries: Vec<(Value<'a>, Value<'a>)>) -> Value<'a> {
-        Value::Dict(
-            self.arena.alloc(RefCell::new(bumpalo::collections::Vec::from_iter_in(entries, self.arena))),
-        )
+        Value::Dict(self.container(entries))
+    }
+
+    fn container<T>(&self, items: Vec<T>) -> &'a Items<'a, T> {
+        let born = if self.journals.is_empty() { 0 } else { self.clock };
+        self.arena.alloc(Items {
+            born,
+            items: RefCell::new(bumpalo::collections::Vec::from_iter_in(items, self.arena)),
+        })
     }
 
     pub fn record(&self, fields: &[(&'a str, Value<'a>)]) -> Value<'a> {

@@ -1,10 +1,10 @@
 //! Expressions. One on Python values is computed now; one on run-time values is built.
 
 use ruff_python_ast::{self as ast, Expr};
+use wavetile_ir::Binary;
 use wavetile_ir::builder::Result;
-use wavetile_ir::{Binary, DType};
 
-use crate::evaluator::{Evaluator, Frame, Parent};
+use crate::evaluator::{Evaluator, Frame, Parent, Scope};
 use crate::value::{Body, Value};
 
 impl<'a> Evaluator<'a> {
@@ -66,19 +66,33 @@ impl<'a> Evaluator<'a> {
             }
             Expr::Call(call) => self.eval_call(call),
             Expr::UnaryOp(unary) => {
-                let operand = self.eval(&unary.operand)?;
+                let operand = if unary.op == ast::UnaryOp::Not {
+                    self.eval_truth(&unary.operand)
+                } else {
+                    self.eval(&unary.operand)
+                }?;
                 self.at(expr);
                 self.unary(unary.op, operand)
             }
             Expr::BinOp(binary) => {
                 let (left, right) = (self.eval(&binary.left)?, self.eval(&binary.right)?);
                 self.at(expr);
+                // As an index, `-1 - i` counts from the end, and `N - 2 - i` does not, even where `N` is 1.
+                if binary.op == ast::Operator::Sub
+                    && binary.left.is_unary_op_expr()
+                    && left.as_int().is_some_and(|int| int < 0)
+                    && matches!(right, Value::Scalar(index) if self.builder.dtype(index).is_signed() && self.builder.dtype(index).bits() >= 32)
+                {
+                    return self
+                        .unary(ast::UnaryOp::USub, right)
+                        .and_then(|negated| self.binary(ast::Operator::Add, negated, left));
+                }
                 self.binary(binary.op, left, right)
             }
-            Expr::BoolOp(chain) => self.eval_logic(chain.op == ast::BoolOp::And, &chain.values),
+            Expr::BoolOp(chain) => self.eval_logic(chain, 0, false),
             Expr::Compare(chain) => self.eval_comparisons(chain),
             Expr::If(choice) => {
-                let condition = self.eval(&choice.test)?;
+                let condition = self.eval_truth(&choice.test)?;
                 match self.decided(condition)? {
                     Some(first) => self.eval_place(if first { &choice.body } else { &choice.orelse }),
                     None => self.choose(
@@ -93,7 +107,15 @@ impl<'a> Evaluator<'a> {
             }
             Expr::Named(named) => {
                 let value = self.eval(&named.value)?;
-                self.assign(&named.target, value).map(|()| value)
+                let inner = self.frame.scope;
+                while let Scope { is_comprehension: true, parent: Parent::Scope(parent), .. } =
+                    self.scopes[self.frame.scope.0]
+                {
+                    self.frame.scope = parent;
+                }
+                let assigned = self.assign(&named.target, value);
+                self.frame.scope = inner;
+                assigned.map(|()| value)
             }
             Expr::ListComp(ast::ExprListComp { elt, generators, .. })
             | Expr::Generator(ast::ExprGenerator { elt, generators, .. }) => {
@@ -163,48 +185,6 @@ impl<'a> Evaluator<'a> {
         Ok(dict)
     }
 
-    /// A choice on a run-time condition, of which only the chosen side is computed.
-    pub fn choose(
-        &mut self,
-        condition: Value<'a>,
-        first: impl FnOnce(&mut Self) -> Result<Value<'a>>,
-        second: impl FnOnce(&mut Self) -> Result<Value<'a>>,
-    ) -> Result<Value<'a>> {
-        let (condition, span, lazy) =
-            (self.scalar(condition)?, self.builder.span(), self.builder.in_kernel());
-        if lazy {
-            self.builder.begin_choice(condition)?;
-        }
-        let first = first(self).and_then(|value| self.scalar(value))?;
-        if lazy {
-            self.builder.otherwise()?;
-        }
-        let second = second(self).and_then(|value| self.scalar(value))?;
-        let builder = self.builder.at(span);
-        if lazy { builder.end_choice(first, second) } else { builder.select(condition, first, second) }
-            .map(Value::from)
-    }
-
-    fn eval_logic(&mut self, and: bool, operands: &'a [Expr]) -> Result<Value<'a>> {
-        let (first, rest) = (self.eval(&operands[0])?, &operands[1..]);
-        if rest.is_empty() {
-            return Ok(first);
-        }
-        let others = |this: &mut Self| this.nested(|this| this.eval_logic(and, rest));
-        match self.decided(first)? {
-            Some(truth) if truth == and => others(self),
-            Some(_) => Ok(first),
-            None => {
-                let as_bool = |this: &mut Self| {
-                    let value = others(this).and_then(|value| this.scalar(value))?;
-                    this.builder.cast(value, DType::Bool).map(Value::from)
-                };
-                let settled = |_: &mut Self| Ok(Value::Bool(!and));
-                if and { self.choose(first, as_bool, settled) } else { self.choose(first, settled, as_bool) }
-            }
-        }
-    }
-
     fn eval_comparisons(&mut self, chain: &'a ast::ExprCompare) -> Result<Value<'a>> {
         let (mut left, mut all) = (self.eval(&chain.left)?, Value::Bool(true));
         for (&op, right) in chain.ops.iter().zip(&chain.comparators) {
@@ -227,6 +207,7 @@ impl<'a> Evaluator<'a> {
         exprs: &[&'a Expr],
     ) -> Result<Vec<Value<'a>>> {
         let (scope, mut items) = (self.new_scope(Parent::Scope(self.frame.scope)), Vec::new());
+        self.scopes[scope.0].is_comprehension = true;
         self.in_frame(Frame { scope, ..self.frame }, |this| this.generate(generators, exprs, &mut items))?;
         Ok(items)
     }

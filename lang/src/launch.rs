@@ -5,7 +5,7 @@
 
 use ruff_python_ast::{self as ast, Expr};
 use wavetile_ir::builder::{self, Result};
-use wavetile_ir::{DType, bind};
+use wavetile_ir::{DType, bind, number};
 
 use crate::call::{Arguments, Bound};
 use crate::evaluator::{Activation, Evaluator};
@@ -146,6 +146,14 @@ impl<'a> Evaluator<'a> {
                 let (dtype, value) = (self.dtype(annotation)?, self.scalar(given)?);
                 if self.builder.dtype(value).is_float() && !dtype.is_float() {
                     return Err(self.error(format!("argument `{name}` must be {dtype}, and is a float")));
+                }
+                let (least, most) = number::int_range(dtype);
+                if let Some(int) =
+                    self.known(given).as_int().filter(|int| dtype.is_int() && !(least..=most).contains(int))
+                {
+                    return Err(
+                        self.error(format!("argument `{name}` must be {dtype}, which cannot hold {int}"))
+                    );
                 }
                 self.builder.cast(value, dtype)?.into()
             }
@@ -334,6 +342,12 @@ impl<'a> Evaluator<'a> {
         );
         let result = self.builder.begin_call(&solved).and_then(|()| {
             self.activation.solved = solved;
+            for (place, &(name, value)) in bound.iter().enumerate() {
+                let is_same = |other: &&(_, Value)| matches!((value, other.1), (Value::Array(a), Value::Array(b)) if a == b);
+                if let (Value::Array(tensor), Some(&(first, _))) = (value, bound[..place].iter().find(is_same)) {
+                    self.builder.alias(tensor, [first, name]);
+                }
+            }
             let result =
                 self.run_kernel_function(function, &bound, &outputs).and_then(|result| self.settle(result));
             self.builder.end_call();

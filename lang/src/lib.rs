@@ -23,12 +23,15 @@
 //! ```
 
 mod attribute;
+mod branches;
 mod call;
+mod carry;
 mod config;
 mod entry;
 mod evaluator;
 mod expression;
 mod format;
+mod journal;
 mod launch;
 mod library;
 mod loops;

@@ -36,6 +36,8 @@ pub struct Module<'a> {
     package: &'a str,
     /// Each name with a statement that touches it, in order.
     touches: &'a [(&'a str, usize)],
+    /// Whether it was written for TileLang, where some text means something else.
+    pub imports_tilelang: bool,
 }
 
 pub struct Modules<'a> {
@@ -80,7 +82,13 @@ impl<'a> Shelf<'a> {
         }
         touches.sort_unstable();
         touches.dedup();
-        Ok(arena.alloc(Module { script, package, touches: arena.alloc_slice_copy(&touches) }))
+        let imports_tilelang = syntax::imports_tilelang(&script.syntax.body);
+        Ok(arena.alloc(Module {
+            script,
+            package,
+            touches: arena.alloc_slice_copy(&touches),
+            imports_tilelang,
+        }))
     }
 }
 
@@ -175,7 +183,10 @@ impl<'a> Evaluator<'a> {
         self.kept_scopes = self.scopes.len();
         let frame =
             Frame { module, scope, staged: false, nesting: self.builder.nesting(), innermost_loop: None };
+        // It runs once, whichever block first needs it.
+        let journals = std::mem::take(&mut self.journals);
         let result = self.in_frame(frame, |this| this.execute(&module.statements()[position]));
+        self.journals = journals;
         match result {
             Ok(_) => self.modules.ran.insert(key, Some(scope)),
             Err(_) => self.modules.ran.remove(&key),

@@ -117,11 +117,7 @@ impl<'a> Evaluator<'a> {
             Operator::BitAnd => Binary::And,
             Operator::Div => return self.builder.divide(x, y).map(Value::from),
             Operator::FloorDiv => return self.builder.floordiv(x, y).map(Value::from),
-            Operator::Pow => {
-                return Err(self
-                    .error("`**` needs compile-time numbers")
-                    .help("use `T.pow`, `T.sqrt` or `T.exp2`"));
-            }
+            Operator::Pow => return self.builder.power(x, y).map(Value::from),
             Operator::MatMult => {
                 return Err(self.error("`@` is not supported in a script").help("use `T.gemm`"));
             }

@@ -90,7 +90,7 @@ impl<'a> Evaluator<'a> {
 
     /// `assert test, message`.
     pub fn check(&mut self, test: &'a Expr, message: Option<&'a Expr>) -> Result<()> {
-        let (value, text) = (self.eval(test)?, self.frame.module.source(test));
+        let (value, text) = (self.eval_truth(test)?, self.frame.module.source(test));
         let condition = match self.decided(value)? {
             Some(true) => return Ok(()),
             // Under a run-time condition, `assert False` marks a path that no thread should take.

@@ -5,6 +5,7 @@ use wavetile_ir::Space;
 use wavetile_ir::builder::{self, Result};
 
 use crate::evaluator::{Binding, Evaluator};
+use crate::journal::Slot;
 use crate::syntax;
 use crate::value::Value;
 
@@ -116,7 +117,7 @@ impl<'a> Evaluator<'a> {
             }
             Stmt::Delete(delete) if delete.targets.iter().all(Expr::is_name_expr) => {
                 for name in delete.targets.iter().filter_map(Expr::as_name_expr) {
-                    self.scopes[self.frame.scope.0].names.remove(name.id.as_str());
+                    self.set(Slot::Name(self.frame.scope, &name.id), None);
                 }
             }
             Stmt::ClassDef(class) => {
@@ -177,9 +178,7 @@ impl<'a> Evaluator<'a> {
                         ))
                         .help(format!("add `nonlocal {}`", name.id)));
                 }
-                if write {
-                    self.warn_if_carried(&name.id, value);
-                }
+                let value = self.held(value, &name.id)?;
                 self.bind(&name.id, value);
                 Ok(())
             }
@@ -212,16 +211,13 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// A run-time loop's body is built once, so what it has read of a name is the same on every trip.
-    fn warn_if_carried(&mut self, name: &'a str, new: Value<'a>) {
-        if let Some(old) = self.assigned(name)
-            && self.builder.has_loop_between(old.block, old.read_in)
-            && (old.value.is_run_time() || new.is_run_time() || !self.equal(old.value, new).unwrap_or(false))
-        {
-            self.builder.warn(
-                format!("the next trip of this run-time loop does not see the new `{name}`"),
-                format!("to carry a number from trip to trip, make it with `{name} = T.alloc_var(...)`; otherwise use another name"),
-            );
+    /// A value as a name or a container holds it. TileLang does not rewrite a plain function, whose names are Python's.
+    pub fn held(&mut self, value: Value<'a>, name: &str) -> Result<Value<'a>> {
+        match value {
+            Value::Scalar(scalar) if self.frame.staged || !self.frame.module.imports_tilelang => {
+                self.builder.settled(scalar, name).map(Value::from)
+            }
+            _ => Ok(value),
         }
     }
 
@@ -251,6 +247,7 @@ impl<'a> Evaluator<'a> {
         let (old, operand) = (self.read(target)?, self.eval(&update.value)?);
         self.at(update);
         if let (Value::List(list), ast::Operator::Add) = (old, update.op) {
+            self.will_resize(old)?;
             return self.items(operand).map(|items| list.borrow_mut().extend(items));
         }
         let new = self.binary(update.op, old, operand)?;
@@ -261,64 +258,15 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// The truth of a condition, or the condition itself if it is not known until run time.
-    pub fn condition(&mut self, test: &'a Expr) -> Result<std::result::Result<bool, Value<'a>>> {
-        let value = self.eval(test)?;
-        match self.decided(value)? {
-            Some(truth) => Ok(Ok(truth)),
-            None if self.builder.in_kernel() => Ok(Err(value)),
-            None => Err(self
-                .error("outside a kernel, a condition must be known at compile time")
-                .help("make the size a `T.const`, or move the test into `T.Kernel`")),
-        }
-    }
-
-    fn branch(
-        &mut self,
-        test: &'a Expr,
-        body: &'a [Stmt],
-        others: &'a [ast::ElifElseClause],
-    ) -> Result<Flow<'a>> {
-        let otherwise = |this: &mut Self| match others.split_first() {
-            Some((ast::ElifElseClause { test: Some(test), body, .. }, rest)) => {
-                this.nested(|this| this.branch(test, body, rest))
-            }
-            Some((last, _)) => this.execute_all(&last.body),
-            None => Ok(Flow::Next),
-        };
-        let condition = match self.condition(test)? {
-            Ok(true) => return self.execute_all(body),
-            Ok(false) => return otherwise(self),
-            Err(condition) => self.scalar(condition)?,
-        };
-        self.builder.begin_if(condition)?;
-        // Each side starts from the names as they are now, since only one of them will run.
-        let scope = self.frame.scope.0;
-        let before = self.scopes[scope].names.clone();
-        self.spend(before.len() / 4)?;
-        self.execute_all(body)?;
-        let first = std::mem::replace(&mut self.scopes[scope].names, before);
-        self.builder.otherwise()?;
-        otherwise(self)?;
-        for (name, one) in first {
-            let other = *self.scopes[scope].names.entry(name).or_insert(one);
-            if (one.block, one.span) != (other.block, other.span) {
-                let latest = if one.block > other.block { one } else { other };
-                let differs =
-                    one.undecided || other.undecided || !self.equal(one.value, other.value).unwrap_or(false);
-                self.scopes[scope].names.insert(name, Binding { undecided: differs, ..latest });
-            }
-        }
-        self.at(test);
-        self.builder.end().map(|()| Flow::Next)
-    }
-
     fn enter(&mut self, items: &'a [ast::WithItem], body: &'a [Stmt]) -> Result<Flow<'a>> {
         let Some((item, rest)) = items.split_first() else { return self.execute_all(body) };
         match self.eval(&item.context_expr)? {
             Value::Launch(grid, threads) => {
                 let name = self.activation.name;
                 let indices = self.host()?.begin_kernel(name, grid, threads)?;
+                if self.frame.module.imports_tilelang {
+                    self.builder.written_for_tilelang();
+                }
                 let indices = if let [only] = indices[..] { only.into() } else { self.tuple_of(indices) };
                 item.optional_vars.iter().try_for_each(|target| self.rebind(target, indices))?;
                 let flow = self.enter(rest, body)?;

@@ -1,11 +1,12 @@
 //! `object[index]`: reading and writing the items of sequences, dicts, buffers and checkpoints.
 
+use wavetile_ir::Space;
 use wavetile_ir::builder::{Array, Index, Result};
 use wavetile_ir::host::Checkpoint;
-use wavetile_ir::{Binary, Space};
 
 use crate::call::Arguments;
 use crate::evaluator::{Evaluator, suggest};
+use crate::journal::Slot;
 use crate::value::{Loop, Value};
 
 impl<'a> Evaluator<'a> {
@@ -20,7 +21,12 @@ impl<'a> Evaluator<'a> {
                 let place = self.place(place)?;
                 self.host()?.slice(&place).map(Value::from)
             }
-            (Value::Place(array, outer), _) => self.index_slice(array, outer, index),
+            (Value::Place(array, _), _) => {
+                let (outer, inner) = (self.place(object)?, self.indices(array, index)?);
+                self.builder
+                    .subscript(&outer, &inner)
+                    .map(|place| Value::Place(array, self.keep(&place.indices)))
+            }
             (Value::Weights, _) => self.weight(self.str(index)?),
             (Value::Dict(_), _) => match self.get_item(object, index)? {
                 Some(value) => Ok(value),
@@ -69,9 +75,10 @@ impl<'a> Evaluator<'a> {
         index: Value<'a>,
     ) -> Result<Value<'a>> {
         if index.is_run_time() {
-            return Err(self.error(format!("{} can only be indexed at compile time", object.kind())).help(
-                "in a kernel `range` is a run-time loop; loop over the list itself, or over `list(range(n))`",
-            ));
+            let error = self
+                .error(format!("{} can only be indexed at compile time", object.kind()))
+                .help("keep its numbers in a `T.alloc_local` array, or loop over it");
+            return Err(error);
         }
         let Value::Slice(&[start, stop, step]) = index else {
             return self.int(index).and_then(|at| self.offset(at, items.len())).map(|at| items[at]);
@@ -129,30 +136,6 @@ impl<'a> Evaluator<'a> {
         Ok(indices)
     }
 
-    /// Indexes a slice, which has a dimension for each of its ranges.
-    fn index_slice(&mut self, array: Array, outer: &[Index], index: Value<'a>) -> Result<Value<'a>> {
-        let inner = self.indices(array, index)?;
-        let ranges = outer.iter().filter(|index| matches!(index, Index::Range(..))).count();
-        if inner.len() != ranges || outer.len() != self.builder.shape(array).len() {
-            let (name, rank) = (self.builder.name(array), self.builder.shape(array).len());
-            return Err(self.error(format!(
-                "`{name}` needs {rank} indices in one bracket, and a slice of it one for each `:`"
-            )));
-        }
-        let (mut inner, mut indices) = (inner.into_iter(), outer.to_vec());
-        for index in &mut indices {
-            let Index::Range(start, stop) = *index else { continue };
-            let mut shift = |at| self.builder.binary(Binary::Add, start.unwrap_or(0.into()), at);
-            *index = match inner.next().expect("the counts are equal") {
-                Index::At(at) => Index::At(shift(at)?),
-                Index::Range(low, high) => {
-                    Index::Range(Some(shift(low.unwrap_or(0.into()))?), high.map(shift).transpose()?.or(stop))
-                }
-            };
-        }
-        Ok(Value::Place(array, self.keep(&indices)))
-    }
-
     pub fn entries(&mut self, dict: Value<'a>) -> Result<Vec<(Value<'a>, Value<'a>)>> {
         self.entries_for(dict, None)
     }
@@ -177,17 +160,13 @@ impl<'a> Evaluator<'a> {
 
     pub fn set_item(&mut self, object: Value<'a>, index: Value<'a>, value: Value<'a>) -> Result<()> {
         match object {
-            Value::Dict(entries) => {
-                match self.items(object).and_then(|keys| self.position(&keys, index))? {
-                    Some(found) => entries.borrow_mut()[found].1 = value,
-                    None => entries.borrow_mut().push((index, value)),
-                }
-                Ok(())
-            }
+            Value::Dict(entries) => match self.items(object).and_then(|keys| self.position(&keys, index))? {
+                Some(found) => self.replace_item(Slot::Item(object, found), value),
+                None => self.will_resize(object).map(|()| entries.borrow_mut().push((index, value))),
+            },
             Value::List(items) => {
                 let at = self.int(index).and_then(|at| self.offset(at, items.borrow().len()))?;
-                items.borrow_mut()[at] = value;
-                Ok(())
+                self.replace_item(Slot::Item(object, at), value)
             }
             Value::Array(array) if !self.builder.in_kernel() => {
                 let name = self.builder.name(array);
@@ -199,6 +178,17 @@ impl<'a> Evaluator<'a> {
                 self.subscript(object, index).and_then(|place| self.write(place, value))
             }
             _ => Err(self.expected("a buffer, a list or a dict", object)),
+        }
+    }
+
+    /// Assigns to an item. One that is a variable is written, as a name is.
+    fn replace_item(&mut self, slot: Slot<'a>, value: Value<'a>) -> Result<()> {
+        match (self.get(slot).map(|old| old.value), value) {
+            (
+                Some(old @ Value::Variable(_)),
+                Value::Bool(_) | Value::Int(_) | Value::Float(_) | Value::Scalar(_),
+            ) => self.write(old, value),
+            _ => self.held(value, slot.name()).map(|value| self.bind_slot(slot, value)),
         }
     }
 

@@ -70,6 +70,33 @@ pub fn walk<'a>(statements: &'a [Stmt], f: &mut impl FnMut(&'a Stmt)) {
     }
 }
 
+/// The first `break` of the loop with this body.
+pub fn own_break(body: &[Stmt]) -> Option<&Stmt> {
+    body.iter().find_map(|statement| match statement {
+        Stmt::Break(_) => Some(statement),
+        Stmt::If(choice) => own_break(&choice.body)
+            .or_else(|| choice.elif_else_clauses.iter().find_map(|clause| own_break(&clause.body))),
+        Stmt::With(with) => own_break(&with.body),
+        _ => None,
+    })
+}
+
+/// Whether a module imports TileLang. The Python package's own imports, whose names start with `_`, do not count.
+pub fn imports_tilelang(statements: &[Stmt]) -> bool {
+    let (mut found, is_tilelang) = (false, |path: &str| path.split('.').next() == Some("tilelang"));
+    walk(statements, &mut |statement| {
+        found |= match statement {
+            Stmt::Import(import) => import
+                .names
+                .iter()
+                .any(|alias| is_tilelang(&alias.name) && !imported_name(alias).starts_with('_')),
+            Stmt::ImportFrom(import) => import.module.as_deref().is_some_and(is_tilelang),
+            _ => false,
+        }
+    });
+    found
+}
+
 fn is_main_test(test: &Expr) -> bool {
     matches!(test, Expr::Compare(test)
         if test.ops[..] == [ast::CmpOp::Eq] && test.left.as_name_expr().is_some_and(|name| name.id == "__name__"))

@@ -11,7 +11,20 @@ use crate::evaluator::ScopeId;
 use crate::library::Builtin;
 use crate::module::Module;
 
-pub type Items<'a, T> = RefCell<bumpalo::collections::Vec<'a, T>>;
+/// The contents of a list or a dict.
+pub struct Items<'a, T> {
+    /// The evaluator's clock when it was made, or zero if that was outside every run-time block.
+    pub born: u32,
+    pub items: RefCell<bumpalo::collections::Vec<'a, T>>,
+}
+
+impl<'a, T> std::ops::Deref for Items<'a, T> {
+    type Target = RefCell<bumpalo::collections::Vec<'a, T>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.items
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -176,6 +189,24 @@ impl Value<'_> {
             Value::Pending(_) => "a parameter whose annotation comes later",
             Value::Function(_) | Value::Builtin(_) | Value::Method(..) => "a function",
             Value::Path(_) | Value::Script(_) => "a module",
+        }
+    }
+
+    /// What tells one list or dict from another.
+    pub fn address(&self) -> Option<usize> {
+        match *self {
+            Value::List(items) => Some(std::ptr::from_ref(items).addr()),
+            Value::Dict(entries) => Some(std::ptr::from_ref(entries).addr()),
+            _ => None,
+        }
+    }
+
+    /// When a list or a dict was [made](Items::born).
+    pub fn born(&self) -> u32 {
+        match self {
+            Value::List(items) => items.born,
+            Value::Dict(entries) => entries.born,
+            _ => 0,
         }
     }
 

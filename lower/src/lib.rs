@@ -6,6 +6,7 @@
 
 mod backend;
 mod context;
+mod converge;
 pub mod dispatch;
 mod expand;
 pub mod explain;

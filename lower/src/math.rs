@@ -3,7 +3,8 @@
 //!
 //! | function | error in `float32`, with ε = 2⁻²³ |
 //! |---|---|
-//! | `sqrt`, `a / b` | correctly rounded |
+//! | `sqrt`, `a / b`, `a % b` | correctly rounded |
+//! | `pow` | relative ε |
 //! | `exp2`, `rsqrt`, reciprocal | relative 2ε |
 //! | `exp`, `sigmoid` | relative (3 + \|x\|)ε |
 //! | `log2`, `log` | relative 3ε, or absolute 2ε, whichever is larger |
@@ -15,9 +16,10 @@
 //! argument that small as zero. The polynomials are our own minimax fits.
 //!
 //! In `float64`, with ε = 2⁻⁵², every function is within a relative 4ε, but `erf` is within 8ε, and `sin` and `cos`
-//! need \|x\| < 2³⁰.
+//! need \|x\| < 2³⁰. That of `pow(x, y)` is 4ε (1 + \|y ln x\|).
 
 mod double;
+mod remainder;
 
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
@@ -60,6 +62,7 @@ const COS: &[f64] = &[2.439045e-05, -0.0013886763, 0.041666623, -0.5, 1.0];
 const FRAC_PI_2_REST: f64 = 6.123233995736766e-17;
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    remainder::run(cx)?;
     let mut body = std::mem::take(&mut cx.kernel.body);
     let mut math = Math { exprs: cx, done: FxHashMap::default() };
     visit::walk_mut(&mut body, &mut |stmt| stmt.op.exprs_mut(|expr| *expr = math.lower(*expr)));

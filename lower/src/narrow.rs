@@ -104,6 +104,7 @@ fn shrink(exprs: &mut Exprs, value: ExprId, to: DType, format: Format) -> ExprId
     let dropped = 23 - format.mantissa;
     let (magnitude, largest) =
         (exprs.unary(Unary::Abs, value), exprs.float(DType::F32, number::decode_float(to, format.largest)));
+    let (infinity, given) = (exprs.float(DType::F32, f64::INFINITY), magnitude);
     let magnitude = exprs.binary(Binary::Min, magnitude, largest);
     // A normal result: change the bias, and round half to even by adding just under or exactly a half.
     let bits = exprs.reinterpret(magnitude, DType::U32);
@@ -119,7 +120,12 @@ fn shrink(exprs: &mut Exprs, value: ExprId, to: DType, format: Format) -> ExprId
     let (subnormal, least_normal) =
         (exprs.cast(units, DType::U32), exprs.float(DType::F32, 2f64.powi(1 - format.bias)));
     let is_subnormal = exprs.binary(Binary::Lt, magnitude, least_normal);
-    let unsigned = exprs.select(is_subnormal, subnormal, normal);
+    let mut unsigned = exprs.select(is_subnormal, subnormal, normal);
+    if format.specials == Specials::Ieee {
+        let (is_infinite, bits) =
+            (exprs.binary(Binary::Eq, given, infinity), exprs.int(DType::U32, format.largest + 1));
+        unsigned = exprs.select(is_infinite, bits, unsigned);
+    }
 
     let sign = exprs.reinterpret(value, DType::U32);
     let sign = exprs.binary_int(Binary::Shr, sign, 31);

@@ -13,11 +13,11 @@ use crate::simplify::Sum;
 /// A digit of the thread's index, as its unit and extent, and the stride that it has in an address.
 type Digit = (i128, i128, i128);
 
-/// The tensors of which no two threads of a workgroup touch the same element.
-pub fn tensors(cx: &mut Context, body: &[Stmt]) -> FxHashSet<BufferId> {
+/// The buffers in these spaces of which no two threads of a workgroup touch the same element.
+pub fn buffers(cx: &mut Context, body: &[Stmt], spaces: &[Space]) -> FxHashSet<BufferId> {
     let written: FxHashSet<_> = visit::effects(body)
         .into_iter()
-        .filter(|&(buffer, effect)| effect != visit::Effect::Read && cx.space(buffer) == Space::Global)
+        .filter(|&(buffer, effect)| effect != visit::Effect::Read && spaces.contains(&cx.space(buffer)))
         .map(|(buffer, _)| buffer)
         .collect();
     let mut found = FxHashMap::<BufferId, Option<Vec<Digit>>>::default();

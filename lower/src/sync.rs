@@ -45,12 +45,17 @@ struct Pass<'a> {
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut body = std::mem::take(&mut cx.kernel.body);
-    let owned = &crate::owned::tensors(cx, &body);
-    for space in [Space::Global, Space::Shared] {
-        Pass { cx, space, owned }.block(&mut body);
-    }
+    let owned = crate::owned::buffers(cx, &body, &[Space::Global]);
+    within(cx, &mut body, &owned);
     cx.kernel.body = body;
     Ok(())
+}
+
+/// Puts barriers in a block, for the conflicts on all but the `owned` buffers.
+pub fn within(cx: &Context, block: &mut Block, owned: &FxHashSet<BufferId>) {
+    for space in [Space::Global, Space::Shared] {
+        Pass { cx, space, owned }.block(block);
+    }
 }
 
 impl Pass<'_> {

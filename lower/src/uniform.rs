@@ -30,14 +30,15 @@ impl Uniformity {
         self.buffers.iter().copied()
     }
 
+    pub fn varies(&self, kernel: &Kernel, expr: ExprId) -> bool {
+        kernel.exprs.any(expr, |node| match node {
+            Expr::Var(var) => self.vars.contains(var),
+            node => *node == Expr::Thread,
+        })
+    }
+
     fn reads_varying(&self, kernel: &Kernel, stmt: &Stmt) -> bool {
-        let varies = |expr: ExprId| {
-            kernel.exprs.any(expr, |node| match node {
-                Expr::Var(var) => self.vars.contains(var),
-                node => *node == Expr::Thread,
-            })
-        };
-        stmt.op.exprs().into_iter().any(varies)
+        stmt.op.exprs().into_iter().any(|expr| self.varies(kernel, expr))
     }
 
     /// Whether the threads that reach a statement may take different paths through its blocks.

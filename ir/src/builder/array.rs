@@ -2,8 +2,11 @@
 
 use cranelift_entity::EntityRef;
 
-use super::{Builder, MAX_NODES, MAX_RANK, MAX_TILE_ELEMENTS, Result, Scope, Value};
-use crate::{Access, Binary, Buffer, BufferId, Combine, DType, Expr, ExprId, Op, Space};
+use super::{Builder, MAX_NODES, MAX_RANK, MAX_TILE_ELEMENTS, Result, Value};
+use crate::{Access, Binary, Buffer, BufferId, Combine, DType, ExprId, Op, Space, Stmt, Var, visit};
+
+/// How many statements back a load is looked for.
+const MAX_RECALLED: usize = 32;
 
 /// A tensor, a tile, or a view of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,8 +60,8 @@ pub(super) enum Backing {
     Registers,
     /// From an address that the kernel computes.
     Pointed,
-    /// Directly, but iterations of a `Parallel` combine into them.
-    Reducer(Combine),
+    /// Directly, but threads combine into them.
+    Reducer,
 }
 
 #[derive(Clone)]
@@ -119,7 +122,7 @@ impl Builder {
     }
 
     pub(super) fn size_value(&self, size: ExprId) -> Value {
-        self.exprs.as_int(size).map_or(Value::of(size), Value::from)
+        self.exprs.as_int(size).map_or(Value::count(size), Value::from)
     }
 
     /// An array's extents; those that are constants are literals.
@@ -171,10 +174,10 @@ impl Builder {
         self.add_buffer(Buffer { group, ..Buffer::new(name, self.span, space, dtype, shape) })
     }
 
-    /// A tile that many iterations of a `Parallel` may combine into, as in `r[i] += x[i, j]`.
-    pub fn reducer(&mut self, name: &str, dtype: DType, shape: &[Value], combine: Combine) -> Result<Array> {
+    /// A tile that many threads or iterations combine into, as in `r[i] += x[i, j]`.
+    pub fn reducer(&mut self, name: &str, dtype: DType, shape: &[Value]) -> Result<Array> {
         let array = self.allocate(name, Space::Shared, dtype, shape)?;
-        self.arrays[array.0 as usize].backing = Backing::Reducer(combine);
+        self.arrays[array.0 as usize].backing = Backing::Reducer;
         Ok(array)
     }
 
@@ -207,28 +210,11 @@ impl Builder {
         Ok(())
     }
 
-    /// An index into a dimension: wide enough for it, and counted from its end if it is provably negative.
-    pub(super) fn position(&mut self, index: Value, extent: ExprId) -> Result<ExprId> {
-        let is_literal = index.literal().is_some();
-        let mut index = self.integer(index, "an index")?;
-        index = self.resolve(index);
-        if !is_literal && self.in_kernel() && self.range(index).1 < 0 {
-            self.warn(
-                "at these sizes this index is always negative, so it counts from the end",
-                "to read zero before the start, write `T.if_then_else(index >= 0, x[index], 0)`",
-            );
-        }
-        if self.exprs.dtype(extent) == DType::I64 {
-            index = self.widen(index);
-        }
-        Ok(if self.range(index).1 < 0 { self.index_op(Binary::Add, index, extent) } else { index })
-    }
-
     fn positions(&mut self, array: Array, indices: &[Value]) -> Result<Vec<ExprId>> {
         self.check_use(array, indices.len())?;
         let mut positions = Vec::new();
         for (&index, extent) in indices.iter().zip(self.data(array).shape.clone()) {
-            let position = self.position(index, extent)?;
+            let position = self.position(array, index, extent)?;
             if let (Some(at), Some(extent)) = (self.exprs.as_int(position), self.exprs.as_int(extent))
                 && self.space(array) != Space::Global
                 && !(0..extent).contains(&at)
@@ -274,28 +260,38 @@ impl Builder {
     }
 
     pub(super) fn load_access(&mut self, from: Access) -> Result<Value> {
-        let (mut grain, mut private) = (0, self.buffers[from.buffer].space == Space::Local);
-        for &index in &from.indices {
-            grain = if self.diverges(index) { super::gcd(grain, self.facts(index).grain) } else { grain };
-            private |= self.facts(index).private;
+        if let Some(earlier) = self.earlier_load(&from) {
+            return Ok(Value::of(self.exprs.var(earlier)));
         }
-        private |= from.mask.is_some_and(|mask| self.diverges(mask) || self.facts(mask).private);
-        let (result, id) = self.define("", self.buffers[from.buffer].dtype);
-        self.kernel.per_thread.extend((grain > 0).then_some((result, grain)));
-        self.kernel.private.extend(private.then_some(result));
+        let (result, id) = self.loaded(&from);
         self.emit(Op::Load { result, from })?;
         self.value(id)
+    }
+
+    /// A load of the same element that has just been made, so that `x[at[0] : at[0] + 64]` is seen to have 64 elements.
+    fn earlier_load(&self, from: &Access) -> Option<Var> {
+        let keeps = |stmt: &&Stmt| {
+            let is_other_variable =
+                |buffer| buffer != from.buffer && self.buffers[buffer].space == Space::Local;
+            matches!(stmt.op, Op::Load { .. } | Op::Store { .. } | Op::If { .. })
+                && !visit::any(std::slice::from_ref(stmt), &mut |inner| match &inner.op {
+                    Op::Load { .. } | Op::If { .. } => false,
+                    Op::Store { to, .. } => !is_other_variable(to.buffer),
+                    _ => true,
+                })
+        };
+        let recent = self.open.last()?.body.iter().rev().take(MAX_RECALLED).take_while(keeps);
+        let mut same = recent.filter_map(|stmt| match &stmt.op {
+            Op::Load { result, from: earlier } if earlier == from => Some(*result),
+            _ => None,
+        });
+        same.find(|var| !self.kernel.lifted.contains_key(var) && self.is_open(self.var_scopes[var.index()]))
     }
 
     /// Writes an element, casting. Outside a tensor nothing is written.
     pub fn store(&mut self, array: Array, indices: &[Value], value: Value) -> Result<()> {
         let positions = self.positions(array, indices)?;
-        match self.data(array).backing {
-            Backing::Reducer(combine) if self.in_parallel() => {
-                self.contribute(array, positions, combine, value)
-            }
-            _ => self.write(array, positions, None, value),
-        }
+        self.write(array, positions, None, value)
     }
 
     pub(super) fn write(
@@ -311,49 +307,27 @@ impl Builder {
             return self.write_recast(array, &indices, mask, Value::of(value));
         }
         let to = self.access(array, indices, mask);
+        if self.data(array).backing == Backing::Reducer
+            && let Some(atomic) = self.contribution(&to, value)
+        {
+            return self.emit(atomic);
+        }
+        if self.data(array).backing != Backing::Registers {
+            self.note_store(&to, value)?;
+        }
         self.emit(Op::Store { to, value })
     }
 
-    /// Turns `r[i] = r[i] + x` on a reducer into an atomic addition of `x`.
-    fn contribute(
-        &mut self,
-        array: Array,
-        indices: Vec<ExprId>,
-        combine: Combine,
-        value: Value,
-    ) -> Result<()> {
-        let own = combine.operation();
-        let (id, to) = (self.expr(value)?, self.access(array, indices.clone(), None));
-        let body = &mut self.open.last_mut().expect("this is inside a loop").body;
-        let old = body.iter().rposition(|stmt| matches!(&stmt.op, Op::Load { from, .. } if *from == to));
-        let Some(old) = old else { return self.write(array, indices, None, value) };
-        let var = body[old].op.defines()[0];
-        let is_old = |id| {
-            self.exprs[if let Expr::Cast(inner) = self.exprs[id] { inner } else { id }] == Expr::Var(var)
+    /// The atomic for `r[i] += x` on a reducer, where each thread has something of its own to add.
+    fn contribution(&mut self, to: &Access, value: ExprId) -> Option<Op> {
+        let load = |stmt: &Stmt| {
+            if let Op::Load { result, from } = &stmt.op { Some((*result, from.clone())) } else { None }
         };
-        let reads_old = |id| self.exprs.any(id, |expr| *expr == Expr::Var(var));
-        let part = match self.exprs[id] {
-            Expr::Binary(op, a, b) if op == own && is_old(a) && !reads_old(b) => Some(b),
-            Expr::Binary(op, a, b) if op == own && is_old(b) && !reads_old(a) => Some(a),
-            _ => None,
-        };
-        let used = crate::visit::any(&body[old..], &mut |stmt| stmt.op.exprs().into_iter().any(reads_old));
-        let Some(part) = part.filter(|_| !used) else {
-            return Err(self
-                .error(format!(
-                    "inside `T.Parallel`, the reducer `{}` can only be combined into",
-                    self.name(array)
-                ))
-                .help(
-                    "write `r[i] += x`, `r[i] = T.max(r[i], x)` or `r[i] = T.min(r[i], x)`, as its `op` says",
-                ));
-        };
-        // The old value is no longer read, so it goes out of scope.
-        body.remove(old);
-        let (closed, first) = (Scope(self.tick()), self.exprs.var(var));
-        self.var_scopes[var.index()] = closed;
-        self.facts.truncate(first.index());
-        self.combine_into(combine, array, indices, Value::of(part), false).map(drop)
+        let loads: Vec<_> = self.open.last()?.body.iter().rev().take(MAX_RECALLED).filter_map(load).collect();
+        let accumulation = self.accumulation(to, value, &loads).filter(|_| !self.in_parallel())?;
+        let atomic = self.as_atomic(to, &accumulation)?;
+        let is_own = atomic.exprs().into_iter().any(|id| self.diverges(id) || self.facts(id).private);
+        (is_own || !self.control_grain(0).is_multiple_of(self.scope_threads())).then_some(atomic)
     }
 
     /// Combines a value into an element of a tensor or a shared tile, indivisibly. With `fetch`, it gives
@@ -367,14 +341,14 @@ impl Builder {
         fetch: bool,
     ) -> Result<Option<Value>> {
         let positions = self.positions(array, indices)?;
-        self.combine_into(combine, array, positions, value, fetch)
+        self.combine_into(combine, array, (positions, None), value, fetch)
     }
 
     pub(super) fn combine_into(
         &mut self,
         combine: Combine,
         array: Array,
-        indices: Vec<ExprId>,
+        (indices, mask): (Vec<ExprId>, Option<ExprId>),
         value: Value,
         fetch: bool,
     ) -> Result<Option<Value>> {
@@ -392,7 +366,7 @@ impl Builder {
             return Err(self
                 .error(format!("an atomic needs elements of 16 bits or more, and `{name}` holds {dtype}")));
         }
-        let (value, to) = (self.expr_as(value, dtype)?, self.access(array, indices, None));
+        let (value, to) = (self.expr_as(value, dtype)?, self.access(array, indices, mask));
         let result = fetch.then(|| self.define("", dtype));
         let per_thread = result.map(|(var, _)| (var, 1)).filter(|_| !self.in_parallel());
         self.kernel.per_thread.extend(per_thread);

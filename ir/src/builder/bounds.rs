@@ -67,7 +67,7 @@ impl Builder {
         sum
     }
 
-    fn add_terms(&mut self, sum: &mut Sum, id: ExprId, scale: i128) {
+    pub(super) fn add_terms(&mut self, sum: &mut Sum, id: ExprId, scale: i128) {
         let small = self.facts(id).weight <= 256 && scale.abs() < 1 << 48;
         match self.exprs[id] {
             Expr::Const(_) if small && let Some(value) = self.exprs.as_int(id) => {
@@ -128,8 +128,9 @@ fn combine(op: Binary, a: Range, b: Range) -> Option<Range> {
         Binary::Max => Some((a.0.max(b.0), a.1.max(b.1))),
         Binary::And if a.0 >= 0 && b.0 >= 0 => Some((0, a.1.min(b.1))),
         Binary::And if b.0 >= 0 => Some((0, b.1)),
+        Binary::And if a.0 >= 0 => Some((0, a.1)),
         Binary::Or | Binary::Xor if a.0 >= 0 && b.0 >= 0 => Some((0, bits())),
-        Binary::Shl if b.0 >= 0 && b.1 < 32 => corners(&|x, y| Some(x << y)),
+        Binary::Shl if b.0 >= 0 && b.1 < 64 => corners(&|x, y| x.checked_mul(1 << y)),
         Binary::Shr if b.0 >= 0 && b.1 < 64 => corners(&|x, y| Some(x >> y)),
         Binary::Lt => Some(((a.1 < b.0).into(), (a.0 < b.1).into())),
         Binary::Le => Some(((a.1 <= b.0).into(), (a.0 <= b.1).into())),

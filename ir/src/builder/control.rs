@@ -3,7 +3,7 @@
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashSet;
 
-use super::value::promote;
+use super::races::Nest;
 use super::{Builder, Launching, MAX_NESTING, MAX_THREADS, Open, Result, Scope, Value};
 use crate::visit::{self, Effect};
 use crate::{
@@ -27,6 +27,7 @@ impl Builder {
             second: false,
             first_buffer: self.buffers.len(),
             first_statement: self.kernel.statements,
+            parted: 0,
         });
         Ok(())
     }
@@ -55,12 +56,17 @@ impl Builder {
             }
             *count = self.exprs.cast(*count, DType::I32);
         }
-        let indices =
-            (0..grid.len() as u8).map(|axis| Value::of(self.exprs.intern(Expr::Workgroup(axis), DType::I32)));
+        let indices = (0..grid.len() as u8)
+            .map(|axis| Value::count(self.exprs.intern(Expr::Workgroup(axis), DType::I32)));
         let indices = indices.collect();
         let (name, threads) = (name.to_owned(), threads.to_vec());
         self.kernel = Launching { name, grid, threads, ..Launching::default() };
         self.begin(None).map(|()| indices)
+    }
+
+    /// Says that the open kernel was written for TileLang.
+    pub fn written_for_tilelang(&mut self) {
+        self.kernel.is_for_tilelang = true;
     }
 
     /// Asks that this many workgroups of the open kernel fit on a compute unit.
@@ -93,12 +99,12 @@ impl Builder {
         let thread = self.exprs.thread();
         let index = self.exprs.binary_int(Binary::Div, thread, below);
         let outermost = below * extent == self.thread_count() && extent > 1;
-        Ok(Value::of(if outermost { index } else { self.exprs.binary_int(Binary::Mod, index, extent) }))
+        Ok(Value::count(if outermost { index } else { self.exprs.binary_int(Binary::Mod, index, extent) }))
     }
 
     /// The thread's index in its whole workgroup.
     pub fn flat_thread(&mut self) -> Result<Value> {
-        self.need_kernel("a question about threads").map(|()| Value::of(self.exprs.thread()))
+        self.need_kernel("a question about threads").map(|()| Value::count(self.exprs.thread()))
     }
 
     /// The workgroup's index along a dimension of the grid, and how many there are along it.
@@ -106,7 +112,7 @@ impl Builder {
         self.need_kernel("a question about the grid")?;
         Ok(match self.kernel.grid.get(dim) {
             Some(&count) => {
-                (Value::of(self.exprs.intern(Expr::Workgroup(dim as u8), DType::I32)), Value::of(count))
+                (Value::count(self.exprs.intern(Expr::Workgroup(dim as u8), DType::I32)), Value::count(count))
             }
             None => (0.into(), 1.into()),
         })
@@ -116,6 +122,7 @@ impl Builder {
         let (var, index) = self.define(name, self.exprs.dtype(count));
         let last = (self.range(count).1 - 1).max(0);
         self.var_ranges.insert(var, (0, last));
+        self.var_counts.insert(var, count);
         (var, index)
     }
 
@@ -127,8 +134,9 @@ impl Builder {
         schedule: Schedule,
     ) -> Result<Value> {
         self.need_kernel("a run-time loop")?;
-        let (start, stop) = (self.integer(start, "a loop's start")?, self.integer(stop, "a loop's end")?);
-        let step = self.integer(step, "a loop's step")?;
+        let is_count = start.is_count() && step.is_count();
+        let (start, stop) = (self.limit(start, "a loop's start")?, self.limit(stop, "a loop's end")?);
+        let step = self.limit(step, "a loop's step")?;
         if self.exprs.as_int(step) == Some(0) {
             return Err(self.error("a loop's step cannot be zero"));
         }
@@ -140,7 +148,7 @@ impl Builder {
         self.set_op(Op::For { var, count, schedule, body: Block::new() });
         let offset = self.index_op(Binary::Mul, index, step);
         let index = self.index_op(Binary::Add, start, offset);
-        self.value(index)
+        self.value(index).map(|value| if is_count { Value::count(index) } else { value })
     }
 
     fn set_op(&mut self, op: Op) {
@@ -155,7 +163,7 @@ impl Builder {
         }
         let (mut extents, mut total) = (Vec::new(), 1i128);
         for &(_, extent) in dims {
-            let extent = self.integer(extent, "an extent")?;
+            let extent = self.limit(extent, "an extent")?;
             if self.diverges(extent) && !self.in_parallel() {
                 return Err(self
                     .error("the extents of `T.Parallel` must be the same in every thread")
@@ -175,22 +183,13 @@ impl Builder {
         let (vars, indices): (Vec<Var>, Vec<ExprId>) =
             dims.iter().zip(&extents).map(|(&(name, _), &extent)| self.define_index(name, extent)).unzip();
         self.set_op(Op::Parallel { vars, extents, layout: None, body: Block::new() });
-        Ok(indices.into_iter().map(Value::of).collect())
+        Ok(indices.into_iter().map(Value::count).collect())
     }
 
     /// Begins a loop that runs until a [`break_loop`](Self::break_loop).
     pub fn begin_loop(&mut self) -> Result<()> {
         self.need_kernel("a `while` on a run-time value")?;
         self.begin(Some(Op::Loop { body: Block::new() }))
-    }
-
-    /// Takes back a [`begin_loop`](Self::begin_loop). What has been built since runs once.
-    pub fn cancel_loop(&mut self) -> Result<()> {
-        let Some(Open { op: Some(Op::Loop { .. }), body, .. }) = self.open.pop() else {
-            return Err(self.error("no loop has just begun"));
-        };
-        self.open.last_mut().expect("a loop is inside a kernel").body.extend(body);
-        Ok(())
     }
 
     /// Leaves the innermost loop.
@@ -208,6 +207,7 @@ impl Builder {
         match around.find(|op| !matches!(op, Op::If { .. })) {
             Some(Op::For { .. } | Op::Loop { .. }) => {
                 self.note_jump();
+                self.note_parting();
                 self.emit(op)
             }
             Some(Op::Scope { .. }) => Err(self.error(format!("`{word}` cannot leave an execution scope"))),
@@ -252,8 +252,6 @@ impl Builder {
 
     /// Ends a choice, and gives the chosen value, promoted.
     pub fn end_choice(&mut self, first: Value, second: Value) -> Result<Value> {
-        let dtype = promote(self.dtype(first), self.dtype(second));
-        let values = [self.expr_as(first, dtype)?, self.expr_as(second, dtype)?];
         let Some(Open { op: Some(Op::If { condition, then, .. }), body, second: true, span, .. }) =
             self.open.pop()
         else {
@@ -268,16 +266,17 @@ impl Builder {
                     self.emit_at(stmt.op, stmt.span)?;
                 }
             }
-            return self.select(Value::of(condition), Value::of(values[0]), Value::of(values[1]));
+            return self.select(Value::of(condition), first, second);
         }
-        let result = self.allocate("chosen", Space::Local, dtype, &[1.into()])?;
-        let to = Access { buffer: self.data(result).buffer, indices: vec![self.exprs.i32(0)], mask: None };
-        for (side, value) in sides.iter_mut().zip(values) {
-            side.push(Stmt { op: Op::Store { to: to.clone(), value }, span });
+        let (kind, mark) = (self.kind(&[first, second], None)?, self.mark());
+        let kind = kind.under(self.grain_of(condition));
+        let chosen = self.carrier("chosen", kind, 0.into(), &mark)?;
+        for (side, value) in sides.iter_mut().zip([first, second]) {
+            side.extend(self.stores(chosen, value)?);
         }
         let [then, otherwise] = sides;
         self.emit_at(Op::If { condition, then, otherwise }, span)?;
-        self.load(result, &[0.into()])
+        Ok(self.get(chosen))
     }
 
     /// Masks a load that is lifted out of its condition, unless it is harmless anywhere: it reads a tensor, or
@@ -332,7 +331,8 @@ impl Builder {
     }
 
     /// Checks a kernel's body and launches it.
-    fn end_kernel(&mut self, mut body: Block, span: Span, scope: Scope) -> Result<()> {
+    pub(super) fn end_kernel(&mut self, mut body: Block, span: Span, scope: Scope) -> Result<()> {
+        self.drop_idle_carriers(&mut body, 0);
         // A lifted load must not meet a write that the script kept it from.
         let written: FxHashSet<BufferId> = visit::effects(&body)
             .into_iter()
@@ -347,6 +347,8 @@ impl Builder {
                 self.restrict(from, condition);
             }
         });
+        self.check_partials(&body)?;
+        self.check_aliases(&body)?;
         self.check_written(&body, &mut FxHashSet::default(), true)?;
         self.settle_pools(scope, &body)?;
         let report = self.prepare_log()?;
@@ -356,7 +358,7 @@ impl Builder {
 
     /// Ends the innermost block. If that is a kernel, the function launches it here.
     pub fn end(&mut self) -> Result<()> {
-        let Some(Open { op, span, scope, body, second, first_buffer, first_statement }) = self.open.pop()
+        let Some(Open { op, span, scope, body, second, first_buffer, first_statement, .. }) = self.open.pop()
         else {
             return Err(self.error("no block is open"));
         };
@@ -401,11 +403,15 @@ impl Builder {
                 self.emit_at(body.remove(0).op, span)
             }
             Op::Parallel { mut vars, mut extents, mut body, layout } => {
+                self.drop_idle_carriers(&mut body, first_buffer);
                 while let Some((var, count)) = self.unnest(&mut body, vars[0]) {
                     vars.push(var);
                     extents.push(count);
                 }
-                self.check_races(&vars, &extents, &body)?;
+                let mut nest = Nest { vars, extents, body };
+                self.check_tile_ends(&nest)?;
+                self.settle_races(&mut nest, span)?;
+                let Nest { vars, extents, body } = nest;
                 self.emit_at(Op::Parallel { vars, extents, layout, body }, span)
             }
             op => self.emit_at(op, span),
@@ -433,70 +439,5 @@ impl Builder {
         outer.pop();
         outer.extend(body);
         Some(dim)
-    }
-
-    /// Makes the workgroup's threads meet, and see each other's writes. A `partial` barrier may be under a
-    /// condition that only some of them meet.
-    pub fn barrier(&mut self, partial: bool) -> Result<()> {
-        self.need_workgroup("a barrier")?;
-        self.kernel.partial_barriers.extend(partial.then_some(self.span));
-        self.emit(Op::Barrier { global: true })
-    }
-
-    /// Makes all the workgroups of the grid meet, by ending the launch and beginning another. Nothing but
-    /// tensors keeps its contents.
-    pub fn grid_barrier(&mut self) -> Result<()> {
-        self.need_kernel("a grid barrier")?;
-        let [Open { body, span, .. }] = &mut self.open[..] else {
-            return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
-        };
-        let (body, span) = (std::mem::take(body), *span);
-        self.end_kernel(body, span, self.scope())?;
-        // What was loaded before is gone, like the tiles.
-        let (scope, closed) = (self.scope(), Scope(self.tick()));
-        self.var_scopes.iter_mut().filter(|own| **own == scope).for_each(|own| *own = closed);
-        self.facts.clear();
-        self.kernel.filled.clear();
-        self.kernel.relaunched = true;
-        Ok(())
-    }
-
-    /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within
-    /// groups of `width` threads.
-    pub fn shuffle(&mut self, value: Value, lane: Value, xor: bool, width: u32) -> Result<Value> {
-        self.need_workgroup("a shuffle")?;
-        if !width.is_power_of_two() || width > MAX_THREADS {
-            return Err(self.error(format!(
-                "a shuffle's width must be a power of two up to {MAX_THREADS}, not {width}"
-            )));
-        }
-        if self.in_scope() && !self.scope_threads().is_multiple_of(width) {
-            let threads = self.scope_threads();
-            return Err(
-                self.error(format!("a shuffle of width {width} does not fit in groups of {threads} threads"))
-            );
-        }
-        let lane = self.integer(lane, "a lane")?;
-        let (dtype, mut lane) = (self.dtype(value), self.exprs.cast(lane, DType::I32));
-        if width <= 32 {
-            let value = self.expr(value)?;
-            let (result, id) = self.define("", dtype);
-            self.kernel.private.insert(result);
-            self.emit(Op::Shuffle { result, value, lane, xor, width })?;
-            return self.value(id);
-        }
-        // Not every target's waves are this wide, so the values go through shared memory.
-        let count = self.scope_threads().next_multiple_of(width);
-        let exchange = self.allocate("exchange", Space::Shared, dtype, &[count.into()])?;
-        let thread = self.thread_in_scope();
-        self.store(exchange, &[Value::of(thread)], value)?;
-        if xor {
-            lane = self.exprs.binary(Binary::Xor, lane, thread);
-        }
-        let group = self.exprs.binary_int(Binary::Div, thread, width);
-        let first = self.exprs.binary_int(Binary::Mul, group, width);
-        let lane = self.exprs.binary_int(Binary::Mod, lane, width);
-        let source = self.exprs.binary(Binary::Add, first, lane);
-        self.load(exchange, &[Value::of(source)])
     }
 }

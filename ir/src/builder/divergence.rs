@@ -16,13 +16,13 @@
 //!     barrier
 //! ```
 //!
-//! Any other is refused, where it can be seen. What a variable holds is not followed.
+//! Any other is refused, where it can be seen.
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
-use super::{Builder, Result};
-use crate::{Block, Diagnostic, ExprId, Op, Space, Span, Stmt, Unary, visit};
+use super::{Builder, Result, Value, gcd};
+use crate::{Access, Block, Diagnostic, Expr, ExprId, Op, Space, Span, Stmt, Unary, Var, visit};
 
 fn is_collective(stmt: &Stmt) -> bool {
     matches!(stmt.op, Op::Tile { .. } | Op::Parallel { .. } | Op::Scope { .. } | Op::Barrier { .. })
@@ -51,6 +51,88 @@ impl Builder {
     pub(super) fn diverges(&mut self, id: ExprId) -> bool {
         !self.facts(id).grain.is_multiple_of(self.scope_threads())
             && (self.exprs.dtype(id).is_float() || self.range(id).0 != self.range(id).1)
+    }
+
+    /// How many consecutive threads agree on a value that is sure to depend on the thread; otherwise 0.
+    pub(super) fn grain_of(&mut self, id: ExprId) -> u32 {
+        let is_constant = !self.exprs.dtype(id).is_float() && self.range(id).0 == self.range(id).1;
+        if is_constant || self.facts(id).exchanged { 0 } else { self.facts(id).grain }
+    }
+
+    /// The grain of the conditions and loops that are open, from this depth in.
+    pub(super) fn control_grain(&mut self, depth: usize) -> u32 {
+        let open = self.open.iter().skip(depth);
+        let parted = open.clone().fold(0, |grain, open| gcd(grain, open.parted));
+        let exprs: Vec<ExprId> = open.filter_map(|open| open.op.as_ref()).flat_map(Op::exprs).collect();
+        exprs.into_iter().fold(parted, |grain, id| gcd(grain, self.grain_of(id)))
+    }
+
+    /// Called at a `break` or a `continue`, after which the threads of its loop may be apart.
+    pub(super) fn note_parting(&mut self) {
+        let is_loop = |open: &super::Open| matches!(open.op, Some(Op::For { .. } | Op::Loop { .. }));
+        let depth = self.open.iter().rposition(is_loop).expect("a jump is in a loop");
+        self.open[depth].parted = self.control_grain(depth);
+    }
+
+    /// Notes that a loaded value has come from another thread.
+    pub(super) fn note_exchanged(&mut self, value: Value) {
+        if let Some(id) = value.id()
+            && let Expr::Var(var) = self.exprs[id]
+        {
+            self.kernel.exchanged.insert(var);
+            self.facts.truncate(id.index());
+        }
+    }
+
+    /// The variable for what is about to be loaded, which differs among threads as its element does.
+    pub(super) fn loaded(&mut self, from: &Access) -> (Var, ExprId) {
+        let mut grain = self.kernel.per_thread_arrays.get(&from.buffer).copied().unwrap_or(0);
+        let mut private = self.buffers[from.buffer].space == Space::Local;
+        let mut exchanged = self.kernel.exchanged_arrays.contains(&from.buffer);
+        for &index in &from.indices {
+            grain = if self.diverges(index) { gcd(grain, self.facts(index).grain) } else { grain };
+            (private, exchanged) =
+                (private || self.facts(index).private, exchanged || self.facts(index).exchanged);
+        }
+        private |= from.mask.is_some_and(|mask| self.diverges(mask) || self.facts(mask).private);
+        let (result, id) = self.define("", self.buffers[from.buffer].dtype);
+        self.kernel.per_thread.extend((grain > 0).then_some((result, grain)));
+        self.kernel.private.extend(private.then_some(result));
+        self.kernel.exchanged.extend(exchanged.then_some(result));
+        (result, id)
+    }
+
+    /// Follows a value that depends on the thread into a variable, and refuses it where the threads would all put
+    /// theirs in one element.
+    pub(super) fn note_store(&mut self, to: &Access, value: ExprId) -> Result<()> {
+        let (grain, control, space) =
+            (self.grain_of(value), self.control_grain(0), self.buffers[to.buffer].space);
+        if space == Space::Local {
+            let is_whole = self.open.len() == 1
+                && self.buffers[to.buffer].shape.iter().all(|&extent| self.exprs.as_int(extent) == Some(1));
+            let old = self.kernel.per_thread_arrays.remove(&to.buffer).filter(|_| !is_whole).unwrap_or(0);
+            if self.facts(value).exchanged {
+                self.kernel.exchanged_arrays.insert(to.buffer);
+            } else {
+                self.kernel.per_thread_arrays.insert(to.buffer, [grain, control].into_iter().fold(old, gcd));
+            }
+            return Ok(());
+        }
+        let around =
+            self.open.iter().filter_map(|open| open.op.as_ref()).flat_map(Op::exprs).collect::<Vec<_>>();
+        if space == Space::Fragment || self.in_parallel() || grain.is_multiple_of(self.scope_threads()) {
+            return Ok(());
+        }
+        let mut is_common = |id: &ExprId| !self.diverges(*id) && !self.facts(*id).private;
+        if control == 0 && to.indices.iter().chain(&to.mask).chain(&around).all(&mut is_common) {
+            let name = &self.buffers[to.buffer].name;
+            return Err(self
+                .error(format!("every thread writes its own value to this one element of `{name}`"))
+                .help(
+                    "write it under a condition on the thread, or combine the values with `T.atomic_add`",
+                ));
+        }
+        Ok(())
     }
 
     /// Refuses a loop that holds work for all threads, and that some leave before others.

@@ -40,8 +40,9 @@ impl Builder {
     fn host_sizes(&mut self, extents: &[ExprId], what: &str) -> Result<Vec<Size>> {
         for &extent in extents {
             // The host computes in 64 bits, and a kernel must come to the same number.
+            let grows = |expr: &Expr| matches!(expr, Expr::Binary(Binary::Mul | Binary::Shl, ..));
             if self.exprs.dtype(extent) == DType::I32
-                && self.exprs.any(extent, |expr| matches!(expr, Expr::Binary(Binary::Mul, ..)))
+                && (self.exprs.any(extent, grows) || self.may_wrap(extent))
             {
                 let fits = self.exprs.binary_int(Binary::Le, extent, MAX_DYNAMIC_SIZE);
                 self.require_quietly(fits)?;

@@ -1,7 +1,7 @@
 //! Calls of vendors' instructions, checked against their rows.
 
+use super::arithmetic::promote;
 use super::array::Backing;
-use super::value::promote;
 use super::{Builder, Place, Result, Value};
 use crate::bind::Number;
 use crate::intrinsic::{Invocation, Kind, Operand, Passing, Registers, Row};
@@ -165,10 +165,7 @@ impl Builder {
             _ => return Err(self.error(format!("it must be an element of {wanted}"))),
         };
         let (data, dtype) = (self.data(part.array), self.element_type(part.array));
-        if dtype.bits() < 8
-            || dtype != self.buffers[data.buffer].dtype
-            || matches!(data.backing, Backing::Reducer(_))
-        {
+        if dtype.bits() < 8 || dtype != self.buffers[data.buffer].dtype || data.backing == Backing::Reducer {
             return Err(self.error(format!("the elements of `{}` have no addresses", self.name(part.array))));
         }
         let element = self.access(part.array, part.start, None);

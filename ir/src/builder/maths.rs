@@ -1,8 +1,9 @@
 //! Mathematical functions that the IR has no operation for, written with those that it has.
 
+use super::arithmetic::promote;
 use super::{Builder, Result, Value};
 use crate::bind::Number;
-use crate::{Binary, DType, Unary};
+use crate::{Binary, DType, Exprs, Unary};
 
 /// A function of one float. Narrow floats are computed in `float32` and rounded once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +29,15 @@ impl Builder {
     /// The type of a float function's result, and the type that it is computed in.
     fn float_types(&self, value: Value) -> (DType, DType) {
         let given = self.dtype(value);
-        (if given.is_float() { given } else { DType::F32 }, super::value::promote(given, DType::F32))
+        (if given.is_float() { given } else { DType::F32 }, promote(given, DType::F32))
     }
 
     /// `function(x)`.
     pub fn function(&mut self, function: Function, x: Value) -> Result<Value> {
+        self.with_all_digits([x], |builder, [x]| builder.function_of_float(function, x))
+    }
+
+    fn function_of_float(&mut self, function: Function, x: Value) -> Result<Value> {
         let (dtype, working) = self.float_types(x);
         let x = self.cast(x, working)?;
         let result = match function {
@@ -70,35 +75,111 @@ impl Builder {
         self.cast(result, dtype)
     }
 
-    /// `x` to the power `y`. A small whole constant power is a product; any other is computed in floats.
+    /// `x` to the power `y`. That of two integers is exact until it wraps, and is rounded towards zero if `y` is negative.
     pub fn power(&mut self, x: Value, y: Value) -> Result<Value> {
-        if let Some(Number::Int(count @ 0..=64)) = self.constant(y) {
-            let mut result = self.cast(1.into(), self.dtype(x))?;
-            for step in 0..count {
-                result = if step == 0 { x } else { self.binary(Binary::Mul, result, x)? };
-            }
-            return Ok(result);
+        if !self.dtype(x).is_float() && !self.dtype(y).is_float() {
+            return self.integer_power(x, y);
         }
-        let x = self.cast(x, super::value::promote(self.dtype(x), self.dtype(y)))?;
-        let (dtype, working) = self.float_types(x);
-        let (x, y) = (self.cast(x, working)?, self.cast(y, working)?);
-        let magnitude = self.unary(Unary::Abs, x)?;
-        let log = self.unary(Unary::Log2, magnitude)?;
-        let exponent = self.binary(Binary::Mul, log, y)?;
-        let positive = self.unary(Unary::Exp2, exponent)?;
-        // A negative base needs a whole power, and an odd one keeps its sign.
-        let parity = self.binary(Binary::Mod, y, 2.into())?;
-        let (even, odd) =
-            (self.binary(Binary::Eq, parity, 0.into())?, self.binary(Binary::Eq, parity, 1.into())?);
-        let negated = self.unary(Unary::Neg, positive)?;
-        let signed = self.select(odd, negated, f64::NAN.into())?;
-        let signed = self.select(even, positive, signed)?;
-        let negative = self.binary(Binary::Lt, x, 0.into())?;
-        let result = self.select(negative, signed, positive)?;
-        let (zero, one) = (self.binary(Binary::Eq, y, 0.into())?, self.binary(Binary::Eq, x, 1.into())?);
-        let trivial = self.binary(Binary::Or, zero, one)?;
-        let result = self.select(trivial, 1.into(), result)?;
-        self.cast(result, dtype)
+        self.with_all_digits([x, y], |builder, [x, y]| {
+            let dtype = builder.common_type(&[x, y]);
+            let result = match builder.constant(y) {
+                Some(Number::Int(count @ 0..=8)) => builder.float_product(x, count as u32, dtype)?,
+                Some(Number::Float(2.0)) => builder.float_product(x, 2, dtype)?,
+                Some(Number::Float(0.5)) => builder.unary(Unary::Sqrt, x)?,
+                Some(Number::Float(-0.5)) => builder.unary(Unary::Rsqrt, x)?,
+                // The logarithm's error grows with the exponent, so it needs more digits than the result has.
+                _ => builder.float_power(x, y, if dtype.bits() < 32 { DType::F32 } else { DType::F64 })?,
+            };
+            builder.cast(result, dtype)
+        })
+    }
+
+    fn float_product(&mut self, x: Value, count: u32, dtype: DType) -> Result<Value> {
+        let working = promote(dtype, DType::F32);
+        let (x, one) = (self.cast(x, working)?, self.cast(1.into(), working)?);
+        (1..count)
+            .try_fold(if count == 0 { one } else { x }, |product, _| self.binary(Binary::Mul, product, x))
+    }
+
+    /// Exponentiation by squaring.
+    fn integer_power(&mut self, x: Value, y: Value) -> Result<Value> {
+        let is_count = x.is_count() && y.is_count();
+        let dtype = promote(promote(self.dtype(x), self.dtype(y)), DType::I8);
+        let dtype = match self.constant(y) {
+            Some(Number::Int(count @ 0..=64)) => {
+                let first = if count == 0 { self.cast(1.into(), self.dtype(x))? } else { x };
+                return (1..count).try_fold(first, |product, _| self.binary(Binary::Mul, product, x));
+            }
+            _ if is_count => DType::I64,
+            _ if self.dtype(x).bits() >= 32 && self.dtype(x).bits() >= self.dtype(y).bits() => self.dtype(x),
+            _ => dtype,
+        };
+        let (base, exponent) = (self.expr_as(x, dtype)?, self.integer(y, "an exponent")?);
+        let ((least, most), one) = (self.range(exponent), self.exprs.int(dtype, 1));
+        let bit_of = |exprs: &mut Exprs, place: u32| {
+            let bit = exprs.binary_int(Binary::And, exponent, 1i128 << place);
+            exprs.binary_int(Binary::Ne, bit, 0)
+        };
+        let (mut result, mut square) = (one, base);
+        for place in 0..128 - most.max(0).leading_zeros() {
+            let is_set = bit_of(&mut self.exprs, place);
+            let factor = self.exprs.select(is_set, square, one);
+            result = self.exprs.binary(Binary::Mul, result, factor);
+            square = self.exprs.binary(Binary::Mul, square, square);
+        }
+        if least < 0 {
+            if is_count {
+                return Err(self
+                    .error("this power is an integer or a float, as its exponent's sign may be")
+                    .help("make the base a float, or the exponent `T.max(..., 0)`"));
+            }
+            // Only 1 and -1 have whole reciprocals.
+            let exprs = &mut self.exprs;
+            let (magnitude, is_odd, zero) =
+                (exprs.unary(Unary::Abs, base), bit_of(exprs, 0), exprs.int(dtype, 0));
+            let (is_unit, of_unit) =
+                (exprs.binary(Binary::Eq, magnitude, one), exprs.select(is_odd, base, one));
+            let (is_negative, inverse) =
+                (exprs.binary_int(Binary::Lt, exponent, 0), exprs.select(is_unit, of_unit, zero));
+            result = exprs.select(is_negative, inverse, result);
+        }
+        let value = self.value(result)?;
+        Ok(if is_count { Value::count(result) } else { value })
+    }
+
+    /// 2^(y · log₂ |x|), with the signs and special cases of C's `pow`.
+    fn float_power(&mut self, x: Value, y: Value, working: DType) -> Result<Value> {
+        let (x, y) = (self.expr_as(x, working)?, self.expr_as(y, working)?);
+        let exprs = &mut self.exprs;
+        let [one, nan, infinity, half] =
+            [1.0, f64::NAN, f64::INFINITY, 0.5].map(|value| exprs.float(working, value));
+        let magnitude = exprs.unary(Unary::Abs, x);
+        let log = exprs.unary(Unary::Log2, magnitude);
+        let exponent = exprs.binary(Binary::Mul, log, y);
+        let power = exprs.unary(Unary::Exp2, exponent);
+        let is_unit = exprs.binary(Binary::Eq, magnitude, one);
+        let power = exprs.select(is_unit, one, power);
+
+        let is_whole = |exprs: &mut Exprs, value| {
+            let floor = exprs.unary(Unary::Floor, value);
+            exprs.binary(Binary::Eq, floor, value)
+        };
+        let halved = exprs.binary(Binary::Mul, y, half);
+        let (is_integer, is_even) = (is_whole(exprs, y), is_whole(exprs, halved));
+        let negated = exprs.unary(Unary::Neg, power);
+        let signed = exprs.select(is_even, power, negated);
+        // A negative base has no fractional power, unless it is zero or infinite.
+        let (is_zero, is_infinite) =
+            (exprs.binary_int(Binary::Eq, x, 0), exprs.binary(Binary::Eq, magnitude, infinity));
+        let is_extreme = exprs.binary(Binary::Or, is_zero, is_infinite);
+        let fractional = exprs.select(is_extreme, power, nan);
+        let of_negative = exprs.select(is_integer, signed, fractional);
+        let bits = exprs.reinterpret(x, if working == DType::F64 { DType::I64 } else { DType::I32 });
+        let has_sign = exprs.binary_int(Binary::Lt, bits, 0);
+        let result = exprs.select(has_sign, of_negative, power);
+        let is_trivial = exprs.binary_int(Binary::Eq, y, 0);
+        let result = exprs.select(is_trivial, one, result);
+        self.value(result)
     }
 
     /// C's `a / b` on integers, which rounds towards zero.

@@ -27,25 +27,35 @@
 //! ends, a [`Kernel`](crate::Kernel) that stands alone is cut out of the arena. A builder that has returned an
 //! error may be left in the middle of a block, and handles mean nothing to another builder.
 
+mod aliases;
+mod arithmetic;
 mod array;
 mod bounds;
+mod carry;
 mod control;
+mod copy;
 mod derived;
 mod dispatch;
 mod divergence;
 mod extract;
 mod function;
 mod generated;
-mod hazards;
 mod invoke;
 mod io;
 mod maths;
+mod meeting;
+mod overflow;
+mod partials;
 mod placement;
 mod pointer;
+mod races;
 mod report;
 mod scope;
 mod sizes;
+mod slices;
 mod tile;
+mod trial;
+mod unwritten;
 mod value;
 mod view;
 
@@ -53,6 +63,7 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
+pub use carry::{Carrier, Kind, Mark};
 pub use dispatch::{Offer, Variants, Work};
 pub use generated::Window;
 pub use invoke::Given;
@@ -95,8 +106,6 @@ impl Scope {
     const ANY_KERNEL: Scope = Scope(1);
 }
 
-const MAX_WARNINGS: usize = 20;
-
 /// What is known of an expression from its structure alone.
 #[derive(Clone, Copy)]
 struct Facts {
@@ -109,8 +118,10 @@ struct Facts {
     symbolic: bool,
     /// If it is seen to depend on the thread's index, how many consecutive threads still agree on it; otherwise 0.
     grain: u32,
-    /// Whether it may differ between threads in ways that are not followed, such as through a variable.
+    /// Whether it may differ between threads in ways that are not followed.
     private: bool,
+    /// Whether it comes from a shuffle, after which threads may agree again.
+    exchanged: bool,
 }
 
 fn gcd(a: u32, b: u32) -> u32 {
@@ -130,6 +141,8 @@ struct Open {
     first_buffer: usize,
     /// How many statements the kernel had then.
     first_statement: usize,
+    /// For a loop: the [grain](Facts::grain) of the conditions under which it has been left.
+    parted: u32,
 }
 
 /// What belongs to the kernel being built.
@@ -148,13 +161,24 @@ struct Launching {
     partial_barriers: FxHashSet<Span>,
     /// The [grain](Facts::grain) of the variables that are seen to depend on the thread's index.
     per_thread: FxHashMap<Var, u32>,
+    /// That of what has been stored in each thread's own arrays.
+    per_thread_arrays: FxHashMap<BufferId, u32>,
+    /// The variables that hold what threads have exchanged, and so may be the same in all of them again.
+    exchanged: FxHashSet<Var>,
+    exchanged_arrays: FxHashSet<BufferId>,
     /// The variables that are [private](Facts::private).
     private: FxHashSet<Var>,
     /// When some threads, but perhaps not all, last met a `break` or a `continue`.
     jumped: u32,
     log: Option<report::Log>,
-    /// Whether it has been cut in two at a grid barrier.
-    relaunched: bool,
+    /// How often it has been cut at a grid barrier.
+    launches: usize,
+    /// Whether it was written for TileLang, so that what means something else there is refused.
+    is_for_tilelang: bool,
+    /// The variables that the compiler made to [carry](Carrier) numbers.
+    carriers: FxHashSet<BufferId>,
+    /// The fragments whose layout the script has given.
+    annotated: FxHashSet<BufferId>,
     /// The tiles that have been written whole.
     filled: FxHashSet<BufferId>,
     /// Each load of a tensor that was lifted out of a choice unmasked, with its side's condition.
@@ -172,6 +196,8 @@ pub struct Builder {
     facts: Vec<Facts>,
     var_scopes: Vec<Scope>,
     var_ranges: FxHashMap<Var, bounds::Range>,
+    /// How many values the index of each loop takes.
+    var_counts: FxHashMap<Var, ExprId>,
     buffers: PrimaryMap<BufferId, Buffer>,
     arrays: Vec<array::ArrayData>,
     globals: FxHashMap<BufferId, function::Global>,
@@ -183,7 +209,8 @@ pub struct Builder {
     kernel: Launching,
     pools: Vec<placement::PoolData>,
     pointers: FxHashMap<BufferId, pointer::Pointer>,
-    warned: Vec<Span>,
+    /// The tensors that the calls under way were given for two of their parameters.
+    aliases: Vec<aliases::Alias>,
 }
 
 impl Builder {
@@ -208,6 +235,7 @@ impl Builder {
             facts: Vec::new(),
             var_scopes: Vec::new(),
             var_ranges: FxHashMap::default(),
+            var_counts: FxHashMap::default(),
             buffers: PrimaryMap::new(),
             arrays: Vec::new(),
             globals: FxHashMap::default(),
@@ -218,7 +246,7 @@ impl Builder {
             kernel: Launching::default(),
             pools: Vec::new(),
             pointers: FxHashMap::default(),
-            warned: Vec::new(),
+            aliases: Vec::new(),
         }
     }
 
@@ -262,15 +290,6 @@ impl Builder {
         Diagnostic::new(self.span, message)
     }
 
-    /// Tells the user that the current place may not mean what it seems to. A place is told of once.
-    pub fn warn(&mut self, message: impl Into<String>, help: impl Into<String>) {
-        if self.warned.len() < MAX_WARNINGS && !self.warned.contains(&self.span) {
-            self.warned.push(self.span);
-            let text = self.error(message).help(help).render_note(&self.unit.sources);
-            self.unit.warnings.extend((!self.unit.warnings.contains(&text)).then_some(text));
-        }
-    }
-
     /// Whether a kernel has begun and not ended.
     pub fn in_kernel(&self) -> bool {
         !self.open.is_empty()
@@ -299,13 +318,6 @@ impl Builder {
     /// How many blocks are open, the kernel's own included.
     pub fn nesting(&self) -> usize {
         self.open.len()
-    }
-
-    /// Whether a serial loop is open that began inside `outer`, and no later than `inner`.
-    pub fn has_loop_between(&self, outer: Scope, inner: Scope) -> bool {
-        let is_serial = |open: &&Open| matches!(open.op, Some(Op::For { .. } | Op::Loop { .. }));
-        self.is_open(outer)
-            && self.open.iter().filter(is_serial).any(|open| outer < open.scope && open.scope <= inner)
     }
 
     /// Whether a run-time condition is open.
@@ -372,14 +384,22 @@ impl Builder {
 
     fn facts(&mut self, id: ExprId) -> Facts {
         for index in self.facts.len()..=id.index() {
-            let mut facts =
-                Facts { depth: 1, weight: 1, scope: Scope::HOST, symbolic: false, grain: 0, private: false };
+            let mut facts = Facts {
+                depth: 1,
+                weight: 1,
+                scope: Scope::HOST,
+                symbolic: false,
+                grain: 0,
+                private: false,
+                exchanged: false,
+            };
             match &self.exprs[ExprId::new(index)] {
                 Expr::Var(var) => {
                     facts.scope = self.var_scopes[var.index()];
                     facts.symbolic = self.sizes.is_symbol(*var);
                     facts.grain = self.kernel.per_thread.get(var).copied().unwrap_or(0);
                     facts.private = self.kernel.private.contains(var);
+                    facts.exchanged = self.kernel.exchanged.contains(var);
                 }
                 Expr::Thread => (facts.scope, facts.grain) = (Scope::ANY_KERNEL, 1),
                 Expr::Workgroup(_) => facts.scope = Scope::ANY_KERNEL,
@@ -391,6 +411,7 @@ impl Builder {
                     facts.symbolic |= operand.symbolic;
                     facts.grain = gcd(facts.grain, operand.grain);
                     facts.private |= operand.private;
+                    facts.exchanged |= operand.exchanged;
                 }),
             }
             facts.grain = self.exprs.group_size(ExprId::new(index)).unwrap_or(facts.grain);

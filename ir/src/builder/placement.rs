@@ -14,6 +14,7 @@ const MAX_POOL_BYTES: u64 = 1 << 28;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pool(usize);
 
+#[derive(Clone)]
 pub(super) struct PoolData {
     /// The scope of the kernel that it belongs to.
     kernel: super::Scope,
@@ -48,7 +49,16 @@ impl Builder {
                 .help(format!("a layout gives each dimension's digits, as in \"{example}\""))
         };
         self.buffers[buffer].layout = Some(layout.map_err(refuse)?);
+        self.annotate(array);
         Ok(())
+    }
+
+    /// Notes that the script has said which threads hold a fragment. It may then count on one thread running the
+    /// iterations that meet, in order.
+    pub fn annotate(&mut self, array: Array) {
+        if self.space(array) == Space::Fragment {
+            self.kernel.annotated.insert(self.data(array).buffer);
+        }
     }
 
     /// The elements that each thread holds of a fragment with an explicit layout, as an array of its registers.

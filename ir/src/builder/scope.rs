@@ -40,7 +40,7 @@ impl Builder {
             group = self.exprs.binary_int(Binary::Mod, group, around / threads);
         }
         self.begin(Some(Op::Scope { threads, body: Block::new() }))?;
-        Ok(Value::of(group))
+        Ok(Value::count(group))
     }
 
     /// The threads that have one copy of a shared tile or a fragment between them.

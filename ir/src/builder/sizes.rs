@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::value::Origin;
 use super::{Builder, Result, Scope, Value};
 use crate::host::Scalar;
 use crate::{Binary, DType, Expr, ExprId, MAX_DYNAMIC_SIZE, Requirement, Size, Span, Unary, Var, bind};
@@ -23,7 +24,7 @@ pub(super) struct Sizes {
     /// What symbols stand for in the function itself.
     own: FxHashMap<ExprId, ExprId>,
     /// What they stand for in each call under way, the innermost last.
-    calls: Vec<FxHashMap<ExprId, ExprId>>,
+    pub calls: Vec<FxHashMap<ExprId, ExprId>>,
     /// The index of each of the plan's scalars.
     pub scalars: FxHashMap<Var, u32>,
     /// Where each of those was declared.
@@ -46,12 +47,12 @@ impl Builder {
         }
         let key = (name.to_owned(), dtype);
         if let Some(&known) = self.sizes.by_name.get(&key) {
-            return Ok(Value::of(known));
+            return Ok(Value::count(known));
         }
         let (var, id) = self.define_on_host(name, dtype, true);
         self.sizes.symbols.insert(var, self.span);
         self.sizes.by_name.insert(key, id);
-        self.value(id)
+        self.value(id).map(|_| Value::count(id))
     }
 
     fn define_on_host(&mut self, name: &str, dtype: DType, is_size: bool) -> (Var, ExprId) {
@@ -113,7 +114,14 @@ impl Builder {
 
     /// What a value means here, in a form that keeps its meaning inside a call or after one.
     pub fn settle(&mut self, value: Value) -> Value {
-        value.id().map_or(value, |id| Value::of(self.resolve(id)))
+        if let Some(count) = self.constant_count(value).filter(|_| value.id().is_some()) {
+            return Value::count(self.index_const(count));
+        }
+        let origin = match value.origin() {
+            Origin::Provisional(wide) => Origin::Provisional(self.resolve(wide)),
+            origin => origin,
+        };
+        value.id().map_or(value, |id| Value::of(self.resolve(id)).with(origin))
     }
 
     /// Finds what the symbols in each pair's first value must be for it to equal the second, as far as
@@ -175,6 +183,7 @@ impl Builder {
     /// Ends the innermost call.
     pub fn end_call(&mut self) {
         self.sizes.calls.pop();
+        self.aliases.retain(|alias| alias.depth <= self.sizes.calls.len());
     }
 
     /// An expression as the host computes it. The error calls it `what`.
@@ -187,7 +196,7 @@ impl Builder {
         })
     }
 
-    fn try_host_size(&mut self, id: ExprId) -> Option<Size> {
+    pub(super) fn try_host_size(&mut self, id: ExprId) -> Option<Size> {
         let facts = self.facts(id);
         let mut choices = 0;
         if facts.weight > MAX_SIZE_WEIGHT || facts.depth > MAX_SIZE_DEPTH {

@@ -1,7 +1,8 @@
 //! Work on whole tiles. What a primitive cannot say (a run-time extent, a reshaped view, a thread's own
 //! array) becomes a loop over the elements, or goes through a fragment.
 
-use super::{Array, Builder, Index, MAX_TILE_ELEMENTS, Place, Result, Value};
+use super::slices::Part;
+use super::{Builder, MAX_TILE_ELEMENTS, Place, Result, Value};
 use crate::{Binary, Combine, ExprId, Gemm, Op, Primitive, Reduce, Region, Schedule, Space, WavePolicy};
 
 /// How to multiply.
@@ -32,75 +33,29 @@ pub struct ReduceOptions {
     pub accumulate: bool,
 }
 
-/// A box of an array's elements, whose extents may be run-time values.
-#[derive(Clone)]
-pub(super) struct Part {
-    pub array: Array,
-    pub start: Vec<ExprId>,
-    pub extents: Vec<ExprId>,
-}
-
-fn nearness(space: Space) -> u32 {
-    match space {
-        Space::Global => 0,
-        Space::Shared => 1,
-        Space::Fragment | Space::Local => 2,
-    }
-}
-
 impl Builder {
-    pub(super) fn part(&mut self, place: &Place) -> Result<Part> {
-        let shape = self.data(place.array).shape.clone();
-        let whole = vec![Index::Range(None, None); shape.len()];
-        let indices = if place.indices.is_empty() { &whole } else { &place.indices };
-        self.check_use(place.array, indices.len())?;
-        let mut part = Part { array: place.array, start: Vec::new(), extents: Vec::new() };
-        for (&index, extent) in indices.iter().zip(shape) {
-            let (start, length) = match index {
-                Index::At(index) => (self.position(index, extent)?, self.exprs.i32(1)),
-                Index::Range(start, stop) => {
-                    let start = self.position(start.unwrap_or(0.into()), extent)?;
-                    let stop = stop.map_or(Ok(extent), |stop| self.position(stop, extent))?;
-                    (start, self.difference(stop, start))
-                }
-            };
-            if let Some(length) = self.exprs.as_int(length).filter(|&length| length < 0) {
-                return Err(self
-                    .error(format!(
-                        "this slice of `{}` ends {} before it starts",
-                        self.name(place.array),
-                        -length
-                    ))
-                    .help("a negative bound counts from the end"));
-            }
-            part.start.push(start);
-            part.extents.push(length);
-        }
-        Ok(part)
-    }
-
     /// The dimensions whose extent is not 1.
-    fn long_dims(&self, extents: &[ExprId]) -> Vec<usize> {
+    pub(super) fn long_dims(&self, extents: &[ExprId]) -> Vec<usize> {
         (0..extents.len()).filter(|&dim| self.exprs.as_int(extents[dim]) != Some(1)).collect()
     }
 
-    fn long_extents(&self, extents: &[ExprId]) -> Vec<ExprId> {
+    pub(super) fn long_extents(&self, extents: &[ExprId]) -> Vec<ExprId> {
         self.long_dims(extents).into_iter().map(|dim| extents[dim]).collect()
     }
 
-    fn describe(&self, part: &Part) -> String {
+    pub(super) fn describe(&self, part: &Part) -> String {
         format!("{} of `{}`", self.shape_text(&part.extents), self.name(part.array))
     }
 
     /// Whether each thread, or each iteration of a `Parallel`, has a part of its own in mind.
-    fn is_per_thread(&mut self, part: &Part) -> bool {
+    pub(super) fn is_per_thread(&mut self, part: &Part) -> bool {
         self.in_parallel()
             || self.space(part.array) == Space::Local && self.scope_threads() > 1
             || part.start.iter().chain(&part.extents).any(|&id| self.diverges(id))
     }
 
     /// A part as a primitive's region, if it can be one here.
-    fn region(&mut self, part: &Part) -> Option<Region> {
+    pub(super) fn region(&mut self, part: &Part) -> Option<Region> {
         if self.is_per_thread(part) || self.space(part.array) == Space::Local {
             return None;
         }
@@ -110,13 +65,16 @@ impl Builder {
         let count = extents.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.into()));
         let is_foreign =
             self.space(part.array) == Space::Fragment && self.holders(part.array) != self.scope_threads();
-        let usable =
-            count <= MAX_TILE_ELEMENTS && !extents.is_empty() && self.is_plain(part.array) && !is_foreign;
+        let usable = count <= MAX_TILE_ELEMENTS
+            && !extents.is_empty()
+            && part.ends.is_empty()
+            && self.is_plain(part.array)
+            && !is_foreign;
         usable.then(|| Region { buffer: self.data(part.array).buffer, start: part.start.clone(), extents })
     }
 
     /// Refuses a part of a tile that always reaches outside it.
-    fn check_inside(&mut self, part: &Part) -> Result<()> {
+    pub(super) fn check_inside(&mut self, part: &Part) -> Result<()> {
         let shape = self.data(part.array).shape.clone();
         for ((&start, &extent), &whole) in part.start.iter().zip(&part.extents).zip(&shape) {
             let beyond = self.range(start).0.max(0) + self.range(extent).0 > self.range(whole).1;
@@ -128,7 +86,7 @@ impl Builder {
         Ok(())
     }
 
-    fn primitive(&mut self, primitive: Primitive) -> Result<()> {
+    pub(super) fn primitive(&mut self, primitive: Primitive) -> Result<()> {
         self.emit(Op::Tile { primitive, variant: None })
     }
 
@@ -167,119 +125,6 @@ impl Builder {
         (nesting..self.open.len()).try_for_each(|_| self.end())
     }
 
-    /// The mask that keeps a copy inside a tile. Tensors need none.
-    fn edge(&mut self, array: Array, indices: &[ExprId]) -> Option<ExprId> {
-        let shape = self.data(array).shape.clone();
-        if self.space(array) == Space::Global { None } else { self.inside(indices, &shape) }
-    }
-
-    /// The two sides of a copy, with equal extents once those of 1 are left out.
-    fn pair(&mut self, from: &Place, to: &Place) -> Result<[Part; 2]> {
-        let mut parts = [self.part(from)?, self.part(to)?];
-        let mismatch = |builder: &Builder, [from, to]: &[Part; 2]| {
-            builder.error(format!("cannot copy {} to {}", builder.describe(from), builder.describe(to)))
-        };
-        for (side, place) in [from, to].into_iter().enumerate() {
-            if place.element().is_some() {
-                let (rank, mut other) = (place.indices.len(), parts[1 - side].extents.clone());
-                if other.len() > rank {
-                    other = self.long_extents(&other);
-                }
-                let Some(skipped) = rank.checked_sub(other.len()) else {
-                    let (tile, name) = (self.describe(&parts[1 - side]), self.name(place.array));
-                    return Err(self.error(format!("`{name}` has too few dimensions to hold {tile}")));
-                };
-                parts[side].extents[skipped..].copy_from_slice(&other);
-            }
-        }
-        let dims = [0, 1].map(|side| self.long_dims(&parts[side].extents));
-        let lead = usize::from(nearness(self.space(to.array)) > nearness(self.space(from.array)));
-        if dims[0].len() != dims[1].len() {
-            return Err(
-                mismatch(self, &parts).help("extents of 1 aside, the two sides need as many dimensions")
-            );
-        }
-        for (&leading, &led) in dims[lead].iter().zip(&dims[1 - lead]) {
-            let extent = parts[lead].extents[leading];
-            if from.indices.is_empty()
-                && to.indices.is_empty()
-                && !self.require_equal(extent, parts[1 - lead].extents[led])?
-            {
-                return Err(mismatch(self, &parts)
-                    .help("two whole buffers need equal shapes; index or slice one of them"));
-            }
-            parts[1 - lead].extents[led] = extent;
-        }
-        Ok(parts)
-    }
-
-    /// Copies and casts. An element stands for the tile that starts there. Past an edge it reads zero and
-    /// writes nothing. Where the extents differ, those of the side nearer to registers count.
-    pub fn copy(&mut self, from: &Place, to: &Place) -> Result<()> {
-        if let (Some(source), Some(destination)) = (from.element(), to.element()) {
-            let value = self.load(from.array, &source)?;
-            return self.store(to.array, &destination, value);
-        }
-        let [from, to] = self.pair(from, to)?;
-        self.copy_part(&from, &to)
-    }
-
-    fn copy_part(&mut self, from: &Part, to: &Part) -> Result<()> {
-        let same = self.data(from.array).buffer == self.data(to.array).buffer;
-        if same && from.array == to.array && from.start == to.start && from.extents == to.extents {
-            return Ok(());
-        }
-        if same
-            && from.extents.iter().all(|&extent| self.exprs.as_int(extent).is_some_and(|extent| extent > 0))
-        {
-            // The two may overlap, so all is read before any is written.
-            let between = self.stage(from, true)?;
-            return self.copy_part(&between, to);
-        }
-        if let (Some(from), Some(to)) = (self.region(from), self.region(to)) {
-            return self.primitive(Primitive::Copy { from, to });
-        }
-        self.for_elements([from, to], |builder, [source, destination]| {
-            let masks = (builder.edge(from.array, &source), builder.edge(to.array, &destination));
-            let value = builder.read(from.array, source, masks.0)?;
-            builder.write(to.array, destination, masks.1, value)
-        })
-    }
-
-    /// A new tile in registers with the extents of a part, and with `load` its contents too.
-    fn stage(&mut self, part: &Part, load: bool) -> Result<Part> {
-        let alone = self.is_per_thread(part);
-        let shape: Vec<Value> = part.extents.iter().map(|&extent| Value::of(extent)).collect();
-        let name = format!("{}_staged", self.buffers[self.data(part.array).buffer].name);
-        let space = if alone { Space::Local } else { Space::Fragment };
-        let array = self.allocate(&name, space, self.element_type(part.array), &shape)?;
-        let staged = self.part(&array.into())?;
-        if load {
-            self.copy_part(part, &staged)?;
-        }
-        Ok(staged)
-    }
-
-    /// Combines each element of `from` into its fellow in `to`, atomically. The two pair up as in a copy.
-    pub fn atomic_tile(&mut self, combine: Combine, from: &Place, to: &Place) -> Result<()> {
-        let [from, to] = self.pair(from, to)?;
-        self.check_inside(&to)?;
-        self.for_elements([&from, &to], |builder, [source, destination]| {
-            let mask = builder.edge(from.array, &source);
-            let value = builder.read(from.array, source, mask)?;
-            builder.combine_into(combine, to.array, destination, value, false).map(drop)
-        })
-    }
-
-    /// Combines one value into each element of `to`, atomically.
-    pub fn atomic_fill(&mut self, combine: Combine, to: &Place, value: Value) -> Result<()> {
-        let to = self.part(to)?;
-        self.check_inside(&to)?;
-        self.for_elements([&to], |builder, [at]| {
-            builder.combine_into(combine, to.array, at, value, false).map(drop)
-        })
-    }
-
     /// Sets every element.
     pub fn fill(&mut self, to: &Place, value: Value) -> Result<()> {
         let to = self.part(to)?;
@@ -290,7 +135,10 @@ impl Builder {
         }
         match self.region(&to) {
             Some(to) => self.primitive(Primitive::Fill { to, value: id }),
-            None => self.for_elements([&to], |builder, [at]| builder.write(to.array, at, None, value)),
+            None => self.for_elements([&to], |builder, [at]| {
+                let mask = builder.edge(&to, &at);
+                builder.write(to.array, at, mask, value)
+            }),
         }
     }
 

@@ -1,19 +1,32 @@
-//! Scalars: literals, promotion, and the operators.
+//! Scalars: literals, expressions, and conversions between their types.
 
 use cranelift_entity::EntityRef;
 
 use super::{Builder, MAX_EXPRESSION_DEPTH, MAX_NODES, Result};
 use crate::bind::Number;
-use crate::{Binary, DType, Expr, ExprId, Unary, number};
+use crate::{Binary, DType, Expr, ExprId, number};
 
 /// A scalar: a literal that has no type yet, or an expression.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Value(Repr);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 enum Repr {
     Literal(Number),
-    Expr(ExprId),
+    Expr(ExprId, Origin),
+}
+
+/// Where an expression's type came from. That decides what it becomes in a wider one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Origin {
+    /// From data or a cast, as a NumPy scalar's does.
+    Typed,
+    /// It is what Python would hold as an `int`: made of sizes, indices and literals. It never wraps.
+    Count,
+    /// From a default, or from narrow operands. This is the same computation in `float64` or `int64`.
+    Provisional(ExprId),
+    /// From a signed and an unsigned operand, which in C would have given this unsigned type.
+    Mixed(DType),
 }
 
 macro_rules! literals {
@@ -28,46 +41,57 @@ macro_rules! literals {
 
 literals! { bool => Bool, i32 => Int, u32 => Int, i64 => Int, u64 => Int, i128 => Int, f32 => Float, f64 => Float, }
 
+impl PartialEq for Value {
+    fn eq(&self, other: &Value) -> bool {
+        (self.id(), self.literal()) == (other.id(), other.literal())
+    }
+}
+
 impl Value {
     /// The number, if this is a literal.
     pub fn literal(self) -> Option<Number> {
         match self.0 {
             Repr::Literal(number) => Some(number),
-            Repr::Expr(_) => None,
+            Repr::Expr(..) => None,
         }
     }
 
     pub(super) fn of(id: ExprId) -> Value {
-        Value(Repr::Expr(id))
+        Value(Repr::Expr(id, Origin::Typed))
+    }
+
+    /// A size or an index.
+    pub(super) fn count(id: ExprId) -> Value {
+        Value(Repr::Expr(id, Origin::Count))
     }
 
     pub(super) fn id(self) -> Option<ExprId> {
         match self.0 {
             Repr::Literal(_) => None,
-            Repr::Expr(id) => Some(id),
+            Repr::Expr(id, _) => Some(id),
         }
     }
+
+    pub(super) fn origin(self) -> Origin {
+        match self.0 {
+            Repr::Literal(Number::Int(_) | Number::Bool(_)) => Origin::Count,
+            Repr::Literal(Number::Float(_)) => Origin::Typed,
+            Repr::Expr(_, origin) => origin,
+        }
+    }
+
+    pub(super) fn with(self, origin: Origin) -> Value {
+        self.id().map_or(self, |id| Value(Repr::Expr(id, origin)))
+    }
+
+    pub(super) fn is_count(self) -> bool {
+        self.origin() == Origin::Count
+    }
 }
 
-fn fits(dtype: DType, value: i128) -> bool {
+pub(super) fn fits(dtype: DType, value: i128) -> bool {
     let (least, most) = number::int_range(dtype);
     (least..=most).contains(&value)
-}
-
-/// The type in which two others meet.
-pub(super) fn promote(a: DType, b: DType) -> DType {
-    let rank = |dtype: DType| match dtype {
-        DType::F16 | DType::F32 | DType::F64 => (3, dtype.bits(), false),
-        DType::Bool => (0, 0, false),
-        _ if dtype.is_float() => (2, dtype.bits(), false),
-        _ => (1, dtype.bits(), !dtype.is_signed()),
-    };
-    match rank(a).cmp(&rank(b)) {
-        std::cmp::Ordering::Less => b,
-        // Neither of two 8-bit floats holds the other.
-        std::cmp::Ordering::Equal if a != b => DType::F32,
-        _ => a,
-    }
 }
 
 impl Builder {
@@ -79,13 +103,27 @@ impl Builder {
             Repr::Literal(Number::Int(int)) => {
                 [DType::I32, DType::I64].into_iter().find(|&dtype| fits(dtype, int)).unwrap_or(DType::U64)
             }
-            Repr::Expr(id) => self.exprs.dtype(id),
+            Repr::Expr(id, _) => self.exprs.dtype(id),
         }
+    }
+
+    /// Whether Python would hold a value as a `float`, so that it keeps all its digits beside a `float64`.
+    pub(super) fn is_untyped_float(&self, value: Value) -> bool {
+        self.dtype(value) == DType::F32
+            && (value.id().is_none() || matches!(value.origin(), Origin::Provisional(_)))
     }
 
     /// The number that a value always has, if that is known now.
     pub fn constant(&mut self, value: Value) -> Option<Number> {
-        let Some(id) = value.id() else { return value.literal() };
+        let Some(mut id) = value.id() else { return value.literal() };
+        if value.is_count() {
+            return self.constant_count(value).map(Number::Int);
+        }
+        if let Origin::Provisional(wide) = value.origin()
+            && self.is_untyped_float(value)
+        {
+            id = wide;
+        }
         let id = self.resolve_known(id);
         let dtype = self.exprs.dtype(id);
         match self.exprs[id] {
@@ -118,17 +156,42 @@ impl Builder {
                 let (least, most) = number::int_range(dtype);
                 self.exprs.int(dtype, (float as i128).clamp(least, most))
             }
-            Repr::Expr(id) => {
-                let scope = self.facts(id).scope;
-                if !self.is_open(scope) {
-                    return Err(self
-                        .error("this uses a value after the end of the block that made it")
-                        .help("to carry a value out of a loop or a condition, keep it in `T.alloc_var`"));
-                }
-                let id = if self.in_kernel() { self.resolve(id) } else { id };
+            Repr::Expr(id, origin) => {
+                let own = self.exprs.dtype(id);
+                let widens = dtype != DType::Bool
+                    && match own.is_float() {
+                        true => dtype == DType::F64,
+                        false => dtype.is_float() || dtype.bits() > own.bits(),
+                    };
+                let id = match origin {
+                    Origin::Provisional(wide) if widens => wide,
+                    Origin::Count if widens && own == DType::I32 && self.may_wrap(id) => self.widen(id),
+                    _ => id,
+                };
+                let id = self.in_scope_here(id)?;
+                let id = match origin {
+                    // Arithmetic in 64 bits is slow, so it is left only where it matters.
+                    Origin::Provisional(_) | Origin::Mixed(_)
+                        if self.exprs.dtype(id) == DType::I64
+                            && (dtype.is_int() && dtype.bits() <= 32 || self.always_fits(id, DType::I32)) =>
+                    {
+                        self.low_word(id)
+                    }
+                    _ => id,
+                };
                 self.exprs.cast(id, dtype)
             }
         })
+    }
+
+    fn in_scope_here(&mut self, id: ExprId) -> Result<ExprId> {
+        let scope = self.facts(id).scope;
+        if !self.is_open(scope) {
+            return Err(self
+                .error("this uses a value after the end of the block that made it")
+                .help("to carry a value out of a loop or a condition, keep it in `T.alloc_var`"));
+        }
+        Ok(if self.in_kernel() { self.resolve(id) } else { id })
     }
 
     pub(super) fn expr(&mut self, value: Value) -> Result<ExprId> {
@@ -154,8 +217,52 @@ impl Builder {
         self.value(id)
     }
 
+    /// Python's `float(value)`.
+    pub fn to_float(&mut self, value: Value) -> Result<Value> {
+        self.with_all_digits([value], |builder, [value]| {
+            let is_double = builder.dtype(value) == DType::F64;
+            builder.cast(value, if is_double { DType::F64 } else { DType::F32 })
+        })
+    }
+
+    /// Python's `int(value)`.
+    pub fn to_int(&mut self, value: Value) -> Result<Value> {
+        match self.dtype(value) {
+            dtype if dtype.is_int() => Ok(value),
+            DType::F32 | DType::F64 | DType::BF16 => {
+                let wide = self.expr_as(value, DType::I64)?;
+                Ok(self.cast(value, DType::I32)?.with(Origin::Provisional(wide)))
+            }
+            _ => self.cast(value, DType::I32),
+        }
+    }
+
+    /// `compute(operands)`. Where that is `float32` only by default, it is also computed in `float64`.
+    pub(super) fn with_all_digits<const N: usize>(
+        &mut self,
+        operands: [Value; N],
+        compute: impl Fn(&mut Builder, [Value; N]) -> Result<Value>,
+    ) -> Result<Value> {
+        let result = compute(self, operands)?;
+        let is_typed = |value: &Value| self.dtype(*value).is_float() && !self.is_untyped_float(*value);
+        if self.dtype(result) != DType::F32 || operands.iter().any(is_typed) {
+            return Ok(result);
+        }
+        let mut doubles = operands;
+        for operand in &mut doubles {
+            *operand = self.cast(*operand, DType::F64)?;
+        }
+        let wide = compute(self, doubles)?;
+        Ok(result.with(Origin::Provisional(self.expr(wide)?)))
+    }
+
     /// The same bits in another type of equal size.
-    pub fn reinterpret(&mut self, value: Value, dtype: DType) -> Result<Value> {
+    pub fn reinterpret(&mut self, mut value: Value, dtype: DType) -> Result<Value> {
+        if let Origin::Mixed(unsigned) = value.origin()
+            && unsigned.bits() == dtype.bits()
+        {
+            value = self.cast(value, unsigned)?;
+        }
         let from = self.dtype(value);
         if from.bits() != dtype.bits() {
             return Err(self.error(format!(
@@ -174,142 +281,14 @@ impl Builder {
         self.value(id)
     }
 
-    /// `op(value)`. A function of floats takes an integer as `float32`, and rounding leaves one alone.
-    pub fn unary(&mut self, op: Unary, value: Value) -> Result<Value> {
-        let given = self.dtype(value);
-        let dtype = match op {
-            Unary::Not if given.is_float() => {
-                return Err(self.error(format!("`~` needs an integer or a bool, and this is {given}")));
-            }
-            Unary::Neg | Unary::Abs if given == DType::Bool => DType::I32,
-            Unary::Not | Unary::Neg | Unary::Abs => given,
-            _ if given.is_float() => given,
-            Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round => return Ok(value),
-            _ => DType::F32,
-        };
-        let id = self.expr_as(value, dtype)?;
-        let id = self.exprs.unary(op, id);
-        self.value(id)
-    }
-
-    /// `op(a, b)`, after promotion. [`Binary::Div`] floors integers and divides floats.
-    pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Result<Value> {
-        use Binary::*;
-        let mut dtype = promote(self.dtype(a), self.dtype(b));
-        if matches!(op, And | Or | Xor | Shl | Shr) {
-            if dtype.is_float() {
-                return Err(self
-                    .error(format!("bit operations need integers, and this is on {dtype}"))
-                    .help("`T.reinterpret` gives a float's bits"));
-            }
-            // A mask takes the other side's type, if that has the bits for it.
-            for (literal, other) in [(a, b), (b, a)] {
-                let own = self.dtype(other);
-                if let (Some(Number::Int(int)), None) = (literal.literal(), other.literal())
-                    && own.is_int()
-                    && (-(1 << (own.bits() - 1))..1 << own.bits()).contains(&int)
-                {
-                    dtype = own;
-                }
-            }
-        }
-        for (literal, other) in [(a, b), (b, a)] {
-            let Some(Number::Int(int)) = literal.literal() else { continue };
-            // In a narrow float it would be infinite, or saturate.
-            if number::format(dtype)
-                .is_some_and(|format| int.unsigned_abs() as f64 > number::decode_float(dtype, format.largest))
-            {
-                dtype = DType::F32;
-            }
-            if matches!(op, Add | Sub | Mul)
-                && dtype == DType::I64
-                && self.dtype(other) == DType::U32
-                && fits(DType::U32, int)
-            {
-                self.warn(
-                    format!("{int:#x} is an `int64`, so this does not wrap at 32 bits"),
-                    format!("write `T.uint32({int:#x})`, or `T.int64({int:#x})` to keep the upper bits"),
-                );
-            }
-        }
-        if dtype == DType::Bool && !matches!(op, And | Or | Xor | Eq | Ne) {
-            dtype = DType::I32;
-        }
-        if op == Mod && dtype.is_float() {
-            let quotient = self.floordiv(a, b)?;
-            let whole = self.binary(Mul, quotient, b)?;
-            return self.binary(Sub, a, whole);
-        }
-        // An index that meets a size past 2³¹ must not have wrapped on its way there.
-        let wide = dtype == DType::I64
-            && [a, b].iter().any(|side| side.literal().is_some() && self.dtype(*side) == dtype);
-        let mut operand = |value| match wide && self.dtype(value) == DType::I32 {
-            true => self.expr(value).map(|id| self.widen(id)),
-            false => self.expr_as(value, dtype),
-        };
-        let (a, b) = (operand(a)?, operand(b)?);
-        if matches!(op, Div | Mod) && self.exprs.as_int(b) == Some(0) {
-            return Err(self.error("division by zero"));
-        }
-        let id = self.exprs.binary(op, a, b);
-        self.value(id)
-    }
-
-    /// Python's `a / b`, which needs a float on one side.
-    pub fn divide(&mut self, a: Value, b: Value) -> Result<Value> {
-        if !self.dtype(a).is_float() && !self.dtype(b).is_float() {
-            return Err(self
-                .error("`/` on two integers is ambiguous at run time")
-                .help("write `//` or `T.ceildiv`, or cast one side to a float"));
-        }
-        self.binary(Binary::Div, a, b)
-    }
-
-    /// Python's `a // b`.
-    pub fn floordiv(&mut self, a: Value, b: Value) -> Result<Value> {
-        let quotient = self.binary(Binary::Div, a, b)?;
-        self.unary(Unary::Floor, quotient)
-    }
-
-    /// The quotient, rounded up.
-    pub fn ceildiv(&mut self, a: Value, b: Value) -> Result<Value> {
-        let dtype = promote(self.dtype(a), self.dtype(b));
-        if dtype.is_float() {
-            let quotient = self.binary(Binary::Div, a, b)?;
-            return self.unary(Unary::Ceil, quotient);
-        }
-        let (a, b) = (self.cast(a, dtype)?, self.cast(b, dtype)?);
-        let divisor = self.expr(b)?;
-        if self.range(divisor).0 >= 0 {
-            let less = self.binary(Binary::Sub, b, 1.into())?;
-            let sum = self.binary(Binary::Add, a, less)?;
-            return self.binary(Binary::Div, sum, b);
-        }
-        let negated = self.binary(Binary::Sub, 0.into(), a)?;
-        let quotient = self.binary(Binary::Div, negated, b)?;
-        self.unary(Unary::Neg, quotient)
-    }
-
-    /// `a if condition else b`, where both sides have already been computed.
-    pub fn select(&mut self, condition: Value, a: Value, b: Value) -> Result<Value> {
-        let dtype = promote(self.dtype(a), self.dtype(b));
-        let condition = self.expr_as(condition, DType::Bool)?;
-        let (a, b) = (self.expr_as(a, dtype)?, self.expr_as(b, dtype)?);
-        let id = match (dtype, self.exprs.as_int(a), self.exprs.as_int(b)) {
-            (DType::Bool, _, Some(0)) => self.exprs.binary(Binary::And, condition, a),
-            (DType::Bool, Some(1), _) => self.exprs.binary(Binary::Or, condition, b),
-            _ => self.exprs.select(condition, a, b),
-        };
-        self.value(id)
-    }
-
     /// A value as an `int32` or an `int64`. The error calls it `what`.
     pub(super) fn integer(&mut self, value: Value, what: &str) -> Result<ExprId> {
         let dtype = self.dtype(value);
         if dtype.is_float() {
             return Err(self.error(format!("{what} must be an integer, and this is {dtype}")));
         }
-        self.expr_as(value, if dtype.bits() > 32 { DType::I64 } else { DType::I32 })
+        let is_large = self.constant_count(value).is_some_and(|count| !fits(DType::I32, count));
+        self.expr_as(value, if dtype.bits() > 32 || is_large { DType::I64 } else { DType::I32 })
     }
 
     /// `op(a, b)` on indices, in `int64` if either is.
@@ -324,20 +303,5 @@ impl Builder {
     /// An integer as an index: `int32` if it fits.
     pub(super) fn index_const(&mut self, value: i128) -> ExprId {
         self.exprs.int(if fits(DType::I32, value) { DType::I32 } else { DType::I64 }, value)
-    }
-
-    /// `int32` arithmetic redone in `int64`, so that no step of it wraps.
-    pub(super) fn widen(&mut self, id: ExprId) -> ExprId {
-        use Binary::*;
-        let small = self.facts(id).weight <= 256;
-        match self.exprs[id] {
-            Expr::Binary(op @ (Add | Sub | Mul | Div | Mod | Min | Max), a, b)
-                if small && self.exprs.dtype(id) == DType::I32 =>
-            {
-                let (a, b) = (self.widen(a), self.widen(b));
-                self.exprs.binary(op, a, b)
-            }
-            _ => self.exprs.cast(id, DType::I64),
-        }
     }
 }

@@ -289,7 +289,7 @@ impl Builder {
         for (dim, (&extent, stride)) in old.shape.iter().zip(self.stride_exprs(array)).enumerate() {
             let start = match place.indices.get(dim).copied().unwrap_or(Index::Range(None, None)) {
                 Index::At(index) => {
-                    let at = self.position(index, extent)?;
+                    let at = self.position(array, index, extent)?;
                     if let Some(inside) = self.inside(&[at], &[extent]) {
                         let text = format!("index {} is inside `{}`", self.text(index), self.name(array));
                         self.require(Value::of(inside), &text)?;
@@ -324,7 +324,7 @@ impl Builder {
         [least, extent]: [ExprId; 2],
     ) -> Result<ExprId> {
         let Some(bound) = bound else { return Ok(default) };
-        let mut bound = self.position(bound, extent)?;
+        let mut bound = self.bound(bound, extent)?;
         for (op, limit) in [(Binary::Min, extent), (Binary::Max, least)] {
             let excess =
                 if op == Binary::Min { self.difference(bound, limit) } else { self.difference(limit, bound) };

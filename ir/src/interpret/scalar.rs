@@ -53,6 +53,14 @@ pub(super) fn binary(op: Binary, dtype: DType, a: u64, b: u64) -> u64 {
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
+        Binary::Mod if a % b == 0.0 => 0f64.copysign(b),
+        Binary::Mod => {
+            if (a < 0.0) == (b < 0.0) {
+                a % b
+            } else {
+                a % b + b
+            }
+        }
         Binary::Min | Binary::Max if a.is_nan() => b,
         Binary::Min => {
             if b < a {

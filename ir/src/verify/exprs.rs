@@ -117,8 +117,10 @@ impl Verifier<'_> {
             Expr::Binary(op, ..) => {
                 let operand = types[0].dtype;
                 let applies = match op {
-                    Binary::Add | Binary::Sub | Binary::Mul | Binary::Div => operand != DType::Bool,
-                    Binary::Mod | Binary::Shl | Binary::Shr => operand.is_int(),
+                    Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Mod => {
+                        operand != DType::Bool
+                    }
+                    Binary::Shl | Binary::Shr => operand.is_int(),
                     Binary::And | Binary::Or | Binary::Xor => !operand.is_float(),
                     _ => true,
                 };

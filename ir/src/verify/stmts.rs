@@ -77,6 +77,13 @@ impl<'a> Verifier<'a> {
                 let allowed = self.stage != Stage::Thread && (*kind == Kind::Pure || !context.in_parallel);
                 ensure!(allowed, "`{name}` cannot be here");
             }
+            Op::Atomic { to, .. } => {
+                let is_fragment = self.buffer(to.buffer)?.space == Space::Fragment;
+                ensure!(
+                    !is_fragment || context.in_parallel,
+                    "only a parallel loop has atomics on a fragment"
+                );
+            }
             Op::Call(_) => ensure!(self.stage != Stage::Tile, "tile IR holds a call"),
             Op::Barrier { .. } | Op::Shuffle { .. } => {
                 ensure!(!context.in_parallel, "a parallel loop holds a barrier or a shuffle");
@@ -147,10 +154,7 @@ impl<'a> Verifier<'a> {
             Op::Store { to, value } => self.access(to, exprs.ty(*value)).map(drop)?,
             Op::Atomic { to, value, .. } => {
                 let Buffer { space, name, .. } = self.access(to, exprs.ty(*value))?;
-                ensure!(
-                    matches!(space, Space::Global | Space::Shared),
-                    "`{name}` is in registers, which have no atomics"
-                );
+                ensure!(*space != Space::Local, "`{name}` is a thread's own, so it has no atomics");
                 gives(exprs.ty(*value))?;
             }
             Op::Shuffle { value, lane, width, .. } => {

@@ -86,21 +86,22 @@ const LIST: &[Builtin] = &[
             if let Value::Tuple(items) = a[0] { items.to_vec() } else { list(a[0]).borrow().to_vec() };
         items.into_iter().try_fold(0, count).map(Value::Int)
     }),
-    row("append", "self item", |_, a| change(a[0], |items| items.push(a[1]))),
+    row("append", "self item", |e, a| change(e, a[0], |items| items.push(a[1]))),
     row("extend", "self items", |e, a| {
-        e.items(a[1]).and_then(|more| change(a[0], |items| items.extend(more)))
+        e.items(a[1]).and_then(|more| change(e, a[0], |items| items.extend(more)))
     }),
     row("insert", "self index item", |e, a| {
         let (index, length) = (e.int(a[1])?, e.items(a[0])?.len() as i128);
         let index = if index < 0 { index + length } else { index }.clamp(0, length);
-        change(a[0], |items| items.insert(index as usize, a[2]))
+        change(e, a[0], |items| items.insert(index as usize, a[2]))
     }),
     row("pop", "self index=", |e, a| {
         let (index, length) = (e.int(a[1].or(Value::Int(-1)))?, list(a[0]).borrow().len());
         let index = e.offset(index, length)?;
+        e.will_resize(a[0])?;
         e.spend((length - index) / 64).map(|()| list(a[0]).borrow_mut().remove(index))
     }),
-    row("reverse", "self", |e, a| e.items(a[0]).and_then(|_| change(a[0], |items| items.reverse()))),
+    row("reverse", "self", |e, a| e.items(a[0]).and_then(|_| change(e, a[0], |items| items.reverse()))),
     row("copy", "self", |e, a| e.items(a[0]).map(|items| e.list(items))),
 ];
 
@@ -180,9 +181,11 @@ fn list<'a>(object: Value<'a>) -> &'a Items<'a, Value<'a>> {
 }
 
 fn change<'a>(
+    e: &mut Evaluator<'a>,
     object: Value<'a>,
     edit: impl FnOnce(&mut bumpalo::collections::Vec<'a, Value<'a>>),
 ) -> Result<Value<'a>> {
+    e.will_resize(object)?;
     edit(&mut list(object).borrow_mut());
     Ok(Value::None)
 }

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use ruff_python_ast::Operator;
+use ruff_python_ast::{CmpOp, Operator};
 use wavetile_ir::builder::Result;
-use wavetile_ir::{DType, Unary};
+use wavetile_ir::{Binary, DType, Unary};
 
 use super::{Builtin, row};
 use crate::call::Arguments;
@@ -41,13 +41,12 @@ pub const BUILTINS: &[Builtin] = &[
         Value::Str(text) => crate::format::parse_int(text, e.small(a[1].or(Value::Int(10)), "a base")?)
             .map(Value::Int)
             .ok_or_else(|| e.error(format!("'{text}' is not an integer"))),
-        Value::Scalar(value) if e.builder.dtype(value).is_int() => Ok(a[0]),
-        Value::Scalar(value) => e.builder.cast(value, DType::I32).map(Value::from),
+        Value::Scalar(value) => e.builder.to_int(value).map(Value::from),
         other => whole(e, other, f64::trunc),
     }),
     row("float", "x=", |e, a| match e.known(a[0].or(Value::Int(0))) {
         Value::Str(text) => e.parse_float(text).map(Value::Float),
-        Value::Scalar(value) => e.builder.cast(value, DType::F32).map(Value::from),
+        Value::Scalar(value) => e.builder.to_float(value).map(Value::from),
         other => e.float(other).map(Value::Float),
     }),
     row("bool", "x=", |e, a| match e.known(a[0]) {
@@ -234,6 +233,21 @@ fn zip<'a>(e: &mut Evaluator<'a>, sequences: Value<'a>) -> Result<Vec<Vec<Value<
 
 fn extreme<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], wanted: Ordering) -> Result<Value<'a>> {
     let items = if let Value::Tuple(&[only]) = a[0] { e.items(only)? } else { e.items(a[0])? };
+    if a[1].is_none() && items.iter().any(|&item| e.known(item).is_run_time()) {
+        // As in Python, the first stays unless another is better, which a NaN never is.
+        let op = if wanted == Ordering::Less { CmpOp::Lt } else { CmpOp::Gt };
+        return items[1..].iter().try_fold(items[0], |best, &item| {
+            let is_better = e.compare(op, item, best)?;
+            let [is_better, item, best] = [e.scalar(is_better)?, e.scalar(item)?, e.scalar(best)?];
+            match [item, best].iter().any(|&number| e.builder.dtype(number).is_float()) {
+                true => e.builder.select(is_better, item, best),
+                false => {
+                    e.builder.binary(if op == CmpOp::Lt { Binary::Min } else { Binary::Max }, best, item)
+                }
+            }
+            .map(Value::from)
+        });
+    }
     let mut best = None;
     for item in items {
         let key = key(e, a[1], item)?;

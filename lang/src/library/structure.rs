@@ -87,7 +87,7 @@ pub const TABLE: &[Builtin] = &[
         let steps = [e.scalar(a[2])?, e.scalar(a[1])?, group];
         Ok(looping(e, Loop::Persistent(domain, steps)))
     }),
-    row("loop_break", "", |e, _| e.builder.break_loop().map(Value::from)),
+    row("loop_break", "", |e, _| e.build_jump(true).map(Value::from)),
     row("evaluate", "value", |_, _| Ok(Value::None)),
     row("annotate_min_blocks_per_sm", "n", |e, a| {
         let count = e.small(a[0], "a count of workgroups")?;

@@ -26,9 +26,10 @@ pub const TABLE: &[Builtin] = &[
         e.write(variable, init.or(Value::Int(0))).map(|()| variable)
     }),
     row("alloc_reducer", "shape dtype op= replication=", |e, a| {
-        let (shape, dtype, combine) =
-            (e.scalars(a[0])?, e.dtype(a[1])?, combine(e, a[2].or(Value::Str("sum")))?);
-        e.builder.reducer("", dtype, shape, combine).map(Value::from)
+        let (shape, dtype) = (e.scalars(a[0])?, e.dtype(a[1])?);
+        combine(e, a[2].or(Value::Str("sum")))
+            .and_then(|_| e.builder.reducer("", dtype, shape))
+            .map(Value::from)
     }),
     // A reducer's contributions are combined as they are made.
     row("finalize_reducer", "reducer", |e, a| e.array(a[0]).map(|_| Value::None)),
@@ -75,7 +76,7 @@ pub const TABLE: &[Builtin] = &[
             .map(Value::from)
     }),
     row("Layout", "shape forward_fn", |e, a| Ok(e.record(&[("shape", a[0]), ("forward_fn", a[1])]))),
-    // Layouts of tiles are only hints, and the compiler finds its own.
+    // The compiler finds its own layouts for tiles.
     row(
         "Fragment|make_swizzled_layout|make_mma_swizzle_layout|make_mfma_swizzle_layout",
         "*values **options",
@@ -221,6 +222,7 @@ fn annotate_layout<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'
     for (buffer, layout) in e.entries(a[0])? {
         let array = e.array(buffer)?;
         if e.builder.space(array) != Space::Global {
+            e.builder.annotate(array);
             continue;
         }
         let Value::Record(&[("shape", _), ("forward_fn", function)]) = layout else {

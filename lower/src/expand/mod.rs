@@ -16,15 +16,18 @@ pub(crate) use iterations::distribute;
 use wavetile_ir::{Axis, Block, Diagnostic, Op, Space, Stmt};
 
 use crate::uniform::Uniformity;
-use crate::{Context, dispatch};
+use crate::{Context, converge, dispatch};
 
-struct Expander {
-    uniformity: Uniformity,
+#[derive(Clone, Copy)]
+struct Expander<'a> {
+    uniformity: &'a Uniformity,
+    /// Whether only some threads may be here.
+    is_apart: bool,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.learn();
-    let expander = Expander { uniformity: Uniformity::of(&cx.kernel) };
+    let expander = Expander { uniformity: &Uniformity::of(&cx.kernel), is_apart: false };
     let body = expander.block(cx, cx.kernel.body.clone());
     cx.kernel.body = std::mem::take(&mut cx.prologue).into_iter().chain(body).collect();
     join::run(cx);
@@ -41,15 +44,16 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-impl Expander {
+impl Expander<'_> {
     fn block(&self, cx: &mut Context, block: Block) -> Block {
         cx.block(|cx| block.into_iter().for_each(|stmt| self.statement(cx, stmt)))
     }
 
     fn statement(&self, cx: &mut Context, stmt: Stmt) {
         cx.span = stmt.span;
-        // No barrier can stand where only some threads go, so later passes see such code as one piece.
-        let is_phase = self.uniformity.diverges(&cx.kernel, &stmt) || matches!(stmt.op, Op::Parallel { .. });
+        let parts = !self.is_apart && self.uniformity.diverges(&cx.kernel, &stmt);
+        let (is_parallel, within) =
+            (matches!(stmt.op, Op::Parallel { .. }), Expander { is_apart: self.is_apart || parts, ..*self });
         let body = cx.block(|cx| match stmt.op {
             Op::Parallel { vars, layout, body, .. } => {
                 distribute(cx, &vars, &layout.expect("every loop has a layout by now"), &body);
@@ -65,11 +69,15 @@ impl Expander {
                     *access = cx.flatten(access.buffer, &access.indices, mask);
                 }
                 for inner in op.blocks_mut() {
-                    *inner = self.block(cx, std::mem::take(inner));
+                    *inner = within.block(cx, std::mem::take(inner));
                 }
                 cx.emit(op);
             }
         });
-        if is_phase { cx.emit(Op::Phase { body }) } else { cx.emit_all(body) }
+        match (parts, is_parallel) {
+            (true, _) => converge::order(cx, self.uniformity, body),
+            (_, true) => cx.emit(Op::Phase { body }),
+            _ => cx.emit_all(body),
+        }
     }
 }

@@ -3,7 +3,6 @@
 //! The other passes never meet a scope. [`outline`] lowers each by itself and leaves a call in its place, which
 //! says what it reads and writes, and [`inline`] puts the code there once the rest is thread IR too.
 
-mod converge;
 mod invoke;
 mod placement;
 mod scope;
@@ -129,7 +128,7 @@ pub(crate) fn inline(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.kernel.body = body;
     scope::multiply_buffers(cx);
     if cx.explicit.has_group_barriers {
-        converge::run(cx);
+        crate::converge::run(cx);
     }
     cx.learn();
     Ok(())

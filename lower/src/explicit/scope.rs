@@ -39,7 +39,7 @@ fn share_fragments(cx: &mut Context, block: Block) -> Block {
             let mut twins = Vec::new();
             if let Op::Scope { threads, body } = &mut stmt.op {
                 let mut effects = visit::effects(body);
-                effects.sort_by_key(|&(buffer, effect)| (buffer, effect != Effect::Write));
+                effects.sort_by_key(|&(buffer, effect)| (buffer, effect == Effect::Read));
                 effects.dedup_by_key(|(buffer, _)| *buffer);
                 for (fragment, effect) in effects {
                     let (data, shape) = (cx.kernel.buffers[fragment].clone(), || cx.kernel.shape(fragment));
@@ -67,7 +67,7 @@ fn share_fragments(cx: &mut Context, block: Block) -> Block {
             let copy = |from, to| Op::Tile { primitive: Primitive::Copy { from, to }, variant: None };
             twins.iter().for_each(|(fragment, twin, _)| cx.emit(copy(fragment.clone(), twin.clone())));
             cx.emit(stmt.op);
-            for (fragment, twin, _) in twins.into_iter().filter(|(.., effect)| *effect == Effect::Write) {
+            for (fragment, twin, _) in twins.into_iter().filter(|(.., effect)| *effect != Effect::Read) {
                 cx.emit(copy(twin, fragment));
             }
         }

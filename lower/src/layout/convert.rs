@@ -2,11 +2,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Axis, BufferId, Diagnostic, Layout, Op, Space, Stmt};
+use wavetile_ir::{Access, Axis, BufferId, Diagnostic, ExprId, Layout, Op, Space, Stmt};
 
 use super::{Pattern, natural};
 use crate::Context;
 use crate::primitive::copy;
+use crate::uniform::Uniformity;
 
 /// The most elements that a fragment may have for every thread to hold all of them. Code outside parallel loops
 /// finds a larger one in shared memory.
@@ -19,6 +20,7 @@ pub fn replicate_private(cx: &mut Context) -> Result<FxHashSet<BufferId>, Diagno
         private.extend(stmt.op.accesses().flat_map(|_| stmt.op.effects()))
     });
     private.retain(|&(buffer, _)| cx.space(buffer) == Space::Fragment);
+    let exchanged = exchanged(cx);
     // A fragment that an instruction has placed, or a large one, keeps its layout and has a twin for such code.
     let mut twins = FxHashMap::default();
     let mut replicated = FxHashSet::default();
@@ -27,7 +29,7 @@ pub fn replicate_private(cx: &mut Context) -> Result<FxHashSet<BufferId>, Diagno
             continue;
         }
         let (shape, data) = (cx.kernel.shape(buffer), cx.kernel.buffers[buffer].clone());
-        let small = shape.iter().product::<u32>() <= REPLICA_LIMIT;
+        let small = shape.iter().product::<u32>() <= REPLICA_LIMIT && !exchanged.contains(&buffer);
         let written = private.contains(&(buffer, Effect::Write));
         let mut copy = buffer;
         if data.layout.is_some() || !small {
@@ -46,6 +48,36 @@ pub fn replicate_private(cx: &mut Context) -> Result<FxHashSet<BufferId>, Diagno
     Ok(replicated)
 }
 
+/// The fragments in which, outside parallel loops, one thread may write what another reads.
+///
+/// Where every thread writes its own value to one element, a fragment can only be meant as a variable of each.
+fn exchanged(cx: &Context) -> FxHashSet<BufferId> {
+    fn scan(
+        cx: &Context,
+        uniformity: &Uniformity,
+        block: &[Stmt],
+        is_apart: bool,
+        found: &mut [FxHashSet<BufferId>; 2],
+    ) {
+        for stmt in block.iter().filter(|stmt| !matches!(stmt.op, Op::Parallel { .. })) {
+            let varies = |&expr: &ExprId| uniformity.varies(&cx.kernel, expr);
+            match &stmt.op {
+                Op::Store { to, .. } if is_apart || to.indices.iter().chain(&to.mask).any(varies) => {
+                    _ = found[0].insert(to.buffer)
+                }
+                Op::Store { to, value } if varies(value) => _ = found[1].insert(to.buffer),
+                _ => {}
+            }
+            let is_apart = is_apart || uniformity.diverges(&cx.kernel, stmt);
+            stmt.op.blocks().for_each(|inner| scan(cx, uniformity, inner, is_apart, found));
+        }
+    }
+    let mut found = Default::default();
+    scan(cx, &Uniformity::of(&cx.kernel), &cx.kernel.body, false, &mut found);
+    let [apart, own] = found;
+    &apart - &own
+}
+
 /// Sends per-thread code to the twins. Each work on a whole tile starts from its twin and ends in it.
 fn keep_twins(cx: &mut Context, twins: &FxHashMap<BufferId, (BufferId, bool)>) -> Result<(), Diagnostic> {
     outside_parallel(&mut cx.kernel.body, &mut |stmt| {
@@ -59,13 +91,13 @@ fn keep_twins(cx: &mut Context, twins: &FxHashMap<BufferId, (BufferId, bool)>) -
         let mut effects = if is_tile { visit::effects(&stmt) } else { Vec::new() };
         effects.retain(|(buffer, _)| twins.contains_key(buffer));
         // Keeps one effect for each buffer: a write, if there is any.
-        effects.sort_by_key(|&(buffer, effect)| (buffer, effect != Effect::Write));
+        effects.sort_by_key(|&(buffer, effect)| (buffer, effect == Effect::Read));
         effects.dedup_by_key(|(buffer, _)| *buffer);
         let pairs: Vec<_> =
             effects.iter().map(|&(buffer, _)| (cx.whole(buffer), cx.whole(twins[&buffer].0))).collect();
         pairs.iter().filter(|(tile, _)| twins[&tile.buffer].1).for_each(|(tile, twin)| copy(cx, twin, tile));
         cx.emit_all(stmt.into());
-        let written = pairs.iter().zip(&effects).filter(|(_, (_, effect))| *effect == Effect::Write);
+        let written = pairs.iter().zip(&effects).filter(|(_, (_, effect))| *effect != Effect::Read);
         written.for_each(|((tile, twin), _)| copy(cx, tile, twin));
         Ok(())
     })
@@ -85,12 +117,13 @@ fn out_of_reach(cx: &mut Context, op: &Op, layout: &Layout) -> Vec<BufferId> {
     let mut missed = Vec::new();
     let mut checked = FxHashSet::default();
     visit::walk(body, &mut |stmt| {
-        let writes = matches!(stmt.op, Op::Store { .. });
+        let writes = !matches!(stmt.op, Op::Load { .. });
         for access in stmt.op.accesses().filter(|access| checked.insert((*access, writes))) {
             if cx.space(access.buffer) != Space::Fragment || missed.contains(&access.buffer) {
                 continue;
             }
-            let pattern = Pattern::of(cx, vars, access);
+            // Atomics are done in shared memory.
+            let pattern = Pattern::of(cx, vars, access).filter(|_| !matches!(stmt.op, Op::Atomic { .. }));
             let fragment = cx.layout(access.buffer);
             let everywhere = fragment.dims.iter().flatten().all(|digit| digit.axis == Axis::Register);
             // A write must reach every replica of its element, so it must come from just one iteration.
@@ -163,7 +196,7 @@ fn resolve(cx: &mut Context, mut op: Op) {
                 .filter(|access| access.buffer == fragment)
                 .for_each(|access| access.buffer = shared);
         });
-        if effects.contains(&(fragment, Effect::Write)) {
+        if effects.iter().any(|&(buffer, effect)| buffer == fragment && effect != Effect::Read) {
             written.push((fragment, shared));
         }
     }

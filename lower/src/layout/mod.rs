@@ -100,7 +100,7 @@ impl Graph {
                     extents.iter().filter_map(|&extent| cx.as_int(extent)).map(|n| n as u32).collect();
                 let mut links = Vec::new();
                 visit::walk(body, &mut |inner| {
-                    for access in inner.op.accesses() {
+                    for access in inner.op.accesses().filter(|_| !matches!(inner.op, Op::Atomic { .. })) {
                         let pattern = Pattern::of(cx, vars, access);
                         if let Some(pattern) =
                             pattern.filter(|found| found.is_whole(&shape, &cx.kernel.shape(access.buffer)))

@@ -1,7 +1,7 @@
-//! Conversions to and from OCP fp8 by the GPU's own instructions, which round and saturate as the language does.
+//! Conversions to and from OCP fp8 by the GPU's own instructions, which round and saturate finite numbers as the language does.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{DType, Diagnostic, Expr, ExprId, Intrinsic, Type};
+use wavetile_ir::{Binary, DType, Diagnostic, Expr, ExprId, Intrinsic, Type, Unary};
 use wavetile_lower::Context;
 
 use crate::target_tags::Generation;
@@ -67,7 +67,15 @@ fn convert(
                 let pair = [cx.float(DType::F32, 0.0), cx.cast(value, DType::F32)];
                 let bytes =
                     call(cx, format!("ff.to.{}x2", to.expect("it is native")), &pair, DType::U16.into());
-                let byte = cx.cast(bytes, DType::U8);
+                let mut byte = cx.cast(bytes, DType::U8);
+                if ty.dtype == DType::F8E5M2 {
+                    // The instruction takes an infinity to the largest number, whose pattern is one less.
+                    let (magnitude, infinity) =
+                        (cx.unary(Unary::Abs, pair[1]), cx.float(DType::F32, f64::INFINITY));
+                    let is_infinite = cx.binary(Binary::Eq, magnitude, infinity);
+                    let step = cx.cast(is_infinite, DType::U8);
+                    byte = cx.binary(Binary::Add, byte, step);
+                }
                 cx.reinterpret(byte, ty.dtype)
             }
         },

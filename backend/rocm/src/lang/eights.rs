@@ -2,7 +2,7 @@
 //! integer arithmetic that works everywhere.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{Binary, DType, Diagnostic, Expr, ExprId, Type, number};
+use wavetile_ir::{Binary, DType, Diagnostic, Expr, ExprId, Type, Unary, number};
 use wavetile_lower::Context;
 
 use crate::op;
@@ -100,7 +100,7 @@ impl Converter {
         cx.extract(pair, index % 2)
     }
 
-    /// A word of up to four numbers. Casts saturate, where the instruction would overflow to NaN or infinity.
+    /// A word of up to four numbers. Casts of finite numbers saturate, where the instruction would overflow to NaN or infinity.
     fn narrow(&mut self, cx: &mut Context, sources: &[ExprId], to: DType) -> ExprId {
         let largest = number::decode_float(to, number::format(to).expect("it is a float").largest);
         let bounded = |&source: &ExprId| {
@@ -108,8 +108,12 @@ impl Converter {
             let (value, [low, high]) =
                 (cx.cast(source, DType::F32), [-largest, largest].map(|end| cx.float(DType::F32, end)));
             let above = cx.binary(Binary::Max, value, low);
-            let (within, is_nan) = (cx.binary(Binary::Min, above, high), cx.binary(Binary::Ne, value, value));
-            cx.select(is_nan, value, within)
+            let within = cx.binary(Binary::Min, above, high);
+            // A NaN stays, and so does an infinity if the type has one.
+            let (magnitude, infinity) = (cx.unary(Unary::Abs, value), cx.float(DType::F32, f64::INFINITY));
+            let is_bounded =
+                cx.binary(if to == DType::F8E5M2 { Binary::Lt } else { Binary::Le }, magnitude, infinity);
+            cx.select(is_bounded, within, value)
         };
         let values: Vec<_> = sources.iter().map(bounded).collect();
         let (form, mut word) = (self.form(to).expect("it is the GPU's own"), cx.int(DType::U32, 0));

@@ -1,5 +1,5 @@
-//! Brings every thread to each barrier. The waves of a group wait at the workgroup's barrier, which is the only
-//! one that every target has, so groups that take another path must wait there too.
+//! Barrier convergence: splits a branch on the thread around each barrier in it. The workgroup's barrier is the only
+//! one that every target has, so threads that take another path must wait there too.
 //!
 //! ```text
 //! if group == 0:               if group == 0: s[thread] = 1
@@ -10,27 +10,89 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::{
-    Access, Axis, Binary, Block, DType, Expr, ExprId, Layout, Op, Space, Stmt, Unary, Var, visit,
+    Access, Axis, Binary, Block, BufferId, DType, Expr, ExprId, Layout, Op, Space, Stmt, Unary, Var, visit,
 };
 
-use crate::Context;
 use crate::uniform::{Uniformity, has_jump};
+use crate::{Context, owned, sync};
 
 /// Where a thread is in a loop: it has left it, is skipping the rest of the trip, or is at work.
 const LEFT: i32 = 0;
 const SKIPPING: i32 = 1;
 const RUNNING: i32 = 2;
 
-struct Pass {
-    uniformity: Uniformity,
+struct Pass<'a> {
+    uniformity: &'a Uniformity,
     /// The variables that are zero in the groups that did not compute them.
     partial: FxHashSet<Var>,
 }
 
 pub fn run(cx: &mut Context) {
-    let mut pass = Pass { uniformity: Uniformity::of(&cx.kernel), partial: FxHashSet::default() };
+    let mut pass = Pass { uniformity: &Uniformity::of(&cx.kernel), partial: FxHashSet::default() };
     let body = std::mem::take(&mut cx.kernel.body);
     cx.kernel.body = pass.block(cx, body, None);
+}
+
+/// Emits a branch or a loop that threads take in different ways, with the barriers that its own accesses need.
+pub fn order(cx: &mut Context, uniformity: &Uniformity, mut block: Block) {
+    let span = cx.span;
+    if cx.kernel.threads > 1 && !is_for_one_thread(cx, &block) {
+        let mut own = owned::buffers(cx, &block, &[Space::Global, Space::Shared]);
+        own.extend(reserved(cx, &block));
+        sync::within(cx, &mut block, &own);
+    }
+    if !block.iter().any(has_barrier) {
+        return cx.emit(Op::Phase { body: block });
+    }
+    // No further barrier can stand in a piece that only some threads run.
+    let split = Pass { uniformity, partial: FxHashSet::default() }.block(cx, block, None);
+    cx.emit_all(as_phases(split));
+    cx.span = span;
+}
+
+fn as_phases(block: Block) -> Block {
+    let each = |mut stmt: Stmt| {
+        if has_barrier(&stmt) {
+            stmt.op.blocks_mut().for_each(|inner| *inner = as_phases(std::mem::take(inner)));
+        } else if stmt.op.blocks().next().is_some() && !has_jump(std::slice::from_ref(&stmt)) {
+            return Stmt { span: stmt.span, op: Op::Phase { body: vec![stmt] } };
+        }
+        stmt
+    };
+    block.into_iter().map(each).collect()
+}
+
+/// Whether a block is a branch such as `if thread == 0`.
+fn is_for_one_thread(cx: &mut Context, block: &[Stmt]) -> bool {
+    let [Stmt { op: Op::If { condition, otherwise, .. }, .. }] = block else { return false };
+    let (thread, threads) = (cx.thread(), cx.kernel.threads);
+    let may_hold = |&index: &u32| {
+        let mut replaced = FxHashMap::from_iter([(thread, cx.i32(index))]);
+        let holds = cx.substitute(*condition, &mut replaced);
+        cx.as_int(holds) != Some(0)
+    };
+    otherwise.is_empty() && (0..threads).filter(may_hold).nth(1).is_none()
+}
+
+/// The buffers that are only written, at places that atomics have handed out.
+fn reserved(cx: &Context, block: &[Stmt]) -> Vec<BufferId> {
+    let (mut tickets, mut found) = (FxHashSet::default(), FxHashMap::default());
+    visit::walk(block, &mut |stmt| {
+        let has_ticket =
+            |&index: &ExprId| cx.any(index, |node| matches!(node, Expr::Var(var) if tickets.contains(var)));
+        let is_reserved = match &stmt.op {
+            Op::Store { to, .. } => to.indices.iter().any(has_ticket),
+            op => matches!(op, Op::Atomic { .. }),
+        };
+        stmt.op
+            .effects()
+            .into_iter()
+            .for_each(|(buffer, _)| *found.entry(buffer).or_insert(true) &= is_reserved);
+        if let Op::Atomic { result, .. } = stmt.op {
+            tickets.extend(result);
+        }
+    });
+    found.into_iter().filter(|&(_, is_reserved)| is_reserved).map(|(buffer, _)| buffer).collect()
 }
 
 /// Emits a vote of the whole workgroup, and gives whether a condition holds in no thread.
@@ -51,7 +113,7 @@ fn has_barrier(stmt: &Stmt) -> bool {
     visit::any(std::slice::from_ref(stmt), &mut |inner| matches!(inner.op, Op::Barrier { .. }))
 }
 
-impl Pass {
+impl Pass<'_> {
     /// A block that all threads run, in which only those that are `active` do anything but wait.
     fn block(&mut self, cx: &mut Context, block: Block, active: Option<ExprId>) -> Block {
         let (mut result, mut run) = (Block::new(), Block::new());

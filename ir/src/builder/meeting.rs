@@ -1,0 +1,74 @@
+//! Where threads meet: barriers and shuffles.
+
+use super::{Builder, MAX_THREADS, Open, Result, Scope, Value};
+use crate::{Binary, DType, Op, Space};
+
+impl Builder {
+    /// Makes the workgroup's threads meet, and see each other's writes. A `partial` barrier may be under a
+    /// condition that only some of them meet.
+    pub fn barrier(&mut self, partial: bool) -> Result<()> {
+        self.need_workgroup("a barrier")?;
+        self.kernel.partial_barriers.extend(partial.then_some(self.span));
+        self.emit(Op::Barrier { global: true })
+    }
+
+    /// Makes all the workgroups of the grid meet, by ending the launch and beginning another. Nothing but
+    /// tensors keeps its contents.
+    pub fn grid_barrier(&mut self) -> Result<()> {
+        self.need_kernel("a grid barrier")?;
+        let [Open { body, span, .. }] = &mut self.open[..] else {
+            return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
+        };
+        let (body, span) = (std::mem::take(body), *span);
+        self.end_kernel(body, span, self.scope())?;
+        // What was loaded before is gone, like the tiles.
+        let (scope, closed) = (self.scope(), Scope(self.tick()));
+        self.var_scopes.iter_mut().filter(|own| **own == scope).for_each(|own| *own = closed);
+        self.facts.clear();
+        self.kernel.filled.clear();
+        self.kernel.launches += 1;
+        Ok(())
+    }
+
+    /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within
+    /// groups of `width` threads.
+    pub fn shuffle(&mut self, value: Value, lane: Value, xor: bool, width: u32) -> Result<Value> {
+        self.need_workgroup("a shuffle")?;
+        if !width.is_power_of_two() || width > MAX_THREADS {
+            return Err(self.error(format!(
+                "a shuffle's width must be a power of two up to {MAX_THREADS}, not {width}"
+            )));
+        }
+        if self.in_scope() && !self.scope_threads().is_multiple_of(width) {
+            let threads = self.scope_threads();
+            return Err(
+                self.error(format!("a shuffle of width {width} does not fit in groups of {threads} threads"))
+            );
+        }
+        let lane = self.integer(lane, "a lane")?;
+        let (dtype, mut lane) = (self.dtype(value), self.exprs.cast(lane, DType::I32));
+        if width <= 32 {
+            let value = self.expr(value)?;
+            let (result, id) = self.define("", dtype);
+            self.kernel.private.insert(result);
+            self.kernel.exchanged.insert(result);
+            self.emit(Op::Shuffle { result, value, lane, xor, width })?;
+            return self.value(id);
+        }
+        // Not every target's waves are this wide, so the values go through shared memory.
+        let count = self.scope_threads().next_multiple_of(width);
+        let exchange = self.allocate("exchange", Space::Shared, dtype, &[count.into()])?;
+        let thread = self.thread_in_scope();
+        self.store(exchange, &[Value::of(thread)], value)?;
+        if xor {
+            lane = self.exprs.binary(Binary::Xor, lane, thread);
+        }
+        let group = self.exprs.binary_int(Binary::Div, thread, width);
+        let first = self.exprs.binary_int(Binary::Mul, group, width);
+        let lane = self.exprs.binary_int(Binary::Mod, lane, width);
+        let source = self.exprs.binary(Binary::Add, first, lane);
+        let value = self.load(exchange, &[Value::of(source)])?;
+        self.note_exchanged(value);
+        Ok(value)
+    }
+}
