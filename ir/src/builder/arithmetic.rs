@@ -148,7 +148,7 @@ impl Builder {
             return Ok(exact);
         }
         let mut operands = [a, b];
-        if !is_modular(op) {
+        if !is_modular(op) && !self.can_wait(op, operands) {
             operands = self.unwrapped(operands);
         }
         let mut dtype = match op {

@@ -302,6 +302,11 @@ impl Builder {
         value: Value,
     ) -> Result<()> {
         let dtype = self.data(array).dtype;
+        let [value] = if value.is_count() && value.id().is_some_and(|id| !self.has_open_index(id)) {
+            self.unwrapped([value])
+        } else {
+            [value]
+        };
         let value = self.expr_as(value, dtype)?;
         if dtype != self.buffers[self.data(array).buffer].dtype {
             return self.write_recast(array, &indices, mask, Value::of(value));

@@ -29,7 +29,7 @@ impl Builder {
         range
     }
 
-    fn derive_range(&mut self, id: ExprId) -> Option<Range> {
+    pub(super) fn derive_range(&mut self, id: ExprId) -> Option<Range> {
         let mut integral = true;
         self.exprs[id].for_each(|operand| integral &= !self.exprs.dtype(operand).is_float());
         match self.exprs[id] {
@@ -68,7 +68,7 @@ impl Builder {
     }
 
     pub(super) fn add_terms(&mut self, sum: &mut Sum, id: ExprId, scale: i128) {
-        let small = self.facts(id).weight <= 256 && scale.abs() < 1 << 48;
+        let small = self.facts(id).terms <= 256 && scale.abs() < 1 << 48;
         match self.exprs[id] {
             Expr::Const(_) if small && let Some(value) = self.exprs.as_int(id) => {
                 sum.constant += scale * value
@@ -131,6 +131,10 @@ fn combine(op: Binary, a: Range, b: Range) -> Option<Range> {
         Binary::And if a.0 >= 0 => Some((0, a.1)),
         Binary::Or | Binary::Xor if a.0 >= 0 && b.0 >= 0 => Some((0, bits())),
         Binary::Shl if b.0 >= 0 && b.1 < 64 => corners(&|x, y| x.checked_mul(1 << y)),
+        // A negative count shifts everything out.
+        Binary::Shl if b.0 < 0 && b.1 >= 0 => {
+            combine(op, a, (0, b.1)).map(|(low, high)| (low.min(0), high.max(0)))
+        }
         Binary::Shr if b.0 >= 0 && b.1 < 64 => corners(&|x, y| Some(x >> y)),
         Binary::Lt => Some(((a.1 < b.0).into(), (a.0 < b.1).into())),
         Binary::Le => Some(((a.1 <= b.0).into(), (a.0 <= b.1).into())),

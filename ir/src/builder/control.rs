@@ -347,6 +347,7 @@ impl Builder {
                 self.restrict(from, condition);
             }
         });
+        self.require_small_sizes(&body);
         self.check_partials(&body)?;
         self.check_aliases(&body)?;
         self.check_written(&body, &mut FxHashSet::default(), true)?;

@@ -112,6 +112,8 @@ struct Facts {
     depth: u32,
     /// Its nodes, were it written out as a tree.
     weight: u32,
+    /// Those of them that are in its sum, outside every term.
+    terms: u32,
     /// The innermost block that defines one of its variables.
     scope: Scope,
     /// Whether it holds a size that is still only a name.
@@ -154,6 +156,8 @@ struct Launching {
     residency: Option<u32>,
     statements: usize,
     ranges: FxHashMap<ExprId, bounds::Range>,
+    /// Whether each `int32` [may wrap](Builder::may_wrap).
+    wraps: FxHashMap<ExprId, bool>,
     remaps: FxHashMap<BufferId, view::Remap>,
     /// The indices of loops that were written as a `Parallel` inside another.
     nested: FxHashSet<Var>,
@@ -198,6 +202,8 @@ pub struct Builder {
     var_ranges: FxHashMap<Var, bounds::Range>,
     /// How many values the index of each loop takes.
     var_counts: FxHashMap<Var, ExprId>,
+    /// What each `int32` has become in `int64`.
+    widened: FxHashMap<ExprId, ExprId>,
     buffers: PrimaryMap<BufferId, Buffer>,
     arrays: Vec<array::ArrayData>,
     globals: FxHashMap<BufferId, function::Global>,
@@ -236,6 +242,7 @@ impl Builder {
             var_scopes: Vec::new(),
             var_ranges: FxHashMap::default(),
             var_counts: FxHashMap::default(),
+            widened: FxHashMap::default(),
             buffers: PrimaryMap::new(),
             arrays: Vec::new(),
             globals: FxHashMap::default(),
@@ -383,10 +390,12 @@ impl Builder {
     }
 
     fn facts(&mut self, id: ExprId) -> Facts {
+        use crate::Binary::{Add, Mul, Sub};
         for index in self.facts.len()..=id.index() {
             let mut facts = Facts {
                 depth: 1,
                 weight: 1,
+                terms: 1,
                 scope: Scope::HOST,
                 symbolic: false,
                 grain: 0,
@@ -407,6 +416,9 @@ impl Builder {
                     let operand = self.facts[operand.index()];
                     facts.depth = facts.depth.max(operand.depth + 1);
                     facts.weight = facts.weight.saturating_add(operand.weight);
+                    let is_linear =
+                        matches!(other, Expr::Binary(Add | Sub | Mul, ..) | Expr::Unary(..) | Expr::Cast(_));
+                    facts.terms = facts.terms.saturating_add(if is_linear { operand.terms } else { 0 });
                     facts.scope = facts.scope.max(operand.scope);
                     facts.symbolic |= operand.symbolic;
                     facts.grain = gcd(facts.grain, operand.grain);

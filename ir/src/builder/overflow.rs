@@ -4,15 +4,21 @@
 //! operation that sees the upper bits, such as a division, a comparison or a conversion, has to do anything: it has its
 //! operands computed again in `int64`, or has each call check that they fit.
 
-use super::value::{Origin, fits};
-use super::{Builder, Result, Value};
-use crate::bind::Number;
-use crate::{Binary, DType, Expr, ExprId, Requirement, Unary};
+use rustc_hash::FxHashSet;
 
-/// The most nodes of an expression that is computed again in another width.
+use super::value::{Origin, fits};
+use super::{Builder, Result, Scope, Value};
+use crate::bind::Number;
+use crate::{Binary, DType, Expr, ExprId, MAX_DYNAMIC_SIZE, Requirement, Stmt, Unary, visit};
+
+/// The most nodes of an expression that is computed again in fewer bits.
 const MAX_REDONE: u32 = 256;
-/// An index times a constant up to this is taken for the offset of a tile.
-const MAX_TILE_SIDE: i128 = 1 << 16;
+/// An index times a constant is taken for an offset in a tensor, rather than for a hash, if the constant is at most the
+/// first of these, or a multiple of 8 up to the second.
+const SHORT_SIDE: i128 = 1 << 10;
+const LONG_SIDE: i128 = 1 << 16;
+/// The longest chain of operations and loops that is followed to find a bound.
+const MAX_BOUND_DEPTH: u32 = 10;
 
 /// Whether the low bits of the result depend only on the low bits of the operands.
 pub(super) fn is_modular(op: Binary) -> bool {
@@ -28,35 +34,46 @@ impl Builder {
 
     /// Whether an `int32` might be another number, had it been computed with more bits.
     pub(super) fn may_wrap(&mut self, id: ExprId) -> bool {
-        let wide = self.widen(id);
-        !self.always_fits(wide, DType::I32)
+        if self.exprs.dtype(id) != DType::I32 || !self.is_arithmetic(id) {
+            return false;
+        }
+        if let Some(&known) = self.kernel.wraps.get(&id) {
+            return known;
+        }
+        let mut wraps =
+            !self.derive_range(id).is_some_and(|(low, high)| fits(DType::I32, low) && fits(DType::I32, high));
+        wraps &= matches!(self.exprs[id], Expr::Binary(op, ..) if is_modular(op))
+            || matches!(self.exprs[id], Expr::Unary(..));
+        self.exprs[id].clone().for_each(|operand| wraps = wraps || self.may_wrap(operand));
+        self.kernel.wraps.insert(id, wraps);
+        wraps
+    }
+
+    /// Whether [`widen`](Self::widen) looks inside an expression.
+    fn is_arithmetic(&self, id: ExprId) -> bool {
+        use Binary::*;
+        match self.exprs[id] {
+            Expr::Binary(Shl | Shr, _, by) => self.exprs.as_int(by).is_some(),
+            Expr::Binary(op, ..) => matches!(op, Add | Sub | Mul | Div | Mod | Min | Max),
+            ref node => matches!(node, Expr::Unary(Unary::Neg, _) | Expr::Select(..)),
+        }
     }
 
     /// `int32` arithmetic redone in `int64`, so that no step of it wraps.
     pub(super) fn widen(&mut self, id: ExprId) -> ExprId {
-        use Binary::*;
-        if self.exprs.dtype(id) != DType::I32 || self.facts(id).weight > MAX_REDONE {
+        if self.exprs.dtype(id) != DType::I32 || !self.is_arithmetic(id) {
             return self.exprs.cast(id, DType::I64);
         }
-        match self.exprs[id] {
-            Expr::Binary(op @ (Add | Sub | Mul | Div | Mod | Min | Max), a, b) => {
-                let (a, b) = (self.widen(a), self.widen(b));
-                self.exprs.binary(op, a, b)
-            }
-            Expr::Binary(Shl, a, by) if let Some(by) = self.exprs.as_int(by) => {
-                let a = self.widen(a);
-                self.exprs.binary_int(Shl, a, by)
-            }
-            Expr::Unary(Unary::Neg, a) => {
-                let a = self.widen(a);
-                self.exprs.unary(Unary::Neg, a)
-            }
-            Expr::Select(condition, a, b) => {
-                let (a, b) = (self.widen(a), self.widen(b));
-                self.exprs.select(condition, a, b)
-            }
-            _ => self.exprs.cast(id, DType::I64),
+        if let Some(&known) = self.widened.get(&id) {
+            return known;
         }
+        let is_condition = |builder: &Builder, operand| builder.exprs.dtype(operand) == DType::Bool;
+        let node = self.exprs[id]
+            .clone()
+            .map(|operand| if is_condition(self, operand) { operand } else { self.widen(operand) });
+        let wide = self.exprs.fold(node, DType::I64.into());
+        self.widened.insert(id, wide);
+        wide
     }
 
     /// The low 32 bits of an `int64`, computed in `int32` as far as they can be.
@@ -132,8 +149,17 @@ impl Builder {
     }
 
     /// Whether an expression has an index whose end is not known until run time.
-    fn has_open_index(&self, id: ExprId) -> bool {
+    pub(super) fn has_open_index(&self, id: ExprId) -> bool {
         self.exprs.any(id, |node| self.trips(node).is_some_and(|count| self.exprs.as_int(count).is_none()))
+    }
+
+    /// Whether `op(a, b)` can stay in `int32` for now: the host computes it exactly, and each use in a kernel is checked.
+    pub(super) fn can_wait(&mut self, op: Binary, operands: [Value; 2]) -> bool {
+        let is_followed = !op.compares() && (op != Binary::Shr || operands[1].id().is_none());
+        is_followed
+            && operands
+                .iter()
+                .all(|value| value.is_count() && value.id().is_none_or(|id| self.is_of_sizes(id)))
     }
 
     /// The operands of an operation that sees their upper bits, with each count made wide enough.
@@ -163,37 +189,91 @@ impl Builder {
         Ok(if wraps && !self.require_small_products(id) { self.widen(id) } else { id })
     }
 
-    /// Makes each call check that the products in a count fit in 32 bits. False if one is not of a kind that should.
+    /// Makes each call check that the products in a count fit in 32 bits. False if one is of a kind that may well not.
     pub(super) fn require_small_products(&mut self, id: ExprId) -> bool {
-        let (id, mut products) = (self.resolve(id), Vec::new());
-        self.exprs.any(id, |node| {
-            products.extend(if let Expr::Binary(Binary::Mul, a, b) = *node { Some((a, b)) } else { None });
-            false
-        });
-        let mut bounds = Vec::new();
-        for (a, b) in products {
-            let product = self.exprs.binary(Binary::Mul, a, b);
-            if self.exprs.dtype(product) != DType::I32 || !self.may_wrap(product) {
-                continue;
-            }
-            let is_tile = self.exprs.as_int(b).is_some_and(|side| side.abs() <= MAX_TILE_SIDE);
-            match self.trips(&self.exprs[a]) {
-                _ if self.try_host_size(product).is_some() => bounds.push(product),
-                _ if !is_tile => return false,
-                Some(count) if self.exprs.as_int(count).is_some() => return false,
-                Some(count) => bounds.push(self.index_op(Binary::Mul, count, b)),
-                None => {}
-            }
-        }
-        for bound in bounds {
-            let wide = self.widen(bound);
-            let holds = self.exprs.binary_int(Binary::Le, wide, i32::MAX);
-            let Some(holds) = self.try_host_size(holds) else { continue };
-            if self.plan.requires.iter().all(|known| known.holds != holds) {
-                let text = format!("{} < 2**31, unless its sizes are `T.int64`", self.text(Value::of(bound)));
-                self.plan.requires.push(Requirement { holds, text });
+        let (mut pending, mut seen, mut bounds) = (vec![self.resolve(id)], FxHashSet::default(), Vec::new());
+        while let Some(id) = pending.pop() {
+            match self.exprs[id].clone() {
+                _ if !seen.insert(id) || !self.may_wrap(id) => {}
+                Expr::Binary(Binary::Mul | Binary::Shl, ..) if self.is_of_sizes(id) => {
+                    bounds.push((id, MAX_DYNAMIC_SIZE))
+                }
+                Expr::Binary(op @ (Binary::Mul | Binary::Shl), a, b) => {
+                    let is_side =
+                        |side: i128| side.abs() <= SHORT_SIDE || side.abs() <= LONG_SIDE && side % 8 == 0;
+                    let is_offset = match self.exprs.as_int(b) {
+                        Some(by) => is_side(if op == Binary::Shl { 1 << by.clamp(0, 32) } else { by }),
+                        None => self.is_of_sizes(a) || self.is_of_sizes(b),
+                    };
+                    match self.upper_bound(id, 0) {
+                        Some(bound) if !is_offset || self.exprs.as_int(bound).is_some() => return false,
+                        None if !is_offset => return false,
+                        bound => bounds.extend(bound.map(|bound| (bound, i32::MAX.into()))),
+                    }
+                    pending.extend([a, b]);
+                }
+                ref node => node.for_each(|operand| pending.push(operand)),
             }
         }
+        bounds.into_iter().for_each(|(bound, most)| self.require_at_most(bound, most));
         true
+    }
+
+    fn require_at_most(&mut self, bound: ExprId, most: i64) {
+        let holds = self.exprs.binary_int(Binary::Le, bound, most);
+        if let Some(holds) = self.try_host_size(holds)
+            && self.plan.requires.iter().all(|known| known.holds != holds)
+        {
+            let text = format!("{} <= {most}, unless its sizes are `T.int64`", self.text(Value::of(bound)));
+            self.plan.requires.push(Requirement { holds, text });
+        }
+    }
+
+    /// Whether an expression is made of sizes and constants alone.
+    pub(super) fn is_of_sizes(&mut self, id: ExprId) -> bool {
+        let is_argument = |var: &crate::Var| {
+            self.sizes.scalars.get(var).is_some_and(|&scalar| !self.plan.scalars[scalar as usize].is_size)
+        };
+        !self.exprs.any(id, |node| matches!(node, Expr::Var(var) if is_argument(var)))
+            && self.facts(id).scope == Scope::HOST
+    }
+
+    /// A size that a count which is not negative never passes, in `int64`.
+    fn upper_bound(&mut self, id: ExprId, depth: u32) -> Option<ExprId> {
+        use Binary::*;
+        let (high, trips) = (self.range(id).1, self.trips(&self.exprs[id]));
+        match self.exprs[id].clone() {
+            _ if depth > MAX_BOUND_DEPTH => None,
+            _ if self.is_of_sizes(id) => Some(self.widen(id)),
+            _ if let Some(count) = trips => self.upper_bound(count, depth + 1),
+            _ if high <= LONG_SIDE => Some(self.exprs.int(DType::I64, high)),
+            Expr::Binary(Sub | Min, a, _) | Expr::Binary(Mod, _, a) => self.upper_bound(a, depth + 1),
+            Expr::Binary(op @ (Add | Mul | Shl | Div | Max), a, b) if op != Div || self.is_of_sizes(b) => {
+                let (a, b) = (self.upper_bound(a, depth + 1)?, self.upper_bound(b, depth + 1)?);
+                Some(self.exprs.binary(op, a, b))
+            }
+            _ => None,
+        }
+    }
+
+    /// Makes each call check the sizes that a kernel divides or compares in 32 bits, where the host has 64.
+    pub(super) fn require_small_sizes(&mut self, body: &[Stmt]) {
+        let (mut pending, mut seen) = (Vec::new(), FxHashSet::default());
+        visit::walk(body, &mut |stmt| pending.extend(stmt.op.exprs()));
+        while let Some(id) = pending.pop() {
+            match self.exprs[id].clone() {
+                _ if !seen.insert(id) => {}
+                Expr::Binary(op, a, b)
+                    if !is_modular(op) && self.facts(id).scope == Scope::HOST && self.is_of_sizes(id) =>
+                {
+                    for operand in [a, b] {
+                        if self.may_wrap(operand) {
+                            self.require_small_products(operand);
+                        }
+                    }
+                }
+                ref node => node.for_each(|operand| pending.push(operand)),
+            }
+        }
     }
 }

@@ -156,6 +156,12 @@ impl Builder {
                 let (least, most) = number::int_range(dtype);
                 self.exprs.int(dtype, (float as i128).clamp(least, most))
             }
+            Repr::Expr(..)
+                if self.in_kernel()
+                    && let Some(count) = self.constant_count(value) =>
+            {
+                self.exprs.int(dtype, count)
+            }
             Repr::Expr(id, origin) => {
                 let own = self.exprs.dtype(id);
                 let widens = dtype != DType::Bool
