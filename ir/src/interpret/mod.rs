@@ -7,20 +7,24 @@
 //! outside a tile, iterations of a parallel loop that depend on each other, or a barrier that only some threads
 //! reach.
 
+mod access;
 mod memory;
 mod primitive;
 mod race;
+mod sanitize;
 mod scalar;
 mod workgroup;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 
 use crate::bind::{self, BindError, Bound, Given, Number};
 use crate::host::{Launch, Operand, Parameter, Plan, Step, Storage};
 use crate::{DType, Diagnostic, Span, Unit, log, number};
 pub use memory::reach;
 use memory::{Memory, Window};
+use sanitize::{Node, Slice};
 use workgroup::Passed;
 
 /// The steps that one workgroup may take, unless [`Interpreter::step_limit`] says otherwise. A step is about one
@@ -112,6 +116,9 @@ pub struct Interpreter<'a> {
     step_limit: u64,
     print: &'a dyn Fn(&str),
     first_nan: Option<&'a OnceCell<Diagnostic>>,
+    stop: Option<&'a AtomicBool>,
+    /// The part that is run, if not all is.
+    slice: Option<&'a Slice>,
 }
 
 /// The tensors that a call hands back: those that the plan returns, then the other arguments that it writes.
@@ -136,7 +143,15 @@ impl From<BindError> for Diagnostic {
 impl<'a> Interpreter<'a> {
     /// An interpreter with no checkpoint.
     pub fn new(unit: &'a Unit) -> Interpreter<'a> {
-        Interpreter { unit, weights: None, step_limit: STEP_LIMIT, print: &|_| {}, first_nan: None }
+        Interpreter {
+            unit,
+            weights: None,
+            step_limit: STEP_LIMIT,
+            print: &|_| {},
+            first_nan: None,
+            stop: None,
+            slice: None,
+        }
     }
 
     /// Supplies the checkpoint.
@@ -152,6 +167,11 @@ impl<'a> Interpreter<'a> {
     /// Puts here the first statement that reads or writes a NaN.
     pub fn first_nan(self, first_nan: &'a OnceCell<Diagnostic>) -> Interpreter<'a> {
         Interpreter { first_nan: Some(first_nan), ..self }
+    }
+
+    /// Ends a run with an error once this is set.
+    pub fn stop_when(self, stop: &'a AtomicBool) -> Interpreter<'a> {
+        Interpreter { stop: Some(stop), ..self }
     }
 
     /// Replaces [`STEP_LIMIT`].
@@ -223,6 +243,10 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
+    fn needs(&self, node: Node) -> bool {
+        self.interpreter.slice.is_none_or(|slice| slice.has(node))
+    }
+
     fn own(&mut self, index: u32, memory: Memory) {
         self.owners.insert(index, self.memories.len());
         self.memories.push(memory);
@@ -238,6 +262,9 @@ impl Call<'_> {
     /// Gives a weight its memory and contents, on first use.
     fn make_resident(&mut self, index: u32) -> Result<(), Diagnostic> {
         let tensor = &self.plan.tensors[index as usize];
+        if !self.needs(Node::Tensor(index)) {
+            return self.allocate(index);
+        }
         if let Storage::Derived { launches, .. } = &tensor.storage {
             self.allocate(index)?;
             return launches.iter().try_for_each(|launch| self.launch(launch));
@@ -280,6 +307,10 @@ impl Call<'_> {
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<(), Diagnostic> {
+        let kernel = &self.interpreter.unit.kernels[launch.kernel as usize];
+        if self.interpreter.slice.is_some() && !kernel.body.iter().any(|stmt| self.needs(Node::Place(stmt))) {
+            return Ok(());
+        }
         let mut arguments = Vec::new();
         for operand in &launch.arguments {
             arguments.push(match *operand {
@@ -294,7 +325,6 @@ impl Call<'_> {
                 }
             });
         }
-        let kernel = &self.interpreter.unit.kernels[launch.kernel as usize];
         workgroup::launch(kernel, arguments, &mut self.memories, &self.interpreter)
     }
 
@@ -308,6 +338,9 @@ impl Call<'_> {
     }
 
     fn output(&mut self, tensor: u32) -> Result<Output, Diagnostic> {
+        if !self.needs(Node::Tensor(self.plan.owner(tensor))) {
+            return Ok(Output { tensor, array: Array::from_bits(DType::U8, &[0], []), defined: Vec::new() });
+        }
         let window = self.window(tensor)?;
         let count = window.shape.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent));
         memory::size(&self.plan.tensors[tensor as usize].name, window.dtype, count).map_err(refusal)?;

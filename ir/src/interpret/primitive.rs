@@ -2,10 +2,11 @@
 
 use std::ops::{Add, Mul};
 
+use super::race::Use;
 use super::scalar::{self, cast};
 use super::workgroup::{Fault, Workgroup};
 use crate::number::{decode_float, decode_int, encode_float, encode_int, int_range};
-use crate::{BufferId, Combine, DType, Gemm, Primitive, Reduce, Region, Space, Unary};
+use crate::{BufferId, Combine, DType, Gemm, Op, Primitive, Reduce, Region, Space, Unary};
 
 /// A region, as the offset of each element in row-major order, or `None` outside the buffer.
 struct Places {
@@ -40,9 +41,7 @@ impl Workgroup<'_> {
     pub(super) fn primitive(&mut self, primitive: &Primitive, all: &[usize]) -> Fault {
         match primitive {
             Primitive::Copy { from, to } => {
-                let (mut from, to) = (self.places(from, all, true)?, self.places(to, all, true)?);
-                // What is dropped is not read.
-                from.offsets.iter_mut().zip(&to.offsets).for_each(|(from, to)| *from = to.and(*from));
+                let [from, to] = self.copied(from, to, all)?;
                 for &thread in self.doers(all, &[from.buffer, to.buffer]) {
                     let values = self.gather(&from, thread, to.dtype)?;
                     self.scatter(&to, thread, values)?;
@@ -67,6 +66,31 @@ impl Workgroup<'_> {
                     }
                 }
                 self.scatter(&places, all[0], values.into_iter().map(|bits| cast(wide, places.dtype, bits)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copied(&mut self, from: &Region, to: &Region, all: &[usize]) -> Fault<[Places; 2]> {
+        let (mut from, to) = (self.places(from, all, true)?, self.places(to, all, true)?);
+        // What is dropped is not read.
+        from.offsets.iter_mut().zip(&to.offsets).for_each(|(from, to)| *from = to.and(*from));
+        Ok([from, to])
+    }
+
+    /// Checks a primitive's regions, and moves no value.
+    pub(super) fn touch_regions(&mut self, op: &Op, all: &[usize]) -> Fault {
+        let regions: Vec<Places> = match op {
+            Op::Tile { primitive: Primitive::Copy { from, to }, .. } => self.copied(from, to, all)?.into(),
+            _ => op.regions().map(|region| self.places(region, all, false)).collect::<Fault<_>>()?,
+        };
+        for (position, Places { buffer, offsets, .. }) in regions.iter().enumerate() {
+            let used = if position + 1 == regions.len() { Use::Write { changes: true } } else { Use::Read };
+            if self.races.iter().any(|races| races.watches(*buffer)) {
+                offsets
+                    .iter()
+                    .flatten()
+                    .try_for_each(|&offset| self.record(*buffer, offset, all[0], used))?;
             }
         }
         Ok(())

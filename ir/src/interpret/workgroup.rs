@@ -5,19 +5,20 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashSet;
 
 use super::memory::{Memory, Window};
-use super::race::Races;
+use super::race::{Races, Use};
+use super::sanitize::{Node, Slice};
 use super::{Interpreter, scalar};
 use crate::bind::{contiguous_strides, tuple};
 use crate::intrinsic::{Invocation, Kind};
 use crate::number::{decode_float, decode_int};
-use crate::{
-    Access, BufferId, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var,
-};
+use crate::{BufferId, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var};
 
 /// The most workgroups in a grid.
 const MAX_WORKGROUPS: i128 = 1 << 28;
@@ -56,14 +57,16 @@ pub(super) struct Workgroup<'a> {
     /// How many threads work together here.
     together: usize,
     /// For each tile of a pool, those that it overlaps.
-    overlaps: SecondaryMap<BufferId, Vec<BufferId>>,
+    pub overlaps: SecondaryMap<BufferId, Vec<BufferId>>,
     index: [u64; 3],
     vars: SecondaryMap<Var, Value>,
     values: SecondaryMap<ExprId, Value>,
     /// For each expression that a statement reads, the nodes under it, operands first.
     orders: SecondaryMap<ExprId, Option<Rc<[ExprId]>>>,
-    /// One for each scope that is open, and then one for a parallel loop.
-    races: Vec<Races>,
+    /// One for the grid if a slice is run, one for each scope that is open, and then one for a parallel loop.
+    pub races: Vec<Races<'a>>,
+    pub slice: Option<&'a Slice>,
+    stop: Option<&'a AtomicBool>,
     steps: u64,
     step_limit: u64,
     first_nan: Option<&'a OnceCell<Diagnostic>>,
@@ -90,6 +93,8 @@ pub(super) fn launch(
         values: SecondaryMap::with_default(Value::Uniform(0)),
         orders: SecondaryMap::new(),
         races: Vec::new(),
+        slice: interpreter.slice,
+        stop: interpreter.stop,
         steps: 0,
         step_limit: interpreter.step_limit,
         first_nan: interpreter.first_nan,
@@ -116,14 +121,14 @@ fn overlaps(kernel: &Kernel) -> SecondaryMap<BufferId, Vec<BufferId>> {
     overlaps
 }
 
-impl Workgroup<'_> {
+impl<'a> Workgroup<'a> {
     fn diagnostic(&self, message: String) -> Diagnostic {
         let place = format!("in workgroup {} of `{}`", tuple(self.index), self.kernel.name);
         Diagnostic::new(self.span, message).label(self.span, place)
     }
 
     /// Notes an element's value if it is the call's first NaN. `verb` says how it and the element meet.
-    fn watch(&self, verb: &str, buffer: BufferId, offset: usize, bits: u64) {
+    pub fn watch(&self, verb: &str, buffer: BufferId, offset: usize, bits: u64) {
         let dtype = self.windows[buffer].dtype;
         if let Some(first) = self.first_nan
             && dtype.is_float()
@@ -153,6 +158,7 @@ impl Workgroup<'_> {
         }
         if let Some(buffer) =
             kernel.buffers.values().find(|it| it.space == Space::Global && it.address.is_some())
+            && self.slice.is_none()
         {
             self.span = buffer.span;
             return Err(
@@ -176,7 +182,12 @@ impl Workgroup<'_> {
                     window
                 }
                 None => Window {
-                    memory: tiles.next().expect("it is endless"),
+                    // No slice uses a tensor at an address.
+                    memory: if buffer.space == Space::Global {
+                        0
+                    } else {
+                        tiles.next().expect("it is endless")
+                    },
                     start: 0,
                     dtype: buffer.dtype,
                     shape,
@@ -205,7 +216,12 @@ impl Workgroup<'_> {
                 "the grid has {count} workgroups, and the interpreter's limit is {MAX_WORKGROUPS}"
             ));
         }
-        for n in 0..count {
+        let is_reversed = self.slice.is_some_and(|slice| slice.reversed == Some(kernel));
+        if self.slice.is_some() {
+            self.open_races(&kernel.body, "one workgroup", self.threads);
+        }
+        for n in (0..count).map(|n| if is_reversed { count - 1 - n } else { n }) {
+            self.races.iter_mut().for_each(|races| races.first = n as u64);
             self.index =
                 [n % grid[0], n / grid[0] % grid[1], n / grid[0] / grid[1]].map(|index| index as u64);
             self.steps = 0;
@@ -244,6 +260,9 @@ impl Workgroup<'_> {
 
     pub fn step(&mut self, count: u64) -> Fault {
         self.steps = self.steps.saturating_add(count);
+        if self.stop.is_some_and(|stop| stop.load(Relaxed)) {
+            return Err("the interpreter was interrupted".to_owned());
+        }
         if self.steps > self.step_limit {
             return Err(format!(
                 "a workgroup passed the interpreter's limit of {} steps; does a loop never end?",
@@ -342,20 +361,29 @@ impl Workgroup<'_> {
 
     /// Runs statements, and leaves in `active` the threads that reach their end. Those that meet a
     /// `continue` move to `continued`.
-    fn block(&mut self, block: &[Stmt], active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
+    fn block(&mut self, block: &'a [Stmt], active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
         for stmt in block {
             if active.is_empty() {
                 break;
             }
             self.span = stmt.span;
-            self.step(1)?;
-            self.stmt(stmt, active, continued)?;
+            let is_wanted = |node| self.slice.is_none_or(|slice| slice.has(node));
+            let (has_place, has_value) = (is_wanted(Node::Place(stmt)), is_wanted(Node::Value(stmt)));
+            self.step(has_place.into())?;
+            match &stmt.op {
+                _ if !has_place => {}
+                Op::Load { from, .. } if !has_value => self.touch(from, active, Use::Read)?,
+                Op::Store { to, .. } if !has_value => self.touch(to, active, Use::Write { changes: true })?,
+                Op::Atomic { to, .. } if !has_value => self.touch(to, active, Use::Atomic)?,
+                Op::Tile { .. } if !has_value => self.touch_regions(&stmt.op, active)?,
+                _ => self.stmt(stmt, active, continued)?,
+            }
         }
         Ok(())
     }
 
     /// One trip of a loop, which leaves in `active` the threads that go round again.
-    fn trip(&mut self, stmt: &Stmt, body: &[Stmt], active: &mut Vec<usize>) -> Fault {
+    fn trip(&mut self, stmt: &Stmt, body: &'a [Stmt], active: &mut Vec<usize>) -> Fault {
         self.span = stmt.span;
         self.step(1)?;
         let mut continued = Vec::new();
@@ -372,7 +400,7 @@ impl Workgroup<'_> {
         Ok(())
     }
 
-    fn stmt(&mut self, stmt: &Stmt, active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
+    fn stmt(&mut self, stmt: &'a Stmt, active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
         match &stmt.op {
             Op::Load { result, from } => {
                 let mut each = vec![0; self.threads];
@@ -391,6 +419,9 @@ impl Workgroup<'_> {
                 let (value, mut old) = (self.eval(*value, active), vec![0; self.threads]);
                 for (thread, offset) in self.locate(to, active)? {
                     old[thread] = self.read(to.buffer, offset)?;
+                    if self.slice.is_some() {
+                        self.record(to.buffer, offset, thread, Use::Atomic)?;
+                    }
                     let window = &self.windows[to.buffer];
                     let new = scalar::combine(*combine, window.dtype, old[thread], value.at(thread));
                     window.write(self.memories, offset, new);
@@ -450,7 +481,7 @@ impl Workgroup<'_> {
                 let extents = extents.iter().map(extent).collect::<Fault<Vec<u64>>>()?;
                 let count = extents.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent));
                 let weights = contiguous_strides(&extents);
-                self.races.push(Races::new(self.kernel, body, "one iteration of a parallel loop", 1));
+                self.open_races(body, "one iteration of a parallel loop", 1);
                 for first in (0..count).step_by(self.together) {
                     let mut round = active[..(count - first).min(self.together as u64) as usize].to_vec();
                     for ((&var, extent), weight) in vars.iter().zip(&extents).zip(&weights) {
@@ -465,7 +496,7 @@ impl Workgroup<'_> {
             Op::Scope { threads, body } => {
                 self.together(active, "scope")?;
                 let around = std::mem::replace(&mut self.together, *threads as usize);
-                self.races.push(Races::new(self.kernel, body, "one group of a scope", self.together));
+                self.open_races(body, "one group of a scope", self.together);
                 for group in active.chunks(self.together) {
                     self.block(body, &mut group.to_vec(), &mut Vec::new())?;
                 }
@@ -493,77 +524,5 @@ impl Workgroup<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Each thread whose access is not dropped, with the offset of its element.
-    fn locate(&mut self, access: &Access, active: &[usize]) -> Fault<Vec<(usize, usize)>> {
-        let mask = access.mask.map_or(Value::Uniform(1), |mask| self.eval(mask, active));
-        let evaluate = |&id| (self.kernel.exprs.dtype(id), self.eval(id, active));
-        let indices: Vec<(DType, Value)> = access.indices.iter().map(evaluate).collect();
-        let window = &self.windows[access.buffer];
-        let mut places = Vec::with_capacity(active.len());
-        for &thread in active.iter().filter(|&&thread| mask.at(thread) != 0) {
-            let element = indices.iter().map(|(dtype, value)| decode_int(*dtype, value.at(thread)) as i64);
-            match window.offset(element.clone()) {
-                Some(offset) => places.push((thread, self.own(access.buffer, offset, thread))),
-                None if self.kernel.buffers[access.buffer].space == Space::Global => {}
-                None => return Err(self.outside(access.buffer, &element.collect::<Vec<_>>())),
-            }
-        }
-        Ok(places)
-    }
-
-    /// Reads an element for a thread, unless that races.
-    pub fn load(&mut self, buffer: BufferId, offset: usize, thread: usize) -> Fault<u64> {
-        let bits = self.read(buffer, offset)?;
-        self.watch("read from", buffer, offset, bits);
-        match self.races.iter_mut().position(|races| races.read(buffer, offset, thread)) {
-            Some(level) => Err(self.race(level, buffer, offset)),
-            None => Ok(bits),
-        }
-    }
-
-    /// Writes an element for a thread, unless that races.
-    pub fn store(&mut self, buffer: BufferId, offset: usize, thread: usize, bits: u64) -> Fault {
-        let window = &self.windows[buffer];
-        let changes = !self.races.is_empty() && window.read(self.memories, offset) != Some(bits);
-        if let Some(level) =
-            self.races.iter_mut().position(|races| races.write(buffer, offset, thread, changes))
-        {
-            return Err(self.race(level, buffer, offset));
-        }
-        window.write(self.memories, offset, bits);
-        self.watch("written to", buffer, offset, bits);
-        self.overlaps[buffer].iter().for_each(|&other| self.memories[self.windows[other].memory].forget());
-        Ok(())
-    }
-
-    fn read(&self, buffer: BufferId, offset: usize) -> Fault<u64> {
-        let unwritten = || {
-            let since =
-                if self.overlaps[buffer].is_empty() { "" } else { " since a tile that overlaps it was" };
-            format!("this reads {}, which nothing has written{since}", self.element(buffer, offset))
-        };
-        self.windows[buffer].read(self.memories, offset).ok_or_else(unwritten)
-    }
-
-    /// The element at an offset, as a script names it.
-    fn element(&self, buffer: BufferId, offset: usize) -> String {
-        let (Window { shape, strides, .. }, offset) =
-            (&self.windows[buffer], (offset / self.copies(buffer)) as u64);
-        let indices = shape
-            .iter()
-            .zip(strides)
-            .map(|(extent, stride)| offset.checked_div(*stride).unwrap_or(0) % extent);
-        format!("`{}{:?}`", self.kernel.buffers[buffer].name, indices.collect::<Vec<_>>())
-    }
-
-    pub fn outside(&self, buffer: BufferId, element: &[i64]) -> String {
-        let (name, shape) = (&self.kernel.buffers[buffer].name, tuple(&self.windows[buffer].shape));
-        format!("`{name}{element:?}` is outside the shape {shape}")
-    }
-
-    fn race(&self, level: usize, buffer: BufferId, offset: usize) -> String {
-        format!("{} changes {}, and another uses it", self.races[level].who, self.element(buffer, offset))
     }
 }
