@@ -47,6 +47,8 @@ pub enum FaultKind {
     StepLimit,
     /// The kernel ran `s_trap`.
     Trap,
+    /// See [`stop_when`](crate::stop_when).
+    Interrupted,
 }
 
 impl fmt::Display for FaultKind {
@@ -62,6 +64,7 @@ impl fmt::Display for FaultKind {
             Self::Undefined => "undefined result",
             Self::StepLimit => "endless loop",
             Self::Trap => "trap",
+            Self::Interrupted => "interrupted",
         })
     }
 }

@@ -1,9 +1,10 @@
 //! One launch of a kernel: its checks, its arguments, and its workgroups spread over the host's cores.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::architecture::MAX_WORKGROUP_SIZE;
 use crate::error::Error;
@@ -13,6 +14,15 @@ use crate::object::{CodeObject, Kernel, Program};
 use crate::profile::record::Recorder;
 use crate::wave::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::workgroup::Workgroup;
+
+thread_local! {
+    static STOP: RefCell<Arc<AtomicBool>> = RefCell::default();
+}
+
+/// Once `stop` is set, the launches that this thread waits for end with a fault.
+pub fn stop_when(stop: Arc<AtomicBool>) {
+    STOP.set(stop);
+}
 
 /// The shape of a launch, and how strictly it is checked.
 #[derive(Debug, Clone)]
@@ -225,6 +235,7 @@ impl Grid<'_> {
 /// Hands out workgroups in order, and keeps the results from depending on how the host schedules its threads.
 pub(crate) struct Order {
     pub count: u64,
+    pub stop: Arc<AtomicBool>,
     first_failed: AtomicU64,
     board: Mutex<Board>,
     ended: Condvar,
@@ -249,7 +260,14 @@ struct Claim<'a> {
 
 impl Order {
     fn new(count: u64) -> Self {
-        Self { count, first_failed: AtomicU64::new(u64::MAX), board: Mutex::default(), ended: Condvar::new() }
+        let stop = STOP.with_borrow(Arc::clone);
+        Self {
+            count,
+            stop,
+            first_failed: AtomicU64::new(u64::MAX),
+            board: Mutex::default(),
+            ended: Condvar::new(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Board> {

@@ -27,5 +27,5 @@ pub use driver::{
     unchecked_device,
 };
 pub use error::{Error, FaultKind, Report, Site};
-pub use grid::Launch;
+pub use grid::{Launch, stop_when};
 pub use profile::{Class, Counts, HotLoop, Modelled, Occupancy, Profile, Roofline};

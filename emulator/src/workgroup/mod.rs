@@ -83,6 +83,11 @@ impl<'a> Workgroup<'a> {
         while !self.grid.order.has_failed_before(number) {
             for wave in 0..self.ledgers.len() {
                 steps += self.take_turn(wave).map_err(|fault| self.report(wave, *fault))?;
+                if self.grid.order.stop.load(std::sync::atomic::Ordering::Relaxed) {
+                    return Err(
+                        self.report(wave, *Fault::new(FaultKind::Interrupted, "the host asked to stop"))
+                    );
+                }
                 if steps > self.grid.launch.step_limit {
                     let message =
                         format!("the workgroup ran more than {} instructions", self.grid.launch.step_limit);
