@@ -55,7 +55,8 @@ impl<'a> Evaluator<'a> {
                 // Another library's decorator, such as a cache, changes nothing that a kernel computes.
                 (Value::Path(_), _) => value,
                 (Value::Builtin(builtin), Value::Function(function)) if builtin.name == "autotune" => {
-                    let configs = argument("configs").map(Configs::Written);
+                    let configs =
+                        argument("configs").zip(arguments).map(|(own, all)| Configs::Written(own, all));
                     Value::Function(self.arena.alloc(Function { configs, ..*function }))
                 }
                 (Value::Builtin(builtin), _) if builtin.name.starts_with("jit") => {
@@ -384,7 +385,7 @@ impl<'a> Evaluator<'a> {
     pub fn configs(&mut self, function: &Function<'a>, bound: &Bound<'a>) -> Result<Value<'a>> {
         let plain = Function { role: Role::Plain, ..*function };
         let mut configs = match function.configs.expect("the caller has checked") {
-            Configs::Written(expr) => self.in_function(&plain, &[], |this| this.eval(expr))?,
+            Configs::Written(expr, _) => self.in_function(&plain, &[], |this| this.eval(expr))?,
             Configs::Given(value) => value,
         };
         if let Value::Function(maker) = configs {

@@ -162,6 +162,16 @@ impl<'a> Evaluator<'a> {
             let error = self.error(format!("`{}` has no configurations to choose from", function.name()));
             return Err(error.help("give it `@T.autotune(configs=[{\"block\": 64}, {\"block\": 128}])`"));
         }
+        let checks = ["ref_prog", "manual_check_prog", "supply_prog", "rtol", "atol", "max_mismatched_ratio"];
+        if let Some(crate::value::Configs::Written(_, all)) = function.configs
+            && let Some(keyword) = checks.iter().find_map(|name| all.find_keyword(name))
+        {
+            self.at(keyword);
+            let error = self.error("only Python can check candidates as this asks");
+            return Err(
+                error.help("tune from Python, or remove it: candidates are then compared with the first")
+            );
+        }
         // Where arguments are missing because the configurations fail, the second error is the one to give.
         let bound = self.outermost_arguments(function);
         let configs = self.configs(function, bound.as_ref().unwrap_or(&Bound::default()))?;

@@ -125,8 +125,8 @@ pub struct Function<'a> {
 /// What `autotune` was given as `configs`.
 #[derive(Clone, Copy)]
 pub enum Configs<'a> {
-    /// In a decorator, and not yet evaluated.
-    Written(&'a ast::Expr),
+    /// In a decorator, among its other arguments, and not yet evaluated.
+    Written(&'a ast::Expr, &'a ast::Arguments),
     Given(Value<'a>),
 }
 

@@ -102,17 +102,22 @@ pub const BUILTINS: &[Builtin] = &[
     }),
     row("all", "values", |e, a| logic(e, a[0], true)),
     row("any", "values", |e, a| logic(e, a[0], false)),
-    row("isinstance", "x types", |_, a| {
+    row("isinstance", "x types", |e, a| {
         let types = if let Value::Tuple(types) = a[1] { types } else { &a[1..] };
-        Ok(Value::Bool(types.iter().any(|&class| is_instance(a[0], class))))
+        let is_one = types.iter().any(|&class| is_instance(a[0], class));
+        // The Python package writes objects and classes as their fields, or not at all.
+        let has_no_class = |value: &Value| is_captured(*value) || matches!(value, Value::Record(_));
+        if !is_one && types.iter().any(has_no_class) {
+            let error = e.error("`isinstance` cannot test for a class that is captured from Python");
+            return Err(error.help("test it outside the function, and use the answer here"));
+        }
+        Ok(Value::Bool(is_one))
     }),
-    row("getattr", "x name *default", |e, a| match (e.attribute(a[0], e.str(a[1])?), a[2]) {
-        (Err(_) | Ok(Value::Path(_)), Value::Tuple(&[default])) => Ok(default),
-        (found, _) => found,
+    row("getattr", "x name *default", |e, a| match a[2] {
+        Value::Tuple(&[default]) => Ok(probe(e, a[0], a[1])?.unwrap_or(default)),
+        _ => e.attribute(a[0], e.str(a[1])?),
     }),
-    row("hasattr", "x name", |e, a| {
-        Ok(Value::Bool(!matches!(e.attribute(a[0], e.str(a[1])?), Err(_) | Ok(Value::Path(_)))))
-    }),
+    row("hasattr", "x name", |e, a| Ok(Value::Bool(probe(e, a[0], a[1])?.is_some()))),
     // The compiler has no output of its own.
     row("print", "*values **options", |_, _| Ok(Value::None)),
 ];
@@ -278,6 +283,20 @@ fn sorted<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
         sorted.insert(range.start, (key, item));
     }
     Ok(e.list(sorted.into_iter().map(|(_, item)| item).collect()))
+}
+
+/// Whether it stands for a value of Python's that cannot be compiled in.
+fn is_captured(value: Value) -> bool {
+    matches!(value, Value::Path(path) if path.starts_with("_captured_."))
+}
+
+/// An object's attribute, if it has it.
+fn probe<'a>(e: &mut Evaluator<'a>, object: Value<'a>, name: Value<'a>) -> Result<Option<Value<'a>>> {
+    if is_captured(object) {
+        return Err(e.expected("an object whose attributes are known", object));
+    }
+    let found = e.attribute(object, e.str(name)?).ok();
+    Ok(found.filter(|&found| is_captured(found) || !matches!(found, Value::Path(_))))
 }
 
 fn is_instance(value: Value, class: Value) -> bool {
