@@ -135,8 +135,10 @@ impl Checkpoint {
             metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
         };
         let other = identity(output.metadata());
-        let is_own =
-            other.is_some() && self.shards().iter().any(|shard| identity(shard.file.metadata()) == other);
+        let main = main_file(self.path()).unwrap_or_else(|_| self.path().to_owned());
+        let described = [main.with_file_name("config.json"), main].map(|path| path.metadata());
+        let mut files = self.shards().iter().map(|shard| shard.file.metadata()).chain(described);
+        let is_own = other.is_some() && files.any(|file| identity(file) == other);
         ensure!(
             !is_own,
             Argument,
