@@ -221,6 +221,10 @@ impl Compilation {
         })
     }
 
+    pub(crate) fn with_module(self, module: Module) -> Compilation {
+        Compilation { module, ..self }
+    }
+
     /// A line of JSON, and then the bundle.
     fn to_entry(&self) -> Option<Vec<u8>> {
         let Compilation { module, notes, instructions } = self;
@@ -282,9 +286,31 @@ pub(crate) fn lower(units: &[(Target, Unit)], observer: &mut Observer) -> Result
     Ok(compilation)
 }
 
+/// What compiled code calls a source file.
+pub(crate) fn short_name(path: &str) -> &str {
+    let is_kept = path.starts_with('<') || crate::library::script(path).is_some();
+    path.rsplit_once('/').filter(|_| !is_kept).map_or(path, |(_, name)| name)
+}
+
+/// A unit whose line tables and assertions name no folder, so that its code is the same wherever it was compiled.
+fn without_folders(unit: &Unit) -> Unit {
+    let mut unit = unit.clone();
+    // Messages lie in several parts of a plan, and its JSON reaches them all.
+    let mut plans = serde_json::to_string(&unit.plans).expect("a plan is plain data");
+    let place =
+        |path: &str| serde_json::Value::from(format!("--> {path}:")).to_string().trim_matches('"').to_owned();
+    for file in &mut unit.sources.files {
+        let name = short_name(&file.path).to_owned();
+        plans = plans.replace(&place(&file.path), &place(&name));
+        file.path = name;
+    }
+    Unit { plans: serde_json::from_str(&plans).expect("only text in strings has changed"), ..unit }
+}
+
 fn lower_afresh(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Compilation> {
-    let (first, Unit { plans, .. }) =
+    let (first, unit) =
         units.first().ok_or_else(|| error(ErrorKind::Target, "the compiler has no target to compile for"))?;
+    let plans = without_folders(unit).plans;
     let (mut codes, mut notes, mut instructions) = (Vec::new(), Vec::new(), Vec::new());
     for (n, (target, unit)) in units.iter().enumerate() {
         if let Some((earlier, same)) = units[..n].iter().find(|(earlier, _)| earlier.id() == target.id()) {
@@ -296,13 +322,14 @@ fn lower_afresh(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Com
             );
             return Err(error(ErrorKind::Compile, message));
         }
-        if unit.plans != *plans {
+        let portable = without_folders(unit);
+        if portable.plans != plans {
             let message = format!("the functions' arguments or launches differ between {first} and {target}");
             return Err(error(ErrorKind::Compile, message + ", so each needs a module of its own"));
         }
         let compiled = match target.architecture.vendor {
-            Vendor::Amd => wavetile_rocm::Rocm.compile(unit, target, observer),
-            Vendor::Nvidia => wavetile_cuda::Cuda.compile(unit, target, observer),
+            Vendor::Amd => wavetile_rocm::Rocm.compile(&portable, target, observer),
+            Vendor::Nvidia => wavetile_cuda::Cuda.compile(&portable, target, observer),
         };
         let compiled = compiled.map_err(|fault| refused(&fault, &unit.sources))?;
         codes.push(compiled.code);
@@ -317,7 +344,7 @@ fn lower_afresh(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Com
     }
     instructions.sort();
     instructions.dedup();
-    Ok(Compilation { module: internal::module(plans.clone(), codes)?, notes, instructions })
+    Ok(Compilation { module: internal::module(plans, codes)?, notes, instructions })
 }
 
 /// Does work that recurses over a user's code, whatever the size of the caller's own stack.

@@ -8,7 +8,7 @@ use wavetile_ir::interpret::{self, Array};
 use wavetile_lang::KnownTensor;
 use wavetile_runtime::internal::{error, suggestion};
 
-use crate::{Arg, Args, DType, Device, Error, ErrorKind, HostTensor, Result, Tensor, check};
+use crate::{Arg, Args, DType, Device, Error, ErrorKind, HostTensor, Params, Result, Tensor, check};
 
 /// Random values repeat after this many. It is twice a prime, so that rows differ, and 4-bit values fill whole bytes.
 const RANDOM_PERIOD: u64 = 2 * 500_009;
@@ -67,6 +67,14 @@ fn element(tensor: &HostTensor) -> Option<Number> {
         dtype if dtype.is_float() => Number::Float(wavetile_ir::number::decode_float(dtype, bits)),
         dtype => Number::Int(wavetile_ir::number::decode_int(dtype, bits)),
     })
+}
+
+fn random_tensor(dtype: DType, shape: &[u64], draw: impl FnMut() -> f64) -> Result<HostTensor> {
+    let count: u64 = shape.iter().product();
+    let run = Array::from_values(dtype, &[count.min(RANDOM_PERIOD)], std::iter::repeat_with(draw)).bytes;
+    let mut bytes = run.repeat(count.div_ceil(RANDOM_PERIOD) as usize);
+    bytes.truncate((count * u64::from(dtype.bits())).div_ceil(8) as usize);
+    HostTensor::from_bytes(dtype, shape, bytes)
 }
 
 impl IntoIterator for Inputs {
@@ -227,15 +235,26 @@ impl Inputs {
             let tensor = match given {
                 Some(Input::Tensor(tensor, _)) => tensor,
                 _ if declared.written => HostTensor::zeros(dtype, &shape)?,
-                _ => {
-                    let values = std::iter::repeat_with(|| check::normal(&mut rng));
-                    let run = Array::from_values(dtype, &[count.min(RANDOM_PERIOD)], values).bytes;
-                    let mut bytes = run.repeat(count.div_ceil(RANDOM_PERIOD) as usize);
-                    bytes.truncate((count * u64::from(dtype.bits())).div_ceil(8) as usize);
-                    HostTensor::from_bytes(dtype, &shape, bytes)?
-                }
+                _ => random_tensor(dtype, &shape, || check::normal(&mut rng))?,
             };
             self.0.insert(name.clone(), Input::Tensor(tensor, strides));
+        }
+        Ok(())
+    }
+
+    /// Adds a random fraction to each element of the floating-point tensors that hold only one value, since zeros or
+    /// ones hide most mistakes. Where such a number is an index, it stays the same one.
+    pub fn vary_constants(&mut self) -> Result<()> {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for input in self.0.values_mut() {
+            let Input::Tensor(tensor, _) = input else { continue };
+            let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
+            let size = dtype.bits().div_ceil(8) as usize;
+            if dtype.is_float() && bytes.len() > size && bytes[size..] == bytes[..bytes.len() - size] {
+                let first = Array { dtype, shape: vec![1], strides: None, bytes: bytes[..size].to_vec() };
+                let value = first.values().next().expect("it has one");
+                *tensor = random_tensor(dtype, tensor.shape(), || value + rng.f64() / 2.0)?;
+            }
         }
         Ok(())
     }
@@ -260,9 +279,19 @@ impl Inputs {
         Ok(tensors)
     }
 
-    /// These as a call's arguments, given all that [`upload`](Self::upload) made.
-    pub fn args<'a>(&'a self, tensors: &'a BTreeMap<&str, Tensor>) -> Args<'a> {
-        self.iter().fold(Args::new(), |args, (name, input)| {
+    /// These and any weights as a call's arguments, given all that [`upload`](Self::upload) made.
+    pub fn args<'a>(
+        &'a self,
+        plan: &'a Plan,
+        tensors: &'a BTreeMap<&str, Tensor>,
+        weights: Option<&'a Params>,
+    ) -> Args<'a> {
+        let weighted =
+            plan.parameters.iter().fold(Args::new(), |args, parameter| match (parameter, weights) {
+                (Parameter::Weights(name), Some(weights)) => args.named(name, weights),
+                _ => args,
+            });
+        self.iter().fold(weighted, |args, (name, input)| {
             let value: Arg = match *input {
                 Input::Tensor(..) => (&tensors[name.as_str()]).into(),
                 Input::Number(Number::Bool(value)) => value.into(),

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+pub use wavetile_emulator::stop_when;
 pub use wavetile_lang::{KnownTensor, dtype_named};
 
 pub use crate::cli::{capture, command_line, explain};
 pub use crate::inputs::{Input, Inputs};
 pub use crate::jit::{Call, Slices, Translation, WeightsFile};
 pub use crate::library::{functions as library_functions, script as library_script};
+pub use crate::tuner::Judge;
 
 /// Every name in `T`.
 pub fn language_names() -> Vec<&'static str> {

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use wavetile_ir::host::{Operand, Storage};
+use wavetile_ir::interpret::Argument;
 use wavetile_ir::{Parameter, SourceFile, Unit, json};
 use wavetile_lang::{Configuration, Failure, KnownTensor, Outline, Request};
 use wavetile_lower::Observer;
+use wavetile_runtime::internal::error;
 use wavetile_target_tags::Target;
 
 use crate::compiler::{self, lower, on_large_stack, verified};
 use crate::inputs::{Input, Inputs, refusal};
-use crate::{Checkpoint, Compilation, Compiler, Constant, Result, Script, Tuner};
+use crate::reference::{self, Extra, Reference};
+use crate::tuner::Judge;
+use crate::{Checkpoint, Compilation, Compiler, Constant, Device, Error, ErrorKind, Result, Script, Tuner};
 
 /// For some weights, an axis and the start and the end of a range along it.
 pub type Slices = BTreeMap<String, (usize, u64, u64)>;
@@ -70,6 +76,7 @@ pub struct Translation {
     pub unit: Unit,
     /// Whether it may depend on extents that its plan calls dynamic.
     pub has_peeked: bool,
+    checkpoint: Option<Checkpoint>,
 }
 
 impl Call {
@@ -114,12 +121,15 @@ impl Call {
                     owner.storage == Storage::Argument && self.misaligned.contains(&owner.name);
             }
         }
-        Ok(Translation { target, unit: on_large_stack(|| verified(unit))?, has_peeked })
+        let unit = on_large_stack(|| verified(unit))?;
+        Ok(Translation { target, unit, has_peeked, checkpoint: self.checkpoint.clone() })
     }
 
-    /// A tuner of the function, for these inputs.
-    pub fn tuner(&self, inputs: Inputs) -> Result<Tuner> {
-        let tuner = Tuner::new(&self.compiler().target(&self.target)?, &self.script()?, &self.function);
+    /// A tuner of the function, for these inputs. It ends with an error once `stop` is set. Its caller must ask again
+    /// for any other sizes, since the code that it gives is not kept to these.
+    pub fn tuner(&self, inputs: Inputs, judge: Option<Judge>, stop: Arc<AtomicBool>) -> Result<Tuner> {
+        let mut tuner = Tuner::new(&self.compiler().target(&self.target)?, &self.script()?, &self.function);
+        (tuner.judge, tuner.stop, tuner.confines) = (judge, stop, false);
         Ok(inputs.into_iter().fold(tuner, |tuner, (name, input)| match input {
             Input::Tensor(tensor, _) => tuner.tensor(&name, tensor),
             Input::Number(number) => tuner.scalar(&name, Constant::parse(&number.to_string())),
@@ -152,6 +162,48 @@ impl Translation {
     /// Runs the back end, unless the compile cache has the result.
     pub fn compile(&self) -> Result<Compilation> {
         on_large_stack(|| self.lower(&mut Observer::default()))
+    }
+
+    fn reference<'a>(&'a self, stop: &'a AtomicBool) -> Reference<'a> {
+        Reference { unit: &self.unit, checkpoint: self.checkpoint.as_ref(), stop }
+    }
+
+    /// Looks for indices outside tiles and for races in one call.
+    pub fn sanitize(
+        &self,
+        arguments: impl FnOnce() -> BTreeMap<String, Argument>,
+        stop: &AtomicBool,
+    ) -> Result<()> {
+        self.reference(stop).sanitize(arguments)
+    }
+
+    /// Compares a call on a device with the interpreter, and gives a line for each output.
+    pub fn check(&self, device: &Device, inputs: &Inputs, stop: &AtomicBool) -> Result<String> {
+        let (reference, plan) = (self.reference(stop), &self.unit.plans[0]);
+        let (compilation, expected) = (self.compile()?, reference.run(inputs, Extra::Nothing)?);
+        // That run took the workgroups in turn, and so saw no race between them.
+        reference.sanitize(|| reference::arguments(inputs))?;
+        let weights = reference::weights(device, plan, self.checkpoint.as_ref())?;
+        let found = reference::execute(device, compilation.module(), plan, inputs, weights.as_ref())?;
+        let comparisons = reference.compare(&found, &expected);
+        let verdicts = reference::verdicts(&found, &comparisons).trim_end().to_owned();
+        if comparisons.iter().all(|it| it.wrong == 0) {
+            Ok(verdicts)
+        } else {
+            Err(error(ErrorKind::Fault, verdicts))
+        }
+    }
+
+    /// An error of its compiled code, which knows no folders, with each file's whole path.
+    pub fn with_folders(&self, failure: Error) -> Error {
+        let files = &self.unit.sources.files;
+        let text = files.iter().fold(failure.to_string(), |text, file| {
+            let name = compiler::short_name(&file.path);
+            let is_sure =
+                files.iter().all(|it| it.path == file.path || compiler::short_name(&it.path) != name);
+            if is_sure { text.replace(&format!("--> {name}:"), &format!("--> {}:", file.path)) } else { text }
+        });
+        error(failure.kind(), text)
     }
 
     /// AMD's assembly, or PTX.

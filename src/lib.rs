@@ -59,6 +59,7 @@ pub mod internal;
 mod intrinsic;
 mod jit;
 mod library;
+mod reference;
 mod script;
 mod tag;
 mod tuner;

@@ -1,9 +1,10 @@
 //! A script's text, the scripts beside it that it may import, and the values that are defined for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use wavetile_ir::SourceFile;
 use wavetile_lang::Definition;
@@ -22,6 +23,8 @@ pub struct Script {
     others: BTreeMap<String, SourceFile>,
     /// Where any other import is looked for.
     folder: Option<PathBuf>,
+    /// The files there that it or any clone has imported.
+    imported: Arc<Mutex<BTreeSet<PathBuf>>>,
 }
 
 impl Script {
@@ -35,7 +38,7 @@ impl Script {
         others: BTreeMap<String, SourceFile>,
         folder: Option<PathBuf>,
     ) -> Script {
-        Script { file, others, folder }
+        Script { file, others, folder, imported: Arc::default() }
     }
 
     /// The kernel library, `wavetile.kernels`, whose functions are compiled by name.
@@ -61,7 +64,13 @@ impl Script {
             return Some(other.clone());
         }
         let path = self.folder.as_ref()?.join(relative);
-        path.is_file().then(|| read(&path).ok())?
+        let file = path.is_file().then(|| read(&path).ok())??;
+        self.imported.lock().expect("nothing panics under the lock").insert(path);
+        Some(file)
+    }
+
+    pub(crate) fn imported(&self) -> BTreeSet<PathBuf> {
+        self.imported.lock().expect("nothing panics under the lock").clone()
     }
 }
 

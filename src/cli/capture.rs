@@ -31,6 +31,9 @@ pub struct Capture {
     pub call: Call,
     /// As `-i` would give them: a number, or a file of the folder.
     pub inputs: BTreeMap<String, String>,
+    /// The file that it was read from.
+    #[serde(skip)]
+    pub manifest: PathBuf,
 }
 
 /// Saves a call in a new folder inside `root`, which appears whole, and gives its path.
@@ -50,8 +53,12 @@ pub fn capture(call: &Call, given: Inputs, root: &Path) -> Result<PathBuf> {
         };
         inputs.insert(name, text);
     }
-    let capture =
-        Capture { header: Header { format: FORMAT.into(), version: VERSION }, call: call.clone(), inputs };
+    let capture = Capture {
+        header: Header { format: FORMAT.into(), version: VERSION },
+        call: call.clone(),
+        inputs,
+        manifest: PathBuf::new(),
+    };
     let manifest =
         serde_json::to_vec_pretty(&capture).map_err(|cause| files::failure("write in", root, cause))?;
     write_whole(&folder.join(MANIFEST), &manifest)?;
@@ -103,6 +110,6 @@ impl Capture {
         for text in capture.inputs.values_mut().filter(|text| inputs::number(text).is_none()) {
             *text = folder.join(Path::new(text).file_name().unwrap_or_default()).display().to_string();
         }
-        Ok(capture)
+        Ok(Capture { manifest: path, ..capture })
     }
 }

@@ -116,6 +116,7 @@ pub fn run(options: Options) -> Result<()> {
         _ => {}
     }
     let source = Source::open(options.file.as_deref().expect("the options are complete"), &options.settings)?;
+    let source = if emit == Emit::Bundle { source.untuned() } else { source };
     let inputs = files::read_inputs(&source.inputs(&options.inputs))?;
     let units = targets
         .iter()
@@ -156,7 +157,7 @@ pub fn run(options: Options) -> Result<()> {
                 String::from_utf8(bytes).map_err(|_| refusal("JSON cannot hold a binary file"))?.into()
         }
         Some(path) => {
-            source.spare(&path)?;
+            source.spare(&path, &options.inputs)?;
             write_whole(&path, &bytes)?;
             report["path"] = path.to_string_lossy().into();
             report["bytes"] = bytes.len().into();

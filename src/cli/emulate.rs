@@ -112,6 +112,11 @@ pub fn load(path: &Path) -> Result<CodeObject> {
 type Buffers = Vec<(String, HostTensor)>;
 
 impl Call {
+    /// Refuses an output that would take the place of the code object or of a buffer's file.
+    pub fn spare(&self, output: &Path, code: &Path) -> Result<()> {
+        files::spare(output, self.arguments.iter().map(Path::new).chain([code]))
+    }
+
     /// Has `run` launch the kernel, and gives its result with the buffers as it left them.
     pub fn make<T>(
         &self,
@@ -144,7 +149,9 @@ pub fn run(options: Options) -> Result<()> {
     let ((), buffers) = options.call.make(|kernel, launch, arguments| {
         code.run(kernel, &launch.sanitize(!options.unchecked), arguments)
     })?;
-    let saved = files::save_tensors(options.output.as_deref(), &buffers, |_| Ok(()))?;
+    let saved = files::save_tensors(options.output.as_deref(), &buffers, |path| {
+        options.call.spare(path, &options.file)
+    })?;
     if options.json {
         let outputs: Vec<_> = saved.iter().map(files::Saved::json).collect();
         return print(format!("{:#}\n", json!({ "architecture": code.architecture(), "outputs": outputs })));

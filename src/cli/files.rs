@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use safetensors::tensor::{Dtype, TensorView};
@@ -12,7 +12,7 @@ use wavetile_ir::bind::tuple;
 use wavetile_runtime::internal::{error, write_whole};
 
 use super::npy;
-use crate::inputs::{Input, Inputs, array, number, stored_type};
+use crate::inputs::{Input, Inputs, array, number, refusal, stored_type};
 use crate::{Checkpoint, DType, Error, ErrorKind, HostTensor, Result};
 
 /// The most bytes that are taken from a pipe, whose length is not known beforehand.
@@ -44,8 +44,25 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// Whether two paths lead to one file, or would.
 pub fn are_same(first: &Path, second: &Path) -> bool {
-    let whole = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    whole(first) == whole(second)
+    match (first.metadata(), second.metadata()) {
+        // A pipe or a terminal loses nothing by being written.
+        (Ok(a), Ok(b)) => a.is_file() && (a.dev(), a.ino()) == (b.dev(), b.ino()),
+        _ => std::path::absolute(first).ok() == std::path::absolute(second).ok(),
+    }
+}
+
+/// Refuses an output that would take the place of one of these inputs, or of any script.
+pub fn spare(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    // An import is followed only where it is used, so a script may be an input and never be read.
+    let is_python = |path: &Path| path.extension().is_some_and(|extension| extension == "py");
+    let is_script =
+        output.is_file() && (is_python(output) || output.canonicalize().is_ok_and(|it| is_python(&it)));
+    let input =
+        inputs.into_iter().map(|it| it.as_ref().to_owned()).find(|it| it.exists() && are_same(output, it));
+    match input.or_else(|| is_script.then(|| output.to_owned())) {
+        Some(input) => Err(refusal(format!("the output would overwrite `{}`", input.display()))),
+        None => Ok(()),
+    }
 }
 
 /// Whether a regular file starts as a zip archive does.

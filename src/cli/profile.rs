@@ -45,7 +45,6 @@ fn of_function(options: &Options) -> Result<Vec<Profile>> {
         ));
     }
     let source = Source::open(&options.file, &options.settings)?;
-    options.trace.iter().try_for_each(|path| source.spare(path))?;
     let mut inputs = files::read_inputs(&source.inputs(&options.inputs))?;
     let bundled =
         source.bundle().and_then(|module| module.targets().find(|target| target.starts_with("gfx")));
@@ -67,6 +66,7 @@ fn of_function(options: &Options) -> Result<Vec<Profile>> {
             compilation.into_module()
         }
     };
+    options.trace.iter().try_for_each(|path| source.spare(path, &options.inputs))?;
     let plan = source.only(internal::plans(&module))?;
     inputs.complete(plan, true)?;
     run::execute(&device, &module, plan, &inputs, source.checkpoint.as_ref())?;
@@ -76,6 +76,7 @@ fn of_function(options: &Options) -> Result<Vec<Profile>> {
 pub fn run(options: Options) -> Result<()> {
     let profiles = match &options.call {
         Some(call) => {
+            options.trace.iter().try_for_each(|path| call.spare(path, Path::new(&options.file)))?;
             let code = emulate::load(Path::new(&options.file))?;
             vec![call.make(|kernel, launch, arguments| code.profile(kernel, &launch, arguments))?.0]
         }

@@ -2,21 +2,21 @@
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use serde_json::json;
 use wavetile_ir::host::Plan;
-use wavetile_ir::interpret::{self, Argument, Interpreter, Output};
-use wavetile_ir::{Diagnostic, Unit};
+use wavetile_ir::interpret::Output;
 use wavetile_lower::Observer;
 use wavetile_runtime::internal;
 
 use super::source::{self, Source};
 use super::{assignment, files, print, refusal, say};
-use crate::check::{self, Comparison};
-use crate::compiler::{self, lower, refused};
-use crate::inputs::{Input, Inputs, array};
+use crate::compiler::{self, lower};
+use crate::inputs::{Inputs, array};
+use crate::reference::{self, Extra, Reference};
 use crate::{Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result};
 
 #[derive(clap::Args)]
@@ -112,80 +112,27 @@ pub fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
     }))
 }
 
-/// What the interpreter is to do besides computing.
-#[derive(Clone, Copy)]
-enum Extra<'a> {
-    Nothing,
-    Print,
-    FindNan(&'a OnceCell<Diagnostic>),
-}
-
-fn interpret(
-    unit: &Unit,
-    inputs: &Inputs,
-    checkpoint: Option<&Checkpoint>,
-    extra: Extra,
-) -> Result<Vec<Output>> {
-    let argument = |input: &Input| match input {
-        Input::Tensor(tensor, None) => Argument::Tensor(array(tensor)),
-        Input::Tensor(tensor, Some(strides)) => Argument::Tensor(array(tensor).with_strides(strides)),
-        Input::Number(number) => Argument::Scalar(*number),
-    };
-    let arguments = inputs.iter().map(|(name, input)| (name.clone(), argument(input))).collect();
-    let weights = |name: &str| match checkpoint {
-        Some(checkpoint) => {
-            checkpoint.read(name).map(|tensor| array(&tensor)).map_err(|error| error.to_string())
-        }
-        None => Err(source::NEEDS_PARAMS.to_owned()),
-    };
-    let interpreter = Interpreter::new(unit).weights(&weights);
-    let interpreter = match extra {
-        Extra::Nothing => interpreter,
-        Extra::Print => interpreter.print(&|text| _ = super::print(text)),
-        Extra::FindNan(first) => interpreter.first_nan(first),
-    };
-    interpreter.run(&unit.plans[0], &arguments).map_err(|fault| refused(&fault, &unit.sources))
-}
-
 /// Interprets a call again, for a note on where its first NaN appears.
-fn first_nan(traced: &Unit, inputs: &Inputs, checkpoint: Option<&Checkpoint>) -> Option<String> {
+fn first_nan(traced: Reference, inputs: &Inputs) -> Option<String> {
     let first = OnceCell::new();
-    _ = interpret(traced, inputs, checkpoint, Extra::FindNan(&first));
-    first.get().map(|note| note.render_note(&traced.sources))
+    _ = traced.run(inputs, Extra::FindNan(&first));
+    first.get().map(|note| note.render_note(&traced.unit.sources))
 }
 
-/// Calls a function on a device, and gives its outputs in the interpreter's order.
+/// Calls a function on a device, with notes on its weights, and gives its outputs by name.
 pub fn execute(
     device: &Device,
     module: &Module,
     plan: &Plan,
     inputs: &Inputs,
     checkpoint: Option<&Checkpoint>,
-) -> Result<Vec<HostTensor>> {
-    let function = device.load(module)?.function(&plan.name)?;
-    let tensors = inputs.upload(device, |_| true)?;
-    let mut params = None;
-    for parameter in &plan.parameters {
-        if let wavetile_ir::host::Parameter::Weights(name) = parameter {
-            params =
-                Some((name, Params::new(device, checkpoint.ok_or_else(|| refusal(source::NEEDS_PARAMS))?)?));
-        }
-    }
-    let store = plan.stores().next().map(|_| tempfile::NamedTempFile::new()).transpose();
-    let store = store.map_err(|cause| files::failure("write in", &std::env::temp_dir(), cause))?;
-    let args = inputs.args(&tensors);
-    let mut args = params.iter().fold(args, |args, (name, params)| args.named(name, params));
-    if let Some(store) = &store {
-        args = args.store_in(store);
-    }
-    let call = || function.call(args).and_then(|results| device.synchronize().map(|()| results));
-    let results = with_progress(params.as_ref().map(|(_, params)| params), call)?;
-    params.iter().for_each(|(_, params)| say(format_args!("note: weights: {}", params.report())));
-    let written = interpret::outputs(plan).split_off(results.len());
-    let written = written.iter().map(|&index| &tensors[plan.tensors[index as usize].name.as_str()]);
-    let stored = store.as_ref().map(Checkpoint::open).transpose()?;
-    let stored = stored.iter().flat_map(|file| plan.stores().map(|(_, name)| file.read(name)));
-    results.iter().chain(written).map(|tensor| tensor.download()).chain(stored).collect()
+) -> Result<Vec<(String, HostTensor)>> {
+    let weights = reference::weights(device, plan, checkpoint)?;
+    let outputs = with_progress(weights.as_ref(), || {
+        reference::execute(device, module, plan, inputs, weights.as_ref())
+    })?;
+    weights.iter().for_each(|weights| say(format_args!("note: weights: {}", weights.report())));
+    Ok(outputs)
 }
 
 /// Does `work`, and says every second how far the weights have got while any are on their way.
@@ -212,6 +159,7 @@ fn with_progress<T>(params: Option<&Params>, work: impl FnOnce() -> T) -> T {
 
 pub fn run(options: Options) -> Result<()> {
     let source = Source::open(&options.file, &options.settings)?;
+    let source = if options.inputs.is_empty() { source } else { source.untuned() };
     let captured = match options.device {
         Choice::Interpreter => source.captured_target(),
         Choice::Auto | Choice::Emulator => source.captured_amd_target(),
@@ -242,20 +190,19 @@ pub fn run(options: Options) -> Result<()> {
     };
     inputs.complete(plan, options.check)?;
     let checkpoint = source.checkpoint.as_ref();
-    let interpreted = || {
-        interpret(
-            &units[0].1,
-            &inputs,
-            checkpoint,
-            if device.is_none() { Extra::Print } else { Extra::Nothing },
-        )
+    let stop = AtomicBool::new(false);
+    let reference = |unit| Reference { unit, checkpoint, stop: &stop };
+    let expected = match device {
+        None => reference(&units[0].1).run(&inputs, Extra::Print(&|text| _ = print(text)))?,
+        Some(_) if options.check => reference(&units[0].1).run(&inputs, Extra::Nothing)?,
+        Some(_) => Vec::new(),
     };
-    let expected = if options.check || device.is_none() { interpreted()? } else { Vec::new() };
     if expected.iter().any(|output| output.array.values().any(f64::is_nan)) {
         let traced = source.traced_unit(&units[0].0, known);
-        first_nan(traced.as_ref().unwrap_or(&units[0].1), &inputs, checkpoint).iter().for_each(say);
+        let unit = traced.as_ref().unwrap_or(&units[0].1);
+        first_nan(Reference { unit, checkpoint, stop: &stop }, &inputs).iter().for_each(say);
     }
-    let found = match (&device, bundle) {
+    let outputs = match (&device, bundle) {
         (Some(device), Some(module)) => execute(device, module, plan, &inputs, checkpoint)?,
         (Some(device), None) => {
             let compilation = lower(&units, &mut Observer::default())?;
@@ -263,15 +210,12 @@ pub fn run(options: Options) -> Result<()> {
             execute(device, compilation.module(), plan, &inputs, checkpoint)?
         }
         (None, _) => {
-            let host = |Output { array, .. }: &Output| {
-                HostTensor::from_bytes(array.dtype, &array.shape, array.bytes.clone())
+            let host = |(name, Output { array, .. }): (String, &Output)| {
+                Ok((name, HostTensor::from_bytes(array.dtype, &array.shape, array.bytes.clone())?))
             };
-            expected.iter().map(host).collect::<Result<_>>()?
+            reference::output_names(plan).zip(&expected).map(host).collect::<Result<_>>()?
         }
     };
-    let names = interpret::outputs(plan).into_iter().map(|index| plan.tensors[index as usize].name.clone());
-    let names = names.chain(plan.stores().map(|(_, name)| name.to_owned()));
-    let outputs: Vec<(String, HostTensor)> = names.zip(found).collect();
     let has_nan = |(_, tensor): &(String, HostTensor)| array(tensor).values().any(f64::is_nan);
     if expected.is_empty() && source.captured_target().is_some() && outputs.iter().any(has_nan) {
         say("note: a result holds NaN, and `--device interpreter` names the line of the first");
@@ -280,14 +224,11 @@ pub fn run(options: Options) -> Result<()> {
     if options.check && device.is_none() {
         say("note: the interpreter is the reference, so there is nothing to compare it with");
     } else if options.check {
-        let tolerance = check::tolerance(&units[0].1);
-        let pairs = outputs.iter().zip(&expected);
-        comparisons
-            .extend(pairs.map(|((_, found), expected)| Comparison::new(&array(found), expected, tolerance)));
+        comparisons = reference(&units[0].1).compare(&outputs, &expected);
     }
     let passed = comparisons.iter().all(|comparison| comparison.wrong == 0);
     let saved = files::save_tensors(options.output.as_deref().filter(|_| passed), &outputs, |path| {
-        source.spare(path)
+        source.spare(path, &options.inputs)
     })?;
     if options.json {
         let mut entries: Vec<_> = saved.iter().map(files::Saved::json).collect();
@@ -302,9 +243,8 @@ pub fn run(options: Options) -> Result<()> {
             json!({ "function": plan.name, "device": name, "target": target, "outputs": entries })
         ))?;
     } else {
-        let verdicts =
-            outputs.iter().zip(&comparisons).map(|((name, _), comparison)| format!("{name} {comparison}\n"));
-        print(saved.iter().map(|saved| format!("{saved}\n")).chain(verdicts).collect::<String>())?;
+        let lines: String = saved.iter().map(|saved| format!("{saved}\n")).collect();
+        print(lines + &reference::verdicts(&outputs, &comparisons))?;
     }
     if passed { Ok(()) } else { Err(refusal("the check failed, so nothing was written")) }
 }

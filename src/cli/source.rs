@@ -17,8 +17,6 @@ use crate::{Checkpoint, Compiler, Module, Result, Script, library};
 /// The target where neither the user nor a GPU names one.
 pub const DEFAULT_TARGET: &str = "amd/mi300x";
 
-pub const NEEDS_PARAMS: &str = "this function takes weights: name a checkpoint with `--params PATH`";
-
 #[derive(clap::Args)]
 pub struct Settings {
     /// Set a compile-time argument or a T.const size, to a Python literal or a bare word
@@ -102,12 +100,25 @@ impl Source {
         Ok(Source { path, checkpoint, functions, contents, capture })
     }
 
-    /// Refuses an output that would take the place of the source, or of its weights.
-    pub fn spare(&self, output: &Path) -> Result<()> {
-        if files::are_same(output, &self.path) {
-            return Err(refusal(format!("the output would overwrite `{}`", self.path.display())));
+    /// Refuses an output that would take the place of the source, of a script that it has imported so far, of its
+    /// weights, or of a tensor that is captured or `given`.
+    pub fn spare(&self, output: &Path, given: &[(String, String)]) -> Result<()> {
+        let mut inputs = vec![self.path.clone()];
+        if let Contents::Script(script, _) = &self.contents {
+            inputs.extend(script.imported());
         }
+        inputs.extend(self.capture.iter().map(|capture| capture.manifest.clone()));
+        let tensors = self.capture.iter().flat_map(|capture| capture.inputs.values());
+        let tensors = tensors.chain(given.iter().map(|(_, text)| text));
+        inputs.extend(tensors.filter(|text| crate::inputs::number(text).is_none()).map(PathBuf::from));
+        files::spare(output, inputs)?;
         self.checkpoint.iter().try_for_each(|checkpoint| internal::spare(checkpoint, output))
+    }
+
+    /// The same without what tuning chose for a captured call, which was checked only at that call's sizes.
+    pub fn untuned(mut self) -> Source {
+        self.capture.iter_mut().for_each(|capture| capture.call.tuned.clear());
+        self
     }
 
     /// The inputs that `-i` gives, with the rest of a capture's.

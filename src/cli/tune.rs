@@ -26,6 +26,9 @@ pub struct Options {
     /// Set a knob, as in `-k global.benchmarking=1`, which runs the candidates
     #[arg(short, long = "knob", value_name = "NAME=VALUE", value_parser = assignment)]
     knobs: Vec<(String, String)>,
+    /// Take every configuration to be right at every size, so that the best needs no check and serves them all
+    #[arg(long)]
+    trusted: bool,
     /// List the knobs, and tune nothing
     #[arg(long, requires = "file")]
     list_knobs: bool,
@@ -67,6 +70,7 @@ fn tuner(source: &Source, options: &Options) -> Result<Tuner> {
     }
     let tuner =
         options.knobs.iter().fold(tuner, |tuner, (name, text)| tuner.knob(name, Constant::parse(text)));
+    let tuner = if options.trusted { tuner.trusted() } else { tuner };
     Ok(options.records.iter().fold(gpu.iter().fold(tuner, Tuner::device), Tuner::records))
 }
 
@@ -107,7 +111,7 @@ pub fn run(options: Options) -> Result<()> {
     let records = options.records.clone().or_else(Tuner::default_records);
     let source = options.file.as_ref().map(|file| Source::open(file, &options.settings)).transpose()?;
     if let (Some(path), Some(source)) = (&options.output, &source) {
-        source.spare(path)?;
+        source.spare(path, &options.inputs)?;
         if records.iter().chain(&options.merge).any(|other| files::are_same(path, other)) {
             return Err(refusal(format!("the output would overwrite the records in `{}`", path.display())));
         }
@@ -136,6 +140,8 @@ pub fn run(options: Options) -> Result<()> {
     })?;
     tuning.compilation().notes().for_each(say);
     if let Some(path) = &options.output {
+        // Only now are all the imports known.
+        source.spare(path, &options.inputs)?;
         tuning.save(path)?;
         say(format_args!("wrote {}", path.display()));
     }

@@ -1,11 +1,11 @@
 //! Makes the candidates of a tuning run, and rules out those that need not be compiled.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wavetile_ir::Unit;
 
 use super::knobs::{Chosen, Settings};
-use super::records::Key;
+use super::records::{Key, Outcome, Record};
 use super::search::{EMULATOR, Search, first_line, in_parallel};
 use super::{Tuner, estimate, identity, resources};
 use crate::compiler::on_large_stack;
@@ -16,14 +16,30 @@ pub(super) struct Entry {
     pub settings: Settings,
     pub unit: Unit,
     pub key: Key,
-    /// As in a [`Record`](super::records::Record).
+    /// As in a [`Record`].
     pub source: String,
+    /// The call's dynamic sizes and integer scalars.
+    pub sizes: BTreeMap<String, i64>,
     pub estimate: Option<estimate::Estimate>,
     workspace: u64,
 }
 
+impl Entry {
+    pub fn record(&self, outcome: Outcome, is_checked: bool) -> Record {
+        Record {
+            key: self.key.clone(),
+            sizes: (is_checked && !matches!(outcome, Outcome::Rejected(_))).then(|| self.sizes.clone()),
+            outcome,
+            source: self.source.clone(),
+            function: self.unit.plans[0].name.clone(),
+            settings: self.settings.clone(),
+        }
+    }
+}
+
 impl Search<'_> {
     fn translate(&self, settings: &Settings) -> Result<Unit> {
+        self.tuner.go_on()?;
         let Tuner { compiler, script, .. } = self.tuner;
         let define = |compiler: crate::Compiler, (name, text): (&String, &String)| {
             compiler.define(name, Constant::parse(text))
@@ -41,15 +57,13 @@ impl Search<'_> {
     ) -> Result<Result<Entry, String>> {
         let plan = &unit.plans[0];
         self.inputs.admit(plan, true)?;
-        let (workspace, bucket, estimate) = self.inputs.with_bound(plan, |bound| {
-            let rounded =
-                |size: i64| (size.unsigned_abs().next_power_of_two() as i64).wrapping_mul(size.signum());
+        let (workspace, sizes, estimate) = self.inputs.with_bound(plan, |bound| {
             let sizes = (0..)
                 .zip(&plan.scalars)
-                .filter_map(|(n, scalar)| Some((scalar.name.clone(), rounded(bound.integer(n)?))));
+                .filter_map(|(n, scalar)| Some((scalar.name.clone(), bound.integer(n)?)));
             Ok((
                 resources::workspace_bytes(plan, bound)?,
-                sizes.collect(),
+                sizes.collect::<BTreeMap<_, _>>(),
                 estimate::of_call(&unit, bound, &self.target),
             ))
         })?;
@@ -58,11 +72,15 @@ impl Search<'_> {
         {
             return Ok(Err(excess));
         }
-        let kernel = identity::kernel(&unit, reference.map_or(&unit, |reference| &reference.unit));
+        let rounded =
+            |size: i64| (size.unsigned_abs().next_power_of_two() as i64).wrapping_mul(size.signum());
+        let bucket = sizes.iter().map(|(name, &size)| (name.clone(), rounded(size))).collect();
+        let kernel =
+            identity::kernel(self.tuner, &unit, reference.map_or(&unit, |reference| &reference.unit));
         let device = self.gpu.map_or(EMULATOR, Device::name).to_owned();
         let (key, settings) = (Key { kernel, target: self.target.id(), bucket, device }, settings.clone());
         let source = identity::source(self.tuner, &settings, &unit);
-        Ok(Ok(Entry { settings, unit, key, source, estimate, workspace }))
+        Ok(Ok(Entry { settings, unit, key, source, sizes, estimate, workspace }))
     }
 
     /// The distinct candidates that could fit, and the first configuration that could, whatever the knobs say.

@@ -16,9 +16,12 @@ fn hash(parts: impl IntoIterator<Item = String>) -> String {
         .collect()
 }
 
-/// Of what this release makes of the script. A candidate is right only beside the `reference` that it was compared with.
-pub(super) fn kernel(unit: &Unit, reference: &Unit) -> String {
-    hash([env!("CARGO_PKG_VERSION").to_owned(), unit.to_string(), reference.to_string()])
+/// Of what this release makes of the script. A candidate is right only beside the `reference` that it was compared
+/// with, which a judge takes the place of.
+pub(super) fn kernel(tuner: &Tuner, unit: &Unit, reference: &Unit) -> String {
+    let reference =
+        tuner.judge.as_ref().map_or_else(|| reference.to_string(), |judge| judge.identity.clone());
+    hash([env!("CARGO_PKG_VERSION").to_owned(), unit.to_string(), reference])
 }
 
 /// Of what the user wrote and gave, and nothing of wavetile's own. It is part of the format: every release must
@@ -41,6 +44,7 @@ pub(super) fn source(tuner: &Tuner, settings: &Settings, unit: &Unit) -> String 
     });
     let scripts = unit.sources.files.iter().filter(|file| crate::library::script(&file.path).is_none());
     let mut parts: Vec<String> = values.chain(tensors).chain(scripts.map(|file| file.text.clone())).collect();
+    parts.extend(tuner.judge.as_ref().map(|judge| judge.identity.clone()));
     parts.sort();
     hash([tuner.function.clone()].into_iter().chain(parts))
 }

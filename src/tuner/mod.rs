@@ -1,5 +1,6 @@
 //! Chooses among the configurations of an `@autotune` function. `docs/tuning.md` describes it.
 
+mod choice;
 mod entries;
 mod estimate;
 mod identity;
@@ -12,6 +13,8 @@ mod trial;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use wavetile_ir::bind::Number;
 use wavetile_lang::Definition;
@@ -24,10 +27,26 @@ use self::records::{Records, Store};
 use self::search::Search;
 use crate::compiler::{self, on_large_stack};
 use crate::inputs::{Input, Inputs, refusal};
-use crate::{Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Script};
+use crate::{Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Script, Tensor};
 
 /// The most configurations that a function may have.
 const MAX_CANDIDATES: usize = 4096;
+
+/// Says what is wrong with a candidate's outputs, in place of a comparison with the first configuration's.
+#[derive(Clone)]
+#[expect(clippy::type_complexity)]
+pub struct Judge {
+    /// Tells its records from other judges', as well as can be done. The choice is judged afresh all the same.
+    pub identity: String,
+    /// Gets the results, then the arguments that are written, and then what is stored.
+    pub verdict: Arc<dyn Fn(&[&Tensor]) -> Result<Option<String>> + Send + Sync + std::panic::RefUnwindSafe>,
+}
+
+impl fmt::Debug for Judge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Judge({})", self.identity)
+    }
+}
 
 /// Finds the best configuration of a function for one target and one set of sizes.
 ///
@@ -53,6 +72,11 @@ pub struct Tuner {
     knobs: BTreeMap<String, Constant>,
     device: Option<Device>,
     records: Option<PathBuf>,
+    is_trusted: bool,
+    pub(crate) judge: Option<Judge>,
+    pub(crate) stop: Arc<AtomicBool>,
+    /// Whether the code of a choice is kept to the sizes where it was checked.
+    pub(crate) confines: bool,
 }
 
 impl Tuner {
@@ -60,8 +84,29 @@ impl Tuner {
     /// target, which may be left to the [device](Self::device). An argument that it defines is not tuned.
     pub fn new(compiler: &Compiler, script: &Script, function: &str) -> Tuner {
         let (compiler, script, function) = (compiler.clone(), script.clone(), function.to_owned());
-        let (tensors, scalars, knobs, device, records) = Default::default();
-        Tuner { compiler, script, function, tensors, scalars, knobs, device, records }
+        let (tensors, scalars, knobs, device, records, judge, stop) = Default::default();
+        let is_trusted = crate::library::script(&script.file.path).as_ref() == Some(&script.file);
+        Tuner {
+            compiler,
+            script,
+            function,
+            tensors,
+            scalars,
+            knobs,
+            device,
+            records,
+            is_trusted,
+            judge,
+            stop,
+            confines: true,
+        }
+    }
+
+    /// Declares that every configuration is right at every size, as the kernel library's are. Otherwise the choice is
+    /// checked at the sizes that are given, and its code serves only those: at others the first configuration runs, or
+    /// the call is refused. Benchmarking compares the candidates' outputs either way.
+    pub fn trusted(self) -> Tuner {
+        Tuner { is_trusted: true, ..self }
     }
 
     /// Gives a tensor argument, which also settles sizes. Candidates get copies of it. Floating-point tensors that
@@ -131,6 +176,15 @@ impl Tuner {
         let store = Store::new(self.records.clone(), Tuner::default_records());
         let search = Search { tuner: self, target, gpu, store, inputs, rejected: Vec::new() };
         search.run(&space, &knobs, progress)
+    }
+
+    /// Fails once the caller has asked it to stop.
+    fn go_on(&self) -> Result<()> {
+        if self.stop.load(Ordering::Relaxed) {
+            Err(error(ErrorKind::Io, "tuning was interrupted"))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn default_records() -> Option<PathBuf> {
@@ -203,12 +257,13 @@ pub struct Tuning {
     candidates: Vec<Candidate>,
     basis: Basis,
     /// What else the user should know of the basis.
-    caveat: &'static str,
+    caveat: String,
     records: Records,
 }
 
 impl Tuning {
-    /// The function, compiled with the best configuration.
+    /// The function, compiled with the best configuration. Unless the tuner is [trusted](Tuner::trusted), that runs
+    /// only at the sizes where it was checked.
     pub fn compilation(&self) -> &Compilation {
         &self.compilation
     }
@@ -230,18 +285,15 @@ impl Tuning {
 
     /// Says what the candidates were ranked by.
     pub fn basis(&self) -> String {
-        let caveat = self.caveat;
-        match &self.basis {
-            Basis::Timed(device) => format!("ranked by nanoseconds timed on {device}{caveat}"),
-            Basis::Modelled => {
-                format!("ranked by the cycles of the emulator's model, and not timed on a GPU{caveat}")
-            }
+        let basis = match &self.basis {
+            Basis::Timed(device) => &format!("ranked by nanoseconds timed on {device}"),
+            Basis::Modelled => "ranked by the cycles of the emulator's model, and not timed on a GPU",
             Basis::Estimated => {
                 "ranked by the cycles that a rough model estimates, and not timed: nothing was launched"
-                    .into()
             }
-            Basis::Order => "not ranked, since the work depends on the data and nothing was launched".into(),
-        }
+            Basis::Order => "not ranked, since the work depends on the data and nothing was launched",
+        };
+        format!("{basis}{}", self.caveat)
     }
 
     /// Writes the compiled function as a bundle, with the records that it was chosen by.

@@ -53,6 +53,9 @@ pub(super) struct Record {
     /// These two are only for the reader.
     pub function: String,
     pub settings: Settings,
+    /// The dynamic sizes at which it gave the first configuration's outputs, if it was checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sizes: Option<BTreeMap<String, i64>>,
 }
 
 impl Record {

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
+use wavetile_ir::Unit;
+use wavetile_ir::host::Step;
 use wavetile_lower::Observer;
 use wavetile_runtime::internal::error;
-use wavetile_target_tags::Target;
+use wavetile_target_tags::{Target, Vendor};
 
+use super::choice::{Checker, Costs};
 use super::entries::Entry;
 use super::knobs::{Chosen, Settings};
 use super::records::{Key, Outcome, Record, Records, Store};
@@ -20,8 +23,6 @@ use crate::{Compilation, Device, ErrorKind, Result};
 pub(super) const EMULATOR: &str = "emulator";
 /// The largest call, by its estimate's size, that the emulator runs whole. That takes about a second.
 const MOST_EMULATED: f64 = 2e6;
-/// The estimate is rough, so it overrules the script's first configuration only by a margin.
-const MARGIN: f64 = 0.9;
 
 pub(super) struct Search<'a> {
     pub tuner: &'a Tuner,
@@ -72,39 +73,76 @@ impl Search<'_> {
         let (entries, reference) = self.entries(space, knobs)?;
         let mut records = self.store.read()?;
         // The emulator's cycle model is one of CDNA.
-        let can_run = self.gpu.is_some() || self.target.architecture.name.starts_with("gfx9");
-        let mut caveat = "";
-        if let (true, true, [first, ..]) = (knobs.benchmarking, can_run, &entries[..]) {
-            let whole = first.estimate.as_ref().is_none_or(|estimate| estimate.size <= MOST_EMULATED);
-            if self.gpu.is_none() && !whole {
-                caveat = "; the call is too large to emulate whole, so no output was checked";
+        let can_time =
+            knobs.benchmarking && (self.gpu.is_some() || self.target.architecture.name.starts_with("gfx9"));
+        let is_small = entries
+            .first()
+            .is_none_or(|first| first.estimate.as_ref().is_none_or(|it| it.size <= MOST_EMULATED));
+        let emulator = |whole| Bench::Emulator { target: self.target.id(), whole };
+        let timer = self.gpu.map_or(emulator(is_small), Bench::Gpu);
+        let mut bench = match self.gpu {
+            Some(gpu) if knobs.benchmarking => Ok(Bench::Gpu(gpu)),
+            _ if self.target.architecture.vendor != Vendor::Amd => {
+                Err("that takes benchmarking, on its GPU".to_owned())
             }
-            let bench = self.gpu.map_or(Bench::Emulator { target: self.target.id(), whole }, Bench::Gpu);
-            trial::refuse_invented_integers(&first.unit, &self.inputs)?;
-            self.inputs.complete(&first.unit.plans[0], true)?;
-            records =
-                self.try_all(&entries, reference.as_ref().unwrap_or(first), bench, records, progress)?;
+            _ if !knobs.benchmarking && !is_small => Err("a call of this size takes benchmarking".to_owned()),
+            _ => Ok(emulator(true)),
+        };
+        if let Some(first) = entries.first().filter(|_| can_time || bench.is_ok() && !self.tuner.is_trusted) {
+            match self.complete_inputs(&first.unit) {
+                Err(failure) if knobs.benchmarking => return Err(failure),
+                Err(failure) => bench = Err(first_line(&failure)),
+                Ok(()) => {}
+            }
         }
-        let (basis, costs, used) = self.costs(&entries, &records, knobs.benchmarking && can_run);
-        if used.all().any(|record| entries.iter().all(|entry| entry.key.kernel != record.key.kernel)) {
-            caveat = "; the records are of other code from the same script, such as an earlier release's";
+        let in_order = || reference.iter().chain(&entries);
+        if can_time && !entries.is_empty() {
+            records = self.try_all(&entries, in_order(), timer, records, progress)?;
         }
-        self.choose(entries, costs, basis, caveat, used)
+        let mut costs = self.costs(&entries, &records, can_time);
+        if costs.records.all().any(|record| entries.iter().all(|entry| entry.key.kernel != record.key.kernel))
+        {
+            costs.caveat +=
+                "; the records are of other code from the same script, such as an earlier release's";
+        } else if can_time && self.gpu.is_none() && !is_small {
+            let checked = if self.tuner.is_trusted { "no output" } else { "only the best" };
+            costs.caveat += &format!("; the call is too large to emulate whole, so {checked} was checked");
+        }
+        let is_compared = !self.tuner.is_trusted && self.tuner.judge.is_none();
+        let first = in_order()
+            .filter(|entry| is_compared && !records.get(&entry.key).is_some_and(Record::is_rejection))
+            .find_map(|entry| Some((entry, self.compile(entry).ok()?)));
+        self.choose(&entries, costs, &Checker { bench, first, remembers: knobs.benchmarking })
+    }
+
+    /// Makes up the inputs that are not given.
+    fn complete_inputs(&mut self, unit: &Unit) -> Result<()> {
+        trial::refuse_invented_integers(unit, &self.inputs)?;
+        self.inputs.complete(&unit.plans[0], true)?;
+        // A judge expects the outputs of the values that were given, and an assertion may hold only for those.
+        let asserts = unit.plans[0].steps.iter().any(|step| matches!(step, Step::Report { .. }));
+        if self.tuner.judge.is_some() || asserts { Ok(()) } else { self.inputs.vary_constants() }
     }
 
     pub fn reject(&mut self, settings: &Settings, reason: String) {
         self.rejected.push(Candidate { settings: settings.clone(), cost: None, rejection: Some(reason) });
     }
 
-    fn compile(&self, entry: &Entry) -> Result<Compilation> {
-        compiler::lower(&[(self.target.clone(), entry.unit.clone())], &mut Observer::default())
+    pub fn compile(&self, entry: &Entry) -> Result<Compilation> {
+        self.lower(entry.unit.clone())
     }
 
-    /// Tries each candidate that has no record, and saves each result as it comes.
-    fn try_all(
+    pub fn lower(&self, unit: Unit) -> Result<Compilation> {
+        self.tuner.go_on()?;
+        on_large_stack(|| compiler::lower(&[(self.target.clone(), unit)], &mut Observer::default()))
+    }
+
+    /// Tries each candidate that has no record, and saves each result as it comes. They are compared with the first of
+    /// the `references` that runs.
+    fn try_all<'e>(
         &self,
         entries: &[Entry],
-        reference: &Entry,
+        references: impl Iterator<Item = &'e Entry>,
         bench: Bench,
         known: Records,
         progress: &mut dyn FnMut(usize, usize),
@@ -117,16 +155,16 @@ impl Search<'_> {
         if pending.is_empty() {
             return Ok(known);
         }
-        let mut trials = Trials::new(bench, &self.inputs, self.tuner.compiler.checkpoint.as_ref())?;
+        let mut trials = Trials::new(bench, &self.inputs, self.tuner)?;
         // A run that resumes, or whose knobs leave the first configuration out, compares with that all the same.
         let has_failed = |entry: &&Entry| known.get(&entry.key).is_some_and(Record::is_rejection);
-        for entry in [reference].into_iter().chain(entries).filter(|entry| !has_failed(entry)) {
+        for entry in references.filter(|entry| !has_failed(entry)) {
             if entry.key == pending[0].key || !trials.lacks_reference() {
                 break;
             }
             if let Ok(compilation) = self.compile(entry) {
                 trials
-                    .run(&entry.unit, compilation.module(), None)
+                    .check(&entry.unit, compilation.module())
                     .map_err(|failure| first_faulted(entry, &failure))?;
             }
         }
@@ -140,7 +178,10 @@ impl Search<'_> {
                 Ok((module, loaded))
             });
             for (entry, compiled) in batch.into_iter().zip(compiled) {
+                self.tuner.go_on()?;
                 let tried = compiled.and_then(|(module, loaded)| trials.run(&entry.unit, &module, loaded));
+                // A run that was cut short says nothing of its candidate.
+                self.tuner.go_on()?;
                 let outcome = match &tried {
                     Ok(outcome) => outcome.clone(),
                     // Until one has passed, a fault is more likely that of the inputs, which the records must not keep.
@@ -154,38 +195,35 @@ impl Search<'_> {
                     }
                     Err(failure) => return Err(failure.clone()),
                 };
-                let (key, settings) = (entry.key.clone(), entry.settings.clone());
-                let record = Record {
-                    key,
-                    outcome,
-                    source: entry.source.clone(),
-                    function: entry.unit.plans[0].name.clone(),
-                    settings,
-                };
-                self.store.add(&record)?;
+                let record = entry.record(outcome, trials.compares());
+                // A judge may say otherwise next time.
+                if self.tuner.judge.is_none() || !matches!(tried, Ok(Outcome::Rejected(_))) {
+                    self.store.add(&record)?;
+                }
                 records.push(record);
                 progress(records.len(), entries.len());
-                if let (Err(failure), Some(_)) = (tried, self.gpu)
-                    && matches!(failure.kind(), ErrorKind::Fault | ErrorKind::Timeout)
-                {
-                    let candidate = super::describe(&entry.settings);
-                    let message = format!(
-                        "the candidate with {candidate} lost the device; tune again to go on without it\n{failure}"
-                    );
-                    return Err(error(failure.kind(), message));
+                if let (Err(failure), Some(_)) = (&tried, self.gpu) {
+                    self.survive(entry, failure)?;
                 }
             }
         }
         Ok(records.into_iter().collect())
     }
 
-    /// The best evidence that there is for each candidate, and the records that it comes from.
-    fn costs(
-        &self,
-        entries: &[Entry],
-        records: &Records,
-        tried: bool,
-    ) -> (Basis, Vec<Option<Outcome>>, Records) {
+    /// Fails if a candidate's failure on the GPU has lost it.
+    pub fn survive(&self, entry: &Entry, failure: &crate::Error) -> Result<()> {
+        if !matches!(failure.kind(), ErrorKind::Fault | ErrorKind::Timeout) {
+            return Ok(());
+        }
+        let candidate = super::describe(&entry.settings);
+        let message = format!(
+            "the candidate with {candidate} lost the device; tune again to go on without it\n{failure}"
+        );
+        Err(error(failure.kind(), message))
+    }
+
+    fn costs(&self, entries: &[Entry], records: &Records, tried: bool) -> Costs {
+        let costs = |basis, outcomes, records| Costs { basis, outcomes, records, caveat: String::new() };
         // Times from this GPU, then times from another with the same target, and last the model's cycles.
         let own = self.gpu.map_or(EMULATOR, Device::name);
         let others: BTreeSet<&str> = records.all().map(|record| record.key.device.as_str()).collect();
@@ -201,7 +239,7 @@ impl Search<'_> {
             if used.len() > 0 {
                 let basis =
                     if device == EMULATOR { Basis::Modelled } else { Basis::Timed(device.to_owned()) };
-                return (
+                return costs(
                     basis,
                     entries.iter().map(|entry| Some(find(entry)?.outcome.clone())).collect(),
                     used,
@@ -210,74 +248,19 @@ impl Search<'_> {
         }
         let estimated = |entry: &Entry| Some(Outcome::Cycles(entry.estimate.as_ref()?.cycles as u64));
         match entries.iter().map(|entry| estimated(entry).map(Some)).collect() {
-            Some(costs) => (Basis::Estimated, costs, Records::default()),
-            None => (Basis::Order, vec![None; entries.len()], Records::default()),
+            Some(outcomes) => costs(Basis::Estimated, outcomes, Records::default()),
+            None => costs(Basis::Order, vec![None; entries.len()], Records::default()),
         }
-    }
-
-    /// Ranks the candidates, and compiles the best that compiles.
-    fn choose(
-        mut self,
-        entries: Vec<Entry>,
-        costs: Vec<Option<Outcome>>,
-        basis: Basis,
-        caveat: &'static str,
-        records: Records,
-    ) -> Result<Tuning> {
-        let mut ranked = Vec::new();
-        for (entry, outcome) in entries.into_iter().zip(costs) {
-            let favour = if ranked.is_empty() && basis == Basis::Estimated { MARGIN } else { 1.0 };
-            match outcome {
-                Some(Outcome::Rejected(reason)) => self.reject(&entry.settings, reason),
-                Some(Outcome::Nanoseconds(cost) | Outcome::Cycles(cost)) => {
-                    ranked.push((cost as f64 * favour, Some(cost), entry))
-                }
-                None => ranked.push((f64::INFINITY, None, entry)),
-            }
-        }
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let mut ranked = ranked.into_iter().peekable();
-        while let Some((_, cost, entry)) = ranked.next() {
-            match self.compile(&entry) {
-                // The estimate knows nothing of spills. A time or the model's cycles already count them.
-                Ok(compilation)
-                    if basis == Basis::Estimated && compilation.spills() && ranked.peek().is_some() =>
-                {
-                    self.reject(&entry.settings, "it spills registers".into());
-                }
-                Ok(compilation) => {
-                    let rest = ranked.map(|(_, cost, entry)| (cost, entry));
-                    let candidate = |(cost, entry): (_, Entry)| Candidate {
-                        settings: entry.settings,
-                        cost,
-                        rejection: None,
-                    };
-                    let candidates =
-                        [(cost, entry)].into_iter().chain(rest).map(candidate).chain(self.rejected).collect();
-                    return Ok(Tuning { compilation, candidates, basis, caveat, records });
-                }
-                Err(failure) => self.reject(&entry.settings, first_line(&failure)),
-            }
-        }
-        let reasons: String =
-            self.rejected.iter().take(20).map(|candidate| format!("\n  {candidate}")).collect();
-        let remedy = self.store.path.iter().filter(|_| records.len() > 0);
-        let remedy: String =
-            remedy.map(|path| format!("\nTo try them afresh, delete `{}`", path.display())).collect();
-        Err(error(
-            ErrorKind::Compile,
-            format!("none of the {} candidates is left:{reasons}{remedy}", self.rejected.len()),
-        ))
     }
 }
 
-fn first_faulted(entry: &Entry, failure: &crate::Error) -> crate::Error {
+pub(super) fn first_faulted(entry: &Entry, failure: &crate::Error) -> crate::Error {
     let candidate = super::describe(&entry.settings);
     error(failure.kind(), format!("the first candidate, with {candidate}, fails on these inputs\n{failure}"))
 }
 
 /// Whether a failure would come again. Others, such as a full device, must not go in the records.
-fn is_the_candidates(kind: ErrorKind) -> bool {
+pub(super) fn is_the_candidates(kind: ErrorKind) -> bool {
     matches!(
         kind,
         ErrorKind::Compile | ErrorKind::Target | ErrorKind::Argument | ErrorKind::Fault | ErrorKind::Timeout

@@ -7,15 +7,17 @@ use std::time::Duration;
 use tempfile::NamedTempFile;
 use wavetile_emulator::{Profiles, profiling_device, sampling_device};
 use wavetile_ir::Unit;
-use wavetile_ir::host::{Operand, Parameter, Plan, Storage};
+use wavetile_ir::host::{Operand, Plan, Storage};
 use wavetile_ir::interpret::{self, Array, Output};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_runtime::internal::error;
 
+use super::Tuner;
 use super::records::Outcome;
 use super::search::in_parallel;
 use crate::check::Comparison;
 use crate::inputs::{Inputs, refusal};
+use crate::reference::store_for;
 use crate::{Args, Checkpoint, Device, ErrorKind, Function, HostTensor, Module, Params, Result, Tensor};
 
 /// Fills each result before a call, so that a store that is missing shows. In most floats it is NaN.
@@ -27,6 +29,7 @@ const BATCHES: usize = 5;
 const RUN: u64 = 1 << 20;
 
 /// Where candidates run.
+#[derive(Clone)]
 pub(super) enum Bench<'a> {
     Gpu(&'a Device),
     /// With `whole`, every workgroup runs and the outputs are checked. Otherwise only those that the model needs do.
@@ -39,11 +42,11 @@ pub(super) enum Bench<'a> {
 pub(super) struct Trials<'a> {
     bench: Bench<'a>,
     inputs: &'a Inputs,
-    checkpoint: Option<&'a Checkpoint>,
+    tuner: &'a Tuner,
     /// The inputs and the weights on the GPU, which candidates share.
     resident: Option<Resident<'a>>,
-    /// The outputs of the first candidate that ran.
-    reference: Option<Vec<HostTensor>>,
+    /// The outputs of the first candidate that ran, and its tolerance.
+    reference: Option<(Vec<HostTensor>, f64)>,
 }
 
 struct Resident<'a> {
@@ -101,55 +104,72 @@ impl<'a> Resident<'a> {
     }
 
     fn args(&'a self, plan: &'a Plan, inputs: &'a Inputs, results: &'a [(&str, Tensor)]) -> Args<'a> {
-        let mut args = inputs.args(&self.tensors);
-        for parameter in &plan.parameters {
-            if let (Parameter::Weights(name), Some(weights)) = (parameter, &self.weights) {
-                args = args.named(name, weights);
-            }
-        }
-        let args = self.store.iter().fold(args, Args::store_in);
+        let args =
+            self.store.iter().fold(inputs.args(plan, &self.tensors, self.weights.as_ref()), Args::store_in);
         results.iter().fold(args, |args, (name, tensor)| args.named(name, tensor))
     }
 }
 
 impl<'a> Trials<'a> {
-    pub fn new(
-        bench: Bench<'a>,
-        inputs: &'a Inputs,
-        checkpoint: Option<&'a Checkpoint>,
-    ) -> Result<Trials<'a>> {
+    pub fn new(bench: Bench<'a>, inputs: &'a Inputs, tuner: &'a Tuner) -> Result<Trials<'a>> {
         let resident = match bench {
-            Bench::Gpu(device) => Some(Resident::new(device, inputs, checkpoint)?),
+            Bench::Gpu(device) => Some(Resident::new(device, inputs, tuner.compiler.checkpoint.as_ref())?),
             Bench::Emulator { .. } => None,
         };
-        Ok(Trials { bench, inputs, checkpoint, resident, reference: None })
+        Ok(Trials { bench, inputs, tuner, resident, reference: None })
+    }
+
+    /// Whether each candidate's outputs are compared with the first one's.
+    pub fn compares(&self) -> bool {
+        self.tuner.judge.is_none() && !matches!(self.bench, Bench::Emulator { whole: false, .. })
     }
 
     /// Whether a candidate that runs next would become the reference.
     pub fn lacks_reference(&self) -> bool {
-        self.reference.is_none() && !matches!(self.bench, Bench::Emulator { whole: false, .. })
+        self.reference.is_none() && self.compares()
     }
 
-    /// `loaded` is the module's function on the GPU, if that is the bench.
+    /// Checks and measures a candidate. `loaded` is the module's function on the GPU, if that is the bench.
     pub fn run(&mut self, unit: &Unit, module: &Module, loaded: Option<Function>) -> Result<Outcome> {
+        Ok(self.attempt(unit, module, loaded, true)?.expect("it was measured"))
+    }
+
+    /// What is wrong with a candidate's outputs.
+    pub fn check(&mut self, unit: &Unit, module: &Module) -> Result<Option<String>> {
+        Ok(match self.attempt(unit, module, None, false)? {
+            Some(Outcome::Rejected(reason)) => Some(reason),
+            _ => None,
+        })
+    }
+
+    fn attempt(
+        &mut self,
+        unit: &Unit,
+        module: &Module,
+        loaded: Option<Function>,
+        measures: bool,
+    ) -> Result<Option<Outcome>> {
         let (plan, inputs) = (&unit.plans[0], self.inputs);
         // A fault loses an emulated device, so each candidate gets its own.
-        let mut emulated: Option<(Resident, Profiles)> = None;
+        let mut emulated: Option<(Resident, Option<Profiles>)> = None;
         if let Bench::Emulator { target, whole } = &self.bench {
-            let opened = if *whole { profiling_device(target) } else { sampling_device(target) };
+            let opened = match (measures, whole) {
+                (false, _) => wavetile_emulator::device(target).map(|device| (device, None)),
+                (true, true) => profiling_device(target).map(|(device, profiles)| (device, Some(profiles))),
+                (true, false) => sampling_device(target).map(|(device, profiles)| (device, Some(profiles))),
+            };
             let (device, profiles) = opened.map_err(|cause| error(ErrorKind::NoDevice, cause.to_string()))?;
-            emulated = Some((Resident::new(&device, inputs, self.checkpoint)?, profiles));
+            emulated =
+                Some((Resident::new(&device, inputs, self.tuner.compiler.checkpoint.as_ref())?, profiles));
         }
         let (on, profiles) = match &mut emulated {
-            Some((resident, profiles)) => (resident, Some(&*profiles)),
+            Some((resident, profiles)) => (resident, profiles.as_ref()),
             None => (self.resident.as_mut().expect("a GPU has its inputs"), None),
         };
         let function = loaded.map_or_else(|| on.device.load(module)?.function(&plan.name), Ok)?;
         let results = poisoned_results(&on.device, plan, inputs)?;
         on.restore(plan, inputs)?;
-        let store = plan.stores().next().map(|_| NamedTempFile::new()).transpose();
-        on.store =
-            store.map_err(|cause| error(ErrorKind::Io, format!("cannot make a temporary file: {cause}")))?;
+        on.store = store_for(plan)?;
         let returned = function.call(on.args(plan, inputs, &results))?;
         on.device.synchronize()?;
         if !matches!(self.bench, Bench::Emulator { whole: false, .. }) {
@@ -162,30 +182,35 @@ impl<'a> Trials<'a> {
                 .flat_map(|file| plan.stores().map(|(_, name)| on.device.upload(&file.read(name)?)));
             let stored = stored.collect::<Result<Vec<_>>>()?;
             let outputs: Vec<&Tensor> = returned.iter().chain(written).chain(&stored).collect();
-            match &self.reference {
-                None => {
-                    self.reference = Some(outputs.into_iter().map(Tensor::download).collect::<Result<_>>()?)
+            let tolerance = crate::check::tolerance(unit);
+            let fault = match (&self.tuner.judge, &self.reference) {
+                (Some(judge), _) => (judge.verdict)(&outputs)?,
+                // A candidate that rounds to a narrower type earns no wider margin by that.
+                (None, Some((reference, own))) => difference(plan, &outputs, reference, tolerance.min(*own))?,
+                (None, None) => {
+                    self.reference =
+                        Some((outputs.into_iter().map(Tensor::download).collect::<Result<_>>()?, tolerance));
+                    None
                 }
-                Some(reference) => {
-                    if let Some(difference) = difference(unit, &outputs, reference)? {
-                        return Ok(Outcome::Rejected(difference));
-                    }
-                }
+            };
+            if let Some(fault) = fault {
+                return Ok(Some(Outcome::Rejected(fault)));
             }
         }
         match profiles {
-            None => time(on, &function, plan, inputs, &results),
+            _ if !measures => Ok(None),
+            None => time(on, &function, plan, inputs, &results).map(Some),
             Some(profiles) => {
                 let cycles = profiles
                     .take()
                     .iter()
                     .map(|profile| Some(profile.modelled.as_ref()?.launch_cycles))
                     .sum();
-                Ok(Option::map_or_else(
+                Ok(Some(Option::map_or_else(
                     cycles,
                     || Outcome::Rejected("it runs too long for the model".into()),
                     Outcome::Cycles,
-                ))
+                )))
             }
         }
     }
@@ -245,12 +270,16 @@ fn count_wrong(found: &Tensor, expected: &HostTensor, tolerance: f64) -> Result<
     wrong.into_iter().sum()
 }
 
-fn difference(unit: &Unit, outputs: &[&Tensor], reference: &[HostTensor]) -> Result<Option<String>> {
+fn difference(
+    plan: &Plan,
+    outputs: &[&Tensor],
+    reference: &[HostTensor],
+    tolerance: f64,
+) -> Result<Option<String>> {
     let kinds = reference.iter().map(|tensor| (tensor.dtype(), tensor.shape()));
     if !outputs.iter().map(|tensor| (tensor.dtype(), tensor.shape())).eq(kinds) {
         return Ok(Some("its outputs have other shapes or types than the first candidate's".into()));
     }
-    let (plan, tolerance) = (&unit.plans[0], crate::check::tolerance(unit));
     let indices = interpret::outputs(plan).into_iter().chain(plan.stores().map(|(index, _)| index));
     for (index, (found, expected)) in indices.zip(outputs.iter().zip(reference)) {
         let (wrong, name) = (count_wrong(found, expected, tolerance)?, &plan.tensors[index as usize].name);

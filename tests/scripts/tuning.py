@@ -59,3 +59,20 @@ def gathered(x, index: T.Tensor((1,), T.int32), block):
         for i in T.Parallel(block):
             y[b * block + i] = tile[i + index[0]] + (block == 4)
     T.io.store(y, "y")
+
+
+@T.autotune(configs=[{"block": 8}, {"block": 256}])
+@T.program
+def ragged(x: T.Tensor((T.dynamic("n"),)), block, passes=1):
+    """Right only where `block` divides the size."""
+    for _ in range(passes):
+        with T.Kernel(x.shape[0] // block, threads=64) as b:
+            for i in T.Parallel(block):
+                x[b * block + i] *= 2
+
+
+@T.autotune(configs=BLOCKS, ref_prog=lambda x: x)
+@T.jit
+def judged(x: T.Tensor((4,)), block):
+    with T.Kernel(1):
+        T.clear(x)

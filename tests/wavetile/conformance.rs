@@ -446,7 +446,7 @@ fn a_failed_assertion_names_its_line_poisons_the_device_and_wakes_every_waiter()
         };
         let (good, bad, other) = (with(49), with(64), device.new_stream().unwrap());
         assert_eq!(values(&checks.call(args![&good]).unwrap()[0]), values(&good));
-        let expected = "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> tests/scripts/reports.py:25:20";
+        let expected = "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> reports.py:25:20";
         let (slow, x) = (subject.function("slow"), subject.upload(&[0]));
         slow.call_on(&other, args![&x, subject.scaled(100_000_000, 1)]).unwrap();
         std::thread::scope(|scope| {

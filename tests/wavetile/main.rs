@@ -20,6 +20,7 @@ mod kernels;
 mod library;
 mod maths;
 mod nvidia;
+mod outputs;
 mod pitfalls;
 mod reference;
 mod rows;

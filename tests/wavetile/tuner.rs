@@ -134,6 +134,45 @@ fn each_candidate_gets_the_same_inputs_and_the_winner_runs() {
     assert_eq!(x.download().unwrap().to_vec::<i32>().unwrap()[999], 1999);
 }
 
+/// The last element of `n` ones, after a call of `ragged`.
+fn last_after(tuning: &Tuning, n: u64) -> wavetile::Result<f32> {
+    let device = wavetile::emulator("gfx942")?;
+    let module = Module::from_bytes(&tuning.compilation().module().to_bytes()?)?;
+    let x = device.upload(&HostTensor::from_slice(&[n], &vec![1f32; n as usize])?)?;
+    device.load(&module)?.function("ragged")?.call(args![&x])?;
+    Ok(x.download()?.to_vec::<f32>()?[n as usize - 1])
+}
+
+#[test]
+fn a_choice_serves_only_the_sizes_where_it_was_checked() {
+    const ROUND: u64 = 1 << 17;
+    let folder = tempfile::tempdir().unwrap();
+    let records = folder.path().join("records");
+    let at = |n: u64, passes| tuner("ragged", &[("passes", passes)], &records).scalar("n", n);
+    let (round, _) = run(&at(ROUND, 1).knob(BENCHMARKING, 1));
+    assert!(round.best().to_string() == "block=256" && round.basis().contains("the first runs elsewhere"));
+    assert_eq!([ROUND, ROUND - 8].map(|n| last_after(&round, n).unwrap()), [2.0; 2]);
+    // Whoever trusts it gets its code at every size.
+    let (trusted, _) = run(&at(ROUND - 8, 1).trusted());
+    assert_eq!(last_after(&trusted, ROUND - 8).unwrap(), 1.0);
+
+    for benchmarking in [0, 1] {
+        let (ragged, tried) = run(&at(ROUND - 8, 1).knob(BENCHMARKING, benchmarking));
+        assert!(tried == 0 && lines(&ragged)[1].starts_with("block=256: 248 elements"), "{ragged:?}");
+    }
+    assert_eq!(run(&at(ROUND, 1)).0.best().to_string(), "block=8", "the records keep what was found");
+
+    let (twice, _) = run(&at(ROUND, 2).knob(BENCHMARKING, 1));
+    assert_eq!(last_after(&twice, ROUND).unwrap(), 4.0);
+    assert!(last_after(&twice, ROUND - 8).unwrap_err().to_string().contains("must meet `n == 131072`"));
+
+    let hopper = Compiler::new().target("sm_90a").unwrap();
+    let hopper = Tuner::new(&hopper, &Script::load("tests/scripts/tuning.py").unwrap(), "ragged");
+    let hopper = hopper.scalar("n", ROUND << 6).records(&records);
+    assert!(lines(&run(&hopper).0)[1].starts_with("block=256: it was not checked at these sizes"));
+    assert_eq!(run(&hopper.trusted()).0.best().to_string(), "block=256");
+}
+
 #[test]
 fn records_resume_merge_and_travel_in_a_bundle() {
     let folder = tempfile::tempdir().unwrap();
@@ -217,6 +256,7 @@ fn bad_knobs_and_missing_integers_are_refused() {
         (tuner("in_place", &[], &records).scalar("n", 10).knob(BENCHMARKING, 1), "`total` holds integers"),
         (tuner("in_place", &[], &records), "give it with `-i NAME=VALUE`"),
         (tuner("untuned", &[], &records), "has no configurations"),
+        (tuner("judged", &[], &records), "only Python can check candidates"),
     ] {
         let complaint = refusal(tuner);
         assert!(complaint.contains(expected), "{complaint}");

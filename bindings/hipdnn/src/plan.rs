@@ -75,6 +75,7 @@ impl Plan {
     ) -> Result<()> {
         let script = Script::new("graph.py", &format!("{OPERATIONS}\n\n{}", stage.script));
         let mut tuner = Tuner::new(compiler, &script, "")
+            .trusted()
             .device(&self.device)
             .knob(BENCHMARKING, i64::from(settings.benchmarking))
             .knob(WORKSPACE, stage.scratch.min(settings.scratch_limit));

@@ -11,9 +11,9 @@ use wavetile::{DType, Result, Tensor};
 use wavetile_ir::bind::{contiguous_strides, tuple};
 
 use crate::dlpack::{self, DataType, Location, Unversioned, Versioned};
+use crate::refusal;
 use crate::site::HOST;
 use crate::view::Sizes;
-use crate::{raise, refusal};
 
 /// A tensor in wavetile's own memory, for `from_dlpack`. It is ready: no stream has work on it left to do.
 #[pyclass(frozen, module = "wavetile")]
@@ -46,16 +46,6 @@ impl Array {
         let location = Location { kind, index: tensor.device().ordinal() as i32 };
         let (address, strides) = (tensor.address(), tensor.strides().into());
         Ok(Array { memory: Arc::new(tensor), location, address, dtype, shape, strides })
-    }
-
-    /// The same as a framework's own kind of tensor.
-    pub fn adopted<'py>(
-        tensor: Tensor,
-        is_emulated: bool,
-        framework: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let array = framework.py().detach(|| Array::of(tensor, is_emulated)).map_err(raise)?;
-        framework.call_method1("adopt", (array,))
     }
 }
 

@@ -1,20 +1,22 @@
-//! What Python asks of the compiler and the tuner. The GIL is released for all of it.
+//! What Python asks of the compiler and the tuner. Other threads run meanwhile, and Ctrl-C ends the wait.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use wavetile::internal::{self, Input, Inputs, KnownTensor};
-use wavetile::{Device, Function, Module, Result, Tuner};
+use wavetile::internal::{self, Input, Inputs, Judge, KnownTensor};
+use wavetile::{Device, Function, Module, Result, Tensor, Tuner};
 use wavetile_ir::SourceFile;
 use wavetile_ir::host::Plan;
 
 use crate::arguments::{Arguments, Value};
+use crate::array::Array;
 use crate::site::{PerDevice, Site};
 use crate::weights::Weights;
+use crate::work::{Caller, wait_for};
 use crate::{dtype_named, raise, refusal};
 
 type Settings = BTreeMap<String, String>;
@@ -24,7 +26,40 @@ type Layout = (String, Vec<u64>, Option<Vec<u64>>, bool);
 
 /// A function, with all that it is compiled for.
 #[pyclass(frozen, module = "wavetile._native")]
-pub struct Call(internal::Call);
+pub struct Call(Arc<internal::Call>);
+
+/// What Python says of a tuning run: see `wavetile._tuning.Options`.
+#[derive(FromPyObject)]
+struct Options {
+    benchmarking: bool,
+    is_trusted: bool,
+    records: PathBuf,
+    bundle: Option<PathBuf>,
+    progress: Py<PyAny>,
+    judge: Option<(String, Py<PyAny>)>,
+}
+
+/// Does long work on something that it shares with the caller.
+fn with<S: Send + Sync + 'static, T: Send + 'static>(
+    py: Python,
+    shared: &Arc<S>,
+    work: fn(&S) -> Result<T>,
+) -> PyResult<T> {
+    let shared = shared.clone();
+    wait_for(py, move |_| work(&shared))
+}
+
+/// Has a Python function judge each candidate's outputs.
+fn judge((identity, function): (String, Py<PyAny>), caller: &Arc<Caller>, is_emulated: bool) -> Judge {
+    let shared = AssertUnwindSafe((Arc::new(function), caller.clone()));
+    let verdict = Arc::new(move |outputs: &[&Tensor]| {
+        let (function, caller) = (*shared).clone();
+        let arrays =
+            outputs.iter().map(|&it| Array::of(it.clone(), is_emulated)).collect::<Result<Vec<_>>>()?;
+        caller.ask(move |py| function.bind(py).call1((arrays,))?.extract())
+    });
+    Judge { identity, verdict }
+}
 
 /// Copies of the tensors and numbers among some values.
 fn inputs(values: &Bound<PyDict>) -> PyResult<Inputs> {
@@ -32,7 +67,10 @@ fn inputs(values: &Bound<PyDict>) -> PyResult<Inputs> {
     for (name, value) in values {
         arguments.push(&value)?;
         let input = match arguments.values.pop().expect("it was just added").1 {
-            Value::Tensor(index) => Input::Tensor(arguments.views[index].download()?, None),
+            Value::Tensor(index) => {
+                let view = &arguments.views[index];
+                Input::Tensor(view.download()?, (!view.is_contiguous()).then(|| view.strides.to_vec()))
+            }
             Value::Number(number) => Input::Number(number),
             Value::Weights(_) => continue,
             Value::Other => return Err(refusal(format!("argument `{name}` must be a tensor or a number"))),
@@ -68,7 +106,7 @@ impl Call {
         let tensors = tensors.into_iter().map(known).collect::<PyResult<_>>()?;
         let (weights, checkpoint) =
             weights.map(|it| (it.get().file.clone(), it.get().checkpoint.clone())).unzip();
-        Ok(Call(internal::Call {
+        Ok(Call(Arc::new(internal::Call {
             function,
             scripts,
             folder,
@@ -79,77 +117,67 @@ impl Call {
             checkpoint,
             tensors,
             misaligned,
-        }))
+        })))
     }
 
     /// The fields of each `wavetile._call.Parameter`, whether the function is a factory, and whether it is tuned.
     #[expect(clippy::type_complexity)]
     fn outline(&self, py: Python) -> PyResult<(Vec<(String, bool, bool, Option<String>)>, bool, bool)> {
-        let outline = py.detach(|| self.0.outline()).map_err(raise)?;
+        let outline = with(py, &self.0, internal::Call::outline)?;
         let parameters =
             outline.parameters.into_iter().map(|it| (it.name, it.is_run_time, it.is_named, it.default));
         Ok((parameters.collect(), outline.is_factory, outline.is_tuned))
     }
 
     fn configurations(&self, py: Python) -> PyResult<Vec<Vec<(String, String)>>> {
-        py.detach(|| self.0.configurations()).map_err(raise)
+        with(py, &self.0, internal::Call::configurations)
     }
 
     fn translate(&self, py: Python) -> PyResult<Translation> {
-        py.detach(|| self.0.translate()).map(Translation).map_err(raise)
+        with(py, &self.0, internal::Call::translate).map(|translation| Translation(Arc::new(translation)))
     }
 
     fn capture(&self, values: &Bound<PyDict>, folder: PathBuf) -> PyResult<PathBuf> {
-        let inputs = inputs(values)?;
-        values.py().detach(|| internal::capture(&self.0, inputs, &folder)).map_err(raise)
+        let (call, inputs) = (self.0.clone(), inputs(values)?);
+        wait_for(values.py(), move |_| internal::capture(&call, inputs, &folder))
     }
 
     /// Gives each candidate's settings, cost and rejection, what they were ranked by, and how many were run now.
-    /// A `bundle` gets the best one, with the records.
     #[expect(clippy::type_complexity)]
     fn tune(
         &self,
         site: &Site,
         values: &Bound<PyDict>,
-        benchmarking: bool,
-        records: PathBuf,
-        bundle: Option<PathBuf>,
-        progress: Py<PyAny>,
+        options: Options,
     ) -> PyResult<(Vec<(Settings, Option<u64>, Option<String>)>, String, usize)> {
-        let inputs = inputs(values)?;
-        let tune = || {
-            let tuner = self
-                .0
-                .tuner(inputs)
-                .map_err(raise)?
-                .records(records)
-                .knob("global.benchmarking", u8::from(benchmarking));
-            let (tuner, mut before, mut tried) = (site.gpu.iter().fold(tuner, Tuner::device), None, 0);
-            // Each result has been saved by then, so unwinding loses nothing.
-            let report = |done, all| {
+        let (call, gpu, inputs) = (self.0.clone(), site.gpu.clone(), inputs(values)?);
+        wait_for(values.py(), move |caller| {
+            let is_emulated = gpu.is_none() || !options.benchmarking;
+            let judge = options.judge.map(|given| judge(given, caller, is_emulated));
+            let tuner = call.tuner(inputs, judge, caller.stop.clone())?.records(options.records);
+            let tuner = tuner.knob("global.benchmarking", u8::from(options.benchmarking));
+            let tuner =
+                gpu.iter().fold(if options.is_trusted { tuner.trusted() } else { tuner }, Tuner::device);
+            let (progress, mut before, mut tried) = (Arc::new(options.progress), None, 0);
+            let tuning = tuner.run(|done, all| {
                 tried = done - *before.get_or_insert(done);
-                let told =
-                    Python::attach(|py| py.check_signals().and_then(|()| progress.call1(py, (done, all))));
-                told.unwrap_or_else(|raised| resume_unwind(Box::new(raised)));
-            };
-            let tuning = match catch_unwind(AssertUnwindSafe(|| tuner.run(report))) {
-                Ok(tuning) => tuning.map_err(raise)?,
-                Err(payload) => return Err(*payload.downcast().unwrap_or_else(|panic| resume_unwind(panic))),
-            };
-            bundle.iter().try_for_each(|path| tuning.save(path)).map_err(raise)?;
+                let progress = progress.clone();
+                // If it raises, the tuner is told to stop.
+                _ = caller.ask(move |py| progress.call1(py, (done, all)).map(drop));
+            })?;
+            options.bundle.iter().try_for_each(|path| tuning.save(path))?;
             let candidates = tuning.candidates().iter().map(|candidate| {
                 let settings = candidate.settings().map(|(name, value)| (name.to_owned(), value.to_owned()));
                 (settings.collect(), candidate.cost(), candidate.rejection().map(str::to_owned))
             });
             Ok((candidates.collect(), tuning.basis(), tried))
-        };
-        values.py().detach(tune)
+        })
     }
 }
 
 /// A function's tile IR.
 #[pyclass(frozen, module = "wavetile._native")]
-pub struct Translation(pub internal::Translation);
+pub struct Translation(pub Arc<internal::Translation>);
 
 #[pymethods]
 impl Translation {
@@ -164,12 +192,24 @@ impl Translation {
     }
 
     fn assembly(&self, py: Python) -> PyResult<String> {
-        py.detach(|| self.0.assembly()).map_err(raise)
+        with(py, &self.0, internal::Translation::assembly)
     }
 
     /// The text, and the same as HTML.
     fn explain(&self, py: Python) -> PyResult<(String, String)> {
-        py.detach(|| internal::explain(&self.0)).map_err(raise)
+        with(py, &self.0, internal::explain)
+    }
+
+    /// Compares a call on copies of these values with the interpreter, and gives a line for each output.
+    fn check(&self, site: &Site, values: &Bound<PyDict>) -> PyResult<String> {
+        let (translation, inputs) = (self.0.clone(), inputs(values)?);
+        let (gpu, target) = (site.gpu.clone(), site.target.clone());
+        wait_for(values.py(), move |caller| {
+            let device = gpu.map_or_else(|| wavetile::emulator(&target), Ok)?;
+            translation
+                .check(&device, &inputs, &caller.stop)
+                .map_err(|failure| translation.with_folders(failure))
+        })
     }
 
     fn compile(&self, py: Python) -> PyResult<()> {
@@ -191,7 +231,7 @@ impl Compiled {
         if let Some(&known) = all().get(&key) {
             return Ok(known);
         }
-        let compilation = py.detach(|| translation.compile()).map_err(raise)?;
+        let compilation = with(py, translation, internal::Translation::compile)?;
         for note in compilation.notes() {
             py.import("logging")?
                 .call_method1("getLogger", ("wavetile",))?
@@ -218,5 +258,5 @@ pub fn default_records() -> Option<PathBuf> {
 
 #[pyfunction]
 pub fn merge_records(py: Python, bundle: PathBuf, records: PathBuf) -> PyResult<usize> {
-    py.detach(|| Tuner::merge(bundle, records)).map_err(raise)
+    wait_for(py, |_| Tuner::merge(bundle, records))
 }

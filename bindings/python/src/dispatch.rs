@@ -185,7 +185,7 @@ impl Dispatcher {
         let Ok(launch) = action.bind(py).cast_exact::<Launch>() else { return Ok(action.bind(py).clone()) };
         taken?;
         let (sketch, mut repeat) = (sketch.zip(guards.as_ref()).filter(|_| !arguments.has_mutable), None);
-        let result = launch.get().run(py, &mut arguments, sketch.map(|_| &mut repeat))?;
+        let result = Launch::run(launch, &mut arguments, sketch.map(|_| &mut repeat))?;
         if let Some(((sketch, guards), repeat)) = sketch.zip(repeat) {
             let guards = guards.iter().map(|(read, value)| (read.clone_ref(py), value.clone_ref(py)));
             let entry = Bound::new(
@@ -223,7 +223,8 @@ impl Dispatcher {
         let Some(entry) = slf.get().repeats.find(py, &sketch.words) else {
             return Dispatcher::call(slf, args, kwargs, slf.get().was_missed(&sketch).then_some(&sketch));
         };
-        let result = entry.get().action.bind(py).cast_exact::<Repeat>()?.get().run(py, &mut sketch)?;
+        let result =
+            entry.get().action.bind(py).cast_exact::<Repeat>()?.get().run(args, kwargs, &mut sketch)?;
         result.map_or_else(|| Dispatcher::call(slf, args, kwargs, None), Ok)
     }
 

@@ -6,6 +6,7 @@
 mod allocator;
 mod arguments;
 mod array;
+mod autograd;
 mod compile;
 mod dispatch;
 mod dlpack;
@@ -15,6 +16,7 @@ mod repeat;
 mod site;
 mod view;
 mod weights;
+mod work;
 
 use pyo3::prelude::*;
 use wavetile::{DType, Error, ErrorKind};
@@ -59,6 +61,11 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::work::watch_process(module.py())
+    }
 
     #[pyfunction]
     fn command_line(py: Python, arguments: Vec<OsString>) -> u8 {

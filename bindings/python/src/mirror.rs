@@ -1,4 +1,4 @@
-//! Copies of the host's tensors in the emulator's memory. They keep their strides, alignments and overlaps, so that
+//! Copies of the host's tensors, for the emulator's memory. They keep their strides, alignments and overlaps, so that
 //! the emulator takes and refuses what a GPU would.
 
 use std::ops::Range;
@@ -9,8 +9,11 @@ use crate::view::host_bytes;
 
 /// Every allocation is aligned to this.
 const ALIGNMENT: u64 = 256;
+/// Bytes are compared in runs of this many, before they are one by one.
+const RUN: usize = 256;
 
-/// A tensor's bytes on the host.
+/// A tensor's bytes on the host, or those of several that overlap.
+#[derive(Clone)]
 pub struct Stretch {
     pub bytes: Range<u64>,
     /// A result has no values yet, which the sanitizer is to know.
@@ -19,69 +22,98 @@ pub struct Stretch {
 }
 
 pub struct Mirror {
-    /// The device's memory, each piece with the host's address that its start stands for.
-    blocks: Vec<(u64, Tensor)>,
-    /// Each with the block that it lies in.
-    stretches: Vec<(Stretch, usize)>,
+    /// Stretches that do not overlap, each with what it held.
+    blocks: Vec<(Stretch, Option<HostTensor>)>,
+    /// For each tensor, its block and its bytes there.
+    places: Vec<(usize, Range<usize>)>,
 }
 
 impl Mirror {
     /// # Safety
-    /// The stretches must be readable, and those that are written writable, for as long as this lives.
-    pub unsafe fn new(device: &Device, stretches: Vec<Stretch>) -> Result<Mirror> {
+    /// The stretches must be readable.
+    pub unsafe fn new(stretches: &[Stretch]) -> Result<Mirror> {
         let mut order: Vec<usize> = (0..stretches.len()).collect();
         order.sort_by_key(|&index| stretches[index].bytes.start);
-        let (mut joined, mut placed) =
-            (Vec::<Range<u64>>::new(), Vec::from_iter(stretches.into_iter().map(|it| (it, 0))));
+        let (mut joined, mut places) = (Vec::<Stretch>::new(), vec![(0, 0..0); stretches.len()]);
         for index in order {
-            let (Stretch { bytes, .. }, block) = &mut placed[index];
+            let Stretch { bytes, has_values, is_written } = &stretches[index];
             match joined.last_mut() {
-                Some(last) if bytes.start < last.end => last.end = last.end.max(bytes.end),
-                _ => joined.push(bytes.clone()),
+                Some(last) if bytes.start < last.bytes.end => {
+                    last.bytes.end = last.bytes.end.max(bytes.end);
+                    last.has_values |= has_values;
+                    last.is_written |= is_written;
+                }
+                _ => joined.push(stretches[index].clone()),
             }
-            *block = joined.len() - 1;
+            let start = joined[joined.len() - 1].bytes.start;
+            places[index] = (joined.len() - 1, (bytes.start - start) as usize..(bytes.end - start) as usize);
         }
-        let block = |bytes: Range<u64>| {
-            let start = bytes.start / ALIGNMENT * ALIGNMENT;
-            Ok((start, device.empty(DType::U8, &[bytes.end - start])?))
+        let block = |stretch: Stretch| {
+            let length = stretch.bytes.end - stretch.bytes.start;
+            // SAFETY: the caller vouches for the stretches, and these leave no gap.
+            let values = || unsafe { host_bytes(stretch.bytes.start, length) }.to_vec();
+            let copy = stretch.has_values.then(|| HostTensor::from_bytes(DType::U8, &[length], values()));
+            Ok((stretch, copy.transpose()?))
         };
-        let mirror =
-            Mirror { blocks: joined.into_iter().map(block).collect::<Result<_>>()?, stretches: placed };
-        for (bytes, copy) in mirror.parts(|stretch| stretch.has_values) {
-            let length = bytes.end - bytes.start;
-            // SAFETY: the caller vouches for the stretch.
-            let values = unsafe { host_bytes(bytes.start, length) }.to_vec();
-            copy?.copy_from(&HostTensor::from_bytes(DType::U8, &[length], values)?)?;
-        }
-        Ok(mirror)
+        Ok(Mirror { blocks: joined.into_iter().map(block).collect::<Result<_>>()?, places })
     }
 
-    fn parts(&self, wanted: fn(&Stretch) -> bool) -> impl Iterator<Item = (Range<u64>, Result<Tensor>)> {
-        self.stretches.iter().filter(move |(stretch, _)| wanted(stretch) && !stretch.bytes.is_empty()).map(
-            |(Stretch { bytes, .. }, block)| {
-                let (start, memory) = &self.blocks[*block];
-                (bytes.clone(), memory.slice(0, bytes.start - start..bytes.end - start))
-            },
-        )
+    /// What the tensor at a position held, if it had values.
+    pub fn values(&self, position: usize) -> &[u8] {
+        let (block, bytes) = &self.places[position];
+        self.blocks[*block].1.as_ref().map_or(&[], |values| &values.bytes()[bytes.clone()])
     }
 
-    /// The device's address of the stretch at a position.
-    pub fn address(&self, position: usize) -> u64 {
-        let (stretch, block) = &self.stretches[position];
-        let (start, memory) = &self.blocks[*block];
-        memory.address() + stretch.bytes.start - start
+    /// Each block on a device.
+    pub fn upload(&self, device: &Device) -> Result<Vec<Tensor>> {
+        let block = |(Stretch { bytes, .. }, values): &(Stretch, Option<HostTensor>)| {
+            let lead = bytes.start % ALIGNMENT;
+            let end = lead + bytes.end - bytes.start;
+            let copy = device.empty(DType::U8, &[end])?.slice(0, lead..end)?;
+            values.iter().filter(|_| !bytes.is_empty()).try_for_each(|values| copy.copy_from(values))?;
+            Ok(copy)
+        };
+        self.blocks.iter().map(block).collect()
     }
 
-    /// Copies what is written back to the host. The device's work must be done.
-    pub fn write_back(&self) -> Result<()> {
-        for (bytes, copy) in self.parts(|stretch| stretch.is_written) {
-            let values = copy?.download()?;
-            // SAFETY: whoever made this vouched that the stretch can be written, and the copy has its length.
-            unsafe {
-                (bytes.start as *mut u8)
-                    .copy_from_nonoverlapping(values.bytes().as_ptr(), values.bytes().len())
+    /// The device's address of the tensor at a position.
+    pub fn address(&self, uploaded: &[Tensor], position: usize) -> u64 {
+        let (block, bytes) = &self.places[position];
+        uploaded[*block].address() + bytes.start as u64
+    }
+
+    /// The blocks that are written, as the device has left them.
+    pub fn download(&self, uploaded: &[Tensor]) -> Result<Vec<Option<HostTensor>>> {
+        let pairs = self.blocks.iter().zip(uploaded);
+        pairs.map(|((stretch, _), copy)| stretch.is_written.then(|| copy.download()).transpose()).collect()
+    }
+
+    /// Copies to the host the bytes that have changed. Another thread may have written the others meanwhile.
+    ///
+    /// # Safety
+    /// The stretches that are written must be writable.
+    pub unsafe fn write_back(&self, downloaded: &[Option<HostTensor>]) {
+        for ((stretch, before), after) in self.blocks.iter().zip(downloaded) {
+            let Some(after) = after.as_ref().map(HostTensor::bytes).filter(|it| !it.is_empty()) else {
+                continue;
             };
+            let host = stretch.bytes.start as *mut u8;
+            let Some(before) = before else {
+                // SAFETY: the caller vouches for the stretch, and the copy has its length.
+                unsafe { host.copy_from_nonoverlapping(after.as_ptr(), after.len()) };
+                continue;
+            };
+            let runs = before.bytes().chunks(RUN).zip(after.chunks(RUN)).enumerate();
+            for (run, (before, after)) in runs.filter(|(_, (before, after))| before != after) {
+                let mut at = after.len();
+                while at > 0 {
+                    at -= 1;
+                    if before[at] != after[at] {
+                        // SAFETY: a kernel changes only tensors that are written, for which the caller vouches.
+                        unsafe { *host.add(run * RUN + at) = after[at] };
+                    }
+                }
+            }
         }
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple};
 use smallvec::SmallVec;
 
+use crate::autograd::{self, Autograd, Mode};
 use crate::dlpack::{Exchange, Location};
 use crate::raise;
 use crate::view::Kind;
@@ -17,10 +18,12 @@ pub struct Sketch {
     pub words: SmallVec<[u64; 96]>,
     /// One for each argument, of which only a tensor's means anything. Those of the results follow.
     addresses: SmallVec<[u64; 24]>,
+    /// Asked at the first of PyTorch's tensors.
+    mode: Option<Mode>,
 }
 
 impl Sketch {
-    /// `None` if a tensor cannot be read, which the longer way then words.
+    /// `None` if a tensor cannot be read, or needs a gradient, which the longer way then sees to.
     pub fn take(&mut self, args: &Bound<PyTuple>, kwargs: Option<&Bound<PyDict>>) -> Option<()> {
         for value in args.iter_borrowed() {
             self.push(&value)?;
@@ -36,7 +39,13 @@ impl Sketch {
     #[inline]
     fn push(&mut self, value: &Bound<PyAny>) -> Option<()> {
         let (class, mut address) = (value.get_type_ptr() as u64, 0);
-        if let Some(exchange) = Kind::known(value).and_then(|kind| kind.exchange) {
+        if let Some(Kind { exchange: Some(exchange), autograd, .. }) = Kind::known(value) {
+            if let Some(autograd) = autograd {
+                self.mode = self.mode.or_else(|| autograd.mode(value.py()).ok());
+                if self.mode?.follows(value).ok()? || autograd::is_negated(value).ok()? {
+                    return None;
+                }
+            }
             let tensor = exchange.describe(value).ok()?;
             let (location, rank) = (tensor.location, tensor.rank as usize);
             let dtype = [tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes as u8, location.kind as u8];
@@ -85,11 +94,19 @@ pub struct Repeat {
     pub allocations: Vec<(Py<PyAny>, Py<PyTuple>)>,
     /// For each of the plan's tensors, its place among the sketch's addresses.
     pub places: Vec<usize>,
+    /// The places among the arguments of PyTorch's tensors that are written, if there are any.
+    pub written: Option<(&'static Autograd, Vec<usize>)>,
 }
 
 impl Repeat {
     /// `None` if the call must go the longer way after all.
-    pub fn run<'py>(&self, py: Python<'py>, sketch: &mut Sketch) -> PyResult<Option<Bound<'py, PyAny>>> {
+    pub fn run<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+        sketch: &mut Sketch,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let py = args.py();
         let mut results = SmallVec::<[Bound<PyAny>; 4]>::new();
         for (function, arguments) in &self.allocations {
             let result = function.bind(py).call1(arguments.bind(py))?;
@@ -103,6 +120,13 @@ impl Repeat {
         // keeps its streams, and compiled code is never unloaded.
         let launched = unsafe { self.launch.launch(&addresses, self.exchange.stream(py, self.location)?) };
         let Some(()) = launched.transpose().map_err(raise)? else { return Ok(None) };
+        if let Some((autograd, places)) = &self.written {
+            let argument = |&place: &usize| match place.checked_sub(args.len()) {
+                None => args.get_item(place).ok(),
+                Some(later) => kwargs?.iter().nth(later).map(|(_, value)| value),
+            };
+            autograd.mark_written(PyTuple::new(py, places.iter().map(argument))?)?;
+        }
         Ok(Some(match results.len() {
             0 => py.None().into_bound(py),
             1 => results.remove(0),

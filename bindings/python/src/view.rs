@@ -11,6 +11,7 @@ use wavetile::{DType, Device, HostTensor, Stream, Tensor};
 use wavetile_ir::bind::{Given, contiguous_strides};
 use wavetile_ir::interpret::{Array, reach};
 
+use crate::autograd::{self, Autograd};
 use crate::dlpack::{self, Exchange, Location};
 use crate::{dtype_named, raise, refusal, site};
 
@@ -26,6 +27,8 @@ pub struct Kind {
     pub exchange: Option<&'static Exchange>,
     /// A `wavetile._frameworks.Framework`, or none if its tensors have no memory.
     framework: Option<Py<PyAny>>,
+    /// Present if its tensors are PyTorch's.
+    pub autograd: Option<Autograd>,
     next: OnceLock<&'static Kind>,
 }
 
@@ -58,6 +61,7 @@ impl Kind {
         let kind = &*Box::leak(Box::new(Kind {
             class: class.unbind(),
             exchange: exchange.filter(|exchange| exchange.is_usable() && !framework.is_none()),
+            autograd: if framework.is_none() { None } else { framework.getattr("autograd")?.extract()? },
             framework: (!framework.is_none()).then(|| framework.unbind()),
             next: OnceLock::new(),
         }));
@@ -124,6 +128,9 @@ impl<'py> View<'py> {
             return View::holding(packed.get().tensor.bind(value.py()), packed.get().dtype).map(Some);
         };
         let framework = kind.framework.as_ref().ok_or_else(|| refusal("this tensor has no memory"))?;
+        if kind.autograd.is_some() && autograd::is_negated(value)? {
+            return Err(refusal("PyTorch has not yet negated this view's memory; pass its `resolve_neg()`"));
+        }
         if let Some(exchange) = kind.exchange {
             // SAFETY: it is the framework's description of the tensor.
             return unsafe { View::new(value, kind, &exchange.describe(value)?) }.map(Some);

@@ -11,6 +11,7 @@ use wavetile::{Checkpoint, Device, Params, Result};
 use crate::array::Array;
 use crate::raise;
 use crate::site::{PerDevice, Site};
+use crate::work;
 
 #[pyclass(frozen, subclass, module = "wavetile._native")]
 pub struct Weights {
@@ -31,13 +32,13 @@ impl Weights {
         })
     }
 
-    fn with<T: Send>(
-        &self,
-        site: &Bound<Site>,
-        work: impl FnOnce(Params) -> Result<T> + Send,
+    fn with<T: Send + 'static>(
+        slf: Bound<Weights>,
+        site: Py<Site>,
+        work: impl FnOnce(Params) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        let (py, site) = (site.py(), site.get());
-        py.detach(|| work(self.on(&site.device()?)?)).map_err(raise)
+        let (py, weights) = (slf.py(), slf.unbind());
+        work::wait_for(py, move |_| work(weights.get().on(&site.get().device()?)?))
     }
 }
 
@@ -72,17 +73,18 @@ impl Weights {
         Ok(self.checkpoint.dtype(name).map_err(raise)?.name())
     }
 
-    fn _array(&self, site: &Bound<Site>, name: &str) -> PyResult<Array> {
+    fn _array(slf: Bound<Self>, site: Py<Site>, name: String) -> PyResult<Array> {
         let is_emulated = site.get().gpu.is_none();
-        self.with(site, |params| Array::of(params.tensor(name)?, is_emulated))
+        Weights::with(slf, site, move |params| Array::of(params.tensor(&name)?, is_emulated))
     }
 
-    fn _load(&self, site: &Bound<Site>) -> PyResult<()> {
-        self.with(site, |params| params.load(|_, _| {}))
+    fn _load(slf: Bound<Self>, site: Py<Site>) -> PyResult<()> {
+        Weights::with(slf, site, |params| params.load(|_, _| {}))
     }
 
-    fn _report<'py>(&self, site: &Bound<'py, Site>) -> PyResult<Bound<'py, PyDict>> {
-        let (report, fields) = (self.with(site, |params| Ok(params.report()))?, PyDict::new(site.py()));
+    fn _report(slf: Bound<Self>, site: Py<Site>) -> PyResult<Bound<PyDict>> {
+        let fields = PyDict::new(slf.py());
+        let report = Weights::with(slf, site, |params| Ok(params.report()))?;
         fields.set_item("direct_bytes", report.direct_bytes)?;
         fields.set_item("staged_bytes", report.staged_bytes)?;
         fields.set_item("staged_because", report.staged_because)?;

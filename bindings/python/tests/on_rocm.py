@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -65,7 +66,8 @@ class Tensor:
     """Has DLPack's table of C functions, as PyTorch's do, and counts those that are alive."""
 
     __dlpack_c_exchange_api__ = new_capsule(EXCHANGE, EXCHANGE_NAME, None)
-    made = alive = most = 0
+    made = alive = most = version = 0
+    requires_grad = is_negated = False
 
     def __init__(self, array):
         self.array, self.capsule = array, array.__dlpack__()
@@ -74,6 +76,9 @@ class Tensor:
 
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)
+
+    def is_neg(self):
+        return self.is_negated
 
     def __del__(self):
         Tensor.alive -= 1
@@ -86,7 +91,19 @@ def powers(a, b):
     return a
 
 
-_frameworks.named(__name__).allocator = lambda dtype, _: (
+def increment_version(tensors):
+    for tensor in tensors:
+        tensor.version += 1
+
+
+framework, ended = _frameworks.named(__name__), []
+framework.autograd = SimpleNamespace(
+    is_grad_enabled=lambda: True,
+    increment_version=increment_version,
+    forward_ad=SimpleNamespace(_current_level=-1),
+)
+framework.end_gradient = lambda *call: ended.append(call)
+framework.allocator = lambda dtype, _: (
     lambda shape, _: Tensor(empty(given[0], shape, dtype)),
     None,
 )
@@ -135,3 +152,16 @@ for SHIFT, by, factors[0], kind in [
         np.testing.assert_array_equal(download(spare.array), values)
     with pytest.raises(wavetile.ArgumentError, match="shares memory"):
         add(spare, spare, by, factors=same)
+
+# A repeated call still marks what it writes, and sees a tensor that needs a gradient or is negated.
+for call in (lambda: add(sources[0], spare, 1, (1,)), lambda: add(sources[0], by=1, y=spare, factors=(1,))):
+    spare.version, sources[0].is_negated = 0, False
+    for _ in range(5):
+        call()
+    assert (spare.version, sources[0].version, ended) == (5, 0, [])
+    sources[0].requires_grad = True
+    z = call()
+    assert ended.pop()[1:] == ([sources[0]], [spare], [z])
+    sources[0].requires_grad, sources[0].is_negated = False, True
+    with pytest.raises(wavetile.ArgumentError, match="resolve_neg"):
+        call()

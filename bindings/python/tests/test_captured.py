@@ -7,6 +7,7 @@ import functools
 import gc
 import linecache
 import math
+import runpy
 import sys
 import types
 import weakref
@@ -165,6 +166,77 @@ def test_what_is_no_constant_is_refused_where_it_is_used():
     loop.append(loop)
     with pytest.raises(wavetile.CompileError, match="holds itself"):
         apply(X, lambda value: value + len(loop))
+
+
+class Sizes:
+    """It has attributes that are no fields."""
+
+    scale = 3.0
+
+    def __init__(self):
+        self.table = np.ones(4)
+
+    @property
+    def area(self):
+        return 4.0
+
+
+class Nothing(Sizes):
+    def __len__(self):
+        return 0
+
+
+class Settings(dict):
+    def __getattr__(self, name):
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+def scale_of(sizes):
+    return getattr(sizes, "scale", 1.0)
+
+
+def test_an_attribute_that_is_asked_for_by_name_is_found():
+    sizes, options, pair = Sizes(), types.SimpleNamespace(), collections.namedtuple("Pair", "scale b")(5, 7)
+    module, wrapped = types.ModuleType("module"), functools.update_wrapper(functools.partial(times, 3), times)
+    module.scale, settings = 6, Settings(scale=9)
+    cases = [
+        lambda v: v * getattr(sizes, "area", 1.0) * getattr(sizes, "absent", 2.0),
+        lambda v: v * scale_of(sizes) * scale_of(pair) * scale_of(module),
+        lambda v: v * (hasattr(sizes, "table") + 2 * hasattr(sizes, "absent")),
+        lambda v: v * scale_of(options) * scale_of(settings),
+        wrapped,
+    ]
+    for _ in range(2):
+        for function in cases:
+            close(apply(X, function), function(X))
+        options.scale = 8.0
+
+
+def test_what_would_not_have_its_python_value_is_refused(tmp_path):
+    class Tripled:
+        def __init__(self, function):
+            functools.update_wrapper(self, function)
+
+        def __call__(self, value):
+            return 3 * self.__wrapped__(value)
+
+    sizes, nothing, name, tripled = Sizes(), Nothing(), "scale", Tripled(scaled)
+    (path := tmp_path / "edited.py").write_text("def activate(v):\n    return v * 2\n")
+    activate = runpy.run_path(str(path))["activate"]
+    path.write_text("def activate(v):\n    return v * 100\n")
+    for function, message in [
+        (lambda v: v * isinstance(sizes, Sizes), "`isinstance` cannot test"),
+        (lambda v: v * getattr(sizes, name, 1), "whose name is computed"),
+        (lambda v: v * hasattr(sizes.table, "size"), "a captured `ndarray`"),
+        (lambda v: v if nothing else -v, "a captured `Nothing`"),
+        (lambda v: tripled(v), "a captured `Tripled`"),
+        (lambda v: activate(v), "a captured `activate`"),
+    ]:
+        with pytest.raises(wavetile.CompileError, match=message):
+            apply(X, function)
 
 
 CELL = """\

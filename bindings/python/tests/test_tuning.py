@@ -138,7 +138,10 @@ def test_an_interrupt_stops_tuning_and_the_next_run_goes_on(compiles, monkeypatc
         if done == 1:
             signal.raise_signal(signal.SIGINT)
 
+    # A process that is started in the background ignores SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("wavetile._tuning._show", interrupt)
         double.tune(np.ones(100, np.float32))
+    signal.signal(signal.SIGINT, before)
     assert double.tune(np.ones(100, np.float32)).tried == 2

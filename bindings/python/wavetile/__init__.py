@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from wavetile import _native, language
-from wavetile._errors import ArgumentError, CompileError, DeviceError, Error
+from wavetile._errors import ArgumentError, CompileError, DeviceError, Error, GradientError
 from wavetile._function import Explanation, Function, Kernel, explain
 from wavetile._native import Array
 from wavetile._params import Params
@@ -26,6 +26,7 @@ __all__ = [
     "Error",
     "Explanation",
     "Function",
+    "GradientError",
     "Kernel",
     "Params",
     "Tuning",

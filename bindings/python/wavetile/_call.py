@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import enum
 import itertools
 import json
 import os
@@ -39,6 +40,25 @@ class Parameter(NamedTuple):
     default: str | None = None
 
 
+class Reach(enum.IntEnum):
+    """The dynamic sizes and integer scalars for which a choice of configuration holds."""
+
+    ALL = 0
+    #: The sizes that round up to the same power of two.
+    BUCKET = 1
+    #: Only those at which it was checked.
+    EXACT = 2
+
+
+def parameters_of(plan: dict[str, Any], defaults: dict[str, Any]) -> list[Parameter]:
+    def name(parameter: dict[str, Any]) -> str:
+        ((kind, which),) = parameter.items()
+        return str(which if kind == "weights" else plan[f"{kind}s"][which]["name"])
+
+    names = map(name, plan["parameters"])
+    return [Parameter(name, default=repr(defaults[name]) if name in defaults else None) for name in names]
+
+
 class Options(NamedTuple):
     """What a `_native.Launch` is told."""
 
@@ -48,7 +68,7 @@ class Options(NamedTuple):
     framework: Framework
     #: The function's line, for errors.
     place: str
-    is_tuned: bool
+    reach: Reach
     may_wait: bool
     store_in: Any
 
@@ -71,6 +91,7 @@ class Call:
         #: Compile-time arguments and sizes, as literals: those that were given, and those that tuning chose.
         self.defines: dict[str, str] = {}
         self.tuned: dict[str, str] = {}
+        self.reach = Reach.ALL
         #: The compile-time arguments that are no literals, and so are part of the expression.
         self.spelled: dict[str, Any] = {}
         #: The name of each argument in order, and the values of those that are passed at run time.
@@ -90,6 +111,11 @@ class Call:
 
     def refusal(self, message: str) -> ArgumentError:
         return ArgumentError(f"in the call of `{self.name}`, {message}\n --> {self.place}")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """All that is passed at run time."""
+        return self.values | self.defaults
 
     @property
     def site(self) -> _native.Site:
@@ -173,7 +199,7 @@ class Call:
             self.values[name], self.layouts[name] = value, described[0]
             self.defines.pop(name, None)
         elif not parameter.is_run_time:
-            if text := literal(value):
+            if (text := literal(value)) and not self.writer.is_more_than_literal(value):
                 self.defines[name] = text
             else:
                 self.spelled[name] = value
@@ -209,26 +235,26 @@ class Call:
             else translation
         )
 
-    def entry(self, guards: list[Guard], is_tuned: bool) -> _native.Entry:
+    def entry(self, guards: list[Guard]) -> _native.Entry:
         """What runs this call, and those like it."""
         translation = self.translate()
         if self.is_fake:
-            return _native.Entry(_fake.results(translation, self.values | self.defaults), None)
+            return _native.Entry(_fake.results(translation, self.arguments), None)
         framework = self.framework or _frameworks.default_framework()
         may_wait = not framework.is_capturing()
         folder = os.environ.get("WAVETILE_CAPTURE")
         if folder and may_wait and (count := next(_captures)) < MAX_CAPTURES:
-            path = self.native().capture(self.values | self.defaults, folder)
+            path = self.native().capture(self.arguments, folder)
             last = "; no later call will be" if count + 1 == MAX_CAPTURES else ""
             print(f"wavetile: saved the call as {path}{last}", file=sys.stderr)
         else:
             folder = None
         names = [*self.names, *self.defaults]
         options = Options(
-            names, [*self.defaults.values()], framework, self.place, is_tuned, may_wait, self.store_in
+            names, [*self.defaults.values()], framework, self.place, self.reach, may_wait, self.store_in
         )
         # With no tensor, nothing in the arguments says where the next call is to run.
-        is_kept = self.location and not folder and self.store_in is None and (may_wait or not is_tuned)
+        is_kept = self.location and not folder and self.store_in is None and (may_wait or not self.reach)
         return _native.Entry(_native.Launch(translation, self.site, options), guards if is_kept else None)
 
 

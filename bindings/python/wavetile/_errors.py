@@ -8,7 +8,7 @@ class Error(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        place = re.search(r"^ *--> (.*?):(\d+)(:\d+)?$", message, re.MULTILINE)
+        place = re.search(r"^ *--> (.*?):(\d+)(:\d+|: `.*)?$", message, re.MULTILINE)
         self.filename: str | None = place[1] if place else None
         self.lineno: int | None = int(place[2]) if place else None
 
@@ -22,7 +22,11 @@ class ArgumentError(Error, TypeError, ValueError):
 
 
 class DeviceError(Error, RuntimeError):
-    """There is no such device, it is full, or a kernel faulted or failed an `assert`."""
+    """There is no such device, it is full, or a kernel faulted, or failed an `assert` or a check."""
+
+
+class GradientError(Error, RuntimeError):
+    """PyTorch needs a derivative of a kernel that has been given none."""
 
 
 def of_kind(kind: str, message: str) -> Error:

@@ -19,6 +19,9 @@ HOST: Location = (1, 0)
 class Framework:
     """Any library with DLPack. On a GPU, its calls run on the driver's default stream, and are waited for."""
 
+    #: PyTorch's `wavetile._autograd.Hooks`.
+    autograd: Any = None
+
     def __init__(self, package: str) -> None:
         self._package = package
 
@@ -61,9 +64,21 @@ class CuPy(Framework):
         return int(sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
 
 
+def untraced(function: Any) -> Any:
+    """A function that compiled code calls, and that `torch.compile` must not trace."""
+    return sys.modules["torch"].compiler.disable(function) if "torch._dynamo" in sys.modules else function
+
+
 class PyTorch(Framework):
     def __init__(self) -> None:
+        from wavetile import _autograd
+
         self._torch = importlib.import_module("torch")
+        self.autograd, self._end_gradient = _autograd.HOOKS, _autograd.end_gradient
+
+    @property
+    def end_gradient(self) -> Any:
+        return untraced(self._end_gradient)
 
     def export(self, tensor: Any) -> Any:
         return self._torch.utils.dlpack.to_dlpack(tensor)

@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import json
-import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from wavetile import _native, _tuning
-from wavetile._call import Call, Parameter
+from wavetile import _frameworks, _native, _tuning
+from wavetile._call import Call, Parameter, Reach, parameters_of
 from wavetile._errors import ArgumentError, CompileError
+from wavetile._reference import Checks
 from wavetile._script import Spelled, Writer, source_of
 from wavetile._source import Source, Uses
 from wavetile._symbolic import Symbolic
@@ -39,17 +39,17 @@ class _Callable(_native.Dispatcher, Spelled):
         """A call with some arguments, and with its configuration if that is known already."""
         raise NotImplementedError
 
+    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call | tuple[Kernel, Call]":
+        """A call with all its arguments and its configuration. That of a factory comes after its kernel."""
+        raise NotImplementedError
+
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
         raise NotImplementedError
 
     @property
     def _prepare(self) -> Any:
-        """What the dispatcher calls. Under `torch.compile` it must not be traced."""
-        return (
-            sys.modules["torch"].compiler.disable(self._entry)
-            if "torch._dynamo" in sys.modules
-            else self._entry
-        )
+        """What the dispatcher calls."""
+        return _frameworks.untraced(self._entry)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
@@ -57,6 +57,16 @@ class _Callable(_native.Dispatcher, Spelled):
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         """The PTX or the AMD assembly that a call with these arguments runs."""
         return self._bind(args, kwargs).translate().assembly()
+
+    def check(self, *args: Any, **kwargs: Any) -> str:
+        """Runs a call on copies of its arguments, on their device and in the interpreter, and compares.
+
+        It gives a line for each output, and raises `DeviceError` for a difference or a fault.
+        """
+        call = self._tuned(args, kwargs)
+        if not isinstance(call, Call):
+            raise call[1].refusal("the result is a kernel, so check a call of that")
+        return call.translate().check(call.site, call.arguments)
 
 
 class Function(_Callable):
@@ -67,6 +77,8 @@ class Function(_Callable):
         self.__name__ = self.__qualname__ = name
         self._role = "jit"
         self._out_idx = self._configs = None
+        #: The options of its `@T.autotune`, if it has one in Python.
+        self._checks: Checks | None = None
         self._target: str | None = None
 
     @staticmethod
@@ -106,7 +118,18 @@ class Function(_Callable):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None
     ) -> tuple[Call, bool, bool]:
         """A call with these arguments, whether it makes a `Kernel`, and whether it has configurations."""
-        writer, name = Writer(), self.__name__ if self.__name__.isidentifier() else "kernel"
+        # An object needs each attribute that any function may ask for, and one that is written later may ask.
+        probes: dict[str | None, str] = {}
+        while True:
+            given = self._written(Writer(probes), args, kwargs, target)
+            if given[0].writer.probes.keys() == probes.keys():
+                return given
+            probes = given[0].writer.probes
+
+    def _written(
+        self, writer: Writer, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None
+    ) -> tuple[Call, bool, bool]:
+        name = self.__name__ if self.__name__.isidentifier() else "kernel"
         call = Call(name, self._place, writer, self._spell(writer), target or self._target)
         # Once the arguments have names, they are refused again.
         with contextlib.suppress(ArgumentError):
@@ -122,27 +145,31 @@ class Function(_Callable):
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
         call, _, is_tuned = self._given(args, kwargs, target)
-        return _tuning.tuned(call, False)[0] if is_tuned else call
+        return _tuning.recorded(call, self._checks) if is_tuned else call
 
-    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
+    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call | tuple[Kernel, Call]":
         call, is_factory, is_tuned = self._given(args, kwargs)
         if is_factory:
-            return _native.Entry(Kernel(call, is_tuned, self._configs is not None), call.writer.guards)
-        if is_tuned:
-            call, is_tuned = _tuning.tuned(call, self._configs is not None)
-        return call.entry(call.writer.guards, is_tuned)
+            return Kernel(call, is_tuned, self._checks), call
+        return _tuning.tuned(call, self._checks) if is_tuned else call
+
+    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
+        call = self._tuned(args, kwargs)
+        if isinstance(call, Call):
+            return call.entry(call.writer.guards)
+        return _native.Entry(call[0], call[1].writer.guards)
 
     def compile(self, *args: Any, **kwargs: Any) -> "Kernel":
         """Compiles now. Arguments are as in a call, but sizes by name may stand for the tensors."""
         call, _, is_tuned = self._given(args, kwargs)
-        return Kernel(call, is_tuned, self._configs is not None)
+        return Kernel(call, is_tuned, self._checks)
 
     def tune(self, *args: Any, group: Any = None, **kwargs: Any) -> Tuning:
         """Runs each configuration on copies of these arguments, and records the best for later calls.
 
         With a process `group` of `torch.distributed`, all its ranks call this, and each runs a share.
         """
-        tuning = _tuning.tune(self._given(args, kwargs)[0], group)
+        tuning = _tuning.tune(self._given(args, kwargs)[0], self._checks, group)
         self._forget()
         return tuning
 
@@ -153,25 +180,27 @@ class Kernel(_Callable):
     #: TileLang's time of a reference program, which nothing here runs.
     ref_latency = None
 
-    def __init__(self, call: Call, is_tuned: bool, is_eager: bool) -> None:
-        self.__name__, self._is_eager = call.name, is_eager
-        #: Whether tuning waits for a call, which alone has the dynamic sizes or the integers that it needs.
+    def __init__(self, call: Call, is_tuned: bool, checks: Checks | None) -> None:
+        self.__name__, self._checks = call.name, checks
+        self._examples = _tuning.EXAMPLE_INPUTS.get() if is_tuned else ()
+        self._latency: float | None = None
+        #: Whether a call chooses the configuration, since only it has the dynamic sizes or the integers.
         self._is_deferred = False
         if is_tuned:
-            examples = _tuning.EXAMPLE_INPUTS.get()
-            trial = call.given(_parameters(call.plan(), {}), examples, {}) if examples else call
             try:
-                call = call.but(tuned=_tuning.tuned(trial, is_eager)[0].tuned)
+                call = _tuning.tuned(call, checks, self._examples)
             except ArgumentError:
                 self._is_deferred = True
         translation = call.translate()
         translation.compile()
-        self._plan = json.loads(translation.plan())
+        self._plan, self._config = json.loads(translation.plan()), call.tuned
+        if call.reach is Reach.EXACT and any("float" not in it["dtype"] for it in self._plan["scalars"]):
+            self._is_deferred = True
         weights = {name: value for name, value in call.values.items() if isinstance(value, _native.Weights)}
-        self._call = call.but(values=weights)
+        self._call = call.but(values=weights, reach=Reach.ALL)
 
     def __repr__(self) -> str:
-        names = ", ".join(parameter.name for parameter in _parameters(self._plan, {}))
+        names = ", ".join(parameter.name for parameter in parameters_of(self._plan, {}))
         return f"<wavetile.Kernel {self.__name__}({names}) at {self._call.place}>"
 
     def _spell(self, writer: Writer) -> str:
@@ -180,20 +209,25 @@ class Kernel(_Callable):
         )
 
     def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return self._call.given(_parameters(self._plan, self._call.defaults), args, kwargs)
+        return self._call.given(parameters_of(self._plan, self._call.defaults), args, kwargs)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
         return self._given(args, kwargs) if args or kwargs else self._call
 
-    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
+    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         call = self._given(args, kwargs)
-        call, is_tuned = _tuning.tuned(call, self._is_eager) if self._is_deferred else (call, False)
-        return call.entry([], is_tuned)
+        if self._is_deferred:
+            call = _tuning.tuned(call.but(tuned={}), self._checks)
+            self._config = call.tuned
+        return call
+
+    def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
+        return self._tuned(args, kwargs).entry([])
 
     @property
     def config(self) -> dict[str, Any]:
-        """The configuration that tuning chose."""
-        return _tuning.values_of(self._call.tuned)
+        """The configuration that tuning chose last. It is empty while tuning waits for a call."""
+        return _tuning.values_of(self._config)
 
     @property
     def target(self) -> Any:
@@ -203,25 +237,23 @@ class Kernel(_Callable):
             kind=SimpleNamespace(name="cuda" if arch.startswith(("sm_", "nvidia")) else "hip"), arch=arch
         )
 
-    @functools.cached_property
+    def _supplied(self) -> list[Any] | None:
+        """The arguments that its tuning is given, if any."""
+        values = _tuning.supplied(self._call, self._checks, self._examples).values
+        return [*values.values()] if values.keys() - self._call.values.keys() else None
+
+    @property
     def latency(self) -> float:
-        """The milliseconds that a call takes, measured on random inputs when this is first read."""
-        return float(self.get_profiler().do_bench())
+        """The milliseconds that a call takes, on supplied or random inputs, when this is first read."""
+        if self._latency is None:
+            self._latency = float(self.get_profiler().do_bench(input_tensors=self._supplied()))
+        return self._latency
 
     def get_profiler(self, tensor_supply_type: Any = None) -> "Profiler":
         """TileLang's profiler, which checks and times the kernel on random PyTorch tensors."""
         from wavetile._profiler import Profiler
 
         return Profiler(self, tensor_supply_type)
-
-
-def _parameters(plan: dict[str, Any], defaults: dict[str, Any]) -> list[Parameter]:
-    def name(parameter: dict[str, Any]) -> str:
-        ((kind, which),) = parameter.items()
-        return str(which if kind == "weights" else plan[f"{kind}s"][which]["name"])
-
-    names = map(name, plan["parameters"])
-    return [Parameter(name, default=repr(defaults[name]) if name in defaults else None) for name in names]
 
 
 def explain(

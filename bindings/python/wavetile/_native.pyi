@@ -7,6 +7,7 @@ from typing_extensions import disjoint_base
 
 from wavetile._call import Layout, Options
 from wavetile._frameworks import Framework, Location
+from wavetile._tuning import Options as _TuningOptions
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -66,13 +67,7 @@ class Call:
     def translate(self) -> Translation: ...
     def capture(self, values: dict[str, Any], folder: _Path) -> Path: ...
     def tune(
-        self,
-        site: Site,
-        values: dict[str, Any],
-        benchmarking: bool,
-        records: _Path,
-        bundle: _Path | None,
-        progress: Callable[[int, int], None],
+        self, site: Site, values: dict[str, Any], options: _TuningOptions
     ) -> tuple[list[tuple[dict[str, str], int | None, str | None]], str, int]: ...
 
 @final
@@ -82,6 +77,7 @@ class Translation:
     def plan(self) -> str: ...
     def assembly(self) -> str: ...
     def explain(self) -> tuple[str, str]: ...
+    def check(self, site: Site, values: dict[str, Any]) -> str: ...
     def compile(self) -> None: ...
 
 @final

@@ -31,7 +31,26 @@ class TensorSupplyType(enum.Enum):
 
 class KernelParam(NamedTuple):
     dtype: DType
-    shape: list[int]
+    #: A scalar has no extents, and a dynamic one that is not known is None.
+    shape: list[Any]
+
+
+def kernel_params(
+    plan: dict[str, Any], shapes: dict[str, list[int]], sizes: dict[str, int]
+) -> list[KernelParam]:
+    """A function's parameters, given the shapes of some tensors and some dynamic sizes."""
+    known = {index: sizes[it["name"]] for index, it in enumerate(plan["scalars"]) if it["name"] in sizes}
+
+    def param(kind: str, which: Any) -> KernelParam:
+        if kind == "weights":
+            return KernelParam(DType("uint8"), [None])
+        declared = plan[f"{kind}s"][which]
+        shape = shapes.get(declared["name"]) or [
+            _fake.evaluate(size, known) for size in declared.get("shape", ())
+        ]
+        return KernelParam(DType(declared["dtype"]), shape)
+
+    return [param(*pair) for parameter in plan["parameters"] for pair in parameter.items()]
 
 
 def _torch() -> Any:
@@ -150,21 +169,13 @@ class Profiler:
         return self.func(*args, **kwargs)
 
     def _get_inputs(self, dynamic_symbolic_constraints: dict[str, int] | None = None) -> list[Any]:
-        plan, given, inputs = self.func._plan, dynamic_symbolic_constraints or {}, []
-        known = {
-            index: given[scalar["name"]]
-            for index, scalar in enumerate(plan["scalars"])
-            if scalar["name"] in given
-        }
-        for parameter in plan["parameters"]:
-            tensor = plan["tensors"][parameter["tensor"]] if "tensor" in parameter else None
-            shape: list[Any] = [_fake.evaluate(size, known) for size in tensor["shape"]] if tensor else [None]
-            if tensor is None or None in shape:
-                raise ArgumentError(
-                    f"`{plan['name']}` has a scalar, a dynamic size or weights: give `input_tensors`"
-                )
-            inputs.append(self.supply(KernelParam(DType(tensor["dtype"]), shape)))
-        return inputs
+        plan = self.func._plan
+        params = kernel_params(plan, {}, dynamic_symbolic_constraints or {})
+        if any("tensor" not in kind for kind in plan["parameters"]) or any(None in it.shape for it in params):
+            raise ArgumentError(
+                f"`{plan['name']}` has a scalar, a dynamic size or weights: give `input_tensors`"
+            )
+        return [self.supply(param) for param in params]
 
     def _both(self, reference: Callable[..., Any], inputs: list[Any] | None) -> tuple[list[Any], list[Any]]:
         inputs = self._get_inputs() if inputs is None else inputs

@@ -28,7 +28,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from wavetile._errors import CompileError
 from wavetile._source import Source, Uses
-from wavetile._symbolic import Symbolic, Unpacked, type_name
+from wavetile._symbolic import DType, Symbolic, Unpacked, type_name
 
 #: A function that reads a captured value, and what it gave.
 Guard: TypeAlias = tuple[Callable[[], Any], Any]
@@ -44,6 +44,7 @@ _MAX_OBJECTS = 3
 _MAX_ITEMS = 1 << 16
 _WHOLE: Uses = {"": {}}
 _MISSING = object()
+_OF_TENSORS = {"shape", "dtype", "ndim"}
 
 
 class Spelled:
@@ -78,11 +79,8 @@ def source_of(function: Any) -> Source:
 
 
 def _unwrapped(value: Any) -> Any:
-    """The function in a cache or a like object, which changes nothing that it computes."""
-    is_wrapper = callable(value) and not isinstance(
-        value, FunctionType | MethodType | Spelled | Symbolic | type
-    )
-    return getattr(value, "__wrapped__", value) if is_wrapper else value
+    """The function in a cache, which changes nothing that it computes. Any other wrapper may."""
+    return value.__wrapped__ if isinstance(value, functools._lru_cache_wrapper | staticmethod) else value
 
 
 def literal(value: Any) -> str | None:
@@ -109,7 +107,7 @@ def _is_numpy_scalar(value: Any) -> bool:
 
 
 def _display(value: Any, spell: Callable[[Any], str | None]) -> str:
-    """A collection, with its items as `spell` writes them. A set is a list, in a fixed order."""
+    """A collection, with its items as `spell` writes them. A set's are in a fixed order."""
     if isinstance(value, dict):
         keys = ["**" if isinstance(key, Unpacked) else f"{spell(key)}: " for key in value]
         return (
@@ -120,11 +118,20 @@ def _display(value: Any, spell: Callable[[Any], str | None]) -> str:
     items = [f"{spell(item)}, " for item in value]
     if isinstance(value, tuple):
         return f"({''.join(items)})"
-    return f"[{''.join(items if isinstance(value, list) else sorted(items))}]"
+    if isinstance(value, list) or not value:
+        return f"[{''.join(items)}]"
+    return "{" + "".join(sorted(items)) + "}"
 
 
 def _contents(value: Any) -> tuple[Any, ...]:
     return (*value, *value.values()) if isinstance(value, dict) else tuple(value)
+
+
+def _is_true(value: Any) -> bool:
+    try:
+        return bool(value)
+    except (TypeError, ValueError):
+        return False
 
 
 def _known_path(path: str) -> str | None:
@@ -139,7 +146,9 @@ def _known_path(path: str) -> str | None:
 class Writer:
     """Collects the scripts and the guards behind some expressions."""
 
-    def __init__(self) -> None:
+    def __init__(self, probes: dict[str | None, str]) -> None:
+        #: The place of each attribute that any function asks for by its name, as in `Parsed.probes`.
+        self.probes = dict(probes)
         self.guards: list[Guard] = []
         #: The path that an import finds each by, the path that messages show, and its text.
         self._scripts: list[tuple[str, str, str]] = []
@@ -167,6 +176,7 @@ class Writer:
                 raise CompileError(
                     f"a kernel can use at most {_MAX_FUNCTIONS} functions\n --> {source.place}"
                 )
+            self.probes |= {name: f"{source.path}:{line}" for name, line in source.definition.probes.items()}
             number = self._numbers[function] = len(self._numbers)
             around, self._depth, self._objects = (self._depth, self._objects), 0, 0
             text = source.definition.text + _with_imports("".join(self._assignments(source)))
@@ -226,6 +236,8 @@ class Writer:
             return value._spell(self)
         if isinstance(value, Symbolic):
             return value._text(self.spell)
+        if "" in uses and self.is_more_than_literal(value):
+            return self._object(value, uses | ({"name": {}} if isinstance(value, enum.Enum) else {}))
         if isinstance(value, enum.Enum):
             is_plain = "" in uses and literal(value)
             return (
@@ -278,24 +290,53 @@ class Writer:
     def _object(self, value: Any, uses: Uses) -> str:
         """Any other object is the attributes that are read from it, and its fields if it is passed on."""
         wanted = {name: inner for name, inner in uses.items() if name}
-        if hasattr(type(value), "__dlpack__"):
-            wanted = {name: _WHOLE for name in ("shape", "dtype", "ndim") if name in wanted}
-            if not wanted:
+        is_tensor = hasattr(type(value), "__dlpack__")
+        if is_tensor and not wanted.keys() & _OF_TENSORS:
+            return self._unavailable(value)
+        if "" in uses:
+            # What stands for it would always be true.
+            has_truth = not is_tensor and any(hasattr(type(value), name) for name in ("__bool__", "__len__"))
+            if (has_truth and not self._read(_is_true, value)) or (
+                self._objects >= _MAX_OBJECTS and not wanted
+            ):
                 return self._unavailable(value)
-        elif "" in uses and self._objects < _MAX_OBJECTS and not isinstance(value, ModuleType):
-            fields = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-            wanted = {name: _WHOLE for name in fields if name.isidentifier() and name[0] != "_"} | wanted
+            if self._objects < _MAX_OBJECTS and not is_tensor and not isinstance(value, ModuleType):
+                fields = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+                wanted = {name: _WHOLE for name in fields if name.isidentifier() and name[0] != "_"} | wanted
+            wanted |= {name: wanted.get(name, {}) | _WHOLE for name in self._probed(value)}
         self._objects += 1
         found = {name: self._read(getattr, value, name, _MISSING) for name in wanted}
+        hidden = found.keys() - _OF_TENSORS if is_tensor else ()
         named = [
-            f"{name}={self.spell(item, wanted[name])}" for name, item in found.items() if item is not _MISSING
+            f"{name}={self._unavailable(value) if name in hidden else self.spell(item, wanted[name])}"
+            for name, item in found.items()
+            if item is not _MISSING
         ]
         self._objects -= 1
-        return (
-            f"_types_.SimpleNamespace({', '.join(named)})"
-            if named or "" not in uses
-            else self._unavailable(value)
+        if named or "" not in uses:
+            return f"_types_.SimpleNamespace({', '.join(named)})"
+        # It has none of the attributes that are asked for, and must still differ from other objects.
+        text = self._unavailable(value)
+        return f"_types_.SimpleNamespace(_identity_={text!r})" if self.probes else text
+
+    def _probed(self, value: Any) -> list[str]:
+        """The attributes that an object which is passed on may be asked for by name."""
+        if None in self.probes:
+            raise CompileError(
+                f"this may ask a captured `{type(value).__name__}` for an attribute whose name is computed\n"
+                f" --> {self.probes[None]}\n  = help: write the name out, or ask outside the function"
+            )
+        return [name for name in self.probes if name]
+
+    def is_more_than_literal(self, value: Any) -> bool:
+        """Whether a value that is like a literal has an attribute of its own class that may be asked for."""
+        base = next(
+            (kind for kind in (tuple, list, dict, int, float, str, enum.Enum) if isinstance(value, kind)),
+            None,
         )
+        if not base or type(value) in (base, bool, DType) or _is_numpy_scalar(value):
+            return False
+        return any(hasattr(value, name) and not hasattr(base, name) for name in self._probed(value))
 
     def _unavailable(self, value: Any, name: str = "") -> str:
         """An expression that is an error wherever it is used, but for comparing it with another."""

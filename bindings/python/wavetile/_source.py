@@ -2,8 +2,11 @@
 
 import ast
 import functools
+import keyword
 import linecache
+import os
 import sys
+import time
 from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -17,6 +20,8 @@ Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 #: The text of each function's file as it first was, since a file may change while Python runs.
 _TEXTS: WeakKeyDictionary[FunctionType, tuple[CodeType, str]] = WeakKeyDictionary()
+#: A file that is older than this is as Python read it.
+_START = time.time()
 
 
 def _read(function: FunctionType) -> str:
@@ -24,7 +29,38 @@ def _read(function: FunctionType) -> str:
     if path == "<string>" and "-c" in sys.orig_argv[:-1]:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1]
     linecache.checkcache(path)
-    return sys.intern("".join(linecache.getlines(path, function.__globals__)))
+    text = sys.intern("".join(linecache.getlines(path, function.__globals__)))
+    is_newer = os.path.isfile(path) and os.path.getmtime(path) > _START - 1
+    return "" if is_newer and not _is_made_of(text, function.__code__) else text
+
+
+def _is_made_of(text: str, code: CodeType) -> bool:
+    """Whether Python compiles a function of this text to this code, as far as that can be told."""
+    # pytest rewrites each `assert`.
+    if any(name.startswith("@py") for name in code.co_names):
+        return True
+    return signature(code) in _signatures(text)
+
+
+def signature(code: CodeType) -> tuple[Any, ...]:
+    """What two functions' code shares if their text is the same."""
+    # Unlike a comparison, `repr` tells 1 from 1.0, and finds a NaN equal to itself.
+    constants = (
+        signature(it) if isinstance(it, CodeType) else it if isinstance(it, frozenset) else repr(it)
+        for it in code.co_consts
+    )
+    return code.co_name, code.co_firstlineno, code.co_code, code.co_names, code.co_freevars, *constants
+
+
+@functools.lru_cache(maxsize=16)
+def _signatures(text: str) -> list[tuple[Any, ...]]:
+    try:
+        codes = [compile(text, "<string>", "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return []
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return [signature(code) for code in codes]
 
 
 class Source:
@@ -44,13 +80,15 @@ class Source:
     def place(self) -> str:
         return f"{self.path}:{self.function.__code__.co_firstlineno}"
 
-    @functools.cached_property
+    # A `cached_property` takes a lock, which a child of `fork` could find held for ever.
+    @property
     def definition(self) -> "Parsed":
         found = _find(self._text, self.function.__code__)
         if found is None:
             raise CompileError(
                 f"the text of `{self.function.__name__}` cannot be found, and the compiler reads it\n"
-                f" --> {self.place}\n  = help: define it in a file or in a notebook's cell"
+                f" --> {self.place}\n"
+                "  = help: define it in a file or in a notebook's cell, and reload a file that is edited"
             )
         return found
 
@@ -81,6 +119,17 @@ class Parsed:
         #: What it reads from each of its parameters and variables.
         self.own: Uses = {}
         _collect_function(node, self.free, self.own)
+        #: The line of each attribute that it asks for with `hasattr`, or `getattr`. None is a name that
+        #: is computed, where a missing attribute would be no error.
+        self.probes: dict[str | None, int] = {}
+        for call in ast.walk(node):
+            match call:
+                case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(str(name)), *_]) if (
+                    name.isidentifier() and not keyword.iskeyword(name)
+                ):
+                    self.probes[name] = call.lineno
+                case ast.Call(ast.Name("getattr"), [_, _, _]) | ast.Call(ast.Name("hasattr")):
+                    self.probes[None] = call.lineno
         # Each line keeps its number. Decorators are left out, since Python has applied them.
         if isinstance(node, ast.Lambda):
             body = "\n" * (node.body.lineno - node.lineno) + (ast.get_source_segment(text, node.body) or "")

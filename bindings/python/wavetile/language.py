@@ -9,6 +9,7 @@ from typing import Any, overload
 
 from wavetile import _native
 from wavetile._function import Function
+from wavetile._reference import Checks
 from wavetile._script import Macro
 from wavetile._symbolic import DType, Symbolic
 
@@ -48,8 +49,12 @@ def macro(function: Callable[..., Any]) -> Macro:
 
 
 def autotune(configs: Any, **options: Any) -> Callable[[Callable[..., Any]], Function]:
-    """Lets a call choose the best of `configs`: dicts of compile-time arguments, or a function for them."""
-    return lambda function: jit(function)._with(configs=configs)
+    """Lets a call choose the best of `configs`: dicts of compile-time arguments, or a function for them.
+
+    The options are TileLang's, such as `ref_prog`, `rtol`, `atol`, `supply_prog` and `skip_check`.
+    """
+    checks = Checks.of(options)
+    return lambda function: jit(function)._with(configs=configs, checks=checks)
 
 
 def _sizes(kind: str, names: Any, *args: Any, **kwargs: Any) -> Any:

@@ -271,7 +271,7 @@ pub fn run(options: Options) -> Result<()> {
     let Some(path) = options.html.flatten().or(options.output).filter(|path| path != "-") else {
         return print(text);
     };
-    source.spare(&path)?;
+    source.spare(&path, &options.inputs)?;
     write_whole(&path, text.as_bytes())?;
     say(format_args!("wrote {} ({} bytes)", path.display(), text.len()));
     Ok(())

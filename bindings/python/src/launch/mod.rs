@@ -1,12 +1,15 @@
 //! One call of compiled code, on a framework's tensors and stream, with results and scratch from its allocator.
 
+mod emulated;
+
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use smallvec::SmallVec;
-use wavetile::{Arg, Args, DType, Device, Error, ErrorKind, Function, Outputs, Stream, Tensor};
+use wavetile::{Arg, Args, DType, Device, Error, ErrorKind, Function, Outputs, Params, Stream, Tensor};
 use wavetile_ir::bind::{self, Number};
 use wavetile_ir::host::{Parameter, Plan, Step, Storage};
 use wavetile_ir::{Size, host};
@@ -16,11 +19,10 @@ use crate::allocator::{Allocator, Scratch};
 use crate::arguments::{Arguments, TENSOR_HEADER, Value};
 use crate::array::{Array, in_bytes};
 use crate::compile::{Compiled, Translation};
-use crate::mirror::{Mirror, Stretch};
 use crate::repeat::Repeat;
 use crate::site::Site;
 use crate::view::{View, current_stream};
-use crate::{raise, refusal};
+use crate::{autograd, raise, refusal};
 
 /// What Python says of a launch: see `wavetile._call.Options`.
 #[derive(FromPyObject)]
@@ -29,17 +31,31 @@ struct Options {
     defaults: Vec<Py<PyAny>>,
     framework: Py<PyAny>,
     place: String,
-    is_tuned: bool,
+    /// A `wavetile._call.Reach`.
+    reach: u8,
     may_wait: bool,
     store_in: Option<PathBuf>,
 }
 
+/// The sizes for which a configuration was chosen, if not for all: those that round up to one power of two, or
+/// only the call's own.
+const BUCKET: u8 = 1;
+const EXACT: u8 = 2;
+
+/// What is passed for a parameter.
+#[derive(Clone, Copy)]
+enum Passed {
+    Number(Number),
+    Tensor,
+    Weights,
+}
+
 #[pyclass(frozen, module = "wavetile._native")]
 pub struct Launch {
+    translation: Arc<wavetile::internal::Translation>,
     compiled: &'static Compiled,
     site: Py<Site>,
     options: Options,
-    has_peeked: bool,
     /// Where each parameter's value is among the arguments, which the defaults follow.
     slots: Vec<usize>,
     /// The function on the site's GPU.
@@ -95,7 +111,7 @@ impl Launch {
             slots: plan.parameters.iter().map(slot).collect::<PyResult<_>>()?,
             blocks: has_weights || reports || scratch.is_none(),
             settles: (has_weights && options.may_wait).into(),
-            has_peeked: translation.0.has_peeked,
+            translation: translation.0.clone(),
             site: site.unbind(),
             compiled,
             options,
@@ -109,6 +125,10 @@ impl Launch {
 /// A call's tensors: the arguments' views and then the supplied results', each with its index in the plan.
 type Placed<'a, 'py> = SmallVec<[(u32, &'a View<'py>); 12]>;
 
+fn find<'a, 'py>(tensors: &Placed<'a, 'py>, index: u32) -> Option<&'a View<'py>> {
+    tensors.iter().find(|(known, _)| *known == index).map(|(_, view)| *view)
+}
+
 impl Launch {
     /// Lets the words of these arguments vary wherever the compiled code does not depend on them.
     pub fn widen(&self, arguments: &Arguments, ranges: &mut [[u64; 2]]) {
@@ -117,16 +137,24 @@ impl Launch {
         let is_dynamic = |size: &Size| size.eval(&|_| None).is_none();
         for (parameter, &slot) in plan.parameters.iter().zip(&self.slots) {
             match (parameter, arguments.values.get(slot)) {
-                (Parameter::Scalar(_), Some((start, Value::Number(_)))) => ranges[start + 1] = ANY,
-                (Parameter::Tensor(index), Some((start, Value::Tensor(_)))) if !self.has_peeked => {
+                (Parameter::Scalar(index), Some((start, Value::Number(_))))
+                    if self.options.reach != EXACT || plan.scalars[*index as usize].dtype.is_float() =>
+                {
+                    ranges[start + 1] = ANY
+                }
+                (Parameter::Tensor(index), Some((start, Value::Tensor(_))))
+                    if !self.translation.has_peeked =>
+                {
                     let host::Tensor { shape, strides, .. } = &plan.tensors[*index as usize];
                     let (extents, steps) = ranges[start + TENSOR_HEADER..].split_at_mut(shape.len());
                     for (axis, extent) in extents.iter_mut().enumerate() {
                         if is_dynamic(&shape[axis]) {
-                            // Tuning holds for the sizes that round up to one power of two.
                             let most = extent[0].next_power_of_two();
-                            *extent =
-                                if self.options.is_tuned { [extent[0].min(most / 2 + 1), most] } else { ANY };
+                            *extent = match self.options.reach {
+                                EXACT => *extent,
+                                BUCKET => [extent[0].min(most / 2 + 1), most],
+                                _ => ANY,
+                            };
                         }
                         if strides.as_ref().is_none_or(|strides| is_dynamic(&strides[axis])) {
                             steps[axis] = ANY;
@@ -143,7 +171,7 @@ impl Launch {
     fn placed(&self, failure: Error) -> PyErr {
         let is_placed = failure.kind() != ErrorKind::Argument;
         raise(if is_placed {
-            failure
+            self.translation.with_folders(failure)
         } else {
             error(failure.kind(), format!("{failure}\n --> {}", self.options.place))
         })
@@ -151,65 +179,102 @@ impl Launch {
 
     /// Makes a call. It fills `repeat` if it is given one, and if the call can be repeated.
     pub fn run<'py>(
-        &self,
-        py: Python<'py>,
+        slf: &Bound<'py, Launch>,
         arguments: &mut Arguments<'py>,
         repeat: Option<&mut Option<Repeat>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.options.defaults.iter().try_for_each(|default| arguments.push(default.bind(py)))?;
-        let (plan, arguments, mut made) = (self.compiled.plan(), &*arguments, SmallVec::<[View; 2]>::new());
-        let (mut tensors, mut weights) = (Placed::new(), None);
-        for (parameter, &slot) in plan.parameters.iter().zip(&self.slots) {
-            match (parameter, &arguments.values[slot].1) {
+        let (py, this) = (slf.py(), slf.get());
+        this.options.defaults.iter().try_for_each(|default| arguments.push(default.bind(py)))?;
+        let (plan, arguments, mut made) = (this.compiled.plan(), &*arguments, SmallVec::<[View; 2]>::new());
+        let (mut passed, mut tensors, mut weights) = (SmallVec::<[Passed; 12]>::new(), Placed::new(), None);
+        for (parameter, &slot) in plan.parameters.iter().zip(&this.slots) {
+            passed.push(match (parameter, &arguments.values[slot].1) {
                 (Parameter::Tensor(index), Value::Tensor(view)) => {
                     let (view, host::Tensor { name, written, .. }) =
                         (&arguments.views[*view], &plan.tensors[*index as usize]);
                     if *written && view.is_read_only {
-                        return Err(self.placed(error(
+                        return Err(this.placed(error(
                             ErrorKind::Argument,
                             format!("argument `{name}` is written, but is read-only"),
                         )));
                     }
                     tensors.push((*index, view));
+                    Passed::Tensor
                 }
-                (Parameter::Scalar(_), Value::Number(_)) => {}
-                (Parameter::Weights(_), Value::Weights(given)) => weights = Some(given.get()),
-                _ => return Err(self.wrong_kind(parameter)),
-            }
-        }
-        if !self.results.is_empty() {
-            self.allocate_results(py, arguments, &tensors, &mut made)?;
-        }
-        tensors.extend(self.results.iter().map(|(index, _)| *index).zip(&made));
-
-        let emulated = self.function.is_none().then(|| self.emulate(py, &tensors)).transpose()?;
-        let (device, function, stream) = match (&emulated, &self.site.get().gpu, &self.function) {
-            (Some((device, function, _)), ..) => (device, function, device.stream().clone()),
-            (None, Some(gpu), Some(function)) => {
-                let unseen = || current_stream(self.options.framework.bind(py), gpu);
-                (gpu, function, tensors.first().map_or_else(unseen, |(_, view)| view.stream(gpu))?)
-            }
-            _ => unreachable!("a GPU has its function"),
-        };
-        let (mirror, mut borrowed) =
-            (emulated.as_ref().map(|(.., mirror)| mirror), SmallVec::<[Tensor; 8]>::new());
-        for (position, (_, view)) in tensors.iter().enumerate() {
-            // SAFETY: a framework that allocates for us frees in stream order, and any other's call is waited for.
-            borrowed.push(unsafe {
-                view.borrow(device, mirror.map_or(view.address, |mirror| mirror.address(position)))?
+                (Parameter::Scalar(_), Value::Number(number)) => Passed::Number(*number),
+                (Parameter::Weights(_), Value::Weights(given)) => {
+                    weights = Some(given);
+                    Passed::Weights
+                }
+                _ => return Err(this.wrong_kind(parameter)),
             });
         }
-        let params = weights.map(|weights| py.detach(|| weights.on(device))).transpose().map_err(raise)?;
-        let scratch = self.scratch.as_ref().map(Scratch::new);
+        let given = tensors.len();
+        if !this.results.is_empty() {
+            this.allocate_results(py, arguments, &tensors, &mut made)?;
+        }
+        tensors.extend(this.results.iter().map(|(index, _)| *index).zip(&made));
 
-        let (mut args, mut next) = (Args::new(), borrowed.iter());
-        for &slot in &self.slots {
-            args = args.arg(match arguments.values[slot].1 {
-                Value::Number(Number::Bool(value)) => Arg::from(value),
-                Value::Number(Number::Int(value)) => value.into(),
-                Value::Number(Number::Float(value)) => value.into(),
-                Value::Tensor(_) => next.next().expect("each has been borrowed").into(),
-                _ => params.as_ref().expect("the kinds have been checked").into(),
+        let framework = this.options.framework.bind(py);
+        let mut results = SmallVec::<[Bound<PyAny>; 4]>::new();
+        if let (Some(gpu), Some(function)) = (&this.site.get().gpu, &this.function) {
+            let stream = tensors
+                .first()
+                .map_or_else(|| current_stream(framework, gpu), |(_, view)| view.stream(gpu))?;
+            let mut borrowed = SmallVec::<[Tensor; 8]>::new();
+            for (_, view) in &tensors {
+                // SAFETY: a framework that allocates for us frees in stream order, and any other's call is waited for.
+                borrowed.push(unsafe { view.borrow(gpu, view.address)? });
+            }
+            let params = weights.map(Bound::get).map(|weights| py.detach(|| weights.on(gpu)));
+            let (params, scratch) =
+                (params.transpose().map_err(raise)?, this.scratch.as_ref().map(Scratch::new));
+            let mut args = this.args(&passed, &borrowed, params.as_ref());
+            if let (Some(scratch), None) = (&scratch, &this.options.store_in) {
+                // SAFETY: the allocator is that of the stream's framework, and the function has no graphs.
+                args = unsafe { args.scratch_from(scratch) };
+            }
+            if let Some(repeat) = repeat.filter(|_| !this.blocks) {
+                *repeat = this.repeat(py, &args, arguments, &tensors);
+            }
+            let outputs = if this.blocks {
+                py.detach(|| this.call_and_wait(function, &stream, args))
+            } else {
+                function.call_on(&stream, args)
+            };
+            for (&index, output) in
+                plan.results.iter().zip(outputs.map_err(|failure| this.placed(failure))?.iter())
+            {
+                results.push(this.result(py, index, output, &tensors, scratch.as_ref())?);
+            }
+        } else {
+            for (&index, array) in plan.results.iter().zip(emulated::run(slf, &passed, &tensors, weights)?) {
+                results.push(match find(&tensors, index) {
+                    Some(view) => view.object.clone(),
+                    None => framework.call_method1("adopt", (array,))?,
+                });
+            }
+        }
+        let given =
+            tensors[..given].iter().map(|&(index, view)| (view, plan.tensors[index as usize].written));
+        autograd::record((&plan.name, &this.options.place), given, &results)?;
+        match results.len() {
+            0 => Ok(py.None().into_bound(py)),
+            1 => Ok(results.remove(0)),
+            _ => PyTuple::new(py, results).map(Bound::into_any),
+        }
+    }
+
+    /// A call's arguments. The tensors are those that are passed, and then the results that are supplied.
+    fn args<'a>(&'a self, passed: &[Passed], tensors: &'a [Tensor], params: Option<&'a Params>) -> Args<'a> {
+        let (plan, mut args, mut next) = (self.compiled.plan(), Args::new(), tensors.iter());
+        for passed in passed {
+            args = args.arg(match *passed {
+                Passed::Number(Number::Bool(value)) => Arg::from(value),
+                Passed::Number(Number::Int(value)) => value.into(),
+                Passed::Number(Number::Float(value)) => value.into(),
+                Passed::Tensor => next.next().expect("each has been borrowed").into(),
+                Passed::Weights => params.expect("the kinds have been checked").into(),
             });
         }
         for ((index, _), tensor) in self.results.iter().zip(next) {
@@ -221,32 +286,7 @@ impl Launch {
                 args.named(&plan.tensors[*index as usize].name, tensor)
             };
         }
-        if let Some(path) = &self.options.store_in {
-            args = args.store_in(path);
-        } else if let Some(scratch) = &scratch {
-            // SAFETY: the allocator is that of the stream's framework, and the function has no graphs.
-            args = unsafe { args.scratch_from(scratch) };
-        }
-        if let Some(repeat) = repeat.filter(|_| !self.blocks) {
-            *repeat = self.repeat(py, &args, arguments, &tensors);
-        }
-        let outputs = if self.blocks {
-            py.detach(|| self.call_and_wait(function, &stream, args, mirror))
-        } else {
-            function.call_on(&stream, args)
-        };
-        let outputs = outputs.map_err(|failure| self.placed(failure))?;
-
-        let result = |position: usize| {
-            self.result(py, plan.results[position], &outputs[position], &tensors, scratch.as_ref())
-        };
-        match outputs.len() {
-            0 => Ok(py.None().into_bound(py)),
-            1 => result(0),
-            count => {
-                PyTuple::new(py, (0..count).map(result).collect::<PyResult<Vec<_>>>()?).map(Bound::into_any)
-            }
-        }
+        self.options.store_in.iter().fold(args, Args::store_in)
     }
 
     fn repeat(&self, py: Python, args: &Args, arguments: &Arguments, tensors: &Placed) -> Option<Repeat> {
@@ -273,7 +313,22 @@ impl Launch {
         };
         let allocations =
             self.results.iter().zip(&tensors[given..]).map(allocation).collect::<Option<_>>()?;
-        Some(Repeat { launch, exchange: first.kind.exchange?, location: first.location, allocations, places })
+        let mut written = None;
+        for (index, view) in
+            tensors[..given].iter().filter(|(index, _)| plan.tensors[*index as usize].written)
+        {
+            if let Some(autograd) = &view.kind.autograd {
+                written.get_or_insert((autograd, Vec::new())).1.push(places[*index as usize]);
+            }
+        }
+        Some(Repeat {
+            launch,
+            exchange: first.kind.exchange?,
+            location: first.location,
+            allocations,
+            places,
+            written,
+        })
     }
 
     #[cold]
@@ -297,7 +352,7 @@ impl Launch {
         made: &mut SmallVec<[View<'py>; 2]>,
     ) -> PyResult<()> {
         let plan = self.compiled.plan();
-        let tensor = |index| tensors.iter().find(|(known, _)| *known == index).map(|(_, view)| view.given());
+        let tensor = |index| find(tensors, index).map(View::given);
         let scalar = |index| {
             let position =
                 plan.parameters.iter().position(|parameter| *parameter == Parameter::Scalar(index))?;
@@ -318,39 +373,16 @@ impl Launch {
         Ok(())
     }
 
-    /// The emulator, the function on it, and copies of the tensors there.
-    fn emulate(&self, py: Python, tensors: &Placed) -> PyResult<(Device, Function, Mirror)> {
-        let stretch = |(index, view): &(u32, &View)| {
-            let host::Tensor { storage, written, .. } = &self.compiled.plan().tensors[*index as usize];
-            let bytes = view.address..view.address.saturating_add(view.span());
-            Stretch { bytes, has_values: *storage == Storage::Argument, is_written: *written }
-        };
-        let stretches = tensors.iter().map(stretch).collect();
-        let prepare = || {
-            let device = self.site.get().device()?;
-            // SAFETY: the views outlive the call, and none that is written is read-only.
-            let mirror = unsafe { Mirror::new(&device, stretches)? };
-            self.compiled.on(&device).map(|function| (device, function, mirror))
-        };
-        py.detach(prepare).map_err(raise)
-    }
-
-    fn call_and_wait(
-        &self,
-        function: &Function,
-        stream: &Stream,
-        args: Args,
-        mirror: Option<&Mirror>,
-    ) -> wavetile::Result<Outputs> {
+    fn call_and_wait(&self, function: &Function, stream: &Stream, args: Args) -> wavetile::Result<Outputs> {
         let outputs = function.call_on(stream, args);
         // Even a call that failed may have launched something.
         if self.scratch.is_none() || self.settles.swap(false, Ordering::Relaxed) {
             stream.synchronize()?;
         }
-        outputs.and_then(|outputs| mirror.map_or(Ok(()), Mirror::write_back).map(|()| outputs))
+        outputs
     }
 
-    /// A result as the framework's own: a tensor that it knows, a view of one, or else memory of ours.
+    /// A result on a GPU as the framework's own: a tensor that it knows, a view of one, or else memory of ours.
     fn result<'py>(
         &self,
         py: Python<'py>,
@@ -359,8 +391,7 @@ impl Launch {
         tensors: &Placed<'_, 'py>,
         scratch: Option<&Scratch>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let known = |index| tensors.iter().find(|(known, _)| *known == index).map(|(_, view)| *view);
-        if let Some(view) = known(index) {
+        if let Some(view) = find(tensors, index) {
             return Ok(view.object.clone());
         }
         let framework = self.options.framework.bind(py);
@@ -368,7 +399,7 @@ impl Launch {
             (&self.compiled.plan().tensors[index as usize].storage, scratch)
         {
             let is_scratch = self.compiled.plan().tensors[*base as usize].storage == Storage::Allocated;
-            if let Some((start, object)) = known(*base)
+            if let Some((start, object)) = find(tensors, *base)
                 .map(|view| (view.address, view.object.clone()))
                 .or_else(|| scratch.around(py, output.address()).filter(|_| is_scratch))
             {
@@ -380,6 +411,6 @@ impl Launch {
                 );
             }
         }
-        Array::adopted(output.clone(), self.function.is_none(), framework)
+        framework.call_method1("adopt", (Array::of(output.clone(), false).map_err(raise)?,))
     }
 }
