@@ -180,6 +180,8 @@ class Writer:
             number = self._numbers[function] = len(self._numbers)
             around, self._depth, self._objects = (self._depth, self._objects), 0, 0
             text = source.definition.text + _with_imports("".join(self._assignments(source)))
+            # The compiler refuses what would mean something else to TileLang.
+            text += "import tilelang.language as TileLang\n" * source.imports_tilelang
             self._depth, self._objects = around
             self._scripts.append((f"_function_{number}_.py", source.path, text))
         return f"_function_{self._numbers[function]}_._function_"

@@ -4,6 +4,7 @@ import ast
 import functools
 import keyword
 import linecache
+import re
 import os
 import sys
 import time
@@ -79,6 +80,10 @@ class Source:
     @property
     def place(self) -> str:
         return f"{self.path}:{self.function.__code__.co_firstlineno}"
+
+    @property
+    def imports_tilelang(self) -> bool:
+        return re.search(r"^\s*(import|from) tilelang\b", self._text, re.MULTILINE) is not None
 
     # A `cached_property` takes a lock, which a child of `fork` could find held for ever.
     @property

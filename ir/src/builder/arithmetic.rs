@@ -147,10 +147,7 @@ impl Builder {
         if let Some(exact) = self.of_constant_counts(op, a, b) {
             return Ok(exact);
         }
-        let mut operands = [a, b];
-        if !is_modular(op) && !self.can_wait(op, operands) {
-            operands = self.unwrapped(operands);
-        }
+        let mut operands = self.operands_of(op, [a, b]);
         let mut dtype = match op {
             And | Or | Xor | Shl | Shr => self.bitwise_type(op, &mut operands)?,
             Add | Sub | Mul => self.modular_type(operands),

@@ -153,13 +153,29 @@ impl Builder {
         self.exprs.any(id, |node| self.trips(node).is_some_and(|count| self.exprs.as_int(count).is_none()))
     }
 
-    /// Whether `op(a, b)` can stay in `int32` for now: the host computes it exactly, and each use in a kernel is checked.
-    pub(super) fn can_wait(&mut self, op: Binary, operands: [Value; 2]) -> bool {
+    /// The operands of `op`, with each count made wide enough for it.
+    pub(super) fn operands_of(&mut self, op: Binary, operands: [Value; 2]) -> [Value; 2] {
         let is_followed = !op.compares() && (op != Binary::Shr || operands[1].id().is_none());
-        is_followed
-            && operands
-                .iter()
-                .all(|value| value.is_count() && value.id().is_none_or(|id| self.is_of_sizes(id)))
+        let mut is_size = |value: Value| value.is_count() && value.id().is_none_or(|id| self.is_of_sizes(id));
+        let sizes = operands.map(&mut is_size);
+        match () {
+            // The host computes this exactly, and each use of it in a kernel is checked.
+            _ if is_modular(op) || is_followed && sizes == [true; 2] => operands,
+            // A loaded length is cut up by a size: a position again.
+            _ if is_followed
+                && (0..2).any(|side| {
+                    sizes[side]
+                        && !operands[1 - side].is_count()
+                        && self.dtype(operands[1 - side]) == DType::I32
+                }) =>
+            {
+                let products: Vec<ExprId> =
+                    (0..2).filter(|&side| sizes[side]).filter_map(|side| operands[side].id()).collect();
+                products.into_iter().for_each(|id| _ = self.require_small_products(id));
+                operands
+            }
+            _ => self.unwrapped(operands),
+        }
     }
 
     /// The operands of an operation that sees their upper bits, with each count made wide enough.
@@ -175,7 +191,8 @@ impl Builder {
             }
             // Such an index is a position in a tensor, and a kernel's hot code is full of them. Its range says little.
             let is_open = |other: &Value| other.id().is_some_and(|other| self.has_open_index(other));
-            if !operands.iter().any(is_open) || !self.require_small_products(id) {
+            let is_wide = operands.iter().any(|&other| self.dtype(other).bits() > 32);
+            if is_wide || !operands.iter().any(is_open) || !self.require_small_products(id) {
                 operands[place] = Value::count(self.widen(id));
             }
         }
