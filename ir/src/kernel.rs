@@ -25,7 +25,7 @@ pub struct Unit {
     pub plans: Vec<Plan>,
     /// The kernels, in tile IR.
     pub kernels: Vec<Kernel>,
-    /// Places where the code may not mean what it seems to, as text for the user.
+    /// In a file from the first release: places where the code may not mean what it seems to, as text for the user.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }

@@ -7,4 +7,4 @@ def kernel(x):
     x: T.Tensor((64, 64), T.float16)
     with T.Kernel(1, threads=128):
         for i in T.Parallel(64):
-            x[0, T.int32(x[1, i])] += 1 + i
+            x[0, T.int32(x[1, i])] = 1 + i

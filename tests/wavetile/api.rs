@@ -208,21 +208,3 @@ fn scripts_use_what_a_compiler_is_given() {
         assert!(message.contains(expected), "{message}");
     }
 }
-
-#[test]
-fn lines_that_may_not_mean_what_they_seem_to_get_a_note_each() {
-    let (path, compiler) =
-        ("tests/scripts/warnings.py", Compiler::new().target("gfx942").unwrap().target("sm_90a").unwrap());
-    let compilation = compiler.compile_all(&Script::load(path).unwrap(), &["doubtful"]).unwrap();
-    let text = std::fs::read_to_string(path).unwrap();
-    let marked: Vec<_> =
-        (1..).zip(text.lines()).filter_map(|(n, line)| Some((n, line.split_once("# note: ")?.1))).collect();
-    let notes: Vec<_> = compilation.notes().collect();
-    assert_eq!(notes.len(), marked.len(), "{notes:#?}");
-    for (note, (line, words)) in notes.iter().zip(marked) {
-        assert!(
-            note.lines().next().unwrap().contains(words) && note.contains(&format!(".py:{line}:")),
-            "{note}"
-        );
-    }
-}

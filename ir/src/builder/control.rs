@@ -48,19 +48,20 @@ impl Builder {
                 self.error(format!("a workgroup has from 1 to {MAX_THREADS} threads, and this has {count}"))
             );
         }
-        let mut grid = self.host_extents(grid, "a grid's extent")?;
+        let (mut grid, mut plain_grid) = (self.host_extents(grid, "a grid's extent")?, Vec::new());
         for count in &mut grid {
             self.host_size(*count, "the grid")?;
             if self.exprs.as_int(*count).is_some_and(|count| count > i32::MAX.into()) {
                 return Err(self.error("a grid has fewer than 2^31 workgroups along each dimension"));
             }
-            *count = self.exprs.cast(*count, DType::I32);
+            plain_grid.push(self.exprs.cast(*count, DType::I32));
+            *count = self.grid_extent(*count);
         }
         let indices = (0..grid.len() as u8)
             .map(|axis| Value::count(self.exprs.intern(Expr::Workgroup(axis), DType::I32)));
         let indices = indices.collect();
         let (name, threads) = (name.to_owned(), threads.to_vec());
-        self.kernel = Launching { name, grid, threads, ..Launching::default() };
+        self.kernel = Launching { name, grid, plain_grid, threads, ..Launching::default() };
         self.begin(None).map(|()| indices)
     }
 

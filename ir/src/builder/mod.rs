@@ -152,6 +152,8 @@ struct Open {
 struct Launching {
     name: String,
     grid: Vec<ExprId>,
+    /// The same, computed in 32 bits throughout.
+    plain_grid: Vec<ExprId>,
     threads: Vec<u32>,
     residency: Option<u32>,
     statements: usize,

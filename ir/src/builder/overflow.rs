@@ -273,6 +273,17 @@ impl Builder {
         }
     }
 
+    /// A grid's extent as an `int32` that is right even where the host needs 64 bits on the way, as in `M * N // 256`.
+    pub(super) fn grid_extent(&mut self, count: ExprId) -> ExprId {
+        let before = self.plan.requires.len();
+        if matches!(self.exprs[count], Expr::Binary(op, ..) if !is_modular(op)) {
+            self.require_small_products(count);
+        }
+        let is_unchecked = self.plan.requires.drain(before..).next().is_some();
+        let count = if is_unchecked { self.widen(count) } else { count };
+        self.exprs.cast(count, DType::I32)
+    }
+
     /// Makes each call check the sizes that a kernel divides or compares in 32 bits, where the host has 64.
     pub(super) fn require_small_sizes(&mut self, body: &[Stmt]) {
         let (mut pending, mut seen) = (Vec::new(), FxHashSet::default());
@@ -288,6 +299,14 @@ impl Builder {
                             self.require_small_products(operand);
                         }
                     }
+                }
+                // A position is computed from this index in 32 bits, so the passes may as well know that it is small.
+                Expr::Binary(Binary::Mul, a, b) if let Expr::Workgroup(axis) = self.exprs[a] => {
+                    let plain = self.kernel.plain_grid[usize::from(axis)];
+                    if std::mem::replace(&mut self.kernel.grid[usize::from(axis)], plain) != plain {
+                        self.require_small_products(plain);
+                    }
+                    pending.push(b);
                 }
                 ref node => node.for_each(|operand| pending.push(operand)),
             }

@@ -32,7 +32,7 @@ fn each_limit_is_named() {
         (format!("a = {}1", "-".repeat(100_000)), "at most 20000 operators"),
         (format!("a = 1{}", "+1".repeat(15_000)), "nested more than 1000 deep"),
         (format!("{nested_ifs}{}x[0] = 1", " ".repeat(60)), "nested more than 48 deep"),
-        ("a = x[0]\nfor _ in [0] * 999:\n  a = a * a".into(), "a chain of more than 256 operations"),
+        (format!("a = x[0]{}", " * x[1]".repeat(300)), "a chain of more than 256 operations"),
         ("for _ in [0] * 200000:\n  x[0] = 1".into(), "more than 100000 statements"),
         ("for i in T.unroll(10 ** 9):\n  x[i] = 1".into(), "more than 100000 statements"),
         ("s = T.alloc_shared((4096, 4096), 'int8')".into(), "at most 1048576 elements"),

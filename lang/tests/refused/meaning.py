@@ -4,21 +4,9 @@ X = T.Tensor((64, 64), T.float32)
 
 
 @T.jit
-def integer_division(x: X):
-    with T.Kernel(4) as bx:
-        x[0, 0] = bx / 2
-
-
-@T.jit
-def python_min(x: X):
-    with T.Kernel(4) as bx:
-        x[0, 0] = min(bx, 2)
-
-
-@T.jit
 def list_at_run_time(x: X):
     with T.Kernel(1):
-        for i in range(2):
+        for i in T.Parallel(2):
             x[0, i] = [3, 4][i]
 
 
@@ -37,10 +25,10 @@ def break_in_parallel(x: X):
 
 
 @T.jit
-def racing_sum(x: X):
+def racing_stores(x: X):
     with T.Kernel(1):
         for i, j in T.Parallel(64, 64):
-            x[i, 0] += j
+            x[i, 0] = j
 
 
 @T.jit
@@ -97,3 +85,62 @@ def two_views(x: X):
     flat = x.reshape(-1)
     with T.Kernel(1):
         flat[0] = x[1, 1]
+
+
+@T.jit
+def tiles_swapped_at_run_time(x: X, n: T.int32):
+    with T.Kernel(1):
+        old, new = T.alloc_shared((64, 64)), T.alloc_shared((64, 64))
+        for _ in range(n):
+            T.copy(x, old)
+            old, new = new, old
+
+
+@T.jit
+def tile_chosen_at_run_time(x: X):
+    with T.Kernel(2) as b:
+        tile = T.alloc_shared((64, 64))
+        if b > 0:
+            tile = T.alloc_fragment((64, 64))
+        T.copy(x, tile)
+
+
+@T.jit
+def name_after_a_parallel_loop(x: X):
+    with T.Kernel(1):
+        found = -1
+        for i in T.Parallel(64):
+            if x[0, i] > 0:
+                found = i
+        x[1, 0] = found
+
+
+@T.jit
+def variable_after_a_parallel_loop(x: X):
+    with T.Kernel(1):
+        found = T.alloc_var(T.int32, init=-1)
+        for i in T.Parallel(64):
+            if x[0, i] > 0:
+                found = i
+        x[1, 0] = found
+
+
+@T.jit
+def assignment_in_a_choice(x: X):
+    with T.Kernel(1):
+        count = 0
+        x[0, 0] = (count := count + 1) if x[0, 1] > 0 else 0
+
+
+@T.jit
+def break_in_a_grid(x: X):
+    with T.Kernel(1):
+        for i, j in T.grid(4, 4):
+            if x[i, j] > 0:
+                break
+
+
+@T.jit
+def negative_beside_uint64(a: T.Tensor((1,), T.uint64), n: T.int32):
+    with T.Kernel(1):
+        a[0] = a[0] // n

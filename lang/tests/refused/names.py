@@ -36,18 +36,9 @@ def library(x: X):
 @T.jit
 def after_its_block(x: X):
     with T.Kernel(1):
-        for i in T.serial(4):
+        for i in T.Parallel(4):
             last = x[i, 0]
         x[0, 0] = last
-
-
-@T.jit
-def set_on_one_side(x: X):
-    with T.Kernel(1) as bx:
-        row = bx
-        if x[0, 0] > 0:
-            row = bx + 1
-        x[row, 0] = 1
 
 
 @T.jit
@@ -78,15 +69,6 @@ def weight(weights: T.Params):
 @T.program
 def setting(weights: T.Params):
     return weights.config["hidden_dim"]
-
-
-@T.jit
-def number_from_either_side(x: X):
-    with T.Kernel(2) as bx:
-        scale = 1
-        if bx == 0:
-            scale = 2
-        x[bx, 0] = scale
 
 
 @T.jit

@@ -1,0 +1,334 @@
+"""Threads and parallel iterations that meet: a kernel gives what running it in order does, or is refused."""
+
+import numpy as np
+import pytest
+import wavetile.language as T
+from numpy.testing import assert_array_equal
+from on_device import kernel, on_device, one_to, refused
+
+
+def test_threads_under_a_condition_read_before_others_overwrite():
+    @kernel
+    def rotate(x: T.Tensor((256,))):
+        y = T.empty((256,))
+        with T.Kernel(1, threads=256):
+            t, s, other = T.get_thread_binding(), T.alloc_shared((256,)), T.alloc_var(T.float32)
+            s[t] = x[t]
+            if t < 128:
+                other = s[(t + 64) % 128]
+                s[t] = other + 1
+            y[t] = s[t]
+        return y
+
+    x = one_to(256)
+    assert_array_equal(rotate(x), np.concatenate([np.roll(x[:128], 64) + 1, x[128:]]))
+
+
+def test_threads_under_a_condition_write_before_others_read():
+    @kernel
+    def mirror(x: T.Tensor((96,))):
+        y = T.empty((96,))
+        with T.Kernel(1, threads=128):
+            t, s = T.get_thread_binding(), T.alloc_shared((96,))
+            if t < 96:
+                s[t] = x[t]
+                y[t] = s[95 - t]
+        return y
+
+    assert_array_equal(mirror(one_to(96)), one_to(96)[::-1])
+
+
+def test_threads_under_a_loaded_condition_exchange_values_in_a_loop():
+    @kernel
+    def exchange(x: T.Tensor((96,), T.int32), y: T.Tensor((96,), T.int32)):
+        with T.Kernel(1, threads=96):
+            t, s = T.get_thread_binding(), T.alloc_shared((96,), T.int32)
+            if x[t] % 2 == 0:
+                for k in T.serial(3):
+                    s[t] = x[t] + k
+                    y[t] += s[94 - t]
+
+    x, y = np.arange(96, dtype=np.int32), np.zeros(96, np.int32)
+    exchange(x, y)
+    assert_array_equal(y, np.where(x % 2 == 0, 3 * (94 - x) + 3, 0))
+
+
+@pytest.mark.parametrize("op", ["sum", "max"])
+def test_reducer_with_a_loaded_index_keeps_every_update(op):
+    @kernel
+    def by_segment(x: T.Tensor((64,)), segment: T.Tensor((64,), T.int32)):
+        y = T.empty((2,))
+        with T.Kernel(1, threads=64):
+            r = T.alloc_reducer((2,), T.float32, op=op)
+            T.clear(r)
+            for i in T.Parallel(64):
+                if op == "sum":
+                    r[segment[i]] = r[segment[i]] + x[i]
+                else:
+                    r[segment[i]] = T.max(r[segment[i]], x[i])
+            T.finalize_reducer(r)
+            T.copy(r, y)
+        return y
+
+    x = one_to(64)[::-1].copy()
+    assert_array_equal(by_segment(x, np.arange(64, dtype=np.int32) % 2), getattr(x.reshape(32, 2), op)(0))
+
+
+def test_reducer_stored_under_a_comparison_keeps_every_update():
+    @kernel
+    def peaks(x: T.Tensor((64,))):
+        y = T.empty((2,))
+        with T.Kernel(1, threads=64):
+            r = T.alloc_reducer((2,), T.float32, op="max")
+            T.clear(r)
+            for i in T.Parallel(64):
+                if x[i] > r[i % 2]:
+                    r[i % 2] = x[i]
+            T.finalize_reducer(r)
+            T.copy(r, y)
+        return y
+
+    assert_array_equal(peaks(one_to(64)[::-1].copy()), [64, 63])
+
+
+def test_annotated_layout_makes_accumulation_safe():
+    @kernel
+    def peaks(x: T.Tensor((16, 32))):
+        y = T.empty((64,))
+        with T.Kernel(1, threads=64):
+            tile, peak = T.alloc_fragment((16, 32)), T.alloc_fragment((64,))
+            # All the updates of one `peak[slot]` are in one thread.
+            T.annotate_layout(
+                {
+                    tile: T.Fragment((16, 32), forward_fn=lambda i, j: (i % 2 * 32 + j, i // 2)),
+                    peak: T.Fragment((64,), forward_fn=lambda slot: (slot, 0)),
+                }
+            )
+            T.copy(x, tile)
+            T.clear(peak)
+            for i, j in T.Parallel(16, 32):
+                slot = i % 2 * 32 + j
+                peak[slot] = T.max(peak[slot], tile[i, j])
+            T.copy(peak, y)
+        return y
+
+    x = np.random.default_rng(0).random((16, 32), np.float32)
+    assert_array_equal(peaks(x), x.reshape(8, 64).max(0))
+
+
+def test_variable_summed_in_a_parallel_loop_is_refused():
+    @kernel
+    def total(x: T.Tensor((256,))):
+        y = T.empty((1,))
+        with T.Kernel(1):
+            s = T.alloc_var(T.float32)
+            for i in T.Parallel(256):
+                s += x[i]
+            y[0] = s
+        return y
+
+    with refused("only what one thread"):
+        total(one_to(256))
+
+
+def test_parallel_loop_that_reads_what_it_overwrites_is_refused():
+    @kernel
+    def by_first(x: T.Tensor((2048,))):
+        with T.Kernel(1):
+            for i in T.Parallel(2048):
+                x[i] = x[i] / x[0]
+
+    with refused("another iteration writes"):
+        by_first(one_to(2048))
+
+
+@pytest.mark.parametrize("form", ["reversed", "by an outer index", "halved", "far apart"])
+def test_iterations_that_depend_on_each_other_are_refused(form):
+    @kernel
+    def racing(x):
+        N = T.dynamic("N")
+        x: T.Tensor((N,))
+        with T.Kernel(1):
+            for k in range(3):
+                for i in T.Parallel(N if form != "far apart" else 2048):
+                    if form == "reversed":
+                        x[i] = x[N - 1 - i]
+                    elif form == "by an outer index":
+                        x[i] -= x[k]
+                    elif form == "halved":
+                        x[i // 2] = i
+                    else:
+                        x[i] = x[i + 1024]
+
+    with refused("iteration"):
+        racing(one_to(4096))
+
+
+@pytest.mark.parametrize("space", ["tensor", "shared", "fragment"])
+@pytest.mark.parametrize(
+    "update, dtype",
+    [
+        pytest.param(lambda old, new: old + new, "int32", id="sum"),
+        pytest.param(lambda old, new: old - new + 1, "float32", id="difference"),
+        pytest.param(lambda old, new: max(old, new), "int32", id="maximum"),
+        pytest.param(lambda old, new: old ^ new, "int32", id="exclusive or"),
+        pytest.param(lambda old, new: old + new, "uint8", id="bytes"),
+        pytest.param(lambda old, new: (old * 3 + new) % 1000, "int32", id="in order"),
+    ],
+)
+def test_updates_at_loaded_indices_are_all_kept(space, update, dtype):
+    @kernel
+    def scatter(x: T.Tensor((100, 3), dtype), at: T.Tensor((100,), T.int32), y: T.Tensor((5, 3), dtype)):
+        with T.Kernel(1, threads=64):
+            to = (
+                y
+                if space == "tensor"
+                else (T.alloc_shared if space == "shared" else T.alloc_fragment)((5, 3), dtype)
+            )
+            T.copy(y, to)
+            for i, j in T.Parallel(100, 3):
+                to[at[i], j] = update(to[at[i], j], x[i, j])
+            T.copy(to, y)
+
+    rng = np.random.default_rng(0)
+    x, at = rng.integers(0, 4, (100, 3)).astype(dtype), rng.integers(0, 5, 100, np.int32)
+    y, want = np.ones((2, 5, 3), dtype)
+    for i, j in np.ndindex(100, 3):
+        want[at[i], j] = update(want[at[i], j], x[i, j])
+    scatter(x, at, y)
+    assert_array_equal(y, want)
+
+
+def test_rows_are_summed_in_a_parallel_loop():
+    @kernel
+    def sums(x: T.Tensor((16, 48))):
+        y = T.empty((16,))
+        with T.Kernel(1):
+            tile, total = T.alloc_fragment((16, 48)), T.alloc_fragment((16,))
+            T.copy(x, tile)
+            T.clear(total)
+            for i, j in T.Parallel(16, 48):
+                total[i] += tile[i, j]
+            T.copy(total, y)
+        return y
+
+    x = one_to(768).reshape(16, 48)
+    assert_array_equal(sums(x), x.sum(1))
+
+
+def test_annotated_layout_keeps_the_order_of_updates():
+    @kernel
+    def smooth(x: T.Tensor((8, 64))):
+        y = T.empty((64,))
+        with T.Kernel(1, threads=64):
+            state = T.alloc_fragment((64,))
+            T.annotate_layout({state: T.Fragment((64,), forward_fn=lambda j: (j, 0))})
+            T.clear(state)
+            for i, j in T.Parallel(8, 64):
+                state[j] = state[j] * 2 + x[i, j]
+            T.copy(state, y)
+        return y
+
+    x = one_to(512).reshape(8, 64)
+    assert_array_equal(smooth(x), 2 ** np.arange(7, -1, -1) @ x)
+
+
+def test_each_threads_partial_sum_can_be_combined():
+    @kernel
+    def total(x: T.Tensor((256,)), y: T.Tensor((1,))):
+        with T.Kernel(1):
+            s = T.alloc_var(T.float32)
+            for i in T.Parallel(256):
+                s += x[i]
+            T.atomic_add(y[0], s)
+
+    y = np.zeros(1, np.float32)
+    total(one_to(256), y)
+    assert y[0] == one_to(256).sum()
+
+
+def test_threads_add_to_a_reducer():
+    @kernel
+    def by_parity(x: T.Tensor((64,))):
+        y = T.empty((2,))
+        with T.Kernel(1, threads=64):
+            t, r = T.get_thread_binding(), T.alloc_reducer((2,), T.float32)
+            T.clear(r)
+            r[t % 2] += x[t]
+            T.finalize_reducer(r)
+            T.copy(r, y)
+        return y
+
+    assert_array_equal(by_parity(one_to(64)), one_to(64).reshape(32, 2).sum(0))
+
+
+def test_threads_that_all_write_one_element_are_refused():
+    @kernel
+    def total(x: T.Tensor((128,)), y: T.Tensor((1,))):
+        with T.Kernel(1):
+            y[0] += x[T.get_thread_binding()]
+
+    with refused("every thread writes its own value"):
+        total(one_to(128), one_to(1))
+
+
+def test_threads_exchange_values_through_a_fragment():
+    @kernel
+    def mirror(x: T.Tensor((128,))):
+        y = T.empty((128,))
+        with T.Kernel(1):
+            t, f = T.get_thread_binding(), T.alloc_fragment((128,))
+            f[127 - t] = x[t]
+            T.copy(f, y)
+        return y
+
+    assert_array_equal(mirror(one_to(128)), one_to(128)[::-1])
+
+
+def test_threads_with_loops_of_their_own_length_keep_step():
+    @kernel
+    def relay(trips: T.Tensor((128,), T.int32), x: T.Tensor((128,), T.int32)):
+        with T.Kernel(1):
+            t = T.get_thread_binding()
+            for _ in range(trips[t]):
+                x[t] = x[(t + 77) % 128] + 1
+
+    trips, x = np.arange(128, dtype=np.int32) % 5, one_to(128, np.int32)
+    want = x.copy()
+    for k in range(4):
+        want = np.where(k < trips, np.roll(want, -77) + 1, want)
+    relay(trips, x)
+    assert_array_equal(x, want)
+
+
+def test_copy_from_a_start_in_a_variable_is_each_threads_own():
+    @kernel
+    def doubled(x: T.Tensor((256,))):
+        y = T.empty((256,))
+        with T.Kernel(1, threads=64):
+            at = T.alloc_var(T.int32, init=T.get_thread_binding() * 4)
+            T.copy(x[at : at + 4], y[at : at + 4])
+        return y
+
+    assert_array_equal(doubled(one_to(256)), one_to(256))
+
+
+@pytest.mark.parametrize("reverses", [False, True])
+def test_program_passes_one_tensor_twice_only_if_workgroups_keep_apart(reverses):
+    @T.jit
+    def double(x: T.Tensor((300,)), y: T.Tensor((300,))):
+        with T.Kernel(3) as b:
+            for i in T.Parallel(100):
+                y[b * 100 + i] = 2 * x[(2 - b if reverses else b) * 100 + i]
+
+    @T.program
+    def in_place(x: T.Tensor((300,))):
+        double(x, x)
+
+    x = one_to(300)
+    if reverses:
+        with refused("are one tensor"):
+            on_device(in_place)(x)
+    else:
+        on_device(in_place)(x)
+        assert_array_equal(x, 2 * one_to(300))
