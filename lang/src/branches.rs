@@ -7,6 +7,7 @@ use wavetile_ir::builder::{self, Carrier, Mark, Result};
 
 use crate::evaluator::{Binding, Evaluator};
 use crate::journal::Slot;
+use crate::loops::Remedy;
 use crate::statement::Flow;
 use crate::value::Value;
 
@@ -149,7 +150,7 @@ impl<'a> Evaluator<'a> {
                         slot.describe()
                     ))
                     .help("do the work that uses it under the condition");
-                Err(self.needs_unrolling(error))
+                Err(self.with_remedy(error, Remedy::Unrolling))
             }
         }
     }

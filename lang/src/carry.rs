@@ -15,6 +15,7 @@ use wavetile_ir::{Diagnostic, Span};
 
 use crate::evaluator::{Binding, Evaluator};
 use crate::journal::{Entry, Journal, Key, Slot};
+use crate::loops::Remedy;
 use crate::statement::Flow;
 use crate::value::Value;
 
@@ -196,9 +197,9 @@ impl<'a> Evaluator<'a> {
                         && self.frame.module.imports_tilelang
                         && change.before.is_some_and(|before| self.known(before.value).is_run_time()) =>
                 {
-                    return Err(change
-                        .refusal("TileLang would start each iteration from the old value, and Python from the new", read)
-                        .help("to carry it, keep it in `T.alloc_var`; otherwise give the new value another name"));
+                    let error = change.refusal("TileLang would start each iteration from the old value, and Python from the new", read)
+                        .help("to carry it, keep it in `T.alloc_var`; otherwise give the new value another name");
+                    return Err(self.with_remedy(error, Remedy::None));
                 }
                 Some(kind)
                     if is_stale
@@ -217,7 +218,7 @@ impl<'a> Evaluator<'a> {
                     let error = change
                         .refusal("only a number can be carried through a run-time loop", read)
                         .help("make the loop's length a constant, or give one tile another dimension and index that");
-                    return Err(self.needs_unrolling(error));
+                    return Err(self.with_remedy(error, Remedy::Unrolling));
                 }
                 _ => {}
             }

@@ -11,6 +11,7 @@ use wavetile_ir::{DType, Diagnostic, Span};
 use crate::Request;
 use crate::carry::Building;
 use crate::journal::{Journal, Slot};
+use crate::loops::Remedy;
 use crate::module::{Module, Modules};
 use crate::value::{Function, Items, Loop, Value, dtype_named};
 
@@ -112,9 +113,8 @@ pub struct Evaluator<'a> {
     /// One for each open block whose changes may have to be taken back, the innermost last.
     pub journals: Vec<Journal<'a>>,
     pub loops: Vec<Building<'a>>,
-    /// The latest error that unrolling a loop would mend, and the latest that a run-time loop would.
-    pub unrollable: Option<Diagnostic>,
-    pub needs_building: Option<Diagnostic>,
+    /// The place of the latest error for which it is known what running its loop another way would do.
+    pub remedy: Option<(Span, Remedy)>,
     steps: u64,
     step_limit: u64,
     depth: u32,
@@ -171,8 +171,7 @@ impl<'a> Evaluator<'a> {
             clock: 0,
             journals: Vec::new(),
             loops: Vec::new(),
-            unrollable: None,
-            needs_building: None,
+            remedy: None,
             steps: 0,
             step_limit: MAX_STEPS,
             depth: 0,
@@ -324,7 +323,7 @@ impl<'a> Evaluator<'a> {
                     .error(format!("what `{name}` holds here depends on a block that has ended"))
                     .label(binding.span, "set here")
                     .help("a number is carried out of a serial loop or a condition, if it has a value before; out of anything else, keep it in a tile");
-                return Err(self.needs_unrolling(error));
+                return Err(self.with_remedy(error, Remedy::Unrolling));
             }
             return self.imported(binding.value);
         }

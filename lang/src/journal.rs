@@ -8,6 +8,7 @@ use wavetile_ir::Span;
 use wavetile_ir::builder::Result;
 
 use crate::evaluator::{Binding, Evaluator, ScopeId};
+use crate::loops::Remedy;
 use crate::value::Value;
 
 /// Something that can be assigned to.
@@ -139,7 +140,7 @@ impl<'a> Evaluator<'a> {
                 container.kind()
             ))
             .help("keep the numbers in a `T.alloc_local` array, or make the loop's length a constant");
-        Err(self.needs_unrolling(error))
+        Err(self.with_remedy(error, Remedy::Unrolling))
     }
 
     pub fn open_journal(&mut self, is_tentative: bool) {

@@ -11,6 +11,15 @@ use crate::value::{Loop, Value};
 /// The most iterations of a loop that is unrolled in the hope that its index, as a constant, mends an error.
 const MAX_HOPEFUL_TRIPS: i128 = 1024;
 
+/// Which way of running a loop would mend an error in it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Remedy {
+    Unrolling,
+    RunTime,
+    /// Neither: the text has two meanings, and the other way would only pick one.
+    None,
+}
+
 impl<'a> Evaluator<'a> {
     fn run_body(&mut self, body: &'a [Stmt], run_time: bool) -> Result<Flow<'a>> {
         let outer = self.frame.innermost_loop.replace((run_time, self.builder.nesting()));
@@ -30,8 +39,7 @@ impl<'a> Evaluator<'a> {
                         "this `{word}` depends on a run-time value, and its loop runs at compile time"
                     ))
                     .help("loop over `T.serial`");
-                self.needs_building = Some(error.clone());
-                Err(error)
+                Err(self.with_remedy(error, Remedy::RunTime))
             }
             Some(_) => Ok(if leave { Flow::Break } else { Flow::Continue }),
         }
@@ -43,9 +51,13 @@ impl<'a> Evaluator<'a> {
         if leave { self.builder.break_loop() } else { self.builder.continue_loop() }
     }
 
-    /// Marks an error as one that a loop around it would not have, if it were unrolled.
-    pub fn needs_unrolling(&mut self, error: Diagnostic) -> Diagnostic {
-        self.unrollable.insert(error).clone()
+    pub fn with_remedy(&mut self, error: Diagnostic, remedy: Remedy) -> Diagnostic {
+        self.remedy = Some((error.labels[0].0, remedy));
+        error
+    }
+
+    fn remedy_of(&self, error: &Diagnostic) -> Option<Remedy> {
+        self.remedy.filter(|&(span, _)| span == error.labels[0].0).map(|(_, remedy)| remedy)
     }
 
     pub fn run_for(&mut self, each: &'a ast::StmtFor) -> Result<Flow<'a>> {
@@ -84,9 +96,10 @@ impl<'a> Evaluator<'a> {
     fn build_or_unroll(&mut self, each: &'a ast::StmtFor, kind: Loop<'a>) -> Result<Flow<'a>> {
         let (mark, span) = (self.builder.mark(), self.builder.span());
         let Err(error) = self.build_for(each, kind) else { return Ok(Flow::Next) };
-        let is_needed = self.unrollable.as_ref().is_some_and(|known| known.labels[0] == error.labels[0]);
+        let remedy = self.remedy_of(&error);
+        let is_needed = remedy == Some(Remedy::Unrolling);
         let limit = if is_needed { builder::MAX_STATEMENTS as i128 } else { MAX_HOPEFUL_TRIPS };
-        if self.exhausted() || !self.builder.rewind(&mark) {
+        if remedy == Some(Remedy::None) || self.exhausted() || !self.builder.rewind(&mark) {
             return Err(error);
         }
         self.builder.at(span);
@@ -146,9 +159,10 @@ impl<'a> Evaluator<'a> {
         };
         if let (Loop::Grid([_, _, ..]), Some(leave)) = (kind, crate::syntax::own_break(&each.body)) {
             self.at(leave);
-            return Err(self
+            let error = self
                 .error("this `break` could leave the last dimension of `T.grid`, or all of them")
-                .help("write the loops one inside another"));
+                .help("write the loops one inside another");
+            return Err(self.with_remedy(error, Remedy::None));
         }
         self.refuse_else(&each.orelse)?;
         self.build_loop(matches!(kind, Loop::Parallel(_)), begin, |this, indices| {
@@ -174,8 +188,7 @@ impl<'a> Evaluator<'a> {
         }
         match self.tentatively(|this| this.unroll_while(repeat), Result::is_ok) {
             Err(Err(error)) if !self.exhausted() => {
-                let is_needed =
-                    self.needs_building.as_ref().is_some_and(|known| known.labels[0] == error.labels[0]);
+                let is_needed = self.remedy_of(&error) == Some(Remedy::RunTime);
                 self.build_while(repeat).map_err(|second| if is_needed { second } else { error })
             }
             Ok(flow) | Err(flow) => flow,
