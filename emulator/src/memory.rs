@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -23,7 +24,7 @@ pub(crate) struct Allocation {
     pub base: u64,
     pub len: usize,
     /// The bytes, and then a bit for each that says whether it was written.
-    mapping: MmapRaw,
+    mapping: Arc<MmapRaw>,
     /// All bytes before this one were written, whatever their bits say.
     written_prefix: AtomicUsize,
 }
@@ -34,7 +35,12 @@ impl Allocation {
         let mapping = MmapRaw::from(MmapOptions::new().len(size).no_reserve_swap().map_anon().ok()?);
         // It only makes `fork` quicker, so a refusal does not matter.
         let _ = mapping.advise(Advice::DontFork);
-        Some(Self { base: mapping.as_ptr() as u64, len, mapping, written_prefix: AtomicUsize::new(0) })
+        Some(Self {
+            base: mapping.as_ptr() as u64,
+            len,
+            mapping: mapping.into(),
+            written_prefix: AtomicUsize::new(0),
+        })
     }
 
     /// Whether this is pinned host memory, whose address is real.
@@ -179,6 +185,12 @@ impl AddressSpace {
         let allocation = Allocation::new(len)?;
         allocation.mark_bulk(0, len);
         Some(self.live.entry(allocation.base).or_insert(allocation))
+    }
+
+    /// Lets kernels reach host memory that has another owner. All of it counts as written, so it needs no bits.
+    pub fn share(&mut self, mapping: Arc<MmapRaw>) {
+        let (base, len) = (mapping.as_ptr() as u64, mapping.len());
+        self.live.insert(base, Allocation { base, len, mapping, written_prefix: len.into() });
     }
 
     /// Frees the allocation that starts at `base`.

@@ -3,14 +3,14 @@
 //! A single kernel and a whole `@T.program` are both a [`Plan`]: a straight line of steps that allocate,
 //! launch, prefetch, release and store. The runtime and the interpreter both execute it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Requirement, Size};
+use crate::{DType, Requirement, Size, log};
 
 /// A callable function.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The name that callers ask for.
     pub name: String,
@@ -26,13 +26,62 @@ pub struct Plan {
     /// [`config_value`] gives it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub config: BTreeMap<String, serde_json::Value>,
+    /// What is compiled in of the names that the checkpoint has and lacks.
+    #[serde(default, skip_serializing_if = "Names::is_empty")]
+    pub names: Names,
     /// The work, in order.
     pub steps: Vec<Step>,
     /// The tensors that the function returns.
     pub results: Vec<u32>,
 }
 
+/// The answers that a function got about a checkpoint's names. Another checkpoint must give the same.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Names {
+    /// Whether there is a weight of each name.
+    pub weights: BTreeMap<String, bool>,
+    /// Whether the function listed the weights, so that there must be no others.
+    pub lists_weights: bool,
+    /// The objects of `config.json` whose keys it listed, by their JSON pointers. They must have no other settings.
+    pub listed_objects: BTreeSet<String>,
+}
+
+impl Names {
+    fn is_empty(&self) -> bool {
+        *self == Names::default()
+    }
+}
+
 impl Plan {
+    /// The oldest version of the bundle and IR formats that holds it. Files are written in that, so that an older
+    /// runtime runs what it can and refuses the rest.
+    pub fn format_version(&self) -> u32 {
+        if self.failures().is_some() || !self.names.is_empty() { 2 } else { 1 }
+    }
+
+    /// If its kernels assert, the tensor that is their failure record, and their messages.
+    pub fn failures(&self) -> Option<(u32, &log::Assertions)> {
+        (0..).zip(&self.tensors).find_map(|(index, tensor)| match &tensor.storage {
+            Storage::Failures { assertions } => Some((index, assertions)),
+            _ => None,
+        })
+    }
+
+    /// Whether there is at most one failure record, which has the right type and is reached only as a kernel's argument.
+    pub fn has_sound_failures(&self) -> bool {
+        let Some((own, _)) = self.failures() else { return true };
+        let Tensor { dtype, shape, strides, .. } = &self.tensors[own as usize];
+        let is_apart = |(index, tensor): (u32, &Tensor)| match tensor.storage {
+            Storage::Failures { .. } => index == own,
+            Storage::View { base, .. } => base != own,
+            _ => true,
+        };
+        (*dtype, &shape[..], strides) == (DType::U64, &[Size::Const(log::HEADER.into())], &None)
+            && (0..).zip(&self.tensors).all(is_apart)
+            && !self.results.contains(&own)
+            && self.stores().all(|(index, _)| index != own)
+    }
+
     /// The tensor whose memory this one is: a view's base, or else itself.
     pub fn owner(&self, tensor: u32) -> u32 {
         if let Storage::View { base, .. } = self.tensors[tensor as usize].storage { base } else { tensor }
@@ -79,7 +128,9 @@ impl Plan {
 /// and `1.0` is `1`.
 pub fn config_value(found: Option<&serde_json::Value>) -> serde_json::Value {
     match found {
-        Some(serde_json::Value::Object(_)) => serde_json::json!({}),
+        Some(object @ serde_json::Value::Object(_)) if python_float(object).is_none() => {
+            serde_json::json!({})
+        }
         Some(number)
             if let Some(whole) = number.as_f64().filter(|value| *value == f64::from(*value as i32)) =>
         {
@@ -87,6 +138,25 @@ pub fn config_value(found: Option<&serde_json::Value>) -> serde_json::Value {
         }
         _ => found.cloned().unwrap_or_default(),
     }
+}
+
+/// The key of the object that stands for `NaN`, `Infinity` or `-Infinity` in a configuration, since JSON has none.
+pub const PYTHON_FLOAT: &str = "__float__";
+
+/// The number that such an object stands for.
+pub fn python_float(value: &serde_json::Value) -> Option<f64> {
+    value.as_object().filter(|fields| fields.len() == 1)?.get(PYTHON_FLOAT)?.as_str()?.parse().ok()
+}
+
+/// Whether a configuration's key is a setting. The others say where a checkpoint came from, and a script that takes
+/// every key does not mean them.
+pub fn is_setting(key: &str) -> bool {
+    !key.starts_with('_') && key != "transformers_version"
+}
+
+/// The JSON pointer to a key of the object at `place`.
+pub fn config_pointer(place: &str, key: &str) -> String {
+    format!("{place}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 /// One thing that the caller passes.
@@ -154,6 +224,11 @@ pub enum Storage {
         /// What computes it. These write only this tensor, read only earlier weights and take no scalars.
         launches: Vec<Launch>,
     },
+    /// The calling thread's [failure record](crate::log), which a kernel writes only when an assertion fails.
+    Failures {
+        /// What its entry may refer to.
+        assertions: log::Assertions,
+    },
 }
 
 /// One action of a [`Plan`].
@@ -175,12 +250,12 @@ pub enum Step {
         /// Its name in the file.
         name: String,
     },
-    /// Waits for a kernel's [log](crate::log), prints it, and ends the call if an assertion failed.
+    /// Waits for a kernel's [log](crate::log), prints it, and ends the call if it holds a failure.
     Report {
         /// The log, a contiguous tensor of `uint64` with [`Storage::Allocated`].
         tensor: u32,
-        /// What its records refer to.
-        messages: Vec<crate::log::Message>,
+        /// What its entries refer to.
+        messages: Vec<log::Message>,
     },
 }
 

@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::host::Plan;
 use crate::{Diagnostic, Span, Unit, verify};
 
 const FORMAT: &str = "wavetile-ir";
 
-/// The version that is written, and the newest that is read.
-pub const VERSION: u32 = 1;
+/// The newest version that is read. A file is written in the oldest that holds it.
+pub const VERSION: u32 = 2;
 
 /// How deep brackets may nest: four for each block, and room for what the innermost holds.
 const MAX_DEPTH: usize = 4 * verify::MAX_NESTING + 32;
@@ -21,7 +22,8 @@ struct File<U> {
 
 /// The text of a unit's file.
 pub fn write(unit: &Unit) -> String {
-    let file = File { format: FORMAT.to_owned(), version: VERSION, unit };
+    let version = unit.plans.iter().map(Plan::format_version).fold(1, u32::max);
+    let file = File { format: FORMAT.to_owned(), version, unit };
     serde_json::to_string(&file).expect("the IR has no map with odd keys") + "\n"
 }
 

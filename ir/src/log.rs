@@ -1,27 +1,37 @@
-//! What a kernel's `print` and `assert` leave in device memory, and how the host reads it.
+//! What a kernel's `print` and `assert` leave in memory, and how the host reads it.
 //!
-//! A kernel that has either takes one more tensor, of `uint64` words, which it writes with ordinary stores and
-//! atomics. So both work alike on every driver, and in the interpreter.
+//! Each has a tensor of `uint64` words, which the kernel writes with ordinary stores and atomics. So both work alike
+//! on every driver, and in the interpreter.
 //!
 //! ```text
-//! | words printed | failures | the first failure's record | records of prints ...
+//! the log:             | words printed | failures | a failure's entry ... | entries of prints ...
+//! the failure record:  | checksum      | failures | the first failure's entry
 //! ```
 //!
-//! A record is its message's number, a word that orders the workgroups, and the bits of each field.
+//! An entry is its message's number, a word that orders the workgroups, and the bits of each field. Only kernels of
+//! format version 1 put a failure in their log.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::{DType, number};
 
 /// The word that counts the words of all prints, with those that found no room.
 pub const PRINTED: u32 = 0;
+/// The word of a failure record that holds the sum of its entry's words, with [`SEALED`] set. The host may look while
+/// the kernel runs, and the words reach it in any order, so this tells it when they all have.
+pub const CHECKSUM: u32 = 0;
+/// Keeps a checksum from being zero.
+pub const SEALED: u64 = 1 << 63;
 /// The word that counts failed assertions.
 pub const FAILURES: u32 = 1;
-/// Where the first failure's record starts.
+/// Where the first failure's entry starts.
 pub const FAILURE: u32 = 2;
-/// The words that come before the prints. They are zero when the kernel starts.
+/// The words of a failure record, and those of a log that come before the prints. They start as zeros.
 pub const HEADER: u32 = 64;
-/// The words of a record that come before its fields.
+/// The words of an entry that come before its fields.
 pub const PREFIX: u32 = 2;
 /// The most fields of a message.
 pub const MAX_FIELDS: u32 = HEADER - FAILURE - PREFIX;
@@ -51,6 +61,12 @@ pub struct Message {
     pub keys: u32,
 }
 
+/// The messages of assertions, by their [numbers](Message::number).
+pub type Assertions = BTreeMap<u64, Message>;
+
+/// What is said of a failure whose entry cannot be read.
+pub const UNKNOWN_FAILURE: &str = "an assertion failed";
+
 /// What a launch had to say.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -61,6 +77,12 @@ pub struct Report {
 }
 
 impl Message {
+    /// A hash, so that the kernels of all modules can share a failure record.
+    pub fn number(&self) -> u64 {
+        let hash = Sha256::digest(serde_json::to_vec(self).expect("a message is plain data"));
+        hash[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte)) & !SEALED
+    }
+
     fn text(&self, words: &[u64]) -> String {
         let field = |(&Field { ref before, dtype, decimals }, &bits): (&Field, &u64)| {
             let bits = bits & u64::MAX >> (64 - dtype.bits());
@@ -81,7 +103,7 @@ impl Message {
     }
 }
 
-/// The message and the words of the record that these words start with, if it is whole.
+/// The message and the words of the entry that these words start with, if it is whole.
 fn record<'a>(messages: &'a [Message], words: &'a [u64]) -> Option<(&'a Message, &'a [u64])> {
     let message = messages.get(usize::try_from(*words.first()?).ok()?)?;
     Some((message, words.get(..PREFIX as usize + message.fields.len())?))
@@ -108,8 +130,15 @@ pub fn read(messages: &[Message], words: &[u64]) -> Report {
     if asked > body.len() {
         printed += &format!("... and more: the kernel's log was full after {} lines\n", records.len());
     }
-    let first =
-        || record(messages, &header[FAILURE as usize..]).map_or("an assertion failed".to_owned(), text);
+    let first = || record(messages, &header[FAILURE as usize..]).map_or(UNKNOWN_FAILURE.to_owned(), text);
     let failure = (header[FAILURES as usize] > 0).then(first);
     Report { printed, failure }
+}
+
+/// The text of the entry in a failure record, if all of it is there.
+pub fn failure(assertions: &Assertions, record: &[u64]) -> Option<String> {
+    let entry = record.get(FAILURE as usize..)?;
+    let sum = entry.iter().fold(0, |sum: u64, word| sum.wrapping_add(*word));
+    let message = assertions.get(entry.first()?).filter(|_| record[CHECKSUM as usize] == sum | SEALED)?;
+    Some(message.text(entry.get(PREFIX as usize..)?))
 }

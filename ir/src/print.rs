@@ -472,6 +472,7 @@ impl fmt::Display for Plan {
                     format!("view({}, {})", name(*base), size_text(self, offset))
                 }
                 Storage::Weight => "weight".to_owned(),
+                Storage::Failures { .. } => "failures".to_owned(),
                 Storage::Derived { launches, .. } => {
                     format!("derived({})", join(launches.iter().map(launch)))
                 }

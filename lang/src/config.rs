@@ -1,18 +1,37 @@
-//! A checkpoint's `config.json` as a script's values, and which of them the script reads.
+//! A checkpoint's names and its `config.json` as a script's values, and which of them the script reads.
 //!
 //! Those are compiled in, so the plan lists them for a call to check. The rest may differ, as between two fine-tunes.
 
 use serde_json::Value as Json;
 use wavetile_ir::builder::Result;
+use wavetile_ir::host::{config_pointer as pointer, is_setting, python_float};
 
 use crate::evaluator::Evaluator;
 use crate::value::Value;
 
 impl<'a> Evaluator<'a> {
+    pub fn has_weight(&mut self, name: &str) -> Result<bool> {
+        let is_there = self.checkpoint()?.weights.contains_key(name);
+        self.builder.assumed_names().weights.insert(name.to_owned(), is_there);
+        Ok(is_there)
+    }
+
+    pub fn weight_names(&mut self) -> Result<Vec<Value<'a>>> {
+        let weights = &self.checkpoint()?.weights;
+        let assumed = self.builder.assumed_names();
+        if !std::mem::replace(&mut assumed.lists_weights, true) {
+            assumed.weights.extend(weights.keys().map(|name| (name.clone(), true)));
+        }
+        Ok(weights.keys().map(|name| Value::Str(name)).collect())
+    }
+
     pub fn config(&mut self) -> Result<Value<'a>> {
         let json = &self.checkpoint()?.config;
         if json.is_null() {
             return Err(self.error("the checkpoint has no `config.json`"));
+        }
+        if !json.is_object() {
+            return Err(self.error("the checkpoint's `config.json` does not hold an object"));
         }
         let config = self.config.map_or_else(|| self.json(json, Some(String::new())), Ok)?;
         Ok(*self.config.insert(config))
@@ -33,6 +52,7 @@ impl<'a> Evaluator<'a> {
                 .map(|item| inner(item, None))
                 .collect::<Result<_>>()
                 .map(|items| self.list(items))?,
+            Json::Object(_) if let Some(value) = python_float(json) => Value::Float(value),
             Json::Object(fields) => {
                 let entries = fields.iter().map(|(key, value)| {
                     Ok((Value::Str(key), inner(value, place.as_ref().map(|place| pointer(place, key)))?))
@@ -50,17 +70,14 @@ impl<'a> Evaluator<'a> {
         else {
             return;
         };
-        // These say where a checkpoint came from, and a script that takes every key does not mean them.
-        let is_setting = |key: &&str| !key.starts_with('_') && !key.ends_with("_version");
         let keys: Vec<&str> = match key {
             Some(Value::Str(key)) => vec![key],
             Some(_) => Vec::new(),
-            None => fields.keys().map(String::as_str).filter(is_setting).collect(),
+            None => {
+                self.builder.assumed_names().listed_objects.insert(place.clone());
+                fields.keys().map(String::as_str).filter(|key| is_setting(key)).collect()
+            }
         };
         keys.into_iter().for_each(|key| self.builder.assume_config(pointer(place, key), fields.get(key)));
     }
-}
-
-fn pointer(place: &str, key: &str) -> String {
-    format!("{place}/{}", key.replace('~', "~0").replace('/', "~1"))
 }

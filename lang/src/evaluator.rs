@@ -467,7 +467,11 @@ impl<'a> Evaluator<'a> {
             Value::Str(text) => !text.is_empty(),
             Value::Tuple(items) => !items.is_empty(),
             Value::List(items) => !items.borrow().is_empty(),
-            Value::Dict(entries) => !entries.borrow().is_empty(),
+            Value::Dict(entries) => {
+                let first = entries.borrow().first().map(|&(key, _)| key);
+                self.note_read(value, first);
+                first.is_some()
+            }
             Value::Loop(Loop::Range(range)) => self.range(range)?.1 > 0,
             Value::Scalar(_) | Value::Variable(_) | Value::Place(..) => return Ok(None),
             Value::Path(_) | Value::Array(_) | Value::Pending(_) => {
@@ -538,7 +542,7 @@ impl<'a> Evaluator<'a> {
             Value::Str(text) => {
                 text.char_indices().map(|(at, char)| Value::Str(&text[at..at + char.len_utf8()])).collect()
             }
-            Value::Weights => self.checkpoint()?.weights.keys().map(|name| Value::Str(name)).collect(),
+            Value::Weights => self.weight_names()?,
             Value::Loop(Loop::Range(range)) => {
                 let (start, count, step) = self.range(range)?;
                 self.spend(usize::try_from(count).unwrap_or(usize::MAX))?;

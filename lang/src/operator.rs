@@ -241,9 +241,9 @@ impl<'a> Evaluator<'a> {
                     .error("whether these are equal is not known until run time")
                     .help("compare them one by one"));
             }
-            (Value::Dict(_), Value::Dict(other)) => {
+            (Value::Dict(_), Value::Dict(_)) => {
                 let entries = self.entries(a)?;
-                let mut equal = entries.len() == other.borrow().len();
+                let mut equal = entries.len() == self.entries(b)?.len();
                 for (key, value) in entries {
                     let found = self.get_item(b, key)?;
                     equal = equal
@@ -302,7 +302,7 @@ impl<'a> Evaluator<'a> {
                 self.spend(text.len() / 64).and_then(|()| Ok(text.contains(self.str(item)?)))
             }
             (Value::Dict(_), _) => Ok(self.get_item(container, item)?.is_some()),
-            (Value::Weights, _) => Ok(self.checkpoint()?.weights.contains_key(self.str(item)?)),
+            (Value::Weights, _) => self.has_weight(self.str(item)?),
             _ => self
                 .items(container)
                 .and_then(|items| self.position(&items, item))

@@ -83,9 +83,8 @@ impl LoadedModule {
         };
         let code = &module.codes()[loaded.code];
         loaded.shortcuts = module.plans().iter().map(|plan| Shortcut::of(plan, code)).collect();
-        if module.plans().iter().flat_map(|plan| &plan.steps).any(|step| matches!(step, Step::Report { .. }))
-        {
-            device.context().expect_assertions();
+        for (_, messages) in module.plans().iter().filter_map(Plan::failures) {
+            device.context().assertions.expect(messages);
         }
         // Kernels that share a symbol share its limit of shared memory.
         let mut shared_bytes = HashMap::new();
@@ -123,6 +122,13 @@ impl LoadedModule {
 #[cold]
 fn in_call(plan: &Plan, error: Error) -> Error {
     error.during(format_args!("in the call of `{}`", plan.name))
+}
+
+/// The rest of the failing kernel is waited for, so that it is not reported a second time.
+#[cold]
+fn report_earlier_failure(queue: &Arc<Queue>) -> Result<()> {
+    _ = queue.drain();
+    queue.context.assertions.check().map_err(|failure| failure.during("in an earlier call"))
 }
 
 fn last_steps(plan: &Plan) -> Vec<usize> {
@@ -183,7 +189,8 @@ impl Drop for Loaded {
         if self.uses.take().retire() {
             self.device.context().dispose(|driver| driver.unload_module(raw));
         } else {
-            std::mem::forget(self.module.clone());
+            // The work that hangs may yet read the code, and write a failure record.
+            std::mem::forget((self.module.clone(), self.device.context().clone()));
         }
     }
 }
@@ -197,8 +204,9 @@ impl Function {
     /// Checks the arguments and enqueues the work on [the device's own stream](Device::stream).
     ///
     /// It waits only for weights that are still being read. The results can be passed on at once, and
-    /// [`Tensor::download`] waits for them. A kernel's fault shows at some later wait. A kernel with a `print` or an
-    /// `assert` is waited for, and what it printed goes to standard output.
+    /// [`Tensor::download`] waits for them. A kernel's fault shows at some later wait. So does a failed `assert`,
+    /// unless this thread's next call finds it first; that call then does nothing else. A kernel with a `print` is
+    /// waited for, and what it printed goes to standard output.
     pub fn call(&self, args: Args<'_>) -> Result<Outputs> {
         self.enqueue(self.loaded.device.stream(), &args)
     }
@@ -214,6 +222,9 @@ impl Function {
         context.check()?;
         let is_own = Arc::ptr_eq(context, &queue.context);
         ensure!(is_own, Argument, "`{}` is called on another device's stream", self.signature().name());
+        if context.assertions.has_failed() {
+            report_earlier_failure(queue)?;
+        }
         let shortcut = self.loaded.shortcuts[self.index].as_ref();
         let mut results = Outputs(SmallVec::new());
         match shortcut.and_then(|shortcut| shortcut.call(self, args, queue, &mut results)) {
@@ -234,7 +245,7 @@ impl Function {
     ///
     /// Calls are checked as ever, and may have any sizes, scalars and tensors: one that matches a recent call
     /// replays its graph, and any other updates one. Kernels are launched one by one where the driver has no
-    /// graphs, while a weight is not resident, and in a program that stores tensors, prints or asserts.
+    /// graphs, while a weight is not resident, and in a program that stores tensors or prints.
     #[must_use]
     pub fn with_graphs(&self) -> Function {
         let waits =

@@ -36,6 +36,28 @@ pub const DRIVERS: [Entrance; 3] = [
     ("CUDA", Cuda::count, Device::cuda),
 ];
 
+/// The GPUs that are open.
+static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+/// Reports a failed assertion on any open GPU, as a wait would. It is for a caller who waits through another framework.
+pub fn check_assertions() -> Result<()> {
+    driver::check_not_forked()?;
+    let devices: Vec<_> = OPEN.lock().iter().filter_map(Weak::upgrade).collect();
+    devices.iter().try_for_each(|device| device.pool.context.assertions.check_with_orphans())
+}
+
+/// The last resort for a failed assertion, as the process ends.
+pub(crate) fn print_unreported_failures() {
+    if driver::check_not_forked().is_ok()
+        && let Some(devices) = OPEN.try_lock()
+    {
+        devices
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|device| device.pool.context.assertions.print_unreported());
+    }
+}
+
 impl Device {
     /// Opens a GPU through the first of HIP, ROCR and CUDA that finds any. It never gives the emulator.
     pub fn open(ordinal: u32) -> Result<Device> {
@@ -70,7 +92,6 @@ impl Device {
     }
 
     fn shared(driver: &str, ordinal: u32, open: impl FnOnce() -> Result<Box<dyn Driver>>) -> Result<Device> {
-        static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
         driver::check_not_forked()?;
         let mut devices = OPEN.lock();
         devices.retain(|device| device.strong_count() > 0);

@@ -9,7 +9,7 @@ mod process;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) use cuda::Cuda;
@@ -21,6 +21,7 @@ pub(crate) use process::{check_not_forked, note_gpu_opened, while_process_lives}
 use smallvec::SmallVec;
 use wavetile_ir::DType;
 
+use crate::assertions::Assertions;
 use crate::error::{ensure, error};
 use crate::{Error, ErrorKind, Result, hipfile};
 
@@ -118,6 +119,9 @@ pub(crate) trait Driver: Send + Sync {
     fn allocate(&self, bytes: u64) -> Result<u64>;
     fn free(&self, address: u64) -> Result<()>;
     fn allocate_pinned(&self, bytes: usize) -> Result<Handle>;
+    /// Pinned memory that a kernel can update at the same address, and whose updates the host sees with no wait. It
+    /// can be asked for while a stream is being captured.
+    fn allocate_coherent(&self, bytes: usize) -> Result<Handle>;
     fn free_pinned(&self, address: Handle) -> Result<()>;
     /// Enqueues a copy from memory of [`allocate_pinned`](Self::allocate_pinned), which is read some time later.
     fn start_upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()>;
@@ -172,9 +176,7 @@ pub(crate) struct Context {
     driver: Box<dyn Driver>,
     pub info: Info,
     fault: OnceLock<Error>,
-    /// Users are refused after this as after a fault, but the driver still works, and so may other kernels.
-    assertion: OnceLock<Error>,
-    can_assert: AtomicBool,
+    pub assertions: Assertions,
     generation: u32,
     timeout_nanos: AtomicU64,
 }
@@ -187,8 +189,7 @@ impl Context {
             driver,
             info,
             fault: OnceLock::new(),
-            assertion: OnceLock::new(),
-            can_assert: AtomicBool::new(false),
+            assertions: Assertions::new(),
             generation,
             timeout_nanos: AtomicU64::new(u64::MAX),
         })
@@ -203,37 +204,14 @@ impl Context {
     /// Fails if the device can no longer be used.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.check_driver()?;
-        self.assertion.get().map_or(Ok(()), |failure| Err(earlier(failure)))
-    }
-
-    /// Fails if the driver can no longer be used.
-    #[inline]
-    pub fn check_driver(&self) -> Result<()> {
         ensure!(!self.is_forked(), Forked, "{FORKED}");
         self.fault.get().map_or(Ok(()), |fault| Err(earlier(fault)))
-    }
-
-    /// Whether code that prints or asserts has been loaded, so that a wait must be ready to end early.
-    pub fn can_assert(&self) -> bool {
-        self.can_assert.load(Relaxed)
-    }
-
-    pub fn expect_assertions(&self) {
-        self.can_assert.store(true, Relaxed);
-    }
-
-    /// Poisons the device, and gives the error.
-    pub fn fail_assertion(&self, message: String) -> Error {
-        let failure = Error::new(ErrorKind::Assertion, message);
-        self.assertion.get_or_init(|| failure.clone());
-        failure
     }
 
     /// Uses the driver. A fault poisons the device.
     #[inline]
     pub fn run<T>(&self, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
-        self.check_driver()?;
+        self.check()?;
         within(&*self.driver, work).inspect_err(|error| {
             if error.kind() == ErrorKind::Fault {
                 self.fault.get_or_init(|| error.clone());
@@ -257,6 +235,18 @@ impl Context {
         self.timeout_nanos.store(nanos.unwrap_or(u64::MAX), Relaxed);
         if !self.is_forked() {
             self.driver.set_timeout(limit);
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if !self.is_forked() {
+            self.assertions.print_unreported();
+            self.assertions
+                .slabs()
+                .into_iter()
+                .for_each(|slab| self.dispose(|driver| driver.free_pinned(slab)));
         }
     }
 }

@@ -37,8 +37,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A kernel faulted. From then on, every use of the device gives this error.
     Fault,
-    /// An `assert` in a kernel failed. The message names its line. From then on, every use of the device gives
-    /// this error.
+    /// An `assert` in a kernel failed. The message names its line. The calling thread's next wait or call gives
+    /// this error, once, and the device can still be used.
     Assertion,
     /// A wait passed the device's time limit. The work may still finish.
     Timeout,

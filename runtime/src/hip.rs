@@ -43,14 +43,18 @@ crate::table::constants! {
     ERROR_ASSERT: Status = 710, "hipErrorAssert";
     ERROR_LAUNCH_FAILURE: Status = 719, "hipErrorLaunchFailure";
     ERROR_NOT_SUPPORTED: Status = 801, "hipErrorNotSupported";
+    ERROR_CAPTURE_UNSUPPORTED: Status = 900, "hipErrorStreamCaptureUnsupported";
+    ERROR_CAPTURE_INVALIDATED: Status = 901, "hipErrorStreamCaptureInvalidated";
     ERROR_GRAPH_UPDATE: Status = 910, "hipErrorGraphExecUpdateFailure";
     ERROR_UNKNOWN: Status = 999, "hipErrorUnknown";
     MEMCPY_HOST_TO_DEVICE: c_int = 1, "hipMemcpyHostToDevice";
     MEMCPY_DEVICE_TO_HOST: c_int = 2, "hipMemcpyDeviceToHost";
     MEMCPY_DEVICE_TO_DEVICE: c_int = 3, "hipMemcpyDeviceToDevice";
     HOST_MALLOC_PORTABLE: c_uint = 1, "hipHostMallocPortable";
+    HOST_MALLOC_COHERENT: c_uint = 0x4000_0000, "hipHostMallocCoherent";
     STREAM_NON_BLOCKING: c_uint = 1, "hipStreamNonBlocking";
     EVENT_DISABLE_TIMING: c_uint = 2, "hipEventDisableTiming";
+    CAPTURE_MODE_GLOBAL: c_int = 0, "hipStreamCaptureModeGlobal";
     CAPTURE_MODE_RELAXED: c_int = 2, "hipStreamCaptureModeRelaxed";
     LAUNCH_PARAM_BUFFER_POINTER: usize = 1, "HIP_LAUNCH_PARAM_BUFFER_POINTER";
     LAUNCH_PARAM_BUFFER_SIZE: usize = 2, "HIP_LAUNCH_PARAM_BUFFER_SIZE";
@@ -133,6 +137,7 @@ function_table! {
         event_query = "hipEventQuery"(event: Event) -> Status,
         event_elapsed_time = "hipEventElapsedTime"(milliseconds: *mut f32, start: Event, stop: Event) -> Status,
         event_destroy = "hipEventDestroy"(event: Event) -> Status,
+        thread_exchange_stream_capture_mode = "hipThreadExchangeStreamCaptureMode"(mode: *mut c_int) -> Status,
         stream_begin_capture = "hipStreamBeginCapture"(stream: Stream, mode: c_int) -> Status,
         stream_end_capture = "hipStreamEndCapture"(stream: Stream, graph: *mut Graph) -> Status,
         graph_instantiate_with_flags = "hipGraphInstantiateWithFlags"(exec: *mut GraphExec, graph: Graph, flags: u64)

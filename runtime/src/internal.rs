@@ -6,7 +6,7 @@ use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 
 pub use crate::call::Repeat;
-pub use crate::device::{DRIVERS, Entrance};
+pub use crate::device::{DRIVERS, Entrance, check_assertions};
 use crate::driver::{Hip, Hsa};
 pub use crate::error::suggestion;
 pub use crate::files::write_whole;

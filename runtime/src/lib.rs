@@ -18,6 +18,7 @@
 //! The `wavetile` crate, which has the compiler and the emulator, offers these same types. What this reference does
 //! not show is for wavetile's other crates, and may change in any release.
 
+mod assertions;
 mod call;
 mod device;
 mod driver;

@@ -7,13 +7,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
 use crate::driver::Context;
 use crate::error::{ensure, error};
 use crate::loans::{Loans, Owner};
-use crate::stream::{Fence, Queue, SharedUses, Uses};
+use crate::stream::{Queue, SharedUses, Uses, wait_for_all};
 use crate::{ErrorKind, Result};
 
 /// How a device gets memory for tensors.
@@ -42,6 +43,8 @@ pub(crate) struct Memory {
     pub address: u64,
     pub bytes: u64,
     pub uses: SharedUses,
+    /// The failure record of the thread whose work last wrote it, or zero.
+    pub writer: AtomicU64,
     origin: Origin,
 }
 
@@ -154,7 +157,14 @@ impl Pool {
     }
 
     fn memory(self: &Arc<Self>, address: u64, bytes: u64, uses: Uses, origin: Origin) -> Block {
-        Block::new(Memory { pool: self.clone(), address, bytes, uses: SharedUses::new(uses), origin })
+        Block::new(Memory {
+            pool: self.clone(),
+            address,
+            bytes,
+            uses: SharedUses::new(uses),
+            writer: 0.into(),
+            origin,
+        })
     }
 
     fn fresh(&self, bytes: u64) -> Result<u64> {
@@ -223,7 +233,7 @@ impl Memory {
     pub fn settle(&self, writes: bool) -> Result<()> {
         self.pool.context.check()?;
         let fences = self.uses.lock().fences(writes)?;
-        fences.iter().try_for_each(Fence::watch)
+        wait_for_all(&fences)
     }
 }
 

@@ -47,10 +47,11 @@ impl Stream {
         Arc::strong_count(&self.0) > 1 || !self.queue().is_idle()
     }
 
-    /// Waits until all work that was enqueued is done.
+    /// Waits until all work that was enqueued is done. Like every wait, it reports an `assert` that has failed in one
+    /// of this thread's calls.
     pub fn synchronize(&self) -> Result<()> {
-        let queue = self.queue();
-        if queue.context.can_assert() { queue.fence(false)?.watch() } else { queue.drain() }
+        self.queue().drain()?;
+        self.queue().context.assertions.check_with_orphans()
     }
 
     /// Marks the point after all work that was enqueued.
@@ -81,13 +82,14 @@ impl Drop for Drains {
 impl Event {
     /// Waits until the stream has passed this point.
     pub fn synchronize(&self) -> Result<()> {
-        self.0.watch()
+        self.0.wait()?;
+        self.0.queue.context.assertions.check_with_orphans()
     }
 
     /// Whether the stream has passed this point.
     pub fn is_done(&self) -> Result<bool> {
-        self.0.queue.context.check()?;
-        self.0.is_done()
+        let is_done = self.0.is_done()?;
+        self.0.queue.context.assertions.check().map(|()| is_done)
     }
 
     /// The time on the device from `start` to this event. It waits for both.
@@ -173,7 +175,13 @@ impl Queue {
         touched.iter().try_for_each(|(memory, writes)| memory.borrow().uses.order(self, *writes))?;
         self.context.run(work)?;
         let ticket = self.ticket();
-        touched.iter().for_each(|(memory, writes)| memory.borrow().uses.note(self, ticket, *writes));
+        let writer = self.context.assertions.own().unwrap_or(0);
+        for (memory, writes) in touched {
+            memory.borrow().uses.note(self, ticket, *writes);
+            if *writes {
+                memory.borrow().writer.store(writer, Ordering::Relaxed);
+            }
+        }
         Ok(ticket)
     }
 
@@ -216,7 +224,7 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         // HIP waits for a stream that it destroys, so one that hangs is left to it.
-        let hangs = self.context.check_driver().is_ok() && !self.is_idle();
+        let hangs = self.context.check().is_ok() && !self.is_idle();
         if !self.is_borrowed && !hangs {
             self.context.dispose(|driver| driver.destroy_stream(self.raw));
         }
@@ -241,32 +249,24 @@ impl Fence {
 
     pub fn wait(&self) -> Result<()> {
         if self.queue.context.timeout().is_some() {
-            return self.poll(Duration::ZERO, || Ok(()));
+            return self.poll(Duration::ZERO);
         }
         self.queue.context.run(|driver| driver.wait_for_event(self.raw))?;
         self.queue.passed.fetch_max(self.ticket, Ordering::AcqRel);
         Ok(())
     }
 
-    /// A user's wait, which another thread's failed assertion ends too. The work itself then goes on, so this is
-    /// not the wait to make before freeing what it uses.
-    pub fn watch(&self) -> Result<()> {
-        let context = &self.queue.context;
-        if context.can_assert() { self.poll(Duration::ZERO, || context.check()) } else { self.wait() }?;
-        context.check()
-    }
-
     /// A background thread's wait. A driver's own spins, and a pool of such waits would starve the thread that
     /// launches.
     pub fn doze(&self) -> Result<()> {
-        self.poll(Duration::from_micros(200), || Ok(()))
+        self.poll(Duration::from_micros(200))
     }
 
-    /// No driver has a wait with a limit, or one that can be cut short.
-    fn poll(&self, least_pause: Duration, may_go_on: impl Fn() -> Result<()>) -> Result<()> {
+    /// No driver has a wait with a limit.
+    fn poll(&self, least_pause: Duration) -> Result<()> {
         const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
         let (start, limit) = (Instant::now(), self.queue.context.timeout().unwrap_or(Duration::MAX));
-        while may_go_on().and_then(|()| self.is_done()).map(|is_done| !is_done)? {
+        while !self.is_done()? {
             let waited = start.elapsed();
             ensure!(waited < limit, Timeout, "work on the device has not finished after {limit:?}");
             // Sleeping for a sixteenth of the time so far adds at most that.

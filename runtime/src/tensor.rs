@@ -5,6 +5,7 @@ mod host;
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use geometry::Geometry;
 pub(crate) use host::zeroed;
@@ -191,9 +192,17 @@ impl Tensor {
         Ok(Tensor::new(&self.device, self.place.clone(), geometry))
     }
 
-    /// A contiguous copy on the host. It waits for the work that writes this memory, on any stream.
+    /// A contiguous copy on the host. It waits for the work that writes this memory, on any stream, and reports an
+    /// `assert` that has failed in a call of this thread or of the one that wrote it.
     pub fn download(&self) -> Result<HostTensor> {
         self.place.memory.settle(false)?;
+        let writer = self.place.memory.writer.load(Relaxed);
+        self.device.context().assertions.check_with_writer(writer)?;
+        self.read()
+    }
+
+    /// The same, once the writers have been waited for.
+    pub(crate) fn read(&self) -> Result<HostTensor> {
         let mut stretch = host::zeroed(self.place.bytes)?;
         if !stretch.is_empty() {
             let stream = self.device.transfers().raw;

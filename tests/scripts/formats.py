@@ -91,6 +91,7 @@ def portable(x, a: T.Tensor((32, 128), T.uint8), weights: T.Params):
     M = T.dynamic("M")
     x: T.Tensor((M, 64), T.float16)
     T.assume(M >= 64)
+    assert "bias" not in weights
     y = tiles(x, weights["w"].astype(T.float16), T.min(M, 70) - M % 3 * 4)
     T.io.store(y, "kept")
     top, z = placed(y[:2], a)

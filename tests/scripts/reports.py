@@ -32,3 +32,13 @@ def chatters():
     with T.Kernel(4, threads=256):
         for k in range(80):
             T.print(k + T.get_thread_binding())
+
+
+@T.program
+def checks_twice(index: T.Tensor((3, 100), T.int32)):
+    return checks(checks(index))
+
+
+@T.program
+def checks_and_stores(index: T.Tensor((3, 100), T.int32)):
+    T.io.store(checks(index), "y")

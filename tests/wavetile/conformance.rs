@@ -14,6 +14,8 @@ use wavetile::{
 };
 use wavetile_emulator::{Controls, Interface};
 
+mod assertions;
+
 const WEIGHT_LENGTH: usize = 2050;
 
 struct Subject {
@@ -428,41 +430,6 @@ fn a_fault_poisons_the_device_and_wakes_every_waiter() {
         });
         refused(affine.call(args![&x, 1, 0]), ErrorKind::Fault, "faulted earlier");
         refused(x.download(), ErrorKind::Fault, report);
-    });
-}
-
-#[test]
-fn a_failed_assertion_names_its_line_poisons_the_device_and_wakes_every_waiter() {
-    if is_real() && !is_own_process() {
-        return;
-    }
-    on_each_driver(|subject @ Subject { device, .. }| {
-        let script = Script::load("tests/scripts/reports.py").unwrap();
-        let module = Compiler::new().target(device.target()).unwrap().compile(&script, "checks").unwrap();
-        let checks = device.load(&module).unwrap().function("checks").unwrap().with_graphs();
-        let with = |value| {
-            let index: Vec<i32> = (0..300).map(|at| if at == 231 { value } else { 7 }).collect();
-            subject.upload(&index).reshape(&[3, 100]).unwrap()
-        };
-        let (good, bad, other) = (with(49), with(64), device.new_stream().unwrap());
-        assert_eq!(values(&checks.call(args![&good]).unwrap()[0]), values(&good));
-        let expected = "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> reports.py:25:20";
-        let (slow, x) = (subject.function("slow"), subject.upload(&[0]));
-        slow.call_on(&other, args![&x, subject.scaled(100_000_000, 1)]).unwrap();
-        std::thread::scope(|scope| {
-            // On a GPU, the first of these waits is the one that is cut short.
-            scope.spawn(|| {
-                refused(
-                    std::iter::repeat_with(|| other.synchronize()).find(Result::is_err).unwrap(),
-                    ErrorKind::Assertion,
-                    expected,
-                )
-            });
-            assert_eq!(checks.call(args![&bad]).unwrap_err().to_string(), expected);
-        });
-        refused(checks.call(args![&good]), ErrorKind::Assertion, "faulted earlier");
-        refused(good.download(), ErrorKind::Assertion, expected);
-        refused(device.synchronize(), ErrorKind::Assertion, expected);
     });
 }
 

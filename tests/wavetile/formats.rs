@@ -1,6 +1,6 @@
 //! The golden IR and the golden bundle, which every release must read with the meaning that they have today.
 //!
-//! Both were compiled from `tests/scripts/formats.py`. A change to either format needs a new version with golden files
+//! Those of each version were compiled from `tests/scripts/formats.py`. A change to either format needs a new version with golden files
 //! of its own, so `WAVETILE_BLESS=1` rewrites these only for a version that no release has written.
 
 use std::collections::BTreeSet;
@@ -11,15 +11,17 @@ use std::process::Command;
 use safetensors::tensor::{Dtype, TensorView};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use wavetile::{DType, HostTensor, Module};
+use wavetile::{DType, ErrorKind, HostTensor, Module, Params, args};
 use wavetile_ir::{self as ir, json};
 use wavetile_runtime::internal;
 
 use crate::harness::output;
 
 const SCRIPT: &str = "tests/scripts/formats.py";
-const IR: &str = "tests/golden/constructs-v1.json";
-const BUNDLE: &str = "tests/golden/constructs-v1.wtb";
+const IRS: [&str; 2] = ["tests/golden/constructs-v1.json", "tests/golden/constructs-v2.json"];
+const BUNDLES: [&str; 2] = ["tests/golden/constructs-v1.wtb", "tests/golden/constructs-v2.wtb"];
+const IR: &str = IRS[IRS.len() - 1];
+const BUNDLE: &str = BUNDLES[BUNDLES.len() - 1];
 
 fn write_inputs(path: &Path) {
     let mut rng = fastrand::Rng::with_seed(1);
@@ -61,8 +63,28 @@ fn the_golden_files_give_what_their_script_does() {
         ["y", "top", "z", "kept"].map(|name| fs::read(out.path().join(format!("{name}.npy"))).unwrap())
     };
     let expected = results(SCRIPT, "interpreter");
-    for (file, device) in [(IR, "interpreter"), (IR, "emulator"), (BUNDLE, "emulator")] {
-        assert!(results(file, device) == expected, "{file} on the {device}");
+    for (ir, bundle) in IRS.into_iter().zip(BUNDLES) {
+        for (file, device) in [(ir, "interpreter"), (ir, "emulator"), (bundle, "emulator")] {
+            assert!(results(file, device) == expected, "{file} on the {device}");
+        }
+    }
+}
+
+#[test]
+fn the_assertion_of_each_golden_bundle_is_reported_and_leaves_the_device_usable() {
+    let (folder, device) = (tempfile::tempdir().unwrap(), wavetile::emulator("gfx942").unwrap());
+    let path = folder.path().join("inputs.safetensors");
+    write_inputs(&path);
+    let weights = Params::open(&device, &path).unwrap();
+    let [x, a] = ["x", "a"].map(|name| weights.tensor(name).unwrap());
+    let nans =
+        device.upload(&HostTensor::from_f64(DType::F16, &[70, 64], &[f64::NAN; 70 * 64]).unwrap()).unwrap();
+    for bundle in BUNDLES {
+        let portable = device.load(&Module::load(bundle).unwrap()).unwrap().function("portable").unwrap();
+        let call = |x| portable.call(args![x, &a, &weights].store_in(&folder.path().join("kept"))).map(drop);
+        let error = call(&nans).unwrap_err();
+        assert!(error.kind() == ErrorKind::Assertion && error.to_string().contains("it is nan"), "{error}");
+        call(&x).unwrap();
     }
 }
 
@@ -94,16 +116,22 @@ macro_rules! lacking {
 #[test]
 fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
     use ir::host::{Operand, Parameter, Step, Storage};
-    let text = fs::read_to_string(IR).unwrap();
-    assert!(json::write(&json::read(&text).unwrap()) == text);
-    let unit: Value = serde_json::from_str(&text).unwrap();
+    let texts = IRS.map(|file| fs::read_to_string(file).unwrap());
+    for (version, (text, bundle)) in (1..).zip(texts.iter().zip(BUNDLES)) {
+        assert!(json::write(&json::read(text).unwrap()) == *text);
+        let module = Module::load(bundle).unwrap();
+        assert!(module.to_bytes().unwrap() == fs::read(bundle).unwrap());
+        assert_eq!(internal::plans(&module)[0].format_version(), version);
+    }
+    let text = texts.concat();
+    let unit = Value::from_iter(texts.iter().map(|text| serde_json::from_str::<Value>(text).unwrap()));
     let lacking = lacking!(unit; ir::Op, ir::Primitive, ir::Expr, ir::Unary, ir::Binary, ir::Combine, ir::Schedule,
         ir::WavePolicy, ir::Space, ir::Parameter, ir::DType, ir::intrinsic::Kind, ir::intrinsic::Passing, Step, Storage);
     // Only the passes make these.
     assert_eq!(lacking, "call phase role async complete fetch fetched signal fma vector extract tensor_map");
 
-    let module = Module::load(BUNDLE).unwrap();
-    assert!(module.to_bytes().unwrap() == fs::read(BUNDLE).unwrap());
+    let [first, module] = BUNDLES.map(|file| Module::load(file).unwrap());
+    assert_eq!(internal::plans(&module)[0].names.weights, [("bias".to_owned(), false)].into());
     let kernels: Vec<_> = internal::codes(&module).iter().map(|code| &code.kernels).collect();
     assert!(kernels.iter().copied().flatten().flatten().any(|entry| entry.starts_early));
     assert!(
@@ -111,7 +139,7 @@ fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
             && text.contains("/step/size")
             && internal::plans(&module)[0].config["/step/size"] == 0.25
     );
-    let manifest = serde_json::json!([internal::plans(&module), kernels]);
+    let manifest = serde_json::json!([internal::plans(&first), internal::plans(&module), kernels]);
     assert_eq!(
         lacking!(manifest; Step, Storage, Operand, Parameter, ir::Size, ir::SizeOp, ir::launch::Argument),
         ""

@@ -72,6 +72,12 @@ mod _native {
         py.detach(|| internal::command_line(arguments))
     }
 
+    /// Raises `DeviceError` if an `assert` has failed on a GPU. It does not wait, so wait through the framework first.
+    #[pyfunction]
+    fn check_assertions(py: Python) -> PyResult<()> {
+        py.detach(wavetile_runtime::internal::check_assertions).map_err(crate::raise)
+    }
+
     #[pyfunction]
     fn language_names() -> Vec<&'static str> {
         internal::language_names()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from wavetile import _native, language
 from wavetile._errors import ArgumentError, CompileError, DeviceError, Error, GradientError
 from wavetile._function import Explanation, Function, Kernel, explain
-from wavetile._native import Array
+from wavetile._native import Array, check_assertions
 from wavetile._params import Params
 from wavetile._tuning import Candidate, Tuning
 
@@ -30,6 +30,7 @@ __all__ = [
     "Kernel",
     "Params",
     "Tuning",
+    "check_assertions",
     "explain",
     "language",
     "packed",

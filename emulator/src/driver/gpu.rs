@@ -253,7 +253,7 @@ impl Gpu {
 
     /// Enqueues launches, or adds them to the stream's capture.
     pub fn launch(&mut self, launches: Vec<Prepared>, stream: Handle) -> Outcome {
-        if let Some(captured) = self.graphs.capturing(stream) {
+        if let Some(captured) = self.graphs.capturing(stream)? {
             captured.extend(launches);
             return Ok(());
         }
@@ -279,7 +279,7 @@ impl Gpu {
         work: impl FnOnce(&mut AddressSpace) -> Outcome + Send + 'static,
     ) -> Outcome {
         self.end_of(stream)?;
-        if self.graphs.capturing(stream).is_some() {
+        if self.graphs.capturing(stream)?.is_some() {
             return Err(Failure::new(codes::ERROR_NOT_SUPPORTED, "the emulator captures only launches"));
         }
         let takes_turns =

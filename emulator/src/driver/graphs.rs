@@ -1,6 +1,7 @@
 //! HIP's graphs, as lists of launches that a stream has captured.
 
 use std::collections::BTreeMap;
+use std::ffi::c_int;
 
 use wavetile_runtime::hip as codes;
 
@@ -9,10 +10,24 @@ use super::{Failure, Outcome};
 
 type Launches = Vec<Prepared>;
 
+struct Capture {
+    launches: Launches,
+    mode: c_int,
+    is_invalidated: bool,
+}
+
+impl Capture {
+    fn check(&self) -> Outcome {
+        let failure =
+            || Failure::new(codes::ERROR_CAPTURE_INVALIDATED, "another call has invalidated the capture");
+        if self.is_invalidated { Err(failure()) } else { Ok(()) }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Graphs {
     /// By stream.
-    captures: BTreeMap<Handle, Launches>,
+    captures: BTreeMap<Handle, Capture>,
     /// Those that were captured, and those that can be launched.
     graphs: BTreeMap<Handle, Launches>,
 }
@@ -22,24 +37,38 @@ impl Graphs {
         self.graphs.len()
     }
 
-    pub fn capturing(&mut self, stream: Handle) -> Option<&mut Launches> {
-        self.captures.get_mut(&stream)
+    pub fn capturing(&mut self, stream: Handle) -> Outcome<Option<&mut Launches>> {
+        self.captures
+            .get_mut(&stream)
+            .map(|capture| capture.check().map(|()| &mut capture.launches))
+            .transpose()
+    }
+
+    /// Fails if a stream captures in the global mode, and invalidates that capture.
+    pub fn forbid_in_global_capture(&mut self) -> Outcome {
+        let mut outcome = Ok(());
+        for capture in self.captures.values_mut().filter(|capture| capture.mode == codes::CAPTURE_MODE_GLOBAL)
+        {
+            capture.is_invalidated = true;
+            outcome = Err(Failure::new(codes::ERROR_CAPTURE_UNSUPPORTED, "a stream is being captured"));
+        }
+        outcome
     }
 
     pub fn launches(&self, graph: Handle) -> Outcome<&Launches> {
         self.graphs.get(&graph).ok_or_else(|| Failure::no_such("graph"))
     }
 
-    pub fn begin(&mut self, stream: Handle) -> Outcome {
-        match self.captures.insert(stream, Vec::new()) {
+    pub fn begin(&mut self, stream: Handle, mode: c_int) -> Outcome {
+        match self.captures.insert(stream, Capture { launches: Vec::new(), mode, is_invalidated: false }) {
             Some(_) => Err(Failure::invalid("the stream is capturing already")),
             None => Ok(()),
         }
     }
 
     pub fn end(&mut self, stream: Handle) -> Outcome<Handle> {
-        let launches = self.captures.remove(&stream).ok_or_else(|| Failure::no_such("capturing stream"))?;
-        Ok(self.add(launches))
+        let capture = self.captures.remove(&stream).ok_or_else(|| Failure::no_such("capturing stream"))?;
+        capture.check().map(|()| self.add(capture.launches))
     }
 
     pub fn instantiate(&mut self, graph: Handle) -> Outcome<Handle> {

@@ -1,6 +1,6 @@
 //! HIP's entry points. Each trusts its pointers as far as HIP's own would: to be null or valid.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 
 use wavetile_runtime::hip::{
@@ -21,6 +21,7 @@ const VERSION: c_int = 70_000_000;
 thread_local! {
     /// This thread's last failure, until `hipGetLastError` clears it.
     static LAST: RefCell<(Status, CString)> = RefCell::default();
+    static CAPTURE_MODE: Cell<c_int> = const { Cell::new(hip::CAPTURE_MODE_GLOBAL) };
 }
 
 fn status(outcome: Outcome) -> Status {
@@ -75,8 +76,8 @@ getters! {
     fn get_device_count() -> c_int { Ok(lock(&REGISTRY).opened) }
     fn get_device() -> c_int { Ok(CURRENT.get()) }
     fn get_device_properties(ordinal: c_int) -> DeviceProperties { with_gpu(ordinal, |gpu| Ok(properties(gpu))) }
-    fn malloc(bytes: usize) -> *mut c_void { with_current(|gpu| Ok(gpu.allocate(bytes, false)? as _)) }
-    fn host_malloc(bytes: usize, _flags: c_uint) -> *mut c_void { with_current(|gpu| Ok(gpu.allocate(bytes, true)? as _)) }
+    fn malloc(bytes: usize) -> *mut c_void { allocate(bytes, false) }
+    fn host_malloc(bytes: usize, _flags: c_uint) -> *mut c_void { allocate(bytes, true) }
     fn module_load_data(image: *const c_void) -> Module {
         let code = CodeObject::parse(whole_elf(image.cast())).map_err(Failure::from);
         code.and_then(|code| with_current(|gpu| Ok(gpu.load(code)? as _)))
@@ -107,7 +108,7 @@ actions! {
     fn event_synchronize(gpu, event: Event) { gpu.wait_for(event as Handle) }
     fn event_query(gpu, event: Event) { gpu.poll(event as Handle) }
     fn event_destroy(gpu, event: Event) { gpu.destroy_event(event as Handle) }
-    fn stream_begin_capture(gpu, stream: Stream, _mode: c_int) { gpu.graphs.begin(stream as Handle) }
+    fn stream_begin_capture(gpu, stream: Stream, mode: c_int) { gpu.graphs.begin(stream as Handle, mode) }
     fn graph_exec_update(gpu, exec: GraphExec, graph: Graph, _node: *mut *mut c_void, _result: *mut c_int) {
         gpu.graphs.update(exec as Handle, graph as Handle)
     }
@@ -148,6 +149,7 @@ pub(super) static API: Api = Api {
     event_query,
     event_elapsed_time,
     event_destroy,
+    thread_exchange_stream_capture_mode,
     stream_begin_capture,
     stream_end_capture,
     graph_instantiate_with_flags,
@@ -167,6 +169,21 @@ extern "C" fn init(flags: c_uint) -> Status {
 unsafe extern "C" fn stream_end_capture(stream: Stream, graph: *mut Graph) -> Status {
     // SAFETY: HIP's callers pass a place for the result.
     unsafe { give(graph, with_current(|gpu| Ok(gpu.graphs.end(stream as Handle)? as _))) }
+}
+
+unsafe extern "C" fn thread_exchange_stream_capture_mode(mode: *mut c_int) -> Status {
+    // SAFETY: HIP's callers pass a mode, which is exchanged with the thread's.
+    unsafe { give(mode, Ok(mode.as_ref().map_or(0, |mode| CAPTURE_MODE.replace(*mode)))) }
+}
+
+/// An allocation is refused while a stream captures in the global mode, unless this thread has opted out.
+fn allocate(bytes: usize, pinned: bool) -> Outcome<*mut c_void> {
+    with_current(|gpu| {
+        if CAPTURE_MODE.get() != hip::CAPTURE_MODE_RELAXED {
+            gpu.graphs.forbid_in_global_capture()?;
+        }
+        Ok(gpu.allocate(bytes, pinned)? as _)
+    })
 }
 
 extern "C" fn set_device(ordinal: c_int) -> Status {

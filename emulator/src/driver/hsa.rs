@@ -8,7 +8,7 @@ mod work;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use memmap2::{MmapMut, MmapRaw};
 use wavetile_runtime::hip;
@@ -57,7 +57,7 @@ struct Library {
 }
 
 struct HostMemory {
-    mapping: MmapRaw,
+    mapping: Arc<MmapRaw>,
     holds_arguments: bool,
     /// The devices that may reach it.
     allowed: BTreeSet<c_int>,
@@ -245,7 +245,7 @@ entry_points! {
         require(bytes > 0 && segment == hsa::SEGMENT_GLOBAL, "the size is zero, or the pool cannot allocate")?;
         if agent == CPU {
             let mapping = MmapMut::map_anon(bytes).map_err(|cause| Failure::new(hip::ERROR_OUT_OF_MEMORY, cause.to_string()))?;
-            let (mapping, holds_arguments) = (MmapRaw::from(mapping), flags & hsa::FLAG_KERNARG != 0);
+            let (mapping, holds_arguments) = (Arc::new(MmapRaw::from(mapping)), flags & hsa::FLAG_KERNARG != 0);
             *to = mapping.as_mut_ptr().cast();
             lock(&LIBRARY).host.insert(*to as u64, HostMemory { mapping, holds_arguments, allowed: BTreeSet::new() });
             return Ok(());
@@ -263,7 +263,10 @@ entry_points! {
     }
 
     fn pool_free(address: *mut c_void) {
-        if lock(&LIBRARY).host.remove(&(address as u64)).is_some() {
+        let host = lock(&LIBRARY).host.remove(&(address as u64));
+        if let Some(host) = host {
+            // A device that has been closed has nothing to forget.
+            host.allowed.iter().for_each(|ordinal| _ = with_gpu(*ordinal, |gpu| Ok(gpu.memory.free(address as u64))));
             return Ok(());
         }
         let ordinal = lock(&LIBRARY).device.remove(&(address as u64));
@@ -271,12 +274,16 @@ entry_points! {
     }
 
     fn agents_allow_access(count: u32, agents: *const Handle, _: *const u32, address: *const c_void) {
-        let mut library = lock(&LIBRARY);
-        let memory = library.host.get_mut(&(address as u64)).ok_or_else(|| unknown("host allocation"))?;
-        for agent in std::slice::from_raw_parts(agents, count as usize) {
-            memory.allowed.insert(ordinal_of(*agent)?);
-        }
-        Ok(())
+        std::slice::from_raw_parts(agents, count as usize).iter().try_for_each(|agent| {
+            let ordinal = ordinal_of(*agent)?;
+            with_gpu(ordinal, |gpu| {
+                let mut library = lock(&LIBRARY);
+                let memory = library.host.get_mut(&(address as u64)).ok_or_else(|| unknown("host allocation"))?;
+                memory.allowed.insert(ordinal);
+                gpu.memory.share(memory.mapping.clone());
+                Ok(())
+            })
+        })
     }
 
     fn reader_create(image: *const c_void, bytes: usize, to: *mut Handle) {

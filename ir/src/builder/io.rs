@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Array, Builder, Result, Value};
 use crate::DType;
-use crate::host::{Operand, Step, Storage, Tensor};
+use crate::host::{Names, Operand, Step, Storage, Tensor};
 
 impl Builder {
     /// Writes a tensor, as it is at this point, to the safetensors file that the caller names.
@@ -47,6 +47,11 @@ impl Builder {
         let own = self.name(tensor).to_owned();
         self.expect(tensor, &own, dtype, &shape, None)?;
         self.store_tensor(tensor, &name)
+    }
+
+    /// Where a front end notes what the function depends on of the checkpoint's names.
+    pub fn assumed_names(&mut self) -> &mut Names {
+        &mut self.plan.names
     }
 
     pub(super) fn place_hints(&mut self) {

@@ -219,21 +219,13 @@ pub struct Builder {
     pointers: FxHashMap<BufferId, pointer::Pointer>,
     /// The tensors that the calls under way were given for two of their parameters.
     aliases: Vec<aliases::Alias>,
+    failures: Option<Array>,
 }
 
 impl Builder {
     /// Starts a function of this name, beside those that `unit` already has.
     pub fn new(unit: Unit, name: &str) -> Builder {
-        let plan = Plan {
-            name: name.to_owned(),
-            parameters: Vec::new(),
-            scalars: Vec::new(),
-            tensors: Vec::new(),
-            requires: Vec::new(),
-            config: Default::default(),
-            steps: Vec::new(),
-            results: Vec::new(),
-        };
+        let plan = Plan { name: name.to_owned(), ..Plan::default() };
         Builder {
             known: unit.kernels.iter().map(extract::nameless).zip(0..).collect(),
             unit,
@@ -256,6 +248,7 @@ impl Builder {
             pools: Vec::new(),
             pointers: FxHashMap::default(),
             aliases: Vec::new(),
+            failures: None,
         }
     }
 

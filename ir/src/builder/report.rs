@@ -1,4 +1,4 @@
-//! `print` and `assert` on the device, written out as stores and atomics on a [log](crate::log).
+//! `print` and `assert` on the device, written out as stores and atomics on a [log and a failure record](crate::log).
 
 use cranelift_entity::PrimaryMap;
 
@@ -6,7 +6,7 @@ use super::{Array, Builder, Place, Result, Value};
 use crate::host::{Launch, Operand, Step, Storage};
 use crate::log::{self, Field, Message};
 use crate::{Access, Binary, Buffer, Combine, DType, Expr, ExprId, Exprs, Kernel, Op, Parameter};
-use crate::{Size, Space, Stmt};
+use crate::{Space, Stmt};
 
 /// A part of a message.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,7 +33,6 @@ impl From<Value> for Piece {
 pub(super) struct Log {
     array: Array,
     messages: Vec<Message>,
-    prints: bool,
 }
 
 impl Builder {
@@ -43,9 +42,25 @@ impl Builder {
             self.step(Step::Allocate(self.plan.tensors.len() as u32))?;
             let buffer = Buffer::new("log", self.span, Space::Global, DType::U64, shape);
             let array = self.add_tensor(buffer, Storage::Allocated)?;
-            self.kernel.log = Some(Log { array, messages: Vec::new(), prints: false });
+            self.kernel.log = Some(Log { array, messages: Vec::new() });
         }
         Ok(self.kernel.log.as_mut().expect("it has just been made"))
+    }
+
+    /// The function's failure record, and the messages of its assertions so far.
+    fn failures(&mut self) -> Result<(Array, &mut log::Assertions)> {
+        if self.failures.is_none() {
+            let shape = vec![self.exprs.i32(log::HEADER)];
+            let buffer = Buffer::new("failures", self.span, Space::Global, DType::U64, shape);
+            self.failures =
+                Some(self.add_tensor(buffer, Storage::Failures { assertions: Default::default() })?);
+        }
+        let array = self.failures.expect("it has just been made");
+        let tensor = self.globals[&self.data(array).buffer].tensor;
+        let Storage::Failures { assertions } = &mut self.plan.tensors[tensor as usize].storage else {
+            unreachable!("it was made with this storage")
+        };
+        Ok((array, assertions))
     }
 
     /// Whether all the threads of the scope are sure to be here, with the same values.
@@ -127,8 +142,9 @@ impl Builder {
         parts
     }
 
-    /// Adds a message, of which the first `keys` pieces say who speaks, and gives the words of its record.
-    fn record(&mut self, pieces: &[Piece], keys: usize) -> Result<Vec<Value>> {
+    /// A message, of which the first `keys` pieces say who speaks, and the words of its entry. The first word is left
+    /// for its number.
+    fn entry(&mut self, pieces: &[Piece], keys: usize) -> Result<(Message, Vec<Value>)> {
         let mut workgroup = self.exprs.int(DType::U64, 0);
         for (axis, shift) in (0..self.kernel.grid.len() as u8).zip([0, 32, 48]) {
             let index = self.exprs.intern(Expr::Workgroup(axis), DType::I32);
@@ -151,15 +167,7 @@ impl Builder {
         if message.fields.len() > log::MAX_FIELDS as usize {
             return Err(self.error(format!("a message has at most {} run-time values", log::MAX_FIELDS)));
         }
-        let messages = &mut self.log()?.messages;
-        words[0] = (messages.len() as u32).into();
-        messages.push(message);
-        Ok(words)
-    }
-
-    fn add_to_log(&mut self, word: u32, amount: Value, fetch: bool) -> Result<Option<Value>> {
-        let log = self.log()?.array;
-        self.atomic(Combine::Sum, log, &[word.into()], amount, fetch)
+        Ok((message, words))
     }
 
     /// Prints a line: once, where all threads are sure to print the same, and otherwise from each that gets here.
@@ -172,14 +180,17 @@ impl Builder {
         let once = self.is_unanimous(pieces);
         let mut speaker = self.speaker(!once).join(&Piece::from(", "));
         speaker.extend((!speaker.is_empty()).then(|| ": ".into()));
-        let words = self.record(&[&speaker, pieces].concat(), speaker.len() + keys)?;
+        let (message, mut words) = self.entry(&[&speaker, pieces].concat(), speaker.len() + keys)?;
+        let Log { array: log, ref mut messages } = *self.log()?;
+        words[0] = (messages.len() as u32).into();
+        messages.push(message);
         if once {
             let first = self.is_first_thread();
             self.begin_if(Value::of(first))?;
         }
-        self.log()?.prints = true;
-        let log = self.log()?.array;
-        let start = self.add_to_log(log::PRINTED, (words.len() as u32).into(), true)?.expect("it is fetched");
+        let count = (words.len() as u32).into();
+        let start =
+            self.atomic(Combine::Sum, log, &[log::PRINTED.into()], count, true)?.expect("it is fetched");
         let start = self.cast(start, DType::I64)?;
         for (offset, word) in (log::HEADER..).zip(words) {
             let at = self.binary(Binary::Add, start, offset.into())?;
@@ -216,31 +227,46 @@ impl Builder {
         }
         pieces.extend((!message.is_empty()).then(|| ": ".into()));
         pieces.extend_from_slice(message);
+        let (mut message, mut words) = self.entry(&pieces, 0)?;
         let path = self.sources().files.get(self.span.file as usize).map_or("", |file| &file.path);
-        pieces.push(Piece::Text(format!("\n --> {path}:{}:{}", self.span.line, self.span.column + 1)));
-        let words = self.record(&pieces, 0)?;
+        let place =
+            |file| format!("{}\n --> {file}:{}:{}", message.end, self.span.line, self.span.column + 1);
+        // The number is in the machine code, which must not depend on the script's folder.
+        let number =
+            Message { end: place(path.rsplit('/').next().unwrap_or(path)), ..message.clone() }.number();
+        message.end = place(path);
+        words[0] = Value::of(self.exprs.int(DType::U64, number));
+        let (record, assertions) = self.failures()?;
+        assertions.insert(number, message);
 
         let holds = self.expr_as(condition, DType::Bool)?;
         let fails = self.exprs.unary(crate::Unary::Not, holds);
-        // Only atomics touch the log, so an assertion brings no barrier with it.
+        // Only atomics touch the record, so an assertion brings no barrier with it. The record is in the host's
+        // memory, and addition is one of the few atomics that PCIe carries.
+        let add = |this: &mut Self, word: u32, amount, fetch| {
+            this.atomic(Combine::Sum, record, &[word.into()], amount, fetch)
+        };
         self.begin_if(Value::of(fails))?;
-        let earlier = self.add_to_log(log::FAILURES, 1.into(), true)?.expect("it is fetched");
+        let earlier = add(self, log::FAILURES, 1.into(), true)?.expect("it is fetched");
         let is_first = self.binary(Binary::Eq, earlier, 0.into())?;
         self.begin_if(is_first)?;
+        let mut sum = self.exprs.int(DType::U64, 0);
         for (offset, word) in (log::FAILURE..).zip(words) {
-            self.add_to_log(offset, word, false)?;
+            let word = self.expr_as(word, DType::U64)?;
+            sum = self.exprs.binary(Binary::Add, sum, word);
+            add(self, offset, Value::of(word), false)?;
         }
+        let checksum = self.exprs.binary_int(Binary::Or, sum, log::SEALED);
+        add(self, log::CHECKSUM, Value::of(checksum), false)?;
         self.end().and_then(|()| self.end())
     }
 
     /// If the kernel that is about to be launched has a log: launches what empties it, and gives the step that
     /// reads it afterwards.
     pub(super) fn prepare_log(&mut self) -> Result<Option<Step>> {
-        let Some(Log { array, messages, prints }) = self.kernel.log.take() else { return Ok(None) };
+        let Some(Log { array, messages }) = self.kernel.log.take() else { return Ok(None) };
         let buffer = self.data(array).buffer;
-        let (tensor, words) = (self.globals[&buffer].tensor, log::HEADER + u32::from(prints) * log::CAPACITY);
-        self.buffers[buffer].shape = vec![self.exprs.i32(words)];
-        self.plan.tensors[tensor as usize].shape = vec![Size::Const(words.into())];
+        let (tensor, words) = (self.globals[&buffer].tensor, log::HEADER + log::CAPACITY);
         self.plan.tensors[tensor as usize].written = true;
 
         let (mut exprs, mut buffers, span) = (Exprs::default(), PrimaryMap::new(), self.buffers[buffer].span);

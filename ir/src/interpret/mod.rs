@@ -209,6 +209,9 @@ impl<'a> Interpreter<'a> {
                 call.own(index, Memory::holding(tensor(index).ok_or_else(missing)?.bytes.clone()));
             }
         }
+        if let Some((index, _)) = plan.failures() {
+            call.own(index, Memory::holding(vec![0; 8 * log::HEADER as usize]));
+        }
         let mut stored = Vec::new();
         for (position, step) in plan.steps.iter().enumerate() {
             match step {
@@ -216,6 +219,7 @@ impl<'a> Interpreter<'a> {
                 Step::Launch(launch) => {
                     let outcome = call.launch(launch);
                     // What was printed before a fault helps to find it, and a failed assertion may be its cause.
+                    let outcome = call.check_assertions().and(outcome);
                     if let (Err(_), Some(Step::Report { tensor, messages })) =
                         (&outcome, plan.steps.get(position + 1))
                     {
@@ -328,11 +332,19 @@ impl Call<'_> {
         workgroup::launch(kernel, arguments, &mut self.memories, &self.interpreter)
     }
 
-    fn report(&mut self, tensor: u32, messages: &[log::Message]) -> Result<(), Diagnostic> {
+    fn words(&mut self, tensor: u32) -> Result<Vec<u64>, Diagnostic> {
         let window = self.window(tensor)?;
-        let words = (0..reach(&window.shape, &window.strides))
-            .map_while(|at| window.read(&self.memories, at as usize));
-        let report = log::read(messages, &words.collect::<Vec<_>>());
+        let places = 0..reach(&window.shape, &window.strides);
+        Ok(places.map_while(|at| window.read(&self.memories, at as usize)).collect())
+    }
+
+    fn check_assertions(&mut self) -> Result<(), Diagnostic> {
+        let Some((tensor, assertions)) = self.plan.failures() else { return Ok(()) };
+        log::failure(assertions, &self.words(tensor)?).map_or(Ok(()), |failure| Err(refusal(failure)))
+    }
+
+    fn report(&mut self, tensor: u32, messages: &[log::Message]) -> Result<(), Diagnostic> {
+        let report = log::read(messages, &self.words(tensor)?);
         (self.interpreter.print)(&report.printed);
         report.failure.map_or(Ok(()), |failure| Err(refusal(failure)))
     }

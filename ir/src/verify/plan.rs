@@ -106,9 +106,11 @@ fn check(plan: &Plan, kernels: usize) -> Checked {
                     "weight `{name}` needs a scalar"
                 );
             }
-            Storage::Allocated | Storage::Weight => {}
+            Storage::Allocated | Storage::Weight | Storage::Failures { .. } => {}
         }
     }
+    ensure!(plan.has_sound_failures(), "the failure record is malformed");
+    present.extend(plan.failures().map(|(index, _)| index));
     present.extend(weights);
     for step in &plan.steps {
         match *step {

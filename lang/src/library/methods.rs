@@ -163,7 +163,7 @@ const WEIGHTS: &[Builtin] = &[
     row("keys", "self", |e, a| e.items(a[0]).map(|names| e.list(names))),
     row("get", "self name default=", |e, a| {
         let name = e.str(a[1])?;
-        if e.checkpoint()?.weights.contains_key(name) { e.weight(name) } else { Ok(a[2]) }
+        if e.has_weight(name)? { e.weight(name) } else { Ok(a[2]) }
     }),
 ];
 

@@ -11,6 +11,7 @@ use super::Outputs;
 use super::check::Sorted;
 use super::launch::{Actual, Launcher};
 use super::replay::{Recording, Replays};
+use crate::assertions::RECORD_BYTES;
 use crate::error::error;
 use crate::lender::Lender;
 use crate::memory::Block;
@@ -38,6 +39,10 @@ pub(super) fn run(
         _ => call.steps(None)?,
     }
     if let Some(store) = call.store.take() {
+        // What a failed call computed must not take the old file's place.
+        if queue.context.assertions.own().is_some() {
+            queue.drain().and_then(|()| queue.context.assertions.check())?;
+        }
         store.finish().map_err(|error| call.in_call(error))?;
     }
     call.results()
@@ -352,12 +357,17 @@ impl<'a> Call<'a> {
             (Storage::Weight | Storage::Derived { .. }, Some(weights), Some(lease)) => {
                 lease.memory(weights.id(index)).map(Place::whole).map_err(|error| self.in_call(error))
             }
+            (Storage::Failures { .. }, ..) => {
+                let context = &self.queue.context;
+                let record = context.assertions.claim(context).map_err(|error| self.in_call(error))?;
+                self.function.loaded.device.pool().borrow(record, RECORD_BYTES, None).map(Place::whole)
+            }
             _ => Ok(self.found(index).expect("plans are validated").clone()),
         }
     }
 
     fn launch(&self, launch: &Launch, lease: Option<&Lease>, is_written: impl Fn(u32) -> bool) -> Result<()> {
-        // Views and weights get their places now. The rest have them.
+        // Views, weights and the failure record get their places now. The rest have them.
         let mut made: SmallVec<[Place; 8]> = SmallVec::new();
         for operand in &launch.arguments {
             if let Operand::Tensor(index) = *operand
@@ -412,13 +422,15 @@ impl<'a> Call<'a> {
         outcome.map_err(|error| self.in_call(error))
     }
 
-    /// Prints a kernel's log, and fails if one of its assertions did.
+    /// Prints a kernel's log. The call has then waited, so it reports a failed assertion too.
     fn report(&self, index: u32, messages: &[wavetile_ir::log::Message]) -> Result<()> {
-        let words = self.result(index)?.download().and_then(|log| log.to_vec::<u64>());
+        let log = self.result(index)?;
+        let words = log.place.memory.settle(false).and_then(|()| log.read()?.to_vec::<u64>());
         let report = wavetile_ir::log::read(messages, &words.map_err(|error| self.in_call(error))?);
         // A closed output is no reason for a call to fail.
         _ = std::io::Write::write_all(&mut std::io::stdout(), report.printed.as_bytes());
-        report.failure.map_or(Ok(()), |failure| Err(self.queue.context.fail_assertion(failure)))
+        self.queue.context.assertions.check()?;
+        report.failure.map_or(Ok(()), |failure| Err(Error::new(ErrorKind::Assertion, failure)))
     }
 
     fn result(&self, index: u32) -> Result<Tensor> {

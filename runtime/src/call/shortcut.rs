@@ -37,6 +37,8 @@ pub(super) struct Shortcut {
     /// The slots that follow from the scalars.
     computed: Vec<(usize, Size)>,
     tensors: Vec<Declared>,
+    /// Which of those is the failure record.
+    failures: Option<usize>,
     variants: Vec<Variant>,
 }
 
@@ -108,7 +110,8 @@ impl Shortcut {
         })
     }
 
-    /// Checks a call and allocates its results. `then` gets its table, and each tensor's memory with whether it is written.
+    /// Checks a call and allocates its results. `then` gets its table, and the memory of each tensor but the failure
+    /// record, with whether it is written.
     #[inline]
     fn with_table<T>(
         &self,
@@ -155,6 +158,11 @@ impl Shortcut {
         }
         let mut touched = SmallVec::<[(&Block, bool); MAX_TENSORS]>::new();
         for (index, (declared, tensor)) in self.tensors.iter().zip(given).enumerate() {
+            if self.failures == Some(index) {
+                let record = queue.context.assertions.claim(&queue.context).ok()?;
+                table.0[self.ranges.len() + index] = record as i64;
+                continue;
+            }
             let result = || results.get(plan.results.iter().position(|result| *result as usize == index)?);
             let place = &tensor.or_else(result)?.place;
             need!(place.bytes > 0);

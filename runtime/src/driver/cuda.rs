@@ -170,6 +170,16 @@ impl Driver for Cuda {
         Ok(Handle(address))
     }
 
+    fn allocate_coherent(&self, bytes: usize) -> Result<Handle> {
+        let (mut address, mut mode) = (null_mut(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+        let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // In any other mode, an allocation ends another framework's capture with an error.
+        call!("relaxing the capture mode", cuThreadExchangeStreamCaptureMode(&mut mode))?;
+        let outcome = call!("pinning host memory", cuMemHostAlloc(&mut address, bytes, flags));
+        call!("restoring the capture mode", cuThreadExchangeStreamCaptureMode(&mut mode))?;
+        outcome.map(|()| Handle(address))
+    }
+
     fn free_pinned(&self, address: Handle) -> Result<()> {
         let Some(layout) = self.registered.lock().remove(&(address.0 as usize)) else {
             return call!("freeing host memory", cuMemFreeHost(address.0));

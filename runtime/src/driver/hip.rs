@@ -135,6 +135,16 @@ impl Driver for Hip {
         Ok(Handle(address))
     }
 
+    fn allocate_coherent(&self, bytes: usize) -> Result<Handle> {
+        let (mut address, mut mode) = (null_mut(), hip::CAPTURE_MODE_RELAXED);
+        let flags = hip::HOST_MALLOC_PORTABLE | hip::HOST_MALLOC_COHERENT;
+        // In any other mode, an allocation ends another framework's capture with an error.
+        call!(self.api, "relaxing the capture mode", thread_exchange_stream_capture_mode(&mut mode))?;
+        let outcome = call!(self.api, "pinning host memory", host_malloc(&mut address, bytes, flags));
+        call!(self.api, "restoring the capture mode", thread_exchange_stream_capture_mode(&mut mode))?;
+        outcome.map(|()| Handle(address))
+    }
+
     fn free_pinned(&self, address: Handle) -> Result<()> {
         call!(self.api, "freeing host memory", host_free(address.0))
     }

@@ -146,6 +146,11 @@ impl Driver for Hsa {
         self.agent.allocate_on_host(self.agent.pools.staging, bytes)
     }
 
+    /// The pool for staging is a fine-grained one.
+    fn allocate_coherent(&self, bytes: usize) -> Result<Handle> {
+        self.allocate_pinned(bytes)
+    }
+
     fn free_pinned(&self, address: Handle) -> Result<()> {
         self.free(address.0 as u64)
     }

@@ -44,9 +44,10 @@ pub(crate) fn note_gpu_opened() {
         while BUSY.load(SeqCst) > 0 && start.elapsed() < Duration::from_secs(2) {
             std::thread::sleep(Duration::from_millis(1));
         }
+        crate::device::print_unreported_failures();
     }
     OPENED_IN.get_or_init(|| {
-        // SAFETY: the handler only waits, for a bounded time.
+        // SAFETY: the handler waits for a bounded time, and reads only memory that the driver has yet to free.
         unsafe { libc::atexit(at_exit) };
         watch()
     });

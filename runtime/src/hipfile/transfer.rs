@@ -149,7 +149,7 @@ impl Enqueued<'_> {
     /// If the wait fails, hipFile may yet write the result, so its memory is leaked.
     fn collect(&mut self) -> Result<isize> {
         let arguments = std::mem::replace(&mut self.arguments, null_mut());
-        self.stream.synchronize()?;
+        self.stream.queue().drain()?;
         // SAFETY: it came from a box, is taken once, and the stream has passed its last use.
         Ok(unsafe { Box::from_raw(arguments) }.result)
     }

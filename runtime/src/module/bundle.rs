@@ -17,7 +17,8 @@ use crate::Result;
 use crate::error::{ensure, error};
 
 const FORMAT: &str = "wavetile-bundle";
-const VERSION: u64 = 1;
+/// The newest that is read. A bundle is written in the oldest that holds it.
+const VERSION: u64 = 2;
 const MANIFEST: &str = "manifest.json";
 /// The largest bundle.
 pub(super) const MAX_BYTES: u64 = 2 << 30;
@@ -65,7 +66,7 @@ pub(super) fn write(plans: &[Plan], codes: &[Code]) -> Result<Vec<u8>> {
     });
     let manifest = Manifest {
         format: FORMAT.into(),
-        version: VERSION,
+        version: plans.iter().map(Plan::format_version).fold(1, u32::max).into(),
         functions: plans.into(),
         targets: targets.collect(),
     };

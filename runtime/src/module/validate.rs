@@ -138,6 +138,7 @@ impl Checker<'_> {
             );
         }
         (0..).zip(&plan.tensors).try_for_each(|(index, tensor)| self.declaration(index, tensor))?;
+        ensure!(plan.has_sound_failures(), Module, "its failure record is not one");
         self.parameters()?;
         plan.requires.iter().try_for_each(|requirement| self.size(&requirement.holds))?;
         self.derivations()?;
@@ -170,7 +171,7 @@ impl Checker<'_> {
         let ranks_agree = tensor.strides.as_ref().is_none_or(|strides| strides.len() == tensor.shape.len());
         ensure!(ranks_agree, Module, "`{name}` has not one stride for each extent");
         match &tensor.storage {
-            Storage::Argument | Storage::Allocated => {}
+            Storage::Argument | Storage::Allocated | Storage::Failures { .. } => {}
             Storage::View { base, .. } => {
                 let is_base = *base < index && self.plan.owner(*base) == *base;
                 ensure!(is_base, Module, "`{name}` is not a view of an earlier tensor that owns its memory");

@@ -135,7 +135,7 @@ impl Writer {
     fn write(&mut self, Piece { tensor, fences, offset }: Piece) -> Result<()> {
         wait_for_all(&fences)?;
         if !tensor.is_contiguous() {
-            return self.put(tensor.download()?.bytes(), offset);
+            return self.put(tensor.read()?.bytes(), offset);
         }
         let mut buffer = Vec::new();
         (0..tensor.place.bytes).step_by(CHUNK as usize).try_for_each(|start| {

@@ -61,8 +61,7 @@ pub struct Builder(pub Plan);
 
 impl Builder {
     pub fn new(name: &str) -> Builder {
-        let (parameters, scalars, tensors, requires, config, steps, results) = Default::default();
-        Builder(Plan { name: name.into(), parameters, scalars, tensors, requires, config, steps, results })
+        Builder(Plan { name: name.into(), ..Plan::default() })
     }
 
     pub fn size(&mut self, name: &str) -> u32 {

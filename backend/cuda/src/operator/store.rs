@@ -182,9 +182,11 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
     });
     // Additions in a loop are worth more than the stages that the compiler adds, which go if nothing else fits.
     if cx.may_add_stage
-        && repeated
-            .iter()
-            .any(|&(buffer, effect)| effect == Effect::Atomic && cx.space(buffer) == Space::Global)
+        && repeated.iter().any(|&(buffer, effect)| {
+            effect == Effect::Atomic
+                && cx.space(buffer) == Space::Global
+                && cx.element_type(buffer).is_float()
+        })
     {
         room = room.max(2);
     }

@@ -13,7 +13,7 @@ impl Shortcut {
     pub fn of(plan: &Plan, code: &Code) -> Option<Shortcut> {
         let (Step::Launch(launch), before) = plan.steps.split_last()? else { return None };
         let is_whole = |(index, tensor): (u32, &host::Tensor)| match tensor.storage {
-            Storage::Argument => true,
+            Storage::Argument | Storage::Failures { .. } => true,
             Storage::Allocated => plan.results.iter().filter(|result| **result == index).count() == 1,
             _ => false,
         };
@@ -29,6 +29,7 @@ impl Shortcut {
             sources: sources(plan),
             computed: Vec::new(),
             tensors: Vec::new(),
+            failures: plan.failures().map(|(index, _)| index as usize),
             variants: variants.iter().map(|entry| variant(plan, launch, entry)).collect::<Option<_>>()?,
         };
         for (index, tensor) in (0..).zip(&plan.tensors) {

@@ -22,6 +22,7 @@ pub struct Repeat {
 }
 
 /// What an address must be checked for.
+#[derive(Default)]
 struct Reach {
     bytes: u64,
     /// The bits that must be zero.
@@ -43,6 +44,9 @@ impl Repeat {
                 .iter()
                 .map(|&(memory, is_written)| Reach { bytes: memory.bytes, misaligned: 0, is_written })
                 .collect();
+            if let Some(index) = shortcut.failures {
+                tensors.insert(index, Reach::default());
+            }
             for field in &variant.fields {
                 let tensor =
                     field.slot.checked_sub(shortcut.ranges.len()).filter(|&tensor| tensor < tensors.len());
@@ -62,32 +66,47 @@ impl Repeat {
         })
     }
 
-    /// Enqueues it on a driver's stream, with an address for each of the plan's tensors. It gives `None`, and does
-    /// nothing, where a full call would have to look closer.
+    /// Enqueues it on a driver's stream, with an address for each of the plan's tensors; that of the failure record
+    /// is not read. It gives `None`, and does nothing, where a full call would have to look closer or report a failure.
     ///
     /// # Safety
     /// The first call's tensors must have been borrowed, and these must be as they were but for their addresses. Nothing
     /// is kept for the work, so the caller keeps the tensors, the stream and the function.
     pub unsafe fn launch(&self, addresses: &[u64], stream: *mut c_void) -> Option<Result<()>> {
-        for (index, (reach, &start)) in self.tensors.iter().zip(addresses).enumerate() {
+        let loaded = &self.function.loaded;
+        let (shortcut, context) = (loaded.shortcuts[self.function.index].as_ref()?, loaded.device.context());
+        if context.is_forked() || context.assertions.has_failed() {
+            return None;
+        }
+        let given = || {
+            self.tensors
+                .iter()
+                .zip(addresses)
+                .enumerate()
+                .filter(|(index, _)| shortcut.failures != Some(*index))
+        };
+        for (index, (reach, &start)) in given() {
             let meets = |(other, (its, &from)): (usize, (&Reach, &u64))| {
                 other != index
                     && from < start.wrapping_add(reach.bytes)
                     && start < from.wrapping_add(its.bytes)
             };
-            let is_shared = || self.tensors.iter().zip(addresses).enumerate().any(meets);
+            let is_shared = || given().any(meets);
             if start == 0 || start & reach.misaligned != 0 || (reach.is_written && is_shared()) {
                 return None;
             }
         }
-        let (loaded, mut bytes) = (&self.function.loaded, SmallVec::<[u8; MAX_BYTES]>::new());
+        let mut bytes = SmallVec::<[u8; MAX_BYTES]>::new();
         bytes.extend_from_slice(&self.bytes);
         for &(offset, tensor) in &self.pointers {
-            bytes[offset..][..8].copy_from_slice(&addresses[tensor].to_le_bytes());
+            let address = match shortcut.failures == Some(tensor) {
+                true => context.assertions.claim(context).ok()?,
+                false => addresses[tensor],
+            };
+            bytes[offset..][..8].copy_from_slice(&address.to_le_bytes());
         }
-        let shortcut = loaded.shortcuts[self.function.index].as_ref()?;
         let variant = &shortcut.variants[self.choice.variant];
-        let launched = loaded.device.context().run(|driver| {
+        let launched = context.run(|driver| {
             for (offset, map) in &variant.maps {
                 let address = addresses[map.index as usize - shortcut.ranges.len()];
                 if address != self.table.get(map.index as usize) {

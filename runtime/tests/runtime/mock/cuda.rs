@@ -60,6 +60,7 @@ pub fn symbols() -> Vec<(&'static str, *const ())> {
         cuEventElapsedTime: hip::event_elapsed_time,
         cuEventDestroy_v2: hip::event_destroy,
         cuMemcpyDtoDAsync_v2: copy::<MEMCPY_DEVICE_TO_DEVICE>,
+        cuThreadExchangeStreamCaptureMode: hip::thread_exchange_stream_capture_mode,
         cuStreamBeginCapture_v2: hip::stream_begin_capture,
         cuStreamEndCapture: hip::stream_end_capture,
         cuGraphInstantiateWithFlags: hip::graph_instantiate_with_flags,

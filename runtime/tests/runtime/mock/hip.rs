@@ -35,6 +35,7 @@ pub static API: Api = Api {
     event_query,
     event_elapsed_time,
     event_destroy,
+    thread_exchange_stream_capture_mode,
     stream_begin_capture,
     stream_end_capture,
     graph_instantiate_with_flags,
@@ -258,6 +259,7 @@ entry_points! {
         state.events.remove(&(event as usize)).expect("a live event");
         SUCCESS
     }
+    fn thread_exchange_stream_capture_mode(mode: *mut c_int) -> Status { put(mode, CAPTURE_MODE_GLOBAL) }
     fn stream_begin_capture(stream: Stream, _: c_int) -> Status, with state {
         assert!(state.captures.insert(stream as usize, Vec::new()).is_none());
         SUCCESS
