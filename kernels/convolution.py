@@ -131,9 +131,9 @@ def plain_tile(channels, planar):
     return 2048 // n, n, 256
 
 
-def plain_sums(m, n, planar, trips, term, write):
+def plain_sums(m, n, planar, trips, dtype, term, write):
     """Calls `write(sum, i, j)` with the sum of `term(i, j, k)`, for each pixel `i` and channel `j`."""
-    acc = T.alloc_fragment((n, m) if planar else (m, n), T.float32)
+    acc = T.alloc_fragment((n, m) if planar else (m, n), total_type(dtype))
     T.clear(acc)
     for k in T.serial(trips):
         fill(acc, planar, lambda i, j: acc[(j, i) if planar else (i, j)] + term(i, j, k))
@@ -171,9 +171,11 @@ def conv2d(
             def term(i, j, trip):
                 (r, s, c), k = digits(trip, S, C), by * n + j
                 seen = x[(*window(pixel(bx * m, i, (P, Q)), (r, s), both), k // N * C + c)]
-                return T.float32(seen) * w[(k, *flipped(r, s, R, S, flip), c)]
+                return T.cast(seen, total_type(dtype)) * w[(k, *flipped(r, s, R, S, flip), c)]
 
-            plain_sums(m, n, planar, R * S * C, term, lambda value, i, j: write(value, bx * m, i, by * n + j))
+            plain_sums(
+                m, n, planar, R * S * C, dtype, term, lambda value, i, j: write(value, bx * m, i, by * n + j)
+            )
         return y
     pixels = y.reshape(B * P * Q, K) if groups == 1 and not epilogue else None
     filters = w.reshape(K, R * S * C) if is_dense(w) and not flip else None
@@ -283,7 +285,7 @@ def conv2d_data_gradient(
 
         def term(i, j, k):
             own, c = digits(first + j, C)
-            return T.float32(slope(i, k, own * N + k % N)) * w[(own * N + k % N, *tap(k), c)]
+            return T.cast(slope(i, k, own * N + k % N), total_type(dtype)) * w[(own * N + k % N, *tap(k), c)]
 
         def summed(k, j):
             return member(group, k % chunks * depth + j, N, groups, depth)
@@ -300,7 +302,7 @@ def conv2d_data_gradient(
 
         trips = row_taps * column_taps * chunks
         if is_narrow:
-            plain_sums(m, n, planar, trips, term, write)
+            plain_sums(m, n, planar, trips, dtype, term, write)
         else:
             acc = multiply(gather, load_filters, trips, (m, n, depth), dtype, stages, (planar, False))
             if pixels is not None:

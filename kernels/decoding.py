@@ -1,7 +1,7 @@
 """Attention of one new token in each sequence to a cache that is kept in pages.
 
 `table[b, p]` is the page that holds the `p`th run of sequence `b`'s tokens, of which there are `lengths[b]`.
-Whatever lies beyond that length has no effect.
+Whatever lies beyond that length has no effect, in the table as in the cache.
 """
 
 import math
@@ -9,7 +9,20 @@ import math
 import wavetile.language as T
 from wavetile.kernels import online
 from wavetile.kernels.online import FLOOR, checked_scale
-from wavetile.kernels.tiling import RDNA, SHARED_BYTES, UNITS, WARPGROUPS, WAVE, fit, known, space
+from wavetile.kernels.tiling import (
+    RDNA,
+    SHARED_BYTES,
+    UNITS,
+    WARPGROUPS,
+    WAVE,
+    check_single,
+    fit,
+    known,
+    space,
+)
+
+# The workgroups that check one sequence's pages.
+CHECKERS = 4
 
 
 def load_pages(cache, at, columns, where):
@@ -45,9 +58,16 @@ def count_splits(workgroups, wanted, tiles):
     return T.max(1, T.min(T.min(wanted * UNITS // T.max(1, workgroups), tiles // 4), 128))
 
 
-def attend(table, lengths, batch, split, shape, scale, stages, multiply):
+def room_of(table, page):
+    """The tokens that a row of the table can name, as far as `int32` counts them safely."""
+    return T.min(table.shape[1], (1 << 30) // page) * page
+
+
+def attend(table, lengths, page, batch, split, shape, scale, stages, multiply):
     """The online softmax of one split of a sequence. `multiply(where, scores)` returns the tile of values."""
-    (part, splits), (m, n, width), length = split, shape, lengths[batch]
+    (part, splits), (m, n, width) = split, shape
+    # A wrong length is an error, and must not also make the loop all but endless.
+    length = T.min(T.max(lengths[batch], 0), room_of(table, page))
     state, tiles = online.begin(m, width), T.ceildiv(length, n)
     each = T.ceildiv(tiles, splits)
 
@@ -63,60 +83,89 @@ def attend(table, lengths, batch, split, shape, scale, stages, multiply):
     return state
 
 
+def check_pages(table, lengths, cache, batch, part, threads):
+    """Checks a sequence's length, and one checker's share of its pages."""
+    pages, page = cache.shape[:2]
+    length, room = lengths[batch], room_of(table, page)
+    assert (length >= 0) & (length <= room), (
+        f"sequence {batch} has a length of {length}, and its row of `table` holds {room} tokens"
+    )
+    count = T.min((length - 1) // page + 1, table.shape[1])
+    for trip in T.serial(T.ceildiv(count - part * threads, CHECKERS * threads)):
+        for i in T.Parallel(threads):
+            run = (trip * CHECKERS + part) * threads + i
+            number = table[batch, run]
+            assert (run >= count) | (number >= 0) & (number < pages), (
+                f"`table[{batch}, {run}]` is {number}, and the cache has {pages} pages"
+            )
+
+
 def outputs(shape, dtype, splits):
-    """The result, and where each split puts its means and their logarithmic weights."""
+    """The result, and where each split puts its weighted sums, its peaks and the sums of its weights."""
     batch, heads, width = shape
+    check_single(dtype)
     o = T.empty(shape, dtype)
     if known(splits, 2) == 1:
-        return o, None, None
-    return o, T.empty((batch, heads, splits, width), T.float32), T.empty((batch, heads, splits), T.float32)
+        return o, None, None, None
+    peaks, totals = [T.empty((batch, heads, splits), T.float32) for _ in range(2)]
+    return o, T.empty((batch, heads, splits, width), T.float32), peaks, totals
 
 
 def store(state, out, batch, head_of, part):
     """`head_of(i)` is the head of row `i`, and outside the tensor for padding."""
-    (o, parts, logarithms), (means, weights) = out, online.end(state)
-    for i, j in T.Parallel(*means.shape):
+    (o, parts, peaks, totals), (acc, peak, total) = out, state
+    for i, j in T.Parallel(*acc.shape):
         if parts is None:
-            o[batch, head_of(i), j] = means[i, j]
+            o[batch, head_of(i), j] = acc[i, j] * online.inverse(total[i])
         else:
-            parts[batch, head_of(i), part, j] = means[i, j]
+            parts[batch, head_of(i), part, j] = acc[i, j]
     if parts is not None:
-        for i in T.Parallel(weights.shape[0]):
-            logarithms[batch, head_of(i), part] = weights[i]
+        for i in T.Parallel(peak.shape[0]):
+            peaks[batch, head_of(i), part], totals[batch, head_of(i), part] = peak[i], total[i]
 
 
-def merge(o, parts, logarithms):
-    if parts is None:
-        return o
-    batches, heads, splits, width = parts.shape
+def merge(out, scale, batch, head):
+    o, parts, peaks, totals = out
+    splits, width = parts.shape[2:]
     rows = 16 if width <= 128 else 8
     trips = T.ceildiv(splits, rows)
-    with T.Kernel(heads, batches, threads=fit(2 * width, 256, 64)) as (head, batch):
-        terms, means = T.alloc_fragment((rows, width), T.float32), T.alloc_fragment((width,), T.float32)
-        weights = T.alloc_fragment((rows,), T.float32)
-        peak, total = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
+    terms, sums = T.alloc_fragment((rows, width), T.float32), T.alloc_fragment((width,), T.float32)
+    weights = T.alloc_fragment((rows,), T.float32)
+    peak, total = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
 
-        def logarithm(part):
-            return T.Select(part < splits, logarithms[batch, head, part], -T.infinity(T.float32))
+    def peak_of(part):
+        return T.Select(part < splits, peaks[batch, head, part], -T.infinity(T.float32))
 
-        T.fill(weights, FLOOR)
-        for trip in T.serial(trips):
-            for i in T.Parallel(rows):
-                weights[i] = T.max(weights[i], logarithm(trip * rows + i))
-        T.reduce_max(weights, peak, dim=0)
-        T.clear(weights)
-        T.clear(terms)
-        for trip in T.serial(trips):
-            for i in T.Parallel(rows):
-                weights[i] += T.exp(logarithm(trip * rows + i) - peak[0])
-            for i, j in T.Parallel(rows, width):
-                part = trip * rows + i
-                terms[i, j] += T.exp(logarithm(part) - peak[0]) * parts[batch, head, part, j]
-        T.reduce_sum(weights, total, dim=0)
-        T.reduce_sum(terms, means, dim=0)
-        for j in T.Parallel(width):
-            o[batch, head, j] = T.Select(total[0] == 0, 0.0, means[j] * T.reciprocal(total[0]))
-    return o
+    T.fill(weights, FLOOR)
+    for trip in T.serial(trips):
+        for i in T.Parallel(rows):
+            weights[i] = T.max(weights[i], peak_of(trip * rows + i))
+    T.reduce_max(weights, peak, dim=0)
+    T.clear(weights)
+    T.clear(terms)
+    for trip in T.serial(trips):
+        for i in T.Parallel(rows):
+            part = trip * rows + i
+            weights[i] += online.ratio(peak_of(part), peak[0], scale) * totals[batch, head, part]
+        for i, j in T.Parallel(rows, width):
+            part = trip * rows + i
+            terms[i, j] += online.ratio(peak_of(part), peak[0], scale) * parts[batch, head, part, j]
+    T.reduce_sum(weights, total, dim=0)
+    T.reduce_sum(terms, sums, dim=0)
+    for j in T.Parallel(width):
+        o[batch, head, j] = sums[j] * online.inverse(total[0])
+
+
+def finish(out, scale, table, lengths, cache):
+    """Launches what merges the splits. Workgroups beside those check the indices."""
+    batches, heads, width = out[0].shape
+    is_split, threads = out[1] is not None, fit(2 * width, 256, 64)
+    with T.Kernel(CHECKERS + heads * is_split, batches, threads=threads) as (bx, batch):
+        if bx < CHECKERS:
+            check_pages(table, lengths, cache, batch, bx, threads)
+        elif is_split:
+            merge(out, scale, batch, bx - CHECKERS)
+    return out[0]
 
 
 @T.autotune(configs=space(block_n=[16, 32, 64], splits=[1, 4, 16, 64], threads=[WAVE, 4 * WAVE]))
@@ -159,9 +208,9 @@ def paged_attention(
             T.gemm(q_tile, keys, scores, transpose_B=True, clear_accum=True)
             return values
 
-        state = attend(table, lengths, batch, (part, splits), (m, n, V), scale, stages, multiply)
+        state = attend(table, lengths, page, batch, (part, splits), (m, n, V), scale, stages, multiply)
         store(state, out, batch, head_of, part)
-    return merge(*out)
+    return finish(out, scale, table, lengths, k_cache)
 
 
 @T.autotune(configs=space(block_h=[16, 32, 64], block_n=[16, 32, 64], splits=[1, 2, 4, 8, 16]))
@@ -197,9 +246,9 @@ def mla_decode(
             T.gemm(q_rest, rest, scores, transpose_B=True)
             return values
 
-        state = attend(table, lengths, batch, (part, splits), (m, n, latent), scale, stages, multiply)
+        state = attend(table, lengths, page, batch, (part, splits), (m, n, latent), scale, stages, multiply)
         store(state, out, batch, lambda i: bx * m + i, part)
-    return merge(*out)
+    return finish(out, scale, table, lengths, cache)
 
 
 @T.autotune(configs=space(threads=[64, 128, 256]))
@@ -217,3 +266,6 @@ def store_in_cache(k, v, k_cache, v_cache, slots, dtype=T.float16, threads=128):
         for source, cache in [(k, k_cache), (v, v_cache)]:
             for i, j in T.Parallel(G, source.shape[2]):
                 cache[slot // page, slot % page, i, j] = source[token, i, j]
+        assert slot // page < pages, (
+            f"token {token} has slot {slot}, and the cache has {pages} pages of {page}"
+        )

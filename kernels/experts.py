@@ -1,17 +1,23 @@
 """Mixtures of experts: routing, and one product for each expert's tokens."""
 
+import math
+
 import wavetile.language as T
 from wavetile.kernels.matmul import TILES, along, multiply, result_type
+from wavetile.kernels.online import FLOOR, inverse
+from wavetile.kernels.sequences import SWEEPERS, check_offsets, covered, fill_outside, find_segment, sweep
 from wavetile.kernels.tiling import (
     UNITS,
     WARPGROUPS,
     WAVE,
-    find_segment,
+    check_single,
     fit,
     known,
     product_depth,
     product_tile,
+    put,
     space,
+    wide_type,
 )
 
 
@@ -25,6 +31,7 @@ def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, t
     M, E = T.dynamic("M"), T.const("E")
     logits: T.Tensor((M, E), dtype)
     assert 1 <= top_k <= E, f"`top_k` must be from 1 to the {E} experts, and is {top_k}"
+    check_single(dtype)
     weights, experts = T.empty((M, top_k), T.float32), T.empty((M, top_k), T.int32)
     rows = rows or max(1, threads // fit(E // 4, WAVE, 1))
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
@@ -32,34 +39,38 @@ def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, t
         places = T.alloc_fragment((rows, E), T.int32)
         peaks = [T.alloc_fragment((rows,), T.float32) for _ in range(top_k)]
         chosen, total = T.alloc_fragment((rows,), T.int32), T.alloc_fragment((rows,), T.float32)
-        # Minus infinity is kept for the experts that have been chosen.
+        # NaN marks the experts that have been chosen. One among the logits wins, and makes the weights NaN.
         for i, j in T.Parallel(rows, E):
-            left[i, j] = T.max(T.float32(logits[block * rows + i, j]), T.min_value(T.float32))
+            logit = T.float32(logits[block * rows + i, j])
+            left[i, j] = T.Select(T.isnan(logit), T.infinity(T.float32), logit)
         for rank, peak in zip(range(top_k), peaks):
             T.reduce_max(left, peak, dim=1)
             if rank == 0 and not normalize:
                 for i, j in T.Parallel(rows, E):
-                    powers[i, j] = T.exp(left[i, j] - peak[i])
+                    powers[i, j] = T.exp(left[i, j] - T.max(peak[i], FLOOR))
                 T.reduce_sum(powers, total, dim=1)
             for i, j in T.Parallel(rows, E):
                 places[i, j] = T.Select(left[i, j] == peak[i], j, E)
             T.reduce_min(places, chosen, dim=1)
             for i, j in T.Parallel(rows, E):
-                left[i, j] = T.Select(j == chosen[i], -T.infinity(T.float32), left[i, j])
+                left[i, j] = T.Select(j == chosen[i], math.nan, left[i, j])
             for i in T.Parallel(rows):
                 experts[block * rows + i, rank] = chosen[i]
         for i in T.Parallel(rows):
-            shares = [T.exp(peak[i] - peaks[0][i]) for peak in peaks]
-            inverse = T.reciprocal(sum(shares) if normalize else total[i])
+            shares = [T.exp(peak[i] - T.max(peaks[0][i], FLOOR)) for peak in peaks]
+            factor = inverse(sum(shares) if normalize else total[i])
             for rank, share in zip(range(top_k), shares):
-                weights[block * rows + i, rank] = share * inverse
+                weights[block * rows + i, rank] = share * factor
     return weights, experts
 
 
 @T.autotune(configs=space(chunk=[512, 1024, 4096], threads=[256, 512]))
 @T.jit
 def sort_by_expert(experts, E, chunk=1024, threads=256):
-    """The places in the flattened `experts`, stably sorted, and where each of `E` experts starts."""
+    """The places in the flattened `experts`, stably sorted, and where each of `E` experts starts.
+
+    A negative expert is padding, whose places come first.
+    """
     M, top_k = T.dynamic("M"), T.const("top_k")
     experts: T.Tensor((M, top_k), T.int32)
     flat = experts.reshape(M * top_k)
@@ -85,11 +96,19 @@ def sort_by_expert(experts, E, chunk=1024, threads=256):
     with T.Kernel(E + 1, parts, threads=threads) as (expert, part):
         counts, ranks = T.alloc_fragment((chunk,), T.int32), T.alloc_fragment((chunk,), T.int32)
         earlier, start = T.alloc_fragment((parts,), T.int32), T.alloc_fragment((1,), T.int32)
+        # The last workgroups find where the last expert ends, and then place the padding.
+        is_last = expert == E
         for i in T.Parallel(parts):
-            earlier[i] = below[expert + T.int32(i < part), i]
+            earlier[i] = below[expert + T.int32((i < part) & ~is_last), i]
         T.reduce_sum(earlier, start, dim=0)
         if part == 0:
             T.copy(start, offsets[expert])
+        if is_last:
+            wrong = M * top_k - start[0]
+            assert wrong == 0, f"there are {E} experts, and {wrong} of those in `experts` are past them"
+            for i in T.Parallel(parts):
+                earlier[i] = T.Select(i < part, below[0, i], 0)
+            T.reduce_sum(earlier, start, dim=0)
 
         def place(first):
             T.cumsum(counts, ranks, dim=0)
@@ -98,8 +117,26 @@ def sort_by_expert(experts, E, chunk=1024, threads=256):
                     order[start[0] + ranks[i] - 1] = first + i
             T.reduce_sum(counts, start, dim=0, clear=False)
 
-        each_chunk(part, counts, lambda e: e == expert, place)
+        each_chunk(part, counts, lambda e: T.max(e, -1) == T.Select(is_last, -1, expert), place)
     return order, offsets
+
+
+def prepare_groups(c, offsets, order):
+    """Launches what checks the indices and clears the padding. Going first, it can clear no result."""
+    total, N = c.shape
+    with T.Kernel(SWEEPERS, threads=256) as block:
+        start, end = covered(offsets, total)
+
+        def check(index):
+            row = order[start + index]
+            assert (row >= 0) & (row < total), (
+                f"`order[{start + index}]` is {row}, and there are {total} rows"
+            )
+
+        check_offsets(block, offsets, total)
+        if order is not None:
+            sweep(block, end - start, check)
+        fill_outside(block, offsets, total, N, lambda p, j: put(c, 0, p if order is None else order[p], j))
 
 
 @T.autotune(configs=space(**TILES))
@@ -110,7 +147,8 @@ def grouped_gemm(
 ):  # fmt: skip
     """`c[p] = a[p] @ b[g].T` for each `p` from `offsets[g]` up to `offsets[g + 1]`.
 
-    With `order`, it is `c[order[p]] = a[order[p] // top_k] @ b[g].T`, so tokens need not be moved.
+    With `order`, it is `c[order[p]] = a[order[p] // top_k] @ b[g].T`, so tokens need not be moved. The rows
+    of any other `p` are padding, and get zeros.
     """
     M, (G, N, K) = T.dynamic("M"), T.const("G, N, K")
     a: T.Tensor((M, K), dtype)
@@ -122,6 +160,7 @@ def grouped_gemm(
     c = T.empty((M * top_k, N), out_dtype or result_type(dtype))
     m, n, threads = product_tile(T.ceildiv(known(M, 4096) * top_k, G), N, G, block_m, block_n, threads)
     depth = block_k or product_depth(K, dtype)
+    prepare_groups(c, offsets, order)
     with T.Kernel(T.ceildiv(N, n), M * top_k // m + G, threads=threads) as (bx, by):
         group, tile = find_segment(offsets, G, by, m)
         first, end = T.max(offsets[group] + tile * m, 0), offsets[group + 1]
@@ -151,17 +190,20 @@ def grouped_gemm(
 @T.autotune(configs=space(threads=[64, 128, 256]))
 @T.jit
 def combine_experts(x, weights, dtype=T.float16, threads=256):
-    """The weighted sum of each token's `top_k` rows."""
+    """The weighted sum of each token's `top_k` rows. A row of weight zero adds nothing, whatever it holds."""
     M, (top_k, N) = T.dynamic("M"), T.const("top_k, N")
     weights: T.Tensor((M, top_k), T.float32)
     x: T.Tensor((M * top_k, N), dtype)
     y = T.empty((M, N), dtype)
     columns = fit(N, 8 * threads, 8)
     rows = 8 * threads // columns
+
+    def term(row, rank, column):
+        weight, value = weights[row, rank], T.cast(x[row * top_k + rank, column], wide_type(dtype))
+        return weight * T.Select(weight == 0, 0.0, value)
+
     with T.Kernel(T.ceildiv(M, rows), T.ceildiv(N, columns), threads=threads) as (bx, by):
         for i, j in T.Parallel(rows, columns):
             row, column = bx * rows + i, by * columns + j
-            y[row, column] = sum(
-                [weights[row, rank] * x[row * top_k + rank, column] for rank in range(top_k)]
-            )
+            y[row, column] = sum([term(row, rank, column) for rank in range(top_k)])
     return y

@@ -5,122 +5,28 @@ and `q_offsets` and `k_offsets` say where each starts.
 """
 
 import wavetile.language as T
-from wavetile.kernels import online
+from wavetile.kernels import large_scores, online
 from wavetile.kernels.online import LOG2_E, ROWS, checked_scale
 from wavetile.kernels.pointwise import for_each
-from wavetile.kernels.tiling import (
+from wavetile.kernels.sequences import (
     MOST_SEGMENTS,
-    RDNA,
-    SHARED_BYTES,
-    WARPGROUPS,
-    WAVE,
-    find_segment,
-    fit,
-    put,
-    space,
+    SWEEPERS,
+    check_offsets,
+    fill_outside,
+    grid,
+    locate,
+    mask,
+    sequence_of,
+    walk,
+    zero_outside,
 )
+from wavetile.kernels.tiling import RDNA, SHARED_BYTES, WARPGROUPS, WAVE, check_single, fit, put, space
 
 SPACE = space(block_m=[64, 128, 256], block_n=[32, 64, 128], threads=[4 * WAVE, 8 * WAVE])
 
 
-def grid(tensor, offsets, size):
-    """The tiles of a tensor's tokens, its heads and its batch."""
-    batch, tokens, heads, _ = tensor.shape
-    return (
-        (T.ceildiv(tokens, size) if offsets is None else tokens // size + offsets.shape[0] - 1),
-        heads,
-        batch,
-    )
-
-
-def locate(offsets, block, size):
-    """The packed sequence that a workgroup works on, and its first token there."""
-    if offsets is None:
-        return None, block * size
-    sequence, tile = find_segment(offsets, offsets.shape[0] - 1, block, size)
-    return sequence, T.max(tile, 0) * size
-
-
-def sequence_of(tensor, offsets, sequence, batch):
-    """A sequence's length, and functions that load and store its tokens.
-
-    A tile is tokens by head size, or has one number for each token, as `lse` does. Past the sequence's end, a
-    `ragged` load gives zeros, and another gives the next sequence's tokens.
-    """
-    start = 0 if offsets is None else offsets[sequence]
-    length = tensor.shape[1] if offsets is None else offsets[sequence + 1] - start
-
-    def region(source, first, head, tile):
-        tokens = slice(start + first, start + first + tile.shape[0])
-        return source[batch, head, tokens] if len(tile.shape) == 1 else source[batch, tokens, head, :]
-
-    def each(tile, first, head, body):
-        if len(tile.shape) == 1:
-            for i in T.Parallel(tile.shape[0]):
-                body((i,), (batch, head, start + first + i), first + i < length)
-        else:
-            for i, j in T.Parallel(*tile.shape):
-                body((i, j), (batch, start + first + i, head, j), first + i < length)
-
-    def load(source, first, head, tile, ragged=False):
-        def body(in_tile, at, inside):
-            tile[in_tile] = T.if_then_else(inside, source[at], 0)
-
-        if ragged:
-            each(tile, first, head, body)
-        else:
-            T.copy(region(source, first, head, tile), tile)
-        return tile
-
-    def store(tile, target, first, head):
-        def body(in_tile, at, inside):
-            if inside:
-                put(target, tile[in_tile], *at)
-
-        if offsets is None and isinstance(target, T.Tensor):
-            T.copy(tile, region(target, first, head, tile))
-        else:
-            each(tile, first, head, body)
-
-    return length, load, store
-
-
-def walk(span, is_needed, length, offsets, n, repeats, stages, step):
-    """Takes `repeats` steps for each `n` tokens of a span. Only packed sequences have ragged tiles."""
-    start, end = span
-    # The grid of packed sequences has some workgroups to spare.
-    end, whole = (end, None) if offsets is None else (T.Select(is_needed, end, 0), length // n * repeats)
-    online.walk(start // n * repeats, T.ceildiv(end, n) * repeats, whole, stages, step)
-
-
-def mask(q_length, k_length, causal, window, lead=None):
-    """Whether a query sees a key, and the ranges that a tile of each needs of the other.
-
-    Query `i` lines up with key `i + lead`, and by default the last with the last.
-    """
-    assert window is None or (causal and window > 0), "a `window` is positive, and needs `causal`"
-    # The largest integer often stands for no window, and would overflow.
-    window = window and min(window, 1 << 30)
-    is_covered, lead = lead is None, k_length - q_length if lead is None else lead
-
-    def sees(query, key):
-        # For a query of the sequence, the usual causal mask covers the end of the keys.
-        last = query + lead if is_covered else T.min(query + lead, k_length - 1)
-        seen = key <= last if causal else key < k_length
-        return seen if window is None else seen & (key > query + lead - window)
-
-    def keys(first, count):
-        start = 0 if window is None else T.max(0, first + lead - window + 1)
-        return start, T.min(k_length, first + count + lead) if causal else k_length
-
-    def queries(first, count):
-        end = q_length if window is None else T.min(q_length, first + count - 1 - lead + window)
-        return T.max(0, first - lead) if causal else 0, end
-
-    return sees, keys, queries
-
-
 def check(q, k, q_offsets, k_offsets):
+    check_single(q.dtype)
     assert q.shape[2] % k.shape[2] == 0, (
         f"{q.shape[2]} query heads cannot share {k.shape[2]} key heads evenly"
     )
@@ -146,6 +52,7 @@ def attend(
     n = block_n or fit(L, max(16, most // 16 * 16))
     keep = T.alloc_shared if WARPGROUPS or (RDNA and row_bytes > 256) else T.alloc_fragment
     threads = threads or WAVE * (m // 16 if WAVE == 32 else 4)
+    fused = online.can_fuse(scale, dtype)
     tiles, heads, batches = grid(q, q_offsets, m)
     with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
         # The longest rows of a causal mask go first.
@@ -162,12 +69,12 @@ def attend(
             for i, j in T.Parallel(m, n):
                 value = score(scores[i, j], batch, head, first + i, key + j) if score else scores[i, j]
                 scores[i, j] = T.Select(sees(first + i, key + j), value, -T.infinity(T.float32))
-            weights = online.weigh(state, scores, scale, dtype)
+            weights = online.weigh(state, scores, scale, dtype, fused)
             v_tile = load_k(v, key, head // (H // v.shape[2]), T.alloc_shared((n, V), dtype), ragged)
             T.gemm(weights, v_tile, state[0], policy=ROWS)
 
         walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, step)
-        means, logarithms = online.end(state)
+        means, logarithms = online.end(state, scale, fused)
         store(means, o, first, head)
         if lse is not None:
             store(logarithms, lse, first, head)
@@ -194,6 +101,12 @@ def attention(
         k_offsets: T.Tensor((T.dynamic("sequences") + 1,), T.int32)
     check(q, k, q_offsets, k_offsets)
     o, lse = T.empty((B, S, H, V), dtype), T.empty((B, H, S), T.float32)
+    if q_offsets is not None:
+        with T.Kernel(SWEEPERS, threads=256) as block:
+            check_offsets(block, q_offsets, S)
+            check_offsets(block, k_offsets, L)
+            zero_outside(block, q_offsets, o)
+            fill_outside(block, q_offsets, S, H, lambda i, h: put(lse, -T.infinity(T.float32), 0, h, i))
     attend(
         q, k, v, o, lse, checked_scale(scale, D), q_offsets, k_offsets, causal, window,
         block_m=block_m, block_n=block_n, threads=threads, stages=stages,
@@ -230,7 +143,8 @@ def attention_backward(
     delta, shifts = [T.empty((B, H, T.ceildiv(S, 4) * 4), T.float32) for _ in range(2)]
     scale, row_bytes = checked_scale(scale, D), max(D, V) * T.dtype(dtype).bytes
     # A workgroup keeps `m` tokens of one side, and walks the other side `n` at a time.
-    m = block_m or (128 if row_bytes <= (256 if WARPGROUPS else 0 if RDNA else 128) else 64)
+    is_roomy = dtype != T.float32 and row_bytes <= (256 if WARPGROUPS else 0 if RDNA else 128)
+    m = block_m or (128 if is_roomy else 64)
     adds = WARPGROUPS and not deterministic and q_offsets is None and row_bytes <= 256 and D % 64 == 0
     # Each of two warpgroups takes 64 rows or 64 columns of what is added.
     n = (
@@ -242,6 +156,12 @@ def attention_backward(
     keep = T.alloc_shared if SHARED_BYTES >= 2 * (m + 2 * n) * row_bytes and WAVE == 32 else T.alloc_fragment
     stages = stages or (3 if WARPGROUPS and row_bytes <= 256 and not adds else 2)
     dq_sums = T.empty(q.shape, T.float32) if adds else None
+    if q_offsets is not None:
+        with T.Kernel(SWEEPERS, threads=256) as block:
+            check_offsets(block, q_offsets, S)
+            check_offsets(block, k_offsets, L)
+            for offsets, gradient in [(q_offsets, dq), (k_offsets, dk), (k_offsets, dv)]:
+                zero_outside(block, offsets, gradient)
 
     tiles, heads, batches = grid(q, q_offsets, m)
     with T.Kernel(tiles, heads, batches, threads=threads) as (bx, head, batch):
@@ -257,8 +177,11 @@ def attention_backward(
         T.reduce_sum(products, mean, dim=1)
         store(mean, delta, first, head)
         shift = load_q(lse, first, head, T.alloc_fragment((m,), T.float32))
+        # An infinite shift gives a query no weights, which leaves it to `large_scores`.
         for i in T.Parallel(m):
-            shift[i] *= LOG2_E
+            shift[i] = T.Select(
+                large_scores.is_large(shift[i], dtype), T.infinity(T.float32), shift[i] * LOG2_E
+            )
         store(shift, shifts, first, head)
         T.clear(acc)
 
@@ -328,4 +251,7 @@ def attention_backward(
     if adds:
         sums, rounded = dq_sums.reshape(B * S, H * D), dq.reshape(B * S, H * D)
         for_each(B * S, H * D, 256, 8, lambda i, j: put(rounded, sums[i, j] * scale, i, j))
+    large_scores.add_gradients(
+        (q, k, v, lse, do), (dq, dk, dv), (q_offsets, k_offsets), causal, window, scale
+    )
     return dq, dk, dv

@@ -9,6 +9,7 @@ from wavetile.kernels.tiling import (
     WAVE,
     digits,
     fit,
+    is_float,
     known,
     product_depth,
     product_tile,
@@ -16,6 +17,7 @@ from wavetile.kernels.tiling import (
     space,
     splits_for,
     stages_for,
+    wide_type,
 )
 
 TILES = {
@@ -29,7 +31,8 @@ SPLITS = space(**TILES) + space(block_m=[32, 64, 128], split_k=[2, 4, 8])[1:] + 
 
 
 def total_type(dtype):
-    return {T.int8: T.int32, T.float64: T.float64}.get(dtype, T.float32)
+    assert dtype == T.int8 or is_float(dtype), f"a product takes floats or int8, and not {dtype}"
+    return T.int32 if dtype == T.int8 else wide_type(dtype)
 
 
 def result_type(dtype):

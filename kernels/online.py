@@ -5,8 +5,11 @@ import math
 import wavetile.language as T
 
 LOG2_E = 1 / math.log(2)
-# Below any score, and finite, so that a row which is all masked gives zeros and not NaN.
-FLOOR = -1e30
+# The lowest float32. It is finite, so that a row which is all masked gives zeros and not NaN.
+FLOOR = -(2 - 2.0**-23) * 2.0**127
+# Under this size, rounding a row's largest exponent moves all its weights by 2 ** 8 at most, which float16
+# holds. From it on, two scores that differ at all have weights 2 ** 16 apart.
+STEEP = 2.0**28
 ROWS = T.GemmWarpPolicy.FullRow
 
 
@@ -28,7 +31,7 @@ def walk(first, end, whole, stages, step):
 
 
 def begin(rows, width):
-    """The sum of weighted values, each row's largest score as a power of two, and the sum of its weights."""
+    """The sum of weighted values, each row's peak, and the sum of its weights."""
     acc = T.alloc_fragment((rows, width), T.float32)
     peak, total = T.alloc_fragment((rows,), T.float32), T.alloc_fragment((rows,), T.float32)
     T.clear(acc)
@@ -37,19 +40,49 @@ def begin(rows, width):
     return acc, peak, total
 
 
-def weigh(state, scores, scale, dtype):
-    """Takes in a tile of scores, and returns their weights. What was summed before shrinks to match."""
+def ratio(score, peak, scale):
+    """A score's weight, where the peak's is 1. Subtracting first keeps it right at any size."""
+    return T.exp2((score - peak) * (scale * LOG2_E))
+
+
+def can_fuse(scale, dtype):
+    """Whether a weight can take one instruction fewer: it is 16-bit anyway, and no exponent overflows."""
+    return T.dtype(dtype).bits == 16 and scale * LOG2_E <= 1
+
+
+def steep_factor(scale):
+    return 2.0 ** math.ceil(math.log2(scale * LOG2_E))
+
+
+def factor(size, scale):
+    """What makes a score an exponent of two, in a row whose largest exponent has this size.
+
+    A fused multiply-add leaves the rounding error of that largest exponent in every other. Where the error
+    would be large, the factor is rounded up to a power of two, which makes the product exact.
+    """
+    return T.Select(T.abs(size) < STEEP, scale * LOG2_E, steep_factor(scale))
+
+
+def weigh(state, scores, scale, dtype, fused=False):
+    """Takes in a tile of scores, and returns their weights. What was summed before shrinks to match.
+
+    A row's peak is its largest score, or if `fused` its largest exponent.
+    """
     acc, peak, total = state
     rows, columns = scores.shape
     shrink, weights = T.alloc_fragment((rows,), T.float32), T.alloc_fragment((rows, columns), dtype)
     T.reduce_max(scores, shrink, dim=1)
     for i in T.Parallel(rows):
-        highest = T.max(peak[i], shrink[i] * (scale * LOG2_E))
-        shrink[i] = T.exp2(peak[i] - highest)
+        top = shrink[i] * factor(shrink[i] * (scale * LOG2_E), scale) if fused else shrink[i]
+        highest = T.max(peak[i], top)
+        shrink[i] = T.exp2(peak[i] - highest) if fused else ratio(peak[i], highest, scale)
         peak[i] = highest
         total[i] *= shrink[i]
     for i, j in T.Parallel(rows, columns):
-        scores[i, j] = T.exp2(scores[i, j] * (scale * LOG2_E) - peak[i])
+        score = scores[i, j]
+        scores[i, j] = (
+            T.exp2(score * factor(peak[i], scale) - peak[i]) if fused else ratio(score, peak[i], scale)
+        )
     T.reduce_sum(scores, total, dim=1, clear=False)
     T.copy(scores, weights)
     for i, j in T.Parallel(*acc.shape):
@@ -57,12 +90,18 @@ def weigh(state, scores, scale, dtype):
     return weights
 
 
-def end(state):
+def inverse(total):
+    """What divides by a sum of weights, and gives zero where there are none."""
+    return T.Select(total == 0, 0.0, T.reciprocal(total))
+
+
+def end(state, scale, fused=False):
     """The weighted means, and the logarithm of each row's sum of exponentials."""
     acc, peak, total = state
     for i in T.Parallel(peak.shape[0]):
-        peak[i] = (peak[i] + T.log2(total[i])) * (1 / LOG2_E)
-        total[i] = T.Select(total[i] == 0, 0.0, T.reciprocal(total[i]))
+        unit = T.Select(T.abs(peak[i]) < STEEP, 1 / LOG2_E, scale / steep_factor(scale)) if fused else scale
+        peak[i] = peak[i] * unit + T.log2(total[i]) * (1 / LOG2_E)
+        total[i] = inverse(total[i])
     for i, j in T.Parallel(*acc.shape):
         acc[i, j] *= total[i]
     return acc, peak

@@ -2,7 +2,7 @@
 
 import wavetile.language as T
 from wavetile.kernels.activations import activate
-from wavetile.kernels.tiling import fit, known, space
+from wavetile.kernels.tiling import check_indices, fit, is_under, known, space, wide_type
 
 SPACE = space(threads=[128, 256, 512], each=[8, 16, 32])
 
@@ -15,13 +15,16 @@ def tile_of(M, N, elements):
     return max(1, elements // columns), columns
 
 
-def for_each(M, N, threads, each, body):
-    """Launches a kernel that calls `body(row, column)`, `each` times in a thread."""
+def for_each(M, N, threads, each, body, check=None):
+    """Launches a kernel that calls `body(row, column)`, `each` times in a thread, and then `check(row)`."""
     rows, columns = tile_of(M, N, threads * each)
     across = T.ceildiv(N, columns)
     with T.Kernel(T.ceildiv(M, rows) * across, threads=threads) as block:
         for i, j in T.Parallel(rows, columns):
             body(block // across * rows + i, block % across * columns + j)
+        if check is not None:
+            for i in T.Parallel(rows):
+                check(block // across * rows + i)
 
 
 @T.autotune(configs=SPACE)
@@ -37,7 +40,8 @@ def swiglu(x, up=None, activation="silu", dtype=T.float16, threads=256, each=8):
     y = T.empty((M, width), dtype)
 
     def body(i, j):
-        y[i, j] = activate(activation, T.float32(x[i, j])) * (x[i, width + j] if up is None else up[i, j])
+        gate = activate(activation, T.cast(x[i, j], wide_type(dtype)))
+        y[i, j] = gate * (x[i, width + j] if up is None else up[i, j])
 
     for_each(M, width, threads, each, body)
     return y
@@ -46,7 +50,7 @@ def swiglu(x, up=None, activation="silu", dtype=T.float16, threads=256, each=8):
 @T.autotune(configs=SPACE)
 @T.jit
 def embedding(table, ids, dtype=T.float16, id_dtype=T.int32, threads=256, each=8):
-    """`table[ids]`. An id outside the table gives zeros."""
+    """`table[ids]`. A negative id is padding, and gives zeros."""
     (M, V), N = T.dynamic("M, V"), T.const("N")
     table: T.Tensor((V, N), dtype)
     ids: T.Tensor((M,), id_dtype)
@@ -55,7 +59,11 @@ def embedding(table, ids, dtype=T.float16, id_dtype=T.int32, threads=256, each=8
     def body(i, j):
         y[i, j] = table[ids[i], j]
 
-    for_each(M, N, threads, each, body)
+    def check(i):
+        assert (i >= M) | is_under(ids[i], V), f"`ids[{i}]` is {ids[i]}, and the table has {V} rows"
+
+    check_indices("ids", id_dtype)
+    for_each(M, N, threads, each, body, check)
     return y
 
 
@@ -77,10 +85,10 @@ def batch_norm(
     rows, across = max(1, threads * each // columns), T.ceildiv(C, columns)
     with T.Kernel(T.ceildiv(M, rows) * across, threads=threads) as block:
         top, left = block // across * rows, block % across * columns
-        centre, scale, shift = [T.alloc_fragment((columns,), T.float32) for _ in range(3)]
+        centre, scale, shift = [T.alloc_fragment((columns,), wide_type(dtype)) for _ in range(3)]
         for j in T.Parallel(columns):
             centre[j], shift[j] = mean[left + j], bias[left + j]
-            scale[j] = T.rsqrt(variance[left + j] + epsilon) * weight[left + j]
+            scale[j] = T.rsqrt(T.cast(variance[left + j], scale.dtype) + epsilon) * weight[left + j]
         for i, j in T.Parallel(rows, columns):
             y[top + i, left + j] = activate(
                 activation, (x[top + i, left + j] - centre[j]) * scale[j] + shift[j]
@@ -109,9 +117,16 @@ def rotary(x, positions, cos, sin, interleaved=False, dtype=T.float16, threads=2
             row = block * rows + i
             position = positions[row // H]
             first, second = (2 * j, 2 * j + 1) if interleaved else (j, j + R)
-            a, b, c, s = source[row, first], source[row, second], cos[position, j], sin[position, j]
+            a, b = [T.cast(source[row, at], wide_type(dtype)) for at in (first, second)]
+            c, s = cos[position, j], sin[position, j]
             target[row, first], target[row, second] = a * c - b * s, b * c + a * s
         if 2 * R < D:
             for i, j in T.Parallel(rows, D - 2 * R):
                 target[block * rows + i, 2 * R + j] = source[block * rows + i, 2 * R + j]
+        for i in T.Parallel(rows):
+            token = (block * rows + i) // H
+            position = positions[token]
+            assert (position >= 0) & (position < P), (
+                f"token {token} has the position {position}, and `cos` and `sin` have {P} rows"
+            )
     return y

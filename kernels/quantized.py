@@ -8,7 +8,9 @@ from wavetile.kernels.tiling import (
     SCALES,
     WARPGROUPS,
     WAVE,
+    check_single,
     fit,
+    is_float,
     known,
     product_tile,
     space,
@@ -51,6 +53,7 @@ def gemm_fp8(
     b: T.Tensor((N, K), dtype)
     a_scale: T.Tensor((M, T.ceildiv(K, group)), T.float32)
     b_scale: T.Tensor((T.ceildiv(N, group), T.ceildiv(K, group)), T.float32)
+    check_single(dtype)
     c = T.empty((M, N), out_dtype)
     m = block_m or fit(M, 64 if RDNA else 128, 64 if WARPGROUPS else 16)
     threads = threads or WAVE * (8 if RDNA or m >= 128 else 4)
@@ -100,6 +103,9 @@ def gemm_mxfp4(
     a_scale: T.Tensor((M, K // 32), T.uint8)
     b_scale: T.Tensor((N, K // 32), T.uint8)
     assert K % 32 == 0, f"K must be a multiple of 32, and is {K}"
+    assert is_float(dtype) and T.dtype(dtype).bits <= 8, (
+        f"`a` must hold floats of 4 or 8 bits, and holds {dtype}"
+    )
     c = T.empty((M, N), out_dtype)
     if not SCALES and known(M, 4096) > FEW_ROWS if widen is None else widen:
         tiling = block_m, block_n, block_k, threads, stages
@@ -142,7 +148,7 @@ def gemm_int4(
         zeros: T.Tensor((N, T.ceildiv(K, group)), dtype)
     assert K % 2 == 0, f"two weights share a byte, so K must be even, and is {K}"
     assert group % 32 == 0, f"`group` must be a multiple of 32, and is {group}"
-    assert T.dtype(dtype).bits == 16, f"`a` must hold float16 or bfloat16, and holds {dtype}"
+    assert dtype in (T.float16, T.bfloat16), f"`a` must hold float16 or bfloat16, and holds {dtype}"
     c = T.empty((M, N), dtype)
     # A nibble in the low bits of this number's mantissa is added to it, which saves a conversion.
     base, base_bits = (1024, 0x6400) if dtype == T.float16 else (128, 0x4300)

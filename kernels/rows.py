@@ -1,8 +1,10 @@
 """Functions of each row of a matrix. A row that fits in a workgroup's registers is read once."""
 
+import math
+
 import wavetile.language as T
-from wavetile.kernels.online import LOG2_E
-from wavetile.kernels.tiling import WAVE, fit, space
+from wavetile.kernels.online import LOG2_E, inverse
+from wavetile.kernels.tiling import WAVE, check_indices, check_single, fit, is_under, space
 
 SPACE = space(threads=[64, 128, 256, 512, 1024], rows=[1, 2, 4, 8])
 # The most elements that one thread holds.
@@ -17,12 +19,6 @@ def plan(N, rows, threads):
     rows = rows or (threads // fit(T.ceildiv(N, 8), WAVE, 1) if N <= WAVE * HELD else 1)
     most = max(8, threads * HELD // rows)
     return rows, N if N <= most else max(8, most // 2), threads
-
-
-def check_type(dtype):
-    assert "float" in str(dtype) and dtype != T.float64, (
-        f"rows are computed in float32, so they cannot be {dtype}"
-    )
 
 
 def reader(N, rows, columns, element):
@@ -98,7 +94,7 @@ def write_softmax(N, tile, each, statistics, write):
     """Calls `write(i, column, probability)`. A row that is all minus infinity gives zeros."""
     (rows, columns), (peak, total) = tile.shape, statistics
     for i in T.Parallel(rows):
-        total[i] = T.Select(total[i] == 0, 0.0, T.reciprocal(total[i]))
+        total[i] = inverse(total[i])
 
     def body(first):
         for i, j in T.Parallel(rows, columns):
@@ -115,7 +111,7 @@ def softmax(x, dtype=T.float16, rows=None, threads=None):
     M, N = T.dynamic("M"), T.const("N")
     x: T.Tensor((M, N), dtype)
     y = T.empty((M, N), dtype)
-    check_type(dtype)
+    check_single(dtype)
     rows, columns, threads = plan(N, rows, threads)
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
 
@@ -132,11 +128,12 @@ def softmax(x, dtype=T.float16, rows=None, threads=None):
 def cross_entropy(
     logits, labels, gradient=False, dtype=T.float16, label_dtype=T.int32, rows=None, threads=None
 ):
-    """Each row's loss, and with `gradient` that of its logits. A label outside the row gives zeros."""
+    """Each row's loss, and with `gradient` that of its logits. A negative label gives zeros."""
     M, N = T.dynamic("M"), T.const("N")
     logits: T.Tensor((M, N), dtype)
     labels: T.Tensor((M,), label_dtype)
-    check_type(dtype)
+    check_single(dtype)
+    check_indices("labels", label_dtype)
     loss = T.empty((M,), T.float32)
     dlogits = T.empty((M, N), dtype) if gradient else None
     rows, columns, threads = plan(N, rows, threads)
@@ -147,8 +144,10 @@ def cross_entropy(
         for i in T.Parallel(rows):
             row = block * rows + i
             label = labels[row]
-            wanted[i] = T.Select((label >= 0) & (label < N), T.int32(label), N)
-            loss[row] = T.Select(wanted[i] < N, peak[i] - logits[row, wanted[i]] + T.log(total[i]), 0.0)
+            wanted[i] = T.Select((label >= 0) & is_under(label, N), T.int32(label), N)
+            own = peak[i] - logits[row, wanted[i]] + T.log(total[i])
+            # The NaN is for a caller who reads the loss before anything has reported the failure.
+            loss[row] = T.Select(wanted[i] < N, own, T.Select(label < 0, 0.0, math.nan))
 
         def write(i, column, probability):
             slope = probability - T.float32(column == wanted[i])
@@ -156,6 +155,11 @@ def cross_entropy(
 
         if gradient:
             write_softmax(N, tile, each, (peak, total), write)
+        for i in T.Parallel(rows):
+            row = block * rows + i
+            assert is_under(labels[row], N), (
+                f"row {row} has the label {labels[row]}, and there are {N} classes"
+            )
     return (loss, dlogits) if gradient else loss
 
 
@@ -185,7 +189,7 @@ def normalize(M, N, element, centred, factor, write, rows=None, threads=None):
 
 
 def norm_of(x, residual, weight, bias, centred, epsilon, rows, threads):
-    check_type(x.dtype)
+    check_single(x.dtype)
     y = T.empty(x.shape, x.dtype)
     summed = None if residual is None else T.empty(x.shape, x.dtype)
 
@@ -241,7 +245,7 @@ def argmax(x, dtype=T.float16, rows=None, threads=None):
     M, N = T.dynamic("M"), T.const("N")
     x: T.Tensor((M, N), dtype)
     y = T.empty((M,), T.int32)
-    check_type(dtype)
+    check_single(dtype)
     rows, columns, threads = plan(N, rows, threads)
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
         tile, each = reader(N, rows, columns, lambda i, column: x[block * rows + i, column])

@@ -15,13 +15,35 @@ WARPGROUPS = DEVICE.gcnArchName.startswith("sm_9")
 RDNA = DEVICE.gcnArchName.startswith("gfx1")
 # Its matrix instructions apply block scales themselves.
 SCALES = DEVICE.gcnArchName == "gfx950"
-# Of a number that is not known when compiling.
-MOST_SEGMENTS = 65536
 
 
 def space(**choices):
     """A tuning space: the function's own choice, and then every combination of these values."""
     return [{}] + [dict(zip(choices.keys(), values)) for values in itertools.product(*choices.values())]
+
+
+def is_float(dtype):
+    return "float" in str(dtype)
+
+
+def check_single(dtype):
+    assert is_float(dtype) and dtype != T.float64, f"this is computed in float32, so it cannot take {dtype}"
+
+
+def check_indices(name, dtype):
+    assert "int" in str(dtype), f"`{name}` must hold integers, and holds {dtype}"
+
+
+def is_under(index, size):
+    """Whether an index of any integer type is less than a size."""
+    wide = T.uint64 if index.dtype == T.uint64 else T.int64
+    return T.cast(index, wide) < T.cast(size, wide)
+
+
+def wide_type(dtype):
+    """What arithmetic on floats of this type is done in."""
+    assert is_float(dtype), f"this is computed in floating point, so it cannot take {dtype}"
+    return T.float64 if dtype == T.float64 else T.float32
 
 
 def known(size, otherwise):
@@ -97,16 +119,3 @@ def stages_for(step_bytes):
 def splits_for(tiles, trips):
     """Into how many parts to cut a long sum, so that few tiles still fill the device."""
     return max(1, min(UNITS // max(1, tiles), trips // 8, 64))
-
-
-def find_segment(offsets, count, tile, size):
-    """Which of `count` segments a tile belongs to, and the tile's number in it.
-
-    Segment `s` owns the tiles from `offsets[s] // size + s` on, which leaves each enough. So a grid of
-    `total // size + count` serves whatever the lengths, and a binary search finds the owner.
-    """
-    found = 0
-    for bit in reversed(list(range(len(f"{known(count, MOST_SEGMENTS) - 1:b}")))):
-        probe = T.min(found + (1 << bit), count - 1)
-        found = T.Select(offsets[probe] // size + probe <= tile, probe, found)
-    return found, tile - offsets[found] // size - found

@@ -19,11 +19,13 @@ const SCRIPTS: &[(&str, &str)] = scripts![
     "decoding",
     "experts",
     "flash",
+    "large_scores",
     "matmul",
     "online",
     "pointwise",
     "quantized",
     "rows",
+    "sequences",
     "tiling"
 ];
 

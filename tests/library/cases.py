@@ -89,7 +89,7 @@ def experts(rng, _):
     yield "top_k_routing", {"logits": np.where(ties[:, :8] > 2, -np.inf, ties[:, :8]), **BF16}
     chosen = rng.choice(integers(0, 1, 1, 1, 3, 4), (150, 2))
     yield "sort_by_expert", {"experts": chosen, "E": 6, "chunk": 256}
-    yield "sort_by_expert", {"experts": rng.integers(0, 3, (1100, 2), np.int32), "E": 3}
+    yield "sort_by_expert", {"experts": rng.integers(-2, 3, (1100, 2), np.int32), "E": 3}
     order, offsets = (x.astype(np.int32) for x in references.sort_by_expert(chosen, 6))
     a, b = rng.standard_normal((300, 72)), rng.standard_normal((6, 40, 72))
     yield "grouped_gemm", {"a": a[:150], "b": b, "offsets": offsets, "order": order, "top_k": 2}
@@ -130,6 +130,13 @@ def attention(rng, _):
     }
     low["k"][0, :, 0, 0], low["k"][0, 1, 0, 1], low["v"][0, :, 0] = -8752, -0.125, [[10], [20]]
     yield "attention", low
+    # Scores of every size, which are exact in float32 and often tie.
+    steep = tensors(1, 70, 90, 2, 1, 64, 64) | {"causal": True}
+    steep["q"] = np.sign(steep["q"]) * 2.0 ** rng.choice([-14, 0, 14], (1, 70, 2, 1))
+    steep["k"] = np.sign(steep["k"]) * 3 * 2.0**12
+    o, lse = references.attention(**steep)
+    yield "attention", steep
+    yield "attention_backward", steep | {"o": o, "lse": single(lse), "do": rng.standard_normal(o.shape) / 8}
 
 
 def decoding(rng, _):
@@ -208,8 +215,8 @@ def pointwise(rng, _):
     x, odd = rng.standard_normal((21, 384)), rng.standard_normal((33, 77))
     yield "swiglu", {"x": x}
     yield "swiglu", {"x": odd, "up": odd[::-1], "activation": "gelu", **BF16}
-    yield "embedding", {"table": x, "ids": integers(20, 0, 3, 3, 21, -1, 7)}
-    yield "embedding", {"table": odd, "ids": np.array([32, 2**32 + 1, 5]), "id_dtype": "int64", **F32}
+    yield "embedding", {"table": x, "ids": integers(20, 0, 3, 3, -100, -1, 7)}
+    yield "embedding", {"table": odd, "ids": np.array([32, -(2**32) + 1, 5]), "id_dtype": "int64", **F32}
     for images in (x, odd):
         names = ("mean", "variance", "weight", "bias")
         statistics = dict(zip(names, map(single, rng.uniform(0.5, 2, (4, images.shape[1])))))

@@ -56,7 +56,8 @@ def top_k_routing(logits, top_k=2, normalize=True):
 
 
 def sort_by_expert(experts, E):
-    return np.argsort(experts.ravel(), kind="stable"), np.searchsorted(np.sort(experts.ravel()), range(E + 1))
+    flat = np.maximum(experts.ravel(), -1)
+    return np.argsort(flat, kind="stable"), np.searchsorted(np.sort(flat), range(E + 1))
 
 
 def grouped_gemm(a, b, offsets, order=None, top_k=1):
@@ -75,6 +76,7 @@ def log_sum_exp(x):
 
 
 def softmax(x):
+    x = x - np.nan_to_num(x.max(-1, keepdims=True, initial=-np.inf))
     return np.exp(x - np.nan_to_num(log_sum_exp(x))[..., None])
 
 

@@ -5,7 +5,6 @@ import math
 import wavetile.language as T
 from wavetile.kernels import convolution, flash, matmul, pointwise, rows  # noqa: F401
 from wavetile.kernels.activations import activate
-from wavetile.kernels.online import FLOOR, LOG2_E
 
 
 def given(setting, default=1.0):
@@ -98,11 +97,6 @@ FORMULAS = {
     "TANH_BWD": lambda dy, x: dy * 4 * sigmoid_slope(2 * x),
     "TANH_FWD": T.tanh,
 }
-
-
-def in_powers_of_two(score):
-    """A score for a scale of `log(2)`. One that a mask has made as low as a float can be still counts."""
-    return T.Select((score < FLOOR / 4) & (score > -math.inf), FLOOR / 2, score * LOG2_E)
 
 
 def elementwise(count, body, threads=256, each=8):

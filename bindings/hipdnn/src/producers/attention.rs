@@ -131,8 +131,8 @@ pub fn attention(node: &mut Node) -> Result<()> {
                 let mut frame = Frame::new(&scores, &[[0], [1], [2], [3]]);
                 let scale = scale_tensor.map(|id| writer.value(&mut frame, id.into())).or(scale.map(number));
                 let mask = mask.map_or("0.0".into(), |mask| writer.value(&mut frame, mask.into()));
-                let score = format!("in_powers_of_two(value * {} + {mask})", scale.expect("it has one"));
-                format!("math.log(2), score={}", writer.define(frame, "value, {}", &score))
+                let score = format!("value * {} + {mask}", scale.expect("it has one"));
+                format!("1.0, score={}", writer.define(frame, "value, {}", &score))
             }
         };
         let arguments = format!("{q}, {k}, {v}, {write}, {stats}, {scaling}{causal}");
