@@ -7,9 +7,9 @@ export WAVETILE_NO_CACHE=1
 
 target=$(./wavetile doctor | grep -v emulated | grep -om 1 '\bgfx[0-9a-f]*' | head -n 1)
 if [ -n "$target" ]; then
-    device=hip parts=(runtime kernels generated library models tilelang pytorch speed) by_hand=
+    device=hip parts=(runtime kernels generated library models tilelang pytorch speed fault) by_hand=
 elif [ -e /dev/nvidiactl ]; then
-    device=cuda parts=(runtime kernels generated older library models tilelang pytorch sanitizer) by_hand=nvidia::by_hand
+    device=cuda parts=(runtime kernels generated older library models tilelang pytorch sanitizer fault) by_hand=nvidia::by_hand
     target=sm_90a
 else
     ./wavetile doctor >&2
@@ -22,10 +22,14 @@ models() { python3 tests/library/models.py "$PWD/wavetile" --device $device -t "
 
 kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: $by_hand; }
 
-runtime() {
-    ./test conformance:: --test-threads=1 &&
-        { [ $device = cuda ] || WAVETILE_DEVICE=hsa ./test conformance:: --test-threads=1; }
+on_each_driver() {
+    ./test "$@" --test-threads=1 && { [ $device = cuda ] || WAVETILE_DEVICE=hsa ./test "$@" --test-threads=1; }
 }
+
+runtime() { on_each_driver conformance:: --skip a_fault_poisons; }
+
+# It goes last, in case a memory fault leaves the GPU unfit for other tests.
+fault() { (ulimit -c 0 && on_each_driver conformance::a_fault_poisons); }
 
 speed() { PYTHONPATH=$PWD/python python3 benches/gpu/run.py library; }
 

@@ -422,6 +422,7 @@ mod tests {
             requires: vec![Requirement { holds: Size::op(SizeOp::Mod, m, c(2)), text: "M % 2 == 1".into() }],
             config: Default::default(),
             names: Default::default(),
+            atomics: Default::default(),
             steps: vec![],
             results: vec![],
         }

@@ -29,6 +29,9 @@ pub struct Plan {
     /// What is compiled in of the names that the checkpoint has and lacks.
     #[serde(default, skip_serializing_if = "Names::is_empty")]
     pub names: Names,
+    /// The tensors that own memory which a kernel updates with atomics other than the addition of integers.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub atomics: BTreeSet<u32>,
     /// The work, in order.
     pub steps: Vec<Step>,
     /// The tensors that the function returns.

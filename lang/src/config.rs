@@ -30,9 +30,6 @@ impl<'a> Evaluator<'a> {
         if json.is_null() {
             return Err(self.error("the checkpoint has no `config.json`"));
         }
-        if !json.is_object() {
-            return Err(self.error("the checkpoint's `config.json` does not hold an object"));
-        }
         let config = self.config.map_or_else(|| self.json(json, Some(String::new())), Ok)?;
         Ok(*self.config.insert(config))
     }

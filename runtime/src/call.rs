@@ -82,7 +82,8 @@ impl LoadedModule {
             uses: SharedUses::new(Uses::default()),
         };
         let code = &module.codes()[loaded.code];
-        loaded.shortcuts = module.plans().iter().map(|plan| Shortcut::of(plan, code)).collect();
+        let shortcut = |plan| Shortcut::of(plan, code).filter(|_| !check::may_lose_atomics(plan, device));
+        loaded.shortcuts = module.plans().iter().map(shortcut).collect();
         for (_, messages) in module.plans().iter().filter_map(Plan::failures) {
             device.context().assertions.expect(messages);
         }
@@ -237,6 +238,7 @@ impl Function {
         let bound = sorted.bind();
         let bound = bound.as_ref().map_err(Clone::clone)?;
         sorted.check_writes()?;
+        check::atomics(self.plan(), &self.loaded.device, &sorted.tensors)?;
         execute::run(self, &sorted, bound, queue)
     }
 
@@ -244,7 +246,7 @@ impl Function {
     /// host's time in a program of many short kernels.
     ///
     /// Calls are checked as ever, and may have any sizes, scalars and tensors: one that matches a recent call
-    /// replays its graph, and any other updates one. Kernels are launched one by one where the driver has no
+    /// replays its graph. Any other updates one on CUDA, and on HIP gets one if it comes again. Kernels are launched one by one where the driver has no
     /// graphs, while a weight is not resident, and in a program that stores tensors or prints.
     #[must_use]
     pub fn with_graphs(&self) -> Function {

@@ -108,7 +108,7 @@ impl Device {
     pub(crate) fn new(driver: Box<dyn Driver>, allocation: Allocation) -> Result<Device> {
         let context = Arc::new(Context::new(driver)?);
         let stream = Stream::new(Queue::new(&context, None)?);
-        let transfers = Queue::new(&context, None)?;
+        let transfers = Queue::for_transfers(&context)?;
         let (borrowed, pool) = (Mutex::default(), Pool::new(context, allocation));
         Ok(Device(Arc::new(Shared { stream, borrowed, transfers, pool })))
     }

@@ -46,6 +46,14 @@ pub(crate) struct Info {
     pub max_threads_in_x: u64,
 }
 
+impl Info {
+    /// Whether the hardware drops some atomics, those on floats among them, in pinned, managed or a peer's memory.
+    /// LLVM says that of every AMD GPU without `agent-scope-fine-grained-remote-memory-atomics`.
+    pub fn loses_foreign_atomics(&self) -> bool {
+        ["gfx90", "gfx10", "gfx11"].iter().any(|family| self.target.starts_with(family))
+    }
+}
+
 /// A kernel's machine-level arguments, each at its natural alignment.
 pub(crate) struct Packed {
     pub bytes: SmallVec<[u8; 1024]>,
@@ -143,6 +151,10 @@ pub(crate) trait Driver: Send + Sync {
         Err(error!(Target, "this device has no tensor copy engine"))
     }
     fn create_stream(&self) -> Result<Handle>;
+    /// A stream for copies, which should not queue behind unrelated kernels.
+    fn create_transfer_stream(&self) -> Result<Handle> {
+        self.create_stream()
+    }
     fn destroy_stream(&self, stream: Handle) -> Result<()>;
     fn wait_for_stream(&self, stream: Handle) -> Result<()>;
     /// Makes later work on `stream` wait for `event`.
@@ -156,17 +168,32 @@ pub(crate) trait Driver: Send + Sync {
     fn graphs(&self) -> Option<&dyn Graphs>;
     /// The library that reads files straight into this device's memory, or why there is none.
     fn direct_files(&self) -> Result<&'static hipfile::Api, String>;
+    /// Whether that library was named, and not just found.
+    fn are_direct_files_named(&self) -> bool {
+        false
+    }
+    /// Whether an address is sure to lie outside this device's own coarse-grained memory. It is asked only where
+    /// [`Info::loses_foreign_atomics`].
+    fn is_foreign(&self, _address: u64) -> Result<bool> {
+        Ok(false)
+    }
 }
 
-/// Launches that are recorded once and enqueued as one. A *capture* is the record, and a *graph* can be launched.
+/// Launches that are described once and enqueued as one. A *template* is the description, and a *graph* can be launched.
 pub(crate) trait Graphs {
-    /// Until the capture ends, launches on `stream` are recorded and do not run.
-    fn begin_capture(&self, stream: Handle) -> Result<()>;
-    fn end_capture(&self, stream: Handle) -> Result<Handle>;
-    fn destroy_capture(&self, capture: Handle) -> Result<()>;
-    fn create_graph(&self, capture: Handle) -> Result<Handle>;
-    /// Gives an idle graph the launches of another capture. It fails if the two differ too much.
-    fn update_graph(&self, graph: Handle, capture: Handle) -> Result<()>;
+    /// A template of these launches, one after another. `recorder` gives an idle stream, to a driver that needs one.
+    fn describe(&self, launches: &[Dispatch], recorder: &mut dyn FnMut() -> Result<Handle>)
+    -> Result<Handle>;
+    fn destroy_template(&self, template: Handle) -> Result<()>;
+    fn create_graph(&self, template: Handle) -> Result<Handle>;
+    /// Whether graphs are worth making for launches that may never come again, because they can be updated.
+    fn can_update(&self) -> bool {
+        false
+    }
+    /// Gives an idle graph the launches of another template, and tells whether it could.
+    fn update_graph(&self, _graph: Handle, _template: Handle) -> bool {
+        false
+    }
     fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()>;
     fn destroy_graph(&self, graph: Handle) -> Result<()>;
 }

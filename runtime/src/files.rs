@@ -1,12 +1,15 @@
 //! Reads files within a limit or past the page cache, and writes them whole or not at all.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+mod replacement;
 
-use tempfile::NamedTempFile;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+pub(crate) use replacement::Replacement;
+pub use replacement::write_whole;
 
 use crate::{Error, Result};
 
@@ -44,10 +47,20 @@ pub(crate) const BLOCK: u64 = 4096;
 
 /// The same file with `O_DIRECT`, whatever has become of its name.
 pub(crate) fn reopen_uncached(file: &File) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .custom_flags(libc::O_DIRECT)
-        .open(format!("/proc/self/fd/{}", file.as_raw_fd()))
+    File::options().read(true).custom_flags(libc::O_DIRECT).open(path_of(file))
+}
+
+fn path_of(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// The magic number of a file's file system.
+pub(crate) fn file_system(file: &File) -> Option<i64> {
+    // SAFETY: the struct is plain numbers, and the call only fills it.
+    unsafe {
+        let mut facts: libc::statfs = std::mem::zeroed();
+        (libc::fstatfs(file.as_raw_fd(), &mut facts) == 0).then_some(facts.f_type)
+    }
 }
 
 /// Tells which pages of a file are in the page cache, through a mapping that is never touched.
@@ -78,44 +91,4 @@ impl Drop for PageCache {
         // SAFETY: the mapping is ours, and nothing points into it.
         unsafe { libc::munmap(self.start as _, self.bytes) };
     }
-}
-
-/// A file that is written beside another and then renamed over it, so that a reader sees the old contents or
-/// the new. Dropping it before that removes it. A symbolic link is followed.
-pub(crate) struct Replacement {
-    pub file: NamedTempFile,
-    path: PathBuf,
-}
-
-impl Replacement {
-    pub fn of(path: &Path) -> io::Result<Replacement> {
-        let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let folder = path.parent().unwrap_or(&path);
-        // Asked first, so that a missing folder's error does not name the temporary file.
-        fs::metadata(folder)?;
-        let permissions = existing.map_or(Permissions::from_mode(0o666), |metadata| metadata.permissions());
-        Ok(Replacement { file: tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?, path })
-    }
-
-    pub fn finish(self) -> io::Result<()> {
-        self.file.as_file().sync_all()?;
-        self.file.persist(&self.path).map(drop).map_err(|failure| failure.error)
-    }
-}
-
-/// Writes a file whole or not at all. A pipe or device such as `/dev/stdout` is written in place.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let attempt = || {
-        if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-            return fs::write(path, bytes);
-        }
-        let mut replacement = Replacement::of(path)?;
-        replacement.file.write_all(bytes)?;
-        replacement.finish()
-    };
-    attempt().map_err(|cause| Error::io("write", path, cause))
 }

@@ -19,6 +19,8 @@ pub type Stream = *mut c_void;
 pub type Event = *mut c_void;
 /// `hipGraph_t`.
 pub type Graph = *mut c_void;
+/// `hipGraphNode_t`.
+pub type GraphNode = *mut c_void;
 /// `hipGraphExec_t`.
 pub type GraphExec = *mut c_void;
 
@@ -45,13 +47,15 @@ crate::table::constants! {
     ERROR_NOT_SUPPORTED: Status = 801, "hipErrorNotSupported";
     ERROR_CAPTURE_UNSUPPORTED: Status = 900, "hipErrorStreamCaptureUnsupported";
     ERROR_CAPTURE_INVALIDATED: Status = 901, "hipErrorStreamCaptureInvalidated";
-    ERROR_GRAPH_UPDATE: Status = 910, "hipErrorGraphExecUpdateFailure";
     ERROR_UNKNOWN: Status = 999, "hipErrorUnknown";
     MEMCPY_HOST_TO_DEVICE: c_int = 1, "hipMemcpyHostToDevice";
     MEMCPY_DEVICE_TO_HOST: c_int = 2, "hipMemcpyDeviceToHost";
     MEMCPY_DEVICE_TO_DEVICE: c_int = 3, "hipMemcpyDeviceToDevice";
     HOST_MALLOC_PORTABLE: c_uint = 1, "hipHostMallocPortable";
     HOST_MALLOC_COHERENT: c_uint = 0x4000_0000, "hipHostMallocCoherent";
+    MEMORY_TYPE_HOST: c_int = 1, "hipMemoryTypeHost";
+    MEMORY_TYPE_DEVICE: c_int = 2, "hipMemoryTypeDevice";
+    DEVICE_MALLOC_FINE_GRAINED: c_uint = 1, "hipDeviceMallocFinegrained";
     STREAM_NON_BLOCKING: c_uint = 1, "hipStreamNonBlocking";
     EVENT_DISABLE_TIMING: c_uint = 2, "hipEventDisableTiming";
     CAPTURE_MODE_GLOBAL: c_int = 0, "hipStreamCaptureModeGlobal";
@@ -94,6 +98,35 @@ impl Default for DeviceProperties {
     }
 }
 
+/// `hipPointerAttribute_t`.
+#[derive(Clone, Debug, Default)]
+#[repr(C)]
+pub struct PointerAttributes {
+    /// A `hipMemoryType`. It is 0 for memory that HIP does not know.
+    pub kind: c_int,
+    /// The ordinal of the device that it was allocated for.
+    pub device: c_int,
+    /// Its address for the device, and for the host.
+    pub addresses: [usize; 2],
+    /// Whether it is managed memory.
+    pub is_managed: c_int,
+    /// What its allocation was given.
+    pub flags: c_uint,
+}
+
+/// `hipKernelNodeParams`. Its fields mean what the arguments of `hipModuleLaunchKernel` do.
+#[derive(Clone, Debug)]
+#[repr(C)]
+#[allow(missing_docs, reason = "the launch's entry point describes them")]
+pub struct KernelNode {
+    pub block: [c_uint; 3],
+    pub extra: *mut *mut c_void,
+    pub function: Function,
+    pub grid: [c_uint; 3],
+    pub params: *mut *mut c_void,
+    pub dynamic_shared_bytes: c_uint,
+}
+
 function_table! {
     /// HIP's entry points.
     pub struct Api exported by export_hip {
@@ -113,6 +146,8 @@ function_table! {
         free = "hipFree"(address: *mut c_void) -> Status,
         host_malloc = "hipHostMalloc"(address: *mut *mut c_void, bytes: usize, flags: c_uint) -> Status,
         host_free = "hipHostFree"(address: *mut c_void) -> Status,
+        pointer_get_attributes = "hipPointerGetAttributes"(attributes: *mut PointerAttributes, address: *const c_void)
+            -> Status,
         memcpy_async = "hipMemcpyAsync"(to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int,
             stream: Stream) -> Status,
         memset_async = "hipMemsetAsync"(to: *mut c_void, byte: c_int, bytes: usize, stream: Stream) -> Status,
@@ -127,6 +162,9 @@ function_table! {
             grid_z: c_uint, block_x: c_uint, block_y: c_uint, block_z: c_uint, dynamic_shared_bytes: c_uint,
             stream: Stream, params: *mut *mut c_void, extra: *mut *mut c_void) -> Status,
         stream_create_with_flags = "hipStreamCreateWithFlags"(stream: *mut Stream, flags: c_uint) -> Status,
+        /// A lower number is a higher priority, and 0 is the usual one.
+        stream_create_with_priority = "hipStreamCreateWithPriority"(stream: *mut Stream, flags: c_uint, priority: c_int)
+            -> Status,
         stream_synchronize = "hipStreamSynchronize"(stream: Stream) -> Status,
         stream_destroy = "hipStreamDestroy"(stream: Stream) -> Status,
         stream_wait_event = "hipStreamWaitEvent"(stream: Stream, event: Event, flags: c_uint) -> Status,
@@ -138,12 +176,15 @@ function_table! {
         event_elapsed_time = "hipEventElapsedTime"(milliseconds: *mut f32, start: Event, stop: Event) -> Status,
         event_destroy = "hipEventDestroy"(event: Event) -> Status,
         thread_exchange_stream_capture_mode = "hipThreadExchangeStreamCaptureMode"(mode: *mut c_int) -> Status,
+        /// The runtime never captures. This and the next are for a program that captures its calls on the emulator.
         stream_begin_capture = "hipStreamBeginCapture"(stream: Stream, mode: c_int) -> Status,
         stream_end_capture = "hipStreamEndCapture"(stream: Stream, graph: *mut Graph) -> Status,
         graph_instantiate_with_flags = "hipGraphInstantiateWithFlags"(exec: *mut GraphExec, graph: Graph, flags: u64)
             -> Status,
-        graph_exec_update = "hipGraphExecUpdate"(exec: GraphExec, graph: Graph, node: *mut *mut c_void,
-            result: *mut c_int) -> Status,
+        graph_create = "hipGraphCreate"(graph: *mut Graph, flags: c_uint) -> Status,
+        /// It copies the kernel's arguments.
+        graph_add_kernel_node = "hipGraphAddKernelNode"(node: *mut GraphNode, graph: Graph, after: *const GraphNode,
+            count: usize, kernel: *const KernelNode) -> Status,
         graph_launch = "hipGraphLaunch"(exec: GraphExec, stream: Stream) -> Status,
         graph_destroy = "hipGraphDestroy"(graph: Graph) -> Status,
         graph_exec_destroy = "hipGraphExecDestroy"(exec: GraphExec) -> Status,

@@ -49,6 +49,11 @@ pub fn headers(checkpoint: &Checkpoint) -> Result<host::Checkpoint> {
     checkpoint.headers()
 }
 
+/// Refuses a checkpoint that is not like the one that a function was built for. A call does this itself.
+pub fn check_fits(checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
+    checkpoint.check_fits(plan)
+}
+
 /// Refuses an output that is one of a checkpoint's files.
 pub fn spare(checkpoint: &Checkpoint, output: &std::path::Path) -> Result<()> {
     checkpoint.spare(output)

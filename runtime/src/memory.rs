@@ -229,6 +229,10 @@ impl Memory {
         matches!(self.origin, Origin::Weight)
     }
 
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.origin, Origin::Borrowed(_))
+    }
+
     /// Waits until the host may read this memory, or write it.
     pub fn settle(&self, writes: bool) -> Result<()> {
         self.pool.context.check()?;

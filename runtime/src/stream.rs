@@ -132,16 +132,26 @@ pub(crate) struct Queue {
 impl Queue {
     /// A new stream, or the `borrowed` one.
     pub fn new(context: &Arc<Context>, borrowed: Option<Handle>) -> Result<Arc<Queue>> {
+        let raw = context.run(|driver| borrowed.map_or_else(|| driver.create_stream(), Ok))?;
+        Ok(Queue::of(context, raw, borrowed.is_some()))
+    }
+
+    /// A new stream for copies.
+    pub fn for_transfers(context: &Arc<Context>) -> Result<Arc<Queue>> {
+        Ok(Queue::of(context, context.run(|driver| driver.create_transfer_stream())?, false))
+    }
+
+    fn of(context: &Arc<Context>, raw: Handle, is_borrowed: bool) -> Arc<Queue> {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        Ok(Arc::new(Queue {
+        Arc::new(Queue {
             context: context.clone(),
-            raw: context.run(|driver| borrowed.map_or_else(|| driver.create_stream(), Ok))?,
-            is_borrowed: borrowed.is_some(),
+            raw,
+            is_borrowed,
             id: IDS.fetch_add(1, Ordering::Relaxed),
             issued: AtomicU64::new(0),
             closed: AtomicU64::new(0),
             passed: AtomicU64::new(0),
-        }))
+        })
     }
 
     /// The ticket for work that has just been enqueued.

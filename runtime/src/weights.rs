@@ -2,6 +2,7 @@
 
 mod cache;
 mod checkpoint;
+mod folder;
 mod paths;
 pub mod probe;
 mod reader;

@@ -190,6 +190,7 @@ pub fn run(options: Options) -> Result<()> {
     };
     inputs.complete(plan, options.check)?;
     let checkpoint = source.checkpoint.as_ref();
+    checkpoint.iter().try_for_each(|checkpoint| wavetile_runtime::internal::check_fits(checkpoint, plan))?;
     let stop = AtomicBool::new(false);
     let reference = |unit| Reference { unit, checkpoint, stop: &stop };
     let expected = match device {

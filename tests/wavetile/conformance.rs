@@ -2,6 +2,7 @@
 //! names. A fault loses a GPU for the whole process, so there those tests start a process of their own.
 
 use std::fmt::Debug;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
@@ -44,14 +45,20 @@ fn on_each_driver(test: impl Fn(&Subject)) {
 
 /// Runs the calling test again in a new process, which must end well, and there gives true.
 fn is_own_process() -> bool {
-    const CHILD: &str = "WAVETILE_TEST_CHILD";
-    if std::env::var_os(CHILD).is_none() {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args([std::thread::current().name().unwrap(), "--exact"]).env(CHILD, "1");
+    if let Some(mut command) = own_process() {
         let printed = crate::harness::output(&mut command).unwrap_or_else(|complaint| panic!("{complaint}"));
         assert!(printed.contains("running 1 test"), "{printed}");
+        return false;
     }
-    std::env::var_os(CHILD).is_some()
+    true
+}
+
+/// What runs the calling test in a new process, unless this is that process.
+fn own_process() -> Option<Command> {
+    const CHILD: &str = "WAVETILE_TEST_CHILD";
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact"]).env(CHILD, "1");
+    std::env::var_os(CHILD).is_none().then_some(command)
 }
 
 fn numbers(seed: u64, length: usize) -> Vec<i32> {
@@ -406,8 +413,16 @@ fn running_out_of_memory_in_mid_program_leaves_the_device_usable() {
 
 #[test]
 fn a_fault_poisons_the_device_and_wakes_every_waiter() {
-    if is_real() && !is_own_process() {
-        return;
+    if let Some(mut command) = own_process().filter(|_| is_real()) {
+        // HIP 6 ends the process at a memory fault, and a later one does if it can dump core.
+        let done = command.output().unwrap();
+        let said = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).to_lowercase();
+        let is_ended_by_hip = std::env::var("WAVETILE_DEVICE").is_ok_and(|name| name == "hip")
+            && done.status.signal() == Some(libc::SIGABRT)
+            && ["memory access fault", "memory fault", "memory_fault"]
+                .iter()
+                .any(|words| said.contains(words));
+        return assert!(said.contains(" 1 passed") || is_ended_by_hip, "{said}");
     }
     on_each_driver(|subject @ Subject { device, controls }| {
         let (affine, slow, x) = (subject.function("affine"), subject.function("slow"), subject.upload(&[1]));
@@ -521,10 +536,43 @@ fn many_launches_and_loads_from_several_threads_leak_nothing() {
                 .unwrap();
             (device.free_memory().unwrap(), std::fs::read_dir("/proc/self/fd").unwrap().count(), pages * 4096)
         };
-        let (before, after) = (half(), half());
-        assert!(
-            (after.0, after.1) == (before.0, before.1) && after.2 - before.2 < 16 << 20,
-            "{before:?}, then {after:?}"
-        );
+        // A leak shows in every round. Another process on the GPU moves its free memory only in some.
+        let mut rounds = vec![half()];
+        let is_steady = (0..subject.scaled(4, 1)).any(|_| {
+            let (before, after) = (rounds[rounds.len() - 1], half());
+            rounds.push(after);
+            after.0 >= before.0 && after.1 == before.1 && after.2 - before.2 < 16 << 20
+        });
+        assert!(is_steady, "{rounds:?}");
     });
+}
+
+#[test]
+fn atomics_that_the_gpu_would_lose_in_pinned_memory_are_refused() {
+    let text = "import wavetile.language as T
+@T.jit
+def count(x: T.Tensor((1,)), n: T.Tensor((1,), T.int32)):
+    with T.Kernel(3, threads=64):
+        T.atomic_add(x[0], 1.0)
+        T.atomic_add(n[0], 1)
+";
+    for (target, is_lost) in [("gfx90a", true), ("gfx1100", true), ("gfx942", false)] {
+        let (device, hip) = (wavetile::emulator(target).unwrap(), wavetile_emulator::hip_table());
+        let module = Compiler::new().target(target).unwrap().compile(&Script::new("count.py", text), "count");
+        let count = device.load(&module.unwrap()).unwrap().function("count").unwrap();
+        let (own, mut pinned) = (device.zeros(DType::F32, &[1]).unwrap(), std::ptr::null_mut());
+        // SAFETY: the pinned memory is zeroed by the emulator and lasts as long as the device, and `own` as this loop.
+        unsafe {
+            assert_eq!((hip.set_device)(device.ordinal() as i32) | (hip.host_malloc)(&mut pinned, 8, 0), 0);
+            let borrow = |address, dtype| device.borrow_tensor(address, dtype, &[1], None, ()).unwrap();
+            let (x, n) = (borrow(pinned as u64, DType::F32), borrow(pinned as u64 + 4, DType::I32));
+            count.call(args![&borrow(own.address(), DType::F32), &n]).unwrap();
+            match is_lost {
+                true => refused(count.call(args![&x, &n]), ErrorKind::Argument, "`x` is updated by atomics"),
+                false => drop(count.call(args![&x, &n]).unwrap()),
+            }
+            device.synchronize().unwrap();
+            assert_eq!((own.download().unwrap().to_f64()[0], *pinned.cast::<f32>() > 0.0), (192.0, !is_lost));
+        }
+    }
 }

@@ -7,6 +7,7 @@ mod api;
 mod architecture;
 mod cache;
 mod cases;
+mod checkpoints;
 mod code_object;
 mod comgr;
 mod command_line;

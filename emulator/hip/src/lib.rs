@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use wavetile_runtime::Device;
 use wavetile_runtime::hip::{
-    Api, DeviceProperties, Event, Function, Graph, GraphExec, Module, Status, Stream,
+    Api, DeviceProperties, Event, Function, Graph, GraphExec, GraphNode, KernelNode, Module,
+    PointerAttributes, Status, Stream,
 };
 
 fn table() -> &'static Api {

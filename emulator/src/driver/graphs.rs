@@ -1,4 +1,4 @@
-//! HIP's graphs, as lists of launches that a stream has captured.
+//! HIP's graphs, as lists of launches that run one after another.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -75,19 +75,20 @@ impl Graphs {
         Ok(self.add(self.launches(graph)?.clone()))
     }
 
-    fn add(&mut self, launches: Launches) -> Handle {
+    pub fn add(&mut self, launches: Launches) -> Handle {
         let handle = new_handle();
         self.graphs.insert(handle, launches);
         handle
     }
 
-    pub fn update(&mut self, graph: Handle, from: Handle) -> Outcome {
-        let launches = self.launches(from)?.clone();
-        if launches.len() != self.launches(graph)?.len() {
-            return Err(Failure::new(codes::ERROR_GRAPH_UPDATE, "the two graphs differ in shape"));
+    /// Adds a launch after the nodes `after`, and gives its own node, which is its number from 1.
+    pub fn append(&mut self, graph: Handle, after: &[Handle], launch: Prepared) -> Outcome<Handle> {
+        let launches = self.graphs.get_mut(&graph).ok_or_else(|| Failure::no_such("graph"))?;
+        if !launches.is_empty() && !after.contains(&launches.len()) {
+            return Err(Failure::new(codes::ERROR_NOT_SUPPORTED, "the emulator's graphs are single chains"));
         }
-        self.graphs.insert(graph, launches);
-        Ok(())
+        launches.push(launch);
+        Ok(launches.len())
     }
 
     pub fn destroy(&mut self, graph: Handle) -> Outcome {

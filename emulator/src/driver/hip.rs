@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 
 use wavetile_runtime::hip::{
-    self, Api, DeviceProperties, Event, Function, Graph, GraphExec, Module, Status, Stream,
+    self, Api, DeviceProperties, Event, Function, Graph, GraphExec, GraphNode, KernelNode, Module,
+    PointerAttributes, Status, Stream,
 };
 
 use super::gpu::{Gpu, HUNG, Handle};
@@ -89,6 +90,16 @@ getters! {
     fn stream_create_with_flags(flags: c_uint) -> Stream {
         with_current(|gpu| Ok(gpu.create_stream(flags & hip::STREAM_NON_BLOCKING == 0) as _))
     }
+    fn pointer_get_attributes(address: *const c_void) -> PointerAttributes { with_current(|gpu| Ok(attributes(gpu, address as u64))) }
+    fn graph_create(_flags: c_uint) -> Graph { with_current(|gpu| Ok(gpu.graphs.add(Vec::new()) as _)) }
+    fn graph_add_kernel_node(graph: Graph, after: *const GraphNode, count: usize, kernel: *const KernelNode) -> GraphNode {
+        let after = Vec::from_iter((0..count).map(|at| *after.add(at) as Handle));
+        kernel.as_ref().ok_or_else(|| Failure::invalid("a pointer is null")).and_then(|node| with_current(|gpu| {
+            let launch = Launch::new(node.grid, node.block).lds_bytes(node.dynamic_shared_bytes);
+            let launch = gpu.prepare(node.function as Handle, launch, |kernel| arguments(kernel, node.params.cast(), node.extra.cast()))?;
+            Ok(gpu.graphs.append(graph as Handle, &after, launch)? as _)
+        }))
+    }
     fn event_create_with_flags(_flags: c_uint) -> Event { with_current(|gpu| Ok(gpu.create_event() as _)) }
     fn graph_instantiate_with_flags(graph: Graph, _flags: u64) -> GraphExec {
         with_current(|gpu| Ok(gpu.graphs.instantiate(graph as Handle)? as _))
@@ -109,9 +120,6 @@ actions! {
     fn event_query(gpu, event: Event) { gpu.poll(event as Handle) }
     fn event_destroy(gpu, event: Event) { gpu.destroy_event(event as Handle) }
     fn stream_begin_capture(gpu, stream: Stream, mode: c_int) { gpu.graphs.begin(stream as Handle, mode) }
-    fn graph_exec_update(gpu, exec: GraphExec, graph: Graph, _node: *mut *mut c_void, _result: *mut c_int) {
-        gpu.graphs.update(exec as Handle, graph as Handle)
-    }
     fn graph_launch(gpu, exec: GraphExec, stream: Stream) { gpu.launch(gpu.graphs.launches(exec as Handle)?.clone(), stream as Handle) }
     fn graph_destroy(gpu, graph: Graph) { gpu.graphs.destroy(graph as Handle) }
     fn memset_async(gpu, to: *mut c_void, byte: c_int, bytes: usize, stream: Stream) {
@@ -133,6 +141,7 @@ pub(super) static API: Api = Api {
     free,
     host_malloc,
     host_free: free,
+    pointer_get_attributes,
     memcpy_async,
     memset_async,
     module_load_data,
@@ -140,6 +149,7 @@ pub(super) static API: Api = Api {
     module_get_function,
     module_launch_kernel,
     stream_create_with_flags,
+    stream_create_with_priority,
     stream_synchronize,
     stream_destroy,
     stream_wait_event,
@@ -153,7 +163,8 @@ pub(super) static API: Api = Api {
     stream_begin_capture,
     stream_end_capture,
     graph_instantiate_with_flags,
-    graph_exec_update,
+    graph_create,
+    graph_add_kernel_node,
     graph_launch,
     graph_destroy,
     graph_exec_destroy: graph_destroy,
@@ -184,6 +195,24 @@ fn allocate(bytes: usize, pinned: bool) -> Outcome<*mut c_void> {
         }
         Ok(gpu.allocate(bytes, pinned)? as _)
     })
+}
+
+unsafe extern "C" fn stream_create_with_priority(
+    stream: *mut Stream,
+    flags: c_uint,
+    _priority: c_int,
+) -> Status {
+    // SAFETY: both ask the same of the pointer. A stream here waits for no other, so its priority means nothing.
+    unsafe { stream_create_with_flags(stream, flags) }
+}
+
+fn attributes(gpu: &Gpu, address: u64) -> PointerAttributes {
+    let kind = match gpu.memory.find(address, 1) {
+        Ok((allocation, _)) if allocation.is_pinned() => hip::MEMORY_TYPE_HOST,
+        Ok(_) => hip::MEMORY_TYPE_DEVICE,
+        Err(_) => return PointerAttributes::default(),
+    };
+    PointerAttributes { kind, device: CURRENT.get(), addresses: [address as usize, 0], ..Default::default() }
 }
 
 extern "C" fn set_device(ordinal: c_int) -> Status {

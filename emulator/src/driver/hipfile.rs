@@ -237,7 +237,10 @@ unsafe extern "C" fn batch_io_get_status(
     status(taken.map(|taken| {
         *count = taken.len() as c_uint;
         for (index, (transfer, cookie)) in taken.into_iter().rev().enumerate() {
-            let ret = transfer.run_now();
+            let ret = match transfer.run_now() {
+                -1 => -std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO) as isize,
+                ret => ret,
+            };
             let status = if ret < 0 { codes::STATUS_FAILED } else { codes::STATUS_COMPLETE };
             // SAFETY: no more were taken than there is room for.
             unsafe { events.add(index).write(IoEvent { cookie: cookie as _, status, ret }) };

@@ -25,6 +25,7 @@ fn function(device: &Device, body: &str, length: i64) -> Function {
         requires: Vec::new(),
         config: Default::default(),
         names: Default::default(),
+        atomics: Default::default(),
         steps: vec![Step::Launch(host::Launch { kernel: 0, arguments: vec![Operand::Tensor(0)] })],
         results: Vec::new(),
     };

@@ -267,6 +267,7 @@ impl Builder {
         self.name_results_apart();
         self.derive_weights();
         self.place_hints();
+        self.list_atomics();
         let mut unit = std::mem::take(&mut self.unit);
         unit.plans.push(self.plan.clone());
         Ok(unit)

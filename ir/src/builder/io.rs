@@ -1,4 +1,4 @@
-//! Stores, and the hints for the weights that a program gives none for.
+//! What a plan says of its memory: stores, atomics, and the hints for the weights that a program gives none for.
 //!
 //! ```text
 //!                                      prefetch(w0)
@@ -15,8 +15,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Array, Builder, Result, Value};
-use crate::DType;
 use crate::host::{Names, Operand, Step, Storage, Tensor};
+use crate::{Combine, DType, Op, Parameter, visit};
 
 impl Builder {
     /// Writes a tensor, as it is at this point, to the safetensors file that the caller names.
@@ -52,6 +52,25 @@ impl Builder {
     /// Where a front end notes what the function depends on of the checkpoint's names.
     pub fn assumed_names(&mut self) -> &mut Names {
         &mut self.plan.names
+    }
+
+    /// Lists the tensors that need the device's own memory, since PCIe cannot carry their atomics.
+    pub(super) fn list_atomics(&mut self) {
+        let mut atomics = std::collections::BTreeSet::new();
+        for launch in self.plan.launches() {
+            let kernel = &self.unit.kernels[launch.kernel as usize];
+            visit::walk(&kernel.body, &mut |stmt| {
+                let Op::Atomic { combine, to, .. } = &stmt.op else { return };
+                let dtype = kernel.buffers[to.buffer].dtype;
+                let place = kernel.parameters.iter().position(|known| *known == Parameter::Tensor(to.buffer));
+                if let Some(Operand::Tensor(index)) = place.map(|place| launch.arguments[place])
+                    && (dtype.is_float() || *combine != Combine::Sum)
+                {
+                    atomics.insert(self.plan.owner(index));
+                }
+            });
+        }
+        self.plan.atomics = atomics;
     }
 
     pub(super) fn place_hints(&mut self) {

@@ -182,3 +182,24 @@ fn writes(plan: &Plan, tensors: &[(u32, &Tensor)]) -> Result<()> {
     }
     Ok(())
 }
+
+/// Whether a call must ask the driver where its borrowed tensors lie.
+pub(super) fn may_lose_atomics(plan: &Plan, device: &crate::Device) -> bool {
+    !plan.atomics.is_empty() && device.context().info.loses_foreign_atomics()
+}
+
+pub(super) fn atomics(plan: &Plan, device: &crate::Device, tensors: &[(u32, &Tensor)]) -> Result<()> {
+    let is_at_risk = |(index, tensor): &&(u32, &Tensor)| {
+        plan.atomics.contains(index) && tensor.place.memory.is_borrowed() && tensor.place.bytes > 0
+    };
+    for (index, tensor) in tensors.iter().filter(is_at_risk).filter(|_| may_lose_atomics(plan, device)) {
+        ensure!(
+            !device.context().run(|driver| driver.is_foreign(tensor.address()))?,
+            Argument,
+            "argument `{}` is updated by atomics, which {} loses in pinned, managed or a peer's memory; put it in the device's own",
+            plan.tensors[*index as usize].name,
+            device.target()
+        );
+    }
+    Ok(())
+}

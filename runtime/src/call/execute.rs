@@ -154,7 +154,7 @@ impl<'a> Call<'a> {
 
     /// Checks every weight against the checkpoint before any work starts.
     fn bind_weights(&mut self, params: &'a Params) -> Result<()> {
-        params.checkpoint().check_config(self.plan).map_err(|error| self.in_call(error))?;
+        params.checkpoint().check_fits(self.plan).map_err(|error| self.in_call(error))?;
         let cache = params.cache();
         let ids = self.plan.tensors.iter().map(|tensor| {
             let id = match &tensor.storage {

@@ -30,6 +30,8 @@ pub(super) struct Replays {
 struct State {
     /// The most recently used comes first.
     graphs: VecDeque<Graph>,
+    /// Recent calls that got no graph, by their streams' ids. Where none can be updated, a call earns one by coming again.
+    passed_over: VecDeque<(u64, Launches)>,
     /// A stream that only captures, so that no other thread's work is caught.
     recorder: Option<Arc<Queue>>,
 }
@@ -44,7 +46,7 @@ struct Graph {
 }
 
 /// Launches, with their arguments end to end.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 struct Launches {
     /// Each with how many `bytes` and `offsets` it has.
     list: Vec<(Choice, usize, usize)>,
@@ -115,7 +117,15 @@ impl Replays {
             state.graphs.iter().position(|graph| graph.queue == queue.id && graph.launches == launches);
         let graph = match known.and_then(|at| state.graphs.remove(at)) {
             Some(graph) => graph,
-            None => self.capture(&mut state, launches, queue)?,
+            None => match self.make(&mut state, &launches, queue)? {
+                Some(graph) => graph,
+                None => {
+                    let outcome = self.launch_each(&launches, &recording, queue);
+                    state.passed_over.truncate(KEPT - 1);
+                    state.passed_over.push_front((queue.id, launches));
+                    return outcome;
+                }
+            },
         };
         state.graphs.push_front(graph);
         let graph = &mut state.graphs[0];
@@ -126,44 +136,61 @@ impl Replays {
         Ok(())
     }
 
-    /// A graph of these launches: a new one, or the one that has gone unused the longest.
-    fn capture(&self, state: &mut State, launches: Launches, queue: &Queue) -> Result<Graph> {
+    fn launch_each(&self, launches: &Launches, recording: &Recording, queue: &Arc<Queue>) -> Result<()> {
+        // A launch that is refused must not lose the record of those before it.
+        let mut outcome = Ok(());
+        let ticket = queue.submit(&recording.touched, |driver| {
+            let launch =
+                |(choice, arguments)| driver.launch(&self.loaded.dispatch(choice, arguments), queue.raw);
+            outcome = launches.iter().try_for_each(launch);
+            Ok(())
+        })?;
+        self.loaded.uses.note(queue, ticket, false);
+        // This notes a fault.
+        queue.context.run(|_| outcome)
+    }
+
+    /// A graph of these launches, if they are to have one: a new one, or the one that has gone unused the longest.
+    fn make(&self, state: &mut State, launches: &Launches, queue: &Queue) -> Result<Option<Graph>> {
         let context = &queue.context;
-        let recorder = state.recorder.take().map_or_else(|| Queue::new(context, None), Ok)?;
-        let recorder = state.recorder.insert(recorder).raw;
+        let has_recurred =
+            || state.passed_over.iter().any(|(id, known)| (*id, known) == (queue.id, launches));
+        if !context.run(|driver| Ok(graphs(driver).can_update()))? && !has_recurred() {
+            return Ok(None);
+        }
         let mut oldest = None;
         if let Some(graph) = state.graphs.get(KEPT - 1) {
             graph.wait()?;
             oldest = state.graphs.pop_back();
         }
-        context.run(|driver| {
+        let dispatches: Vec<_> =
+            launches.iter().map(|(choice, arguments)| self.loaded.dispatch(choice, arguments)).collect();
+        let mut recorder = || {
+            let recorder = state.recorder.take().map_or_else(|| Queue::new(context, None), Ok)?;
+            Ok(state.recorder.insert(recorder).raw)
+        };
+        let made = context.run(|driver| {
             let graphs = graphs(driver);
-            graphs.begin_capture(recorder)?;
-            let launch =
-                |(choice, arguments)| driver.launch(&self.loaded.dispatch(choice, arguments), recorder);
-            let recorded = launches.iter().try_for_each(launch);
-            let capture =
-                graphs.end_capture(recorder).map_err(|error| recorded.clone().err().unwrap_or(error))?;
-            let graph = recorded.and_then(|()| {
-                match oldest.filter(|graph| graphs.update_graph(graph.raw, capture).is_ok()) {
-                    Some(mut graph) => {
-                        (graph.launches, graph.queue) = (launches, queue.id);
-                        Ok(graph)
-                    }
-                    None => {
-                        let raw = graphs.create_graph(capture)?;
-                        Ok(Graph {
-                            context: context.clone(),
-                            raw,
-                            launches,
-                            queue: queue.id,
-                            last_launch: None,
-                        })
-                    }
+            let template = graphs.describe(&dispatches, &mut recorder)?;
+            let (launches, queue) = (launches.clone(), queue.id);
+            let graph = match oldest.filter(|graph| graphs.update_graph(graph.raw, template)) {
+                Some(mut graph) => {
+                    (graph.launches, graph.queue) = (launches, queue);
+                    Ok(graph)
                 }
-            });
-            graphs.destroy_capture(capture).and(graph)
-        })
+                None => graphs.create_graph(template).map(|raw| Graph {
+                    context: context.clone(),
+                    raw,
+                    launches,
+                    queue,
+                    last_launch: None,
+                }),
+            };
+            graphs.destroy_template(template).and(graph)
+        });
+        // A graph only saves time. Another thread may have spoilt the capture, and a launch that is itself wrong
+        // fails again when it is made.
+        Ok(made.ok())
     }
 }
 

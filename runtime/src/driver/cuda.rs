@@ -62,6 +62,16 @@ fn version() -> Result<(c_int, c_int)> {
     Ok((version / 1000, version % 1000 / 10))
 }
 
+/// The first release of CUDA that reads this PTX, for the versions that our compiler writes.
+fn cuda_for(ptx: &[u8]) -> Option<(c_int, c_int)> {
+    match ptx.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b".version "))? {
+        b"8.1" => Some((12, 1)),
+        b"8.4" => Some((12, 4)),
+        b"8.7" => Some((12, 8)),
+        _ => None,
+    }
+}
+
 impl Cuda {
     /// How many GPUs the installed driver finds: at least one, or an error.
     pub fn count() -> Result<u32> {
@@ -230,7 +240,14 @@ impl Driver for Cuda {
         match loaded {
             Ok(()) => Ok(Handle(module.cast())),
             Err(error) => {
-                Err(crate::Error::new(error.kind(), format!("{error}\n{}", text_in(&log)).trim_end()))
+                let (major, minor) = self.version;
+                let remedy = cuda_for(image).filter(|needed| *needed > self.version).map(|(a, b)| {
+                    format!(
+                        "; it needs a driver for CUDA {a}.{b} or later, and this one is for {major}.{minor}"
+                    )
+                });
+                let message = format!("{error}{}\n{}", remedy.unwrap_or_default(), text_in(&log));
+                Err(crate::Error::new(error.kind(), message.trim_end()))
             }
         }
     }
@@ -399,36 +416,48 @@ impl Driver for Cuda {
     fn direct_files(&self) -> Result<&'static hipfile::Api, String> {
         library::cufile()
     }
+
+    fn are_direct_files_named(&self) -> bool {
+        library::is_cufile_named()
+    }
 }
 
 impl Graphs for Cuda {
-    fn begin_capture(&self, stream: Handle) -> Result<()> {
+    /// A capture also gives the graph the edges of launches that start early.
+    fn describe(
+        &self,
+        launches: &[Dispatch],
+        recorder: &mut dyn FnMut() -> Result<Handle>,
+    ) -> Result<Handle> {
+        let (stream, mut template) = (recorder()?, null_mut());
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        call!("starting a capture", cuStreamBeginCapture_v2(stream.0.cast(), mode))
+        call!("starting a capture", cuStreamBeginCapture_v2(stream.0.cast(), mode))?;
+        let recorded = launches.iter().try_for_each(|dispatch| self.launch(dispatch, stream));
+        let ended = call!("ending a capture", cuStreamEndCapture(stream.0.cast(), &mut template));
+        if recorded.is_err() && ended.is_ok() {
+            _ = self.destroy_template(Handle(template.cast()));
+        }
+        recorded.and(ended).map(|()| Handle(template.cast()))
     }
 
-    fn end_capture(&self, stream: Handle) -> Result<Handle> {
-        let mut capture = null_mut();
-        call!("ending a capture", cuStreamEndCapture(stream.0.cast(), &mut capture))?;
-        Ok(Handle(capture.cast()))
+    fn destroy_template(&self, template: Handle) -> Result<()> {
+        call!("destroying a graph's template", cuGraphDestroy(template.0.cast()))
     }
 
-    fn destroy_capture(&self, capture: Handle) -> Result<()> {
-        call!("destroying a capture", cuGraphDestroy(capture.0.cast()))
-    }
-
-    fn create_graph(&self, capture: Handle) -> Result<Handle> {
+    fn create_graph(&self, template: Handle) -> Result<Handle> {
         let mut graph = null_mut();
-        call!("making a graph", cuGraphInstantiateWithFlags(&mut graph, capture.0.cast(), 0))?;
+        call!("making a graph", cuGraphInstantiateWithFlags(&mut graph, template.0.cast(), 0))?;
         Ok(Handle(graph.cast()))
     }
 
-    fn update_graph(&self, graph: Handle, capture: Handle) -> Result<()> {
+    fn can_update(&self) -> bool {
+        true
+    }
+
+    fn update_graph(&self, graph: Handle, template: Handle) -> bool {
         let mut details = std::mem::MaybeUninit::uninit();
-        call!(
-            "updating a graph",
-            cuGraphExecUpdate_v2(graph.0.cast(), capture.0.cast(), details.as_mut_ptr())
-        )
+        let status = status!(cuGraphExecUpdate_v2(graph.0.cast(), template.0.cast(), details.as_mut_ptr()));
+        status as u32 == 0
     }
 
     fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {

@@ -56,6 +56,20 @@ fn count(api: &hip::Api) -> Result<u32> {
     Ok(count as u32)
 }
 
+/// Gives `work` a kernel's packed arguments in the form of a launch's `extra`.
+#[inline]
+fn with_extra<T>(bytes: &[u8], work: impl FnOnce(*mut *mut c_void) -> T) -> T {
+    let mut size = bytes.len();
+    let mut words: [*mut c_void; 5] = [
+        hip::LAUNCH_PARAM_BUFFER_POINTER as _,
+        bytes.as_ptr() as _,
+        hip::LAUNCH_PARAM_BUFFER_SIZE as _,
+        (&raw mut size).cast(),
+        hip::LAUNCH_PARAM_END as _,
+    ];
+    work(if bytes.is_empty() { null_mut() } else { words.as_mut_ptr() })
+}
+
 impl Hip {
     /// How many GPUs the installed library finds: at least one, or an error.
     pub fn count() -> Result<u32> {
@@ -191,28 +205,14 @@ impl Driver for Hip {
     }
 
     fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()> {
-        let Dispatch {
-            function,
-            grid: [x, y, z],
-            threads,
-            dynamic_shared_bytes: shared,
-            arguments: (bytes, _),
-            ..
-        } = *dispatch;
-        let mut size = bytes.len();
-        let mut words: [*mut c_void; 5] = [
-            hip::LAUNCH_PARAM_BUFFER_POINTER as _,
-            bytes.as_ptr() as _,
-            hip::LAUNCH_PARAM_BUFFER_SIZE as _,
-            (&raw mut size).cast(),
-            hip::LAUNCH_PARAM_END as _,
-        ];
-        let extra = if bytes.is_empty() { null_mut() } else { words.as_mut_ptr() };
-        call!(
-            self.api,
-            "the launch",
-            module_launch_kernel(function.0, x, y, z, threads, 1, 1, shared, stream.0, null_mut(), extra)
-        )
+        let Dispatch { function, grid: [x, y, z], threads, dynamic_shared_bytes: shared, .. } = *dispatch;
+        with_extra(dispatch.arguments.0, |extra| {
+            call!(
+                self.api,
+                "the launch",
+                module_launch_kernel(function.0, x, y, z, threads, 1, 1, shared, stream.0, null_mut(), extra)
+            )
+        })
     }
 
     fn create_stream(&self) -> Result<Handle> {
@@ -222,6 +222,14 @@ impl Driver for Hip {
             "creating a stream",
             stream_create_with_flags(&mut stream, hip::STREAM_NON_BLOCKING)
         )?;
+        Ok(Handle(stream))
+    }
+
+    /// HIP spreads the streams of one priority over four hardware queues, where a copy waits for the kernels of
+    /// whichever stream shares its queue. Another priority has four of its own.
+    fn create_transfer_stream(&self) -> Result<Handle> {
+        let (mut stream, flags) = (null_mut(), hip::STREAM_NON_BLOCKING);
+        call!(self.api, "creating a stream", stream_create_with_priority(&mut stream, flags, -1))?;
         Ok(Handle(stream))
     }
 
@@ -278,32 +286,54 @@ impl Driver for Hip {
     fn direct_files(&self) -> Files {
         self.files.clone().unwrap_or_else(library::hipfile)
     }
+
+    fn are_direct_files_named(&self) -> bool {
+        self.files.is_some() || library::is_hipfile_named()
+    }
+
+    fn is_foreign(&self, address: u64) -> Result<bool> {
+        let mut memory = hip::PointerAttributes::default();
+        call!(self.api, "asking about memory", pointer_get_attributes(&mut memory, address as _))?;
+        Ok((memory.kind, memory.device) != (hip::MEMORY_TYPE_DEVICE, self.ordinal)
+            || memory.flags & hip::DEVICE_MALLOC_FINE_GRAINED != 0)
+    }
 }
 
+/// A graph is never updated. HIP keeps the device memory of every update until the graph is destroyed, and when that
+/// runs out, an update reports success and leaves the old arguments.
 impl Graphs for Hip {
-    fn begin_capture(&self, stream: Handle) -> Result<()> {
-        call!(self.api, "starting a capture", stream_begin_capture(stream.0, hip::CAPTURE_MODE_RELAXED))
+    /// Nothing is captured. While any stream captures, another thread's synchronous call of HIP fails, and ends the
+    /// capture with an error too.
+    fn describe(&self, launches: &[Dispatch], _: &mut dyn FnMut() -> Result<Handle>) -> Result<Handle> {
+        let (mut template, mut last) = (null_mut(), None);
+        call!(self.api, "describing a graph", graph_create(&mut template, 0))?;
+        let added = launches.iter().try_for_each(|dispatch| {
+            with_extra(dispatch.arguments.0, |extra| {
+                let Dispatch { function: Handle(function), grid, threads, dynamic_shared_bytes, .. } =
+                    *dispatch;
+                let (block, params, mut node) = ([threads, 1, 1], null_mut(), null_mut());
+                let after = last.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+                let kernel = hip::KernelNode { block, extra, function, grid, params, dynamic_shared_bytes };
+                call!(
+                    self.api,
+                    "describing a launch",
+                    graph_add_kernel_node(&mut node, template, after, last.iter().len(), &kernel)
+                )?;
+                last = Some(node);
+                Ok(())
+            })
+        });
+        added.map(|()| Handle(template)).inspect_err(|_| _ = self.destroy_template(Handle(template)))
     }
 
-    fn end_capture(&self, stream: Handle) -> Result<Handle> {
-        let mut capture = null_mut();
-        call!(self.api, "ending a capture", stream_end_capture(stream.0, &mut capture))?;
-        Ok(Handle(capture))
+    fn destroy_template(&self, template: Handle) -> Result<()> {
+        call!(self.api, "destroying a graph's template", graph_destroy(template.0))
     }
 
-    fn destroy_capture(&self, capture: Handle) -> Result<()> {
-        call!(self.api, "destroying a capture", graph_destroy(capture.0))
-    }
-
-    fn create_graph(&self, capture: Handle) -> Result<Handle> {
+    fn create_graph(&self, template: Handle) -> Result<Handle> {
         let mut graph = null_mut();
-        call!(self.api, "making a graph", graph_instantiate_with_flags(&mut graph, capture.0, 0))?;
+        call!(self.api, "making a graph", graph_instantiate_with_flags(&mut graph, template.0, 0))?;
         Ok(Handle(graph))
-    }
-
-    fn update_graph(&self, graph: Handle, capture: Handle) -> Result<()> {
-        let (mut node, mut result) = (null_mut(), 0);
-        call!(self.api, "updating a graph", graph_exec_update(graph.0, capture.0, &mut node, &mut result))
     }
 
     fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {

@@ -24,12 +24,22 @@ struct Installation {
     roots: &'static [&'static str],
     usual_root: &'static str,
     folder: &'static str,
+    /// Its folders among a Python's packages, where pip installs it.
+    wheels: &'static [&'static str],
 }
 
-const ROCM: Installation =
-    Installation { roots: &["HIP_PATH", "ROCM_PATH"], usual_root: "/opt/rocm", folder: "lib" };
-const CUDA: Installation =
-    Installation { roots: &["CUDA_HOME", "CUDA_PATH"], usual_root: "/usr/local/cuda", folder: "lib64" };
+const ROCM: Installation = Installation {
+    roots: &["HIP_PATH", "ROCM_PATH"],
+    usual_root: "/opt/rocm",
+    folder: "lib",
+    wheels: &["_rocm_sdk_core/lib", "torch/lib"],
+};
+const CUDA: Installation = Installation {
+    roots: &["CUDA_HOME", "CUDA_PATH"],
+    usual_root: "/usr/local/cuda",
+    folder: "lib64",
+    wheels: &[],
+};
 
 const HIP: Sought = Sought {
     variable: "WAVETILE_HIP_LIBRARY",
@@ -85,8 +95,28 @@ pub(super) fn cufile() -> Result<&'static hipfile::Api, String> {
 }
 
 /// Whether the user has named a copy of cuFile, and so asked for it.
-pub(crate) fn is_cufile_named() -> bool {
+pub(super) fn is_cufile_named() -> bool {
     CUFILE.named().is_some()
+}
+
+pub(super) fn is_hipfile_named() -> bool {
+    HIPFILE.named().is_some()
+}
+
+/// The folders of packages of the active Python environment, and then of each Python on the path.
+fn python_packages() -> impl Iterator<Item = PathBuf> {
+    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let programs: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    let prefixes = active.chain(programs.into_iter().filter_map(|folder| Some(folder.parent()?.to_owned())));
+    prefixes.filter(|prefix| prefix.is_absolute()).flat_map(|prefix| {
+        let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
+        let pythons = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+        let mut pythons: Vec<_> = pythons.map(|entry| entry.path()).collect();
+        pythons.sort();
+        pythons
+            .into_iter()
+            .flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)))
+    })
 }
 
 fn finder(library: &'static Library) -> impl Fn(&str) -> Option<*const ()> {
@@ -134,12 +164,15 @@ impl Sought {
         if let Some(path) = self.named() {
             return open(path).map_err(|reason| format!("{} names a library that {reason}", self.variable));
         }
-        let Installation { roots, usual_root, folder } = self.installation;
+        let Installation { roots, usual_root, folder, wheels } = self.installation;
         let named_roots = roots.iter().filter_map(env::var_os).filter(|root| !root.is_empty());
         let folders = neighbour.map(|path| path.with_file_name("")).into_iter();
         let folders = folders.chain(named_roots.map(|root| Path::new(&root).join(folder)));
         // A bare name leaves the search to the loader.
         let folders = folders.chain(["".into(), Path::new(usual_root).join(folder)]);
+        let from_pip =
+            python_packages().flat_map(|packages| wheels.iter().map(move |wheel| packages.join(wheel)));
+        let folders = folders.chain(from_pip.filter(|folder| folder.is_dir()));
         let paths = folders.flat_map(|folder| self.names.iter().map(move |name| folder.join(name)));
         // A file that is there and does not load says more than one that is not.
         let mut reason = None;
@@ -152,7 +185,8 @@ impl Sought {
         }
         let reason = reason.unwrap_or_else(|| {
             let roots: String = roots.iter().map(|root| format!("${root}/{folder}, ")).collect();
-            format!("is not in {roots}the loader's path or {usual_root}/{folder}")
+            let pip = if wheels.is_empty() { "" } else { ", nor among Python's packages" };
+            format!("is not in {roots}the loader's path or {usual_root}/{folder}{pip}")
         });
         Err(format!("{} {reason}", self.stem().trim_end_matches(".so")))
     }

@@ -43,15 +43,18 @@ impl Session {
     pub fn of(device: &Device) -> Result<Session> {
         let context = device.context();
         let api = context.run(|driver| driver.direct_files().map_err(|reason| error!(Driver, "{reason}")))?;
-        let setting = std::env::var("HIPFILE_ALLOW_COMPAT_MODE");
         ensure!(
-            !device.target().starts_with("gfx12")
-                || setting.is_ok_and(|value| value.eq_ignore_ascii_case("false")),
+            !device.target().starts_with("gfx12") || Session::forbids_fallback(),
             Driver,
             "hipFile's fallback can reset an RDNA 4 GPU; set HIPFILE_ALLOW_COMPAT_MODE=false to use hipFile"
         );
         // SAFETY: the table is the installed library's, or one that the maker of the device vouched for.
         context.run(|_| unsafe { Session::open(api) })
+    }
+
+    /// Whether hipFile has been told to refuse what it cannot do directly.
+    pub(crate) fn forbids_fallback() -> bool {
+        std::env::var("HIPFILE_ALLOW_COMPAT_MODE").is_ok_and(|value| value.eq_ignore_ascii_case("false"))
     }
 
     /// `hipFile` or `cuFile`.

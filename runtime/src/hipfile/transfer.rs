@@ -217,6 +217,11 @@ impl Session {
             let results = context
                 .run(|_| Batch::submit(self, group)?.finish(|| limit.saturating_sub(start.elapsed())))?;
             for (transfer, (status, result)) in group.iter().zip(results) {
+                // Unlike a plain transfer, one in a batch gives a system error's number negated.
+                if (-4095..0).contains(&result) {
+                    let cause = std::io::Error::from_raw_os_error(-result as i32);
+                    return Err(error!(Io, "a transfer in {}'s batch failed: {cause}", self.name()));
+                }
                 let done =
                     moved(self.api(), "a transfer in hipFile's batch", result, transfer.bytes() as usize)?;
                 ensure!(

@@ -1,42 +1,34 @@
 //! A checkpoint on disk: which weights it has, and in which of its files.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::fs::Metadata;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use wavetile_ir::{DType, host};
 
+use super::folder::{main_file, open_sharded, read_config};
 use super::shard::{Shard, Weight};
 use crate::error::{ensure, error, suggestion};
 use crate::tensor::zeroed;
-use crate::{Error, HostTensor, Result, files};
+use crate::{Error, HostTensor, Result};
 
-const MAX_JSON_BYTES: u64 = 100_000_000;
-const SINGLE_SUFFIX: &str = ".safetensors";
-const INDEX_SUFFIX: &str = ".safetensors.index.json";
-
-/// The headers of a model's weights, with their files held open. It needs no device. Clones share it.
+/// The headers of a model's weights, whose files are held open while the process has descriptors to spare. It needs no device. Clones share it.
 #[derive(Clone)]
 pub struct Checkpoint(Arc<Contents>);
 
+#[derive(Clone)]
 struct Contents {
     path: PathBuf,
     shards: Arc<[Shard]>,
     /// In the order of their names.
     weights: Vec<Weight>,
-    /// Null if there is none. Only a compiler reports the error, since a file of that name may be no model's.
+    /// An object, or null if there is none. Only what reads it reports the error, since a file of that name may be
+    /// no model's.
     config: Result<serde_json::Value>,
-}
-
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, String>,
+    /// Its files other than the shards: the configuration and the index.
+    descriptions: [PathBuf; 2],
 }
 
 impl Checkpoint {
@@ -51,9 +43,11 @@ impl Checkpoint {
             Shard::open(&main, 0).map(|(shard, weights)| (vec![shard], weights))?
         };
         weights.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let config = main.with_file_name("config.json");
-        let config = if config.exists() { read_json(&config) } else { Ok(serde_json::Value::Null) };
-        Ok(Checkpoint(Arc::new(Contents { path: path.to_owned(), shards: shards.into(), weights, config })))
+        // The process may change its folder later.
+        let main = std::path::absolute(&main).map_err(|cause| Error::io("read", &main, cause))?;
+        let descriptions = [main.with_file_name("config.json"), main];
+        let (path, config) = (path.to_owned(), read_config(&descriptions[0]));
+        Ok(Checkpoint(Arc::new(Contents { path, shards: shards.into(), weights, config, descriptions })))
     }
 
     /// One rank's part of a model. `part` is given each weight's name and shape, and answers with an axis and the
@@ -72,13 +66,11 @@ impl Checkpoint {
         &self,
         mut part: impl FnMut(&str, &[u64]) -> Option<(usize, Range<u64>)>,
     ) -> Result<Checkpoint> {
-        let Contents { path, shards, weights, config } = &*self.0;
-        let weights = weights.iter().map(|weight| match part(&weight.name, &weight.shape) {
+        let weights = self.0.weights.iter().map(|weight| match part(&weight.name, &weight.shape) {
             Some((axis, range)) => weight.slice(axis, range),
             None => Ok(weight.clone()),
         });
-        let (path, shards, config) = (path.clone(), shards.clone(), config.clone());
-        Ok(Checkpoint(Arc::new(Contents { path, shards, weights: weights.collect::<Result<_>>()?, config })))
+        Ok(Checkpoint(Arc::new(Contents { weights: weights.collect::<Result<_>>()?, ..(*self.0).clone() })))
     }
 
     /// The weights' names, in sorted order.
@@ -114,31 +106,62 @@ impl Checkpoint {
         })
     }
 
-    /// Refuses a configuration that differs in what a function has compiled in. Weights that come with none pass.
-    pub(crate) fn check_config(&self, plan: &host::Plan) -> Result<()> {
-        let Ok(config @ serde_json::Value::Object(_)) = &self.0.config else { return Ok(()) };
-        for (pointer, compiled) in &plan.config {
-            let (key, found) = (pointer.trim_start_matches('/'), host::config_value(config.pointer(pointer)));
+    /// Refuses a function that was compiled for a checkpoint with other names or another configuration.
+    pub(crate) fn check_fits(&self, plan: &host::Plan) -> Result<()> {
+        let (names, path) = (&plan.names, self.path().display());
+        for (name, was_there) in &names.weights {
+            let (then, now) = if *was_there { ("with", "lacks") } else { ("without", "has") };
             ensure!(
-                found == *compiled,
+                self.position(name).is_some() == *was_there,
                 Weights,
-                "`{key}` was compiled as {compiled}, but the `config.json` of `{}` has {found}",
-                self.path().display()
+                "it was compiled for a checkpoint {then} the weight `{name}`, and `{path}` {now} it"
             );
         }
-        Ok(())
+        let is_new = |name: &&str| !names.weights.contains_key(*name);
+        match names.lists_weights.then(|| self.names().find(is_new)).flatten() {
+            Some(name) => Err(error!(
+                Weights,
+                "it was compiled from the list of a checkpoint's weights, and `{path}` also has `{name}`"
+            )),
+            None => self.check_config(plan),
+        }
+    }
+
+    /// Weights that come with no configuration contradict none.
+    fn check_config(&self, plan: &host::Plan) -> Result<()> {
+        if plan.config.is_empty() && plan.names.listed_objects.is_empty() {
+            return Ok(());
+        }
+        let config = self.0.config.as_ref().map_err(Error::clone)?;
+        let added = plan.names.listed_objects.iter().flat_map(|place| {
+            let keys = config.pointer(place).and_then(|object| object.as_object()).into_iter().flatten();
+            keys.filter(|(key, _)| host::is_setting(key)).map(|(key, _)| host::config_pointer(place, key))
+        });
+        let refusal = |pointer: &str, compiled: &dyn fmt::Display| {
+            let (key, found) = (pointer.trim_start_matches('/'), host::config_value(config.pointer(pointer)));
+            let path = self.path().display();
+            error!(
+                Weights,
+                "`{key}` was compiled as {compiled}, but the `config.json` of `{path}` has {found}"
+            )
+        };
+        for (pointer, compiled) in plan.config.iter().filter(|_| !config.is_null()) {
+            if host::config_value(config.pointer(pointer)) != *compiled {
+                return Err(refusal(pointer, compiled));
+            }
+        }
+        let mut added = added.filter(|pointer| !plan.config.contains_key(pointer));
+        added.next().map_or(Ok(()), |pointer| Err(refusal(&pointer, &"missing")))
     }
 
     /// Refuses to let an output take the place of one of its files.
     pub(crate) fn spare(&self, output: &Path) -> Result<()> {
-        let identity = |metadata: std::io::Result<Metadata>| {
-            metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
-        };
-        let other = identity(output.metadata());
-        let main = main_file(self.path()).unwrap_or_else(|_| self.path().to_owned());
-        let described = [main.with_file_name("config.json"), main].map(|path| path.metadata());
-        let mut files = self.shards().iter().map(|shard| shard.file.metadata()).chain(described);
-        let is_own = other.is_some() && files.any(|file| identity(file) == other);
+        let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        let other = identity(output);
+        let mut own = self.shards().iter().map(|shard| &shard.location).chain(&self.0.descriptions);
+        let is_own = other.is_some()
+            && (own.any(|path| identity(path) == other)
+                || self.shards().iter().any(|shard| Some(shard.identity) == other));
         ensure!(
             !is_own,
             Argument,
@@ -148,8 +171,12 @@ impl Checkpoint {
         Ok(())
     }
 
+    fn position(&self, name: &str) -> Option<usize> {
+        self.0.weights.binary_search_by(|weight| weight.name.as_str().cmp(name)).ok()
+    }
+
     pub(super) fn find(&self, name: &str) -> Result<usize> {
-        self.0.weights.binary_search_by(|weight| weight.name.as_str().cmp(name)).map_err(|_| {
+        self.position(name).ok_or_else(|| {
             error!(
                 Weights,
                 "`{}` has no weight `{name}`{}",
@@ -174,85 +201,6 @@ impl Checkpoint {
     pub(super) fn shards(&self) -> &[Shard] {
         &self.0.shards
     }
-}
-
-/// The index or single file of a model's folder: the one with the usual name, or else the only one.
-fn main_file(folder: &Path) -> Result<PathBuf> {
-    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.map_err(|cause| Error::io("read", folder, cause))?;
-    // macOS leaves a `._` file beside each that it copies.
-    let names: BTreeSet<String> = entries
-        .iter()
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| !name.starts_with("._"))
-        .collect();
-    let mut usual = [SINGLE_SUFFIX, INDEX_SUFFIX].into_iter().map(|suffix| format!("model{suffix}"));
-    if let Some(name) = usual.find(|name| names.contains(name)) {
-        return Ok(folder.join(name));
-    }
-    let shown = folder.display();
-    for suffix in [INDEX_SUFFIX, SINGLE_SUFFIX] {
-        match names.iter().filter(|name| name.ends_with(suffix)).collect::<Vec<_>>()[..] {
-            [] => {}
-            [only] => return Ok(folder.join(only)),
-            [first, second, ..] => {
-                return Err(error!(
-                    Weights,
-                    "`{shown}` holds both `{first}` and `{second}`, and no `model{INDEX_SUFFIX}`; name the file to open"
-                ));
-            }
-        }
-    }
-    Err(error!(Weights, "`{shown}` holds no {SINGLE_SUFFIX} file"))
-}
-
-fn open_sharded(path: &Path) -> Result<(Vec<Shard>, Vec<Weight>)> {
-    let index: Index = read_json(path)?;
-    let mut by_file: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for (name, file) in &index.weight_map {
-        by_file.entry(file).or_default().insert(name);
-    }
-    let (mut shards, mut weights) = (Vec::new(), Vec::new());
-    for (file, mut names) in by_file {
-        // Only the name is judged: a hub's cache is made of symbolic links that lead out of the folder.
-        let stays =
-            Path::new(file).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        ensure!(stays, Weights, "`{}` names the shard {file:?}, which is outside its folder", path.display());
-        let (shard, found) = Shard::open(&path.with_file_name("").join(file), shards.len())?;
-        weights.extend(found.into_iter().filter(|weight| names.remove(weight.name.as_str())));
-        if let Some(missing) = names.first() {
-            return Err(error!(
-                Weights,
-                "`{}` puts `{missing}` in `{file}`, which does not hold it",
-                path.display()
-            ));
-        }
-        shards.push(shard);
-    }
-    Ok((shards, weights))
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let malformed = |cause| error!(Weights, "`{}` is malformed: {cause}", path.display());
-    serde_json::from_slice(&without_python_floats(&files::read(path, MAX_JSON_BYTES)?)).map_err(malformed)
-}
-
-/// Python writes `NaN` and `Infinity` into a configuration, which JSON does not have. They become null.
-fn without_python_floats(mut json: &[u8]) -> Vec<u8> {
-    let (mut plain, mut in_string) = (Vec::with_capacity(json.len()), false);
-    while let Some(byte) = json.first() {
-        let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
-        if !in_string && let Some(rest) = words.find_map(|word| json.strip_prefix(word.as_bytes())) {
-            plain.extend(b"null");
-            json = rest;
-            continue;
-        }
-        in_string ^= *byte == b'"';
-        let (taken, rest) = json.split_at(if *byte == b'\\' { json.len().min(2) } else { 1 });
-        plain.extend(taken);
-        json = rest;
-    }
-    plain
 }
 
 impl fmt::Debug for Checkpoint {

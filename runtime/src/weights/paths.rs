@@ -5,6 +5,7 @@
 //! of its own and copies from there, which costs little beside the disk. Whatever they cannot or will not read
 //! goes through pinned host memory, in two halves: one is filled while the other is uploaded.
 
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -13,25 +14,48 @@ use parking_lot::Mutex;
 
 use super::reader::Job;
 use super::shard::{Shard, Weight};
-use crate::driver::{Context, Handle, library, while_process_lives};
-use crate::files::BLOCK;
+use crate::driver::{Context, Handle, while_process_lives};
+use crate::error::ensure;
+use crate::files::{self, BLOCK};
 use crate::hipfile::{FileHandle, Session};
 use crate::memory::Block;
 use crate::stream::Queue;
-use crate::{Checkpoint, Device, ParamsReport, Result};
+use crate::{Checkpoint, Device, Error, ParamsReport, Result};
 
 /// What a worker reads at a time. With the ends of its blocks it fills two huge pages.
 pub(super) const CHUNK: u64 = (4 << 20) - BLOCK;
 
+/// Whether the user has named the library, and so wants it used wherever it works.
+fn is_asked_for(device: &Device) -> bool {
+    device.context().run(|driver| Ok(driver.are_direct_files_named())) == Ok(true)
+}
+
 /// The library for a device, unless it could only be slower than staging.
 pub(super) fn session(device: &Device) -> Result<Session, String> {
-    if device.driver() == "cuda"
-        && !library::is_cufile_named()
-        && !Path::new("/proc/driver/nvidia-fs").exists()
-    {
-        return Err("the nvidia-fs driver is not loaded, so cuFile would go through the host too".to_owned());
+    let obstacle = match device.driver() {
+        "cuda" if !Path::new("/proc/driver/nvidia-fs").exists() => {
+            Some("the nvidia-fs driver is not loaded, so cuFile would go through the host too")
+        }
+        "hip" if device.name().ends_with(" VF") => {
+            Some("the GPU is a virtual function, so hipFile would go through the host too")
+        }
+        _ => None,
+    };
+    match obstacle.filter(|_| !is_asked_for(device)) {
+        Some(obstacle) => Err(obstacle.to_owned()),
+        None => Session::of(device).map_err(|error| error.to_string()),
     }
-    Session::of(device).map_err(|error| error.to_string())
+}
+
+/// A file's handle, unless hipFile would fall back to copies on the null stream, which wait for other work.
+pub(super) fn register(device: &Device, session: &Session, file: &File) -> Result<FileHandle> {
+    let is_direct = matches!(files::file_system(file), Some(libc::EXT4_SUPER_MAGIC | libc::XFS_SUPER_MAGIC));
+    ensure!(
+        is_direct || device.driver() != "hip" || is_asked_for(device) || Session::forbids_fallback(),
+        Driver,
+        "the file system is not ext4 or XFS, so hipFile would go through the host too"
+    );
+    device.context().run(|_| session.register(file))
 }
 
 /// What all the workers of one checkpoint share.
@@ -39,12 +63,10 @@ pub(super) struct Paths {
     pub checkpoint: Checkpoint,
     device: Device,
     report: Mutex<ParamsReport>,
-    /// For each shard, its handle or why it has none, settled at its first read.
-    direct: Vec<OnceLock<Result<FileHandle, String>>>,
-    /// Why each shard stopped using its handle.
+    /// Why each shard is not read through the library.
     given_up: Vec<OnceLock<String>>,
     library: OnceLock<Result<Session, String>>,
-    /// On NVIDIA, what the page cache has is staged, which is quicker than any disk.
+    /// What the page cache has is staged, which is quicker than any disk.
     prefers_page_cache: bool,
     /// Whether the host could keep the whole checkpoint in its page cache.
     fits_host: bool,
@@ -62,10 +84,9 @@ impl Paths {
             checkpoint: checkpoint.clone(),
             device: device.clone(),
             report: Mutex::new(ParamsReport { library, ..ParamsReport::default() }),
-            direct: shards.iter().map(|_| OnceLock::new()).collect(),
             given_up: shards.iter().map(|_| OnceLock::new()).collect(),
             library: OnceLock::new(),
-            prefers_page_cache: is_nvidia && !library::is_cufile_named(),
+            prefers_page_cache: !is_asked_for(device),
             fits_host: shards.iter().map(|shard| shard.bytes).sum::<u64>() < host_bytes as u64 / 2,
             is_always_buffered: std::env::var_os("WAVETILE_BUFFERED_READS").is_some_and(|value| value == "1"),
         }
@@ -75,27 +96,25 @@ impl Paths {
         self.report.lock().clone()
     }
 
-    /// The handle to read a shard through, or why it is staged.
-    fn handle(&self, index: usize) -> Result<&FileHandle, &str> {
-        if let Some(reason) = self.given_up[index].get() {
-            return Err(reason);
-        }
-        let register = || {
-            let session = self.library.get_or_init(|| session(&self.device)).as_ref()?;
-            let shard = &self.checkpoint.shards()[index];
-            let handle =
-                self.device.context().run(|_| session.register(shard.uncached().unwrap_or(&shard.file)));
-            handle.map_err(|error| format!("for `{}`, {error}", shard.path.display()))
-        };
-        self.direct[index].get_or_init(register).as_ref().map_err(String::as_str)
+    /// A handle to read a shard through, or why it is staged.
+    fn register(&self, index: usize) -> Result<FileHandle, &str> {
+        let session = self.library.get_or_init(|| session(&self.device)).as_ref().map_err(String::as_str)?;
+        let shard = &self.checkpoint.shards()[index];
+        let file = shard.uncached().map_or_else(|| shard.file(), |file| Ok(file.into()));
+        file.and_then(|file| register(&self.device, session, &file))
+            .map_err(|error| self.give_up(index, &error))
+    }
+
+    fn give_up(&self, index: usize, error: &Error) -> &str {
+        let path = self.checkpoint.shards()[index].path.display();
+        self.given_up[index].get_or_init(|| format!("for `{path}`, {error}"))
     }
 }
 
 impl Drop for Paths {
-    /// Like every other call of hipFile, these are made with the device current.
+    /// Like every other call of hipFile, this is made with the device current.
     fn drop(&mut self) {
         self.device.context().dispose(|_| {
-            self.direct.clear();
             self.library.take();
             Ok(())
         });
@@ -108,6 +127,8 @@ pub(super) struct Worker<'a> {
     queue: Option<Arc<Queue>>,
     pinned: Option<Pinned>,
     bounce: Option<Block>,
+    /// The shard that it last read directly. A handle takes up to three descriptors, so only this one is kept.
+    direct: Option<(usize, Arc<FileHandle>)>,
     /// The chunk whose upload is under way, and its bytes.
     uploading: Option<(Arc<Job>, u64)>,
     /// Which half of `pinned` was filled last.
@@ -137,7 +158,7 @@ impl Span<'_> {
 
 impl<'a> Worker<'a> {
     pub fn new(paths: &'a Paths) -> Worker<'a> {
-        Worker { paths, queue: None, pinned: None, bounce: None, uploading: None, half: 0 }
+        Worker { paths, queue: None, pinned: None, bounce: None, direct: None, uploading: None, half: 0 }
     }
 
     /// Reads a chunk. The job is told of its end now, or by the next call of this or of [`settle`](Self::settle).
@@ -171,6 +192,27 @@ impl<'a> Worker<'a> {
         );
     }
 
+    fn handle(&mut self, shard: usize) -> Result<Arc<FileHandle>, &'a str> {
+        if let Some(reason) = self.paths.given_up[shard].get() {
+            return Err(reason);
+        }
+        if let Some((_, handle)) = self.direct.as_ref().filter(|(known, _)| *known == shard) {
+            return Ok(handle.clone());
+        }
+        self.let_go();
+        Ok(self.direct.insert((shard, self.paths.register(shard)?.into())).1.clone())
+    }
+
+    /// Like every other call of hipFile, this is made with the device current.
+    fn let_go(&mut self) {
+        if self.direct.is_some() {
+            self.paths.device.context().dispose(|_| {
+                self.direct = None;
+                Ok(())
+            });
+        }
+    }
+
     /// Tells whether it has left an upload under way.
     fn read_span(&mut self, span: Span) -> Result<bool> {
         const LAST_BLOCK: &str =
@@ -186,7 +228,7 @@ impl<'a> Worker<'a> {
             () if paths.is_always_buffered => Err("WAVETILE_BUFFERED_READS is set"),
             () if weight.rows.is_some() => Err("a slice of columns is gathered on the host"),
             () if is_buffered && paths.prefers_page_cache => Err("the page cache is quicker than the disk"),
-            () => paths.handle(weight.shard),
+            () => self.handle(weight.shard),
         };
         // Only a copy from the page cache is quick enough for the last chunk's owner to be kept waiting.
         if handle.is_ok() || !is_cached {
@@ -199,15 +241,12 @@ impl<'a> Worker<'a> {
             Ok(_) if in_whole_blocks == 0 => {}
             Ok(handle) => {
                 job.wait_for_memory()?;
-                let outcome = self.read_directly(handle, Span { bytes: in_whole_blocks, ..span });
+                let outcome = self.read_directly(&handle, Span { bytes: in_whole_blocks, ..span });
                 shard.check_unchanged()?;
                 match outcome {
                     Ok(()) => done = in_whole_blocks,
                     // A driver without direct storage fails in many ways, so any failure ends its use for this file.
-                    Err(error) => {
-                        let why = || format!("for `{}`, {error}", shard.path.display());
-                        reason = paths.given_up[weight.shard].get_or_init(why)
-                    }
+                    Err(error) => reason = paths.give_up(weight.shard, &error),
                 }
             }
         }
@@ -224,7 +263,8 @@ impl<'a> Worker<'a> {
     }
 
     fn stream(&mut self) -> Result<Handle> {
-        let queue = self.queue.take().map_or_else(|| Queue::new(self.paths.device.context(), None), Ok)?;
+        let queue =
+            self.queue.take().map_or_else(|| Queue::for_transfers(self.paths.device.context()), Ok)?;
         Ok(self.queue.insert(queue).raw)
     }
 
@@ -274,6 +314,12 @@ impl<'a> Worker<'a> {
             ready.and_then(|()| context.run(|driver| driver.start_upload(bytes, span.address(), stream)));
         (self.pinned, self.half) = (Some(pinned), half);
         started.map(|()| head.map_or(0, |_| span.bytes))
+    }
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        self.let_go();
     }
 }
 

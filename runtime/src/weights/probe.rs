@@ -29,7 +29,7 @@ pub fn direct(device: &Device, path: &Path) -> Result<String> {
         let mut expected = [0; BLOCK as usize];
         file.read_exact_at(&mut expected, 0).map_err(|cause| Error::io("read", path, cause))?;
         let reopened = files::reopen_uncached(&file);
-        let handle = device.context().run(|_| session.register(reopened.as_ref().unwrap_or(&file)))?;
+        let handle = super::paths::register(device, &session, reopened.as_ref().unwrap_or(&file))?;
         let room = device.zeros(DType::U8, &[2 * BLOCK])?;
         let start = room.address().next_multiple_of(BLOCK) - room.address();
         let tensor = room.slice(0, start..start + BLOCK)?;

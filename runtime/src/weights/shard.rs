@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
@@ -24,11 +25,36 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 pub(super) struct Shard {
     pub path: PathBuf,
-    pub file: File,
+    /// The same, whatever the process's folder becomes.
+    pub location: PathBuf,
+    /// Without one, it is opened for each read.
+    held: Option<Held>,
+    /// Its device and inode.
+    pub identity: (u64, u64),
     pub bytes: u64,
     modified: (i64, i64),
-    uncached: OnceLock<Option<File>>,
     residency: OnceLock<Option<PageCache>>,
+}
+
+/// A file that is kept open. All checkpoints together take at most a quarter of the process's descriptors.
+struct Held(Arc<File>);
+
+static HELD: AtomicU64 = AtomicU64::new(0);
+
+impl Held {
+    fn new(file: File) -> Option<Held> {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is to a local.
+        unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+        let (others, held) = (HELD.fetch_add(1, Relaxed), Held(file.into()));
+        (others < limit.rlim_cur / 4).then_some(held)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Where one tensor lies.
@@ -61,9 +87,15 @@ impl Shard {
     /// Opens the checkpoint's file number `shard`, and lists its tensors.
     pub fn open(path: &Path, shard: usize) -> Result<(Shard, Vec<Weight>)> {
         let (file, metadata) = files::open(path)?;
-        let (bytes, modified) = (metadata.len(), modified(&metadata));
-        let (uncached, residency) = Default::default();
-        let opened = Shard { path: path.to_owned(), file, bytes, modified, uncached, residency };
+        let opened = Shard {
+            path: path.to_owned(),
+            location: std::path::absolute(path).map_err(|cause| Error::io("read", path, cause))?,
+            held: Held::new(file),
+            identity: (metadata.dev(), metadata.ino()),
+            bytes: metadata.len(),
+            modified: modified(&metadata),
+            residency: OnceLock::new(),
+        };
         let weights = opened
             .list(shard)
             .map_err(|error| error.during(format_args!("cannot load `{}`", path.display())))?;
@@ -147,8 +179,16 @@ impl Shard {
         self.read(8, &mut header).map(|()| header)
     }
 
+    pub fn file(&self) -> Result<Arc<File>> {
+        if let Some(Held(file)) = &self.held {
+            return Ok(file.clone());
+        }
+        let (file, metadata) = files::open(&self.location)?;
+        self.check_is(&metadata).map(|()| file.into())
+    }
+
     pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<()> {
-        let outcome = self.file.read_exact_at(to, offset);
+        let outcome = self.file()?.read_exact_at(to, offset);
         self.check_unchanged()?;
         outcome.map_err(|cause| Error::io("read", &self.path, cause))
     }
@@ -161,12 +201,13 @@ impl Shard {
         let Some(Rows { length, pitch }) = weight.rows else { return self.read(weight.offset + start, to) };
         let place = |at: u64| weight.offset + at / length * pitch + at % length;
         let (mut at, end, mut across) = (start, start + to.len() as u64, Vec::new());
+        let file = self.file()?;
         let mut gather = || {
             while at < end {
                 let rows = if pitch <= NARROW_PITCH { ROWS_AT_ONCE } else { 1 };
                 let (first, stop) = (place(at), end.min((at / length + rows) * length));
                 across.resize((place(stop - 1) + 1 - first) as usize, 0);
-                self.file.read_exact_at(&mut across, first)?;
+                file.read_exact_at(&mut across, first)?;
                 while at < stop {
                     let bytes = (stop.min((at / length + 1) * length) - at) as usize;
                     let piece = &across[(place(at) - first) as usize..][..bytes];
@@ -182,22 +223,25 @@ impl Shard {
     }
 
     /// The file with `O_DIRECT`, if its file system has that.
-    pub fn uncached(&self) -> Option<&File> {
-        self.uncached.get_or_init(|| files::reopen_uncached(&self.file).ok()).as_ref()
+    pub fn uncached(&self) -> Option<File> {
+        files::reopen_uncached(&*self.file().ok()?).ok()
     }
 
     /// Whether the page cache has the bytes about `offset`. It is taken to, if the system will not tell.
     pub fn is_cached(&self, offset: u64) -> bool {
-        let residency = self.residency.get_or_init(|| PageCache::of(&self.file, self.bytes));
+        let residency = self.residency.get_or_init(|| PageCache::of(&*self.file().ok()?, self.bytes));
         residency.as_ref().is_none_or(|residency| residency.has(offset))
     }
 
     /// Fails if the file was written since its header was read. Asked after a read, it vouches for that read.
-    /// Renaming another file over this one changes nothing, since we hold it open.
+    /// Renaming another file over this one changes nothing while we hold it open.
     pub fn check_unchanged(&self) -> Result<()> {
-        let now = self.file.metadata().map_err(|cause| Error::io("read", &self.path, cause))?;
+        self.check_is(&self.file()?.metadata().map_err(|cause| Error::io("read", &self.path, cause))?)
+    }
+
+    fn check_is(&self, now: &Metadata) -> Result<()> {
         ensure!(
-            (now.len(), modified(&now)) == (self.bytes, self.modified),
+            ((now.dev(), now.ino()), now.len(), modified(now)) == (self.identity, self.bytes, self.modified),
             Weights,
             "`{}` has changed since it was opened (it had {} bytes, and has {}); open the checkpoint again",
             self.path.display(),

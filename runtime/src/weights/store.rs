@@ -67,7 +67,7 @@ impl Store {
         header.resize(start as usize - 8, b' ');
         let open = || {
             let replacement = Replacement::of(path)?;
-            let file = replacement.file.as_file().try_clone()?;
+            let file = replacement.file.try_clone()?;
             file.write_all_at(&[&(start - 8).to_le_bytes(), &header[..]].concat(), 0)?;
             std::io::Result::Ok((replacement, file))
         };
@@ -164,7 +164,7 @@ impl Writer {
         if !std::mem::replace(&mut self.has_tried, true) {
             self.direct = paths::session(&self.device)
                 .ok()
-                .and_then(|session| context.run(|_| session.register(&self.file)).ok());
+                .and_then(|session| paths::register(&self.device, &session, &self.file).ok());
         }
         let works = |handle: &FileHandle| {
             // SAFETY: the range lies in a live tensor, whose writers have been waited for.

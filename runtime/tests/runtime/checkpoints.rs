@@ -90,7 +90,10 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
     write(&folder, "config.json", r#"{"layers": 2, "limit": [0.0, Infinity], "note": "NaN \" NaN"}"#);
     for checkpoint in [Checkpoint::open(&folder).unwrap(), Checkpoint::open(index).unwrap()] {
         let headers = internal::headers(&checkpoint).unwrap();
-        assert_eq!(headers.config, json!({"layers": 2, "limit": [0.0, null], "note": "NaN \" NaN"}));
+        assert_eq!(
+            headers.config,
+            json!({"layers": 2, "limit": [0.0, {"__float__": "Infinity"}], "note": "NaN \" NaN"})
+        );
         assert!(["a", "b"].iter().all(|name| headers.weights[*name] == (Ok(DType::U8), vec![])));
         assert!(headers.weights["scale"].0.as_ref().is_err_and(|why| why.contains("holds F8_E8M0")));
         assert_eq!(["a", "b"].map(|name| checkpoint.read(name).unwrap().bytes()[0]), [5, 6]);
@@ -99,6 +102,62 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
     }
     write(&folder, "config.json", "{");
     refused(internal::headers(&Checkpoint::open(&folder).unwrap()), Weights, &["config.json` is malformed"]);
+}
+
+#[test]
+fn a_folder_with_part_of_a_model_or_with_two_is_refused() {
+    let value =
+        |folder: &tempfile::TempDir| Checkpoint::open(folder).map(|it| it.read("a").unwrap().bytes()[0]);
+    for stem in ["model", "diffusion_pytorch_model"] {
+        let (folder, shard) = (tempfile::tempdir().unwrap(), format!("{stem}-00001-of-00002.safetensors"));
+        let path = write(&folder, &shard, one_byte("a", 1));
+        refused(value(&folder), Weights, &["one of 2 shards"]);
+        assert!(Checkpoint::open(&path).is_ok());
+        write(
+            &folder,
+            &format!("{stem}.safetensors.index.json"),
+            json!({"weight_map": {"a": shard}}).to_string(),
+        );
+        assert_eq!(value(&folder), Ok(1));
+        write(&folder, &format!("{stem}.safetensors"), one_byte("a", 9));
+        refused(value(&folder), Weights, &["holds both", "remove the older"]);
+        std::fs::remove_file(path).unwrap();
+        assert_eq!(value(&folder), Ok(9));
+    }
+}
+
+#[test]
+fn more_shards_than_descriptors_load_by_either_path_and_a_replaced_one_is_noticed() {
+    crate::libraries::in_own_process(&[], || {
+        let (folder, names) =
+            (tempfile::tempdir().unwrap(), Vec::from_iter((0..300).map(|n| format!("w{n:03}"))));
+        let shard = |name: &str, value| safetensors(4096, &[(name, "U8", &[4096], &[value; 4096])]);
+        names.iter().for_each(|name| drop(write(&folder, name, shard(name, 7))));
+        let map = json!({"weight_map": serde_json::Map::from_iter(names.iter().map(|name| (name.clone(), json!(name))))});
+        write(&folder, "model.safetensors.index.json", map.to_string());
+        // SAFETY: the pointer is to a local.
+        assert_eq!(
+            unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 200, rlim_max: 200 }) },
+            0
+        );
+        let checkpoint = Checkpoint::open(&folder).unwrap();
+        for (_, device) in [crate::mock::gpu(), crate::mock::gpu_with_hipfile()] {
+            let params = wavetile_runtime::Params::new(&device, &checkpoint).unwrap();
+            params.load(|_, _| ()).unwrap();
+            assert!(
+                names
+                    .iter()
+                    .all(|name| params.tensor(name).unwrap().download().unwrap().bytes() == [7; 4096])
+            );
+            let own: Result<Vec<_>, _> = (0..100).map(|_| std::fs::File::open("/dev/null")).collect();
+            own.unwrap();
+        }
+        for name in ["w000", "w299"] {
+            std::fs::rename(write(&folder, "new", shard(name, 8)), folder.path().join(name)).unwrap();
+        }
+        assert_eq!(checkpoint.read("w000").unwrap().bytes()[0], 7);
+        refused(checkpoint.read("w299"), Weights, &["has changed since it was opened"]);
+    });
 }
 
 #[test]

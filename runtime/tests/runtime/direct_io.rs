@@ -84,6 +84,13 @@ fn unaligned_tensors_of_many_chunks_go_through_hipfile() {
 }
 
 #[test]
+fn copies_keep_off_the_hardware_queues_of_kernels() {
+    let (gpu, device) = crate::mock::gpu();
+    load(&device, 4096, 20480);
+    assert_eq!(gpu.state().host_copy_priorities, [-1].into());
+}
+
+#[test]
 fn rdna_4_is_kept_from_hipfiles_fallback() {
     let gpu = Gpu::default();
     gpu.state().target = "gfx1201".into();
@@ -147,6 +154,8 @@ fn batches_take_any_number_and_finish_short_transfers() {
     assert!(tensors.iter().flat_map(|tensor| tensor.download().unwrap().into_bytes()).eq(bytes));
     gpu.state().files.failures = vec![(-5022, 0)];
     refused(session.run_batch(&transfers[..3], Duration::MAX), Driver, &["5022"]);
+    gpu.state().files.failures = vec![(-1, libc::ENOSPC)];
+    refused(session.run_batch(&transfers[..3], Duration::MAX), Io, &["No space left on device"]);
     assert!(!gpu.state().files.cancelled);
     gpu.state().files.stall_at = Some(0);
     refused(session.run_batch(&transfers[..3], Duration::from_millis(2)), Timeout, &[]);

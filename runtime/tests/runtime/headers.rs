@@ -65,6 +65,15 @@ fn hip_is_as_its_headers_say() {
         name "name" total_global_mem "totalGlobalMem" shared_mem_per_block "sharedMemPerBlock" warp_size "warpSize"
         max_threads_per_block "maxThreadsPerBlock" multi_processor_count "multiProcessorCount" gcn_arch_name "gcnArchName"
     ));
+    facts.extend(layout!(
+        hip::PointerAttributes, "hipPointerAttribute_t",
+        kind "type" device "device" addresses "devicePointer" is_managed "isManaged" flags "allocationFlags"
+    ));
+    facts.extend(layout!(
+        hip::KernelNode, "hipKernelNodeParams",
+        block "blockDim" extra "extra" function "func" grid "gridDim" params "kernelParams"
+        dynamic_shared_bytes "sharedMemBytes"
+    ));
     assert_true_of(
         "hip/hip_runtime_api.h",
         &[&package("triton").join("backends/amd/include")],

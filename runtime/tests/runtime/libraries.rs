@@ -82,7 +82,48 @@ fn hip_and_hipfile_are_found_under_rocm_path_and_called_through_dlopen() {
         assert_eq!(device.to_string(), "hip:0 (Mock, gfx942:sramecc+:xnack-)");
         assert_eq!(device, Device::hip(0).unwrap());
         refused(Device::open(1), ErrorKind::NoDevice, &["no HIP device 1: the driver counts 1"]);
-        crate::direct_io::survive_injected_faults(&Gpu::current(), &device);
+        let file = stack_weights(&root, 1, 3000);
+        let staged_because = |device: &Device| {
+            let params = Params::open(device, &file).unwrap();
+            assert_eq!(values(&params.tensor("w0").unwrap()), counting(0, 3000));
+            params.report().staged_because.unwrap()
+        };
+        // A hipFile that is only found is used where it beats staging.
+        assert_eq!(staged_because(&device), "the page cache is quicker than the disk");
+        let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
+        let probed = internal::probe::direct(&device, &stack_weights(&in_memory, 1, 3000));
+        refused(probed, ErrorKind::Driver, &["hipFile 0.0 opens", "not ext4 or XFS"]);
+        assert_eq!(internal::probe::passed_over(&device), None);
+        drop(device);
+        Gpu::current().state().name = "AMD Instinct MI300X VF";
+        assert!(internal::probe::passed_over(&Device::hip(0).unwrap()).unwrap().contains("virtual function"));
+    });
+}
+
+#[test]
+fn a_hipfile_that_is_named_reads_everything_through_dlopen() {
+    let root = tempfile::tempdir().unwrap();
+    let named = root.path().join("lib/libhipfile.so.0");
+    in_own_process(
+        &[("ROCM_PATH", root.path().as_os_str()), ("WAVETILE_HIPFILE_LIBRARY", named.as_os_str())],
+        || {
+            let root = PathBuf::from(env::var_os("ROCM_PATH").unwrap());
+            install_hip(&root);
+            stand_in(&root.join("lib/libhipfile.so.0"), symbols(hipfile::Api::SYMBOLS, &mock::files::API));
+            crate::direct_io::survive_injected_faults(&Gpu::current(), &Device::open(0).unwrap());
+        },
+    );
+}
+
+#[test]
+fn hip_from_pip_is_found_in_the_active_python() {
+    with_folder_in("VIRTUAL_ENV", |root| {
+        let wheel = root.join("lib/python3.12/site-packages/_rocm_sdk_core");
+        std::fs::create_dir_all(&wheel).unwrap();
+        install_hip(&wheel);
+        // A ROCm of the machine's own comes first.
+        let name = Device::hip(0).map(|device| device.name().to_owned());
+        assert!(name == Ok("Mock".into()) || Path::new("/opt/rocm").exists(), "{name:?}");
     });
 }
 
@@ -95,9 +136,10 @@ fn a_hipfile_that_lacks_an_entry_point_is_passed_over() {
             &root.join("lib/libhipfile.so"),
             symbols(hipfile::Api::SYMBOLS, &mock::files::API).take(30).skip(1),
         );
+        let reason = internal::probe::passed_over(&Device::open(0).unwrap()).unwrap();
+        assert!(reason.ends_with("has no `hipFileSetParameterString`"));
         let params = Params::open(&Device::open(0).unwrap(), stack_weights(&root, 1, 4)).unwrap();
         assert_eq!(values(&params.tensor("w0").unwrap()), counting(0, 4));
-        assert!(params.report().staged_because.unwrap().ends_with("has no `hipFileSetParameterString`"));
     });
 }
 
@@ -136,6 +178,18 @@ fn cuda_runs_kernels_with_shared_memory_and_tensor_maps() {
         let broken = wavetile_ir::launch::Code { bytes: b".version 99".into(), ..code("sm_90a") };
         let loaded = device.load(&internal::module(vec![], vec![broken]).unwrap());
         refused(loaded, ErrorKind::Target, &["CUDA_ERROR_MOCK (218)\nptxas line 1; error: Parsing error"]);
+        let newer = wavetile_ir::launch::Code { bytes: b"// sm_90a\n.version 8.7".into(), ..code("sm_90a") };
+        let loaded = device.load(&internal::module(vec![], vec![newer]).unwrap());
+        refused(
+            loaded,
+            ErrorKind::Target,
+            &["needs a driver for CUDA 12.8 or later, and this one is for 12.4"],
+        );
+        for spoils_captures in [false, true] {
+            gpu.state().spoils_captures = spoils_captures;
+            crate::graphs::call_in_many_ways(&device);
+            assert_eq!(gpu.state().graph_counts, [8, 30, 38]);
+        }
         tensor_maps(&gpu, &device);
         drop((large, early, params, start, y, device));
         gpu.assert_idle();

@@ -7,7 +7,7 @@ pub mod idle;
 mod kernels;
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -34,10 +34,12 @@ enum Op {
 struct Queue {
     ops: VecDeque<Op>,
     done: usize,
+    priority: i32,
 }
 
 #[derive(Default)]
 pub struct State {
+    pub name: &'static str,
     pub target: String,
     pub capacity: usize,
     pub hangs: bool,
@@ -56,6 +58,11 @@ pub struct State {
     pub modules: HashMap<usize, Vec<(String, u32)>>,
     /// How many graphs were made, updated and launched.
     pub graph_counts: [usize; 3],
+    pub captures_begun: usize,
+    /// Ends each capture with an error, as another thread's synchronous call does.
+    pub spoils_captures: bool,
+    /// Of the streams that have copied to or from the host. HIP's share hardware queues with those of their priority.
+    pub host_copy_priorities: BTreeSet<i32>,
     /// By stream.
     captures: HashMap<usize, Launches>,
     graphs: HashMap<usize, Launches>,
@@ -76,7 +83,7 @@ pub struct Gpu(Arc<Mutex<State>>);
 impl Default for Gpu {
     fn default() -> Gpu {
         let target = "gfx942:sramecc+:xnack-".to_owned();
-        Gpu(Arc::new(Mutex::new(State { target, capacity: 1 << 32, ..State::default() })))
+        Gpu(Arc::new(Mutex::new(State { name: "Mock", target, capacity: 1 << 32, ..State::default() })))
     }
 }
 

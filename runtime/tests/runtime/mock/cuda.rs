@@ -11,6 +11,7 @@ use super::hip::{self, entry_points, function_of, put};
 
 const CONTEXT: usize = 0xC0;
 const INVALID_CONTEXT: Status = 201;
+const UNSUPPORTED_PTX_VERSION: Status = 222;
 
 thread_local! {
     pub static CURRENT_CONTEXT: Cell<usize> = const { Cell::new(0) };
@@ -84,7 +85,7 @@ unsafe extern "C" fn copy<const KIND: c_int>(
 }
 
 entry_points! {
-    fn version(to: *mut c_int) -> Status { put(to, 13_000) }
+    fn version(to: *mut c_int) -> Status { put(to, 12_040) }
     fn device(to: *mut c_int, ordinal: c_int) -> Status { put(to, ordinal) }
     fn name(to: *mut [u8; 5], _: c_int, _: c_int) -> Status { put(to, *b"H100\0") }
     fn attribute(to: *mut c_int, which: c_int, _: c_int) -> Status {
@@ -109,6 +110,9 @@ entry_points! {
     {
         if CStr::from_ptr(ptx) == c".version 8.0" {
             return hip::new_module(state, module);
+        }
+        if CStr::from_ptr(ptx).to_bytes().ends_with(b".version 8.7") {
+            return UNSUPPORTED_PTX_VERSION;
         }
         let (log, [buffer, room]) = (c"ptxas line 1; error: Parsing error", *values);
         assert!(*options == [5, 6] && room > 100);

@@ -175,7 +175,10 @@ entry_points! {
     fn batch_io_submit(batch: Batch, count: c_uint, operations: *mut IoParams, _: c_uint) -> Status, with state {
         for op in std::slice::from_raw_parts(operations, count as usize) {
             let address = op.base as usize + op.buffer_offset as usize;
-            let result = transfer(state, op.opcode, op.handle as usize, address, op.size, op.file_offset);
+            let result = match transfer(state, op.opcode, op.handle as usize, address, op.size, op.file_offset) {
+                -1 => -*libc::__errno_location() as isize,
+                result => result,
+            };
             state.files.batches.get_mut(&(batch as usize)).unwrap().push((op.cookie as usize, result));
         }
         OK

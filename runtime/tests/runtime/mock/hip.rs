@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 
 use wavetile_runtime::hip::*;
 
-use super::{CURRENT, GPUS, Gpu, Op, State, allocate, kernels};
+use super::{CURRENT, GPUS, Gpu, Op, Queue, State, allocate, kernels};
 
 pub static API: Api = Api {
     init,
@@ -19,6 +19,7 @@ pub static API: Api = Api {
     free,
     host_malloc,
     host_free,
+    pointer_get_attributes,
     memcpy_async,
     memset_async,
     module_load_data,
@@ -26,6 +27,7 @@ pub static API: Api = Api {
     module_get_function,
     module_launch_kernel,
     stream_create_with_flags,
+    stream_create_with_priority,
     stream_synchronize,
     stream_destroy,
     stream_wait_event,
@@ -39,7 +41,8 @@ pub static API: Api = Api {
     stream_begin_capture,
     stream_end_capture,
     graph_instantiate_with_flags,
-    graph_exec_update,
+    graph_create,
+    graph_add_kernel_node,
     graph_launch,
     graph_destroy,
     graph_exec_destroy: graph_destroy,
@@ -47,6 +50,9 @@ pub static API: Api = Api {
     get_error_string,
     get_last_error,
 };
+
+/// Only CUDA is asked to update a graph.
+const UPDATE_FAILURE: Status = 910;
 
 thread_local! {
     static REPORT: RefCell<CString> = RefCell::default();
@@ -129,6 +135,20 @@ pub(super) fn launch(
     SUCCESS
 }
 
+/// The arguments of a launch, which the runtime passes in only one of HIP's two forms.
+unsafe fn packed(params: *mut *mut c_void, extra: *mut *mut c_void) -> Vec<u8> {
+    // SAFETY: callers pass the pointers that HIP's interface asks for.
+    unsafe {
+        match extra.cast::<[usize; 5]>().as_ref() {
+            None => Vec::new(),
+            Some(&[1, buffer, 2, size, 3]) if params.is_null() => {
+                std::slice::from_raw_parts(buffer as *const u8, *(size as *const usize)).to_vec()
+            }
+            Some(words) => panic!("{words:?} is not a launch's `extra`"),
+        }
+    }
+}
+
 entry_points! {
     fn init(_: c_uint) -> Status { SUCCESS }
     fn runtime_get_version(version: *mut c_int) -> Status { put(version, 70_000_000) }
@@ -140,7 +160,7 @@ entry_points! {
     }
     fn get_device_properties(to: *mut DeviceProperties, _: c_int) -> Status, with state {
         let mut properties = DeviceProperties::default();
-        properties.name[..4].copy_from_slice(b"Mock");
+        properties.name[..state.name.len()].copy_from_slice(state.name.as_bytes());
         properties.gcn_arch_name[..state.target.len()].copy_from_slice(state.target.as_bytes());
         properties.multi_processor_count = 304;
         put(to, properties)
@@ -171,8 +191,13 @@ entry_points! {
         super::free(address as usize, state.pinned.remove(&(address as usize)).expect("pinned memory"));
         SUCCESS
     }
+    fn pointer_get_attributes(to: *mut PointerAttributes, address: *const c_void) -> Status, with state {
+        let kind = if state.bytes(address as usize, 1).is_ok() { MEMORY_TYPE_DEVICE } else { MEMORY_TYPE_HOST };
+        put(to, PointerAttributes { kind, device: CURRENT.get() as c_int, ..Default::default() })
+    }
     fn memcpy_async(to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int, stream: Stream) -> Status, with state {
-        let (to, from) = (to as usize, from as usize);
+        let (to, from, priority) = (to as usize, from as usize, state.streams[&(stream as usize)].priority);
+        state.host_copy_priorities.extend((kind != MEMCPY_DEVICE_TO_DEVICE).then_some(priority));
         state.enqueue(stream as usize, Op::Work(Box::new(move |state| {
             for (address, host_kind) in [(from, MEMCPY_HOST_TO_DEVICE), (to, MEMCPY_DEVICE_TO_HOST)] {
                 if kind != host_kind {
@@ -208,18 +233,12 @@ entry_points! {
         function: Function, x: c_uint, y: c_uint, z: c_uint, _: c_uint, _: c_uint, _: c_uint, _: c_uint,
         stream: Stream, params: *mut *mut c_void, extra: *mut *mut c_void
     ) -> Status, with state {
-        let arguments = match extra.cast::<[usize; 5]>().as_ref() {
-            None => Vec::new(),
-            Some(&[1, buffer, 2, size, 3]) if params.is_null() => {
-                std::slice::from_raw_parts(buffer as *const u8, *(size as *const usize)).to_vec()
-            }
-            Some(_) => return ERROR_INVALID_VALUE,
-        };
-        launch(state, function, [x, y, z], stream, arguments)
+        launch(state, function, [x, y, z], stream, packed(params, extra))
     }
-    fn stream_create_with_flags(stream: *mut Stream, _: c_uint) -> Status, with state {
+    fn stream_create_with_flags(stream: *mut Stream, flags: c_uint) -> Status { stream_create_with_priority(stream, flags, 0) }
+    fn stream_create_with_priority(stream: *mut Stream, _: c_uint, priority: c_int) -> Status, with state {
         let handle = state.handle();
-        state.streams.insert(handle, Default::default());
+        state.streams.insert(handle, Queue { priority, ..Default::default() });
         put(stream, handle as _)
     }
     fn stream_synchronize(stream: Stream) -> Status { wait(|state| (stream as usize, state.length(stream as usize))) }
@@ -261,13 +280,31 @@ entry_points! {
     }
     fn thread_exchange_stream_capture_mode(mode: *mut c_int) -> Status { put(mode, CAPTURE_MODE_GLOBAL) }
     fn stream_begin_capture(stream: Stream, _: c_int) -> Status, with state {
+        state.captures_begun += 1;
         assert!(state.captures.insert(stream as usize, Vec::new()).is_none());
         SUCCESS
     }
     fn stream_end_capture(stream: Stream, graph: *mut Graph) -> Status, with state {
         let (handle, launches) = (state.handle(), state.captures.remove(&(stream as usize)).unwrap());
+        if state.spoils_captures {
+            return ERROR_CAPTURE_INVALIDATED;
+        }
         state.graphs.insert(handle, launches);
         put(graph, handle as _)
+    }
+    fn graph_create(graph: *mut Graph, _: c_uint) -> Status, with state {
+        let handle = state.handle();
+        state.graphs.insert(handle, Vec::new());
+        put(graph, handle as _)
+    }
+    fn graph_add_kernel_node(
+        node: *mut GraphNode, graph: Graph, after: *const GraphNode, count: usize, kernel: *const KernelNode
+    ) -> Status, with state {
+        let (launches, kernel) = (state.graphs.get_mut(&(graph as usize)).expect("a live graph"), &*kernel);
+        // A node that follows no other may run first.
+        let place = (0..count).map(|at| *after.add(at) as usize).max().unwrap_or(0);
+        launches.insert(place, (kernel.function as usize, kernel.grid, packed(kernel.params, kernel.extra)));
+        put(node, (place + 1) as _)
     }
     fn graph_instantiate_with_flags(exec: *mut GraphExec, graph: Graph, _: u64) -> Status, with state {
         let (handle, launches) = (state.handle(), state.graphs[&(graph as usize)].clone());
@@ -278,7 +315,7 @@ entry_points! {
     fn graph_exec_update(exec: GraphExec, graph: Graph, _: *mut *mut c_void, _: *mut c_int) -> Status, with state {
         let launches = state.graphs[&(graph as usize)].clone();
         if launches.len() != state.graphs[&(exec as usize)].len() {
-            return ERROR_GRAPH_UPDATE;
+            return UPDATE_FAILURE;
         }
         state.graphs.insert(exec as usize, launches);
         state.graph_counts[1] += 1;
