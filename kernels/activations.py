@@ -3,6 +3,7 @@
 import math
 
 import wavetile.language as T
+from wavetile.kernels.tiling import is_float
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -16,3 +17,10 @@ ACTIVATIONS = {
 def activate(name, x):
     assert name in ACTIVATIONS, f"`activation` is None, relu, silu, gelu or gelu_tanh, and not {name}"
     return ACTIVATIONS[name](x)
+
+
+def check_activation(name, result):
+    """`result` is a tensor, or None where an epilogue takes the values."""
+    assert name in (None, "relu") or result is None or is_float(result.dtype), (
+        f"{name} gives fractions, which a result of {result.dtype} would lose"
+    )

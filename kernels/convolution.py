@@ -7,10 +7,11 @@ group). `stride`, `padding` and `dilation` are each a number, or a pair for heig
 import math
 
 import wavetile.language as T
-from wavetile.kernels.activations import activate
+from wavetile.kernels.activations import activate, check_activation
 from wavetile.kernels.matmul import TILES, along, deliver, multiply, result_type, sum_parts, total_type
 from wavetile.kernels.tiling import (
     WARPGROUPS,
+    bounded,
     digits,
     fit,
     known,
@@ -157,6 +158,8 @@ def conv2d(
     both, B, N, planar = axes((H, W), stride, padding, dilation), x.shape[0], share(K, groups), is_planar(x)
     P, Q = map(output_size, (R, S), both)
     y = None if epilogue else T.empty((B, P, Q, K), result_type(dtype))
+    epilogue = bounded(epilogue, B, P, Q, K)
+    check_activation(activation, y)
 
     def finish(value, _, k):
         return activate(activation, value if bias is None else value + bias[k])
@@ -244,6 +247,7 @@ def conv2d_data_gradient(
     both, B, N, planar = axes((H, W), stride, padding, dilation), dy.shape[0], share(K, groups), is_planar(dy)
     check_outputs((R, S), both, (P, Q))
     dx = None if epilogue else T.empty((B, H, W, C * groups), result_type(dtype))
+    epilogue = bounded(epilogue, B, H, W, C * groups)
     down, across, is_narrow = min(both[0][1], H), min(both[1][1], W), groups > 1 and C < NARROW
     sizes = T.ceildiv(H, down), T.ceildiv(W, across)
     count = sizes[0] * sizes[1]
@@ -334,6 +338,7 @@ def conv2d_weight_gradient(
     both, B, own = axes((H, W), stride, padding, dilation), x.shape[0], share(K, groups)
     check_outputs((R, S), both, (P, Q))
     dw = None if epilogue else T.empty((K, R, S, C), out_dtype or result_type(dtype))
+    epilogue = bounded(epilogue, K, R, S, C)
     joined = min(groups, max(1, 2 * NARROW // max(C, own)))
     bundles, M, width = T.ceildiv(groups, joined), joined * own, joined * C
     N, pixels = R * S * width, dy.reshape(B * P * Q, K) if is_dense(dy) else None

@@ -3,10 +3,11 @@
 import math
 
 import wavetile.language as T
-from wavetile.kernels.activations import activate
+from wavetile.kernels.activations import activate, check_activation
 from wavetile.kernels.tiling import (
     UNITS,
     WAVE,
+    bounded,
     digits,
     fit,
     is_float,
@@ -97,11 +98,12 @@ def deliver(acc, c, batch, top, left, finish=None):
 
 def product(
     a, b, c, transposed, finish=None,
-    block_m=None, block_n=None, block_k=None, threads=None, stages=None, split_k=None,
+    block_m=None, block_n=None, block_k=None, threads=None, stages=None, split_k=None, at_edges=None,
 ):  # fmt: skip
     """Launches `c = a @ b`, for each index of any leading axes.
 
     Where an operand has fewer such indices than the other, each serves a run of the other's.
+    `at_edges` takes the place of an epilogue `c` in the tiles that reach past the result.
     """
     M, K = reversed(a.shape[-2:]) if transposed[0] else a.shape[-2:]
     N, dtype = b.shape[-2 if transposed[1] else -1], a.dtype
@@ -131,10 +133,12 @@ def product(
         acc = multiply(load_a, load_b, trips, (m, n, depth), dtype, stages, transposed)
         if splits > 1:
             T.copy(acc, parts[part, by * m, bx * n])
+        elif at_edges is not None and ((by + 1) * m > M) | ((bx + 1) * n > N):
+            deliver(acc, at_edges, batch, by * m, bx * n, finish)
         else:
             deliver(acc, c, batch, by * m, bx * n, finish)
     if splits > 1:
-        sum_parts(parts, c, finish)
+        sum_parts(parts, at_edges or c, finish)
 
 
 @T.autotune(configs=SPLITS)
@@ -154,13 +158,15 @@ def gemm(
     if residual is not None:
         residual: T.Tensor((M, N), out_dtype)
     c = None if epilogue else T.empty((M, N), out_dtype)
+    check_activation(activation, c)
 
     def finish(value, i, j):
         return finished(value, i, j, bias, residual, activation)
 
     is_plain = bias is None and residual is None and not activation
     tiling = block_m, block_n, block_k, threads, stages, split_k
-    product(a, b, epilogue or c, (transpose_a, transpose_b), None if is_plain else finish, *tiling)
+    at_edges = bounded(epilogue, M, N)
+    product(a, b, epilogue or c, (transpose_a, transpose_b), None if is_plain else finish, *tiling, at_edges)
     return c
 
 
@@ -175,7 +181,8 @@ def batched_gemm(
     a: T.Tensor((B, K, M) if transpose_a else (B, M, K), dtype)
     b: T.Tensor((B, N, K) if transpose_b else (B, K, N), dtype)
     c = None if epilogue else T.empty((B, M, N), out_dtype or result_type(dtype))
-    product(a, b, epilogue or c, (transpose_a, transpose_b), None, block_m, block_n, block_k, threads, stages)
+    tiling, at_edges = (block_m, block_n, block_k, threads, stages, None), bounded(epilogue, B, M, N)
+    product(a, b, epilogue or c, (transpose_a, transpose_b), None, *tiling, at_edges)
     return c
 
 
@@ -205,6 +212,7 @@ def gemv(
         norm_weight: T.Tensor((K,), dtype)
     assert 1 <= M <= 8, f"`gemv` takes 1 to 8 rows, and `x` has {M}; `gemm` takes any number"
     y = T.empty((M, N), out_dtype)
+    check_activation(activation, y)
     # Each of a row's lanes reads 16 bytes at a time, and keeps one sum.
     width = 128 // T.dtype(dtype).bits
     lanes = lanes or fit(T.ceildiv(K, 2 * width), threads, 8)

@@ -73,6 +73,20 @@ def put(result, value, *at):
         result(value, *at)
 
 
+def bounded(epilogue, *shape):
+    """An epilogue, or None, that is called only for the elements of a result. Tiles reach past those."""
+
+    def inside(value, *at):
+        if all_of([(index >= 0) & (index < size) for index, size in zip(at, shape)]):
+            epilogue(value, *at)
+
+    return epilogue and inside
+
+
+def all_of(conditions):
+    return conditions[0] if len(conditions) == 1 else conditions[0] & all_of(conditions[1:])
+
+
 def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None, trips=None):
     """Rows, columns and threads for `copies` products of M by N. What is given is kept.
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import wavetile
+import wavetile.language as T
 from torch.testing import assert_close
 from wavetile import kernels
 
@@ -286,7 +287,30 @@ def test_float64_is_right_or_refused():
         lambda: kernels.gemm_fp8(x, x, torch.ones(4, 1), torch.ones(1, 1)),
         lambda: kernels.gemm(whole, whole, transpose_b=True),
         lambda: kernels.swiglu(whole),
+        lambda: kernels.gemm(x.char(), x.char(), transpose_b=True, activation="gelu"),
         lambda: kernels.cross_entropy(x.float(), torch.ones(4)),
     ]:
         with pytest.raises(wavetile.CompileError, match="float64|int32|float32"):
             refused()
+
+
+def test_an_epilogue_is_called_once_for_each_element_and_for_no_other():
+    @T.program
+    def counted(x: T.Tensor((1, 5, 5, 6), T.float16), w: T.Tensor((6, 2, 2, 3), T.float16), counts):
+        counts: T.Tensor((6,), T.int32)
+
+        def count(which):
+            return lambda value, *at: T.atomic_add(counts[which], 1)
+
+        matrix, pair = x.reshape(25, 6), x.reshape(2, 25, 3)
+        kernels.gemm(matrix, matrix, transpose_b=True, epilogue=count(0))
+        kernels.gemm(matrix, matrix, transpose_a=True, split_k=2, epilogue=count(1))
+        kernels.batched_gemm(pair, pair, transpose_a=True, epilogue=count(2))
+        options = {"groups": 2, "stride": 2, "padding": 2}
+        kernels.conv2d(x, w, epilogue=count(3), **options)
+        kernels.conv2d_data_gradient(x[:, :4, :4], w, 5, 5, epilogue=count(4), **options)
+        kernels.conv2d_weight_gradient(x, x[:, :4, :4], 2, 2, epilogue=count(5), **options)
+
+    counts = torch.zeros(6, dtype=torch.int32)
+    counted(torch.ones(1, 5, 5, 6).half(), torch.ones(6, 2, 2, 3).half(), counts)
+    assert counts.tolist() == [25 * 25, 6 * 6, 2 * 3 * 3, 4 * 4 * 6, 5 * 5 * 6, 6 * 2 * 2 * 3]
