@@ -27,6 +27,8 @@ const PATIENCE: Duration = Duration::from_millis(200);
 pub(crate) struct Assertions {
     /// Whether any code that asserts has been loaded.
     are_expected: AtomicBool,
+    /// Whether failures mean nothing here.
+    are_ignored: AtomicBool,
     /// No two devices share one.
     id: u64,
     state: Mutex<State>,
@@ -54,13 +56,22 @@ fn is_orphan(claim: &Arc<u64>) -> bool {
 impl Assertions {
     pub fn new() -> Assertions {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        Assertions { are_expected: false.into(), id: IDS.fetch_add(1, Relaxed), state: Mutex::default() }
+        Assertions {
+            are_expected: false.into(),
+            are_ignored: false.into(),
+            id: IDS.fetch_add(1, Relaxed),
+            state: Mutex::default(),
+        }
     }
 
     /// Takes the messages of a function that is being loaded.
     pub fn expect(&self, messages: &log::Assertions) {
         self.state.lock().messages.extend(messages.clone());
         self.are_expected.store(true, Relaxed);
+    }
+
+    pub fn ignore(&self) {
+        self.are_ignored.store(true, Relaxed);
     }
 
     /// `record` is an address that this has given out.
@@ -71,7 +82,7 @@ impl Assertions {
 
     #[inline]
     fn is_marked(&self, record: u64) -> bool {
-        self.words(record)[log::FAILURES as usize].load(Acquire) != 0
+        self.words(record)[log::FAILURES as usize].load(Acquire) != 0 && !self.are_ignored.load(Relaxed)
     }
 
     /// The address of this thread's record, if it has one.

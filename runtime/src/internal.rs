@@ -24,6 +24,11 @@ pub fn current_hip_device() -> Result<Device> {
     Device::hip(Hip::current()?)
 }
 
+/// Keeps a device that runs only a part of each launch from reporting assertions on what the rest would have written.
+pub fn ignore_assertions(device: &Device) {
+    device.context().assertions.ignore();
+}
+
 /// Whether code for one target id runs on a device with another.
 pub fn fits(code: &str, device: &str) -> bool {
     crate::module::target::fit(code, device).is_some()

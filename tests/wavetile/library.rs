@@ -71,3 +71,14 @@ fn the_example_models_give_numpys_answers_on_random_weights() {
     let arguments = ["tests/library/models.py", env!("CARGO_BIN_EXE_wavetile")];
     output(tool("WAVETILE_PYTHON").args(arguments)).unwrap_or_else(|complaint| panic!("{complaint}"));
 }
+
+/// The tuner's estimate runs only some workgroups of the first kernel, whose counts the second checks.
+#[test]
+fn a_sampled_run_fails_no_assertion_on_what_it_left_out() {
+    let compiler = Compiler::new().target("gfx942").unwrap().define("E", 200).define("top_k", 2);
+    let module = compiler.compile(&Script::library(), "sort_by_expert").unwrap();
+    let (device, profiles) = wavetile_emulator::sampling_device("gfx942").unwrap();
+    let experts = device.zeros(DType::I32, &[64, 2]).unwrap();
+    device.load(&module).unwrap().function("sort_by_expert").unwrap().call(args![&experts]).unwrap();
+    assert_eq!((device.synchronize(), profiles.take().len()), (Ok(()), 2));
+}

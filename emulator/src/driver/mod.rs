@@ -50,13 +50,15 @@ pub fn profiling_device(target: &str) -> Result<(Device, Profiles), Error> {
 }
 
 /// Opens a new emulated device that runs, of each launch, only the workgroups that the cycle model replays. Its
-/// results are therefore incomplete, and so are the counts in its profiles.
+/// results are therefore incomplete, and so are the counts in its profiles. It reports no failed `assert`.
 ///
 /// # Errors
 /// If the target is not one that the emulator runs.
 pub fn sampling_device(target: &str) -> Result<(Device, Profiles), Error> {
     let profiles = Profiles { taken: Arc::default(), sampled: true };
-    Ok((open(target, false, Some(profiles.clone()))?, profiles))
+    let device = open(target, false, Some(profiles.clone()))?;
+    internal::ignore_assertions(&device);
+    Ok((device, profiles))
 }
 
 /// Collects the profiles of a device's launches.
