@@ -8,6 +8,8 @@ use super::*;
 
 const FAILURE: &str = "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> reports.py:25:20";
 
+type Wait<'a> = &'a dyn Fn(&Tensor) -> wavetile::Result<()>;
+
 /// A function that asserts, an argument that passes and one that fails.
 fn checker(subject: &Subject, name: &str) -> (Function, Tensor, Tensor) {
     static MODULE: OnceLock<Module> = OnceLock::new();
@@ -36,7 +38,7 @@ fn each_wait_reports_a_failure_once_and_the_device_goes_on() {
     on_each_driver_alone(|subject @ Subject { device, .. }| {
         let (checks, good, bad) = checker(subject, "checks");
         let twice = checker(subject, "checks_twice").0;
-        let waits: [&dyn Fn(&Tensor) -> wavetile::Result<()>; 3] =
+        let waits: [Wait; 3] =
             [&|_| device.synchronize(), &|_| device.stream().record()?.synchronize(), &|y| {
                 y.download().map(drop)
             }];
