@@ -120,7 +120,8 @@ impl Search<'_> {
         trial::refuse_invented_integers(unit, &self.inputs)?;
         self.inputs.complete(&unit.plans[0], true)?;
         // A judge expects the outputs of the values that were given, and an assertion may hold only for those.
-        let asserts = unit.plans[0].steps.iter().any(|step| matches!(step, Step::Report { .. }));
+        let asserts = unit.plans[0].failures().is_some()
+            || unit.plans[0].steps.iter().any(|step| matches!(step, Step::Report { .. }));
         if self.tuner.judge.is_some() || asserts { Ok(()) } else { self.inputs.vary_constants() }
     }
 

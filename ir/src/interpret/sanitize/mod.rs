@@ -83,7 +83,11 @@ impl Interpreter<'_> {
 
     fn suspects(&self, plan: &Plan, exempt: impl Fn(&Kernel) -> bool) -> Suspects<'_> {
         let is_log = |index| {
-            plan.steps.iter().any(|step| matches!(step, Step::Report { tensor, .. } if *tensor == index))
+            plan.failures().is_some_and(|(record, _)| record == index)
+                || plan
+                    .steps
+                    .iter()
+                    .any(|step| matches!(step, Step::Report { tensor, .. } if *tensor == index))
         };
         let (mut suspects, mut seen) = (Suspects::default(), Vec::new());
         for launch in plan.launches() {
