@@ -253,7 +253,7 @@ pub enum Step {
         /// Its name in the file.
         name: String,
     },
-    /// Waits for a kernel's [log](crate::log), prints it, and ends the call if it holds a failure.
+    /// Waits for a kernel's [log], prints it, and ends the call if it holds a failure.
     Report {
         /// The log, a contiguous tensor of `uint64` with [`Storage::Allocated`].
         tensor: u32,

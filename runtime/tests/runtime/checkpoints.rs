@@ -135,11 +135,9 @@ fn more_shards_than_descriptors_load_by_either_path_and_a_replaced_one_is_notice
         names.iter().for_each(|name| drop(write(&folder, name, shard(name, 7))));
         let map = json!({"weight_map": serde_json::Map::from_iter(names.iter().map(|name| (name.clone(), json!(name))))});
         write(&folder, "model.safetensors.index.json", map.to_string());
+        let limit = libc::rlimit { rlim_cur: 200, rlim_max: 200 };
         // SAFETY: the pointer is to a local.
-        assert_eq!(
-            unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 200, rlim_max: 200 }) },
-            0
-        );
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
         let checkpoint = Checkpoint::open(&folder).unwrap();
         for (_, device) in [crate::mock::gpu(), crate::mock::gpu_with_hipfile()] {
             let params = wavetile_runtime::Params::new(&device, &checkpoint).unwrap();

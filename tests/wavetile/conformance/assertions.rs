@@ -6,7 +6,8 @@ use wavetile_runtime::internal::Repeat;
 
 use super::*;
 
-const FAILURE: &str = "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> reports.py:25:20";
+const FAILURE: &str =
+    "the assertion `index[b, i] < 50` failed for workgroup 2, i=31: an index is 64\n --> reports.py:25:20";
 
 type Wait<'a> = &'a dyn Fn(&Tensor) -> wavetile::Result<()>;
 
