@@ -60,6 +60,6 @@ impl Tag {
             })));
             kept[kept.len() - 1]
         });
-        Ok(Target { tag: Some(tag), ..like })
+        Ok(Target { tag: Some(tag), units: None, ..like })
     }
 }

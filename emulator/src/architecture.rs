@@ -73,6 +73,15 @@ impl Architecture {
         ARCHITECTURES.iter().find(|architecture| architecture.machine == machine)
     }
 
+    /// The LDS that a workgroup takes when it asks for this much.
+    pub fn lds_taken(&self, bytes: usize) -> usize {
+        bytes.next_multiple_of(match self.generation {
+            Generation::Cdna2 | Generation::Cdna3 => 512,
+            Generation::Cdna4 => 1280,
+            Generation::Rdna3 | Generation::Rdna4 => 1024,
+        })
+    }
+
     pub fn native_wave_size(&self) -> usize {
         if self.generation.is_rdna() { 32 } else { 64 }
     }

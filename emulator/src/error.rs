@@ -39,6 +39,10 @@ pub enum FaultKind {
     Race,
     /// A register or LDS is used before the wait for the load that fills it.
     MissingWait,
+    /// Two instructions are closer together than the instruction set allows.
+    Hazard,
+    /// The instruction is valid, but AMD's hardware is known to get it wrong.
+    Erratum,
     /// The waves of a workgroup do not pass the same number of barriers.
     MismatchedBarrier,
     /// The result differs between the documented readings of the hardware.
@@ -60,6 +64,8 @@ impl fmt::Display for FaultKind {
             Self::Unwritten => "use of unwritten memory",
             Self::Race => "LDS race",
             Self::MissingWait => "missing wait",
+            Self::Hazard => "missing wait states",
+            Self::Erratum => "hardware erratum",
             Self::MismatchedBarrier => "mismatched barriers",
             Self::Undefined => "undefined result",
             Self::StepLimit => "endless loop",

@@ -31,13 +31,14 @@ pub struct Launch {
     pub(crate) block: [u32; 3],
     pub(crate) lds_bytes: u32,
     pub(crate) sanitize: bool,
+    pub(crate) errata: bool,
     pub(crate) step_limit: u64,
 }
 
 impl Launch {
     /// A launch of `grid` workgroups, each of `block` threads, with the sanitizer on.
     pub fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
-        Self { grid, block, lds_bytes: 0, sanitize: true, step_limit: 100_000_000 }
+        Self { grid, block, lds_bytes: 0, sanitize: true, errata: true, step_limit: 100_000_000 }
     }
 
     /// Gives each workgroup this much LDS beyond what the kernel declares.
@@ -48,6 +49,11 @@ impl Launch {
     /// Turns the sanitizer on or off. An access outside every buffer is an error either way.
     pub fn sanitize(self, sanitize: bool) -> Self {
         Self { sanitize, ..self }
+    }
+
+    /// Sets whether the sanitizer reports [errata](crate::FaultKind::Erratum), which older compilers do not avoid.
+    pub fn errata(self, errata: bool) -> Self {
+        Self { errata, ..self }
     }
 
     /// Sets the most instructions that the waves of one workgroup may run; the default is 100 million.

@@ -29,3 +29,4 @@ pub use driver::{
 pub use error::{Error, FaultKind, Report, Site};
 pub use grid::{Launch, stop_when};
 pub use profile::{Class, Counts, HotLoop, Modelled, Occupancy, Profile, Roofline};
+pub use sanitizer::hazards::Hazard;

@@ -34,8 +34,8 @@ pub struct Architecture {
     pub banks: Banks,
     /// 32-bit registers in a compute unit, over all lanes.
     pub registers_per_unit: u32,
-    /// The dies that take a launch's workgroups in turn, each with its own L2 cache, in the largest product.
-    pub dies: u32,
+    /// The compute units of each die (XCD), if a product has several that take a launch's workgroups in turn.
+    pub units_per_die: Option<u32>,
     /// The features that a target id may switch on or off, in the order that it lists them.
     pub id_features: &'static [&'static str],
 }

@@ -19,7 +19,7 @@ const CDNA3: Architecture = Architecture {
     shared_bytes: 64 * 1024,
     banks: Banks { count: 32, wide_read_groups: &[quads(0, 20), quads(4, 16), quads(8, 28), quads(12, 24)] },
     registers_per_unit: 4 * 512 * 64,
-    dies: 8,
+    units_per_die: Some(38),
     id_features: &["sramecc", "xnack"],
 };
 
@@ -28,7 +28,7 @@ const RDNA3: Architecture = Architecture {
     name: "gfx1100",
     wave_size: 32,
     registers_per_unit: 2 * 1536 * 32,
-    dies: 1,
+    units_per_die: None,
     id_features: &[],
     ..CDNA3
 };
@@ -38,12 +38,13 @@ const RDNA4: Architecture =
     Architecture { name: "gfx1201", banks: Banks { count: 32, wide_read_groups: &[] }, ..RDNA3 };
 
 /// CDNA 2. Its lane groups are not published, and are taken to be CDNA 3's.
-static GFX90A: Architecture = Architecture { name: "gfx90a", dies: 1, ..CDNA3 };
+static GFX90A: Architecture = Architecture { name: "gfx90a", units_per_die: None, ..CDNA3 };
 static GFX942: Architecture = CDNA3;
 /// CDNA 4.
 static GFX950: Architecture = Architecture {
     name: "gfx950",
     shared_bytes: 160 * 1024,
+    units_per_die: Some(32),
     banks: Banks {
         count: 64,
         wide_read_groups: &[quads(0, 12) | quads(20, 24), quads(4, 8) | quads(16, 28)],
@@ -68,7 +69,7 @@ const HOPPER: Architecture = Architecture {
     shared_bytes: 227 * 1024,
     banks: Banks { count: 32, wide_read_groups: &[] },
     registers_per_unit: 64 * 1024,
-    dies: 1,
+    units_per_die: None,
     id_features: &[],
 };
 

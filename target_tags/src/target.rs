@@ -14,6 +14,8 @@ pub struct Target {
     pub tag: Option<&'static Tag>,
     /// The features fixed to on or off, in the architecture's order. The rest suit either setting.
     pub features: Vec<(&'static str, bool)>,
+    /// The compute units of the device at hand, if a part such as `:cu=228` gave them.
+    pub units: Option<u32>,
 }
 
 /// Why a name is not a target.
@@ -27,6 +29,9 @@ pub enum TargetError {
         /// The known name that is most like it.
         nearest: &'static str,
     },
+    /// A bad count of compute units.
+    #[error("`cu={0}` must be given once, with a number of compute units from 1 to 65535")]
+    Units(String),
     /// A bad part after a colon.
     #[error("`{feature}` is not a feature switch of {architecture}, which takes {takes}")]
     Feature {
@@ -45,11 +50,20 @@ impl Target {
         self.with_features(self.architecture.name)
     }
 
-    /// The compute units to plan for: the product's, or else those of the architecture's largest.
+    /// The compute units to plan for: those that were given, the product's, or else those of the architecture's largest.
     pub fn compute_units(&self) -> u32 {
         let products = TAGS.iter().filter(|tag| tag.architecture == self.architecture);
         let tag = self.tag.or(products.max_by_key(|tag| tag.compute_units));
-        tag.expect("every architecture has a product").compute_units
+        self.units.unwrap_or(tag.expect("every architecture has a product").compute_units)
+    }
+
+    /// The dies (XCDs) that take a launch's workgroups in turn, each with its own L2 cache, as far as the compute units tell.
+    pub fn dies(&self) -> u32 {
+        let units = self.compute_units();
+        self.architecture
+            .units_per_die
+            .filter(|&each| units.is_multiple_of(each))
+            .map_or(1, |each| units / each)
     }
 
     fn with_features(&self, name: &str) -> String {
@@ -71,7 +85,13 @@ impl FromStr for Target {
             .or_else(|| ARCHITECTURES.iter().copied().find(|architecture| architecture.name == name))
             .ok_or_else(|| TargetError::Unknown { name: name.to_owned(), nearest: nearest(name) })?;
         let mut features: Vec<(&'static str, bool)> = Vec::new();
+        let mut units = None;
         for part in parts {
+            if let Some(count) = part.strip_prefix("cu=") {
+                let valid = count.parse::<u16>().ok().filter(|&count| count > 0 && units.is_none());
+                units = Some(valid.ok_or_else(|| TargetError::Units(count.to_owned()))?.into());
+                continue;
+            }
             let switch =
                 architecture.id_features.iter().find_map(|&feature| match part.strip_prefix(feature)? {
                     "+" => Some((feature, true)),
@@ -91,13 +111,14 @@ impl FromStr for Target {
             }
         }
         features.sort_by_key(|(name, _)| architecture.id_features.iter().position(|known| known == name));
-        Ok(Target { architecture, tag, features })
+        Ok(Target { architecture, tag, features, units })
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.with_features(self.tag.map_or(self.architecture.name, |tag| tag.name)))
+        let name = self.with_features(self.tag.map_or(self.architecture.name, |tag| tag.name));
+        f.pad(&self.units.iter().fold(name, |name, units| format!("{name}:cu={units}")))
     }
 }
 
@@ -123,6 +144,28 @@ mod tests {
         let target: Target = "amd/mi300x:xnack-:sramecc+".parse().unwrap();
         assert_eq!(target.id(), "gfx942:sramecc+:xnack-");
         assert_eq!(target.to_string(), "amd/mi300x:sramecc+:xnack-");
+    }
+
+    #[test]
+    fn compute_units_decide_the_dies() {
+        let names = [
+            "gfx942",
+            "amd/mi300a",
+            "gfx942:cu=228:xnack-",
+            "amd/mi300x:cu=38",
+            "gfx942:cu=80",
+            "gfx950",
+            "gfx90a",
+        ];
+        let found = names.map(|name| {
+            name.parse::<Target>().map(|target| (target.compute_units(), target.dies())).unwrap()
+        });
+        assert_eq!(found, [(304, 8), (228, 6), (228, 6), (38, 1), (80, 1), (256, 8), (110, 1)]);
+        let target: Target = names[2].parse().unwrap();
+        assert_eq!([target.id(), target.to_string()], ["gfx942:xnack-", "gfx942:xnack-:cu=228"]);
+        for given in ["gfx942:cu=0", "gfx942:cu=", "gfx942:cu=65536", "gfx942:cu=1:cu=1"] {
+            assert!(matches!(given.parse::<Target>(), Err(TargetError::Units(_))), "{given}");
+        }
     }
 
     #[test]

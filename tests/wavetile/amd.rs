@@ -17,9 +17,9 @@ const CEILINGS: [(&str, [u32; 5]); 8] = [
     ("A·B 128", [57, 57, 48, 133, 101]),
     ("A·Bᵀ 256", [44, 44, 47, 0, 0]),
     ("A·B 256", [65, 65, 56, 0, 0]),
-    ("attention", [243, 243, 227, 427, 321]),
+    ("attention", [243, 243, 227, 443, 321]),
     ("vector_add", [24, 21, 21, 38, 34]),
-    ("softmax", [153, 161, 161, 304, 329]),
+    ("softmax", [153, 161, 161, 310, 329]),
     ("rms_norm", [146, 150, 134, 235, 228]),
 ];
 
@@ -141,7 +141,7 @@ fn loops_keep_their_figures() {
     });
 }
 
-fn assembly(function: &Function, target: &str) -> String {
+pub fn assembly(function: &Function, target: &str) -> String {
     let mut observer = Observer { assembly: Some(String::new()), ..Observer::default() };
     wavetile_rocm::Rocm
         .compile(&function.translate().unwrap(), &target.parse().unwrap(), &mut observer)

@@ -152,6 +152,7 @@ impl Case {
             // A GPU of NVIDIA's also runs the PTX of an older one.
             let target = std::env::var("WAVETILE_TARGET").unwrap_or(device.target().to_owned());
             let module = self.stage(Stage::Compile, || function.compile(&target))?;
+            self.stage(Stage::Run, || harness::require_no_hazard(&module, &target))?;
             for ((expected, arguments), values) in calls.iter().zip(&self.calls) {
                 let during = |message| format!("on {target} with {values:?}: {message}");
                 let found = self.stage(Stage::Run, || {
@@ -160,7 +161,9 @@ impl Case {
                 for (found, expected) in found.iter().zip(expected) {
                     let name = &unit.plans[0].tensors[expected.tensor as usize].name;
                     self.stage(Stage::Compare, || {
-                        self.compare(found, expected).map_err(|fault| during(format!("`{name}` {fault}")))
+                        let inexact = harness::wmma_tolerance(&module, &target, found.dtype);
+                        self.compare(found, expected, inexact)
+                            .map_err(|fault| during(format!("`{name}` {fault}")))
                     })?;
                 }
             }
@@ -211,8 +214,8 @@ impl Case {
         Array::from_values(*dtype, shape, std::iter::repeat_with(value))
     }
 
-    fn compare(&self, found: &Array, expected: &Output) -> Result<(), String> {
-        let tolerance: f64 = self.setting("tolerance").map_or(0.0, |text| text.parse().unwrap());
+    fn compare(&self, found: &Array, expected: &Output, inexact: f64) -> Result<(), String> {
+        let tolerance = self.setting("tolerance").map_or(inexact, |text| inexact.max(text.parse().unwrap()));
         let Output { array, defined, .. } = expected;
         if found.shape != array.shape {
             return Err(format!("has shape {:?}, not {:?}", found.shape, array.shape));

@@ -23,7 +23,7 @@ const BUNDLES: [&str; 2] = ["tests/golden/constructs-v1.wtb", "tests/golden/cons
 const IR: &str = IRS[IRS.len() - 1];
 const BUNDLE: &str = BUNDLES[BUNDLES.len() - 1];
 
-fn write_inputs(path: &Path) {
+pub fn write_inputs(path: &Path) {
     let mut rng = fastrand::Rng::with_seed(1);
     let inputs = [
         ("x", DType::F16, Dtype::F16, [70, 64]),

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use wavetile::{Args, Compiler, Constant, Device, HostTensor, Module, Script, Tensor};
-use wavetile_ir::Unit;
 use wavetile_ir::bind::Number;
 use wavetile_ir::host::Plan;
 use wavetile_ir::interpret::{self, Argument, Array, Interpreter, Output};
+use wavetile_ir::{DType, Unit};
 use wavetile_lang::{Definition, Request};
 use wavetile_lower::Backend;
-use wavetile_target_tags::Vendor;
+use wavetile_target_tags::{Target, Vendor};
 
 /// The byte that fills each result before a call, and the guards on both sides of each tensor.
 pub const MARKER: u8 = 0x55;
@@ -40,6 +40,28 @@ pub fn device_or(architecture: &str) -> Device {
         Ok(emulated) => wavetile::emulator(emulated),
     };
     device.inspect(|device| device.set_timeout(Some(std::time::Duration::from_secs(120)))).unwrap()
+}
+
+fn is_real_gpu() -> bool {
+    matches!(std::env::var("WAVETILE_DEVICE").as_deref(), Ok("cuda" | "hip" | "hsa"))
+}
+
+/// Whether the device under test is an RDNA 3 GPU, whose WMMA on floats is inexact even where every sum is a small integer.
+/// The emulator's is exact.
+pub fn has_inexact_wmma() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| is_real_gpu() && device().target().starts_with("gfx11"));
+    *ANSWER
+}
+
+/// The relative error that inexact WMMAs of this module may leave in a result of this type. A tie may round the other way.
+pub fn wmma_tolerance(module: &Module, target: &str, dtype: DType) -> f64 {
+    let has_wmma = |code| {
+        let forms = wavetile_emulator::CodeObject::parse(code).unwrap().forms();
+        forms.iter().any(|form| form.starts_with("v_wmma_f"))
+    };
+    let format = wavetile_ir::number::format(dtype)
+        .filter(|_| has_inexact_wmma() && module.code(target).is_ok_and(has_wmma));
+    format.map_or(0.0, |format| 0.5f64.powi(format.mantissa as i32).max(1e-5))
 }
 
 /// The program that an environment variable names.
@@ -184,8 +206,7 @@ struct Guarded {
 
 impl Guarded {
     fn new(device: &Device, array: &Array) -> wavetile::Result<Guarded> {
-        let is_real = matches!(std::env::var("WAVETILE_DEVICE").as_deref(), Ok("cuda" | "hip" | "hsa"));
-        let guard = if is_real { GUARD_BYTES } else { 0 };
+        let guard = if is_real_gpu() { GUARD_BYTES } else { 0 };
         let elements = |bytes: usize| bytes as u64 * 8 / u64::from(array.dtype.bits());
         let bytes = [&vec![MARKER; guard][..], &array.bytes, &vec![MARKER; guard]].concat();
         let whole = device.upload(&HostTensor::from_bytes(array.dtype, &[elements(bytes.len())], bytes)?)?;
@@ -268,6 +289,16 @@ pub fn execute(
     };
     let tensors = attempt().map_err(|error| error.to_string())?;
     interpret::outputs(plan).iter().map(|index| tensors[index].download()).collect()
+}
+
+/// Fails if a module's AMD code has a hazard or an erratum, even where no test's data leads.
+pub fn require_no_hazard(module: &Module, target: &str) -> Result<(), String> {
+    if target.parse::<Target>().unwrap().architecture.vendor != Vendor::Amd {
+        return Ok(());
+    }
+    let code = wavetile_emulator::CodeObject::parse(module.code(target).unwrap())
+        .map_err(|error| error.to_string())?;
+    code.hazards().first().map_or(Ok(()), |hazard| Err(format!("on {target}: {hazard}")))
 }
 
 /// Has NVIDIA's assembler check a module's PTX.

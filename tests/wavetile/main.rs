@@ -12,6 +12,7 @@ mod code_object;
 mod comgr;
 mod command_line;
 mod conformance;
+mod errata;
 mod explicit;
 mod formats;
 mod generator;

@@ -1,5 +1,6 @@
 //! The compiler and the emulator could agree on a mistake about an instruction. So each one that the compiler
 //! emits, and each modifier, must also have run in a kernel from Triton or clang that gave NumPy's answer.
+//! The same code must be free of hazards, also where no test runs it.
 
 #[path = "../../emulator/tests/emulator/cases.rs"]
 mod outside;
@@ -13,7 +14,14 @@ use crate::harness::{AMD, Function, in_parallel};
 
 /// The kernel library, at the sizes of real models.
 fn library() -> impl Iterator<Item = (String, Function)> {
-    include_str!("../library/large.txt").lines().map(|line| {
+    let cases = include_str!("../library/large.txt");
+    let imports = include_str!("../../kernels/__init__.py")
+        .lines()
+        .filter_map(|line| line.strip_prefix("from ")?.split_once(" import "));
+    for name in imports.flat_map(|(_, names)| names.split(", ")) {
+        assert!(cases.lines().any(|line| line.split(' ').next() == Some(name)), "large.txt has no `{name}`");
+    }
+    cases.lines().map(|line| {
         let (name, defines) = line.split_once(' ').unwrap();
         (line.to_owned(), Function::load("kernels/__init__.py", name, defines))
     })
@@ -21,7 +29,7 @@ fn library() -> impl Iterator<Item = (String, Function)> {
 
 #[test]
 #[ignore = "needs WAVETILE_PYTHON and clang-22"]
-fn every_instruction_that_we_emit_has_an_outside_witness() {
+fn every_instruction_that_we_emit_has_an_outside_witness_and_no_hazard() {
     let scripts = ["triton_baseline", "triton_extras", "clang_kernels"];
     let (cases, ours) = (scripts.map(outside::prepared_by), crate::kernels::all());
     let alone = Mutex::new(BTreeMap::new());
@@ -42,6 +50,9 @@ fn every_instruction_that_we_emit_has_an_outside_witness() {
             let module = function.compile(device.target())?;
             let code = CodeObject::parse(module.code(device.target()).unwrap())
                 .map_err(|error| error.to_string())?;
+            if let Some(hazard) = code.hazards().first() {
+                return Err(format!("{name} on {target}: {hazard}"));
+            }
             let forms = code.forms();
             alone
                 .lock()

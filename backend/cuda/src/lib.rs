@@ -9,7 +9,7 @@ mod script;
 mod target_tags;
 
 use wavetile_ir::{Diagnostic, Unit};
-use wavetile_llvm::{Function, Listings};
+use wavetile_llvm::Function;
 use wavetile_lower::dispatch::Variant;
 use wavetile_lower::{Backend, Context, Lowered, Observer, VendorPass};
 use wavetile_target_tags::Target;
@@ -88,7 +88,12 @@ impl Backend for Cuda {
                 attributes: target_tags::attributes(lowered),
             })
             .collect();
-        let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
-        target_tags::machine(target, kernels).compile(&functions, &unit.sources, listings)
+        let ptx = target_tags::machine(target, kernels).compile(
+            &functions,
+            &unit.sources,
+            observer.llvm.as_mut(),
+        )?;
+        observer.assembly.iter_mut().for_each(|text| text.clone_from(&ptx));
+        Ok(ptx.into_bytes())
     }
 }

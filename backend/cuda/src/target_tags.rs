@@ -145,6 +145,7 @@ pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
         packed: &[wavetile_ir::DType::F16],
         rounds_to_bfloat: true,
         preloads_arguments: false,
+        hides_values: false,
     }
 }
 

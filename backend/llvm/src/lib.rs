@@ -10,9 +10,10 @@ mod lines;
 mod link;
 mod machine;
 mod memory;
+mod miscompiles;
 mod pairs;
 mod value;
 
 pub use disassemble::{Disassembled, disassemble};
 pub use link::link;
-pub use machine::{Function, Listings, Machine};
+pub use machine::{Function, Machine};

@@ -16,8 +16,9 @@ unsafe extern "C" {
 /// lld keeps its state in globals.
 static LINKER: Mutex<()> = Mutex::new(());
 
-unsafe extern "C" fn report(context: *mut c_void, text: *const u8, length: usize) {
-    // SAFETY: `link` passes its own `Vec<u8>` as the context, and C++ passes a live string.
+/// Appends what C++ passes to the `Vec<u8>` that is the context.
+pub(crate) unsafe extern "C" fn report(context: *mut c_void, text: *const u8, length: usize) {
+    // SAFETY: each caller passes its own `Vec<u8>` as the context, and C++ passes a live string.
     unsafe { (*context.cast::<Vec<u8>>()).extend_from_slice(std::slice::from_raw_parts(text, length)) }
 }
 

@@ -10,14 +10,18 @@ use inkwell::llvm_sys::core::{
     LLVMContextSetDiagnosticHandler, LLVMDisposeMessage, LLVMGetDiagInfoDescription, LLVMGetDiagInfoSeverity,
 };
 use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
+use inkwell::llvm_sys::target_machine::LLVMTargetMachineRef;
 use inkwell::module::FlagBehavior;
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetTriple};
+use inkwell::targets::{
+    CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
+};
 use wavetile_ir::launch::Entry;
 use wavetile_ir::{DType, Kernel, Sources};
 
 use crate::function::Emitter;
 use crate::lines::Lines;
+use crate::miscompiles;
 
 /// The code arrives unrolled and vectorised, so all it needs is registers, tidying and hoisting.
 const PASSES: &str = "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,adce,simplifycfg)";
@@ -32,7 +36,7 @@ pub struct Machine<'a> {
     pub features: String,
     /// The calling convention of a kernel.
     pub convention: u32,
-    /// Whether the code is assembly text rather than an object file.
+    /// Whether the code is shipped as text, for the vendor's own assembler.
     pub is_text: bool,
     /// Module flags.
     pub flags: &'a [(&'a str, u32)],
@@ -54,6 +58,8 @@ pub struct Machine<'a> {
     pub rounds_to_bfloat: bool,
     /// Whether the first arguments arrive in registers.
     pub preloads_arguments: bool,
+    /// Whether values must be hidden from the faults of AMDGPU's instruction selection.
+    pub hides_values: bool,
 }
 
 /// A kernel in thread IR whose barriers, shuffles and signals have become calls.
@@ -68,12 +74,14 @@ pub struct Function<'a> {
     pub attributes: Vec<(&'static str, String)>,
 }
 
-/// Listings that a caller wants beside the code.
-pub struct Listings<'a> {
-    /// Gets the optimised LLVM IR.
-    pub llvm: Option<&'a mut String>,
-    /// Gets the assembly text.
-    pub assembly: Option<&'a mut String>,
+unsafe extern "C" {
+    fn wavetile_assemble(
+        machine: LLVMTargetMachineRef,
+        text: *const u8,
+        length: usize,
+        context: *mut c_void,
+        report: unsafe extern "C" fn(*mut c_void, *const u8, usize),
+    ) -> bool;
 }
 
 /// Collects errors, which LLVM would otherwise print before ending the process.
@@ -89,18 +97,13 @@ extern "C" fn collect_error(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_vo
 }
 
 impl Machine<'_> {
-    /// Compiles kernels to a relocatable object, or to text.
+    /// Compiles kernels to assembly text. `llvm` gets the optimised LLVM IR.
     pub fn compile(
         &self,
         functions: &[Function],
         sources: &Sources,
-        listings: Listings,
-    ) -> Result<Vec<u8>, String> {
-        static INITIALISED: Once = Once::new();
-        INITIALISED.call_once(|| {
-            Target::initialize_amd_gpu(&InitializationConfig::default());
-            Target::initialize_nvptx(&InitializationConfig::default());
-        });
+        llvm: Option<&mut String>,
+    ) -> Result<String, String> {
         let mut errors = Vec::<String>::new();
         let code = {
             let context = Context::create();
@@ -108,7 +111,7 @@ impl Machine<'_> {
             unsafe {
                 LLVMContextSetDiagnosticHandler(context.raw(), Some(collect_error), (&raw mut errors).cast())
             };
-            self.generate(&context, functions, sources, listings)
+            self.generate(&context, functions, sources, llvm)
         };
         match (errors.into_iter().next(), code) {
             (Some(error), _) | (None, Err(error)) => {
@@ -118,16 +121,37 @@ impl Machine<'_> {
         }
     }
 
-    fn generate(
-        &self,
-        context: &Context,
-        functions: &[Function],
-        sources: &Sources,
-        listings: Listings,
-    ) -> Result<Vec<u8>, String> {
-        let triple = TargetTriple::create(self.triple);
-        let level = OptimizationLevel::Default;
-        let machine = Target::from_triple(&triple)
+    /// Makes a relocatable object of assembly text.
+    pub fn assemble(&self, text: &str) -> Result<Vec<u8>, String> {
+        let (machine, mut answer) = (self.target_machine()?, Vec::<u8>::new());
+        // SAFETY: the machine, the text and `answer` outlive the call.
+        let is_object = unsafe {
+            wavetile_assemble(
+                machine.as_mut_ptr(),
+                text.as_ptr(),
+                text.len(),
+                (&raw mut answer).cast(),
+                crate::link::report,
+            )
+        };
+        if is_object {
+            Ok(answer)
+        } else {
+            Err(format!(
+                "LLVM's assembler refused this kernel: {}",
+                String::from_utf8_lossy(&answer).trim_end()
+            ))
+        }
+    }
+
+    fn target_machine(&self) -> Result<TargetMachine, String> {
+        static INITIALISED: Once = Once::new();
+        INITIALISED.call_once(|| {
+            Target::initialize_amd_gpu(&InitializationConfig::default());
+            Target::initialize_nvptx(&InitializationConfig::default());
+        });
+        let (triple, level) = (TargetTriple::create(self.triple), OptimizationLevel::Default);
+        Target::from_triple(&triple)
             .map_err(|error| error.to_string())?
             .create_target_machine(
                 &triple,
@@ -137,9 +161,19 @@ impl Machine<'_> {
                 RelocMode::PIC,
                 CodeModel::Default,
             )
-            .ok_or("it has no such target")?;
+            .ok_or_else(|| "it has no such target".to_owned())
+    }
+
+    fn generate(
+        &self,
+        context: &Context,
+        functions: &[Function],
+        sources: &Sources,
+        llvm: Option<&mut String>,
+    ) -> Result<String, String> {
+        let machine = self.target_machine()?;
         let module = context.create_module("wavetile");
-        module.set_triple(&triple);
+        module.set_triple(&machine.get_triple());
         module.set_data_layout(&machine.get_target_data().get_data_layout());
         for &(name, value) in self.flags.iter().chain(&[("Debug Info Version", 3), ("Dwarf Version", 4)]) {
             module.add_basic_value_flag(
@@ -157,22 +191,16 @@ impl Machine<'_> {
         module
             .run_passes(PASSES, &machine, PassBuilderOptions::create())
             .map_err(|error| error.to_string())?;
-        if let Some(text) = listings.llvm {
+        if self.hides_values {
+            for function in module.get_functions() {
+                miscompiles::avoid(context, function).map_err(|error| error.to_string())?;
+            }
+        }
+        if let Some(text) = llvm {
             *text = module.to_string();
         }
-        let write =
-            |module, kind| machine.write_to_memory_buffer(module, kind).map_err(|error| error.to_string());
-        let text_of = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
-        if self.is_text {
-            let code = text_of(write(&module, FileType::Assembly)?.as_slice());
-            listings.assembly.into_iter().for_each(|text| text.clone_from(&code));
-            return Ok(code.into_bytes());
-        }
-        // Code generation changes the module, so a second one needs a copy.
-        let copy = listings.assembly.is_some().then(|| module.clone());
-        if let Some((text, copy)) = listings.assembly.zip(copy.as_ref()) {
-            *text = text_of(write(copy, FileType::Assembly)?.as_slice());
-        }
-        Ok(write(&module, FileType::Object)?.as_slice().to_vec())
+        let text =
+            machine.write_to_memory_buffer(&module, FileType::Assembly).map_err(|error| error.to_string())?;
+        Ok(String::from_utf8_lossy(text.as_slice()).trim_end_matches('\0').to_owned())
     }
 }

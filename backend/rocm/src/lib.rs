@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+mod errata;
 mod lang;
 mod op;
 mod operator;
@@ -10,11 +11,12 @@ mod target_tags;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use wavetile_ir::{Diagnostic, Unit};
-use wavetile_llvm::{Function, Listings};
+use wavetile_llvm::{Function, Machine};
 use wavetile_lower::dispatch::Variant;
 use wavetile_lower::{Backend, Context, Lowered, Observer, VendorPass};
 use wavetile_target_tags::Target;
 
+use crate::errata::Unsafe;
 use crate::target_tags::Generation;
 
 /// The path and the text of the script that others import as `wavetile.rocm`.
@@ -79,8 +81,21 @@ impl Backend for Rocm {
                     attributes: target_tags::attributes(lowered.entry.threads, residency, target),
                 })
                 .collect();
-            let listings = Listings { llvm: observer.llvm.as_mut(), assembly: observer.assembly.as_mut() };
-            wavetile_llvm::link(&target_tags::machine(target).compile(&functions, &unit.sources, listings)?)
+            let mut machine = target_tags::machine(target, kernels);
+            let mut compile = |machine: &Machine| {
+                machine
+                    .compile(&functions, &unit.sources, observer.llvm.as_mut())
+                    .map(|assembly| errata::avoid(&assembly, target))
+            };
+            let mut assembly = compile(&machine)?;
+            if assembly == Err(Unsafe::Packed) {
+                machine.features += ",-packed-fp32-ops";
+                assembly = compile(&machine)?;
+            }
+            let assembly = assembly.map_err(|fault| fault.to_string())?;
+            let code = wavetile_llvm::link(&machine.assemble(&assembly)?);
+            observer.assembly.iter_mut().for_each(|text| text.clone_from(&assembly));
+            code
         };
         let planned: Vec<_> = kernels.iter().map(|lowered| lowered.residency).collect();
         let code = build(&planned)?;

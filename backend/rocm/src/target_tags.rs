@@ -1,6 +1,6 @@
 //! What an AMD target means to LLVM.
 
-use wavetile_ir::DType;
+use wavetile_ir::{Call, DType, Intrinsic, Op, visit};
 use wavetile_llvm::Machine;
 use wavetile_lower::{Context, Lowered};
 use wavetile_target_tags::{ARCHITECTURES, Target};
@@ -42,6 +42,15 @@ impl Generation {
         names.filter(|name| Generation::named(name).is_some_and(|own| generations.contains(&own))).collect()
     }
 
+    /// A workgroup gets its LDS in pieces of this many bytes.
+    fn shared_granule(self) -> u32 {
+        match self {
+            Generation::Cdna2 | Generation::Cdna3 => 512,
+            Generation::Cdna4 => 1280,
+            Generation::Rdna3 | Generation::Rdna4 => 1024,
+        }
+    }
+
     pub fn is_rdna(self) -> bool {
         matches!(self, Generation::Rdna3 | Generation::Rdna4)
     }
@@ -67,14 +76,37 @@ const UNUSED: &[&str] = &[
     "amdgpu-no-workitem-id-z",
 ];
 
-pub fn machine(target: &Target) -> Machine<'static> {
+/// The features whose instructions LLVM 22 must not choose by itself, each with a part of those instructions' names.
+/// `docs/errata.md` has the sources.
+const NOT_SELECTED: [(&str, &str); 3] = [
+    // To form a dot product of bytes, it takes any operation on a product for an addition: `a * b + (c * d ^ x)`.
+    ("dot7-insts", "dot4"),
+    // It makes two FMAs on halves into `v_dot2_f32_f16`, which flushes denormals on gfx90a and is inexact on RDNA 3.
+    ("dot10-insts", "dot2"),
+    // It works out a wrong truth table where a tree of `&`, `|` and `^` uses a value twice.
+    ("bitop3-insts", "bitop3"),
+];
+
+/// Whether a kernel itself asks for an instruction with this in its name.
+fn names(lowered: &Lowered, part: &str) -> bool {
+    visit::any(&lowered.kernel.body, &mut |stmt| match &stmt.op {
+        Op::Call(Call {
+            intrinsic: Intrinsic::Llvm(text) | Intrinsic::Assembly { template: text, .. },
+            ..
+        }) => text.contains(part),
+        _ => false,
+    })
+}
+
+pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
     let mut switches: Vec<_> =
         target.features.iter().map(|&(name, on)| format!("{}{name}", if on { '+' } else { '-' })).collect();
     let generation = Generation::of(target);
     // With half registers, LLVM moves 16-bit elements one at a time where `v_perm_b32` moves two.
     switches.extend((generation == Generation::Rdna3).then(|| "-real-true16".to_owned()));
-    // To form a dot product of bytes, LLVM 22 takes any operation on a product for an addition: `a * b + (c * d ^ x)`.
-    switches.push("-dot7-insts".to_owned());
+    let unwanted =
+        NOT_SELECTED.iter().filter(|(_, name)| !kernels.iter().any(|lowered| names(lowered, name)));
+    switches.extend(unwanted.map(|(feature, _)| format!("-{feature}")));
     Machine {
         triple: "amdgcn-amd-amdhsa",
         processor: target.architecture.name,
@@ -97,6 +129,7 @@ pub fn machine(target: &Target) -> Machine<'static> {
         packed: if generation.is_rdna() { &[DType::F16] } else { &[DType::F16, DType::F32] },
         rounds_to_bfloat: generation == Generation::Cdna4,
         preloads_arguments: matches!(generation, Generation::Cdna3 | Generation::Cdna4),
+        hides_values: true,
     }
 }
 
@@ -115,7 +148,8 @@ pub fn residency(cx: &Context) -> u32 {
     // A wish is met as far as the wave slots and LDS allow.
     let (slots, shared) =
         if is_rdna { (16, 2 * architecture.shared_bytes) } else { (8, architecture.shared_bytes) };
-    let most = (slots * SIMDS / waves).min(shared.checked_div(cx.shared_bytes).unwrap_or(u32::MAX));
+    let taken = cx.shared_bytes.next_multiple_of(Generation::of(cx.target).shared_granule());
+    let most = (slots * SIMDS / waves).min(shared.checked_div(taken).unwrap_or(u32::MAX));
     cx.kernel.residency.map_or(usual, |wish| wish.min(most)).max(1)
 }
 
@@ -132,7 +166,8 @@ pub fn register_limit(cx: &Context) -> u32 {
 pub fn shared_budget(cx: &Context) -> u32 {
     let shared = cx.target.architecture.shared_bytes;
     let of_unit = if Generation::of(cx.target).is_rdna() { 2 * shared } else { shared };
-    if cx.peak_registers() + 96 > register_limit(cx) { shared.min(of_unit / residency(cx)) } else { 0 }
+    let (share, granule) = (of_unit / residency(cx), Generation::of(cx.target).shared_granule());
+    if cx.peak_registers() + 96 > register_limit(cx) { shared.min(share / granule * granule) } else { 0 }
 }
 
 /// The residency that gives a kernel which spills more registers, if there is one.

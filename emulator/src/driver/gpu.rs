@@ -232,6 +232,7 @@ impl Gpu {
     ) -> Outcome<Prepared> {
         let (module, index) = self.find(function)?;
         let (code, image, launch) = (module.code.clone(), module.image, launch.sanitize(self.sanitize));
+        let launch = code.warning_of_errata(launch);
         launch.check(&code, &code.kernels[index])?;
         let (arguments, profiles) = (read(&code.kernels[index])?, self.profiles.clone());
         Ok(Arc::new(move |memory: &mut AddressSpace| {

@@ -18,7 +18,7 @@ use std::ops::Range;
 use self::syntax::{Decoded, Line, Token};
 use crate::architecture::Generation;
 use crate::error::{Fault, FaultKind, Step};
-use crate::wave::{FIRST_AGPR, VECTOR_REGISTERS, Wave};
+use crate::wave::{FIRST_AGPR, Mode, VECTOR_REGISTERS, Wave};
 
 /// What decides the meaning of a line of assembly.
 #[derive(Debug, Clone, Copy)]
@@ -55,6 +55,10 @@ impl Operation {
         match self {
             Self::Scalar(scalar) => scalar.run(wave),
             Self::Vector(vector) => vector.run(wave, &mut space.frames),
+            Self::Exchange(exchange) if exchange.uses_lds() => exchange.run(wave),
+            Self::Exchange(_) | Self::Matrix(_) | Self::SixBit(_) if wave.mode.has(Mode::INDEXING) => {
+                return Err(Fault::new(FaultKind::Unsupported, "this instruction under `s_set_gpr_idx_on`"));
+            }
             Self::Exchange(exchange) => exchange.run(wave),
             Self::Matrix(matrix) => matrix.run(wave, &mut space.unpacked)?,
             Self::SixBit(conversion) => conversion.run(wave),

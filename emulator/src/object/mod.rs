@@ -4,6 +4,7 @@ mod kernel;
 mod lines;
 
 use std::collections::BTreeSet;
+use std::sync::{Once, OnceLock};
 
 use object::elf::{EM_AMDGPU, ET_DYN, FileHeader64, PT_LOAD, SHF_EXECINSTR};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
@@ -15,6 +16,7 @@ use crate::architecture::Architecture;
 use crate::error::{Error, Site};
 use crate::isa::{Dialect, Instruction};
 use crate::memory::AddressSpace;
+use crate::sanitizer::hazards::{self, Findings};
 
 type Elf<'a> = ElfFile64<'a, LE>;
 
@@ -31,9 +33,15 @@ pub(crate) struct Program {
     wave_size: usize,
     /// In order of address.
     pub instructions: Vec<Instruction>,
+    findings: OnceLock<Findings>,
 }
 
 impl Program {
+    /// The hazard at each instruction. They are looked for when they are first wanted.
+    pub fn findings(&self, architecture: &Architecture) -> &Findings {
+        self.findings.get_or_init(|| hazards::find(self, architecture))
+    }
+
     pub fn index_of(&self, address: u64) -> Option<usize> {
         self.instructions.binary_search_by_key(&address, |instruction| instruction.address).ok()
     }
@@ -46,6 +54,7 @@ pub struct CodeObject {
     pub(crate) flags: u32,
     pub(crate) kernels: Vec<Kernel>,
     pub(crate) lines: Lines,
+    pub(crate) warned: Once,
     programs: Vec<Program>,
     /// What to copy to the device, and where.
     segments: Vec<(u64, Vec<u8>)>,
@@ -122,6 +131,7 @@ impl CodeObject {
             flags,
             kernels,
             lines: Lines::read(&elf),
+            warned: Once::new(),
             programs: programs.collect::<Result<_, _>>()?,
             segments,
             image_bytes,
@@ -241,5 +251,5 @@ fn decode(elf: &Elf, processor: &str, dialect: Dialect) -> Result<Program, Strin
         }
     }
     instructions.sort_by_key(|instruction| instruction.address);
-    Ok(Program { wave_size: dialect.wave_size, instructions })
+    Ok(Program { wave_size: dialect.wave_size, instructions, findings: OnceLock::new() })
 }

@@ -348,7 +348,10 @@ fn occupancy(grid: &Grid) -> Occupancy {
         ("wave slots", workgroups(slots)),
         ("VGPRs", workgroups(by_vgprs)),
         ("SGPRs", workgroups(by_sgprs)),
-        ("LDS", (lds_bytes as usize).checked_div(grid.lds_bytes).unwrap_or(usize::MAX)),
+        (
+            "LDS",
+            (lds_bytes as usize).checked_div(architecture.lds_taken(grid.lds_bytes)).unwrap_or(usize::MAX),
+        ),
     ];
     let least = limits.iter().map(|(_, limit)| *limit).min().unwrap_or(1);
     Occupancy {

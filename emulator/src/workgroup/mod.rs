@@ -9,6 +9,7 @@ use crate::grid::Grid;
 use crate::isa::control::{Control, Queue};
 use crate::isa::{Instruction, Operation, Workspace};
 use crate::profile::record::Recorder;
+use crate::sanitizer::hazards::Finding;
 use crate::sanitizer::races::Races;
 use crate::sanitizer::twin::Twin;
 use crate::sanitizer::waits::{Progress, Waits};
@@ -51,6 +52,8 @@ pub(crate) struct Workgroup<'a> {
     ledgers: Vec<Ledger>,
     /// Present when the sanitizer is on.
     races: Option<Races>,
+    /// The hazard at each instruction, or nothing if they are not reported.
+    hazards: &'a [Option<Box<Finding>>],
     twin: Option<Box<Twin>>,
     /// All earlier workgroups have ended, so its global atomics have a fixed order.
     has_turn: bool,
@@ -62,12 +65,15 @@ pub(crate) struct Workgroup<'a> {
 impl<'a> Workgroup<'a> {
     pub fn new(grid: &'a Grid<'a>, recorder: Option<Recorder>) -> Self {
         let wave = Wave::new(grid.kernel.wave_size, grid.kernel.scratch_bytes);
+        // A hazard changes no count, so it does not stop a profile.
+        let reports_hazards = grid.launch.sanitize && recorder.is_none();
         Self {
             grid,
             number: 0,
             state: State { waves: vec![wave; grid.waves()], lds: vec![0; grid.lds_bytes] },
             ledgers: Vec::new(),
             races: grid.launch.sanitize.then(|| Races::new(grid.lds_bytes)),
+            hazards: if reports_hazards { grid.program.findings(grid.code.architecture) } else { &[] },
             twin: None,
             has_turn: false,
             workspace: Workspace::default(),
@@ -155,6 +161,12 @@ impl<'a> Workgroup<'a> {
             return Err(Fault::new(FaultKind::OutOfBounds, message));
         }
         self.ledgers[wave].waits.check(instruction)?;
+        if let Some(Some(finding)) = self.hazards.get(index)
+            && (finding.kind != FaultKind::Erratum || grid.launch.errata)
+            && finding.holds_in(grid.kernel)
+        {
+            return Err(finding.fault());
+        }
         if let Some(twin) = &mut self.twin {
             twin.trace(wave, &self.state.waves[wave], instruction);
         }

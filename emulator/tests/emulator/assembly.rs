@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 /// Assembles a kernel `test` with 1024 bytes of LDS. It takes one buffer, whose address is in `s[4:5]` when
 /// `body` starts, and `v1` holds four times the thread's number. Line `n` of `body` is `test.py:n`.
 pub fn assemble(arch: &str, body: &str) -> Vec<u8> {
+    // A kernel that uses AGPRs gets eight, after its 128 VGPRs.
+    let registers = if body.contains("accvgpr") { 136 } else { 128 };
     let (wave_size, directive) = match arch.starts_with("gfx9") {
         true => (64, ".amdhsa_accum_offset 128"),
         false => (32, ".amdhsa_wavefront_size32 1"),
@@ -30,7 +32,7 @@ test:
 .amdhsa_kernel test
   .amdhsa_user_sgpr_kernarg_segment_ptr 1
   .amdhsa_group_segment_fixed_size 1024
-  .amdhsa_next_free_vgpr 128
+  .amdhsa_next_free_vgpr {registers}
   .amdhsa_next_free_sgpr 32
   .amdhsa_float_denorm_mode_32 3
   {directive}
@@ -40,7 +42,7 @@ amdhsa.version: [1, 2]
 amdhsa.kernels:
   - {{ .name: test, .symbol: test.kd, .kernarg_segment_size: 8, .kernarg_segment_align: 8,
       .group_segment_fixed_size: 1024, .private_segment_fixed_size: 0, .wavefront_size: {wave_size},
-      .sgpr_count: 32, .vgpr_count: 128, .max_flat_workgroup_size: 256,
+      .sgpr_count: 32, .vgpr_count: {registers}, .max_flat_workgroup_size: 256,
       .args: [{{ .offset: 0, .size: 8, .value_kind: global_buffer, .address_space: global }}] }}
 .end_amdgpu_metadata
 "#

@@ -54,8 +54,9 @@ impl Case {
         std::fs::read(&self.object).unwrap()
     }
 
+    /// These compilers are older than the errata, which `hazards.rs` finds in their code.
     pub fn launch(&self) -> Launch {
-        Launch::new(self.grid, self.block).lds_bytes(self.lds)
+        Launch::new(self.grid, self.block).lds_bytes(self.lds).errata(false)
     }
 
     /// Hands the arguments to `run`, and returns its result and each argument's bytes afterwards.

@@ -4,6 +4,7 @@ mod assembly;
 mod cases;
 mod clang;
 mod device;
+mod hazards;
 mod layouts;
 mod mutation;
 mod profile;

@@ -255,3 +255,25 @@ fn float_atomics_of_many_workgroups_add_in_the_order_of_the_grid() {
     code.run("test", &Launch::new([2000, 1, 1], [1; 3]), &mut [Argument::Buffer(&mut bytes)]).unwrap();
     assert_eq!(f32::from_le_bytes(bytes), (0..2000).fold(0.0, |sum, group| sum + group as f32 * 0.1));
 }
+
+#[test]
+#[ignore = "needs llvm-mc-22"]
+fn an_index_counts_from_the_register_that_is_named() {
+    let indexed = |index: u32, instruction: &str| {
+        format!(
+            "v_accvgpr_write_b32 a0, 42; v_accvgpr_write_b32 a1, 43; v_mov_b32 v8, 44; v_mov_b32 v9, 45; s_mov_b32 s6, {index};
+             s_set_gpr_idx_on s6, gpr_idx(SRC0); {instruction}; s_set_gpr_idx_off; global_store_dword v1, v2, s[4:5]"
+        )
+    };
+    let (from_agpr, from_vgpr) = ("v_accvgpr_read_b32 v2, a0", "v_mov_b32 v2, v8");
+    for (index, instruction, expected) in
+        [(0, from_agpr, 42), (1, from_agpr, 43), (0, from_vgpr, 44), (1, from_vgpr, 45)]
+    {
+        assert_eq!(
+            run("gfx950", &indexed(index, instruction)).unwrap()[0],
+            expected,
+            "{instruction} at {index}"
+        );
+    }
+    assert_eq!(run("gfx950", &indexed(1, "v_readfirstlane_b32 s8, v8")).unwrap_err().kind, Unsupported);
+}

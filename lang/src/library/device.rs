@@ -2,7 +2,7 @@
 
 use wavetile_ir::builder::{self, Result};
 use wavetile_ir::{Binary, DType, Schedule, Space, number};
-use wavetile_target_tags::{TAGS, Vendor};
+use wavetile_target_tags::Vendor;
 
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
@@ -115,11 +115,8 @@ pub fn version<'a>(e: &Evaluator<'a>, name: &str) -> Option<Value<'a>> {
         .then(|| if (name == "hip") == is_amd(e) { Value::Str("unknown") } else { Value::None })
 }
 
-/// Those of the target's product, or of the first product with its architecture.
 fn compute_units<'a>(e: &Evaluator<'a>) -> Value<'a> {
-    let target = e.request.target;
-    let tag = target.tag.or_else(|| TAGS.iter().find(|tag| tag.architecture == target.architecture));
-    Value::Int(tag.map_or(1, |tag| tag.compute_units).into())
+    Value::Int(e.request.target.compute_units().into())
 }
 
 /// The two numbers that PyTorch reads from an architecture's name: 9 and 4 from `gfx942`, 9 and 0 from `sm_90a`.

@@ -17,7 +17,7 @@ use wavetile_lower::Context;
 const RUN: u32 = 32;
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
-    let (dies, grid) = (cx.target.architecture.dies, cx.kernel.grid);
+    let (dies, grid) = (cx.target.dies(), cx.kernel.grid);
     let most = grid.map(|count| cx.facts(count).high.max(1)).into_iter().fold(1, i128::saturating_mul);
     if dies == 1 || cx.instructions.is_empty() || most < (2 * dies).into() {
         return Ok(());

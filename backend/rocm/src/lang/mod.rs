@@ -32,7 +32,11 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
             // A fence on shared memory would also drain the global loads that are meant to stay in flight.
             let fence = if global { op::FENCE } else { op::ORDER };
             cx.call(fence.clone(), &[], &[]);
-            wait(cx, global.then_some(0), Some(0));
+            if global {
+                wait_for_all(cx)
+            } else {
+                wait(cx, None, Some(0))
+            }
             cx.call(op::BARRIER, &[], &[]);
             Some(cx.call(fence, &[], &[]))
         }
@@ -47,8 +51,24 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
     })
 }
 
-/// Waits until at most this many accesses to global memory, and to LDS, are pending. RDNA 4 counts global memory in
-/// other ways, which are left to the fences.
+/// Waits for every access to global memory and to LDS. A fence implies that, but in a loop LLVM 22 drops a fence's waits
+/// if only the previous iteration has anything to wait for.
+pub fn wait_for_all(cx: &mut Context) {
+    wait(cx, Some(0), Some(0));
+    match Generation::of(cx.target) {
+        Generation::Rdna3 => drop(cx.call(op::WAIT_STORES, &[], &[])),
+        Generation::Rdna4 => {
+            let none = cx.int(DType::U16, 0);
+            for counter in op::WAIT_GLOBAL {
+                cx.call(counter, &[none], &[]);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Waits until at most this many accesses to global memory, and to LDS, are pending. On RDNA 3 the first count is of
+/// loads alone, and RDNA 4 has counters of its own for global memory.
 pub fn wait(cx: &mut Context, global: Option<u32>, shared: Option<u32>) {
     let (global, shared) =
         (global.map_or(63, |count| count.min(63)), shared.map_or(63, |count| count.min(63)));

@@ -16,6 +16,14 @@ pub const BARRIER: Intrinsic = llvm("llvm.amdgcn.s.barrier");
 pub const WAIT: Intrinsic = llvm("llvm.amdgcn.s.waitcnt");
 /// `s_wait_dscnt`: `(pending)`, an `int16`.
 pub const WAIT_SHARED: Intrinsic = llvm("llvm.amdgcn.s.wait.dscnt");
+/// `s_wait_loadcnt` and `s_wait_storecnt`: `(pending)`, an `int16`.
+pub const WAIT_GLOBAL: [Intrinsic; 2] =
+    [llvm("llvm.amdgcn.s.wait.loadcnt"), llvm("llvm.amdgcn.s.wait.storecnt")];
+/// Waits for every store on RDNA 3. LLVM has no intrinsic for it.
+pub const WAIT_STORES: Intrinsic = Intrinsic::Assembly {
+    template: Cow::Borrowed("s_waitcnt_vscnt null, 0x0"),
+    constraints: Cow::Borrowed(""),
+};
 /// Keeps LLVM from moving memory accesses across it, and emits nothing.
 pub const ORDER: Intrinsic = Intrinsic::Fence(Cow::Borrowed("wavefront"));
 /// Orders global memory within a workgroup.

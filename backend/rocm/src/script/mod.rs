@@ -165,7 +165,11 @@ fn product((generations, instruction): &matrix::Row) -> Row {
 /// A wave's accesses to shared memory are in order already, and only LLVM must be kept from moving them.
 pub fn wave_barrier(cx: &mut Context, global: bool) {
     let fence = Intrinsic::Fence(if global { "workgroup" } else { "wavefront" }.into());
-    for intrinsic in [fence.clone(), llvm("wave.barrier"), fence] {
+    cx.call(fence.clone(), &[], &[]);
+    if global {
+        crate::lang::wait_for_all(cx);
+    }
+    for intrinsic in [llvm("wave.barrier"), fence] {
         cx.call(intrinsic, &[], &[]);
     }
 }

@@ -57,7 +57,7 @@ pub(crate) struct Memory {
     /// The constant offset of each piece: an LDS instruction may move two.
     offsets: Vec<i64>,
     /// The registers that it sends, in the order of the data.
-    sources: Vec<usize>,
+    pub sources: Vec<usize>,
     signed: bool,
     /// It moves the low half of a register, or the high one, and leaves the other alone.
     half: Option<bool>,

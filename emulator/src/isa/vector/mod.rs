@@ -107,10 +107,11 @@ impl Vector {
         let m0 = wave.sgprs[M0];
         let (indexed, index) =
             if wave.mode.has(Mode::INDEXING) { (m0 >> 12, m0 & 0xff) } else { (self.indexed, m0) };
-        // An index past the last register reaches the first.
+        // An index past the last VGPR, or the last AGPR, reaches the first.
         let locate = |place: Place, operand: usize| match place {
             Place::Vector(first) if indexed >> operand & 1 != 0 => {
-                Place::Vector(Some(first + index as usize).filter(|&at| at < FIRST_AGPR).unwrap_or(0))
+                let within = Some(first % FIRST_AGPR + index as usize).filter(|&at| at < FIRST_AGPR);
+                Place::Vector(first / FIRST_AGPR * FIRST_AGPR + within.unwrap_or(0))
             }
             _ => place,
         };
