@@ -59,9 +59,11 @@ pub fn wmma_tolerance(module: &Module, target: &str, dtype: DType) -> f64 {
         let forms = wavetile_emulator::CodeObject::parse(code).unwrap().forms();
         forms.iter().any(|form| form.starts_with("v_wmma_f"))
     };
-    let format = wavetile_ir::number::format(dtype)
-        .filter(|_| has_inexact_wmma() && module.code(target).is_ok_and(has_wmma));
-    format.map_or(0.0, |format| 0.5f64.powi(format.mantissa as i32).max(1e-5))
+    if !has_inexact_wmma() || !module.code(target).is_ok_and(has_wmma) {
+        return 0.0;
+    }
+    let narrow = wavetile_ir::number::format(dtype).filter(|_| dtype.bits() < 32);
+    narrow.map_or(1e-5, |format| 0.5f64.powi(format.mantissa as i32))
 }
 
 /// The program that an environment variable names.

@@ -180,6 +180,8 @@ impl Writer {
     fn gemm(&mut self) {
         let [m, n, k] = self.sides(2);
         let dtype = self.pick(MULTIPLIED);
+        // Results go on into casts and comparisons, where no tolerance would cover an inexact sum.
+        let dtype = if dtype != "float32" && crate::harness::has_inexact_wmma() { "int8" } else { dtype };
         let total = if dtype == "int8" { "int32" } else { "float32" };
         let c = self.destination(Want { dtype: Some(total), is_shared: Some(false), ..wide(&[m, n]) }, &[]);
         if !self.defined.contains(&c.name) {
