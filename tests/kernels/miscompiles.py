@@ -7,6 +7,7 @@
 # case widen: shift=0 source=int8
 # case widen: shift=16,24 source=int32
 # case quotients:
+# case ones:
 # case floats:
 # case shuffles: | n=5
 import wavetile.language as T
@@ -83,9 +84,34 @@ def quotients(x):
             large, small = a & 0xFFFFFF, (b & 0xFF) | 1
             signed, by = T.cast(c, T.int32) >> 8, T.cast(d & 0xFF | 1, T.int32)
             short = T.cast(T.cast(d, T.int16), T.uint32)
-            results = [large % (large | 1), large // small, large % small, signed // by, short // (c & 0xFFFF | 1)]
-            results += [T.cast(large, T.uint64) % T.cast(large | 1, T.uint64), T.cast(b & 0xFFFFFF, T.int32) // by]
+            results = [
+                large % (large | 1),
+                large // small,
+                large % small,
+                signed // by,
+                short // (c & 0xFFFF | 1),
+            ]
+            results += [
+                T.cast(large, T.uint64) % T.cast(large | 1, T.uint64),
+                T.cast(b & 0xFFFFFF, T.int32) // by,
+            ]
             store(y, i, [T.cast(result, T.uint32) for result in results])
+    return y
+
+
+@T.jit
+def ones(x):
+    """An OR of 64 bits, in one half of which every bit is known to be set."""
+    x: T.Tensor((3, N), T.int64)
+    y = T.empty((4, N), T.int64)
+    with T.Kernel(1, threads=N):
+        for i in T.Parallel(N):
+            a, b, c = x[0, i], x[1, i], x[2, i]
+            low, high = [
+                T.if_then_else(a < c, T.cast(first, T.int64), T.cast(second, T.int64))
+                for first, second in [(0x1FFFFFFFF, 0x3FFFFFFFF), (-5, -1000)]
+            ]
+            store(y, i, [low | b, high | c, high << 32 >> 8 | a, ~(b << 32) | c])
     return y
 
 

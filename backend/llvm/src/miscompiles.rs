@@ -14,8 +14,8 @@ use inkwell::builder::Builder;
 use inkwell::context::Context;
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::{
-    BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode as Opcode, InstructionValue,
-    IntValue,
+    AnyValue, BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode as Opcode,
+    InstructionValue, IntValue,
 };
 
 use crate::function::Emitted;
@@ -64,6 +64,27 @@ fn moves_bytes(instruction: InstructionValue) -> bool {
     }
 }
 
+/// Whether half of a 64-bit value may turn out to be a constant with every bit set. Past `depth` steps, it may.
+fn may_have_half_of_ones(value: BasicValueEnum, depth: u32) -> bool {
+    use Opcode::*;
+    let Some(source) = value.as_instruction_value() else {
+        return match value {
+            BasicValueEnum::IntValue(int) => {
+                int.get_zero_extended_constant().is_some_and(|bits| bits.count_ones() >= 32)
+            }
+            BasicValueEnum::VectorValue(vector) => vector.is_const() && !vector.is_poison(),
+            _ => false,
+        };
+    };
+    let mut operands = (0..source.get_num_operands()).filter_map(|index| operand(source, index));
+    let may = |operand| depth == 0 || may_have_half_of_ones(operand, depth - 1);
+    match source.get_opcode() {
+        And => operands.all(may),
+        Or | Xor | Select | Shl | LShr | AShr | BitCast | InsertElement => operands.any(may),
+        _ => false,
+    }
+}
+
 /// The bits of an operand that LLVM must not see through, if any.
 fn to_hide(instruction: InstructionValue, index: u32) -> Option<u64> {
     use Opcode::*;
@@ -84,6 +105,12 @@ fn to_hide(instruction: InstructionValue, index: u32) -> Option<u64> {
         _ if moves_bytes(instruction) && integer(instruction, index).is_some_and(has_sign_bytes) => {
             whole(true)
         }
+        // A 64-bit OR is split after selection, and `x | -1` is then folded to `x`.
+        Or => whole(integer(instruction, index).is_some_and(|value| {
+            value.get_type().get_bit_width() == 64
+                && !value.is_const()
+                && may_have_half_of_ones(value.into(), 4)
+        })),
         SDiv | UDiv | SRem | URem => of_division(),
         // In `x < k or x > k ? y : k`, the constant is replaced by `x`, which may be a NaN.
         FCmp => whole(
