@@ -39,6 +39,11 @@ impl Mode {
     /// `M0` is added to the numbers of vector registers.
     pub const INDEXING: u32 = 1 << 27;
 
+    /// Whether denormals of halves and doubles are flushed, which is not emulated.
+    pub fn flushes_halves(self) -> bool {
+        self.0 >> 6 & 3 != 3
+    }
+
     pub fn has(self, bits: u32) -> bool {
         self.0 & bits != 0
     }

@@ -192,6 +192,9 @@ impl Control {
                 if wave.mode.has(Mode::ROUNDING) {
                     return Err(Fault::new(FaultKind::Unsupported, "a rounding mode other than to nearest"));
                 }
+                if wave.mode.flushes_halves() {
+                    return Err(Fault::new(FaultKind::Unsupported, "flushing half and double denormals"));
+                }
             }
             Self::GetRegister { mask, shift, fixed, to } => {
                 wave.sgprs[to] = (fixed.unwrap_or(wave.mode.0) & mask) >> shift;

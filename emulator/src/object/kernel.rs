@@ -141,7 +141,7 @@ fn read(entry: Entry, address: u64, descriptor: &[u8; 64], generation: Generatio
         |parameter: &Parameter| parameter.offset.saturating_add(parameter.size) <= entry.argument_bytes;
     let problems = [
         (mode.has(Mode::ROUNDING), "uses a rounding mode other than to nearest"),
-        (mode.0 >> 6 & 3 != 3, "flushes half and double denormals, which is not emulated"),
+        (mode.flushes_halves(), "flushes half and double denormals, which is not emulated"),
         (scratch_bytes > MAX_SCRATCH_BYTES, "asks for more scratch memory than a lane can have"),
         (entry.argument_bytes > MAX_ARGUMENT_BYTES, "has more than 1 MiB of arguments"),
         (!entry.parameters.iter().all(fits), "has an argument outside its argument segment"),

@@ -277,3 +277,10 @@ fn an_index_counts_from_the_register_that_is_named() {
     }
     assert_eq!(run("gfx950", &indexed(1, "v_readfirstlane_b32 s8, v8")).unwrap_err().kind, Unsupported);
 }
+
+#[test]
+#[ignore = "needs llvm-mc-22"]
+fn a_mode_that_is_not_emulated_cannot_be_entered() {
+    check(Unsupported, "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 4), [[3|12]]");
+    check_on("gfx1201", Unsupported, "s_denorm_mode [[3|12]]");
+}

@@ -30,6 +30,13 @@ pub const TABLE: &[Builtin] = &[
         let name = e.str(a[2])?;
         let dim = ["threadIdx.x", "threadIdx.y", "threadIdx.z"].iter().position(|&known| known == name);
         let dim = dim.ok_or_else(|| e.error(format!("unknown thread axis `{name}`")))?;
+        let (start, stop) = if a[1].is_none() { (0, e.int(a[0])?) } else { (e.int(a[0])?, e.int(a[1])?) };
+        let threads = e.builder.thread_extent(dim)?;
+        if (start, stop) != (0, threads.into()) {
+            return Err(e.error(format!(
+                "`{name}` runs from 0 to {threads} in this kernel, not from {start} to {stop}; set `threads=` in `T.Kernel`"
+            )));
+        }
         e.builder.thread(dim).map(Value::from)
     }),
     row("sync_threads", "barrier_id= arrive_count=", |e, a| {
