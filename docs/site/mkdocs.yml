@@ -23,6 +23,7 @@ nav:
       - Debugging: debugging.md
       - Emulator: emulator.md
       - AMD GPUs: amd.md
+      - AMD errata: errata.md
       - NVIDIA GPUs: nvidia.md
   - Running them:
       - Python: python.md

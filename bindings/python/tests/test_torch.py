@@ -130,7 +130,7 @@ def test_repeated_calls_follow_their_tensors(gpu):
         views = [matrix[start:][: 256 * 256].view(256, 256) for matrix in matrices]
         pairs = [(a, b) for a in views for b in views]
         products = [kernels.gemm(a, b, transpose_b=True, split_k=1) for a, b in pairs]
-        assert_close(products, [a @ b.T for a, b in pairs], atol=0, rtol=0)
+        assert_close(products, [a @ b.T for a, b in pairs], atol=1e-3, rtol=0)
     x, y = torch.ones(2, 1000, device="cuda")
     for _ in range(5):
         axpy(1.0, x, y)

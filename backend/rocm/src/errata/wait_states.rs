@@ -2,7 +2,7 @@
 //!
 //! - A buffer store of over 8 bytes with an SGPR offset reads its data a cycle late.
 //! - Sums are forwarded only between MFMAs of one kind.
-//! - Where paths join, LLVM measures the distance to an MFMA along the first that it finds, which may not be the shortest.
+//! - LLVM's search for an earlier MFMA visits each block once, so where paths join it may not measure the shortest.
 
 use std::ops::Range;
 
