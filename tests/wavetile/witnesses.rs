@@ -21,9 +21,13 @@ fn library() -> impl Iterator<Item = (String, Function)> {
     for name in imports.flat_map(|(_, names)| names.split(", ")) {
         assert!(cases.lines().any(|line| line.split(' ').next() == Some(name)), "large.txt has no `{name}`");
     }
-    cases.lines().map(|line| {
+    // The first case of each function that takes 16-bit floats is also compiled for `bfloat16`.
+    let mut seen = BTreeSet::from(["sort_by_expert", "gemm_fp8", "gemm_mxfp4"]);
+    let firsts = cases.lines().filter(move |line| seen.insert(line.split(' ').next().unwrap()));
+    cases.lines().map(str::to_owned).chain(firsts.map(|line| format!("{line} dtype=bfloat16"))).map(|line| {
         let (name, defines) = line.split_once(' ').unwrap();
-        (line.to_owned(), Function::load("kernels/__init__.py", name, defines))
+        let function = Function::load("kernels/__init__.py", name, defines);
+        (line, function)
     })
 }
 

@@ -81,6 +81,8 @@ def kernels(rng, target):
     """Yields the name, the source, the launch and the arguments of each kernel."""
     for given, form, sides in itertools.product(("int", "uint", "float"), ("lanes", "uniform"), (1, 2)):
         yield branches(rng, given, form, sides)
+    for given, sides in itertools.product(("long", "ulong"), (1, 2)):
+        yield branches(rng, given, "lanes", sides)
     a, b, c, _ = x = bits(rng, np.uint32, 4, N)
     roots = Out((((a >> 20) / 4) ** 2 + 1).astype("f4") ** -0.5, rtol=1e-6)
     chains = np.array([(a << 4) + b, ~(a ^ c), (b << 3) + c, (a + b) & ~np.uint32(1 << 20)])
