@@ -124,11 +124,11 @@ def beside(number: float, data: Type, is_bitwise: bool) -> Type:
     if data in FLOATS:
         return data if data is not np.float16 or float(data(number)) == number else np.float32
     if is_bitwise or data in (np.uint32, np.uint64):
-        if number in RANGE[data]:
+        if operator.index(number) in RANGE[data]:
             return data
         if not Rules.exact and not is_bitwise:
             raise Undefined("NumPy refuses a Python integer that the unsigned type does not hold")
-    return np.int32 if number in RANGE[np.int32] else np.int64
+    return np.int32 if operator.index(number) in RANGE[np.int32] else np.int64
 
 
 def common_type(a: Any, b: Any, is_bitwise: bool = False) -> Type:

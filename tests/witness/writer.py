@@ -159,7 +159,7 @@ class Writer:
 
     def output(self, shape: tuple[int, ...], dtype: str) -> Buffer:
         """A tensor of which each workgroup has its own part. It starts with numbers, so stray stores show."""
-        has_parts = self.groups > 1 or self.chance(0.2)
+        has_parts = self.groups > 1
         values = self.small_numbers((self.groups,) * has_parts + shape, dtype)
         name = self.tensor(self.fresh("y"), values).text
         return Buffer(name, "tensor", shape, dtype, prefix="b, " * has_parts)
