@@ -7,9 +7,9 @@ export WAVETILE_NO_CACHE=1
 
 target=$(./wavetile doctor | grep -v emulated | grep -om 1 '\bgfx[0-9a-f]*' | head -n 1)
 if [ -n "$target" ]; then
-    device=hip parts=(runtime kernels generated library models tilelang pytorch speed fault) by_hand=
+    device=hip parts=(runtime kernels generated witness library models tilelang pytorch speed fault) by_hand=
 elif [ -e /dev/nvidiactl ]; then
-    device=cuda parts=(runtime kernels generated older library models tilelang pytorch sanitizer fault) by_hand=nvidia::by_hand
+    device=cuda parts=(runtime kernels generated witness older library models tilelang pytorch sanitizer fault) by_hand=nvidia::by_hand
     target=sm_90a
 else
     ./wavetile doctor >&2
@@ -41,6 +41,9 @@ seeds() {
 }
 
 generated() { seeds 0 2000; }
+
+# PyTorch calls an AMD GPU `cuda` too.
+witness() { PYTHONPATH=$PWD/python python3 tests/witness/run.py --device cuda --seeds 0..2000 --jobs 8 --out witness; }
 
 older() {
     WAVETILE_TARGET=sm_80 ./test kernels::the_device && WAVETILE_TARGET=sm_89 ./test kernels::the_device &&

@@ -158,6 +158,12 @@ def apply(operation: Operation, a: Any, b: Any) -> Number:
             raise Undefined("a shift by a negative or wrapped count")
         if type(a) is Number and (type(b) is not Number or BITS[type(b.value)] <= BITS[type(a.value)]):
             dtype = type(a.value)
+        elif dtype is np.uint64 and a < 0:
+            dtype = np.int64
+    elif operation in (operator.or_, operator.xor) and not Rules.exact and type(a) is not type(b):
+        data, literal = (a, b) if type(a) is Number else (b, a)
+        if literal not in RANGE[type(data.value)]:
+            raise Undefined("NumPy refuses a literal that the type does not hold, and PyTorch takes its bits")
     x, y = convert(a, dtype), convert(b, dtype)
     if operation is operator.pow and y < 0:
         # NumPy raises, and the manual rounds towards zero.
@@ -182,12 +188,14 @@ def upper_bits(x: Any) -> int:
 
 
 def on_floats(operation: Operation, a: Any, b: Any, dtype: Type) -> Number:
-    # The quotient of two integers is a `float64` in NumPy and a `float32` in PyTorch. Whether a `float16`
-    # "holds" an index depends on how much the compiler knows of its range.
-    is_type_open = dtype in RANGE or (dtype is np.float16 and not type(a) is type(b) is Number)
-    if dtype in RANGE:
+    # An integer's quotient is a `float64` in NumPy and a `float32` in PyTorch, and `/` is said to be Python's.
+    # Whether a `float16` "holds" an index depends on how much the compiler knows of its range.
+    data = [type(it.value) for it in (a, b) if type(it) is Number]
+    is_quotient = operation is operator.truediv and all(it in RANGE for it in data)
+    is_type_open = is_quotient or (dtype is np.float16 and len(data) == 1)
+    if is_quotient:
         dtype = np.float32
-        if any(float(convert(it, dtype)) != operator.index(it) for it in (a, b)):
+        if any(float(convert(it, dtype)) != float(convert(it, np.float64)) for it in (a, b)):
             raise Undefined("a quotient of integers that `float32` does not hold")
     x, y = convert(a, dtype), convert(b, dtype)
     result = operation(x, y)

@@ -190,9 +190,12 @@ def for_loop(w: Writer, scope: Scope) -> None:
     if not is_sure_to_run and w.chance(0.15):
         w.line(f"{k.text} = -1")
         scope.names.append(k)
+    if not source.startswith(("range", "T.")) and w.chance(0.9):
+        # A loop over a tuple is written out, and refuses a `break` that depends on data.
+        inner.is_loop_varying = None
     with w.block(f"for {names} in {source}"):
         body(w, scope, inner, 0.25 if is_sure_to_run else 0.02)
-    if w.chance(0.03):
+    if w.chance(0.01):
         with w.block("else"):
             change(w, scope.inner(is_varying=inner.is_varying))
 
@@ -259,7 +262,7 @@ def define_procedure(w: Writer, scope: Scope) -> None:
     with w.block(f"def {procedure.text}({argument.text})"):
         if outer:
             w.line(f"nonlocal {', '.join(outer)}")
-        if w.chance(0.08):
+        if w.chance(0.04):
             w.line(f"if {condition(w, view(inner, inner.is_varying))}:", "    return")
         body(w, scope, inner)
     scope.procedures.append(procedure)

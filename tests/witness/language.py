@@ -61,7 +61,7 @@ def by_owners(action: Callable[[], None], *regions: Region) -> None:
 def copy(source: Region, destination: Region) -> None:
     def action() -> None:
         for place, value in paired(source, destination):
-            destination.memory.store(place, value)
+            destination.memory.store(place, 0 if value is None else value)
 
     by_owners(action, source, destination)
 
@@ -79,7 +79,8 @@ def atomic(combine: arithmetic.Operation, destination: Region, value: Any) -> No
 
     def update(pairs: list[tuple[Any, Any]]) -> None:
         for place, operand in pairs:
-            memory.put(place, combine(memory.get(place), Number(convert(operand, memory.dtype))))
+            if operand is not None:
+                memory.put(place, combine(memory.get(place), Number(convert(operand, memory.dtype))))
 
     if isinstance(value, Region):
         workgroup.once(lambda: update(paired(value, destination)))

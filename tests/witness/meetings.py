@@ -8,7 +8,7 @@ from witness.writer import Buffer, Name, Scope, Writer
 def combined(w: Writer, op: str, place: str, value: str) -> str:
     if op == "sum":
         return w.pick(f"{place} += {value}", f"{place} = {place} + {value}", f"{place} = {value} + {place}")
-    return f"{place} = {w.pick('T.', '')}{op}({w.pick(f'{place}, {value}', f'{value}, {place}')})"
+    return f"{place} = {w.pick('T.', 'T.', 'T.', '')}{op}({w.pick(f'{place}, {value}', f'{value}, {place}')})"
 
 
 def update(w: Writer, scope: Scope, target: Buffer, op: str, slot: str) -> None:

@@ -160,13 +160,16 @@ class Region:
 
 
 def paired(source: Region, destination: Region) -> list[tuple[Place, Any]]:
-    """Each place that a copy writes, with its value. All are read before any is written."""
+    """Each place that a copy writes, with its value or else `None`. All are read before any is written."""
     if not source.shape:
         source = source.extended(destination.shape)
     elif not destination.shape:
         destination = destination.extended(source.shape)
     if len(source.shape) != len(destination.shape):
         raise Undefined("the sides of a copy differ in rank")
+    ones = [[extent == 1 for extent in side.shape] for side in (source, destination)]
+    if ones[0] != ones[1] and all(map(any, ones)):
+        raise Undefined("extents of 1 are dropped before the rest pair, but only if they are constants")
     is_nearer = NEARNESS[destination.memory.kind] > NEARNESS[source.memory.kind]
     leader, other = (destination, source) if is_nearer else (source, destination)
     if leader.is_cut and leader.shape != other.shape:
@@ -175,5 +178,5 @@ def paired(source: Region, destination: Region) -> list[tuple[Place, Any]]:
     for offsets in itertools.product(*map(range, leader.shape)):
         origin, place = source.place(offsets), destination.place(offsets)
         if place is not None:
-            pairs.append((place, 0 if origin is None else source.memory.get(origin)))
+            pairs.append((place, None if origin is None else source.memory.get(origin)))
     return pairs

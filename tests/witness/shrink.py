@@ -9,6 +9,11 @@ from witness.language import Script
 from witness.rewrite import callee
 
 
+def is_update(node: ast.stmt) -> bool:
+    """Whether it stores what it computes from the same place. Without that operand it might be a race."""
+    return isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in ast.unparse(node.value)
+
+
 def edits(node: ast.AST) -> Iterator[None]:
     """Makes each edit in turn, and undoes it when asked for the next."""
     for field in ("body", "orelse"):
@@ -25,7 +30,7 @@ def edits(node: ast.AST) -> Iterator[None]:
                 setattr(node, field, block[:n] + block[n + 1 :])
                 yield
             setattr(node, field, block)
-    if isinstance(node, ast.Assign | ast.AugAssign | ast.Return) and node.value:
+    if isinstance(node, ast.Assign | ast.AugAssign | ast.Return) and node.value and not is_update(node):
         yield from operands(node, "value")
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt):

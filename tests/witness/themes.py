@@ -46,7 +46,7 @@ THEMES: dict[str, dict[Statement, float]] = {
     "arithmetic": {mixtures.mix: 1},
 }
 #: The fewest and the most statements of a theme, not counting those that declare and show.
-LENGTHS = {"names": (5, 14), "tiles": (3, 8), "threads": (3, 8), "slices": (1, 4), "meetings": (1, 2)}
+LENGTHS = {"names": (6, 18), "tiles": (4, 10), "threads": (4, 12), "slices": (1, 4), "meetings": (1, 2)}
 
 
 def inputs(w: Writer, length: int) -> Scope:
@@ -109,7 +109,7 @@ def draft(rng: random.Random, theme: str) -> Script:
 def script_of(seed: int) -> tuple[Script, dict[str, np.ndarray]]:
     """A seed's first draft that has a meaning, and that meaning."""
     rng = random.Random(seed)
-    theme = rng.choice([*THEMES, "names", "arithmetic"])
+    theme = rng.choice([*THEMES, "names", "threads"])
     for _ in range(1000):
         script = draft(rng, theme)
         try:

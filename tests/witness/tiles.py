@@ -150,7 +150,7 @@ def bounds(w: Writer, extent: int, has_zeros_around: bool) -> str:
     elif w.chance(0.4):
         start = f"({a}) % {extent - short + 1}"
         forms = [f"{start}:{start} + {short}", f":{a}", f"{a}:", f"-({a}):"]
-    return f"::{w.pick(2, -1)}" if w.chance(0.02) else w.pick(*forms)
+    return f"::{w.pick(2, -1)}" if w.chance(0.005) else w.pick(*forms)
 
 
 def region(w: Writer, buffer: Buffer) -> str:
