@@ -134,8 +134,9 @@ def beside(number: float, data: Type, is_bitwise: bool) -> Type:
 def common_type(a: Any, b: Any, is_bitwise: bool = False) -> Type:
     if type(a) is not Number:
         a, b = b, a
-    data = type(a.value)
-    return meet(data, type(b.value) if type(b) is Number else beside(b, data, is_bitwise))
+    data: Type = type(a.value)
+    other: Type = type(b.value) if type(b) is Number else beside(b, data, is_bitwise)
+    return meet(data, other)
 
 
 def compare(operation: Operation, a: Number, b: Any) -> bool:
@@ -188,7 +189,7 @@ def upper_bits(x: Any) -> int:
 
 
 def on_floats(operation: Operation, a: Any, b: Any, dtype: Type) -> Number:
-    # An integer's quotient is a `float64` in NumPy and a `float32` in PyTorch, and `/` is said to be Python's.
+    # An integer's quotient is a `float64` in NumPy and a `float32` in PyTorch.
     # Whether a `float16` "holds" an index depends on how much the compiler knows of its range.
     data = [type(it.value) for it in (a, b) if type(it) is Number]
     is_quotient = operation is operator.truediv and all(it in RANGE for it in data)
@@ -200,7 +201,10 @@ def on_floats(operation: Operation, a: Any, b: Any, dtype: Type) -> Number:
     x, y = convert(a, dtype), convert(b, dtype)
     result = operation(x, y)
     if not (math.isfinite(result) and math.isfinite(x) and math.isfinite(y)):
-        raise Undefined("not finite")
+        if Rules.exact or (is_type_open and y and math.isfinite(x) and math.isfinite(y)):
+            raise Undefined("a float overflows")
+        # An overflow is a rounding too.
+        return Number(result, is_rounded=bool(y) and math.isfinite(x) and math.isfinite(y))
     precise: Any = Fraction if dtype is np.float64 or not Rules.exact else float
     is_rounded = operation(precise(float(x)), precise(float(y))) != float(result)
     if is_rounded and (Rules.exact or is_type_open or operation in (operator.pow, operator.floordiv)):

@@ -74,7 +74,9 @@ def change(w: Writer, scope: Scope) -> None:
         w.line(f"{macro}({text}, {w.pick(value, text)})")
     else:
         scaled = (
-            w.pick("*= 0.5", "/= 2", "*= 2") if name.is_float else w.pick("//= 2", "*= 3", "^= 1", "<<= 1")
+            w.pick("*= 0.5", "/= 2", "*= 2")
+            if name.is_float
+            else w.pick("//= 2", "*= 3", "*= 1000", "^= 1", "<<= 1")
         )
         forms = [f"+= {value}"] * 3 + [f"-= {value}", f"= {value}", f"= {text} * 2 + {value}", "+= 1", scaled]
         w.line(f"{text} {w.pick(*forms, f'= max({text}, {value})', f'= {w.between(0, 5)}')}")

@@ -32,13 +32,12 @@ class Verdict:
         return re.sub(r"`[^`]*`|-?\d+", "_", self.details.partition("\n")[0])
 
 
-def difference(name: str, expected: np.ndarray, found: np.ndarray) -> str:
-    places = np.argwhere(expected != found)
-    lines = [
-        f"{name}{place.tolist()}: Python gives {expected[tuple(place)].item()}, wavetile {found[tuple(place)].item()}"
-        for place in places[:4]
-    ]
-    return "\n".join([f"`{name}` differs in {len(places)} of {expected.size} elements", *lines])
+def differences(name: str, expected: np.ndarray, found: np.ndarray) -> list[str]:
+    places = np.argwhere((expected != found) & ~(np.isnan(expected) & np.isnan(found)))
+    lines = [f"`{name}` differs in {len(places)} of {expected.size} elements"] if len(places) else []
+    for place in map(tuple, places[:4].tolist()):
+        lines.append(f"at {place}, Python gives {expected[place].item()} and wavetile {found[place].item()}")
+    return lines
 
 
 def call(script: Script, device: str) -> dict[str, np.ndarray]:
@@ -78,6 +77,6 @@ def judge(script: Script, expected: dict[str, np.ndarray], device: str) -> Verdi
         # The script has no race and no stray index, so a fault on the device is the compiler's too.
         return Verdict(CRASHED, f"{type(error).__name__}: {error}")
     for name, values in expected.items():
-        if not np.array_equal(values, found[name]):
-            return Verdict(WRONG, difference(name, values, found[name]))
+        if lines := differences(name, values, found[name]):
+            return Verdict(WRONG, "\n".join(lines))
     return Verdict(AGREED)

@@ -202,7 +202,7 @@ class Language:
 
 
 def meaning(script: Script) -> dict[str, np.ndarray]:
-    """The tensors after CPython has run a script. It raises `Undefined` if Python or the manual gives none."""
+    """The tensors after CPython has run a script. It raises `Undefined` if the script has no meaning."""
     arithmetic.Rules.exact = script.is_exact
     tensors = {name: it.copy() for name, it in script.arguments.items() if isinstance(it, np.ndarray)}
     arguments = {

@@ -17,7 +17,9 @@ FLOAT_TYPES = ["float16", "float32", "float32", "float64"]
 def values(w: Writer, dtype: str) -> np.ndarray:
     if "float" in dtype:
         scale = w.pick(0.25, 0.25, 1, 64 if dtype == "float16" else 2.0**24)
-        return np.array([w.pick(-1, 1, 1) * w.between(1, 40) * scale for _ in range(COUNT)], dtype)
+        reals = [w.pick(-1, 1, 1) * w.between(1, 40) * scale for _ in range(COUNT)]
+        reals += [0.0, np.inf, -np.inf, np.nan] * w.chance(0.25)
+        return np.array(w.rng.sample(reals, COUNT), dtype)
     full, bits = RANGE[np.dtype(dtype).type], BITS[np.dtype(dtype).type]
     edges = [full.start, full.stop - 1, full.stop // 2, 0, 1, max(full.start, -1)]
     choices = [w.between(max(full.start, -9), 12) for _ in range(COUNT)]
@@ -64,7 +66,6 @@ class Mixture:
 
     def choice(self, is_float: bool, depth: int) -> str:
         w = self._w
-        # A negative number beside a `uint64` has no type that holds both, and a float holds few integers.
         a, b = (self.plain(is_float, depth) for _ in range(2))
         b = w.pick(b, b, b, "0.5" if is_float else "7", "-3")
         test = self.comparison(0)

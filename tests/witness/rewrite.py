@@ -150,7 +150,7 @@ class Steps:
         return (next(self._positions),)
 
     def _block(self, body: list[ast.stmt], latches: list[ast.Constant]) -> list[ast.stmt]:
-        """`latches` gathers the yields at which threads wait for each other before a loop's next iteration."""
+        """`latches` gathers the yields where threads wait for each other before a loop's next iteration."""
         result: list[ast.stmt] = []
         for node in body:
             position = ast.Constant(self._next())

@@ -38,7 +38,7 @@ def edits(node: ast.AST) -> Iterator[None]:
 
 
 def operands(parent: ast.AST, field: str) -> Iterator[None]:
-    """Replaces an operation by an operand. Indices are left alone, since they keep the script free of races."""
+    """Replaces an operation by an operand. Indices stay, since they keep the script free of races."""
     node = getattr(parent, field)
     if isinstance(node, ast.BinOp):
         for side in ("left", "right"):

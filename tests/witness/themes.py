@@ -36,7 +36,11 @@ THEMES: dict[str, dict[Statement, float]] = {
         tiles.transfer: 2,
         tiles.reduce: 1,
         tiles.store: 1,
+        tiles.choose_tile: 0.7,
+        tiles.parallel_in_two_dimensions: 1,
     },
+    "pipelines": SOME_PYTHON
+    | {tiles.stream: 8, tiles.parallel: 3, tiles.transfer: 2, tiles.store: 2, tiles.swap: 0.5},
     "threads": SOME_PYTHON
     | {flow.branch: 4, flow.for_loop: 3, flow.observe: 2, tiles.store: 9, tiles.shuffle: 1, tiles.swap: 0.5}
     | {tiles.parallel: 0.7, tiles.transfer: 0.7, tiles.reduce: 0.4, tiles.declare_local: 0.4}
@@ -46,7 +50,14 @@ THEMES: dict[str, dict[Statement, float]] = {
     "arithmetic": {mixtures.mix: 1},
 }
 #: The fewest and the most statements of a theme, not counting those that declare and show.
-LENGTHS = {"names": (6, 18), "tiles": (4, 10), "threads": (4, 12), "slices": (1, 4), "meetings": (1, 2)}
+LENGTHS = {
+    "names": (6, 18),
+    "tiles": (4, 10),
+    "threads": (4, 12),
+    "pipelines": (2, 5),
+    "slices": (1, 4),
+    "meetings": (1, 2),
+}
 
 
 def inputs(w: Writer, length: int) -> Scope:
@@ -73,12 +84,15 @@ def inputs(w: Writer, length: int) -> Scope:
 
 def draft(rng: random.Random, theme: str) -> Script:
     w = Writer(rng, THEMES[theme])
-    has_threads = theme == "threads" or (theme == "names" and w.chance(0.15))
+    has_threads = theme == "threads" or (theme in ("names", "pipelines") and w.chance(0.15))
     if has_threads:
         # CPython runs every thread, so there are fewer workgroups.
         w.width, w.groups = w.threads, w.pick(1, 1, 1, 2)
     elif theme in ("names", "tiles"):
         w.width = min(w.width, w.pick(8, 33, 136))
+    elif theme == "slices" and w.chance(0.12):
+        # Each thread then moves several elements, so an overlapping copy can overtake itself.
+        w.width, w.groups = w.pick(512, 700), 1
     length = w.width + w.pick(-1, 0, 0, 3, 40)
     scope = inputs(w, length)
     if has_threads:
@@ -90,10 +104,10 @@ def draft(rng: random.Random, theme: str) -> Script:
             tiles.declare(
                 w, scope, (w.pick(w.width, w.width, 8),) if is_flat else (w.pick(4, 6), w.pick(8, 16))
             )
-    elif theme in ("tiles", "threads"):
+    elif theme in ("tiles", "pipelines", "threads"):
         for _ in range(w.between(1, 2)):
             tiles.declare(w, scope)
-    if theme in ("names", "tiles", "threads"):
+    if theme in ("names", "tiles", "pipelines", "threads"):
         for _ in range(w.between(1, 3) if theme == "names" else 1):
             w.pick(flow.declare, flow.declare, flow.declare_container)(w, scope)
     w.budget = w.between(*LENGTHS.get(theme, (1, 2)))
@@ -109,7 +123,7 @@ def draft(rng: random.Random, theme: str) -> Script:
 def script_of(seed: int) -> tuple[Script, dict[str, np.ndarray]]:
     """A seed's first draft that has a meaning, and that meaning."""
     rng = random.Random(seed)
-    theme = rng.choice([*THEMES, "names", "threads"])
+    theme = rng.choice([*THEMES, "names", "threads", "arithmetic"])
     for _ in range(1000):
         script = draft(rng, theme)
         try:

@@ -39,7 +39,7 @@ def declare(w: Writer, scope: Scope, shape: tuple[int, ...] | None = None) -> No
         w.line(f"{pair} = [{ring[0].text}, {ring[1].text}]")
         ring = [dataclasses.replace(tile, text=f"{pair}[{n}]") for n, tile in enumerate(ring)]
     elif len(ring) > 1 and kind == "tensor":
-        # To bind a parameter's name in the kernel would hide it, once the kernel is a function.
+        # The kernel's body becomes a function, in which to bind a parameter's name would hide it.
         old, new = w.fresh("old"), w.fresh("new")
         w.line(f"{old}, {new} = {ring[0].text}, {ring[1].text}")
         ring = [dataclasses.replace(tile, text=text) for tile, text in zip(ring, (old, new))]
@@ -85,6 +85,11 @@ def hide(scope: Scope, buffer: Buffer) -> None:
     scope.functions = []
 
 
+def is_plain(name: Name) -> bool:
+    """A variable that a parallel loop changes is each thread's own, which Python has no word for."""
+    return not name.text.startswith("var_")
+
+
 def parallel(w: Writer, scope: Scope) -> None:
     if scope.is_varying or scope.depth > 2:
         return
@@ -92,6 +97,9 @@ def parallel(w: Writer, scope: Scope) -> None:
         [it for it in scope.buffers if it.is_writable and it.kind != "local" and len(it.shape) == 1]
     )
     inner = parallel_scope(w, scope, w.pick(w.width, w.width, w.width - 1))
+    # Only the first of CPython's threads runs the loop, so the others would miss what it does to names.
+    if scope.lane is None and w.chance(0.08):
+        inner.names += [dataclasses.replace(it, is_varying=True) for it in scope.names[-1:] if is_plain(it)]
     with w.block(f"for {inner.lane} in T.Parallel({w.pick(*[inner.lanes] * 7, f'min(m, {inner.lanes})')})"):
         if target and target.shape[0] >= inner.lanes and w.chance(0.8):
             hide(inner, target)
@@ -106,8 +114,61 @@ def parallel(w: Writer, scope: Scope) -> None:
             flow.show_changes(w, inner, 2)
 
 
+def parallel_in_two_dimensions(w: Writer, scope: Scope) -> None:
+    """Fills a tile from a transposed one, a row and a column, and reduces it."""
+    if scope.is_varying or scope.depth > 1:
+        return
+    rows, columns = w.pick(2, 4, 5, 8), w.pick(3, 8, 16)
+    shapes = [(rows, columns), (columns, rows), (rows,), (columns,)]
+    target, *sources = (allocate(w, w.pick("shared", "fragment", "fragment"), it, "int32") for it in shapes)
+    for tile in sources:
+        initialise(w, tile)
+    inner, j = parallel_scope(w, scope, rows), w.fresh("j")
+    operands = [sources[0].at(j, inner.lane), sources[1].at(inner.lane), sources[2].at(j), j]
+    inner.names += [Name(it, is_varying=True) for it in operands]
+    with w.block(f"for {inner.lane}, {j} in T.Parallel({rows}, {columns})"):
+        w.line(f"{target.at(inner.lane, j)} = {w.pick(*operands)} + {number(w, inner)}")
+    reduce(w, scope.inner(buffers=[target]))
+    show_all(w, Scope(buffers=[target]))
+
+
+def stream(w: Writer, scope: Scope) -> None:
+    """A pipelined loop that loads a tile in each iteration, from where an index or a carried offset says."""
+    tile = w.some([it for it in scope.buffers if it.kind == "shared" and len(it.shape) == 1])
+    if tile is None or scope.is_varying or not w.may_nest(scope):
+        return
+    k, offset = Name(w.fresh("k")), Name(w.fresh("offset"))
+    inner = scope.inner(is_loop_varying=False, names=[*scope.names, k, offset])
+    sources = [it for it in scope.buffers if it.kind == "tensor" and len(it.shape) == 1]
+    start = w.pick(f"{k.text} * {w.pick(1, 4, tile.shape[0])}", offset.text, f"ids[{k.text}]")
+    w.line(f"{offset.text} = {w.pick('0', 'b', 'n')}")
+    count = flow.trips(w, uniform(scope))
+    with w.block(f"for {k.text} in T.Pipelined({count}, num_stages={w.between(2, 3)})"):
+        w.statements(inner, w.pick(0, 0, 1))
+        w.line(f"T.copy({w.pick(*sources).at(start)}, {tile.text})", f"{offset.text} += {w.pick(1, 4, 'm')}")
+        each = parallel_scope(w, inner, tile.shape[0])
+        with w.block(f"for {each.lane} in T.Parallel({each.lanes})"):
+            flow.show(w, each, Name(element(w, each, tile), tile.is_float))
+        w.statements(inner, w.between(0, 2))
+
+
+def choose_tile(w: Writer, scope: Scope) -> None:
+    """Reads one of two tiles, as a loop that alternates between them does."""
+    ring, name = w.some(scope.rings), w.some([it for it in uniform(scope).names if not it.is_float])
+    if ring and name and not scope.is_varying:
+        first, second, tile = (
+            ring[0].text,
+            ring[1].text,
+            dataclasses.replace(ring[0], text=w.fresh("current")),
+        )
+        forms = [f"{first} if {name.text} % 2 else {second}", f"({first}, {second})[{name.text} % 2]", first]
+        w.line(f"{tile.text} = {w.pick(*forms)}")
+        w.statements(scope, w.between(0, 1))
+        w.line(f"T.copy({tile.whole}, {w.output(tile.shape, tile.dtype).whole})")
+
+
 def store(w: Writer, scope: Scope) -> None:
-    """Each thread stores an element of its own, or all store the same. Any may be what another has just read."""
+    """Each thread stores an element of its own, or all store the same. Another may just have read it."""
     target = w.some([it for it in scope.buffers if it.is_writable and it.kind != "local"])
     if target is None or scope.is_parallel:
         return
@@ -178,8 +239,10 @@ def transfer(w: Writer, scope: Scope) -> None:
     is_atomic = target.kind in ("tensor", "shared") and source != target and w.chance(0.3)
     # An element that is given to an atomic is a number, and not where a region starts.
     n = 1 if is_atomic else w.between(0, 1)
+    name = w.some([it for it in uniform(scope).names if not it.is_float])
+    starts = ["0", "n", "m - 2", "b + 1", "3", *[f"{name.text} % 4 * 2" if name else "1"] * 3]
     if buffers[n].kind == "tensor" and w.chance(0.3):
-        sides[n] = buffers[n].at(*(w.pick("0", "n", "m - 2", "b + 1", "3") for _ in target.shape))
+        sides[n] = buffers[n].at(*(w.pick(*starts) for _ in target.shape))
     if is_atomic:
         w.line(f"T.atomic_{w.pick('add', 'add', 'max', 'min')}({sides[1]}, {sides[0]})")
     else:
