@@ -128,7 +128,8 @@ def scan(
 
 
 def finalize_reducer(reducer: Region) -> None:
-    workgroup.once(lambda: None)
+    """The updates are combined already, but each element must have been set."""
+    workgroup.once(lambda: [reducer.memory.get(place) for place in reducer.places()])
 
 
 def shuffle(source_of: arithmetic.Operation, value: Any, operand: Any, width: int = 32) -> Thread:
