@@ -63,7 +63,7 @@ class Number:
     def __abs__(self) -> Any:
         if self.unwrapped is not None:
             raise Undefined("the magnitude of a narrow expression that has wrapped")
-        return -self if self < 0 else self
+        return named(-self) if self < 0 else self
 
     def __lt__(self, other: Any) -> bool:
         return compare(operator.lt, self, other)

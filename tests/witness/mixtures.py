@@ -111,7 +111,8 @@ class Mixture:
             return self.plain(True, 0)
         a = self.real(w.between(0, depth - 1))
         if w.chance(0.15):
-            quotient = f"({self.plain(False, 0)} / {w.pick('2', '8', '0.5')})"
+            # An integer's quotient is a `float64` in NumPy and a `float32` in PyTorch, so it is cast.
+            quotient = f"T.float64({self.plain(False, 0)} / {w.pick('2', '8', '0.5')})"
             return w.pick(f"T.float64({self.choice(True, 0)})", f"(-{a})", f"({a} ** 2)", quotient)
         literal = str(w.pick(2, 3, 0.5, 0.1, 1.5, -3, 4097, 1e-3, 2**24 + 1))
         b = w.pick(self.real(depth - 1), self.plain(False, depth - 1), literal, f"({self._i} + 1)")
