@@ -255,6 +255,14 @@ pub(crate) fn target(name: &str) -> Result<Target> {
     name.parse().map_err(|cause: TargetError| error(ErrorKind::Target, cause.to_string()))
 }
 
+/// What to compile for, to run on a device: its id, and its compute units where they decide how many dies it has.
+pub fn device_target(device: &wavetile_runtime::Device) -> String {
+    let (id, units) = (device.target(), device.compute_units());
+    let differs =
+        |target: Target| target.architecture.units_per_die.is_some() && target.compute_units() != units;
+    if target(id).is_ok_and(differs) { format!("{id}:cu={units}") } else { id.to_owned() }
+}
+
 /// A diagnostic as an error, whose reader adds its own `error: `.
 pub(crate) fn refused(fault: &Diagnostic, sources: &Sources) -> Error {
     let text = fault.render(sources);

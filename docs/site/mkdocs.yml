@@ -52,3 +52,4 @@ nav:
           - Pools and pipelines: reference/cuda/lang.md
   - Extending: extending.md
   - Architecture: architecture.md
+  - Changelog: source/CHANGELOG.md.md

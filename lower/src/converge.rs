@@ -39,7 +39,7 @@ pub fn order(cx: &mut Context, uniformity: &Uniformity, mut block: Block) {
     if cx.kernel.threads > 1 && !is_for_one_thread(cx, &block) {
         let mut own = owned::buffers(cx, &block, &[Space::Global, Space::Shared]);
         own.extend(reserved(cx, &block));
-        sync::within(cx, &mut block, &own);
+        sync::within(cx, &mut block, &own, true);
     }
     if !block.iter().any(has_barrier) {
         return cx.emit(Op::Phase { body: block });

@@ -41,20 +41,22 @@ struct Pass<'a> {
     cx: &'a Context<'a>,
     space: Space,
     owned: &'a FxHashSet<BufferId>,
+    /// Whether some threads may take one side of a branch and some the other, which then comes after it.
+    is_apart: bool,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut body = std::mem::take(&mut cx.kernel.body);
     let owned = crate::owned::buffers(cx, &body, &[Space::Global]);
-    within(cx, &mut body, &owned);
+    within(cx, &mut body, &owned, false);
     cx.kernel.body = body;
     Ok(())
 }
 
 /// Puts barriers in a block, for the conflicts on all but the `owned` buffers.
-pub fn within(cx: &Context, block: &mut Block, owned: &FxHashSet<BufferId>) {
+pub fn within(cx: &Context, block: &mut Block, owned: &FxHashSet<BufferId>, is_apart: bool) {
     for space in [Space::Global, Space::Shared] {
-        Pass { cx, space, owned }.block(block);
+        Pass { cx, space, owned, is_apart }.block(block);
     }
 }
 
@@ -125,6 +127,9 @@ impl Pass<'_> {
             }
             Op::If { then, otherwise, .. } => {
                 let (mut either, other) = (self.block(then), self.block(otherwise));
+                if self.is_apart && self.conflict(&either.tail, &other.head) {
+                    otherwise.insert(0, self.barrier(&otherwise[0]));
+                }
                 either.head.extend(other.head);
                 either.tail.extend(other.tail);
                 Exposed { open: either.open || other.open, ..either }

@@ -182,8 +182,9 @@ pub fn run(options: Options) -> Result<()> {
     let plan = match bundle {
         Some(module) => source.only(internal::plans(module))?,
         None => {
-            let own = || compiler::target(device.as_ref().map_or(source::DEFAULT_TARGET, Device::target));
-            let target = target.map_or_else(own, Ok)?;
+            let own = device.as_ref().map(compiler::device_target);
+            let target = target
+                .map_or_else(|| compiler::target(own.as_deref().unwrap_or(source::DEFAULT_TARGET)), Ok)?;
             units.push((target.clone(), source.unit(&target, known.clone())?));
             source.only(&units[0].1.plans)?
         }

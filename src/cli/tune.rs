@@ -57,8 +57,8 @@ fn tuner(source: &Source, options: &Options) -> Result<Tuner> {
         Choice::Auto => run::fitting_gpu(&Vec::from_iter(named.map(|target| target.id()))),
         choice => run::open(choice, &[])?,
     };
-    let target =
-        options.target.as_deref().or(gpu.as_ref().map(|gpu| gpu.target())).or(source.captured_amd_target());
+    let own = gpu.as_ref().map(compiler::device_target);
+    let target = options.target.as_deref().or(own.as_deref()).or(source.captured_amd_target());
     let (script, compiler, function) = source.one_function()?;
     let mut tuner =
         Tuner::new(&compiler.clone().target(target.unwrap_or(source::DEFAULT_TARGET))?, script, function);

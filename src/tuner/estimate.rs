@@ -9,7 +9,7 @@ use wavetile_ir::{
     BufferId, DType, Expr, ExprId, Exprs, Gemm, Kernel, Op, Parameter, Primitive, Region, Schedule, Space,
     Stmt, Unit,
 };
-use wavetile_target_tags::{TAGS, Target};
+use wavetile_target_tags::Target;
 
 use super::resources::{Held, held};
 
@@ -213,8 +213,8 @@ fn of_launch(kernel: &Kernel, launch: &Launch, bound: &Bound, target: &Target) -
     let Work { matrix, elements, shared_bytes, streamed_bytes, global_bytes, common_bytes, rounds, waits } =
         counter.work;
     let (_, rates) = RATES.iter().find(|(start, _)| architecture.name.starts_with(start))?;
-    let tag = target.tag.or_else(|| TAGS.iter().find(|tag| tag.architecture == architecture))?;
-    let turns = (workgroups / f64::from(tag.compute_units)).ceil();
+    let units = f64::from(target.compute_units());
+    let turns = (workgroups / units).ceil();
     let Held { shared_bytes: in_shared, registers } = held(kernel);
     // Besides its tiles, a thread holds addresses, operands, and loads in flight.
     let registers = (registers + 64) * u64::from(kernel.threads) + in_shared / 4;
@@ -229,8 +229,7 @@ fn of_launch(kernel: &Kernel, launch: &Launch, bound: &Bound, target: &Target) -
         kernel.grid.iter().zip(common_bytes).filter(is_even).map(|(_, bytes)| bytes).fold(0.0, f64::max);
     let spared = if is_hopper && (turns > 1.0 || !is_constant) { common / 2.0 } else { 0.0 };
     // Idle units leave their share of the bandwidth to the others.
-    let share =
-        |rate: f64| (rate * turns * f64::from(tag.compute_units) / workgroups).min(MOST_BYTES_PER_CYCLE);
+    let share = |rate: f64| (rate * turns * units / workgroups).min(MOST_BYTES_PER_CYCLE);
     let parts = [
         matrix / rates.matrix,
         shared_bytes / rates.shared,

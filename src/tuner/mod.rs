@@ -198,7 +198,7 @@ impl Tuner {
     fn target(&self) -> Result<Target> {
         match (&self.compiler.targets[..], &self.device) {
             ([target], _) => Ok(target.clone()),
-            ([], Some(device)) => compiler::target(device.target()),
+            ([], Some(device)) => compiler::target(&compiler::device_target(device)),
             _ => Err(error(ErrorKind::Target, "tuning needs one target, or else a device")),
         }
     }

@@ -53,7 +53,7 @@ impl Site {
     fn new(location: (i32, i32), emulated: String) -> PyResult<Site> {
         let location = Location { kind: location.0, index: location.1 };
         let gpu = (location != HOST).then(|| gpu(location)).transpose()?;
-        Ok(Site { target: gpu.as_ref().map_or(emulated, |gpu| gpu.target().to_owned()), gpu })
+        Ok(Site { target: gpu.as_ref().map_or(emulated, wavetile::internal::device_target), gpu })
     }
 }
 

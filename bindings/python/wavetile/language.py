@@ -5,6 +5,7 @@ other names mean: here they keep their spelling, for a kernel that uses a value 
 """
 
 from collections.abc import Callable
+from functools import cache as _cache
 from typing import Any, overload
 
 from wavetile import _native
@@ -91,9 +92,10 @@ def next_power_of_2(x: Any) -> Any:
 lazy_jit, inline, symbolic, cdiv, DataType = jit, macro, dynamic, ceildiv, DType
 
 
+@_cache
 def __getattr__(name: str) -> Any:
     if _native.element_type(name):
-        return globals().setdefault(name, DType(name))
+        return DType(name)
     if name in _native.language_names():
         return Symbolic._named(f"language.{name}")
     raise AttributeError(f"module 'wavetile.language' has no attribute {name!r}")

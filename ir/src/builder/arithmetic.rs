@@ -47,7 +47,8 @@ impl Builder {
             integers.push((value, *own, self.bounds_of(value)));
         }
         if let Some(format) = number::format(dtype) {
-            let holds = |&(_, _, (low, high)): &(Value, DType, (i128, i128))| {
+            let holds = |&(value, own, bounds): &(Value, DType, (i128, i128))| {
+                let (low, high) = if value.is_count() { bounds } else { number::int_range(own) };
                 let is_exact = |int: i128| {
                     number::decode_float(dtype, number::encode_float(dtype, int as f64)) == int as f64
                 };

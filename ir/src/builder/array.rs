@@ -313,7 +313,7 @@ impl Builder {
         }
         let to = self.access(array, indices, mask);
         if self.data(array).backing == Backing::Reducer
-            && let Some(atomic) = self.contribution(&to, value)
+            && let Some(atomic) = self.contribution(&to, value)?
         {
             return self.emit(atomic);
         }
@@ -324,15 +324,36 @@ impl Builder {
     }
 
     /// The atomic for `r[i] += x` on a reducer, where each thread has something of its own to add.
-    fn contribution(&mut self, to: &Access, value: ExprId) -> Option<Op> {
+    fn contribution(&mut self, to: &Access, value: ExprId) -> Result<Option<Op>> {
         let load = |stmt: &Stmt| {
             if let Op::Load { result, from } = &stmt.op { Some((*result, from.clone())) } else { None }
         };
-        let loads: Vec<_> = self.open.last()?.body.iter().rev().take(MAX_RECALLED).filter_map(load).collect();
-        let accumulation = self.accumulation(to, value, &loads).filter(|_| !self.in_parallel())?;
-        let atomic = self.as_atomic(to, &accumulation)?;
+        let recent = self.open.last().into_iter().flat_map(|open| open.body.iter().rev().take(MAX_RECALLED));
+        let loads: Vec<_> = recent.filter_map(load).collect();
+        let accumulation = self.accumulation(to, value, &loads).filter(|_| !self.in_parallel());
+        let Some(atomic) = accumulation.and_then(|each| self.as_atomic(to, &each)) else { return Ok(None) };
         let is_own = atomic.exprs().into_iter().any(|id| self.diverges(id) || self.facts(id).private);
-        (is_own || !self.control_grain(0).is_multiple_of(self.scope_threads())).then_some(atomic)
+        if is_own || !self.control_grain(0).is_multiple_of(self.scope_threads()) {
+            return Ok(Some(atomic));
+        }
+        let is_sum = matches!(atomic, Op::Atomic { combine: Combine::Sum, .. });
+        if is_sum
+            && (self.kernel.knows_threads || self.kernel.is_for_tilelang)
+            && !self.kernel.finalized.contains(&to.buffer)
+        {
+            return Err(self
+                .error(format!(
+                    "every thread adds the same number to `{}`, which could count once or once for each",
+                    self.buffers[to.buffer].name
+                ))
+                .help("add it under a condition on the thread, or use `T.atomic_add` to count each"));
+        }
+        Ok(None)
+    }
+
+    /// Ends the contributions to a reducer, which is an ordinary tile until it is filled again.
+    pub fn finalize_reducer(&mut self, array: Array) {
+        self.kernel.finalized.insert(self.data(array).buffer);
     }
 
     /// Combines a value into an element of a tensor or a shared tile, indivisibly. With `fetch`, it gives

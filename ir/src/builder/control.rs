@@ -97,7 +97,7 @@ impl Builder {
     pub fn thread(&mut self, dim: usize) -> Result<Value> {
         let extent = self.thread_extent(dim)?;
         let below: u32 = self.kernel.threads.iter().take(dim).product();
-        let thread = self.exprs.thread();
+        let thread = self.flat_thread().and_then(|thread| self.expr(thread))?;
         let index = self.exprs.binary_int(Binary::Div, thread, below);
         let outermost = below * extent == self.thread_count() && extent > 1;
         Ok(Value::count(if outermost { index } else { self.exprs.binary_int(Binary::Mod, index, extent) }))
@@ -105,7 +105,9 @@ impl Builder {
 
     /// The thread's index in its whole workgroup.
     pub fn flat_thread(&mut self) -> Result<Value> {
-        self.need_kernel("a question about threads").map(|()| Value::count(self.exprs.thread()))
+        self.need_kernel("a question about threads")?;
+        self.kernel.knows_threads = true;
+        Ok(Value::count(self.exprs.thread()))
     }
 
     /// The workgroup's index along a dimension of the grid, and how many there are along it.

@@ -196,37 +196,44 @@ impl Builder {
 
     /// Combines each element of `from` into its fellow in `to`, atomically. The two pair up as in a copy.
     pub fn atomic_tile(&mut self, combine: Combine, from: &Place, to: &Place) -> Result<()> {
-        let [from, mut to] = self.pair(from, to)?;
-        // Nothing is combined in from past the end of a slice: zero would change a maximum.
-        let dims: Vec<_> =
-            self.long_dims(&from.extents).into_iter().zip(self.long_dims(&to.extents)).collect();
-        for &(dim, end) in &from.ends {
-            let &(_, fellow) =
-                dims.iter().find(|&&(own, _)| own == dim).expect("only long dimensions stretch");
-            let length = self.difference(end, from.start[dim]);
-            to.ends.push((fellow, self.index_op(Binary::Add, to.start[fellow], length)));
-        }
-        if to.ends.is_empty() {
+        let [from, to] = self.pair(from, to)?;
+        if from.ends.is_empty() && to.ends.is_empty() {
             self.check_inside(&to)?;
         }
-        self.reading_first(&from, &to, &|builder, from, to| {
-            builder.for_elements([from, to], |builder, [source, destination]| {
-                let mask = builder.edge(from, &source);
-                let value = builder.read(from.array, source, mask)?;
-                builder.combine_inside(combine, to, destination, value)
+        self.reading_first(&from, &to, &|builder, piece, target| {
+            builder.for_elements([piece, target], |builder, [source, destination]| {
+                let mask = builder.edge(piece, &source);
+                let value = builder.read(piece.array, source, mask)?;
+                let masks = [
+                    builder.edge(target, &destination),
+                    builder.has_source(combine, [&from, &to], &destination),
+                ];
+                let mask = masks.into_iter().flatten().reduce(|a, b| builder.exprs.binary(Binary::And, a, b));
+                builder.combine_into(combine, target.array, (destination, mask), value, false).map(drop)
             })
         })
+    }
+
+    /// The condition that an element of `to` has a fellow in `from`. Outside it there are zeros, which would change a maximum.
+    fn has_source(&mut self, combine: Combine, [from, to]: [&Part; 2], at: &[ExprId]) -> Option<ExprId> {
+        let mut source = from.start.clone();
+        for (own, other) in self.long_dims(&from.extents).into_iter().zip(self.long_dims(&to.extents)) {
+            let offset = self.difference(at[other], to.start[other]);
+            source[own] = self.index_op(Binary::Add, source[own], offset);
+        }
+        let shape = self.data(from.array).shape.clone();
+        let in_array = if combine == Combine::Sum { None } else { self.inside(&source, &shape) };
+        let in_slice = if from.ends.is_empty() { None } else { self.edge(from, &source) };
+        in_array.into_iter().chain(in_slice).reduce(|a, b| self.exprs.binary(Binary::And, a, b))
     }
 
     /// Combines one value into each element of `to`, atomically.
     pub fn atomic_fill(&mut self, combine: Combine, to: &Place, value: Value) -> Result<()> {
         let to = self.part(to)?;
         self.check_inside(&to)?;
-        self.for_elements([&to], |builder, [at]| builder.combine_inside(combine, &to, at, value))
-    }
-
-    fn combine_inside(&mut self, combine: Combine, to: &Part, at: Vec<ExprId>, value: Value) -> Result<()> {
-        let mask = self.edge(to, &at);
-        self.combine_into(combine, to.array, (at, mask), value, false).map(drop)
+        self.for_elements([&to], |builder, [at]| {
+            let mask = builder.edge(&to, &at);
+            builder.combine_into(combine, to.array, (at, mask), value, false).map(drop)
+        })
     }
 }

@@ -104,6 +104,7 @@ impl Builder {
     /// Exponentiation by squaring.
     fn integer_power(&mut self, x: Value, y: Value) -> Result<Value> {
         let is_count = x.is_count() && y.is_count();
+        let x = if y.is_count() && self.dtype(x).bits() < 32 { self.cast(x, DType::I32)? } else { x };
         let dtype = promote(promote(self.dtype(x), self.dtype(y)), DType::I8);
         let dtype = match self.constant(y) {
             Some(Number::Int(count @ 0..=64)) => {

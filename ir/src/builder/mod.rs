@@ -185,6 +185,10 @@ struct Launching {
     carriers: FxHashSet<BufferId>,
     /// The fragments whose layout the script has given.
     annotated: FxHashSet<BufferId>,
+    /// Whether it has asked which thread it is.
+    knows_threads: bool,
+    /// The reducers whose contributions have ended.
+    finalized: FxHashSet<BufferId>,
     /// The tiles that have been written whole.
     filled: FxHashSet<BufferId>,
     /// Each load of a tensor that was lifted out of a choice unmasked, with its side's condition.

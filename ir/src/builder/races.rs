@@ -39,11 +39,16 @@ pub(super) struct Accumulation {
 /// The variables that may differ between iterations, each with whether data decides it.
 type Varying = FxHashMap<Var, bool>;
 
+fn is_unchanged(effects: &FxHashSet<(BufferId, Effect)>, buffer: BufferId) -> bool {
+    [Effect::Write, Effect::Atomic].iter().all(|&effect| !effects.contains(&(buffer, effect)))
+}
+
 impl Builder {
     /// Makes a loop safe to run in any order, or refuses it.
     pub(super) fn settle_races(&mut self, nest: &mut Nest, span: Span) -> Result<()> {
         let effects: FxHashSet<_> = visit::effects(&nest.body).into_iter().collect();
         let mut elements = std::collections::BTreeMap::<BufferId, Vec<Vec<ExprId>>>::new();
+        let mut reloaded = self.reloaded(&nest.body, &effects);
         visit::walk(&nest.body, &mut |stmt| {
             let is_stored = |access: &&Access| effects.contains(&(access.buffer, Effect::Write));
             for access in stmt
@@ -53,8 +58,10 @@ impl Builder {
                 .filter(|access| self.buffers[access.buffer].space != Space::Local)
             {
                 let known = elements.entry(access.buffer).or_default();
-                if known.len() <= MAX_COMPARED && !known.contains(&access.indices) {
-                    known.push(access.indices.clone());
+                let indices: Vec<_> =
+                    access.indices.iter().map(|&index| self.exprs.substitute(index, &mut reloaded)).collect();
+                if known.len() <= MAX_COMPARED && !known.contains(&indices) {
+                    known.push(indices);
                 }
             }
         });
@@ -78,21 +85,43 @@ impl Builder {
                 continue;
             }
             let race = findings.races.iter().find(|race| race.buffer == buffer);
-            let is_update = effects.contains(&(buffer, Effect::Read)) && all.len() == 1;
+            let is_data = |node: &Expr| matches!(node, Expr::Var(var) if varying.get(var) == Some(&true));
+            let is_update = effects.contains(&(buffer, Effect::Read))
+                && (all.len() == 1
+                    || findings.met.contains(&buffer)
+                    || all.iter().flatten().any(|&index| self.exprs.any(index, is_data)));
             match race {
                 Some(race) if accumulations.is_none() && !(is_annotated && all.len() == 1) => {
                     return Err(self.refusal(nest, race));
                 }
                 _ => takes_turns |= race.is_some() || is_update || accumulations.is_some(),
             }
-            let known =
-                if let [only] = &all[..] { self.determined(only, &varying) } else { FxHashSet::default() };
-            apart.retain(|&var| known.contains(&self.exprs.var(var)));
+            self.keep_apart(&mut apart, all, &varying);
         }
         if takes_turns {
             self.serialise(nest, &apart, span);
         }
         Ok(())
+    }
+
+    /// For each value that a loop loads again from what it does not change, the first such value.
+    fn reloaded(
+        &mut self,
+        body: &Block,
+        effects: &FxHashSet<(BufferId, Effect)>,
+    ) -> FxHashMap<ExprId, ExprId> {
+        let (mut first, mut same) = (FxHashMap::default(), FxHashMap::default());
+        visit::walk(body, &mut |stmt| {
+            if let Op::Load { result, from } = &stmt.op
+                && is_unchanged(effects, from.buffer)
+            {
+                let parts = from.indices.iter().chain(&from.mask);
+                let parts: Vec<_> = parts.map(|&part| self.exprs.substitute(part, &mut same)).collect();
+                let value = self.exprs.var(*result);
+                same.insert(value, *first.entry((from.buffer, parts)).or_insert(value));
+            }
+        });
+        same
     }
 
     fn refusal(&self, nest: &Nest, race: &Race) -> Diagnostic {
@@ -120,7 +149,7 @@ impl Builder {
         let mut varying: Varying = nest.vars.iter().map(|&var| (var, false)).collect();
         visit::walk(&nest.body, &mut |stmt| {
             let is_fixed = matches!(&stmt.op, Op::Load { from, .. }
-                if [Effect::Write, Effect::Atomic].iter().all(|&effect| !effects.contains(&(from.buffer, effect)))
+                if is_unchanged(effects, from.buffer)
                     && !stmt.op.exprs().into_iter().any(|id| self.varies(id, &varying)));
             let is_data = !matches!(stmt.op, Op::For { .. });
             varying.extend(stmt.op.defines().iter().filter(|_| !is_fixed).map(|&var| (var, is_data)));
@@ -151,16 +180,29 @@ impl Builder {
 
     /// Whether no two iterations can touch the same one of these elements.
     fn is_each_iterations_own(&mut self, nest: &Nest, all: &[Vec<ExprId>], varying: &Varying) -> bool {
-        all.len() <= MAX_COMPARED
-            && all.iter().enumerate().all(|(place, indices)| {
-                let known = self.determined(indices, varying);
-                let is_known =
-                    |(&var, &extent)| known.contains(&self.exprs.var(var)) || self.range(extent).1 <= 1;
-                nest.vars.iter().zip(&nest.extents).all(is_known)
-                    && all[..place].iter().all(|other| {
-                        indices.iter().zip(other).any(|(&a, &b)| self.never_equal(a, b, varying))
-                    })
-            })
+        let mut apart = nest.vars.clone();
+        self.keep_apart(&mut apart, all, varying);
+        nest.vars
+            .iter()
+            .zip(&nest.extents)
+            .all(|(var, &extent)| apart.contains(var) || self.range(extent).1 <= 1)
+    }
+
+    /// Keeps the loop's indices that are equal in any two iterations that touch the same one of these elements.
+    fn keep_apart(&mut self, apart: &mut Vec<Var>, all: &[Vec<ExprId>], varying: &Varying) {
+        if all.len() > MAX_COMPARED {
+            return apart.clear();
+        }
+        for (place, indices) in all.iter().enumerate() {
+            for other in &all[..=place] {
+                let pairs = || indices.iter().zip(other);
+                if !pairs().any(|(&a, &b)| self.never_equal(a, b, varying)) {
+                    let common: Vec<_> = pairs().filter(|(a, b)| a == b).map(|(&index, _)| index).collect();
+                    let known = self.determined(&common, varying);
+                    apart.retain(|&var| known.contains(&self.exprs.var(var)));
+                }
+            }
+        }
     }
 
     /// Whether two indices differ, whichever iterations they are of.
@@ -227,6 +269,16 @@ impl Builder {
         };
         let &(old, _) = loads.iter().rev().find(own)?;
         let value = self.uncast(value)?;
+        // Python's `max` and `min` of floats are selections, whose result depends on the order only beside a NaN.
+        let value = match self.exprs[value] {
+            Expr::Select(test, a, b) if self.exprs[test] == Expr::Binary(Binary::Lt, b, a) => {
+                self.exprs.binary(Binary::Max, a, b)
+            }
+            Expr::Select(test, a, b) if self.exprs[test] == Expr::Binary(Binary::Lt, a, b) => {
+                self.exprs.binary(Binary::Min, a, b)
+            }
+            _ => value,
+        };
         let Expr::Binary(op, ..) = self.exprs[value] else { return None };
         let op = if op == Binary::Sub { Binary::Add } else { op };
         let commutes = matches!(

@@ -129,6 +129,7 @@ impl Builder {
     pub fn fill(&mut self, to: &Place, value: Value) -> Result<()> {
         let to = self.part(to)?;
         self.check_inside(&to)?;
+        self.kernel.finalized.remove(&self.arrays[to.array.0 as usize].buffer);
         let id = self.expr_as(value, self.element_type(to.array))?;
         if self.diverges(id) && !self.is_per_thread(&to) {
             return Err(self.error("a tile is filled with one value, and this one depends on the thread"));

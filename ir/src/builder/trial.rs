@@ -17,6 +17,8 @@ const MAX_STEPS: u32 = 200_000;
 const MAX_TRIPS: i128 = 16;
 /// A dynamic size is the first if the loop's extents depend on it, and otherwise the second.
 const SIZES: [i128; 2] = [256, 1 << 20];
+/// What the integer arguments are in the last trial. In the others they are symbols.
+const SCALAR: i128 = 4;
 
 /// `symbol + offset`. A symbol is a hash of how an unknown number came about, and zero stands for none.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -112,7 +114,8 @@ impl Builder {
     ) -> Findings {
         let (mut findings, mut tried, mut effort) = (Findings::default(), Vec::new(), 0);
         let mut is_settled = false;
-        for outer_index in [0, 2, i128::MAX] {
+        for (outer_index, scalar) in [(0, None), (2, None), (i128::MAX, None), (0, Some(SCALAR))] {
+            let sure = findings.races.len();
             let mut trial = Trial {
                 builder: self,
                 watched,
@@ -128,10 +131,14 @@ impl Builder {
                 steps: 0,
                 findings: &mut findings,
             };
-            if trial.enter(extents, outer_index) && !tried.contains(&trial.outer) {
+            if trial.enter(extents, outer_index, scalar) && !tried.contains(&trial.outer) {
                 is_settled = trial.run(vars, extents, body) && (is_settled || tried.is_empty());
                 tried.push(trial.outer);
                 effort += u64::from(trial.steps / 16);
+            }
+            // No call may ever pass that number.
+            if scalar.is_some() {
+                findings.races.truncate(sure);
             }
         }
         self.effort += effort;
@@ -142,13 +149,15 @@ impl Builder {
 
 impl Trial<'_> {
     /// Gives values to what is outside the loop. False if the loop is not reached with those.
-    fn enter(&mut self, extents: &[ExprId], index: i128) -> bool {
+    fn enter(&mut self, extents: &[ExprId], index: i128, scalar: Option<i128>) -> bool {
         let builder = self.builder;
-        for (&var, &scalar) in &builder.sizes.scalars {
-            if builder.plan.scalars[scalar as usize].is_size {
+        for (&var, &place) in &builder.sizes.scalars {
+            if builder.plan.scalars[place as usize].is_size {
                 let is_extent =
                     extents.iter().any(|&extent| builder.exprs.any(extent, |node| *node == Expr::Var(var)));
                 self.outer.insert(Expr::Var(var), SIZES[usize::from(!is_extent)]);
+            } else if builder.exprs.vars[var].ty.dtype.is_int() {
+                self.outer.extend(scalar.map(|value| (Expr::Var(var), value)));
             }
         }
         let grid = (0..).zip(&builder.kernel.grid).map(|(axis, &count)| (Expr::Workgroup(axis), count));

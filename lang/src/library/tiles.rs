@@ -31,8 +31,9 @@ pub const TABLE: &[Builtin] = &[
             .and_then(|_| e.builder.reducer("", dtype, shape))
             .map(Value::from)
     }),
-    // A reducer's contributions are combined as they are made.
-    row("finalize_reducer", "reducer", |e, a| e.array(a[0]).map(|_| Value::None)),
+    row("finalize_reducer", "reducer", |e, a| {
+        e.array(a[0]).map(|reducer| e.builder.finalize_reducer(reducer)).map(|()| Value::None)
+    }),
     row("reshape", "src shape", |e, a| view(e, &[a[0], a[1], Value::None])),
     row("view", "src shape= dtype=", view),
     row("copy|async_copy", "&src &dst dispatch= ~", |e, a| {

@@ -64,7 +64,19 @@ pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]
     };
     let mut iterations: Vec<_> = (0..layout.span(Axis::Register)).filter_map(iteration).collect();
     let parallel = Loop { vars, layout, first: if runs == first { cx.bool(true) } else { first } };
-    cx.when(runs, |cx| iterations.chunks_mut(batch).for_each(|batch| parallel.block(cx, body, batch)));
+    // Padding reads shared memory whatever its mask, so it stays out of a loop that may be changing those elements.
+    let is_updated = |&(buffer, effect): &(_, Effect)| {
+        effect != Effect::Read
+            && cx.space(buffer) == Space::Shared
+            && effects.contains(&(buffer, Effect::Read))
+    };
+    let (updates, all) = (effects.iter().any(is_updated), cx.bool(true));
+    let groups = grouped(&mut iterations, |iteration| if updates { iteration.real } else { all });
+    cx.when(runs, |cx| {
+        for (real, mut group) in groups {
+            cx.when(real, |cx| group.chunks_mut(batch).for_each(|batch| parallel.block(cx, body, batch)));
+        }
+    });
 }
 
 /// The iterations, in groups that give equal keys.
