@@ -76,12 +76,7 @@ impl<'a> Shelf<'a> {
             .map_err(|(range, message)| Diagnostic::new(span_in(file, &line_starts, range), message))?;
         self.used += 1;
         let script = slot.get_or_init(|| Script { text, syntax, file, line_starts });
-        let mut touches = Vec::new();
-        for (position, statement) in script.syntax.body.iter().enumerate() {
-            touches.extend(syntax::touched_names(statement).into_iter().map(|name| (name, position)));
-        }
-        touches.sort_unstable();
-        touches.dedup();
+        let touches = crate::touches::touches(&script.syntax.body);
         let imports_tilelang = syntax::imports_tilelang(&script.syntax.body);
         Ok(arena.alloc(Module {
             script,

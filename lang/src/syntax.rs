@@ -102,54 +102,12 @@ fn is_main_test(test: &Expr) -> bool {
         if test.ops[..] == [ast::CmpOp::Eq] && test.left.as_name_expr().is_some_and(|name| name.id == "__name__"))
 }
 
-fn target_names<'a>(target: &'a Expr, names: &mut Vec<&'a str>) {
-    match target {
-        Expr::Name(name) => names.push(&name.id),
-        Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
-            elts.iter().for_each(|item| target_names(item, names));
-        }
-        Expr::Starred(ast::ExprStarred { value, .. }) | Expr::Subscript(ast::ExprSubscript { value, .. }) => {
-            target_names(value, names);
-        }
-        _ => {}
-    }
-}
-
 /// The name that an import binds.
 pub fn imported_name(alias: &ast::Alias) -> &str {
     alias
         .asname
         .as_ref()
         .map_or_else(|| alias.name.split('.').next().unwrap_or_default(), |name| name.as_str())
-}
-
-/// The names that a module's statement may bind, or whose list or dict it may change.
-pub fn touched_names(statement: &Stmt) -> Vec<&str> {
-    let mut names = Vec::new();
-    walk(std::slice::from_ref(statement), &mut |statement| match statement {
-        Stmt::FunctionDef(ast::StmtFunctionDef { name, .. })
-        | Stmt::ClassDef(ast::StmtClassDef { name, .. }) => {
-            names.push(name.as_str());
-        }
-        Stmt::Assign(assign) => assign.targets.iter().for_each(|target| target_names(target, &mut names)),
-        Stmt::AugAssign(ast::StmtAugAssign { target, .. })
-        | Stmt::AnnAssign(ast::StmtAnnAssign { target, .. })
-        | Stmt::For(ast::StmtFor { target, .. }) => target_names(target, &mut names),
-        Stmt::Import(ast::StmtImport { names: aliases, .. })
-        | Stmt::ImportFrom(ast::StmtImportFrom { names: aliases, .. }) => {
-            names.extend(aliases.iter().map(imported_name));
-        }
-        Stmt::Expr(statement) => {
-            if let Expr::Call(call) = &*statement.value
-                && let Expr::Attribute(method) = &*call.func
-                && crate::library::changes_its_object(&method.attr)
-            {
-                target_names(&method.value, &mut names);
-            }
-        }
-        _ => {}
-    });
-    names
 }
 
 /// What an annotation or a decorator is, without its arguments: `T.Tensor` of `T.Tensor((M, N))`.

@@ -199,6 +199,13 @@ pub fn run(options: Options) -> Result<()> {
         Some(_) if options.check => reference(&units[0].1).run(&inputs, Extra::Nothing)?,
         Some(_) => Vec::new(),
     };
+    // The interpreter takes the workgroups in turn, and so sees no race between them.
+    let is_checked =
+        options.check || device.as_ref().is_none_or(|device| device.name().starts_with("emulated"));
+    let finding = units
+        .first()
+        .filter(|_| is_checked)
+        .map(|(_, unit)| reference(unit).sanitize(|| reference::arguments(&inputs)));
     if expected.iter().any(|output| output.array.values().any(f64::is_nan)) {
         let traced = source.traced_unit(&units[0].0, known);
         let unit = traced.as_ref().unwrap_or(&units[0].1);
@@ -218,6 +225,8 @@ pub fn run(options: Options) -> Result<()> {
             reference::output_names(plan).zip(&expected).map(host).collect::<Result<_>>()?
         }
     };
+    // An assertion that is there to catch this very fault has had its turn.
+    finding.transpose()?;
     let has_nan = |(_, tensor): &(String, HostTensor)| array(tensor).values().any(f64::is_nan);
     if expected.is_empty() && source.captured_target().is_some() && outputs.iter().any(has_nan) {
         say("note: a result holds NaN, and `--device interpreter` names the line of the first");

@@ -21,8 +21,6 @@ use_g=True use_gk=True use_initial_state=True store_final_state=True save_new_va
 """
 
 CONVOLUTION = "N=2 C=16 H=9 W=9 F=96 K=3 S=1 D=1 P=1"
-# The forward kernel indexes a tile of one element for each head by its rows, so it needs as many heads.
-SINKS = "batch=1 flashattn_fwd.heads=32 flashattn_fwd.block_M=32"
 BLOCK_CAUSAL = "dim=64 seq_len=256 dllm_block=16 softmax_scale=0.2"
 SPARSE_DECODE = (
     "heads=8 heads_kv=2 block_N=32 block_H=16 num_split=2 max_selected_blocks=4 max_cache_seqlen=192 "
@@ -47,10 +45,10 @@ SMALL_TILES = "block_M=64 block_N=32"
 CASES = {
     "analyze/example_conv_analyze": CONVOLUTION,
     "analyze/example_gemm_analyze": "$M=96 $N=160 $K=192",
-    "attention_sink/example_gqa_sink_bwd_bhsd": SINKS + " groups=2",
+    "attention_sink/example_gqa_sink_bwd_bhsd": "",
     "attention_sink/example_gqa_sink_bwd_varlen": "",
     "attention_sink/example_gqa_sink_fwd_varlen": "",
-    "attention_sink/example_mha_sink_bwd_bhsd": SINKS,
+    "attention_sink/example_mha_sink_bwd_bhsd": "",
     "attention_sink/example_mha_sink_fwd_bhsd": "",
     "block_causal_attention/block_causal_attention": BLOCK_CAUSAL,
     "block_causal_attention/block_causal_attention_varlen": BLOCK_CAUSAL
@@ -91,12 +89,12 @@ CASES = {
     "deepseek_v32/fp8_lighting_indexer": WINDOWS
     + " heads=16 index_dim=32 seq_len=16 seq_len_kv=256 block_N=64 threads=128 block_K=128 block_Q=4",
     "deepseek_v32/inference/kernel": "M=40 N=256 K=256 h=16 d=32 b=1 m=2 n=1024",
-    "deepseek_v32/sparse_mla_bwd": SPARSE_MLA + " preprocess.S=64",
+    "deepseek_v32/sparse_mla_bwd": SPARSE_MLA,
     "deepseek_v32/sparse_mla_fwd": SPARSE_MLA,
     "deepseek_v32/sparse_mla_fwd_fp8": SPARSE_MLA,
-    "deepseek_v32/topk_selector": "threads=256 topk=1 seq_len=1500 starts=0 ends=1500",
+    "deepseek_v32/topk_selector": "threads=256 topk=16 seq_len=1500 starts=0 ends=1500",
     "deepseek_v4/act_quant": "M=40 N=256",
-    "deepseek_v4/sparse_attn_fwd_sm90": "batch=1 heads=64 seq_len=3 seq_len_kv=80 topk=128 "
+    "deepseek_v4/sparse_attn_fwd_sm90": "batch=1 heads=16 seq_len=3 seq_len_kv=80 topk=128 "
     "TopkIndices=below(80)",
     "dequantize_gemm/example_dequant_gemm_fp4_hopper": "M=128 N=128 K=256 block_M=64 block_N=64 block_K=64",
     "dequantize_gemm/example_dequant_gemm_w4a8": "M=64 N=64 K=256 in_dtype=int8 out_dtype=int32 "
@@ -110,15 +108,14 @@ CASES = {
     "dsa_sparse_finetune/indexer_bwd": PACKED + " heads=16 topk=64 seq_len=6 TopkIndices=below(6)",
     "dsa_sparse_finetune/indexer_topk_reducesum": "heads=16 topk=32 seq_len=40 batch_plus_one=2 "
     "Offsets=[0,40] TokenIndices=tokens(40)",
-    "dsa_sparse_finetune/sparse_mla_bwd": f"{SPARSE_MLA} {PACKED} preprocess.S=64",
-    "dsa_sparse_finetune/sparse_mla_fwd": f"{SPARSE_MLA} {PACKED} Indices=0",
+    "dsa_sparse_finetune/sparse_mla_bwd": f"{SPARSE_MLA} {PACKED}",
+    "dsa_sparse_finetune/sparse_mla_fwd": f"{SPARSE_MLA} {PACKED}",
     "dsa_sparse_finetune/sparse_mla_topk_reducesum": f"{SPARSE_MLA} {PACKED}",
     "dynamic_shape/example_dynamic": "",
     "elementwise/example_elementwise_add": "",
     "flash_attention/example_gqa_bwd": SMALL_TILES,
     "flash_attention/example_gqa_bwd_tma_reduce": SMALL_TILES,
-    "flash_attention/example_gqa_bwd_tma_reduce_varlen": SMALL_TILES
-    + " total_q=176 total_kv=176 cu_seqlens_q=[0,80,176] cu_seqlens_k=[0,80,176]",
+    "flash_attention/example_gqa_bwd_tma_reduce_varlen": SMALL_TILES,
     "flash_attention/example_gqa_fwd_bshd": "",
     "flash_attention/example_gqa_fwd_varlen": "",
     "flash_attention/example_mha_fwd_bshd": "",
@@ -140,7 +137,7 @@ CASES = {
     "gdn/example_chunk_scaled_dot_kkt": CHUNKS,
     "gdn/example_cumsum": "",
     "gdn/example_wy_fast": CHUNKS,
-    "gdn/example_wy_fast_bwd_split": CHUNKS + " chunk_size=32",
+    "gdn/example_wy_fast_bwd_split": CHUNKS,
     "gemm/example_gemm": "",
     "gemm/example_gemm_advanced_autotune": "",
     "gemm/example_gemm_persistent": "",
@@ -164,7 +161,7 @@ CASES = {
     "kda/chunk_bwd_dqkwg": CHUNKS,
     "kda/chunk_bwd_dv": CHUNKS,
     "kda/chunk_bwd_gla_dA": CHUNKS,
-    "kda/chunk_bwd_intra": CHUNKS + " S=64 H=1 input_dtype=float32 output_dtype=float32",
+    "kda/chunk_bwd_intra": CHUNKS + " S=64 input_dtype=float32 output_dtype=float32",
     "kda/chunk_delta_bwd": CHUNKS,
     "kda/chunk_delta_h_fwd": CHUNKS,
     "kda/chunk_inter_solve_fused": "scale=0.125 sub_chunk_size=16",
@@ -173,7 +170,7 @@ CASES = {
     "kda/example_safe_gated_kda_decode": "num_slots=3 num_q_heads=1 num_value_heads=2 key_dim=32 "
     "value_dim=32 StateIndices=[2,0] State=normal()",
     "kda/wy_fast": CHUNKS + " use_qg=True use_kg=True",
-    "kda/wy_fast_bwd": CHUNKS + " chunk_size=32",
+    "kda/wy_fast_bwd": CHUNKS,
     "kpool/example_glm53_kpool_compress": "num_pools=3 num_blocks=2 loc=[70,3,9] write_mask=1",
     "kpool/example_glm53_kpool_decode_tail": "num_tokens=11 num_boundaries=3 num_tail_blocks=2 "
     "cu_seqlens=[0,5,11] glm53_kpool_seed_tail_kernel.tail_slot_mapping=[0,1,2,3,0,4,5,6,7,4,5] next_n=2 "
@@ -208,6 +205,7 @@ MASKING = {"clean_logits_", "clean_and_maintain_logits_"}
 UNSUPPORTED = {
     "dsa_sparse_finetune/indexer_bwd": "it adds into a `T.empty` tensor that nothing has set",
     "dsa_sparse_finetune/sparse_mla_bwd": "it adds into a `T.empty` tensor that nothing has set",
+    "flash_attention/example_gqa_bwd_tma_reduce_varlen": "its tiles overwrite the next sequence's rows",
     "grouped_gemm/example_grouped_gemm_fwd_ptr": "its inputs are addresses, which no file can hold",
 }
 

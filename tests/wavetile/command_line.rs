@@ -313,3 +313,35 @@ def f(x: T.Tensor((T.dynamic('M'), 32), T.float64), y: T.Tensor((32, 32), T.floa
     assert_eq!(wavetile(&folder, &format!("explain {name} --html {name}")).0, 1);
     assert!(succeeds(&folder, "explain linear.py -D N=256 -D K=256 -t sm_90a").contains("variant `tma`"));
 }
+
+#[test]
+fn a_change_at_the_top_of_a_file_is_seen_however_it_is_made() {
+    let changes = [
+        "def setup():\n    CFG['k'] = 2\nsetup()",
+        "def put(key, into):\n    into[key] = 2\ndef setup():\n    own = CFG\n    put('k', into=own)\n_ = setup()",
+        "def register(f):\n    CFG.update(k=2)\n    return f\n@register\ndef other():\n    pass",
+        "ALIAS = CFG\nALIAS['k'] = 2",
+        "for each in [CFG]:\n    each['k'] += 1",
+        "OLD = CFG\nCFG = OLD\nOLD['k'] = 2",
+    ];
+    let kernel = "@T.jit\ndef f(y: T.Tensor((1,))):\n    with T.Kernel(1):\n        T.fill(y, CFG['k'])\n";
+    let folder = folder();
+    for change in changes {
+        let text = format!("import wavetile.language as T\nCFG = {{'k': 1}}\n{change}\n{kernel}");
+        fs::write(folder.path().join("top.py"), text).unwrap();
+        assert!(succeeds(&folder, "run top.py:f --device interpreter").contains("[2.0]"), "{change}");
+    }
+}
+
+#[test]
+fn a_race_between_workgroups_is_reported() {
+    let text = "import wavetile.language as T\n@T.jit\ndef f(y: T.Tensor((1,))):\n    with T.Kernel(4):\n        y[0] += 1\n";
+    let folder = folder();
+    fs::write(folder.path().join("race.py"), text).unwrap();
+    for how in ["--device emulator", "--device emulator --check", "--device interpreter"] {
+        assert!(
+            refused(&folder, &format!("run race.py {how}")).contains("one workgroup changes `y[0]`"),
+            "{how}"
+        );
+    }
+}

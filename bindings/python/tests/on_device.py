@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-
 import wavetile
 import wavetile.language as T
 

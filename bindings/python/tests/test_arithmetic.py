@@ -200,3 +200,17 @@ def test_mask_of_a_signed_byte_is_not_negative():
 def test_narrow_float_does_not_round_a_large_integer():
     got = elementwise(lambda a, b: a / b, np.float16([40000]), np.int32([80000]), "float16")
     assert_array_equal(got, [0.5])
+
+
+def test_narrow_numbers_widen_in_a_power_and_beside_a_wide_integer():
+    @kernel
+    def widened(n: T.Tensor((4,), T.uint8), x: T.Tensor((4,), T.float16)):
+        y = T.empty((2, 4))
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                y[0, i] = n[i] ** 3
+                y[1, i] = x[i] / T.int32(n[i])
+        return y
+
+    n, x = np.uint8([3, 7, 11, 233]), np.float16([1, 2, 3, 4])
+    assert_allclose(widened(n, x), [n.astype(int) ** 3, x / n.astype(np.int32)], rtol=1e-6)

@@ -171,3 +171,28 @@ def test_loop_past_the_end_grows_a_fragment_and_is_refused_for_another_tile(allo
     else:
         with refused("index 63 is outside `tile`"):
             spread(one_to(64))
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_maximum_takes_nothing_from_past_a_tensors_end(is_open):
+    @kernel
+    def raise_to(x: T.Tensor((8,)), n: T.int32):
+        y = T.empty((8,))
+        with T.Kernel(1):
+            s = T.alloc_shared((8,))
+            T.fill(s, -9)
+            T.atomic_max(s, x[n:] if is_open else x[n : n + 8])
+            T.copy(s, y)
+        return y
+
+    assert_array_equal(raise_to(-one_to(8), 5), [-6, -7, -8, -9, -9, -9, -9, -9])
+
+
+def test_slice_that_its_tile_cannot_hold_is_refused():
+    @kernel
+    def turned(x: T.Tensor((2, 8))):
+        with T.Kernel(1):
+            T.copy(x[0:2, 0:8], T.alloc_shared((8, 2)))
+
+    with refused("would be left out"):
+        turned(np.ones((2, 8), np.float32))

@@ -332,3 +332,97 @@ def test_program_passes_one_tensor_twice_only_if_workgroups_keep_apart(reverses)
     else:
         on_device(in_place)(x)
         assert_array_equal(x, 2 * one_to(300))
+
+
+@pytest.mark.parametrize("threads", [32, 256])
+@pytest.mark.parametrize("space", ["tensor", "shared", "fragment"])
+def test_else_side_runs_after_the_first(threads, space):
+    @kernel
+    def sides(x: T.Tensor((threads,)), y: T.Tensor((threads,))):
+        with T.Kernel(1, threads=threads):
+            t = T.get_thread_binding()
+            s = x if space == "tensor" else getattr(T, f"alloc_{space}")((threads,))
+            T.copy(x, s)
+            if t < threads // 2:
+                s[threads - 1 - t] = -t
+            else:
+                y[t] = s[t]
+
+    y = np.zeros(threads, np.float32)
+    sides(one_to(threads), y)
+    assert_array_equal(y[threads // 2 :], -np.arange(threads // 2)[::-1])
+
+
+@pytest.mark.parametrize("form", ["condition", "twice", "two indices", "argument", "one element", "max"])
+def test_updates_that_no_atomic_makes_run_in_order(form):
+    def update(y, x, ids, n, i):
+        if form == "condition":
+            if x[i] > y[ids[i]]:
+                y[ids[i]] = x[i] + 1
+        elif form == "twice":
+            y[ids[i]] += x[i]
+            y[ids[i]] = min(y[ids[i]], 300)
+        elif form == "two indices":
+            y[ids[i]] += x[i]
+            y[ids[i] // 2] = 3 - y[ids[i] // 2]
+        elif form == "argument":
+            if i < 5:
+                y[i] += 1
+            y[(i + n) % 8] = x[i] - y[(i + n) % 8]
+        elif form == "one element":
+            if x[i] > y[6]:
+                y[6] = x[i]
+        else:
+            y[i % 8] = max(x[i], y[i % 8])
+
+    @kernel
+    def updated(x: T.Tensor((64,)), ids: T.Tensor((64,), T.int32), n: T.int32):
+        y = T.empty((8,))
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((8,))
+            T.clear(s)
+            for i in T.Parallel(64):
+                update(s, x, ids, n, i)
+            T.copy(s, y)
+        return y
+
+    x, ids, expected = one_to(64) * 37 % 101, one_to(64, np.int32) ** 2 % 7, np.zeros(8, np.float32)
+    for i in range(64):
+        update(expected, x, ids, 3, i)
+    assert_array_equal(updated(x, ids, 3), expected)
+
+
+def test_threads_that_meet_by_their_data_all_count():
+    @kernel
+    def histogram(x: T.Tensor((128,), T.int32), counts: T.Tensor((6,), T.int32)):
+        with T.Kernel(1, threads=128):
+            value = x[T.get_thread_binding()]
+            counts[value] += 1
+            if value > 2:
+                counts[5] += 1
+
+    x, counts = one_to(128, np.int32) % 5, np.zeros(6, np.int32)
+    histogram(x, counts)
+    assert_array_equal(counts, [*np.bincount(x), (x > 2).sum()])
+
+
+@pytest.mark.parametrize("is_early", [False, True])
+def test_one_number_from_all_threads_is_refused_until_a_reducer_is_finalized(is_early):
+    @kernel
+    def total(x: T.Tensor((64,))):
+        y = T.empty((1,))
+        with T.Kernel(1, threads=64):
+            r = T.alloc_reducer((1,), T.float32)
+            T.clear(r)
+            r[0] += x[T.get_thread_binding()]
+            if not is_early:
+                T.finalize_reducer(r)
+            r[0] += 1
+            T.copy(r, y)
+        return y
+
+    if is_early:
+        with refused("once or once for each"):
+            total(one_to(64))
+    else:
+        assert total(one_to(64)) == 64 * 65 / 2 + 1

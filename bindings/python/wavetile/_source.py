@@ -4,8 +4,8 @@ import ast
 import functools
 import keyword
 import linecache
-import re
 import os
+import re
 import sys
 import time
 from types import CodeType, FrameType, FunctionType

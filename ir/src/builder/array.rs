@@ -312,7 +312,7 @@ impl Builder {
             return self.write_recast(array, &indices, mask, Value::of(value));
         }
         let to = self.access(array, indices, mask);
-        if self.data(array).backing == Backing::Reducer
+        if (self.data(array).backing == Backing::Reducer || self.may_meet_by_data(&to))
             && let Some(atomic) = self.contribution(&to, value)?
         {
             return self.emit(atomic);
@@ -323,7 +323,7 @@ impl Builder {
         self.emit(Op::Store { to, value })
     }
 
-    /// The atomic for `r[i] += x` on a reducer, where each thread has something of its own to add.
+    /// The atomic for `r[i] += x`, where each thread has something of its own to add.
     fn contribution(&mut self, to: &Access, value: ExprId) -> Result<Option<Op>> {
         let load = |stmt: &Stmt| {
             if let Op::Load { result, from } = &stmt.op { Some((*result, from.clone())) } else { None }

@@ -1,7 +1,7 @@
 //! Copies and atomics between parts of arrays: how the two sides pair up, and what happens where they overlap.
 
 use super::slices::Part;
-use super::{Builder, Place, Result, Value};
+use super::{Builder, Index, Place, Result, Value};
 use crate::{Binary, Combine, ExprId, Primitive, Schedule, Space};
 
 /// The most elements that a thread holds at once, where a copy's two sides may overlap.
@@ -54,6 +54,15 @@ impl Builder {
             {
                 return Err(mismatch(self, &parts)
                     .help("two whole buffers need equal shapes; index or slice one of them"));
+            }
+            let (own, other) = (self.exprs.as_int(extent), self.exprs.as_int(parts[1 - lead].extents[led]));
+            if lead == 1
+                && own.zip(other).is_some_and(|(own, other)| own < other)
+                && matches!(from.indices.get(led), Some(Index::Range(_, Some(_))))
+                && !self.kernel.is_for_tilelang
+            {
+                return Err(mismatch(self, &parts)
+                    .help("part of the slice would be left out; end it where the tile does"));
             }
             self.stretch(&mut parts[1 - lead], led, extent, stops[1 - lead][led]);
         }

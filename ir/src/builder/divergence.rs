@@ -102,6 +102,16 @@ impl Builder {
         (result, id)
     }
 
+    /// Whether what each thread has loaded for itself decides which of them touch an element of memory.
+    pub(super) fn may_meet_by_data(&mut self, to: &Access) -> bool {
+        let is_common = to.indices.iter().all(|&index| !self.diverges(index) && !self.facts(index).private);
+        let is_own = |node: &Expr| matches!(node, Expr::Var(var) if self.kernel.per_thread.get(var) == Some(&1) && !self.kernel.private.contains(var));
+        let around =
+            self.open.iter().filter(|_| is_common).filter_map(|open| open.op.as_ref()).flat_map(Op::exprs);
+        matches!(self.buffers[to.buffer].space, Space::Global | Space::Shared)
+            && to.indices.iter().copied().chain(around).any(|id| self.exprs.any(id, is_own))
+    }
+
     /// Follows a value that depends on the thread into a variable, and refuses it where the threads would all put
     /// theirs in one element.
     pub(super) fn note_store(&mut self, to: &Access, value: ExprId) -> Result<()> {
