@@ -77,9 +77,7 @@ def compare(name, found, expected, tolerance):
 
 def call(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if done.returncode or re.search(
-        "in memory rather than registers|next trip|from the end|not wrap", done.stderr
-    ):
+    if done.returncode or re.search("in memory rather than registers", done.stderr):
         raise ValueError(done.stderr or f"exit status {done.returncode}")
     return done
 

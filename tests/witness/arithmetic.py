@@ -39,7 +39,7 @@ class Rules:
 class Number:
     """A NumPy scalar, with what the manual's exceptions need to know of how it was computed."""
 
-    __slots__ = ("value", "unwrapped", "is_rounded")
+    __slots__ = ("value", "unwrapped", "is_rounded", "has_wrapped")
 
     def __init__(self, value: Any, unwrapped: int | None = None, is_rounded: bool = False) -> None:
         self.value = value
@@ -47,6 +47,8 @@ class Number:
         self.unwrapped = unwrapped
         #: A GPU may fuse a product into the next sum, so a rounded result can only be output.
         self.is_rounded = is_rounded
+        #: Whether it is an `int32` that has overflowed on its way here.
+        self.has_wrapped = False
 
     def __bool__(self) -> bool:
         return bool(compare(operator.ne, self, 0))
@@ -152,6 +154,12 @@ def compare(operation: Operation, a: Number, b: Any) -> bool:
 
 def apply(operation: Operation, a: Any, b: Any) -> Number:
     dtype = common_type(a, b, operation in BITWISE)
+    if (
+        dtype is np.int64
+        and type(a) is not type(b)
+        and any(getattr(it, "has_wrapped", False) for it in (a, b))
+    ):
+        raise Undefined("NumPy refuses a literal past 32 bits here, and the manual keeps the upper bits")
     if dtype in FLOATS or operation is operator.truediv:
         return on_floats(operation, a, b, dtype)
     if operation in SHIFTS:
@@ -177,11 +185,14 @@ def apply(operation: Operation, a: Any, b: Any) -> Number:
             raise Undefined("a power or a quotient wraps, and may have upper bits or not")
         return Number(result)
     whole = operation(upper_bits(a), upper_bits(b))
-    if whole == int(result):
-        return Number(result)
-    if Rules.exact:
+    wraps = whole != int(result)
+    if wraps and Rules.exact:
         raise Undefined("an integer wraps")
-    return Number(result, whole if BITS[dtype] < 32 else None)
+    number = Number(result, whole if wraps and BITS[dtype] < 32 else None)
+    number.has_wrapped = dtype is np.int32 and (
+        wraps or any(getattr(it, "has_wrapped", False) for it in (a, b))
+    )
+    return number
 
 
 def upper_bits(x: Any) -> int:

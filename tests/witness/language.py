@@ -92,6 +92,8 @@ def atomic(combine: arithmetic.Operation, destination: Region, value: Any) -> No
 def lines(region: Region, dim: int) -> list[list[Any]]:
     """The places of a region, in lines along one dimension."""
     places = list(region.places())
+    if not places:
+        raise Undefined("NumPy refuses the maximum of nothing")
     order = np.moveaxis(np.arange(len(places)).reshape(region.shape), dim, -1)
     return [[places[n] for n in line] for line in order.reshape(-1, region.shape[dim])]
 

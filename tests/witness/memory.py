@@ -178,5 +178,6 @@ def paired(source: Region, destination: Region) -> list[tuple[Place, Any]]:
     for offsets in itertools.product(*map(range, leader.shape)):
         origin, place = source.place(offsets), destination.place(offsets)
         if place is not None:
-            pairs.append((place, None if origin is None else source.memory.get(origin)))
+            is_inside = origin is not None and source.memory.holds(origin)
+            pairs.append((place, source.memory.get(origin) if origin is not None and is_inside else None))
     return pairs
