@@ -75,6 +75,21 @@ fn on_hopper_the_producer_gathers_and_the_copy_engine_adds() {
     }
 }
 
+/// TMA writes through the async proxy, so it could overtake the loads of a warp that releases a stage with no fence.
+#[test]
+fn a_stage_that_threads_load_from_is_fenced_before_its_release() {
+    for (name, loads_a_stage) in [("scattered", true), ("product", false)] {
+        let text =
+            ptx(&Function::load("tests/kernels/streams.py", name, "").compile("sm_90a").unwrap(), "sm_90a");
+        let kinds = ["fence.proxy.async", "mbarrier.arrive.shared", "cp.", "ld.", "st", "wgmma", "bar.sync"];
+        let kind = |line: &str| {
+            kinds.into_iter().find(|kind| line.split_whitespace().any(|word| word.starts_with(kind)))
+        };
+        let order: Vec<_> = text.lines().filter_map(kind).collect();
+        assert_eq!(order.windows(2).any(|pair| pair == &kinds[..2]), loads_a_stage, "{name}");
+    }
+}
+
 #[test]
 fn a_launch_after_another_waits_for_it_before_any_load_and_has_no_load_that_could_pass_the_wait() {
     let text = |name, target| {

@@ -4,7 +4,8 @@
 //! gathers when each of its threads' have too; *empty* completes when every consuming warp has arrived. Paired workgroups write each other's stages, so there
 //! a warp arrives at both.
 
-use wavetile_ir::{Binary, Block, BufferId, DType, ExprId, Op, Signal, Token, visit};
+use rustc_hash::FxHashSet;
+use wavetile_ir::{Binary, Block, BufferId, DType, ExprId, Op, Signal, Space, Token, visit};
 use wavetile_lower::Context;
 
 use super::roles::in_one_lane;
@@ -42,21 +43,29 @@ pub fn close(cx: &mut Context, is_own: impl Fn(BufferId) -> bool) {
 pub struct Rings {
     /// Those that the producer's threads gather to.
     gathered: Vec<BufferId>,
-    /// If there are any, the index of a producing thread's warp.
+    /// Those whose stages the threads load for themselves, and not only through `wgmma`.
+    loaded: Vec<BufferId>,
+    /// If any are gathered to, the index of a producing thread's warp.
     pub producing_warp: Option<ExprId>,
 }
 
 impl Rings {
     pub fn of(cx: &Context) -> Rings {
-        let mut gathered = Vec::new();
-        visit::walk(&cx.kernel.body, &mut |stmt| {
-            if let Op::Async { token, body } = &stmt.op
-                && body.iter().any(|copy| matches!(copy.op, Op::Fetch { .. }))
-            {
-                gathered.push(token.ring);
+        let (mut gathered, mut copied, mut loads) = (Vec::new(), Vec::new(), FxHashSet::default());
+        visit::walk(&cx.kernel.body, &mut |stmt| match &stmt.op {
+            Op::Async { token, body } => {
+                for copy in body {
+                    match &copy.op {
+                        Op::Fetch { .. } => gathered.push(token.ring),
+                        op => copied.extend(op.effects().into_iter().map(|(tile, _)| (token.ring, tile))),
+                    }
+                }
             }
+            Op::Load { from, .. } if cx.space(from.buffer) == Space::Shared => _ = loads.insert(from.buffer),
+            _ => {}
         });
-        Rings { gathered, producing_warp: None }
+        let loaded = copied.into_iter().filter(|(_, tile)| loads.contains(tile)).map(|(ring, _)| ring);
+        Rings { gathered, loaded: loaded.collect(), producing_warp: None }
     }
 
     /// Whether all the producer's threads work. Otherwise one lane serves each ring.
@@ -119,6 +128,10 @@ impl Rings {
             Signal::Release => {
                 let (everyone, lane) = (cx.i32(-1), cx.binary_int(Binary::And, thread, 31));
                 let arrives = cx.binary_int(Binary::Lt, lane, workgroups);
+                // TMA writes through the async proxy, so without a fence the next copy can overtake the thread's loads.
+                if self.loaded.contains(&token.ring) {
+                    cx.call(op::ASYNC_FENCE, &[], &[]);
+                }
                 cx.call(op::WARP_BARRIER, &[everyone], &[]);
                 match cx.paired {
                     None => cx.call(op::MBARRIER_ARRIVE, &[empty, arrives], &[]),
