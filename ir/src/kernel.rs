@@ -43,20 +43,88 @@ pub struct Kernel {
     pub assumptions: Vec<ExprId>,
     /// Workgroups in x, y and z, from the scalar parameters.
     pub grid: [ExprId; 3],
-    /// The threads that run the statements. A schedule may add more, for a [role](crate::Op::Role).
+    /// The threads that run the statements. A schedule may add more, for a [role](crate::Op::WaveRole).
     pub threads: u32,
-    /// A wish that this many workgroups fit on a compute unit, even if that leaves each fewer registers.
+    /// A hint that this many workgroups fit on a compute unit, even if that leaves each fewer registers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub residency: Option<u32>,
     /// The expressions and variables.
     pub exprs: Exprs,
     /// The buffers. Each lives for the whole kernel.
     pub buffers: PrimaryMap<BufferId, Buffer>,
-    /// Thread IR: the descriptors that the runtime makes for the copy engine.
+    /// Thread IR: the descriptors that the runtime makes for TMA.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tensor_maps: Vec<TensorMap>,
     /// The statements.
     pub body: Block,
+    /// Code that was lowered ahead of the rest, until it is inlined. No file holds it.
+    #[serde(skip)]
+    pub outlined: Vec<Outlined>,
+    /// What the passes have decided about how the kernel runs. No file holds it.
+    #[serde(skip)]
+    pub execution: Execution,
+}
+
+/// Thread IR that a call of [`Intrinsic::Outlined`](crate::Intrinsic::Outlined) stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outlined {
+    /// What the call's arguments are, in `body`.
+    pub parameters: Vec<ExprId>,
+    /// The statements.
+    pub body: Block,
+    /// The variables of `body` that are the call's results.
+    pub results: Vec<Var>,
+}
+
+/// How a lowered kernel runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Execution {
+    /// Whether each workgroup stays on its compute unit and takes tile after tile.
+    pub persistent: bool,
+    /// The axis of the grid along which workgroups form clusters of two, which multicast the copies that they share.
+    pub cluster_axis: Option<u8>,
+    /// How many workgroups the registers must leave room for on a compute unit, once that is chosen.
+    pub workgroups_per_unit: Option<u32>,
+    /// Whether the kernel [starts before the launch ahead of it has ended](crate::launch::Entry::starts_early).
+    pub starts_early: bool,
+    /// The bytes of shared memory, once it is allocated.
+    pub shared_bytes: u32,
+    /// The matrix instructions that it uses.
+    pub matrix_instructions: Vec<String>,
+}
+
+/// Why a buffer exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// The script declared it, or a pass keeps a value in it across the iterations of loops.
+    #[default]
+    General,
+    /// It carries nothing from one iteration to the next of any loop that holds all of its uses.
+    Temporary,
+    /// A temporary through which a fragment's elements reach other threads.
+    Conversion(BufferId),
+    /// A copy of a fragment for code that indexes it outside parallel loops.
+    Mirror(BufferId),
+    /// A temporary that holds a GEMM's operand transposed, which only makes it faster to read.
+    Transposed,
+    /// A temporary whose first dimension counts the stages that asynchronous copies fill.
+    Stages,
+    /// A ring's tokens. Each role keeps twice the stage of its next use, plus the parity, in this variable.
+    Tokens(BufferId),
+    /// A temporary fragment of finished results, which a store instruction takes as a whole.
+    StoreSource,
+    /// The shared memory through which each warp hands its results to TMA.
+    StoreSlots,
+    /// The barriers on which GEMMs in tensor memory complete. Each thread counts them in this array.
+    CommitBarriers(BufferId),
+}
+
+impl Purpose {
+    /// Whether the buffer is dead between the iterations of any loop that holds all of its uses.
+    pub fn is_temporary(self) -> bool {
+        use Purpose::*;
+        matches!(self, Temporary | Conversion(_) | Transposed | Stages | StoreSource)
+    }
 }
 
 /// One thing that a launch passes to a [`Kernel`].
@@ -116,6 +184,15 @@ pub struct Buffer {
     /// A global buffer whose first element may lie at any multiple of its own size, so that no vector can be aligned.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub misaligned: bool,
+    /// Why it exists. No file holds this or the fields after it, which passes set.
+    #[serde(skip)]
+    pub purpose: Purpose,
+    /// If an instruction or the script dictates a shared buffer's layout: the alignment in bytes that it needs.
+    #[serde(skip)]
+    pub pinned: Option<u32>,
+    /// The layout that a shared buffer must keep, because the script chose it or outlined code counts on it.
+    #[serde(skip)]
+    pub settled: Option<Layout>,
 }
 
 impl Buffer {
@@ -132,6 +209,9 @@ impl Buffer {
             layout: None,
             address: None,
             misaligned: false,
+            purpose: Purpose::General,
+            pinned: None,
+            settled: None,
         }
     }
 

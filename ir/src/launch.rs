@@ -56,7 +56,7 @@ pub enum Argument {
     TensorMap(TensorMap),
 }
 
-/// How the copy engine sees a tensor. Reads outside it give zero. Its address must be 16-byte aligned.
+/// How TMA sees a tensor. Reads outside it give zero. Its address must be 16-byte aligned.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TensorMap {
     /// Which argument of the launch.

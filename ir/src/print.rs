@@ -256,7 +256,7 @@ impl<'a> Printer<'a> {
     }
 
     fn token(&mut self, token: &Token) -> String {
-        format!("{}[{}], lap={}", self.buffer(token.ring), self.expr(token.stage), self.expr(token.lap))
+        format!("{}[{}], parity={}", self.buffer(token.ring), self.expr(token.stage), self.expr(token.parity))
     }
 
     fn primitive(&mut self, op: &Op, primitive: &Primitive, variant: Option<&str>) -> String {
@@ -287,6 +287,7 @@ impl<'a> Printer<'a> {
     fn call(&mut self, call: &Call) -> String {
         let mut text = match &call.intrinsic {
             Intrinsic::Llvm(name) => format!("{name}({})", self.list(&call.arguments)),
+            Intrinsic::Outlined(index) => format!("outlined_{index}({})", self.list(&call.arguments)),
             Intrinsic::Fence(scope) => format!("fence({scope:?})"),
             Intrinsic::Assembly { template, .. } => {
                 format!("asm {template:?}({})", self.list(&call.arguments))
@@ -331,6 +332,9 @@ impl<'a> Printer<'a> {
                 (count, Schedule::Serial) => format!("range({count}):"),
                 (count, Schedule::Unrolled) => format!("unrolled({count}):"),
                 (count, Schedule::Pipelined(stages)) => format!("pipelined({count}, stages={stages}):"),
+                (count, Schedule::Steady { unroll, unmasked }) => {
+                    format!("steady({count}, unroll={unroll}{}):", if *unmasked { ", unmasked" } else { "" })
+                }
             },
             Op::Parallel { extents, layout, .. } => {
                 let layout = layout.as_ref().map_or(String::new(), |layout| format!(", layout={layout}"));
@@ -351,13 +355,13 @@ impl<'a> Printer<'a> {
                 text
             }
             Op::Call(call) => self.call(call),
-            Op::Phase { .. } => "phase:".to_owned(),
-            Op::Role { threads, .. } => format!("role threads {threads:?}:"),
-            Op::Async { token, .. } => format!("async {}:", self.token(token)),
-            Op::Fetch { .. } => "fetch:".to_owned(),
-            Op::Fetched { pending } => format!("fetched(pending={pending})"),
-            Op::Complete { fragments, pending } => format!(
-                "complete([{}], pending={pending})",
+            Op::NoBarrier { .. } => "no_barrier:".to_owned(),
+            Op::WaveRole { threads, .. } => format!("wave_role threads {threads:?}:"),
+            Op::FillStage { token, .. } => format!("fill_stage {}:", self.token(token)),
+            Op::AsyncCopy { .. } => "async_copy:".to_owned(),
+            Op::AsyncWait { pending } => format!("async_wait(pending={pending})"),
+            Op::MmaWait { fragments, pending } => format!(
+                "mma_wait([{}], pending={pending})",
                 join(fragments.iter().map(|&buffer| self.buffer(buffer)))
             ),
             Op::Signal { signal, token } => match (signal, self.token(token)) {

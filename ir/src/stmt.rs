@@ -89,9 +89,17 @@ pub enum Schedule {
     Unrolled,
     /// With the copies of up to this many iterations under way.
     Pipelined(u32),
+    /// Thread IR: a pipelined loop that asks for its steady state to be peeled out. No file holds it.
+    #[serde(skip)]
+    Steady {
+        /// How many iterations to unroll together, which makes the stages of its buffers constants.
+        unroll: u32,
+        /// Whether to peel even for masks that all threads agree on, which usually cost next to nothing.
+        unmasked: bool,
+    },
 }
 
-/// A wish for how a GEMM's waves share its accumulator.
+/// A hint for how a GEMM's waves share its accumulator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WavePolicy {
@@ -189,6 +197,9 @@ pub enum Primitive {
 pub enum Intrinsic {
     /// A call of an LLVM intrinsic, by its full name.
     Llvm(Cow<'static, str>),
+    /// Stands for one of the kernel's [outlined](crate::Kernel::outlined) blocks. No file holds it.
+    #[serde(skip)]
+    Outlined(u32),
     /// A fence that both acquires and releases, at this LLVM synchronisation scope.
     Fence(Cow<'static, str>),
     /// Inline assembly, which is never moved or removed.
@@ -230,15 +241,15 @@ pub enum Signal {
     Release,
 }
 
-/// One use of a ring. Use `n` takes stage `n % stages`, in lap `n // stages`.
+/// One use of a ring. Use `n` takes stage `n % stages`, with the parity `n // stages % 2`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     /// The ring.
     pub ring: BufferId,
     /// The stage, an `int32`.
     pub stage: ExprId,
-    /// The lap modulo 2, an `int32`.
-    pub lap: ExprId,
+    /// Whether the ring has gone round an odd number of times, as an `int32`.
+    pub parity: ExprId,
 }
 
 /// What a statement does.
@@ -292,7 +303,7 @@ pub enum Op {
     For {
         /// The index, of `count`'s type.
         var: Var,
-        /// An `int32` or `int64`; no trips if zero or less.
+        /// An `int32` or `int64`; no iterations if zero or less.
         count: ExprId,
         /// How iterations overlap.
         schedule: Schedule,
@@ -355,38 +366,38 @@ pub enum Op {
     /// Thread IR: a vendor's instruction.
     Call(Call),
     /// Thread IR: statements among which no thread touches memory that another writes, so need no barrier.
-    Phase {
+    NoBarrier {
         /// The statements.
         body: Block,
     },
     /// Statements that only some waves run, while the others go on.
-    Role {
+    WaveRole {
         /// The threads, in whole waves.
         threads: Range<u32>,
         /// The statements.
         body: Block,
     },
-    /// Copies that the hardware finishes later, by itself. Their bytes land on the token.
-    Async {
+    /// A producer's copies into a stage of a ring. The hardware finishes them later, and counts their bytes on the token.
+    FillStage {
         /// The stage that they fill.
         token: Token,
         /// The copies.
         body: Block,
     },
     /// Waits until at most `pending` of the thread's asynchronous GEMMs are unfinished. They finish in order.
-    Complete {
+    MmaWait {
         /// The accumulators that may be used again afterwards.
         fragments: Vec<BufferId>,
         /// How many may run on.
         pending: u32,
     },
     /// Copies from global to shared memory that each thread starts, and the hardware finishes later, in order.
-    Fetch {
+    AsyncCopy {
         /// The copies: loads, and stores of just what they loaded.
         body: Block,
     },
-    /// Waits until at most `pending` of the thread's [fetches](Op::Fetch) are unfinished.
-    Fetched {
+    /// Waits until at most `pending` of the thread's [asynchronous copies](Op::AsyncCopy) are unfinished.
+    AsyncWait {
         /// How many may run on.
         pending: u32,
     },

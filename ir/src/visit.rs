@@ -91,10 +91,10 @@ impl Op {
         | Op::Loop { body }
         | Op::Parallel { body, .. }
         | Op::Scope { body, .. }
-        | Op::Phase { body }
-        | Op::Role { body, .. }
-        | Op::Fetch { body }
-        | Op::Async { body, .. } => [Some(body), None],
+        | Op::NoBarrier { body }
+        | Op::WaveRole { body, .. }
+        | Op::AsyncCopy { body }
+        | Op::FillStage { body, .. } => [Some(body), None],
         _ => [None, None],
     });
 
@@ -159,7 +159,7 @@ impl Op {
             Op::Parallel { extents: list, .. }
             | Op::Invoke(Invocation { arguments: list, .. })
             | Op::Call(crate::Call { arguments: list, .. }) => list.clone(),
-            Op::Async { token, .. } | Op::Signal { token, .. } => vec![token.stage, token.lap],
+            Op::FillStage { token, .. } | Op::Signal { token, .. } => vec![token.stage, token.parity],
             _ => Vec::new(),
         };
         all.extend(self.accesses().flat_map(|access| access.indices.iter().chain(&access.mask)));
@@ -179,8 +179,8 @@ impl Op {
             Op::Parallel { extents: list, .. }
             | Op::Invoke(Invocation { arguments: list, .. })
             | Op::Call(crate::Call { arguments: list, .. }) => list.iter_mut().for_each(&mut f),
-            Op::Async { token, .. } | Op::Signal { token, .. } => {
-                [&mut token.stage, &mut token.lap].into_iter().for_each(&mut f)
+            Op::FillStage { token, .. } | Op::Signal { token, .. } => {
+                [&mut token.stage, &mut token.parity].into_iter().for_each(&mut f)
             }
             _ => {}
         }
@@ -210,8 +210,8 @@ impl Op {
                 all.sort_by_key(|&(_, effect)| effect);
                 all
             }
-            Op::Async { token, .. } | Op::Signal { token, .. } => vec![(token.ring, Atomic)],
-            Op::Complete { fragments, .. } => [Read, Write]
+            Op::FillStage { token, .. } | Op::Signal { token, .. } => vec![(token.ring, Atomic)],
+            Op::MmaWait { fragments, .. } => [Read, Write]
                 .into_iter()
                 .flat_map(|effect| fragments.iter().map(move |&buffer| (buffer, effect)))
                 .collect(),

@@ -4,8 +4,9 @@ use wavetile_ir::launch::{Argument, Code, Entry};
 use wavetile_ir::{Diagnostic, Kernel, Op, Parameter, Span, Unit, visit};
 use wavetile_target_tags::Target;
 
-use crate::dispatch::Variant;
-use crate::{Context, forward, launches, pipeline, specialize};
+use crate::tile::dispatch::Variant;
+use crate::tile::specialize;
+use crate::{Config, Context, Pipeline, fit, launches, pass};
 
 /// Gets a pass's name and the kernel that it left.
 pub type PassHook = Box<dyn FnMut(&str, &Kernel)>;
@@ -37,20 +38,6 @@ pub struct Lowered {
     pub kernel: Kernel,
     /// How it is launched.
     pub entry: Entry,
-    /// The bytes of shared memory that it uses.
-    pub shared_bytes: u32,
-    /// How many workgroups its registers must leave room for on a compute unit.
-    pub residency: u32,
-}
-
-/// A pass of one vendor's own.
-pub struct VendorPass {
-    /// Its name.
-    pub name: &'static str,
-    /// The name of the [shared pass](pipeline) that it follows.
-    pub after: &'static str,
-    /// The pass.
-    pub run: fn(&mut Context) -> Result<(), Diagnostic>,
 }
 
 /// One vendor's part of the compiler.
@@ -58,15 +45,13 @@ pub trait Backend: Sync {
     /// Its variants of the tile primitives, beyond those that work everywhere.
     fn variants(&self) -> &[&'static dyn Variant];
 
-    /// Its own passes, in order.
-    fn passes(&self) -> &'static [VendorPass] {
-        &[]
-    }
+    /// Every pass that it runs.
+    fn pipeline(&self) -> &'static Pipeline;
 
     /// The most bytes of a fragment to treat as one vector.
     fn register_vector_bytes(&self) -> u32;
 
-    /// Whether a thread can [fetch](Op::Fetch) 16 bytes from global to shared memory. Neighbouring lanes are given
+    /// Whether a thread can [fetch](Op::AsyncCopy) 16 bytes from global to shared memory. Neighbouring lanes are given
     /// neighbouring places there.
     fn can_fetch(&self, _: &Target) -> bool {
         false
@@ -85,10 +70,6 @@ pub trait Backend: Sync {
 
     /// Whether a launch asks for shared memory, rather than the code declaring it.
     fn has_dynamic_shared(&self) -> bool;
-
-    /// Replaces barriers, shuffles, signals and whatever else it has better instructions for with calls.
-    /// Returns the kernel's [residency](Lowered::residency).
-    fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic>;
 
     /// The instructions that scripts can name.
     fn namespaces(&self) -> Vec<wavetile_ir::intrinsic::Namespace>;
@@ -133,25 +114,20 @@ fn compile(
         // An instruction that is written by hand may be one that no wait holds back.
         let is_by_hand = visit::any(&kernel.body, &mut |stmt| matches!(stmt.op, Op::Invoke(_)));
         let mut add = |variant: Kernel, requires| -> Result<Entry, Diagnostic> {
-            let mut cx = pipeline::lower(&variant, target, backend, observer)?;
+            let may_start_early = launches.follows && !is_by_hand;
+            let mut cx =
+                fit::lower(&variant, Config { may_start_early, ..Config::new(target, backend) }, observer)?;
             let mut entry = entry(&cx, symbol(&kernel.name, &lowered))?;
-            cx.may_start_early = launches.follows && !is_by_hand;
-            let residency = backend.select(&mut cx)?;
-            (entry.requires, entry.starts_early) = (requires, cx.starts_early);
-            pipeline::passed("select", &cx, observer);
-            forward::run(&mut cx);
+            pass::run(&mut cx, backend.pipeline().selection, observer)?;
+            entry.requires = requires;
+            entry.starts_early = cx.kernel.execution.starts_early;
             // The first variant is the one that usual sizes take, so it speaks for the kernel.
             if entries.is_empty() {
-                extend_distinct(&mut notes, cx.notes);
+                extend_distinct(&mut notes, cx.report.notes);
             }
-            extend_distinct(&mut instructions, cx.instructions);
+            extend_distinct(&mut instructions, cx.kernel.execution.matrix_instructions.clone());
             entries.push(entry.clone());
-            lowered.push(Lowered {
-                kernel: cx.kernel,
-                entry: entry.clone(),
-                shared_bytes: cx.shared_bytes,
-                residency,
-            });
+            lowered.push(Lowered { kernel: cx.kernel, entry: entry.clone() });
             Ok(entry)
         };
         let mut last = None;
@@ -164,8 +140,9 @@ fn compile(
         kernels.push(entries);
     }
     let span = unit.kernels.first().map_or(Span::default(), |kernel| kernel.span);
-    let bytes =
-        backend.assemble(&lowered, unit, target, observer).map_err(|why| Diagnostic::new(span, why))?;
+    let assembled =
+        tracing::debug_span!("llvm").in_scope(|| backend.assemble(&lowered, unit, target, observer));
+    let bytes = assembled.map_err(|why| Diagnostic::new(span, why))?;
     let is_first = |kernel: &&Lowered| kernels.iter().any(|entries| entries[0] == kernel.entry);
     for Lowered { kernel, entry, .. } in lowered.iter().filter(is_first) {
         if let Some(count @ 1..) = backend.scratch_bytes(&bytes, &entry.symbol) {
@@ -228,7 +205,11 @@ fn entry(cx: &Context, symbol: String) -> Result<Entry, Diagnostic> {
         requires: Vec::new(),
         grid: [size(kernel.grid[0])?, size(kernel.grid[1])?, size(kernel.grid[2])?],
         threads: cx.launch_threads(),
-        dynamic_shared_bytes: if cx.backend.has_dynamic_shared() { cx.shared_bytes } else { 0 },
+        dynamic_shared_bytes: if cx.config.backend.has_dynamic_shared() {
+            cx.kernel.execution.shared_bytes
+        } else {
+            0
+        },
         arguments: (0..).zip(&kernel.parameters).map(argument).chain(maps).collect(),
         starts_early: false,
     })

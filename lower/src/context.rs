@@ -2,68 +2,58 @@
 
 use std::ops::{Deref, DerefMut};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use wavetile_ir::{
-    Access, Axis, Binary, Block, BufferId, Call, DType, Diagnostic, Expr, ExprId, Exprs, Intrinsic, Kernel,
-    Layout, MAX_DYNAMIC_SIZE, Op, Parameter, Region, Schedule, Space, Span, Stmt, Type, Var, visit,
+    Access, Axis, Binary, Block, Buffer, BufferId, Call, DType, Diagnostic, Expr, ExprId, Exprs, Intrinsic,
+    Kernel, Layout, MAX_DYNAMIC_SIZE, Op, Parameter, Purpose, Region, Schedule, Space, Span, Stmt, Type,
+    visit,
 };
 use wavetile_target_tags::Target;
 
 use crate::simplify::{Facts, Knowledge, Simplifier, gcd};
 use crate::uniform::Uniformity;
-use crate::{Backend, Steady};
+use crate::{Backend, Plan, Report};
 
-/// A kernel being lowered. It dereferences to the kernel's expressions.
-pub struct Context<'a> {
-    /// The kernel.
-    pub kernel: Kernel,
-    /// What it is compiled for.
+/// What a kernel is lowered for. No pass changes it.
+#[derive(Clone, Copy)]
+pub struct Config<'a> {
+    /// The GPU.
     pub target: &'a Target,
+    /// Its vendor's part of the compiler.
+    pub backend: &'a dyn Backend,
+    /// How much shared memory may be spent on speed.
+    pub plan: Plan,
+    /// Whether the kernel would gain by starting before the launch ahead of it has ended, and safely could.
+    pub may_start_early: bool,
+    /// Whether the kernel is only the code of some scopes, which will be inlined in another.
+    pub is_scope: bool,
+}
+
+impl<'a> Config<'a> {
+    /// For a whole kernel that is launched by itself, with the fastest plan.
+    pub fn new(target: &'a Target, backend: &'a dyn Backend) -> Config<'a> {
+        Config { target, backend, plan: Plan::FASTEST, may_start_early: false, is_scope: false }
+    }
+}
+
+/// What a pass gets: the kernel, its configuration and the report, with a builder of statements.
+/// It dereferences to the kernel's expressions.
+pub struct Context<'a> {
+    /// The kernel. All that a later pass must know is in here.
+    pub kernel: Kernel,
+    /// What it is lowered for.
+    pub config: Config<'a>,
+    /// What the passes tell the user.
+    pub report: Report,
     /// The source of the statement being lowered, which emitted statements get.
     pub span: Span,
-    /// What the user should know of the compiler's choices.
-    pub notes: Vec<Diagnostic>,
-    /// The matrix instructions used.
-    pub instructions: Vec<String>,
-    /// The bytes of shared memory that the pool came to.
-    pub shared_bytes: u32,
-    /// Whether it would gain by starting before another launch has ended, and safely could.
-    pub may_start_early: bool,
-    /// Whether [`Backend::select`] has made it [start early](wavetile_ir::launch::Entry::starts_early).
-    pub starts_early: bool,
-    pub(crate) backend: &'a dyn Backend,
-    /// Shared buffers whose layout an instruction dictates, with the alignment in bytes that it needs.
-    pub(crate) pinned: FxHashMap<BufferId, u32>,
-    /// Shared buffers that carry nothing from one trip of a loop to the next.
-    pub(crate) scratch: FxHashSet<BufferId>,
-    /// Whether shared memory has room for a producer's rings.
-    pub(crate) may_have_rings: bool,
-    /// Whether a ring may have a stage more than was asked for.
-    pub may_add_stage: bool,
-    /// Whether the kernel may become persistent, and afterwards whether it did.
-    pub may_persist: bool,
-    /// How many workgroups of a persistent kernel stay on each compute unit.
-    pub resident: u32,
-    /// The axis of the grid along which workgroups run in pairs, and share the copies that are the same for both.
-    pub paired: Option<u8>,
-    /// For each ring, the register in which a role keeps twice the stage of its next use, plus the lap's parity.
-    pub ring_states: Vec<(BufferId, Access)>,
-    /// Whether passes may spend shared memory on speed, as on padding or a tile's transposed copy, and whether one has.
-    pub(crate) may_spend: bool,
-    pub(crate) has_spent: bool,
-    /// The most stages that fetches may fill.
-    pub(crate) stage_limit: u32,
-    /// The buffers that fetches fill. Their first dimension counts the stages.
-    pub(crate) fetched: FxHashSet<BufferId>,
-    /// By a loop's index, what is asked of its steady trips.
-    pub steady: FxHashMap<Var, Steady>,
-    /// What [`once`](Self::once) has put at the start of the kernel, and the values by name.
-    pub(crate) prologue: Block,
-    pub(crate) explicit: crate::explicit::State,
-    pub(crate) record: crate::explain::Record,
-    computed_once: FxHashMap<&'static str, ExprId>,
-    knowledge: Knowledge,
+    /// The block being built.
     emitted: Block,
+    /// What [`once`](Self::once) will put at the start of the kernel, and the values that it has been asked for.
+    pub(crate) prologue: Block,
+    computed_once: FxHashMap<&'static str, ExprId>,
+    /// The simplifier's cache, which [`learn`](Self::learn) rebuilds from the kernel.
+    knowledge: Knowledge,
 }
 
 impl Deref for Context<'_> {
@@ -81,44 +71,30 @@ impl DerefMut for Context<'_> {
 }
 
 impl<'a> Context<'a> {
-    pub(crate) fn new(kernel: Kernel, target: &'a Target, backend: &'a dyn Backend) -> Context<'a> {
+    /// Starts on a verified kernel.
+    pub fn new(kernel: Kernel, config: Config<'a>) -> Context<'a> {
         let mut cx = Context {
             span: kernel.span,
             kernel,
-            target,
-            backend,
-            notes: Vec::new(),
-            instructions: Vec::new(),
-            shared_bytes: 0,
-            may_start_early: false,
-            starts_early: false,
-            pinned: FxHashMap::default(),
-            scratch: FxHashSet::default(),
-            may_have_rings: true,
-            may_add_stage: true,
-            may_persist: true,
-            resident: 1,
-            paired: None,
-            ring_states: Vec::new(),
-            may_spend: true,
-            has_spent: false,
-            stage_limit: u32::MAX,
-            fetched: FxHashSet::default(),
-            steady: FxHashMap::default(),
+            config,
+            report: Report::default(),
+            emitted: Vec::new(),
             prologue: Vec::new(),
-            explicit: Default::default(),
-            record: Default::default(),
             computed_once: FxHashMap::default(),
             knowledge: Knowledge::default(),
-            emitted: Vec::new(),
         };
         cx.learn();
         cx
     }
 
+    /// The GPU.
+    pub fn target(&self) -> &'a Target {
+        self.config.target
+    }
+
     /// The lanes that layouts count in a wave: fewer than it has, where the threads are not whole waves.
     pub fn lanes(&self) -> u32 {
-        gcd(self.kernel.threads.into(), self.target.architecture.wave_size.into()) as u32
+        gcd(self.kernel.threads.into(), self.target().architecture.wave_size.into()) as u32
     }
 
     /// The waves that layouts count.
@@ -128,7 +104,7 @@ impl<'a> Context<'a> {
 
     /// The threads that a launch needs, with those of every role.
     pub fn launch_threads(&self) -> u32 {
-        let end = |stmt: &Stmt| if let Op::Role { threads, .. } = &stmt.op { threads.end } else { 0 };
+        let end = |stmt: &Stmt| if let Op::WaveRole { threads, .. } = &stmt.op { threads.end } else { 0 };
         self.kernel.body.iter().map(end).fold(self.kernel.threads, u32::max)
     }
 
@@ -318,7 +294,7 @@ impl<'a> Context<'a> {
     /// Adds a buffer that lasts only as long as the statement being lowered.
     pub fn temporary(&mut self, name: &str, space: Space, dtype: DType, shape: &[u32]) -> Region {
         let buffer = self.kernel.allocate(name, self.span, space, dtype, shape);
-        self.scratch.insert(buffer);
+        self.kernel.buffers[buffer].purpose = Purpose::Temporary;
         self.whole(buffer)
     }
 
@@ -340,6 +316,30 @@ impl<'a> Context<'a> {
         self.kernel.buffers[buffer].space
     }
 
+    /// Why a buffer exists.
+    pub fn purpose(&self, buffer: BufferId) -> Purpose {
+        self.kernel.buffers[buffer].purpose
+    }
+
+    /// Whether an instruction or the script dictates a shared buffer's layout.
+    pub fn is_pinned(&self, buffer: BufferId) -> bool {
+        self.kernel.buffers[buffer].pinned.is_some()
+    }
+
+    /// Whether the kernel has scopes or vendors' instructions that are lowered apart from the rest, or is such code.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.config.is_scope || !self.kernel.outlined.is_empty()
+    }
+
+    /// Each ring of the kernel, with the variable that counts its uses.
+    pub fn rings(&self) -> Vec<(BufferId, BufferId)> {
+        let ring = |(id, data): (_, &Buffer)| match data.purpose {
+            Purpose::Tokens(counter) => Some((id, counter)),
+            _ => None,
+        };
+        self.kernel.buffers.iter().filter_map(ring).collect()
+    }
+
     /// A buffer's element type.
     pub fn element_type(&self, buffer: BufferId) -> DType {
         self.kernel.buffers[buffer].dtype
@@ -358,7 +358,7 @@ impl<'a> Context<'a> {
     /// Fixes a shared buffer's layout and its alignment in bytes, as an instruction needs them.
     pub fn pin(&mut self, buffer: BufferId, layout: Layout, align: u32) {
         self.kernel.buffers[buffer].layout = Some(layout);
-        self.pinned.insert(buffer, align);
+        self.kernel.buffers[buffer].pinned = Some(align);
     }
 
     /// `a + b`, in the wider of their integer types.

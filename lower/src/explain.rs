@@ -2,14 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Axis, BufferId, DType, Diagnostic, Intrinsic, Kernel, Layout, Op, Primitive, Space, Span, Stmt,
+    Axis, BufferId, DType, Diagnostic, Intrinsic, Kernel, Layout, Op, Primitive, Purpose, Space, Span, Stmt,
+    visit,
 };
 use wavetile_target_tags::Target;
 
-use crate::pool::Lifetimes;
-use crate::{Backend, Context, Observer, pipeline, specialize};
+use crate::thread::allocate::Lifetimes;
+use crate::tile::specialize;
+use crate::{Backend, Config, Context, Observer, Remark, Report, fit};
 
 /// One variant of a kernel, after every shared pass.
 pub struct Explanation {
@@ -27,24 +28,6 @@ pub struct Explanation {
     pub timeline: Vec<Span>,
 }
 
-/// Something that was decided for a piece of the source.
-#[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs, reason = "each kind's description names its fields")]
-pub enum Remark {
-    /// The variant that does a primitive, and those that went before it, each with why it declined.
-    Variant { primitive: &'static str, chosen: &'static str, declined: Vec<(&'static str, String)> },
-    /// An access of so many elements and bytes to a tensor or a shared tile, which may have kept a mask.
-    Access { buffer: String, space: Space, effect: Effect, elements: u32, bytes: u32, masked: bool },
-    /// A vendor's instruction, with the buffers that it reaches.
-    Instruction { name: String, buffers: Vec<String> },
-    /// A barrier, which may order global memory too.
-    Barrier { global: bool },
-    /// A fragment goes through so many bytes of shared memory, to reach other threads.
-    Conversion { tile: String, bytes: u64 },
-    /// One of the compiler's notes.
-    Note(String),
-}
-
 /// A fragment or a shared tile.
 #[derive(Clone, Debug)]
 pub struct Tile {
@@ -60,20 +43,6 @@ pub struct Tile {
     pub place: Option<(RangeInclusive<u64>, RangeInclusive<usize>)>,
 }
 
-/// What would be lost on the way to thread IR.
-#[derive(Default)]
-pub(crate) struct Record {
-    remarks: Vec<(Span, Remark)>,
-    fragments: Vec<Tile>,
-}
-
-impl Record {
-    pub fn append(&mut self, other: Record) {
-        self.remarks.extend(other.remarks);
-        self.fragments.extend(other.fragments);
-    }
-}
-
 pub(crate) fn chose(
     cx: &mut Context,
     primitive: &Primitive,
@@ -87,7 +56,7 @@ pub(crate) fn chose(
         Primitive::Reduce(_) => "reduce",
         Primitive::Scan { .. } => "scan",
     };
-    cx.record.remarks.push((cx.span, Remark::Variant { primitive, chosen, declined }));
+    cx.report.remarks.push((cx.span, Remark::Variant { primitive, chosen, declined }));
 }
 
 fn tile(cx: &Context, buffer: BufferId) -> Tile {
@@ -107,7 +76,7 @@ pub(crate) fn note_fragments(cx: &mut Context) {
         visit::effects(&cx.kernel.body).into_iter().map(|(id, _)| id).collect();
     let tiles: Vec<_> =
         used.into_iter().filter(|&id| cx.space(id) == Space::Fragment).map(|id| tile(cx, id)).collect();
-    cx.record.fragments.extend(tiles);
+    cx.report.fragments.extend(tiles);
 }
 
 /// Explains each variant of a kernel, the one for usual sizes first.
@@ -117,21 +86,17 @@ pub fn explain(
     backend: &dyn Backend,
 ) -> Result<Vec<Explanation>, Diagnostic> {
     let of_variant = |(variant, requires): (Kernel, Vec<wavetile_ir::Requirement>)| {
-        let mut cx = pipeline::lower(&variant, target, backend, &mut Observer::default())?;
-        let Record { remarks: mut all, fragments: mut tiles } = std::mem::take(&mut cx.record);
+        let mut cx = fit::lower(&variant, Config::new(target, backend), &mut Observer::default())?;
+        let Report { notes, remarks: mut all, fragments: mut tiles } = std::mem::take(&mut cx.report);
         let lifetimes = Lifetimes::of(&cx, Space::Shared);
         let mut shared: Vec<_> = lifetimes.of.iter().collect();
         shared.sort_by_key(|&(&id, life)| (cx.kernel.buffers[id].address, *life.start()));
         for (&id, life) in shared {
             let (data, bytes) = (&cx.kernel.buffers[id], cx.bytes(id));
-            let (start, origin) =
-                (data.address.unwrap_or(0).into(), data.name.split(", ").next().unwrap_or_default());
-            let is_fragment = |other: &Tile| other.place.is_none() && other.name == origin;
-            if !kernel.buffers.is_valid(id)
-                && tiles.iter().any(is_fragment)
-                && cx.scratch.contains(&id) == (origin != data.name)
-            {
-                all.push((data.span, Remark::Conversion { tile: origin.to_owned(), bytes }));
+            let start = data.address.unwrap_or(0).into();
+            if let Purpose::Conversion(fragment) | Purpose::Mirror(fragment) = data.purpose {
+                let tile = cx.kernel.buffers[fragment].name.clone();
+                all.push((data.span, Remark::Conversion { tile, bytes }));
             }
             let life = life.start() - 1..=lifetimes.places.len().min(*life.end()) - 1;
             tiles.push(Tile { place: Some((start..=start + bytes.max(1) - 1, life)), ..tile(&cx, id) });
@@ -139,7 +104,7 @@ pub fn explain(
         visit::walk(&cx.kernel.body, &mut |stmt| {
             all.extend(remark(&cx, stmt).map(|remark| (stmt.span, remark)))
         });
-        all.extend(cx.notes.iter().map(|note| (note.labels[0].0, Remark::Note(note.message.clone()))));
+        all.extend(notes.iter().map(|note| (note.labels[0].0, Remark::Note(note.message.clone()))));
         all.sort_by_key(|(span, _)| (span.file, span.line));
         let mut remarks: Vec<(Span, Remark, u32)> = Vec::new();
         for (span, remark) in all {
@@ -157,7 +122,7 @@ pub fn explain(
         Ok(Explanation {
             requires,
             threads,
-            shared_bytes: cx.shared_bytes,
+            shared_bytes: cx.kernel.execution.shared_bytes,
             remarks,
             tiles,
             timeline: lifetimes.places,
@@ -177,7 +142,7 @@ fn remark(cx: &Context, stmt: &Stmt) -> Option<Remark> {
                     .split_whitespace()
                     .filter(|word| word.starts_with(char::is_alphabetic))
                     .min_by_key(|word| std::cmp::Reverse(word.matches('.').count()))?,
-                Intrinsic::Fence(_) => return None,
+                Intrinsic::Fence(_) | Intrinsic::Outlined(_) => return None,
             };
             let buffers = call.reads.iter().chain(&call.writes).copied().map(name).collect();
             return Some(Remark::Instruction { name: text.trim_end_matches(';').to_owned(), buffers });

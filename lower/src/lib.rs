@@ -1,39 +1,27 @@
 //! The passes that every back end shares, and the [`Backend`] trait. No pass here names a vendor.
 //!
-//! [`pipeline`] lists the passes in order; each opens with what it does.
+//! [`pass`] has each of them as a value, and a back end lists those that it runs, with its own, in a [`Pipeline`].
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
 mod backend;
 mod context;
-mod converge;
-pub mod dispatch;
-mod expand;
 pub mod explain;
-mod explicit;
-mod forward;
+mod fit;
 mod launches;
-mod layout;
-pub mod math;
-mod narrow;
-mod normalize;
-mod order;
-mod owned;
+pub mod pass;
 pub mod pipeline;
-mod pool;
-pub mod primitive;
-pub mod schedule;
-mod select;
+mod report;
 pub mod simplify;
-mod specialize;
-mod split;
-mod swizzle;
-mod sync;
+pub mod thread;
+pub mod tile;
 mod uniform;
 
-pub use backend::{Backend, Compiled, Lowered, Observer, PassHook, VendorPass};
-pub use context::Context;
-pub use split::Steady;
+pub use backend::{Backend, Compiled, Lowered, Observer, PassHook};
+pub use context::{Config, Context};
+pub use fit::Plan;
+pub use pass::{Failure, Pass, Pipeline};
+pub use report::{Remark, Report};
 
 /// The path and the text of the script that others import as `wavetile.schedulers`.
 pub const SCHEDULERS: (&str, &str) = ("wavetile/schedulers.py", include_str!("schedulers.py"));

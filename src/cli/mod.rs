@@ -18,6 +18,9 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use clap::Parser;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::fmt::time::Uptime;
 use wavetile_runtime::internal::error;
 
 pub use self::capture::capture;
@@ -50,6 +53,7 @@ enum Command {
 /// Runs the `wavetile` command with these arguments, the program's name first, and gives its exit status: 0 for
 /// success, 1 for a refused input or a failed check, and 2 for wrong usage.
 pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    start_log();
     let command = Command::try_parse_from(arguments).and_then(|mut command| {
         if let Command::Compile(options) = &mut command {
             options.complete()?;
@@ -101,4 +105,15 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+/// With `WAVETILE_LOG=debug`, writes each pass and its time to standard error.
+fn start_log() {
+    if let Some(level) =
+        std::env::var("WAVETILE_LOG").ok().and_then(|level| level.parse::<LevelFilter>().ok())
+    {
+        let log = tracing_subscriber::fmt().with_max_level(level).with_span_events(FmtSpan::CLOSE);
+        // A program that calls the command line twice has its log already.
+        log.with_target(false).with_timer(Uptime::default()).with_writer(std::io::stderr).try_init().ok();
+    }
 }

@@ -176,7 +176,7 @@ fn the_verifier_names_each_broken_invariant() {
         kernel.body.push(inner);
     });
     refused("holds a barrier", |kernel| last_block(kernel)[0].op = Op::Barrier { global: false });
-    refused("scheduling statement", |kernel| add(kernel, Op::Phase { body: vec![] }));
+    refused("scheduling statement", |kernel| add(kernel, Op::NoBarrier { body: vec![] }));
     refused("a condition is int32", |kernel| {
         add(kernel, Op::If { condition: kernel.grid[0], then: vec![], otherwise: vec![] })
     });

@@ -5,17 +5,17 @@
 mod lang;
 mod op;
 mod operator;
+mod passes;
 mod script;
 mod target_tags;
 
-use wavetile_ir::{Diagnostic, Unit};
+use wavetile_ir::Unit;
 use wavetile_llvm::Function;
-use wavetile_lower::dispatch::Variant;
-use wavetile_lower::{Backend, Context, Lowered, Observer, VendorPass};
+use wavetile_lower::tile::dispatch::Variant;
+use wavetile_lower::{Backend, Context, Lowered, Observer, Pipeline};
 use wavetile_target_tags::Target;
 
-/// The path and the text of the script that others import as `wavetile.cuda`.
-pub const SCRIPT: (&str, &str) = ("wavetile/cuda.py", include_str!("script/cuda.py"));
+pub use crate::lang::SCRIPT;
 
 /// Compiles for NVIDIA GPUs.
 pub struct Cuda;
@@ -25,20 +25,8 @@ impl Backend for Cuda {
         operator::VARIANTS
     }
 
-    fn passes(&self) -> &'static [VendorPass] {
-        &[
-            VendorPass { name: "stops", after: "normalize", run: operator::store::skip_stops },
-            VendorPass { name: "pairs", after: "schedule", run: operator::tma::pair },
-            VendorPass { name: "stores", after: "schedule", run: operator::store::plan },
-            VendorPass { name: "matrices", after: "schedule", run: operator::stmatrix::plan },
-            VendorPass { name: "turns", after: "schedule", run: lang::roles::take_turns },
-            VendorPass { name: "reserve", after: "schedule", run: operator::tcgen05::reserve },
-            VendorPass { name: "requests", after: "swizzle", run: script::requests::run },
-            VendorPass { name: "residency", after: "swizzle", run: target_tags::choose_residency },
-            VendorPass { name: "drain", after: "order", run: operator::store::drain },
-            VendorPass { name: "tensor memory", after: "order", run: operator::tcgen05::frame },
-            VendorPass { name: "conversions", after: "split", run: lang::conversions::run },
-        ]
+    fn pipeline(&self) -> &'static Pipeline {
+        &passes::PIPELINE
     }
 
     fn register_vector_bytes(&self) -> u32 {
@@ -46,22 +34,16 @@ impl Backend for Cuda {
     }
 
     fn can_fetch(&self, target: &Target) -> bool {
-        !target_tags::Generation::of(target).has_copy_engine
+        !target_tags::Generation::of(target).has_tma
     }
 
     fn can_gather(&self, cx: &Context) -> bool {
-        target_tags::Generation::of(cx.target).cores == target_tags::TensorCores::Warpgroup
+        target_tags::Generation::of(cx.target()).cores == target_tags::TensorCores::Warpgroup
             && operator::tma::check_producer(cx).is_ok()
     }
 
     fn has_dynamic_shared(&self) -> bool {
         true
-    }
-
-    fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic> {
-        let budget = target_tags::Budget::of(cx);
-        lang::select(cx, &budget)?;
-        Ok(cx.resident)
     }
 
     fn namespaces(&self) -> Vec<wavetile_ir::intrinsic::Namespace> {

@@ -1,22 +1,16 @@
-//! What an NVIDIA target means to LLVM, and how its registers are shared out.
+//! What each of NVIDIA's generations has, and what a target means to LLVM.
 
-use wavetile_ir::{Diagnostic, Intrinsic, Op, Space, Stmt, visit};
+use wavetile_ir::{Intrinsic, Space, Stmt, visit};
 use wavetile_llvm::Machine;
 use wavetile_lower::{Context, Lowered};
 use wavetile_target_tags::Target;
 
-use crate::lang::ring::Rings;
 use crate::op;
-use crate::operator::store;
-use crate::script::requests::cluster_size;
+use crate::passes::intrinsics::cluster_size;
 
 const PTX_KERNEL: u32 = 71;
 /// The first version of PTX with `mma.sync` for 8-bit floats.
 const FP8_PTX: u32 = 84;
-/// The registers that a producer keeps for each thread: usually, if it gathers, and if the consumers are short.
-const PRODUCER_REGISTERS: u32 = 32;
-const GATHERING_REGISTERS: u32 = 72;
-const FEWEST_REGISTERS: u32 = 24;
 /// What a consumer needs beyond its fragments, for addresses, descriptors and counters.
 pub const SPARE_REGISTERS: u32 = 32;
 /// The most threads of a workgroup that may take all the registers that it can use.
@@ -42,7 +36,7 @@ pub struct Generation {
     ptx: u32,
     pub cores: TensorCores,
     /// Whether it has TMA, with `mbarrier`s that count bytes, `stmatrix` and `setmaxnreg`.
-    pub has_copy_engine: bool,
+    pub has_tma: bool,
     /// Whether it converts 8-bit floats, and has `mma.sync` for them.
     pub converts_fp8: bool,
     /// Whether it has cluster launch control.
@@ -56,7 +50,7 @@ static GENERATIONS: &[Generation] = &[
         name: "sm_80",
         ptx: 80,
         cores: TensorCores::Warp,
-        has_copy_engine: false,
+        has_tma: false,
         converts_fp8: false,
         steals_work: false,
         overlaps_launches: false,
@@ -65,7 +59,7 @@ static GENERATIONS: &[Generation] = &[
         name: "sm_89",
         ptx: 81,
         cores: TensorCores::Warp,
-        has_copy_engine: false,
+        has_tma: false,
         converts_fp8: true,
         steals_work: false,
         overlaps_launches: false,
@@ -74,7 +68,7 @@ static GENERATIONS: &[Generation] = &[
         name: "sm_90a",
         ptx: 80,
         cores: TensorCores::Warpgroup,
-        has_copy_engine: true,
+        has_tma: true,
         converts_fp8: true,
         steals_work: false,
         overlaps_launches: true,
@@ -83,7 +77,7 @@ static GENERATIONS: &[Generation] = &[
         name: "sm_100a",
         ptx: 87,
         cores: TensorCores::TensorMemory,
-        has_copy_engine: true,
+        has_tma: true,
         converts_fp8: true,
         steals_work: true,
         overlaps_launches: true,
@@ -92,7 +86,7 @@ static GENERATIONS: &[Generation] = &[
         name: "sm_120a",
         ptx: 87,
         cores: TensorCores::Warp,
-        has_copy_engine: true,
+        has_tma: true,
         converts_fp8: true,
         steals_work: true,
         overlaps_launches: true,
@@ -151,7 +145,7 @@ pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
 
 /// The shared memory that each of so many workgroups on a multiprocessor can have.
 pub fn shared_share(cx: &Context, workgroups: u32) -> u32 {
-    (cx.target.architecture.shared_bytes + RESERVED_SHARED_BYTES) / workgroups - RESERVED_SHARED_BYTES
+    (cx.target().architecture.shared_bytes + RESERVED_SHARED_BYTES) / workgroups - RESERVED_SHARED_BYTES
 }
 
 /// The bytes of all the shared buffers that the kernel uses, side by side.
@@ -161,72 +155,13 @@ pub fn shared_in_use(cx: &Context) -> u64 {
     used.into_iter().filter(|&buffer| cx.space(buffer) == Space::Shared).map(|buffer| cx.bytes(buffer)).sum()
 }
 
-/// The registers that each thread starts with.
-fn even_share(cx: &Context, workgroups: u32) -> u32 {
-    cx.target.architecture.registers_per_unit / (workgroups * cx.launch_threads()) / 8 * 8
-}
-
-/// The registers that each consumer can have, once the producer has given up its own.
-fn claimable(cx: &Context, workgroups: u32) -> u32 {
-    let (consumers, all) = (cx.kernel.threads, cx.launch_threads());
-    let beside = |kept: u32| {
-        let left = (even_share(cx, workgroups) * all).saturating_sub(kept * (all - consumers));
-        (left / consumers / 8 * 8).min(256)
-    };
-    match beside(PRODUCER_REGISTERS) {
-        _ if Rings::of(cx).has_gathers() => beside(GATHERING_REGISTERS),
-        usual if workgroups == 1 && usual < needed(cx) => beside(FEWEST_REGISTERS),
-        usual => usual,
-    }
-}
-
-/// About how many registers a consumer needs.
-fn needed(cx: &Context) -> u32 {
-    cx.peak_registers().saturating_sub(store::converted_registers(cx)) + SPARE_REGISTERS
-}
-
-/// A kernel with a producer runs two workgroups on a multiprocessor if both fit, so that the epilogue of one
-/// hides under the matrix work of the other.
-pub fn choose_residency(cx: &mut Context) -> Result<(), Diagnostic> {
-    // The assembler wants each instruction to fit the registers that a thread starts with.
-    let mut widest = 0;
-    visit::walk(&cx.kernel.body, &mut |stmt| {
-        if matches!(&stmt.op, Op::Call(call) if !op::text(call).is_empty()) {
-            widest = widest.max(stmt.op.defines().len() as u32);
-        }
-    });
-    // Two could ask for more tensor memory than there is.
-    let fits_twice = Generation::of(cx.target).cores != TensorCores::TensorMemory
-        && cx.launch_threads() > cx.kernel.threads
-        && shared_in_use(cx) <= shared_share(cx, 2).into()
-        && even_share(cx, 2) >= widest + SPARE_REGISTERS
-        && claimable(cx, 2) >= needed(cx);
-    cx.resident = if fits_twice { 2 } else { 1 };
-    Ok(())
-}
-
-/// How a kernel shares a multiprocessor's registers.
-pub struct Budget {
-    /// The registers that each thread of the producer keeps and that each consumer claims, if these need more
-    /// than an even share.
-    pub exchange: Option<[u32; 2]>,
-}
-
-impl Budget {
-    pub fn of(cx: &Context) -> Budget {
-        let (consumers, all, even) = (cx.kernel.threads, cx.launch_threads(), even_share(cx, cx.resident));
-        let claimed = claimable(cx, cx.resident);
-        let kept = || (even * all - claimed * consumers) / (all - consumers) / 8 * 8;
-        Budget { exchange: (claimed > even && even < 248).then(|| [kept(), claimed]) }
-    }
-}
-
 pub fn attributes(lowered: &Lowered) -> Vec<(&'static str, String)> {
     let (kernel, threads) = (&lowered.kernel, lowered.entry.threads);
     let calls = |intrinsic| visit::any(&kernel.body, &mut |stmt| op::is_call(stmt, &intrinsic));
     let mut attributes = vec![("nvvm.reqntid", threads.to_string())];
     // The assembler honours `setmaxnreg` only in a kernel that says how many workgroups must fit.
-    let residency = if threads > kernel.threads { Some(lowered.residency) } else { kernel.residency };
+    let residency =
+        if threads > kernel.threads { kernel.execution.workgroups_per_unit } else { kernel.residency };
     // Left to itself it saves registers by serialising loads, or even by spilling. That pays only in large
     // workgroups, of which a few registers more can halve the number that fit.
     let residency = residency.or((calls(op::YIELD_REGISTERS) || threads <= SMALL_WORKGROUP).then_some(1));

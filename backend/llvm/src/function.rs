@@ -216,7 +216,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
         self.branch(no, after, |this| this.block(otherwise))
     }
 
-    fn trip(&mut self, body: &[Stmt], [start, next, after]: [BasicBlock<'c>; 3]) -> Emitted {
+    fn iteration(&mut self, body: &[Stmt], [start, next, after]: [BasicBlock<'c>; 3]) -> Emitted {
         self.loops.push([next, after]);
         self.branch(start, next, |this| this.block(body))?;
         self.loops.pop();
@@ -239,12 +239,12 @@ impl<'a, 'c> Emitter<'a, 'c> {
         match &stmt.op {
             Op::Load { .. } | Op::Store { .. } | Op::Atomic { .. } => self.access(&stmt.op),
             Op::Call(call) => self.vendor_call(call),
-            Op::Phase { body } => self.block(body),
+            Op::NoBarrier { body } => self.block(body),
             Op::If { condition, then, otherwise } => {
                 let condition = self.int(*condition)?;
                 self.choice(condition, then, otherwise)
             }
-            Op::Role { threads, body } => {
+            Op::WaveRole { threads, body } => {
                 let (thread, ty) = (self.thread()?, self.context.i32_type());
                 let own =
                     self.builder.build_int_sub(thread, ty.const_int(threads.start.into(), false), "")?;
@@ -271,7 +271,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
                 self.builder.position_at_end(start);
                 let index = self.builder.build_phi(ty, "")?;
                 self.vars.insert(*var, index.as_basic_value());
-                self.trip(body, blocks)?;
+                self.iteration(body, blocks)?;
                 self.lines.set(&self.builder, stmt.span);
                 let following = self.builder.build_int_nsw_add(
                     index.as_basic_value().into_int_value(),
@@ -287,7 +287,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
             Op::Loop { body } => {
                 let blocks @ [start, _, after] = [(); 3].map(|()| self.new_block());
                 self.builder.build_unconditional_branch(start)?;
-                self.trip(body, blocks)?;
+                self.iteration(body, blocks)?;
                 self.builder.build_unconditional_branch(start)?;
                 self.builder.position_at_end(after);
                 Ok(())

@@ -267,6 +267,7 @@ impl<'c> Emitter<'_, 'c> {
                 }
                 returned
             }
+            Intrinsic::Outlined(_) => unreachable!("outlined code is inlined before selection"),
             Intrinsic::Fence(scope) => {
                 let ordering = LLVMAtomicOrdering::LLVMAtomicOrderingAcquireRelease;
                 // SAFETY: the builder is placed, and the name is a C string.

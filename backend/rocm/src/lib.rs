@@ -6,21 +6,20 @@ mod errata;
 mod lang;
 mod op;
 mod operator;
+mod passes;
 mod script;
 mod target_tags;
 
 use object::{Object, ObjectSection, ObjectSymbol};
-use wavetile_ir::{Diagnostic, Unit};
+use wavetile_ir::Unit;
 use wavetile_llvm::{Function, Machine};
-use wavetile_lower::dispatch::Variant;
-use wavetile_lower::{Backend, Context, Lowered, Observer, VendorPass};
+use wavetile_lower::tile::dispatch::Variant;
+use wavetile_lower::{Backend, Context, Lowered, Observer, Pipeline};
 use wavetile_target_tags::Target;
 
 use crate::errata::Unsafe;
-use crate::target_tags::Generation;
-
-/// The path and the text of the script that others import as `wavetile.rocm`.
-pub const SCRIPT: (&str, &str) = ("wavetile/rocm.py", include_str!("script/rocm.py"));
+pub use crate::lang::SCRIPT;
+use crate::target_tags::Features;
 
 /// Compiles for AMD GPUs.
 pub struct Rocm;
@@ -30,12 +29,12 @@ impl Backend for Rocm {
         operator::VARIANTS
     }
 
-    fn passes(&self) -> &'static [VendorPass] {
-        lang::PASSES
+    fn pipeline(&self) -> &'static Pipeline {
+        &passes::PIPELINE
     }
 
     fn can_fetch(&self, target: &Target) -> bool {
-        Generation::of(target) == Generation::Cdna4
+        Features::of(target).has_direct_to_lds
     }
 
     fn shared_budget(&self, cx: &Context) -> u32 {
@@ -48,11 +47,6 @@ impl Backend for Rocm {
 
     fn has_dynamic_shared(&self) -> bool {
         false
-    }
-
-    fn select(&self, cx: &mut Context) -> Result<u32, Diagnostic> {
-        lang::select(cx)?;
-        Ok(target_tags::residency(cx))
     }
 
     fn namespaces(&self) -> Vec<wavetile_ir::intrinsic::Namespace> {
@@ -77,7 +71,7 @@ impl Backend for Rocm {
                 .map(|(lowered, &residency)| Function {
                     kernel: &lowered.kernel,
                     entry: &lowered.entry,
-                    static_shared_bytes: lowered.shared_bytes,
+                    static_shared_bytes: lowered.kernel.execution.shared_bytes,
                     attributes: target_tags::attributes(lowered.entry.threads, residency, target),
                 })
                 .collect();
@@ -97,12 +91,14 @@ impl Backend for Rocm {
             observer.assembly.iter_mut().for_each(|text| text.clone_from(&assembly));
             code
         };
-        let planned: Vec<_> = kernels.iter().map(|lowered| lowered.residency).collect();
+        let planned: Vec<_> = kernels.iter().map(target_tags::planned_residency).collect();
         let code = build(&planned)?;
         // Registers are only estimated before LLVM. One wave on a SIMD is better than two that spill.
         let settled = |lowered: &Lowered| {
             let spills = self.scratch_bytes(&code, &lowered.entry.symbol).is_some_and(|bytes| bytes > 0);
-            target_tags::roomier(lowered, target).filter(|_| spills).unwrap_or(lowered.residency)
+            target_tags::roomier(lowered, target)
+                .filter(|_| spills)
+                .unwrap_or(target_tags::planned_residency(lowered))
         };
         let settled: Vec<_> = kernels.iter().map(settled).collect();
         if settled == planned { Ok(code) } else { build(&settled) }

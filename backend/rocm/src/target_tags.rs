@@ -1,4 +1,4 @@
-//! What an AMD target means to LLVM.
+//! What each of AMD's generations has, what a target means to LLVM, and how a compute unit is shared out.
 
 use wavetile_ir::{Call, DType, Intrinsic, Op, visit};
 use wavetile_llvm::Machine;
@@ -11,7 +11,7 @@ const SIMDS: u32 = 4;
 /// The registers that a vector instruction can name. A wave that has a CDNA SIMD to itself has as many accumulators.
 const REGISTERS: u32 = 256;
 
-/// An instruction set.
+/// An instruction set, by which the tables of instructions and of errata name their rows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Generation {
     Cdna2,
@@ -21,38 +21,152 @@ pub enum Generation {
     Rdna4,
 }
 
+/// The counters of pending memory accesses, on which a wave waits.
+#[derive(Clone, Copy)]
+pub enum Counters {
+    /// `s_waitcnt` has one count for global loads and stores, and one for LDS.
+    Combined,
+    /// Global stores have a counter of their own.
+    StoresApart,
+    /// Each counter has its own wait instruction.
+    Separate,
+}
+
+/// The DPP controls that a generation has beyond the common ones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dpp {
+    /// Shifts of the whole wave, and broadcasts from one row of 16 lanes to the next.
+    AcrossRows,
+    /// An XOR of the lane's place in its row, with `v_permlanex16` to reach the other row.
+    RowXor,
+}
+
+/// What a generation has.
+#[derive(Clone, Copy)]
+pub struct Features {
+    pub generation: Generation,
+    /// How the names of its architectures begin.
+    prefix: &'static str,
+    /// The compute units that a workgroup spreads over. RDNA pairs them as a workgroup processor.
+    paired_units: u32,
+    /// The most waves on a SIMD.
+    wave_slots: u32,
+    /// A workgroup gets its LDS in pieces of this many bytes.
+    shared_granule: u32,
+    /// Whether its matrix instructions are MFMAs, which run beside vector instructions and may sum in accumulator
+    /// registers. Otherwise they are WMMAs, which take the vector unit.
+    pub has_mfma: bool,
+    /// How many lanes hold each element of a matrix instruction's operand.
+    pub operand_copies: u32,
+    /// Whether a load of 16 bytes can go from global memory directly to LDS.
+    pub has_direct_to_lds: bool,
+    /// Whether it has `ds_read_tr`.
+    pub has_transposing_reads: bool,
+    /// Whether it has `v_permlane16_swap` and `v_permlane32_swap`.
+    pub has_lane_swaps: bool,
+    pub dpp: Dpp,
+    pub counters: Counters,
+    /// The last word of a descriptor for raw buffer accesses.
+    pub buffer_flags: i32,
+    /// The 8-bit floats that it converts.
+    pub fp8: Option<[DType; 2]>,
+    /// The types of which one instruction works on two values.
+    packed: &'static [DType],
+    rounds_to_bfloat: bool,
+    preloads_arguments: bool,
+    /// Whether LLVM would address halves of registers.
+    has_true16: bool,
+}
+
+const CDNA2: Features = Features {
+    generation: Generation::Cdna2,
+    prefix: "gfx90a",
+    paired_units: 1,
+    wave_slots: 8,
+    shared_granule: 512,
+    has_mfma: true,
+    operand_copies: 1,
+    has_direct_to_lds: false,
+    has_transposing_reads: false,
+    has_lane_swaps: false,
+    dpp: Dpp::AcrossRows,
+    counters: Counters::Combined,
+    buffer_flags: 0x2_7000,
+    fp8: None,
+    packed: &[DType::F16, DType::F32],
+    rounds_to_bfloat: false,
+    preloads_arguments: false,
+    has_true16: false,
+};
+
+const CDNA3: Features = Features {
+    generation: Generation::Cdna3,
+    prefix: "gfx94",
+    fp8: Some([DType::F8E4M3Fnuz, DType::F8E5M2Fnuz]),
+    preloads_arguments: true,
+    ..CDNA2
+};
+
+const CDNA4: Features = Features {
+    generation: Generation::Cdna4,
+    prefix: "gfx95",
+    shared_granule: 1280,
+    has_direct_to_lds: true,
+    has_transposing_reads: true,
+    has_lane_swaps: true,
+    fp8: Some([DType::F8E4M3, DType::F8E5M2]),
+    rounds_to_bfloat: true,
+    ..CDNA3
+};
+
+const RDNA3: Features = Features {
+    generation: Generation::Rdna3,
+    prefix: "gfx11",
+    paired_units: 2,
+    wave_slots: 16,
+    shared_granule: 1024,
+    has_mfma: false,
+    operand_copies: 2,
+    has_direct_to_lds: false,
+    has_transposing_reads: false,
+    has_lane_swaps: false,
+    dpp: Dpp::RowXor,
+    counters: Counters::StoresApart,
+    buffer_flags: 0x3100_4000,
+    fp8: None,
+    packed: &[DType::F16],
+    rounds_to_bfloat: false,
+    preloads_arguments: false,
+    has_true16: true,
+};
+
+const RDNA4: Features = Features {
+    generation: Generation::Rdna4,
+    prefix: "gfx120",
+    operand_copies: 1,
+    counters: Counters::Separate,
+    fp8: Some([DType::F8E4M3, DType::F8E5M2]),
+    has_true16: false,
+    ..RDNA3
+};
+
+impl Features {
+    pub fn of(target: &Target) -> &'static Features {
+        Features::named(target.architecture.name).expect("every AMD architecture has a generation")
+    }
+
+    fn named(architecture: &str) -> Option<&'static Features> {
+        [&CDNA2, &CDNA3, &CDNA4, &RDNA3, &RDNA4].into_iter().find(|row| architecture.starts_with(row.prefix))
+    }
+}
+
 impl Generation {
-    pub fn of(target: &Target) -> Generation {
-        Generation::named(target.architecture.name).expect("every AMD architecture has a generation")
-    }
-
-    fn named(architecture: &str) -> Option<Generation> {
-        use Generation::*;
-        let prefixes =
-            [("gfx90a", Cdna2), ("gfx94", Cdna3), ("gfx95", Cdna4), ("gfx11", Rdna3), ("gfx120", Rdna4)];
-        prefixes
-            .into_iter()
-            .find(|(prefix, _)| architecture.starts_with(prefix))
-            .map(|(_, generation)| generation)
-    }
-
     /// The names of the architectures of these generations.
     pub fn architectures(generations: &[Generation]) -> Vec<&'static str> {
         let names = ARCHITECTURES.iter().map(|architecture| architecture.name);
-        names.filter(|name| Generation::named(name).is_some_and(|own| generations.contains(&own))).collect()
-    }
-
-    /// A workgroup gets its LDS in pieces of this many bytes.
-    fn shared_granule(self) -> u32 {
-        match self {
-            Generation::Cdna2 | Generation::Cdna3 => 512,
-            Generation::Cdna4 => 1280,
-            Generation::Rdna3 | Generation::Rdna4 => 1024,
-        }
-    }
-
-    pub fn is_rdna(self) -> bool {
-        matches!(self, Generation::Rdna3 | Generation::Rdna4)
+        names
+            .filter(|name| Features::named(name).is_some_and(|row| generations.contains(&row.generation)))
+            .collect()
     }
 }
 
@@ -101,9 +215,9 @@ fn names(lowered: &Lowered, part: &str) -> bool {
 pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
     let mut switches: Vec<_> =
         target.features.iter().map(|&(name, on)| format!("{}{name}", if on { '+' } else { '-' })).collect();
-    let generation = Generation::of(target);
+    let features = Features::of(target);
     // With half registers, LLVM moves 16-bit elements one at a time where `v_perm_b32` moves two.
-    switches.extend((generation == Generation::Rdna3).then(|| "-real-true16".to_owned()));
+    switches.extend(features.has_true16.then(|| "-real-true16".to_owned()));
     let unwanted =
         NOT_SELECTED.iter().filter(|(_, name)| !kernels.iter().any(|lowered| names(lowered, name)));
     switches.extend(unwanted.map(|(feature, _)| format!("-{feature}")));
@@ -126,9 +240,9 @@ pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
         has_half_atomics: false,
         // Tensors are ordinary memory of the device that runs the kernel.
         atomic_promises: &["amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory"],
-        packed: if generation.is_rdna() { &[DType::F16] } else { &[DType::F16, DType::F32] },
-        rounds_to_bfloat: generation == Generation::Cdna4,
-        preloads_arguments: matches!(generation, Generation::Cdna3 | Generation::Cdna4),
+        packed: features.packed,
+        rounds_to_bfloat: features.rounds_to_bfloat,
+        preloads_arguments: features.preloads_arguments,
         hides_values: true,
     }
 }
@@ -142,39 +256,43 @@ fn waves_per_simd(workgroups: u32, threads: u32, target: &Target) -> u32 {
 /// Only a CDNA kernel whose fragments alone nearly fill those has a SIMD to itself.
 pub fn residency(cx: &Context) -> u32 {
     let (waves, architecture) =
-        (cx.kernel.threads.div_ceil(cx.target.architecture.wave_size), cx.target.architecture);
-    let is_rdna = Generation::of(cx.target).is_rdna();
-    let usual = if cx.peak_registers() > 200 && !is_rdna { 1 } else { 2 } * SIMDS / waves;
-    // A wish is met as far as the wave slots and LDS allow.
-    let (slots, shared) =
-        if is_rdna { (16, 2 * architecture.shared_bytes) } else { (8, architecture.shared_bytes) };
-    let taken = cx.shared_bytes.next_multiple_of(Generation::of(cx.target).shared_granule());
-    let most = (slots * SIMDS / waves).min(shared.checked_div(taken).unwrap_or(u32::MAX));
-    cx.kernel.residency.map_or(usual, |wish| wish.min(most)).max(1)
+        (cx.kernel.threads.div_ceil(cx.target().architecture.wave_size), cx.target().architecture);
+    let features = Features::of(cx.target());
+    let usual = if cx.peak_registers() > 200 && features.has_mfma { 1 } else { 2 } * SIMDS / waves;
+    // A hint is met as far as the wave slots and LDS allow.
+    let shared = features.paired_units * architecture.shared_bytes;
+    let taken = cx.kernel.execution.shared_bytes.next_multiple_of(features.shared_granule);
+    let most = (features.wave_slots * SIMDS / waves).min(shared.checked_div(taken).unwrap_or(u32::MAX));
+    cx.kernel.residency.map_or(usual, |hint| hint.min(most)).max(1)
 }
 
 /// The registers that each thread of a kernel can have.
 pub fn register_limit(cx: &Context) -> u32 {
-    let architecture = cx.target.architecture;
-    let per_simd = waves_per_simd(residency(cx), cx.kernel.threads, cx.target);
-    let (simds, most) =
-        if Generation::of(cx.target).is_rdna() { (2, REGISTERS) } else { (SIMDS, 2 * REGISTERS) };
+    let architecture = cx.target().architecture;
+    let per_simd = waves_per_simd(residency(cx), cx.kernel.threads, cx.target());
+    let features = Features::of(cx.target());
+    let simds = SIMDS / features.paired_units;
+    let most = if features.has_mfma { 2 * REGISTERS } else { REGISTERS };
     (architecture.registers_per_unit / architecture.wave_size / simds / per_simd).min(most)
 }
 
 /// Padding is worth LDS where registers are short, if as many workgroups still fit as are planned for.
 pub fn shared_budget(cx: &Context) -> u32 {
-    let shared = cx.target.architecture.shared_bytes;
-    let of_unit = if Generation::of(cx.target).is_rdna() { 2 * shared } else { shared };
-    let (share, granule) = (of_unit / residency(cx), Generation::of(cx.target).shared_granule());
+    let shared = cx.target().architecture.shared_bytes;
+    let &Features { paired_units, shared_granule: granule, .. } = Features::of(cx.target());
+    let share = paired_units * shared / residency(cx);
     if cx.peak_registers() + 96 > register_limit(cx) { shared.min(share / granule * granule) } else { 0 }
+}
+
+pub fn planned_residency(lowered: &Lowered) -> u32 {
+    lowered.kernel.execution.workgroups_per_unit.expect("selection chose it")
 }
 
 /// The residency that gives a kernel which spills more registers, if there is one.
 pub fn roomier(lowered: &Lowered, target: &Target) -> Option<u32> {
     let per_simd = |workgroups| waves_per_simd(workgroups, lowered.entry.threads, target);
-    let is_free = lowered.kernel.residency.is_none() && !Generation::of(target).is_rdna();
-    (is_free && per_simd(1) < per_simd(lowered.residency)).then_some(1)
+    let is_free = lowered.kernel.residency.is_none() && Features::of(target).has_mfma;
+    (is_free && per_simd(1) < per_simd(planned_residency(lowered))).then_some(1)
 }
 
 pub fn attributes(threads: u32, residency: u32, target: &Target) -> Vec<(&'static str, String)> {

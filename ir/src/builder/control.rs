@@ -72,7 +72,7 @@ impl Builder {
 
     /// Asks that this many workgroups of the open kernel fit on a compute unit.
     pub fn residency(&mut self, workgroups: u32) -> Result<()> {
-        self.need_kernel("a wish for occupancy")?;
+        self.need_kernel("a hint for occupancy")?;
         if workgroups == 0 {
             return Err(self.error("a compute unit must hold at least one workgroup"));
         }
@@ -373,10 +373,10 @@ impl Builder {
         };
         *op.blocks_mut().nth(second.into()).expect("the statement has this block") = body;
         if let Op::For { count, schedule: Schedule::Unrolled, .. } = op
-            && let Some(trips @ 1..) = self.exprs.as_int(count)
+            && let Some(iterations @ 1..) = self.exprs.as_int(count)
         {
             let written_out =
-                (self.kernel.statements - first_statement).max(1).saturating_mul(trips as usize);
+                (self.kernel.statements - first_statement).max(1).saturating_mul(iterations as usize);
             self.kernel.statements = first_statement.saturating_add(written_out);
         }
         match op {

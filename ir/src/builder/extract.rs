@@ -128,6 +128,8 @@ impl Builder {
             exprs: copier.to,
             buffers,
             tensor_maps: Vec::new(),
+            outlined: Vec::new(),
+            execution: Default::default(),
             body,
         };
         let kernel = self.add_kernel(kernel);

@@ -140,7 +140,7 @@ impl Builder {
     }
 
     /// How many values an index takes, if it is the index of a loop or of the grid.
-    fn trips(&self, index: &Expr) -> Option<ExprId> {
+    fn iterations(&self, index: &Expr) -> Option<ExprId> {
         match *index {
             Expr::Var(var) => self.var_counts.get(&var).copied(),
             Expr::Workgroup(axis) => self.kernel.grid.get(usize::from(axis)).copied(),
@@ -150,7 +150,8 @@ impl Builder {
 
     /// Whether an expression has an index whose end is not known until run time.
     pub(super) fn has_open_index(&self, id: ExprId) -> bool {
-        self.exprs.any(id, |node| self.trips(node).is_some_and(|count| self.exprs.as_int(count).is_none()))
+        self.exprs
+            .any(id, |node| self.iterations(node).is_some_and(|count| self.exprs.as_int(count).is_none()))
     }
 
     /// The operands of `op`, with each count made wide enough for it.
@@ -258,11 +259,11 @@ impl Builder {
     /// A size that a count which is not negative never passes, in `int64`.
     fn upper_bound(&mut self, id: ExprId, depth: u32) -> Option<ExprId> {
         use Binary::*;
-        let (high, trips) = (self.range(id).1, self.trips(&self.exprs[id]));
+        let (high, iterations) = (self.range(id).1, self.iterations(&self.exprs[id]));
         match self.exprs[id].clone() {
             _ if depth > MAX_BOUND_DEPTH => None,
             _ if self.is_of_sizes(id) => Some(self.widen(id)),
-            _ if let Some(count) = trips => self.upper_bound(count, depth + 1),
+            _ if let Some(count) = iterations => self.upper_bound(count, depth + 1),
             _ if high <= LONG_SIDE => Some(self.exprs.int(DType::I64, high)),
             Expr::Binary(Sub | Min, a, _) | Expr::Binary(Mod, _, a) => self.upper_bound(a, depth + 1),
             Expr::Binary(op @ (Add | Mul | Shl | Div | Max), a, b) if op != Div || self.is_of_sizes(b) => {

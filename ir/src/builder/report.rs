@@ -283,6 +283,8 @@ impl Builder {
             residency: None,
             buffers,
             tensor_maps: Vec::new(),
+            outlined: Vec::new(),
+            execution: Default::default(),
             body: vec![Stmt { op: Op::Store { to, value: exprs.int(DType::U64, 0) }, span }],
             exprs,
         };

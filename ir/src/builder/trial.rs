@@ -13,7 +13,7 @@ use crate::{Access, Binary, BufferId, DType, Expr, ExprId, Op, Space, Span, Stmt
 /// The most iterations that are run, and the most statements and operations in all of them.
 const MAX_ITERATIONS: i128 = 4096;
 const MAX_STEPS: u32 = 200_000;
-/// The most trips that are run of a serial loop inside.
+/// The most iterations that are run of a serial loop inside.
 const MAX_TRIPS: i128 = 16;
 /// A dynamic size is the first if the loop's extents depend on it, and otherwise the second.
 const SIZES: [i128; 2] = [256, 1 << 20];
@@ -283,18 +283,19 @@ impl Trial<'_> {
             }
             Op::For { var, count, body, .. } => {
                 let count = self.eval(*count);
-                let trips = count.known().unwrap_or(2);
-                if count.known().is_none() || trips > MAX_TRIPS {
+                let iterations = count.known().unwrap_or(2);
+                if count.known().is_none() || iterations > MAX_TRIPS {
                     self.findings.unsettled.extend(self.watched);
                 }
-                for trip in 0..trips.min(MAX_TRIPS) {
-                    self.vars.insert(*var, Term::number(trip));
+                for iteration in 0..iterations.min(MAX_TRIPS) {
+                    self.vars.insert(*var, Term::number(iteration));
                     self.values.clear();
-                    let goes_on = if count.known().is_some() && (trip == 0 || !body.iter().any(holds_jump)) {
-                        Term::number(1)
-                    } else {
-                        self.fresh()
-                    };
+                    let goes_on =
+                        if count.known().is_some() && (iteration == 0 || !body.iter().any(holds_jump)) {
+                            Term::number(1)
+                        } else {
+                            self.fresh()
+                        };
                     if self.steps <= MAX_STEPS {
                         self.when(goes_on, true, |this| this.block(body));
                     }

@@ -37,7 +37,7 @@ impl Builder {
                 }
                 written.extend((effect != Effect::Read).then_some(buffer));
             }
-            // A loop's first trip is sure, unless its count depends on another loop, which may have written since.
+            // A loop's first iteration is sure, unless its count depends on another loop, which may have written since.
             let first = match &stmt.op {
                 Op::If { .. } => false,
                 Op::For { count, .. } => !self.exprs.any(

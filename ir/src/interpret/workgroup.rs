@@ -382,8 +382,8 @@ impl<'a> Workgroup<'a> {
         Ok(())
     }
 
-    /// One trip of a loop, which leaves in `active` the threads that go round again.
-    fn trip(&mut self, stmt: &Stmt, body: &'a [Stmt], active: &mut Vec<usize>) -> Fault {
+    /// One iteration of a loop, which leaves in `active` the threads that go round again.
+    fn iteration(&mut self, stmt: &Stmt, body: &'a [Stmt], active: &mut Vec<usize>) -> Fault {
         self.span = stmt.span;
         self.step(1)?;
         let mut continued = Vec::new();
@@ -456,13 +456,13 @@ impl<'a> Workgroup<'a> {
                         break;
                     }
                     self.vars[*var] = Value::Uniform(index as u64);
-                    self.trip(stmt, body, &mut running)?;
+                    self.iteration(stmt, body, &mut running)?;
                 }
             }
             Op::Loop { body } => {
                 let mut running = active.clone();
                 while !running.is_empty() {
-                    self.trip(stmt, body, &mut running)?;
+                    self.iteration(stmt, body, &mut running)?;
                 }
             }
             Op::Break => active.clear(),
@@ -489,7 +489,7 @@ impl<'a> Workgroup<'a> {
                             .each(&round, |thread| (first + (thread - active[0]) as u64) / weight % extent);
                     }
                     self.races.last_mut().expect("it was pushed").first = first;
-                    self.trip(stmt, body, &mut round)?;
+                    self.iteration(stmt, body, &mut round)?;
                 }
                 self.races.pop();
             }
@@ -513,12 +513,12 @@ impl<'a> Workgroup<'a> {
                 return Err(format!("the interpreter cannot run `{name}`, which only a device can"));
             }
             Op::Call(_)
-            | Op::Phase { .. }
-            | Op::Role { .. }
-            | Op::Async { .. }
-            | Op::Complete { .. }
-            | Op::Fetch { .. }
-            | Op::Fetched { .. }
+            | Op::NoBarrier { .. }
+            | Op::WaveRole { .. }
+            | Op::FillStage { .. }
+            | Op::MmaWait { .. }
+            | Op::AsyncCopy { .. }
+            | Op::AsyncWait { .. }
             | Op::Signal { .. } => {
                 return Err("the interpreter runs tile IR, and cannot run a scheduled kernel".to_owned());
             }

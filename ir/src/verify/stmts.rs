@@ -88,12 +88,12 @@ impl<'a> Verifier<'a> {
             Op::Barrier { .. } | Op::Shuffle { .. } => {
                 ensure!(!context.in_parallel, "a parallel loop holds a barrier or a shuffle");
             }
-            Op::Phase { .. }
-            | Op::Role { .. }
-            | Op::Async { .. }
-            | Op::Complete { .. }
-            | Op::Fetch { .. }
-            | Op::Fetched { .. }
+            Op::NoBarrier { .. }
+            | Op::WaveRole { .. }
+            | Op::FillStage { .. }
+            | Op::MmaWait { .. }
+            | Op::AsyncCopy { .. }
+            | Op::AsyncWait { .. }
             | Op::Signal { .. } => {
                 ensure!(self.stage != Stage::Tile, "tile IR holds a scheduling statement");
             }
@@ -183,9 +183,9 @@ impl<'a> Verifier<'a> {
             Op::Call(call) => {
                 call.reads.iter().chain(&call.writes).try_for_each(|&id| self.buffer(id).map(drop))?
             }
-            Op::Role { threads, .. } => ensure!(threads.start < threads.end, "a role has no threads"),
-            Op::Async { token, .. } | Op::Signal { token, .. } => self.token(token)?,
-            Op::Complete { fragments, .. } => {
+            Op::WaveRole { threads, .. } => ensure!(threads.start < threads.end, "a role has no threads"),
+            Op::FillStage { token, .. } | Op::Signal { token, .. } => self.token(token)?,
+            Op::MmaWait { fragments, .. } => {
                 fragments.iter().try_for_each(|&buffer| self.buffer(buffer).map(drop))?
             }
             Op::Loop { .. }
@@ -193,8 +193,8 @@ impl<'a> Verifier<'a> {
             | Op::Continue
             | Op::Barrier { .. }
             | Op::Scope { .. }
-            | Op::Phase { .. } => {}
-            Op::Fetch { .. } | Op::Fetched { .. } => {}
+            | Op::NoBarrier { .. } => {}
+            Op::AsyncCopy { .. } | Op::AsyncWait { .. } => {}
         }
         Ok(())
     }
@@ -203,7 +203,7 @@ impl<'a> Verifier<'a> {
         let ring = self.buffer(token.ring)?;
         ensure!((ring.space, ring.dtype) == (Space::Shared, DType::U64), "`{}` is not a ring", ring.name);
         self.expect(token.stage, DType::I32, "a stage")?;
-        self.expect(token.lap, DType::I32, "a lap")
+        self.expect(token.parity, DType::I32, "a parity")
     }
 
     fn access(&mut self, access: &Access, value: Type) -> Checked<&'a Buffer> {

@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use wavetile_ir::visit::Effect;
 use wavetile_ir::{Kernel, Sources, Space, Span, Unit, bind};
-use wavetile_lower::explain::{self, Explanation, Remark, Tile};
+use wavetile_lower::Remark;
+use wavetile_lower::explain::{self, Explanation, Tile};
 use wavetile_runtime::internal::write_whole;
 use wavetile_target_tags::Target;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use wavetile_lower::explain::Remark;
+use wavetile_lower::Remark;
 
 use super::{Report, kind, pictures, reasons, sentence};
 

@@ -2,7 +2,7 @@
 
 use wavetile_ir::{Axis, DType, ExprId, Intrinsic, Layout, Type};
 use wavetile_lower::Context;
-use wavetile_lower::primitive::{MatrixInstruction, Slot};
+use wavetile_lower::tile::primitive::{MatrixInstruction, Slot};
 
 use super::{in_place, llvm, placeholders, ptx};
 

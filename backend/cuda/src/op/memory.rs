@@ -12,13 +12,14 @@ pub const BULK_WAIT: Intrinsic = ptx("cp.async.bulk.wait_group 0;", "~{memory}")
 /// Waits until all but the last groups have read their source: `(pending)`.
 pub const BULK_WAIT_FOR_READS: Intrinsic = ptx("cp.async.bulk.wait_group.read $0;", "n,~{memory}");
 /// `cp.async` of 16 bytes, or of zeros: `(destination, source, its offset, whether to write zeros)`.
-pub const FETCH: Intrinsic = ptx("cp.async.cg.shared.global [$0], [$1+$2], 16, $3;", "r,l,n,b,~{memory}");
+pub const ASYNC_COPY: Intrinsic =
+    ptx("cp.async.cg.shared.global [$0], [$1+$2], 16, $3;", "r,l,n,b,~{memory}");
 /// Closes a group of the thread's `cp.async`, and waits until all but the last groups have landed: `(pending)`.
-pub const FETCH_COMMIT: Intrinsic = ptx("cp.async.commit_group;", "~{memory}");
-pub const FETCH_WAIT: Intrinsic = ptx("cp.async.wait_group $0;", "n,~{memory}");
-pub const FETCH_WAIT_FOR_ALL: Intrinsic = ptx("cp.async.wait_all;", "~{memory}");
+pub const ASYNC_COPY_COMMIT: Intrinsic = ptx("cp.async.commit_group;", "~{memory}");
+pub const ASYNC_COPY_WAIT: Intrinsic = ptx("cp.async.wait_group $0;", "n,~{memory}");
+pub const ASYNC_COPY_WAIT_FOR_ALL: Intrinsic = ptx("cp.async.wait_all;", "~{memory}");
 /// Arrives at an `mbarrier` once the thread's `cp.async` have landed: `(barrier)`.
-pub const FETCH_ARRIVE: Intrinsic =
+pub const ASYNC_COPY_ARRIVE: Intrinsic =
     ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", "r,~{memory}");
 
 /// The words that move this many bytes, their constraint, and the instruction's suffix.

@@ -26,6 +26,7 @@ pub fn is_call(stmt: &Stmt, intrinsic: &Intrinsic) -> bool {
 pub fn text(call: &Call) -> &str {
     match &call.intrinsic {
         Intrinsic::Llvm(text) | Intrinsic::Fence(text) | Intrinsic::Assembly { template: text, .. } => text,
+        Intrinsic::Outlined(_) => "",
     }
 }
 
@@ -58,7 +59,7 @@ pub const SHUFFLE: Intrinsic = llvm("llvm.nvvm.shfl.sync.idx.i32");
 /// `setmaxnreg.inc` and `.dec`: `(registers)`.
 pub const CLAIM_REGISTERS: Intrinsic = llvm("llvm.nvvm.setmaxnreg.inc.sync.aligned.u32");
 pub const YIELD_REGISTERS: Intrinsic = llvm("llvm.nvvm.setmaxnreg.dec.sync.aligned.u32");
-/// Shows a thread's shared writes to the copy engine and the tensor cores.
+/// Shows a thread's shared writes to TMA and the tensor cores.
 pub const ASYNC_FENCE: Intrinsic = ptx("fence.proxy.async.shared::cta;", "~{memory}");
 /// `(barrier, arrivals)`.
 pub const MBARRIER_INIT: Intrinsic = ptx("mbarrier.init.shared::cta.b64 [$0], $1;", "r,r,~{memory}");

@@ -47,7 +47,7 @@ pub fn descriptor(cx: &mut Context, region: &Region, rows_of_k: bool, outer: Exp
     let (shared, own) = cx.split_constant(low);
     let own = cx.i32(own);
     let low = cx.call(op::ADD_HERE, &[shared, own], &[DType::I32.into()])[0];
-    let version = u32::from(Generation::of(cx.target).cores == TensorCores::TensorMemory);
+    let version = u32::from(Generation::of(cx.target()).cores == TensorCores::TensorMemory);
     let high = cx.i32((columns.bytes / 2) | version << 14 | (8 - columns.bytes.ilog2()) << 30);
     cx.pack(&[low, high], DType::I64.into())[0]
 }

@@ -1,24 +1,21 @@
 //! The GEMM of one warp, `mma.sync`, whose operands come from shared memory by `ldmatrix`.
 //!
 //! `ldmatrix` is first written as each lane's load of the row that it names, so that the swizzle is chosen for it
-//! like any other read, followed by a call that stands for the exchange between the lanes. [`select`] joins the two.
+//! like any other read, followed by a call that stands for the exchange between the lanes. Selection joins the two.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{
-    Axis, Binary, DType, Diagnostic, Expr, ExprId, Intrinsic, Layout, Op, Region, Type, visit,
-};
+use wavetile_ir::{Axis, Binary, DType, ExprId, Intrinsic, Layout, Region, Type};
 use wavetile_lower::Context;
-use wavetile_lower::primitive::{MatrixInstruction, MatrixUnit};
+use wavetile_lower::tile::primitive::{MatrixInstruction, MatrixUnit};
 
-use super::flat_address;
 use crate::op::{self, WARP};
 use crate::target_tags::Generation;
 
 /// Stands for the exchange: `(the lane's row, whether it transposes)`.
-const EXCHANGE: Intrinsic = Intrinsic::Llvm(Cow::Borrowed("exchange of rows"));
+pub const EXCHANGE: Intrinsic = Intrinsic::Llvm(Cow::Borrowed("exchange of rows"));
 
 pub struct Warp {
     pub takes_fp8: bool,
@@ -28,7 +25,7 @@ impl MatrixUnit for Warp {
     fn instructions(&self, cx: &Context) -> Vec<&'static MatrixInstruction> {
         match self.takes_fp8 {
             false => op::MMA.iter().collect(),
-            true => op::MMA_FP8.iter().filter(|_| Generation::of(cx.target).converts_fp8).collect(),
+            true => op::MMA_FP8.iter().filter(|_| Generation::of(cx.target()).converts_fp8).collect(),
         }
     }
 
@@ -102,25 +99,4 @@ impl MatrixUnit for Warp {
         }
         Some(values)
     }
-}
-
-/// Makes an `ldmatrix` of each exchange. Its load is left unused.
-pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
-    if !visit::any(&cx.kernel.body, &mut |stmt| op::is_call(stmt, &EXCHANGE)) {
-        return Ok(());
-    }
-    let mut loads = FxHashMap::default();
-    cx.replace(|cx, op| match op {
-        Op::Load { result, from } => {
-            loads.insert(*result, from.clone());
-            None
-        }
-        Op::Call(call) if call.intrinsic == EXCHANGE => {
-            let Expr::Var(row) = cx[call.arguments[0]] else { unreachable!("it is given what was loaded") };
-            let (from, turned) = (&loads[&row], cx.as_int(call.arguments[1]) == Some(1));
-            let (address, words) = (flat_address(cx, from), vec![DType::U32.into(); call.results.len()]);
-            Some(cx.call_on(op::load_matrices(words.len() as u32, turned), &[address], &words, &[], &[]))
-        }
-        _ => None,
-    })
 }

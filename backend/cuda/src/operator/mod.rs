@@ -7,12 +7,11 @@ pub mod store;
 pub mod tcgen05;
 pub mod tma;
 mod wgmma;
-pub mod zeros;
 
 use wavetile_ir::{Access, Axis, Binary, BufferId, DType, Expr, ExprId, Layout, Op};
 use wavetile_lower::Context;
-use wavetile_lower::dispatch::Variant;
-use wavetile_lower::primitive::Mma;
+use wavetile_lower::tile::dispatch::Variant;
+use wavetile_lower::tile::primitive::Mma;
 
 use crate::op;
 
@@ -50,11 +49,11 @@ fn own_warp(cx: &mut Context) -> ExprId {
     })
 }
 
-/// The arrangement of shared memory that the copy engine writes and the tensor cores read: the tile is cut into
+/// The arrangement of shared memory that TMA writes and the tensor cores read: the tile is cut into
 /// columns 32, 64 or 128 bytes wide, stored one after another, and each eight rows swizzle their 16-byte chunks.
-struct Columns {
+pub struct Columns {
     /// The width of a column, in bytes.
-    bytes: u32,
+    pub bytes: u32,
     /// The width of a column, in elements.
     width: u32,
     /// The elements in a column.
@@ -63,7 +62,7 @@ struct Columns {
 
 impl Columns {
     /// A swizzle repeats after this many bytes at most, and counts from address zero.
-    const ALIGNMENT: u32 = 1024;
+    pub const ALIGNMENT: u32 = 1024;
 
     /// The columns of a shared buffer, or why it cannot have any.
     fn of(cx: &Context, buffer: BufferId) -> Result<Columns, String> {

@@ -1,41 +1,27 @@
-//! Stores and atomic additions of accumulators by the copy engine, which finishes them while the next tile is computed.
-//!
-//! ```text
-//! for i, j in Parallel(128, 256):            for i, j in Parallel(128, 256): out[i, j] = f(acc[i, j])
-//!     y[m + i, n + j] = f(acc[i, j])    ->   copy(out, y[m, n], variant="tma store")
-//! ```
+//! Stores and atomic additions of accumulators by TMA, which finishes them while the next tile is computed.
 //!
 //! Each warp passes its own 16 rows, a *piece* of up to 128 bytes across at a time, through slots of shared memory
 //! that no other warp uses, so no barrier is needed.
 
-use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Axis, Binary, Buffer, BufferId, Combine, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive,
-    Region, Space, Stmt, Var,
+    Access, Axis, Binary, BufferId, DType, ExprId, Layout, Op, Primitive, Purpose, Region, Space, Stmt, Var,
 };
 use wavetile_lower::Context;
-use wavetile_lower::dispatch::{Site, Variant, keep};
+use wavetile_lower::tile::dispatch::{Site, Variant};
 
-use super::tma::{map_address, tensor_map};
+use super::tma::map_address;
 use super::{Columns, own_warp, shared_address};
 use crate::op;
-use crate::target_tags::{Generation, shared_in_use, shared_share};
 
 const ROWS: u32 = 16;
-const SLOT_BYTES: u32 = ROWS * 128;
-/// The name of the kernel's one buffer of slots.
-const SLOTS: &str = "results on their way out";
-/// The name of the fragments that hold what is stored.
-const RESULTS: &str = "results to store";
-/// Left free for what later passes add, such as the partial totals of reductions.
-const SPARE_BYTES: u32 = 2048;
+pub const SLOT_BYTES: u32 = ROWS * 128;
 
 pub struct TmaStore {
     pub adds: bool,
 }
 
 /// The first element of each of warp 0's pieces of this width, if the layout is an accumulator's and has such pieces.
-pub(super) fn own_pieces(layout: &Layout, width: u32) -> Option<Vec<[u32; 2]>> {
+pub fn own_pieces(layout: &Layout, width: u32) -> Option<Vec<[u32; 2]>> {
     let [rows, columns] = &layout.dims[..] else { return None };
     let start = |digits: &[wavetile_ir::Digit]| {
         digits.iter().take(2).map(|digit| (digit.extent, layout.thread_stride(*digit))).collect::<Vec<_>>()
@@ -58,7 +44,7 @@ pub(super) fn own_pieces(layout: &Layout, width: u32) -> Option<Vec<[u32; 2]>> {
 }
 
 /// The columns of the widest pieces that there are, and [their places](own_pieces).
-fn pieces(layout: &Layout, dtype: DType) -> Option<(Columns, Vec<[u32; 2]>)> {
+pub fn pieces(layout: &Layout, dtype: DType) -> Option<(Columns, Vec<[u32; 2]>)> {
     [128, 64, 32].into_iter().find_map(|bytes| {
         let width = 8 * bytes / dtype.bits();
         Some((Columns { bytes, width, size: ROWS * width }, own_pieces(layout, width)?))
@@ -66,19 +52,14 @@ fn pieces(layout: &Layout, dtype: DType) -> Option<(Columns, Vec<[u32; 2]>)> {
 }
 
 /// The row and column of each of lane 0's elements, as `stmatrix` takes those of 16 columns from `first` on.
-pub(super) fn matrices(first: u32) -> [[u32; 2]; 8] {
+pub fn matrices(first: u32) -> [[u32; 2]; 8] {
     std::array::from_fn(|n| n as u32).map(|n| [n / 2 % 2 * 8, first + n / 4 * 8 + n % 2])
 }
 
 /// Has a statement of a parallel loop put its value in a new fragment, and returns that.
-pub(super) fn divert(
-    cx: &mut Context,
-    vars: &[Var],
-    layout: &Layout,
-    stmt: &mut Stmt,
-    value: ExprId,
-) -> Region {
-    let results = cx.temporary(RESULTS, Space::Fragment, cx.dtype(value), &layout.shape);
+pub fn divert(cx: &mut Context, vars: &[Var], layout: &Layout, stmt: &mut Stmt, value: ExprId) -> Region {
+    let results = cx.temporary("results to store", Space::Fragment, cx.dtype(value), &layout.shape);
+    cx.kernel.buffers[results.buffer].purpose = Purpose::StoreSource;
     cx.kernel.buffers[results.buffer].layout = Some(layout.clone());
     let indices = vars.iter().map(|&var| cx.var(var)).collect();
     stmt.op = Op::Store { to: Access { buffer: results.buffer, indices, mask: None }, value };
@@ -86,179 +67,24 @@ pub(super) fn divert(
 }
 
 /// The region with the extents of one piece.
-fn piece(to: &Region, columns: &Columns) -> Region {
+pub fn piece(to: &Region, columns: &Columns) -> Region {
     let mut extents: Vec<_> = to.extents.iter().map(|&extent| extent.min(ROWS)).collect();
     extents[to.extents.len() - 1] = columns.width;
     Region { extents, ..to.clone() }
 }
 
-/// The box that a loop's store fills, if the copy engine can fill it.
-fn destination(
-    cx: &mut Context,
-    vars: &[Var],
-    layout: &Layout,
-    body: &[Stmt],
-    to: &Access,
-) -> Option<Region> {
-    let dtype = cx.element_type(to.buffer);
-    let (columns, _) = pieces(layout, dtype)?;
-    let mut inner = vars.to_vec();
-    visit::walk(body, &mut |stmt| inner.extend(stmt.op.defines()));
-    let mut region = Region { buffer: to.buffer, start: Vec::new(), extents: Vec::new() };
-    let mut walked = Vec::new();
-    for &index in &to.indices {
-        let sum = cx.simplifier().sum(index);
-        let along = (0..2).find(|&dim| sum.coefficient(cx.var(vars[dim])) == 1);
-        let own = along.map_or(cx.i32(0), |dim| cx.var(vars[dim]));
-        let start = cx.widened(Binary::Sub, index, own);
-        let (start, facts) = (cx.simplify(start), cx.facts(start));
-        // The engine faults on a store that starts before the tensor.
-        if !facts.uniform
-            || facts.low < 0
-            || cx.any(start, |node| matches!(node, Expr::Var(var) if inner.contains(var)))
-        {
-            return None;
-        }
-        walked.extend(along);
-        region.start.push(start);
-        region.extents.push(along.map_or(1, |dim| layout.shape[dim]));
-    }
-    let row = *cx.kernel.buffers[to.buffer].shape.last()?;
-    let fits = walked == [0, 1]
-        && region.extents.last() == Some(&layout.shape[1])
-        && cx.facts(row).multiple % i128::from(128 / dtype.bits()) == 0;
-    (fits && tensor_map(cx, &piece(&region, &columns), columns.bytes).is_ok()).then_some(region)
-}
-
-/// Turns a shared buffer that is only a stop between a fragment and a tensor into a fragment.
-pub fn skip_stops(cx: &mut Context) -> Result<(), Diagnostic> {
-    let (body, effects) = (&cx.kernel.body, visit::effects(&cx.kernel.body));
-    let stop = |pair: &[Stmt]| match (&pair[0].op, &pair[1].op) {
-        (
-            Op::Tile { primitive: Primitive::Copy { from, to: stop }, variant: None },
-            Op::Tile { primitive: Primitive::Copy { from: same, to }, variant: None },
-        ) => (stop == same
-            && cx.is_whole(from, Space::Fragment)
-            && cx.is_whole(stop, Space::Shared)
-            && matches!(cx.kernel.buffers[stop.buffer], Buffer { layout: None, address: None, .. })
-            && cx.space(to.buffer) == Space::Global
-            && cx.element_type(to.buffer).bits() == 16
-            && effects.iter().filter(|(buffer, _)| *buffer == stop.buffer).count() == 2)
-            .then_some(stop.buffer),
-        _ => None,
-    };
-    let is_pipelined =
-        |stmt: &Stmt| matches!(stmt.op, Op::For { schedule: wavetile_ir::Schedule::Pipelined(1..), .. });
-    if Generation::of(cx.target).has_copy_engine && cx.may_persist && visit::any(body, &mut { is_pipelined })
-    {
-        for buffer in body.windows(2).filter_map(stop).collect::<Vec<_>>() {
-            cx.kernel.buffers[buffer].space = Space::Fragment;
-        }
-    }
-    Ok(())
-}
-
-/// The most statements that use a buffer on one way through a block. Trips of a loop may take both ways of a choice.
-fn most_uses(block: &[Stmt], buffer: BufferId, repeats: bool) -> usize {
-    let uses = |stmt: &Stmt| {
-        let repeats = repeats || matches!(stmt.op, Op::For { .. } | Op::Loop { .. } | Op::Parallel { .. });
-        let inner = stmt.op.blocks().map(|inner| most_uses(inner, buffer, repeats));
-        let own = stmt.op.effects().iter().filter(|(other, _)| *other == buffer).count();
-        own + if repeats { inner.sum() } else { inner.max().unwrap_or(0) }
-    };
-    block.iter().map(uses).sum()
-}
-
-/// Gives the copy engine the stores of a persistent kernel that it can do, if there is room for slots.
-pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
-    let (used, round) = (shared_in_use(cx) + u64::from(SPARE_BYTES), u64::from(cx.waves() * SLOT_BYTES));
-    let room = |workgroups| u64::from(shared_share(cx, workgroups)).saturating_sub(used) / round;
-    let mut room = if room(2) > 0 { room(2) } else { room(1) };
-    let mut repeated = Vec::new();
-    visit::walk(&cx.kernel.body, &mut |stmt| {
-        if let Op::For { body, .. } | Op::Loop { body } = &stmt.op {
-            repeated.extend(visit::effects(body));
-        }
-    });
-    // Additions in a loop are worth more than the stages that the compiler adds, which go if nothing else fits.
-    if cx.may_add_stage
-        && repeated.iter().any(|&(buffer, effect)| {
-            effect == Effect::Atomic
-                && cx.space(buffer) == Space::Global
-                && cx.element_type(buffer).is_float()
-        })
-    {
-        room = room.max(2);
-    }
-    if room == 0 || !cx.may_persist {
-        return Ok(());
-    }
-    let mut wanted = 0;
-    cx.rewrite(|cx, mut op| {
-        let mut copies = Vec::new();
-        if let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op {
-            for place in 0..body.len() {
-                let (to, value, adds) = match &body[place].op {
-                    Op::Store { to, value } => (to, *value, false),
-                    Op::Atomic { combine: Combine::Sum, to, value, result: None } => (to, *value, true),
-                    _ => continue,
-                };
-                let dtype = cx.element_type(to.buffer);
-                // Nothing else in the kernel may depend on when the store lands.
-                if cx.space(to.buffer) != Space::Global
-                    || dtype != DType::F32 && (adds || dtype.bits() != 16)
-                    || to.mask.is_some()
-                    || most_uses(&cx.kernel.body, to.buffer, false) > 1
-                {
-                    continue;
-                }
-                let Some(to) = destination(cx, vars, layout, body, to) else { continue };
-                let from = divert(cx, vars, layout, &mut body[place], value);
-                wanted = wanted.max(pieces(layout, dtype).map_or(0, |(_, own)| own.len() as u64));
-                copies.push((from, to, adds));
-            }
-        }
-        cx.emit(op);
-        for (from, to, adds) in copies {
-            // An earlier trip may have stored to the same place.
-            if repeated.contains(&(to.buffer, Effect::Write)) {
-                cx.call(op::BULK_WAIT, &[], &[]);
-                cx.emit(Op::Barrier { global: false });
-            }
-            keep(cx, &TmaStore { adds }, Primitive::Copy { from, to });
-        }
-        Ok(())
-    })?;
-    if wanted > 0 {
-        let shape = [cx.waves(), wanted.min(room) as u32, SLOT_BYTES];
-        let slots = cx.kernel.allocate(SLOTS, cx.kernel.span, Space::Shared, DType::U8, &shape);
-        cx.pin(slots, Layout::row_major(&shape, Axis::Address), Columns::ALIGNMENT);
-    }
-    Ok(())
-}
-
 /// In thread IR, the registers of the largest results. They take the place of the sums that they are made from.
 pub fn converted_registers(cx: &Context) -> u32 {
-    let results = cx.kernel.buffers.iter().filter(|(_, data)| data.name == RESULTS);
+    let results = cx.kernel.buffers.iter().filter(|(_, data)| data.purpose == Purpose::StoreSource);
     results.map(|(buffer, data)| cx.kernel.shape(buffer)[0] * data.dtype.bits() / 32).max().unwrap_or(0)
 }
 
-fn slots(cx: &Context) -> Option<BufferId> {
-    cx.kernel.buffers.iter().find(|(_, data)| data.name == SLOTS).map(|(buffer, _)| buffer)
-}
-
-/// Keeps the consumers, and their slots, until the engine has read the last piece.
-pub fn drain(cx: &mut Context) -> Result<(), Diagnostic> {
-    let Some(slots) = slots(cx) else { return Ok(()) };
-    let wait = cx.block(|cx| wait_for_reads(cx, slots, 0));
-    if let Some(Stmt { op: Op::Role { body, .. }, .. }) = cx.kernel.body.last_mut() {
-        body.extend(wait);
-    }
-    Ok(())
+pub fn slots(cx: &Context) -> Option<BufferId> {
+    cx.kernel.buffers.iter().find(|(_, data)| data.purpose == Purpose::StoreSlots).map(|(buffer, _)| buffer)
 }
 
 /// Every use of the slots counts as a read, since warps need no barrier between them.
-fn wait_for_reads(cx: &mut Context, slots: BufferId, pending: u32) {
+pub fn wait_for_reads(cx: &mut Context, slots: BufferId, pending: u32) {
     let pending = cx.i32(pending);
     cx.call_on(op::BULK_WAIT_FOR_READS, &[pending], &[], &[slots], &[]);
 }
@@ -313,7 +139,7 @@ impl Variant for TmaStore {
         0
     }
 
-    /// Only [`plan`] chooses it, once layouts are known.
+    /// Only the pass `tma-stores` chooses it, once layouts are known.
     fn accepts(&self, _: &mut Context, _: &Primitive, _: &Site) -> Option<Result<(), String>> {
         None
     }
@@ -339,7 +165,7 @@ impl Variant for TmaStore {
                 origin[at] = cx.add_scaled(origin[at], value, weight);
             }
         }
-        // An empty tensor is described to the engine by a stand-in, which must stay zero.
+        // An empty tensor is described to TMA by a stand-in, which must stay zero.
         let (mut exists, zero, everyone) = (cx.bool(true), cx.i32(0), cx.i32(-1));
         for extent in cx.kernel.buffers[to.buffer].shape.clone() {
             let any = cx.within(zero, extent);

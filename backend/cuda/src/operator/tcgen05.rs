@@ -10,51 +10,43 @@
 //! Each accumulator has its own columns in the pool of tensor memory, which the kernel takes when it starts. They
 //! hold what GEMMs have added since the fragment was last completed, so a loop's sums never leave them.
 
-use wavetile_ir::{
-    Access, Axis, Binary, BufferId, DType, Diagnostic, ExprId, Gemm, Layout, Op, Primitive, Space, Stmt,
-    visit,
-};
+use wavetile_ir::{Axis, Binary, BufferId, DType, ExprId, Gemm, Op, Primitive, Purpose, Space, visit};
 use wavetile_lower::Context;
-use wavetile_lower::dispatch::{Site, Variant, keep};
-use wavetile_lower::primitive::{copy, gemm_extents, in_layout};
+use wavetile_lower::tile::dispatch::{Site, Variant, keep};
+use wavetile_lower::tile::primitive::{copy, gemm_extents, in_layout};
 
 use super::descriptor::{DEPTH_BYTES, descriptor, operand_columns};
-use super::{Columns, own_warp, shared_address, warp_index};
+use super::{Columns, own_warp, shared_address};
 use crate::op::{self, Tcgen05 as Instruction, WARPGROUP};
 use crate::target_tags::{Generation, TensorCores};
 
-/// The columns of tensor memory, each of 128 words, and the fewest that can be taken.
+/// The columns of tensor memory, each of 128 words.
 const COLUMNS: u32 = 512;
-const FEWEST_COLUMNS: u32 = 32;
 /// The most columns of one instruction.
 const WIDEST: u32 = 256;
-/// Commits take this many `mbarrier`s in turn. At most half are open, so no wait mistakes one lap for another.
-const BARRIERS: u32 = 8;
-
-/// The names of the [`Pool`]'s buffers.
-const COMMITS: &str = "tensor memory's barriers";
-const STATE: &str = "tensor memory's state";
+/// Commits take this many `mbarrier`s in turn. At most half are open, so no wait mistakes one phase for another.
+pub const BARRIERS: u32 = 8;
 
 pub struct Tcgen05;
 
 /// The kernel's tensor memory.
-struct Pool {
+pub struct Pool {
     /// The `mbarrier`s, and after them the word that gets the pool's address.
-    commits: BufferId,
+    pub commits: BufferId,
     /// In each thread: that address, the count of commits, and for each accumulator whether its columns hold sums.
     state: BufferId,
     /// Each accumulator, with its columns.
-    accumulators: Vec<(BufferId, std::ops::Range<u32>)>,
+    pub accumulators: Vec<(BufferId, std::ops::Range<u32>)>,
 }
 
-const BASE: u32 = 0;
-const COUNT: u32 = 1;
-const HOLDS: u32 = 2;
+pub const BASE: u32 = 0;
+pub const COUNT: u32 = 1;
+pub const HOLDS: u32 = 2;
 
-fn accumulators(cx: &Context) -> Vec<(BufferId, std::ops::Range<u32>)> {
+pub fn accumulators(cx: &Context) -> Vec<(BufferId, std::ops::Range<u32>)> {
     let mut all = std::collections::BTreeSet::<BufferId>::new();
     visit::walk(&cx.kernel.body, &mut |stmt| {
-        if let Op::Complete { fragments, .. } = &stmt.op {
+        if let Op::MmaWait { fragments, .. } = &stmt.op {
             all.extend(fragments);
         }
     });
@@ -69,17 +61,19 @@ fn accumulators(cx: &Context) -> Vec<(BufferId, std::ops::Range<u32>)> {
 }
 
 impl Pool {
-    fn of(cx: &Context) -> Option<Pool> {
-        let named = |name| Some(cx.kernel.buffers.iter().find(|(_, data)| data.name == name)?.0);
-        Some(Pool { commits: named(COMMITS)?, state: named(STATE)?, accumulators: accumulators(cx) })
+    pub fn of(cx: &Context) -> Option<Pool> {
+        cx.kernel.buffers.iter().find_map(|(commits, data)| match data.purpose {
+            Purpose::CommitBarriers(state) => Some(Pool { commits, state, accumulators: accumulators(cx) }),
+            _ => None,
+        })
     }
 
-    fn read(&self, cx: &mut Context, field: u32) -> ExprId {
+    pub fn read(&self, cx: &mut Context, field: u32) -> ExprId {
         let from = cx.register(self.state, field);
         cx.load(from, 1)
     }
 
-    fn write(&self, cx: &mut Context, field: u32, value: ExprId) {
+    pub fn write(&self, cx: &mut Context, field: u32, value: ExprId) {
         let to = cx.register(self.state, field);
         cx.emit(Op::Store { to, value });
     }
@@ -93,23 +87,23 @@ impl Pool {
     }
 
     /// The address of a barrier, or of the word after them.
-    fn barrier(&self, cx: &mut Context, index: ExprId) -> ExprId {
+    pub fn barrier(&self, cx: &mut Context, index: ExprId) -> ExprId {
         let zero = cx.i32(0);
         shared_address(cx, self.commits, &[index, zero])
     }
 
     /// Waits until at most `pending` commits are open.
-    fn wait(&self, cx: &mut Context, pending: u32) {
+    pub fn wait(&self, cx: &mut Context, pending: u32) {
         let count = self.read(cx, COUNT);
-        // A commit before the first is in the lap before the first, which counts as over.
+        // A commit before the first is in the phase before the first, which counts as over.
         let awaited = cx.binary_int(Binary::Sub, count, 1 + pending.min(BARRIERS / 2 - 1));
-        let (index, lap) = (cx.digit(awaited, 1, BARRIERS), cx.digit(awaited, BARRIERS, 2));
+        let (index, parity) = (cx.digit(awaited, 1, BARRIERS), cx.digit(awaited, BARRIERS, 2));
         let barrier = self.barrier(cx, index);
-        cx.call_on(op::MBARRIER_WAIT, &[barrier, lap], &[], &[self.commits], &[]);
+        cx.call_on(op::MBARRIER_WAIT, &[barrier, parity], &[], &[self.commits], &[]);
     }
 
     /// Adds what an accumulator's columns hold to its registers.
-    fn collect(&self, cx: &mut Context, fragment: BufferId, warp: ExprId) {
+    pub fn collect(&self, cx: &mut Context, fragment: BufferId, warp: ExprId) {
         let (field, address, holds) = self.find(cx, fragment);
         // Each warpgroup has its own columns, as many as a thread has sums.
         let (dtype, own) = (cx.element_type(fragment), cx.kernel.shape(fragment)[0]);
@@ -136,72 +130,10 @@ impl Pool {
 }
 
 /// The kernel's own threads meet, with their uses of tensor memory in order.
-fn meet(cx: &mut Context) {
+pub fn meet(cx: &mut Context) {
     cx.call(op::TCGEN05_FENCE_BEFORE, &[], &[]);
     cx.emit(Op::Barrier { global: false });
     cx.call(op::TCGEN05_FENCE_AFTER, &[], &[]);
-}
-
-/// Makes the pool's buffers, in a kernel that has accumulators in tensor memory.
-pub fn reserve(cx: &mut Context) -> Result<(), Diagnostic> {
-    let count = accumulators(cx).len() as u32;
-    if count > 0 && Generation::of(cx.target).cores == TensorCores::TensorMemory {
-        let (span, shape) = (cx.kernel.span, [BARRIERS + 1, 2]);
-        let commits = cx.kernel.allocate(COMMITS, span, Space::Shared, DType::I32, &shape);
-        cx.pin(commits, Layout::row_major(&shape, Axis::Address), 16);
-        cx.kernel.allocate(STATE, span, Space::Local, DType::I32, &[HOLDS + count]);
-    }
-    Ok(())
-}
-
-/// Takes the pool before the kernel's own threads start their work and frees it after, and writes out the waits.
-pub fn frame(cx: &mut Context) -> Result<(), Diagnostic> {
-    let Some(pool) = Pool::of(cx) else { return Ok(()) };
-    let used = pool.accumulators.last().map_or(0, |(_, columns)| columns.end);
-    let (columns, zero, last) =
-        (cx.i32(used.next_power_of_two().max(FEWEST_COLUMNS)), cx.i32(0), cx.i32(BARRIERS));
-    let mut warp = zero;
-    let opening = cx.block(|cx| {
-        warp = warp_index(cx);
-        let (is_first, word) = (cx.binary_int(Binary::Eq, warp, 0), pool.barrier(cx, last));
-        cx.when(is_first, |cx| {
-            cx.call_on(op::TENSOR_MEMORY_ALLOCATE, &[word, columns], &[], &[pool.commits], &[]);
-            let (elected, one) = (cx.call(op::ELECT, &[], &[DType::Bool.into()])[0], cx.i32(1));
-            cx.when(elected, |cx| {
-                for index in 0..BARRIERS {
-                    let index = cx.i32(index);
-                    let barrier = pool.barrier(cx, index);
-                    cx.call(op::MBARRIER_INIT, &[barrier, one], &[]);
-                }
-                cx.call(op::ASYNC_FENCE, &[], &[]);
-            });
-        });
-        meet(cx);
-        let word = Access { buffer: pool.commits, indices: vec![cx.i32(2 * BARRIERS)], mask: None };
-        let base = cx.load(word, 1);
-        pool.write(cx, BASE, base);
-        (COUNT..HOLDS + pool.accumulators.len() as u32).for_each(|field| pool.write(cx, field, zero));
-    });
-    let closing = cx.block(|cx| {
-        meet(cx);
-        let (is_first, base) = (cx.binary_int(Binary::Eq, warp, 0), pool.read(cx, BASE));
-        cx.when(is_first, |cx| {
-            drop(cx.call_on(op::TENSOR_MEMORY_FREE, &[base, columns], &[], &[pool.commits], &[]))
-        });
-    });
-    cx.replace(|cx, op| {
-        let Op::Complete { fragments, pending } = op else { return None };
-        pool.wait(cx, *pending);
-        fragments.iter().for_each(|&fragment| pool.collect(cx, fragment, warp));
-        Some(Vec::new())
-    })?;
-    let own = match cx.kernel.body.last_mut() {
-        Some(Stmt { op: Op::Role { body, .. }, .. }) => body,
-        _ => &mut cx.kernel.body,
-    };
-    own.splice(..0, opening);
-    own.extend(closing);
-    Ok(())
 }
 
 fn plan(cx: &mut Context, gemm: &Gemm) -> Result<&'static Instruction, String> {
@@ -253,7 +185,7 @@ impl Variant for Tcgen05 {
 
     fn accepts(&self, cx: &mut Context, primitive: &Primitive, _: &Site) -> Option<Result<(), String>> {
         let Primitive::Gemm(gemm) = primitive else { return None };
-        (Generation::of(cx.target).cores == TensorCores::TensorMemory).then(|| plan(cx, gemm).map(drop))
+        (Generation::of(cx.target()).cores == TensorCores::TensorMemory).then(|| plan(cx, gemm).map(drop))
     }
 
     fn prepare(&self, cx: &mut Context, primitive: Primitive) {
@@ -287,7 +219,7 @@ impl Variant for Tcgen05 {
         let (pool, [m, n, k], input) =
             (Pool::of(cx).expect("it was reserved"), gemm_extents(gemm), cx.element_type(gemm.a.buffer));
         let instruction = op::TCGEN05.iter().find(|row| row.input == input).expect("it was accepted");
-        cx.instructions.push(instruction.name());
+        cx.kernel.execution.matrix_instructions.push(instruction.name());
         pool.wait(cx, BARRIERS);
         // Every warp has read the columns, and has passed its waits for the barrier that this commit will take.
         meet(cx);
@@ -324,7 +256,7 @@ impl Variant for Tcgen05 {
                 cx.when(elected, start);
             })
         });
-        cx.emit(Op::Phase { body });
+        cx.emit(Op::NoBarrier { body });
         let (next, one) = (cx.binary_int(Binary::Add, count, 1), cx.i32(1));
         pool.write(cx, COUNT, next);
         pool.write(cx, field, one);

@@ -1,22 +1,17 @@
-//! Copies from global to shared memory by the tensor copy engine (TMA), which a producer issues.
-//!
-//! Two workgroups on neighbouring tiles may run as a *pair*, a cluster of two. Of a copy that is the same for
-//! both, each fetches half and the engine writes it to both, which spares the L2 cache that much.
+//! Copies from global to shared memory by TMA, which a producer issues.
 
 use wavetile_ir::launch::TensorMap;
-use wavetile_ir::{
-    Axis, Binary, DType, Diagnostic, Expr, ExprId, Layout, Op, Parameter, Primitive, Region, Space, visit,
-};
+use wavetile_ir::{Axis, Binary, DType, Expr, ExprId, Layout, Parameter, Primitive, Region, Space};
 use wavetile_lower::Context;
-use wavetile_lower::dispatch::{Site, Variant, keep};
-use wavetile_lower::schedule::{Dependence, PRODUCER_THREADS};
+use wavetile_lower::pipeline::{Dependence, PRODUCER_THREADS};
+use wavetile_lower::tile::dispatch::{Site, Variant, keep};
 
 use super::{Columns, shared_address};
 use crate::op;
-use crate::script::requests::manages_threads;
-use crate::target_tags::{Generation, TensorCores};
+use crate::passes::intrinsics::manages_threads;
+use crate::target_tags::Generation;
 
-/// The copy engine's limits: dimensions, and the extent of one copy along each.
+/// TMA's limits: dimensions, and the extent of one copy along each.
 const RANK_LIMIT: usize = 5;
 const EXTENT_LIMIT: u32 = 256;
 /// Its coordinates are `int32`, and its strides have 40 bits.
@@ -26,8 +21,8 @@ const ALIGNMENT: u32 = 128;
 
 pub struct Tma;
 
-/// How the copy engine would see a tensor, or why it cannot. A swizzle makes a copy one column wide.
-pub(super) fn tensor_map(cx: &mut Context, from: &Region, swizzle_bytes: u32) -> Result<TensorMap, String> {
+/// How TMA would see a tensor, or why it cannot. A swizzle makes a copy one column wide.
+pub fn tensor_map(cx: &mut Context, from: &Region, swizzle_bytes: u32) -> Result<TensorMap, String> {
     let data = cx.kernel.buffers[from.buffer].clone();
     let (bytes, last) = (data.dtype.bits() / 8, data.shape.len() - 1);
     let strides: Vec<_> =
@@ -83,7 +78,7 @@ pub fn map_address(cx: &mut Context, region: &Region, swizzle_bytes: u32) -> Res
 }
 
 /// The dimension along which to halve a source, if it is the same for neighbours along an axis of the grid.
-fn common(cx: &Context, from: &Region, axis: u8) -> Option<usize> {
+pub fn common(cx: &Context, from: &Region, axis: u8) -> Option<usize> {
     let outer = &from.extents[..from.extents.len() - 1];
     let dim = outer.iter().position(|&extent| extent > 1)?;
     // Each half starts where the swizzle does.
@@ -91,44 +86,14 @@ fn common(cx: &Context, from: &Region, axis: u8) -> Option<usize> {
     (halves && !Dependence::along(cx, axis).reaches(cx, &from.start)).then_some(dim)
 }
 
-/// Pairs the workgroups of a persistent kernel along the axis of even length that has the most in common.
-pub fn pair(cx: &mut Context) -> Result<(), Diagnostic> {
-    let tiles = cx.kernel.grid.map(|count| cx.facts(count).high).into_iter().fold(1, i128::saturating_mul);
-    // A cluster starts a microsecond later, which a single round of tiles does not win back.
-    let is_hopper = Generation::of(cx.target).cores == TensorCores::Warpgroup;
-    if !is_hopper || !cx.may_persist || tiles <= cx.target.compute_units().into() {
-        return Ok(());
-    }
-    let can_pair = |&axis: &u8| {
-        cx.facts(cx.kernel.grid[usize::from(axis)]).multiple % 2 == 0
-            && !Dependence::along(cx, axis).changes_work(cx, &cx.kernel.body)
-    };
-    let even: Vec<u8> = (0..3).filter(can_pair).collect();
-    let common_bits = |axis| {
-        let mut bits = 0;
-        visit::walk(&cx.kernel.body, &mut |stmt| {
-            let Op::For { body, .. } = &stmt.op else { return };
-            let copies = body
-                .iter()
-                .filter(|inner| matches!(inner.op, Op::Async { .. }))
-                .flat_map(|inner| inner.op.blocks());
-            for from in copies.flatten().filter_map(|copy| copy.op.regions().next()) {
-                if common(cx, from, axis).is_some() {
-                    bits += from.extents.iter().product::<u32>() * cx.element_type(from.buffer).bits();
-                }
-            }
-        });
-        (bits, axis)
-    };
-    cx.paired = even.into_iter().map(common_bits).max().filter(|&(bits, _)| bits > 0).map(|(_, axis)| axis);
-    Ok(())
-}
-
 /// Why the kernel cannot have a producer, if it cannot.
 pub fn check_producer(cx: &Context) -> Result<(), String> {
     let threads = cx.kernel.threads;
+    if cx.config.plan.ring_stages == 0 {
+        return Err("a producer's stages do not fit in shared memory".to_owned());
+    }
     if !threads.is_multiple_of(PRODUCER_THREADS)
-        || threads + PRODUCER_THREADS > cx.target.architecture.max_threads
+        || threads + PRODUCER_THREADS > cx.target().architecture.max_threads
     {
         return Err(format!("{threads} threads leave no warpgroup for a producer"));
     }
@@ -174,7 +139,7 @@ impl Variant for Tma {
 
     fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>> {
         let Primitive::Copy { from, to } = primitive else { return None };
-        Generation::of(cx.target).has_copy_engine.then(|| check(cx, from, to, site))
+        Generation::of(cx.target()).has_tma.then(|| check(cx, from, to, site))
     }
 
     fn prepare(&self, cx: &mut Context, primitive: Primitive) {
@@ -191,7 +156,7 @@ impl Variant for Tma {
         let Primitive::Copy { from, to } = primitive else { unreachable!() };
         let columns = Columns::pinned(cx, to.buffer);
         let (mut from, mut skipped) = (from.clone(), cx.i32(0));
-        let halved = cx.paired.and_then(|axis| common(cx, &from, axis));
+        let halved = cx.kernel.execution.cluster_axis.and_then(|axis| common(cx, &from, axis));
         if let Some(dim) = halved {
             let rank = cx.once("rank", |cx| cx.call(op::CLUSTER_RANK, &[], &[DType::I32.into()])[0]);
             from.extents[dim] /= 2;
@@ -201,7 +166,7 @@ impl Variant for Tma {
         }
         let swizzle_bytes = if cx.layout(to.buffer).swizzle.is_empty() { 0 } else { columns.bytes };
         let map = map_address(cx, &from, swizzle_bytes).expect("it was accepted");
-        let reach = halved.map_or(Generation::of(cx.target).reach(), |_| op::Reach::Multicast);
+        let reach = halved.map_or(Generation::of(cx.target()).reach(), |_| op::Reach::Multicast);
         for first in (0..to.extents[to.extents.len() - 1]).step_by(columns.width as usize) {
             let [source, destination] = [&from, to].map(|region| {
                 let mut start = region.start.clone();

@@ -3,8 +3,8 @@
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Primitive, Space};
 use wavetile_lower::Context;
-use wavetile_lower::dispatch::{Site, Variant, keep};
-use wavetile_lower::primitive::{copy, gemm_extents, in_layout, matrix, read_operand, wave_grid};
+use wavetile_lower::tile::dispatch::{Site, Variant, keep};
+use wavetile_lower::tile::primitive::{copy, gemm_extents, in_layout, matrix, read_operand, wave_grid};
 
 use super::descriptor::{descriptor, operand_columns};
 use super::{Columns, own_warp};
@@ -84,7 +84,7 @@ impl Wgmma {
         let threads = (cx.kernel.threads + WARPGROUP)
             .max(cx.kernel.threads.saturating_mul(cx.kernel.residency.unwrap_or(1)));
         let room =
-            (cx.target.architecture.registers_per_unit / threads / 8 * 8).saturating_sub(SPARE_REGISTERS);
+            (cx.target().architecture.registers_per_unit / threads / 8 * 8).saturating_sub(SPARE_REGISTERS);
         // Short sums need registers of their own.
         (2 * room).clamp(8, if self == Wgmma::Promoting { 128 } else { 256 })
     }
@@ -153,7 +153,7 @@ impl Variant for Wgmma {
             Wgmma::Promoting | Wgmma::Coarse => is_coarse,
             Wgmma::Truncating => is_wide,
         };
-        let applies = suits && Generation::of(cx.target).cores == TensorCores::Warpgroup;
+        let applies = suits && Generation::of(cx.target()).cores == TensorCores::Warpgroup;
         applies.then(|| match plan(cx, *self, gemm) {
             Ok(_) if is_coarse && !site.is_forced && has_precise_results(cx) => {
                 Err("its sums keep only about 14 bits, and the kernel has results of more than 16".to_owned())
@@ -196,7 +196,7 @@ impl Variant for Wgmma {
         let groups = [held.extent(0, Axis::Wave) / 4, held.extent(1, Axis::Wave)];
         let tiling =
             Tiling::new(self.widest(cx), instruction(cx, gemm).expect("it was accepted"), gemm, groups);
-        cx.instructions.push(tiling.instruction.name(tiling.n));
+        cx.kernel.execution.matrix_instructions.push(tiling.instruction.name(tiling.n));
         let (size, steps) = (tiling.n as usize / 2, gemm_extents(gemm)[2] / tiling.instruction.k());
         let mut words = Vec::new();
         // Registers that an instruction reads must not be written between the fence and the wait.

@@ -6,7 +6,7 @@ use wavetile_ir::intrinsic::Kind::Effect;
 use wavetile_ir::intrinsic::{Registers, Row};
 use wavetile_ir::visit::Effect::Write;
 use wavetile_ir::{Axis, Intrinsic};
-use wavetile_lower::primitive::Slot;
+use wavetile_lower::tile::primitive::Slot;
 
 use super::{assembly, only, spelt};
 use crate::op::{self, placeholders};
@@ -23,7 +23,7 @@ pub fn rows() -> Vec<Row> {
     rows
 }
 
-fn mma(instruction: &wavetile_lower::primitive::MatrixInstruction) -> Row {
+fn mma(instruction: &wavetile_lower::tile::primitive::MatrixInstruction) -> Row {
     let counts = (instruction.layouts)().map(|layout| layout.span(Axis::Register));
     let row = Row::new(instruction.name, Effect, Intrinsic::Llvm(instruction.intrinsic.into()));
     instruction.slots.iter().fold(row, |row, &slot| match slot {

@@ -1,9 +1,7 @@
-//! `T.cuda` and `T.ptx`: the instructions that a script can name, a row for each, and the script `wavetile.cuda`,
-//! which builds pipelines, pools and descriptors from them.
+//! `T.cuda` and `T.ptx`: the instructions that a script can name, a row for each.
 
 mod matrix;
 mod ptx;
-pub mod requests;
 
 use wavetile_ir::intrinsic::{Kind, Namespace, Row};
 use wavetile_ir::visit::Effect::{Read, Write};
@@ -11,13 +9,14 @@ use wavetile_ir::{Binary, DType, Intrinsic, Space};
 use wavetile_lower::Context;
 
 use crate::op;
+use crate::passes::intrinsics;
 use crate::target_tags::Generation;
 
 fn llvm(name: &str) -> Intrinsic {
     Intrinsic::Llvm(format!("llvm.nvvm.{name}").into())
 }
 
-fn assembly(template: &str, constraints: &str) -> Intrinsic {
+pub fn assembly(template: &str, constraints: &str) -> Intrinsic {
     Intrinsic::Assembly { template: template.to_owned().into(), constraints: constraints.to_owned().into() }
 }
 
@@ -52,7 +51,7 @@ fn cuda() -> Vec<Row> {
         Row::new(name, Effect, intrinsic).takes("predicate", Bool).gives(Bool)
     };
     let map = |name, effect| {
-        let row = Row::new(name, Effect, requests::TENSOR_MAP).address("first", Space::Global, effect);
+        let row = Row::new(name, Effect, intrinsics::TENSOR_MAP).address("first", Space::Global, effect);
         let tile = row.immediate("rows", I32, 1..=256).immediate("columns", I32, 1..=256);
         tile.immediate("swizzle_bytes", I32, 0..=128).gives(I64)
     };
@@ -86,7 +85,7 @@ fn cuda() -> Vec<Row> {
         Row::new("mbarrier_wait", Effect, op::MBARRIER_WAIT)
             .address("barrier", Space::Shared, Read)
             .takes("parity", I32),
-        Row::new("cluster_size", Effect, requests::CLUSTER_SIZE).immediate("workgroups", I32, 1..=8),
+        Row::new("cluster_size", Effect, intrinsics::CLUSTER_SIZE).immediate("workgroups", I32, 1..=8),
         Row::new("cluster_rank", Effect, op::CLUSTER_RANK).gives(I32),
         Row::new(
             "cluster_sync",
@@ -96,7 +95,7 @@ fn cuda() -> Vec<Row> {
         map("tensor_map", Read),
         map("tensor_map_for_stores", Write),
     ];
-    rows.extend(only(|generation| generation.has_copy_engine, newer));
+    rows.extend(only(|generation| generation.has_tma, newer));
     rows
 }
 

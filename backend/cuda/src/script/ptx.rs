@@ -13,7 +13,7 @@ use crate::target_tags::Generation;
 pub fn rows() -> Vec<Row> {
     let mut rows = [arithmetic(), memory()].concat();
     rows.extend(only(
-        |generation| generation.has_copy_engine,
+        |generation| generation.has_tma,
         [synchronisation(), tensor_copies(), bulk_copies()].concat(),
     ));
     rows.extend(only(|generation| generation.steals_work, launch_control()));
@@ -80,8 +80,8 @@ fn memory() -> Vec<Row> {
         spelt("cp.async.cg.shared.global", Effect, "[$0], [$1], 16", "r,l,~{memory}")
             .address("dst", Shared, Write)
             .address("src", Global, Read),
-        Row::new("cp.async.commit_group", Effect, op::FETCH_COMMIT),
-        Row::new("cp.async.wait_group", Wait, op::FETCH_WAIT).immediate("pending", I32, 0..=63),
+        Row::new("cp.async.commit_group", Effect, op::ASYNC_COPY_COMMIT),
+        Row::new("cp.async.wait_group", Wait, op::ASYNC_COPY_WAIT).immediate("pending", I32, 0..=63),
         barrier("bar.sync", op::ROLE_BARRIER),
         barrier("bar.arrive", op::BARRIER_ARRIVE),
     ];
@@ -91,7 +91,7 @@ fn memory() -> Vec<Row> {
         let store = Row::new(&format!("stmatrix.{form}"), Effect, op::store_matrices(count, turned));
         rows.push(load.address("row", Shared, Read).gives(numbers));
         let store = store.address("row", Shared, Write).takes("values", numbers);
-        rows.extend(only(|generation| generation.has_copy_engine, vec![store]));
+        rows.extend(only(|generation| generation.has_tma, vec![store]));
     }
     rows
 }
@@ -210,7 +210,7 @@ fn tensor_copies() -> Vec<Row> {
                 .takes("at", at)
         };
         for reach in [Reach::Own, Reach::Cluster] {
-            let has = |generation: &Generation| generation.has_copy_engine && generation.reach() == reach;
+            let has = |generation: &Generation| generation.has_tma && generation.reach() == reach;
             rows.extend(only(has, vec![load(row("load", op::tensor_load(rank, reach)))]));
         }
         rows.push(load(row("multicast", op::tensor_load(rank, Reach::Multicast))).takes("ranks", U16));

@@ -20,7 +20,7 @@ use std::fmt;
 use wavetile_target_tags::Target;
 
 use self::listing::Listing;
-use crate::target_tags::Generation;
+use crate::target_tags::{Features, Generation};
 
 /// Why some assembly cannot be made safe.
 #[derive(Debug, PartialEq)]
@@ -48,7 +48,7 @@ impl fmt::Display for Unsafe {
 }
 
 pub fn avoid(assembly: &str, target: &Target) -> Result<String, Unsafe> {
-    let generation = Generation::of(target);
+    let Features { generation, has_mfma, .. } = *Features::of(target);
     let mut listing = Listing::parse(assembly);
     joins::check(&listing)?;
     if generation == Generation::Rdna3 {
@@ -57,7 +57,7 @@ pub fn avoid(assembly: &str, target: &Target) -> Result<String, Unsafe> {
     if generation == Generation::Cdna4 {
         packed::run(&mut listing)?;
     }
-    if !generation.is_rdna() {
+    if has_mfma {
         shifts::run(&mut listing);
         wait_states::run(&mut listing, generation);
     }

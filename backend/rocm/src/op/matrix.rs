@@ -4,7 +4,7 @@
 //! leaves each lane the longest runs of `c`.
 
 use wavetile_ir::{Axis, DType, Intrinsic, Layout};
-use wavetile_lower::primitive::{MatrixInstruction, Slot};
+use wavetile_lower::tile::primitive::{MatrixInstruction, Slot};
 
 use crate::target_tags::Generation;
 

@@ -1,5 +1,6 @@
 //! AMD's instructions, as tables.
 
+pub mod lanes;
 pub mod matrix;
 
 use std::borrow::Cow;
@@ -51,7 +52,7 @@ pub const FIRST_LANE: Intrinsic = llvm("llvm.amdgcn.readfirstlane.i32");
 /// `v_readlane_b32`: `(value, lane)`.
 pub const READ_LANE: Intrinsic = llvm("llvm.amdgcn.readlane.i32");
 /// `buffer_load ... lds`: `(descriptor, the wave's place, bytes, offset, scalar offset, immediate, cache policy)`.
-pub const FETCH: Intrinsic = llvm("llvm.amdgcn.raw.buffer.load.lds");
+pub const ASYNC_COPY: Intrinsic = llvm("llvm.amdgcn.raw.buffer.load.lds");
 
 /// `v_cvt_pk_f32_fp8` and `_bf8`: `(word, whether its high half)`.
 pub const WIDEN: [Intrinsic; 2] = [llvm("llvm.amdgcn.cvt.pk.f32.fp8"), llvm("llvm.amdgcn.cvt.pk.f32.bf8")];

@@ -5,10 +5,10 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use wavetile_ir::{Axis, Binary, DType, ExprId, Gemm, Layout, Op, Primitive, Region, Space, Type, visit};
 use wavetile_lower::Context;
-use wavetile_lower::primitive::{MatrixInstruction, MatrixUnit, gemm_extents};
+use wavetile_lower::tile::primitive::{MatrixInstruction, MatrixUnit, gemm_extents};
 
 use crate::op::{self, matrix::Row};
-use crate::target_tags::Generation;
+use crate::target_tags::Features;
 
 pub struct Unit {
     pub tables: &'static [&'static [Row]],
@@ -37,7 +37,7 @@ pub fn is_chained(cx: &Context, rows: u32) -> bool {
 
 impl MatrixUnit for Unit {
     fn instructions(&self, cx: &Context) -> Vec<&'static MatrixInstruction> {
-        let (rows, own) = (self.tables.iter().copied().flatten(), Generation::of(cx.target));
+        let (rows, own) = (self.tables.iter().copied().flatten(), Features::of(cx.target()).generation);
         rows.filter(|(generations, _)| generations.contains(&own)).map(|(_, row)| row).collect()
     }
 
@@ -54,7 +54,7 @@ impl MatrixUnit for Unit {
     }
 
     fn transposes(&self, cx: &Context, dtype: DType) -> bool {
-        Generation::of(cx.target) == Generation::Cdna4
+        Features::of(cx.target()).has_transposing_reads
             && (dtype.bits() == 16 || dtype.bits() == 8 && !self.is_wide)
     }
 

@@ -4,10 +4,10 @@ mod matrix;
 
 use matrix::Unit;
 pub use matrix::is_chained;
-use wavetile_lower::dispatch::Variant;
-use wavetile_lower::primitive::{Butterfly, Mma};
+use wavetile_lower::tile::dispatch::Variant;
+use wavetile_lower::tile::primitive::{Butterfly, Mma};
 
-use crate::lang::lanes;
+use crate::op::lanes;
 use crate::op::matrix::{MFMA_16, MFMA_32, MFMA_F64, MFMA_SCALED, WMMA, WMMA_INTEGERS};
 
 pub static VARIANTS: &[&dyn Variant] = &[

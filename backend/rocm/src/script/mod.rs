@@ -1,15 +1,13 @@
-//! `T.rocm`: the instructions that a script can name, a row for each, and the script `wavetile.rocm`, which builds
-//! tiles, pipelines and schedules from them.
-
-pub mod requests;
+//! `T.rocm`: the instructions that a script can name, a row for each.
 
 use wavetile_ir::intrinsic::{Kind, Namespace, Registers, Row};
 use wavetile_ir::visit::Effect::{Read, Write};
 use wavetile_ir::{Axis, DType, Intrinsic, Space, Type};
 use wavetile_lower::Context;
-use wavetile_lower::primitive::Slot;
+use wavetile_lower::tile::primitive::Slot;
 
 use crate::op::{self, matrix};
+use crate::passes::{intrinsics, select};
 use crate::target_tags::Generation::{self, *};
 
 const CDNA: &[Generation] = &[Cdna2, Cdna3, Cdna4];
@@ -41,8 +39,8 @@ fn scheduling() -> Vec<Row> {
             .immediate("size", I32, 1..=256)
             .immediate("group", I32, 0..=15),
         Row::new("s_barrier", Effect, op::BARRIER),
-        Row::new("wait_lds", Wait, requests::WAIT_LDS).immediate("pending", I32, 0..=15),
-        only(CDNA, Row::new("wait_global", Wait, requests::WAIT_GLOBAL).immediate("pending", I32, 0..=63)),
+        Row::new("wait_lds", Wait, intrinsics::WAIT_LDS).immediate("pending", I32, 0..=15),
+        only(CDNA, Row::new("wait_global", Wait, intrinsics::WAIT_GLOBAL).immediate("pending", I32, 0..=63)),
     ]
 }
 
@@ -85,17 +83,17 @@ fn memory() -> Vec<Row> {
     let buffer =
         |row: Row, effect| row.address("base", Space::Global, effect).takes("size", I32).takes("offset", I32);
     let fetch = |bits: i64| {
-        let row = buffer(Row::new(&format!("buffer_load_lds_b{bits}"), Effect, requests::FETCH), Read);
+        let row = buffer(Row::new(&format!("buffer_load_lds_b{bits}"), Effect, intrinsics::FETCH), Read);
         row.address("to", Space::Shared, Write).fixed(I32, bits / 8)
     };
     let mut rows = vec![only(CDNA, fetch(32)), only(&[Cdna4], fetch(128))];
     for count in [1, 2, 4] {
         let (words, bits) = (Registers::vector(U32, count), 32 * count);
         rows.push(
-            buffer(Row::new(&format!("buffer_load_b{bits}"), Effect, requests::LOAD), Read).gives(words),
+            buffer(Row::new(&format!("buffer_load_b{bits}"), Effect, intrinsics::LOAD), Read).gives(words),
         );
         rows.push(
-            buffer(Row::new(&format!("buffer_store_b{bits}"), Effect, requests::STORE), Write)
+            buffer(Row::new(&format!("buffer_store_b{bits}"), Effect, intrinsics::STORE), Write)
                 .takes("words", words),
         );
     }
@@ -167,7 +165,7 @@ pub fn wave_barrier(cx: &mut Context, global: bool) {
     let fence = Intrinsic::Fence(if global { "workgroup" } else { "wavefront" }.into());
     cx.call(fence.clone(), &[], &[]);
     if global {
-        crate::lang::wait_for_all(cx);
+        select::wait_for_all(cx);
     }
     for intrinsic in [llvm("wave.barrier"), fence] {
         cx.call(intrinsic, &[], &[]);

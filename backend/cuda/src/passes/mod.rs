@@ -1,0 +1,51 @@
+//! Every pass that a kernel for an NVIDIA GPU goes through, and those that only these GPUs need.
+
+mod accumulator_init;
+mod epilogue_elision;
+mod fp8;
+pub mod intrinsics;
+mod matrix_copies;
+mod mbarriers;
+mod memory;
+mod multicast;
+mod registers;
+mod select;
+mod tensor_memory;
+mod tma_stores;
+mod warp_specialization;
+mod warpgroup_ping_pong;
+
+use wavetile_lower::pass;
+use wavetile_lower::pass::*;
+
+pub static PIPELINE: Pipeline = Pipeline {
+    lowering: &[
+        OUTLINE,
+        NORMALIZE,
+        OWN_REGISTERS,
+        pass!("epilogue-elision", epilogue_elision::run),
+        DISPATCH,
+        LAYOUT,
+        SOFTWARE_PIPELINE,
+        pass!("multicast", multicast::run),
+        pass!("tma-stores", tma_stores::plan),
+        pass!("stmatrix", matrix_copies::plan),
+        pass!("warpgroup-ping-pong", warpgroup_ping_pong::run),
+        pass!("reserve-tensor-memory", tensor_memory::reserve),
+        EXPAND,
+        INLINE,
+        PACK,
+        SWIZZLE,
+        pass!("intrinsics", intrinsics::run),
+        pass!("residency", registers::choose_residency),
+        RASTERIZE,
+        pass!("drain-tma-stores", tma_stores::drain),
+        pass!("tensor-memory", tensor_memory::run),
+        ALLOCATE,
+        BARRIERS,
+        PEEL,
+        pass!("fp8", fp8::run),
+        MATH,
+    ],
+    selection: &[pass!("select", select::run), FORWARD],
+};

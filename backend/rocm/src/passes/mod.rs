@@ -1,0 +1,42 @@
+//! Every pass that a kernel for an AMD GPU goes through, and those that only these GPUs need.
+
+mod fp8;
+pub mod intrinsics;
+mod lds_prefetch;
+mod memory;
+mod operand_hoisting;
+mod ping_pong;
+pub mod select;
+mod wide_stores;
+mod xcd;
+
+use wavetile_lower::pass;
+use wavetile_lower::pass::*;
+
+pub static PIPELINE: Pipeline = Pipeline {
+    lowering: &[
+        OUTLINE,
+        NORMALIZE,
+        OWN_REGISTERS,
+        pass!("operand-hoisting", operand_hoisting::run),
+        DISPATCH,
+        LAYOUT,
+        SOFTWARE_PIPELINE,
+        EXPAND,
+        INLINE,
+        PACK,
+        pass!("wide-stores", wide_stores::run),
+        SWIZZLE,
+        RASTERIZE,
+        pass!("xcd-remap", xcd::run),
+        ALLOCATE,
+        BARRIERS,
+        pass!("ping-pong", ping_pong::run),
+        pass!("lds-prefetch", lds_prefetch::run),
+        PEEL,
+        pass!("fp8", fp8::run),
+        MATH,
+        pass!("intrinsics", intrinsics::run),
+    ],
+    selection: &[pass!("select", select::run), FORWARD],
+};

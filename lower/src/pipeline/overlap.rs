@@ -1,0 +1,149 @@
+//! Places the waits for asynchronous GEMMs. One that ends an iteration runs on into the next, so that the matrix
+//! unit does not drain between iterations.
+//!
+//! ```text
+//! for k in serial(n):            for k in serial(n):
+//!     await(stage)                   await(stage)
+//!     gemm(xs[stage], acc)    ->     gemm(xs[stage], acc)
+//!     release(stage)                 complete(pending=1); release(the stage before)
+//!                                complete(acc); release(the last stage)
+//! ```
+
+use wavetile_ir::{
+    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Signal, Space, Stmt,
+    Token, Var, visit,
+};
+
+use super::producer::streamed;
+use super::rotate::rotate;
+use super::waits::sink;
+use crate::Context;
+use crate::tile::dispatch::variant;
+
+/// The accumulator of an asynchronous GEMM.
+pub fn accumulator(cx: &Context, op: &Op) -> Option<BufferId> {
+    match op {
+        Op::Tile { primitive: Primitive::Gemm(gemm), variant: Some(name) }
+            if variant(cx, name).is_asynchronous() =>
+        {
+            Some(gemm.c.buffer)
+        }
+        _ => None,
+    }
+}
+
+pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    crate::thread::rasterize::plan(cx);
+    // A ring's buffers are the only ones that nothing overwrites until they are released.
+    let mut staged = Vec::new();
+    visit::walk(&cx.kernel.body, &mut |stmt| {
+        if let Op::FillStage { token, body } = &stmt.op {
+            staged.extend(body.iter().filter_map(|copy| Some((streamed(cx, copy)?, token.ring))));
+        }
+    });
+    cx.rewrite(|cx, mut op| {
+        if let Op::For { var, count, body, .. } = &mut op {
+            hoist_clears(cx, *var, *count, body);
+        }
+        if let Op::For { var, count, body, .. } = &op
+            && let Some(rotated) = rotate(cx, *var, *count, body)
+        {
+            cx.emit_all(rotated);
+            return Ok(());
+        }
+        let fragments: Vec<_> = accumulator(cx, &op).into_iter().collect();
+        let mut epilogue = None;
+        if let Op::For { body, .. } = &mut op {
+            epilogue = defer(cx, body, &staged);
+            if epilogue.is_none() {
+                *body = sink(cx, std::mem::take(body), &staged);
+            }
+        }
+        cx.emit(op);
+        cx.emit_all(epilogue.unwrap_or_default());
+        if !fragments.is_empty() {
+            cx.emit(Op::MmaWait { fragments, pending: 0 });
+        }
+        Ok(())
+    })
+}
+
+/// Emits the fills of accumulators that only the first iteration does, and takes them out of the loop.
+fn hoist_clears(cx: &mut Context, var: Var, count: ExprId, body: &mut Block) {
+    let accumulators: Vec<_> = body.iter().filter_map(|stmt| accumulator(cx, &stmt.op)).collect();
+    if accumulators.is_empty() || crate::uniform::has_jump(body) {
+        return;
+    }
+    let (index, dtype) = (cx.var(var), cx.dtype(count));
+    let (zero, mut touched) = (cx.int(dtype, 0), Vec::new());
+    let (is_first, runs) = (cx.binary(Binary::Eq, index, zero), cx.binary(Binary::Lt, zero, count));
+    body.retain(|stmt| {
+        let effects = visit::effects(std::slice::from_ref(stmt));
+        if let Op::If { condition, then, otherwise } = &stmt.op
+            && let ([Stmt { op: Op::Parallel { vars, body: fill, .. }, .. }], []) =
+                (&then[..], &otherwise[..])
+            && let [Stmt { op: store @ Op::Store { to, .. }, .. }] = &fill[..]
+            && *condition == is_first
+            && accumulators.contains(&to.buffer)
+            && !touched.contains(&to.buffer)
+            && !store
+                .exprs()
+                .into_iter()
+                .any(|expr| cx.any(expr, |node| matches!(node, Expr::Var(var) if !vars.contains(var))))
+        {
+            cx.when(runs, |cx| cx.emit_all(then.clone()));
+            return false;
+        }
+        touched.extend(effects.into_iter().map(|(buffer, _)| buffer));
+        true
+    });
+}
+
+/// If a loop's body ends in GEMMs that can stay in flight, lets them, and returns what follows the loop.
+fn defer(cx: &mut Context, body: &mut Block, staged: &[(BufferId, BufferId)]) -> Option<Block> {
+    let (Stmt { op: Op::Signal { signal: Signal::Release, token }, .. }, before) = body.split_last()? else {
+        return None;
+    };
+    let token = *token;
+    let pairs = before.rchunks_exact(2).map_while(|pair| Some((accumulator(cx, &pair[0].op)?, &pair[0])));
+    let (fragments, gemms): (Vec<_>, Vec<_>) = pairs.unzip();
+    let rest = &before[..before.len() - 2 * gemms.len()];
+    let reads_ring = |gemm: &&Stmt| {
+        gemm.op.regions().take(2).all(|operand| staged.contains(&(operand.buffer, token.ring)))
+    };
+    let disturbs = |stmt: &Stmt| {
+        accumulator(cx, &stmt.op).is_some()
+            || stmt.op.effects().iter().any(|(buffer, _)| fragments.contains(buffer))
+    };
+    if gemms.is_empty()
+        || cx.kernel.shape(token.ring)[0] < 2
+        || !gemms.iter().all(reads_ring)
+        || visit::any(rest, &mut { disturbs })
+    {
+        return None;
+    }
+    let pending = gemms.len() as u32;
+    let kept: Block = rest.iter().chain(gemms.into_iter().rev()).cloned().collect();
+    let held = cx.kernel.allocate("held", cx.span, Space::Local, DType::I32, &[1]);
+    let (held, none) = (cx.register(held, 0), cx.i32(-1));
+    cx.emit(Op::Store { to: held.clone(), value: none });
+    *body = cx.block(|cx| {
+        cx.emit_all(kept);
+        cx.emit(Op::MmaWait { fragments: Vec::new(), pending });
+        release(cx, &held, token.ring);
+        cx.emit(Op::Store { to: held.clone(), value: token.stage });
+    });
+    Some(cx.block(|cx| {
+        cx.emit(Op::MmaWait { fragments, pending: 0 });
+        release(cx, &held, token.ring);
+    }))
+}
+
+/// Releases the stage that `held` names, if it names one.
+fn release(cx: &mut Context, held: &Access, ring: BufferId) {
+    let (stage, zero) = (cx.load(held.clone(), 1), cx.i32(0));
+    let any = cx.binary(Binary::Le, zero, stage);
+    cx.when(any, |cx| {
+        cx.emit(Op::Signal { signal: Signal::Release, token: Token { ring, stage, parity: zero } })
+    });
+}

@@ -1,0 +1,313 @@
+//! Lowers the scopes of each size together, as the kernel of a workgroup that small.
+//!
+//! ```text
+//! scope threads=64:                         for i, j in Parallel(16, 64): ...     as a kernel of 64 threads,
+//!     copy(x[thread // 64 * 16], f)   ->    with thread % 64 for its thread, and thread // 64 for a parameter
+//! ```
+//!
+//! So every primitive and variant works at every scope, and a fragment has one layout in all of them.
+
+use rustc_hash::FxHashMap;
+use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::{
+    Axis, Binary, Block, BufferId, DType, Diagnostic, Digit, Expr, ExprId, Intrinsic, Op, Primitive, Purpose,
+    Schedule, Space, Stmt,
+};
+
+use super::{free_leaves, outlined_call, substitute};
+use crate::thread::barriers;
+use crate::uniform::Uniformity;
+use crate::{Config, Context, Observer, pass};
+
+pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
+    let (body, mut sizes) = (std::mem::take(&mut cx.kernel.body), Vec::new());
+    cx.kernel.body = share_fragments(cx, body);
+    visit::walk(&cx.kernel.body, &mut |stmt| {
+        if let Op::Scope { threads, .. } = stmt.op {
+            sizes.push(threads);
+        }
+    });
+    sizes.sort_unstable();
+    sizes.dedup();
+    sizes.into_iter().try_for_each(|threads| lower(cx, threads))
+}
+
+/// A scope finds the fragments of the threads around it in shared memory.
+fn share_fragments(cx: &mut Context, block: Block) -> Block {
+    cx.block(|cx| {
+        for mut stmt in block {
+            cx.span = stmt.span;
+            let mut mirrors = Vec::new();
+            if let Op::Scope { threads, body } = &mut stmt.op {
+                let mut effects = visit::effects(body);
+                effects.sort_by_key(|&(buffer, effect)| (buffer, effect == Effect::Read));
+                effects.dedup_by_key(|(buffer, _)| *buffer);
+                for (fragment, effect) in effects {
+                    let (data, shape) = (cx.kernel.buffers[fragment].clone(), || cx.kernel.shape(fragment));
+                    if data.space != Space::Fragment || data.group.is_some_and(|group| group <= *threads) {
+                        continue;
+                    }
+                    let mirror = cx.temporary(
+                        &format!("{}, in a scope", data.name),
+                        Space::Shared,
+                        data.dtype,
+                        &shape(),
+                    );
+                    cx.kernel.buffers[mirror.buffer].purpose = Purpose::Conversion(fragment);
+                    cx.kernel.buffers[mirror.buffer].group = data.group;
+                    let rename = |buffer: &mut BufferId| {
+                        *buffer = if *buffer == fragment { mirror.buffer } else { *buffer }
+                    };
+                    visit::walk_mut(body, &mut |inner| {
+                        inner.op.accesses_mut().for_each(|access| rename(&mut access.buffer));
+                        inner.op.regions_mut().for_each(|region| rename(&mut region.buffer));
+                    });
+                    mirrors.push((cx.whole(fragment), mirror, effect));
+                }
+            }
+            stmt.op.blocks_mut().for_each(|inner| *inner = share_fragments(cx, std::mem::take(inner)));
+            let copy = |from, to| Op::Tile { primitive: Primitive::Copy { from, to }, variant: None };
+            mirrors.iter().for_each(|(fragment, mirror, _)| cx.emit(copy(fragment.clone(), mirror.clone())));
+            cx.emit(stmt.op);
+            for (fragment, mirror, _) in mirrors.into_iter().filter(|(.., effect)| *effect != Effect::Read) {
+                cx.emit(copy(mirror, fragment));
+            }
+        }
+    })
+}
+
+/// Replaces every scope of this size with a call.
+fn lower(cx: &mut Context, threads: u32) -> Result<(), Diagnostic> {
+    let (mut small, group, selectors) = small_kernel(cx, threads);
+    pass::run(&mut small, pass::SCOPE, &mut Observer::default())?;
+
+    // What stands outside the scopes' bodies is computed for them all.
+    let (mut prologue, mut bodies) = (Block::new(), vec![Block::new(); selectors.len()]);
+    let mut pending = std::mem::take(&mut small.kernel.body);
+    pending.reverse();
+    while let Some(stmt) = pending.pop() {
+        match stmt.op {
+            Op::If { condition, then, .. }
+                if let Some(place) = selectors.iter().position(|&own| own == condition) =>
+            {
+                bodies[place].extend(then);
+            }
+            Op::For { count, body, .. } if count == group => pending.extend(body.into_iter().rev()),
+            Op::Call(call) if call.intrinsic == OUTSIDE => {}
+            _ => prologue.push(stmt),
+        }
+    }
+    for body in &mut bodies {
+        small.kernel.body =
+            visit::instantiate(&[&prologue[..], body].concat(), &mut small, &mut FxHashMap::default());
+        barriers::run(&mut small)?;
+        *body = std::mem::take(&mut small.kernel.body);
+    }
+    absorb(cx, small, threads, &bodies);
+
+    let mut bodies = bodies.into_iter();
+    cx.rewrite(|cx, op| {
+        if !matches!(op, Op::Scope { threads: own, .. } if own == threads) {
+            cx.emit(op);
+            return Ok(());
+        }
+        let body = in_workgroup(cx, bodies.next().expect("one for each scope"), threads, group)?;
+        let effects = visit::effects(&body);
+        // An empty parallel loop has the next pass check that every thread gets here.
+        cx.parallel(&[0], None, |_, _| {});
+        let call =
+            outlined_call(cx, vec![Stmt { op: Op::NoBarrier { body }, span: cx.span }], &effects, Vec::new());
+        cx.emit(call);
+        Ok(())
+    })?;
+    cx.learn();
+    Ok(())
+}
+
+/// Stands for the code around the scopes, which gives the threads of a group different values.
+const OUTSIDE: Intrinsic = Intrinsic::Llvm(std::borrow::Cow::Borrowed("outside"));
+
+/// A kernel that runs the scopes of this size any number of times, in any order. Also gives the group's index in
+/// it, and the condition that each scope stands under.
+fn small_kernel<'a>(cx: &mut Context<'a>, threads: u32) -> (Context<'a>, ExprId, Vec<ExprId>) {
+    let ((_, group), thread) = (cx.define("group", DType::I32), cx.thread());
+    let whole = if threads == 1 { group } else { cx.add_scaled(thread, group, threads) };
+    let mut replaced = FxHashMap::from_iter([(thread, whole)]);
+    for id in cx.ids() {
+        if let Some(size) = cx.group_size(id).filter(|size| size.is_multiple_of(threads)) {
+            replaced.insert(id, cx.binary_int(Binary::Div, group, size / threads));
+        }
+    }
+    let mut whole = cx.kernel.body.clone();
+    substitute(cx, &mut whole, replaced);
+    let (mut selectors, mut turn) = (Vec::new(), Block::new());
+    visit::walk(&whole, &mut |stmt| match &stmt.op {
+        Op::Scope { threads: own, body } if *own == threads => {
+            let (_, condition) = cx.define("", DType::Bool);
+            selectors.push(condition);
+            turn.push(Stmt {
+                op: Op::If { condition, then: body.clone(), otherwise: Block::new() },
+                span: stmt.span,
+            });
+        }
+        _ => {}
+    });
+    // A group has no producer, and no stages.
+    visit::walk_mut(&mut turn, &mut |stmt| match &mut stmt.op {
+        Op::For { schedule: schedule @ Schedule::Pipelined(_), .. } => *schedule = Schedule::Serial,
+        Op::Tile { primitive: Primitive::Copy { .. }, variant } => {
+            _ = variant.get_or_insert("loop".to_owned())
+        }
+        _ => {}
+    });
+
+    let mut assumptions = vec![];
+    let leaves = free_leaves(cx, &turn);
+    for &leaf in leaves.iter().chain([&group]) {
+        if !matches!(cx[leaf], Expr::Var(_)) || !matches!(cx.dtype(leaf), DType::I32 | DType::I64) {
+            continue;
+        }
+        let facts = cx.facts(leaf);
+        let (low, high) = if leaf == group {
+            (0, (cx.kernel.threads / threads - 1).into())
+        } else {
+            (facts.low, facts.high)
+        };
+        let dtype = cx.dtype(leaf);
+        let low = cx.int(dtype, low);
+        assumptions.extend([cx.binary(Binary::Le, low, leaf), cx.binary_int(Binary::Le, leaf, high)]);
+    }
+    let (var, _) = cx.define("", DType::I32);
+    let mut kernel = cx.kernel.clone();
+    kernel.body = whole;
+    let uniformity = Uniformity::of(&kernel);
+    let varying = |&leaf: &ExprId| {
+        if let Expr::Var(var) = cx[leaf]
+            && !uniformity.is_uniform(var)
+        {
+            Some(var)
+        } else {
+            None
+        }
+    };
+    let outside = wavetile_ir::Call {
+        intrinsic: OUTSIDE,
+        arguments: Vec::new(),
+        results: leaves.iter().filter_map(varying).collect(),
+        reads: Vec::new(),
+        writes: uniformity.varying_buffers().filter(|&buffer| cx.space(buffer) == Space::Local).collect(),
+    };
+    // The count is only something unknown.
+    let turns = Op::For { var, count: group, schedule: Schedule::Serial, body: turn };
+    kernel.body = [Op::Call(outside), turns].map(|op| Stmt { op, span: kernel.span }).into();
+    kernel.assumptions.extend(assumptions);
+    kernel.threads = threads;
+    for data in kernel.buffers.values_mut() {
+        if data.space == Space::Fragment && data.group != Some(threads) {
+            (data.space, data.layout) = (Space::Local, None);
+        }
+    }
+    (Context::new(kernel, Config { is_scope: true, ..cx.config }), group, selectors)
+}
+
+/// Takes over what the small kernel has made and decided, which is nothing of the buffers that it did not use.
+fn absorb(cx: &mut Context, small: Context, threads: u32, bodies: &[Block]) {
+    let used: rustc_hash::FxHashSet<BufferId> =
+        bodies.iter().flat_map(|body| visit::effects(body)).map(|(id, _)| id).collect();
+    for (id, mut data) in small.kernel.buffers {
+        let is_used = data.space == Space::Shared && used.contains(&id);
+        if is_used {
+            data.settled = data.layout.clone();
+        }
+        match cx.kernel.buffers.get_mut(id) {
+            None => {
+                data.group = (data.space == Space::Shared).then_some(threads);
+                cx.kernel.buffers.push(data);
+            }
+            Some(own) if own.space == Space::Fragment && own.group == Some(threads) => *own = data,
+            Some(own) if is_used => *own = data,
+            Some(_) => {}
+        }
+    }
+    cx.kernel.exprs = small.kernel.exprs;
+    cx.kernel.outlined = small.kernel.outlined;
+    cx.kernel.execution = small.kernel.execution;
+    cx.report.append(small.report);
+}
+
+/// A group's thread IR, for the threads of the whole workgroup.
+fn in_workgroup(cx: &mut Context, mut body: Block, threads: u32, group: ExprId) -> Result<Block, Diagnostic> {
+    let (thread, wave_size) = (cx.thread(), cx.target().architecture.wave_size);
+    let (own, index) =
+        (cx.binary_int(Binary::Mod, thread, threads), cx.binary_int(Binary::Div, thread, threads));
+    // Back ends take the first part of a tensor's address from one lane, if it has been through a register.
+    let held = cx.temporary("group", Space::Local, DType::I32, &[1]).buffer;
+    let mut scalar = index;
+    let mut whole = cx.block(|cx| {
+        let to = cx.register(held, 0);
+        cx.emit(Op::Store { to: to.clone(), value: index });
+        scalar = cx.load(to, 1);
+    });
+    let mut in_bases = FxHashMap::from_iter([(group, scalar)]);
+    visit::walk_mut(&mut body, &mut |stmt| {
+        for access in stmt.op.accesses_mut().filter(|access| access.indices.len() == 2) {
+            if threads.is_multiple_of(wave_size) {
+                access.indices[0] = cx.substitute(access.indices[0], &mut in_bases);
+            } else {
+                // The lanes of a wave are in several groups, so they share nothing.
+                access.indices = vec![cx.int(DType::I64, 0), cx.add(access.indices[0], access.indices[1])];
+            }
+        }
+    });
+    substitute(cx, &mut body, FxHashMap::from_iter([(thread, own), (group, index)]));
+    whole.extend(cx.rebuild(body, &mut |cx, op| {
+        match op {
+            Op::Barrier { .. } if threads == 1 => {}
+            Op::Barrier { global } if wave_size.is_multiple_of(threads) => {
+                cx.config.backend.wave_barrier(cx, threads, global)
+            }
+            op => cx.emit(op),
+        }
+        Ok(())
+    })?);
+    Ok(whole)
+}
+
+/// Gives each group its own copy of the shared buffers that belong to groups.
+pub fn multiply_buffers(cx: &mut Context) {
+    let (mut starts, mut addresses) = (FxHashMap::default(), FxHashMap::default());
+    for buffer in cx.kernel.buffers.keys() {
+        let Some(threads) =
+            cx.kernel.buffers[buffer].group.take().filter(|_| cx.space(buffer) == Space::Shared)
+        else {
+            continue;
+        };
+        let (mut layout, bytes) = (cx.layout(buffer).clone(), cx.element_type(buffer).bits().div_ceil(8));
+        let (span, align) = (layout.span(Axis::Address), cx.kernel.buffers[buffer].pinned.unwrap_or(16));
+        let period = layout.swizzle.iter().map(|&(from, _)| 2 << from).fold(align / bytes, u32::max);
+        let (extent, stride) = (cx.kernel.threads / threads, span.next_multiple_of(period));
+        layout.shape.insert(0, extent);
+        layout.dims.insert(0, vec![Digit { extent, axis: Axis::Address, stride }]);
+        let count = cx.i32(extent);
+        cx.kernel.buffers[buffer].shape.insert(0, count);
+        if stride == span {
+            cx.kernel.buffers[buffer].layout = Some(layout);
+        } else {
+            cx.pin(buffer, layout, align);
+        }
+        let (thread, address) = (cx.thread(), cx.intern(Expr::Address(buffer), DType::I32));
+        let group = cx.binary_int(Binary::Div, thread, threads);
+        starts.insert(buffer, cx.binary_int(Binary::Mul, group, stride));
+        addresses.insert(address, cx.add_scaled(address, group, stride * bytes));
+    }
+    let mut body = std::mem::take(&mut cx.kernel.body);
+    substitute(cx, &mut body, addresses);
+    visit::walk_mut(&mut body, &mut |stmt| {
+        for access in stmt.op.accesses_mut() {
+            if let Some(&start) = starts.get(&access.buffer) {
+                access.indices[0] = cx.add(start, access.indices[0]);
+            }
+        }
+    });
+    cx.kernel.body = body;
+}

@@ -1,0 +1,8 @@
+//! The passes over tile IR, in which a statement speaks for the whole workgroup.
+
+pub mod dispatch;
+pub(crate) mod explicit;
+pub(crate) mod layout;
+pub(crate) mod normalize;
+pub mod primitive;
+pub(crate) mod specialize;

@@ -1,0 +1,48 @@
+//! The variants of the tile primitives that work on every target, and the GEMM that any table of matrix
+//! instructions gives.
+
+mod elementwise;
+mod mma;
+mod reduce;
+mod scales;
+
+pub use elementwise::copy;
+pub use mma::{
+    MatrixInstruction, MatrixUnit, Mma, Slot, gemm_extents, in_layout, matrix, read_operand, wave_grid,
+};
+pub use reduce::{Butterfly, by_shuffles};
+pub(crate) use scales::scaled;
+use wavetile_ir::{Binary, Combine, DType, ExprId, number};
+
+use crate::Context;
+use crate::tile::dispatch::Variant;
+
+pub(crate) static PORTABLE: &[&dyn Variant] =
+    &[&elementwise::Loops, &Butterfly { name: "butterfly", priority: 0, across_lanes: by_shuffles }];
+
+/// The type in which many values of `dtype` are combined: narrow floats round only once, at the end.
+fn summed_in(dtype: DType) -> DType {
+    if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype }
+}
+
+/// `combine(a, b)`.
+pub fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> ExprId {
+    let op = match (combine, cx.dtype(a) == DType::Bool) {
+        (Combine::Sum | Combine::Max, true) => Binary::Or,
+        (Combine::Min, true) => Binary::And,
+        _ => combine.operation(),
+    };
+    cx.binary(op, a, b)
+}
+
+/// The value that changes nothing when it is combined in.
+fn identity(cx: &mut Context, combine: Combine, dtype: DType) -> ExprId {
+    match (combine, dtype.is_float()) {
+        (Combine::Sum | Combine::Or, _) => cx.int(dtype, 0),
+        (Combine::And, _) => cx.int(dtype, -1),
+        (Combine::Max, true) => cx.float(dtype, f64::NEG_INFINITY),
+        (Combine::Min, true) => cx.float(dtype, f64::INFINITY),
+        (Combine::Max, false) => cx.int(dtype, number::int_range(dtype).0),
+        (Combine::Min, false) => cx.int(dtype, number::int_range(dtype).1),
+    }
+}
