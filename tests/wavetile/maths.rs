@@ -1,4 +1,4 @@
-//! The error bounds that `lower/src/math.rs` states, on the device, against `f64`.
+//! The error bounds that `lower/src/thread/math/mod.rs` states, on the device, against `f64`.
 
 use wavetile::{HostTensor, args};
 

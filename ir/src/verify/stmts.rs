@@ -88,7 +88,8 @@ impl<'a> Verifier<'a> {
             Op::Barrier { .. } | Op::Shuffle { .. } => {
                 ensure!(!context.in_parallel, "a parallel loop holds a barrier or a shuffle");
             }
-            Op::NoBarrier { .. }
+            Op::For { schedule: crate::Schedule::Steady { .. }, .. }
+            | Op::NoBarrier { .. }
             | Op::WaveRole { .. }
             | Op::FillStage { .. }
             | Op::MmaWait { .. }

@@ -30,10 +30,18 @@ fn repack(cx: &mut Context, buffer: BufferId, is_settled: bool) -> u32 {
         let count = cx.kernel.shape(buffer)[0].div_ceil(2);
         data.shape = vec![cx.i32(count)];
     }
-    for digit in
-        data.layout.iter_mut().flat_map(|layout| layout.dims.iter_mut().flatten()).filter(|_| is_whole)
-    {
-        *if digit.stride == 1 { &mut digit.extent } else { &mut digit.stride } /= 2;
+    if let Some(layout) = data.layout.as_mut().filter(|_| is_whole) {
+        for (dim, digits) in layout.dims.iter_mut().enumerate() {
+            for digit in digits.iter_mut() {
+                if digit.stride > 1 {
+                    digit.stride /= 2;
+                    continue;
+                }
+                digit.extent /= 2;
+                layout.shape[dim] = layout.shape[dim].div_ceil(2);
+                data.shape[dim] = cx.i32(layout.shape[dim]);
+            }
+        }
     }
     data.dtype = DType::U8;
     cx.kernel.buffers[buffer] = data;
