@@ -3,8 +3,9 @@ import wavetile.language as T
 
 
 @T.jit
-def kernel(x):
+def kernel(x, places):
     x: T.Tensor((64, 64), T.float16)
+    places: T.Tensor((64,), T.float16)
     with T.Kernel(1, threads=128):
         for i in T.Parallel(64):
-            x[0, T.int32(x[1, i])] = 1 + i
+            x[0, T.int32(places[i])] = 1 + i
