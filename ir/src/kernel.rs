@@ -109,6 +109,10 @@ pub enum Purpose {
     Transposed,
     /// A temporary whose first dimension counts the stages that asynchronous copies fill.
     Stages,
+    /// A temporary that is one live range of a tile which the script uses for several things.
+    LiveRange,
+    /// A tile whose first dimension counts the stages of the ring with these tokens.
+    RingStages(BufferId),
     /// A ring's tokens. Each role keeps twice the stage of its next use, plus the parity, in this variable.
     Tokens(BufferId),
     /// A temporary fragment of finished results, which a store instruction takes as a whole.
@@ -123,7 +127,7 @@ impl Purpose {
     /// Whether the buffer is dead between the iterations of any loop that holds all of its uses.
     pub fn is_temporary(self) -> bool {
         use Purpose::*;
-        matches!(self, Temporary | Conversion(_) | Transposed | Stages | StoreSource)
+        matches!(self, Temporary | Conversion(_) | Transposed | Stages | LiveRange | StoreSource)
     }
 }
 

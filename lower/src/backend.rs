@@ -40,6 +40,15 @@ pub struct Lowered {
     pub entry: Entry,
 }
 
+/// Where in shared memory the lanes of a wave can put what they copy asynchronously.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AsyncCopies {
+    /// Each lane's piece follows that of the lane before it.
+    SideBySide,
+    /// Each lane names a place.
+    Scattered,
+}
+
 /// One vendor's part of the compiler.
 pub trait Backend: Sync {
     /// Its variants of the tile primitives, beyond those that work everywhere.
@@ -51,14 +60,11 @@ pub trait Backend: Sync {
     /// The most bytes of a fragment to treat as one vector.
     fn register_vector_bytes(&self) -> u32;
 
-    /// Whether a thread can [fetch](Op::AsyncCopy) 16 bytes from global to shared memory. Neighbouring lanes are given
-    /// neighbouring places there.
-    fn can_fetch(&self, _: &Target) -> bool {
-        false
-    }
+    /// The target's [asynchronous copies](Op::AsyncCopy) of 16 bytes from global to shared memory, if it has any.
+    fn async_copies(&self, target: &Target) -> Option<AsyncCopies>;
 
-    /// Whether a producer can be added to the kernel, whose threads each fetch 16 bytes to any place in shared memory.
-    fn can_gather(&self, _: &Context) -> bool {
+    /// Whether a producer can be added to the kernel, whose threads make asynchronous copies.
+    fn has_gathering_producer(&self, _: &Context) -> bool {
         false
     }
 

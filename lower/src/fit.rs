@@ -17,12 +17,14 @@ pub struct Plan {
     pub persistent: bool,
     /// The most stages of a producer's ring, not counting the extra one. With none, there is no producer.
     pub ring_stages: u32,
+    /// Whether each live range of a tile may become a tile of its own.
+    pub splits_tiles: bool,
 }
 
 impl Plan {
     /// The plan that is tried first.
     pub const FASTEST: Plan =
-        Plan { async_stages: 4, padding: true, extra_stage: true, persistent: true, ring_stages: 16 };
+        Plan { async_stages: 4, padding: true, extra_stage: true, persistent: true, ring_stages: 16, splits_tiles: true };
 }
 
 /// What to give up when a kernel does not fit, the cheapest first. Each gets the attempt that failed, and returns the
@@ -36,6 +38,10 @@ const CONCESSIONS: &[fn(&Context, Plan) -> Option<Plan>] = &[
     |cx, plan| cx.kernel.execution.persistent.then_some(Plan { persistent: false, ..plan }),
     // Rings live as long as the kernel, whereas the tiles that threads fill can take turns in the same memory.
     |cx, plan| Some(Plan { ring_stages: pipeline::deepest_ring(cx)? - 1, ..plan }),
+    |cx, _| {
+        let is_split = shared_buffers(cx).any(|buffer| cx.purpose(buffer) == Purpose::LiveRange);
+        is_split.then_some(Plan { splits_tiles: false, ..Plan::FASTEST })
+    },
 ];
 
 fn shared_buffers(cx: &Context) -> impl Iterator<Item = BufferId> {

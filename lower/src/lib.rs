@@ -6,6 +6,7 @@
 
 mod backend;
 mod context;
+mod dead_code;
 pub mod explain;
 mod fit;
 mod launches;
@@ -17,11 +18,14 @@ pub mod thread;
 pub mod tile;
 mod uniform;
 
-pub use backend::{Backend, Compiled, Lowered, Observer, PassHook};
+pub use backend::{AsyncCopies, Backend, Compiled, Lowered, Observer, PassHook};
 pub use context::{Config, Context};
+pub use dead_code::remove_dead_code;
 pub use fit::Plan;
 pub use pass::{Failure, Pass, Pipeline};
 pub use report::{Remark, Report};
+pub use thread::rasterize::TileDependence;
+pub use uniform::has_jump;
 
 /// The path and the text of the script that others import as `wavetile.schedulers`.
 pub const SCHEDULERS: (&str, &str) = ("wavetile/schedulers.py", include_str!("schedulers.py"));

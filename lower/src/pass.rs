@@ -53,6 +53,14 @@ macro_rules! pass {
 pub const OUTLINE: Pass = pass!("outline", tile::explicit::outline);
 /// Unrolls loops, and gives every parallel loop a constant, modest size.
 pub const NORMALIZE: Pass = pass!("normalize", tile::normalize::run);
+/// Forwards the stores to uniform variables, and substitutes induction variables.
+pub const VARIABLES: Pass = pass!("variables", tile::canonical::variables::run);
+/// Recognises the copies that loops spell out.
+pub const COPIES: Pass = pass!("copies", tile::canonical::copies::run);
+/// Gives each live range of a shared tile a tile of its own.
+pub const LIVE_RANGES: Pass = pass!("live-ranges", tile::canonical::live_ranges::run);
+/// Straightens the bodies of pipelined loops.
+pub const CONTROL_FLOW: Pass = pass!("control-flow", tile::canonical::control_flow::run);
 /// Sends accesses to a fragment with an explicit layout straight to the thread's registers.
 pub const OWN_REGISTERS: Pass = pass!("own-registers", tile::explicit::registers);
 /// Chooses a variant for each tile primitive.

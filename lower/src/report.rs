@@ -30,6 +30,8 @@ impl Report {
 pub enum Remark {
     /// The variant that does a primitive, and those that went before it, each with why it declined.
     Variant { primitive: &'static str, chosen: &'static str, declined: Vec<(&'static str, String)> },
+    /// How a copy is loaded ahead or a loop is scheduled, and the faster ways that declined, each with its reason.
+    Pipelining { chosen: String, declined: Vec<(&'static str, String)> },
     /// An access of so many elements and bytes to a tensor or a shared tile, which may have kept a mask.
     Access { buffer: String, space: Space, effect: Effect, elements: u32, bytes: u32, masked: bool },
     /// A vendor's instruction, with the buffers that it reaches.

@@ -107,3 +107,20 @@ pub fn has_jump(body: &[Stmt]) -> bool {
         op => op.blocks().any(|inner| has_jump(inner)),
     })
 }
+
+/// Whether a `continue` can cut short the iterations of a loop with this body.
+pub fn has_continue(body: &[Stmt]) -> bool {
+    body.iter().filter(|stmt| has_jump(std::slice::from_ref(stmt))).any(|stmt| {
+        stmt.op == Op::Continue || stmt.op.blocks().any(|inner| has_continue(inner))
+    })
+}
+
+/// Puts a statement before each `break` and `continue` of the loop that a block stands in.
+pub fn before_jumps(block: &mut Vec<Stmt>, added: &Stmt) {
+    for stmt in block.iter_mut().filter(|stmt| !matches!(stmt.op, Op::For { .. } | Op::Loop { .. })) {
+        stmt.op.blocks_mut().for_each(|inner| before_jumps(inner, added));
+    }
+    if let Some(place) = block.iter().position(|stmt| matches!(stmt.op, Op::Break | Op::Continue)) {
+        block.insert(place, added.clone());
+    }
+}

@@ -12,7 +12,7 @@ mod target_tags;
 use wavetile_ir::Unit;
 use wavetile_llvm::Function;
 use wavetile_lower::tile::dispatch::Variant;
-use wavetile_lower::{Backend, Context, Lowered, Observer, Pipeline};
+use wavetile_lower::{AsyncCopies, Backend, Context, Lowered, Observer, Pipeline};
 use wavetile_target_tags::Target;
 
 pub use crate::lang::SCRIPT;
@@ -33,11 +33,11 @@ impl Backend for Cuda {
         4
     }
 
-    fn can_fetch(&self, target: &Target) -> bool {
-        !target_tags::Generation::of(target).has_tma
+    fn async_copies(&self, _: &Target) -> Option<AsyncCopies> {
+        Some(AsyncCopies::Scattered)
     }
 
-    fn can_gather(&self, cx: &Context) -> bool {
+    fn has_gathering_producer(&self, cx: &Context) -> bool {
         target_tags::Generation::of(cx.target()).cores == target_tags::TensorCores::Warpgroup
             && operator::tma::check_producer(cx).is_ok()
     }

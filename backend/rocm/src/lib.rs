@@ -14,7 +14,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use wavetile_ir::Unit;
 use wavetile_llvm::{Function, Machine};
 use wavetile_lower::tile::dispatch::Variant;
-use wavetile_lower::{Backend, Context, Lowered, Observer, Pipeline};
+use wavetile_lower::{AsyncCopies, Backend, Context, Lowered, Observer, Pipeline};
 use wavetile_target_tags::Target;
 
 use crate::errata::Unsafe;
@@ -33,8 +33,8 @@ impl Backend for Rocm {
         &passes::PIPELINE
     }
 
-    fn can_fetch(&self, target: &Target) -> bool {
-        Features::of(target).has_direct_to_lds
+    fn async_copies(&self, target: &Target) -> Option<AsyncCopies> {
+        Features::of(target).has_direct_to_lds.then_some(AsyncCopies::SideBySide)
     }
 
     fn shared_budget(&self, cx: &Context) -> u32 {

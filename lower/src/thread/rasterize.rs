@@ -13,67 +13,125 @@
 //! after tile, so that the producer fetches the next while the consumers finish this one. Where a tile's work
 //! grows with its index, every other round is dealt backwards, which evens the shares out.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt, Var};
+use wavetile_ir::{Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt, Var};
 
 use crate::Context;
+use crate::uniform::has_jump;
 
 /// The rows of a band.
 const BAND: i32 = 8;
 /// No driver launches a grid with more rows than this.
 const ROW_LIMIT: i128 = 1 << 16;
 
-/// What may differ with some of the grid's axes, or with the contents of tensors.
-pub struct Dependence {
-    axes: Vec<u8>,
-    vars: FxHashSet<Var>,
+/// How a value differs from one tile of the grid to another.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Difference {
+    #[default]
+    None,
+    /// By the tile's indices.
+    Indices,
+    /// By what is loaded from a place that the indices choose.
+    Data,
 }
 
-impl Dependence {
-    fn of(cx: &Context, axes: &[u8], on_data: bool) -> Dependence {
-        let mut found = Dependence { axes: axes.to_vec(), vars: FxHashSet::default() };
-        visit::walk(&cx.kernel.body, &mut |stmt| {
-            if on_data && !matches!(stmt.op, Op::For { .. }) || found.reaches(cx, &stmt.op.exprs()) {
-                found.vars.extend(stmt.op.defines());
+/// Which of the values that a producer works out differ along some of the grid's axes.
+#[derive(Default)]
+pub struct TileDependence {
+    axes: Vec<u8>,
+    vars: FxHashMap<Var, Difference>,
+    variables: FxHashMap<BufferId, Difference>,
+}
+
+impl TileDependence {
+    /// The dependence on these axes.
+    pub fn on(cx: &Context, axes: &[u8]) -> TileDependence {
+        let mut found = TileDependence { axes: axes.to_vec(), ..TileDependence::default() };
+        let producer = cx.kernel.body.iter().find(|stmt| matches!(stmt.op, Op::WaveRole { .. }));
+        loop {
+            let before = (found.vars.clone(), found.variables.clone());
+            producer.into_iter().for_each(|role| found.spread(cx, std::slice::from_ref(role), Difference::None));
+            if (&found.vars, &found.variables) == (&before.0, &before.1) {
+                return found;
             }
-        });
-        found
+        }
     }
 
-    /// On one axis, for what a producer works out.
-    pub fn along(cx: &Context, axis: u8) -> Dependence {
-        Dependence::of(cx, &[axis], false)
+    fn spread(&mut self, cx: &Context, block: &[Stmt], control: Difference) {
+        for stmt in block {
+            let mut own = self.of(cx, &stmt.op.exprs());
+            match &stmt.op {
+                Op::Load { from, .. } if cx.space(from.buffer) == Space::Local => {
+                    own = own.max(self.variables.get(&from.buffer).copied().unwrap_or_default());
+                }
+                Op::Load { .. } if own != Difference::None => own = Difference::Data,
+                Op::Store { to, .. } if cx.space(to.buffer) == Space::Local => {
+                    let variable = self.variables.entry(to.buffer).or_default();
+                    *variable = own.max(control).max(*variable);
+                }
+                _ => {}
+            }
+            self.vars.extend(stmt.op.defines().iter().map(|&var| (var, own)));
+            let inner = control.max(self.of_path(cx, stmt));
+            stmt.op.blocks().for_each(|block| self.spread(cx, block, inner));
+        }
+    }
+
+    fn of(&self, cx: &Context, values: &[ExprId]) -> Difference {
+        let mut most = Difference::None;
+        for &value in values {
+            cx.any(value, |node| {
+                most = most.max(match node {
+                    Expr::Var(var) => self.vars.get(var).copied().unwrap_or_default(),
+                    Expr::Workgroup(axis) if self.axes.contains(axis) => Difference::Indices,
+                    _ => Difference::None,
+                });
+                false
+            });
+        }
+        most
+    }
+
+    /// How the way through a branch or a loop differs, which for a loop takes in the tests of its jumps.
+    fn of_path(&self, cx: &Context, stmt: &Stmt) -> Difference {
+        if !matches!(stmt.op, Op::If { .. } | Op::For { .. } | Op::Loop { .. }) {
+            return Difference::None;
+        }
+        let jumps = stmt.op.blocks().flatten().filter(|inner| has_jump(std::slice::from_ref(inner)));
+        jumps.map(|inner| self.of_path(cx, inner)).fold(self.of(cx, &stmt.op.exprs()), Difference::max)
     }
 
     /// Whether any of these values may differ.
     pub fn reaches(&self, cx: &Context, values: &[ExprId]) -> bool {
-        let differs = |node: &Expr| match node {
-            Expr::Var(var) => self.vars.contains(var),
-            Expr::Workgroup(axis) => self.axes.contains(axis),
-            _ => false,
-        };
-        values.iter().any(|&value| cx.any(value, differs))
+        self.of(cx, values) != Difference::None
     }
 
-    /// Whether it changes how many copies a block makes.
-    pub fn changes_work(&self, cx: &Context, block: &[Stmt]) -> bool {
-        visit::any(block, &mut |stmt| {
-            matches!(stmt.op, Op::For { .. } | Op::If { .. })
-                && self.reaches(cx, &stmt.op.exprs())
-                && visit::any(std::slice::from_ref(stmt), &mut |inner| {
-                    matches!(inner.op, Op::FillStage { .. })
-                })
-        })
+    /// How the number of copies that a block makes differs.
+    fn of_work(&self, cx: &Context, block: &[Stmt]) -> Difference {
+        let mut most = Difference::None;
+        visit::walk(block, &mut |stmt| {
+            if visit::any(std::slice::from_ref(stmt), &mut |inner| matches!(inner.op, Op::FillStage { .. })) {
+                most = most.max(self.of_path(cx, stmt));
+            }
+        });
+        most
+    }
+
+    /// Whether tiles may make different numbers of copies.
+    pub fn changes_work(&self, cx: &Context) -> bool {
+        self.of_work(cx, &cx.kernel.body) != Difference::None
     }
 }
 
-/// Decides whether a scheduled kernel will be persistent. Tiles whose loops depend on data are left to the hardware.
+/// Decides whether a pipelined kernel will be persistent. Tiles whose loops differ by data are left to the hardware.
 pub(crate) fn plan(cx: &mut Context) {
     let is_gemm = |stmt: &Stmt| matches!(stmt.op, Op::Tile { primitive: Primitive::Gemm(_), .. });
-    let data = Dependence::of(cx, &[], true);
-    let varies =
-        |stmt: &Stmt| matches!(stmt.op, Op::For { .. }) && data.changes_work(cx, std::slice::from_ref(stmt));
+    let dependence = TileDependence::on(cx, &[0, 1, 2]);
+    let varies = |stmt: &Stmt| {
+        matches!(stmt.op, Op::For { .. } | Op::Loop { .. })
+            && dependence.of_work(cx, std::slice::from_ref(stmt)) == Difference::Data
+    };
     cx.kernel.execution.persistent = cx.config.plan.persistent
         && cx.launch_threads() > cx.kernel.threads
         && visit::any(&cx.kernel.body, &mut { is_gemm })
@@ -126,7 +184,7 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
     let together = if cx.kernel.execution.cluster_axis.is_some() { 2 } else { 1 };
     let axis = usize::from(cx.kernel.execution.cluster_axis.unwrap_or(0));
-    let snakes = Dependence::of(cx, &[0, 1, 2], false).changes_work(cx, &cx.kernel.body);
+    let snakes = TileDependence::on(cx, &[0, 1, 2]).changes_work(cx);
     let (units, lasts) = (
         cx.target().compute_units() * cx.kernel.execution.workgroups_per_unit.unwrap_or(1) / together,
         grid.map(|count| cx.facts(count).high - 1),

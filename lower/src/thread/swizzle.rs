@@ -15,7 +15,7 @@ use wavetile_ir::{
 };
 use wavetile_target_tags::Banks;
 
-use crate::Context;
+use crate::{AsyncCopies, Context};
 use crate::thread::allocate::Lifetimes;
 
 /// For each `(period, gap)`, `gap` elements are left out after every `period`.
@@ -76,9 +76,9 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 fn apply(cx: &mut Context, block: &mut [Stmt], paddings: &Paddings) {
     for stmt in block {
         if let Op::AsyncCopy { body } = &mut stmt.op
-            && body[1].op.accesses().all(|to| cx.purpose(to.buffer) == Purpose::Stages)
+            && cx.config.backend.async_copies(cx.target()) == Some(AsyncCopies::SideBySide)
         {
-            // A fetch lands where it lands. A swizzle undoes itself, so each thread takes over another's source.
+            // The lanes cannot choose where they write. A swizzle undoes itself, so each takes over another's source.
             let [load, Stmt { op: Op::Store { to, value }, .. }] = &mut body[..] else { unreachable!() };
             let place = swizzled(cx, to.indices[0], &cx.layout(to.buffer).swizzle.clone());
             let (length, threads) = (cx.ty(*value).length, cx.kernel.threads);

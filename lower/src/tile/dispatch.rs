@@ -5,15 +5,15 @@
 //! gemm(xs, ws, acc)      ->    gemm(xs, ws, acc, variant="mfma"), with acc's layout fixed
 //! ```
 
-use wavetile_ir::{Diagnostic, Op, Primitive};
+use wavetile_ir::{Diagnostic, Op, Primitive, Stmt};
 
 use super::primitive;
 use crate::{Context, pipeline};
 
 /// What a variant may ask about the place of a primitive.
-pub struct Site {
-    /// For a copy, why a producer could not run it ahead of the other statements, if it could not.
-    pub not_streamable: Option<&'static str>,
+pub struct Site<'a> {
+    /// For a copy: the statements that fill its tile, itself among them, or why a producer could not run those.
+    pub stream: Result<&'a [Stmt], &'static str>,
     /// Whether the script names the variant, which then declines only what it cannot do.
     pub is_forced: bool,
 }
@@ -67,13 +67,17 @@ pub(crate) fn variant(cx: &Context, name: &str) -> &'static dyn Variant {
 }
 
 pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
-    let streams = pipeline::Streams::of(&cx.kernel);
+    let streams = pipeline::Streams::of(cx);
     cx.rewrite(|cx, op| {
         let Op::Tile { primitive, variant: forced } = op else {
             cx.emit(op);
             return Ok(());
         };
-        let site = Site { not_streamable: streams.obstacle(&primitive), is_forced: forced.is_some() };
+        let stream = match &primitive {
+            Primitive::Copy { to, .. } => streams.parts(to.buffer),
+            _ => Err("it is not a copy"),
+        };
+        let site = Site { stream, is_forced: forced.is_some() };
         let mut variants = variants(cx);
         if let Primitive::Gemm(gemm) = &primitive
             && !gemm.scales.is_empty()

@@ -1,5 +1,7 @@
 //! The passes over tile IR, in which a statement speaks for the whole workgroup.
 
+pub mod boxes;
+pub(crate) mod canonical;
 pub mod dispatch;
 pub(crate) mod explicit;
 pub(crate) mod layout;

@@ -145,11 +145,9 @@ impl Report<'_> {
         let remark = |(_, remark, count): &(Span, Remark, u32)| {
             let mut value = match remark {
                 Remark::Variant { primitive, chosen, declined } => {
-                    let declined = declined
-                        .iter()
-                        .map(|(variant, reason)| json!({ "variant": variant, "reason": reason }));
-                    json!({ "primitive": primitive, "chosen": chosen, "declined": Value::from_iter(declined) })
+                    json!({ "primitive": primitive, "chosen": chosen, "declined": refusals(declined) })
                 }
+                Remark::Pipelining { chosen, declined } => json!({ "chosen": chosen, "declined": refusals(declined) }),
                 Remark::Access { buffer, space, effect, elements, bytes, masked } => {
                     json!({ "buffer": buffer, "space": space, "effect": effect, "elements": elements, "bytes": bytes, "masked": masked })
                 }
@@ -191,9 +189,14 @@ impl Report<'_> {
     }
 }
 
+fn refusals(declined: &[(&str, String)]) -> Value {
+    declined.iter().map(|(variant, reason)| json!({ "variant": variant, "reason": reason })).collect()
+}
+
 fn kind(remark: &Remark) -> &'static str {
     match remark {
         Remark::Variant { .. } => "variant",
+        Remark::Pipelining { .. } => "pipelining",
         Remark::Access { .. } => "access",
         Remark::Instruction { .. } => "instruction",
         Remark::Barrier { .. } => "barrier",
@@ -205,6 +208,7 @@ fn kind(remark: &Remark) -> &'static str {
 fn sentence(remark: &Remark, count: u32) -> String {
     let text = match remark {
         Remark::Variant { primitive, chosen, .. } => format!("{primitive} by the variant `{chosen}`"),
+        Remark::Pipelining { chosen, .. } => chosen.clone(),
         Remark::Access { buffer, space, effect, elements, bytes, masked } => {
             let verb = match effect {
                 Effect::Read => "load from",
@@ -230,9 +234,9 @@ fn sentence(remark: &Remark, count: u32) -> String {
     if count == 1 { text } else { format!("{count} × {text}") }
 }
 
-/// Why the variants before the chosen one declined.
+/// Why the variants or the schedules before the chosen one declined.
 fn reasons(remark: &Remark) -> Vec<String> {
-    let Remark::Variant { declined, .. } = remark else { return Vec::new() };
+    let (Remark::Variant { declined, .. } | Remark::Pipelining { declined, .. }) = remark else { return Vec::new() };
     declined.iter().map(|(variant, reason)| format!("`{variant}` declined: {reason}")).collect()
 }
 

@@ -1,9 +1,10 @@
 //! Copies from global to shared memory by TMA, which a producer issues.
 
 use wavetile_ir::launch::TensorMap;
-use wavetile_ir::{Axis, Binary, DType, Expr, ExprId, Layout, Parameter, Primitive, Region, Space};
-use wavetile_lower::Context;
-use wavetile_lower::pipeline::{Dependence, PRODUCER_THREADS};
+use wavetile_ir::{Axis, Binary, DType, Expr, ExprId, Layout, Op, Parameter, Primitive, Region, Space};
+use wavetile_lower::{Context, TileDependence};
+use wavetile_lower::tile::boxes::constant_start;
+use wavetile_lower::pipeline::PRODUCER_THREADS;
 use wavetile_lower::tile::dispatch::{Site, Variant, keep};
 
 use super::{Columns, shared_address};
@@ -83,7 +84,7 @@ pub fn common(cx: &Context, from: &Region, axis: u8) -> Option<usize> {
     let dim = outer.iter().position(|&extent| extent > 1)?;
     // Each half starts where the swizzle does.
     let halves = outer[dim].is_multiple_of(2) && outer.iter().product::<u32>().is_multiple_of(16);
-    (halves && !Dependence::along(cx, axis).reaches(cx, &from.start)).then_some(dim)
+    (halves && !TileDependence::on(cx, &[axis]).reaches(cx, &from.start)).then_some(dim)
 }
 
 /// Why the kernel cannot have a producer, if it cannot.
@@ -103,27 +104,54 @@ pub fn check_producer(cx: &Context) -> Result<(), String> {
     Ok(())
 }
 
+/// Why TMA cannot do a copy, if it cannot. It fills all the parts of a tile, or none.
 fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<(), String> {
-    if cx.space(from.buffer) != Space::Global || !cx.is_whole(to, Space::Shared) {
-        return Err("it copies only from a tensor to a whole shared buffer".to_owned());
+    if cx.space(from.buffer) != Space::Global || cx.space(to.buffer) != Space::Shared {
+        return Err("it copies only from a tensor to a shared tile".to_owned());
     }
-    if cx.element_type(from.buffer) != cx.element_type(to.buffer) || from.extents.last() != to.extents.last()
-    {
-        return Err("it does not convert or transpose".to_owned());
-    }
+    check_part(cx, from, to)?;
     check_producer(cx)?;
-    if let Some(obstacle) = site.not_streamable {
-        return Err(obstacle.to_owned());
+    for part in site.stream? {
+        match &part.op {
+            Op::Tile { primitive: Primitive::Copy { from, to }, variant } if variant.as_ref().is_none_or(|name| name == "tma") => {
+                check_part(cx, from, to)?
+            }
+            _ => return Err("another part of the tile is filled in another way".to_owned()),
+        }
+    }
+    Ok(())
+}
+
+/// Whether a region of a tile is whole columns wide, and is a run of rows that starts where the swizzle does.
+fn is_block_of(cx: &mut Context, to: &Region, columns: &Columns) -> bool {
+    let (Some(start), shape) = (constant_start(cx, to), cx.kernel.shape(to.buffer)) else { return false };
+    let last = shape.len() - 1;
+    let first_long = to.extents[..last].iter().position(|&extent| extent > 1).unwrap_or(last - 1);
+    to.extents[first_long + 1..last] == shape[first_long + 1..last]
+        && [start[last - 1], to.extents[last - 1]].iter().all(|rows| rows.is_multiple_of(8))
+        && [start[last], to.extents[last]].iter().all(|width| width.is_multiple_of(columns.width))
+}
+
+fn check_part(cx: &mut Context, from: &Region, to: &Region) -> Result<(), String> {
+    if cx.element_type(from.buffer) != cx.element_type(to.buffer) || from.extents.last() != to.extents.last() {
+        return Err("it does not convert or transpose".to_owned());
     }
     let swizzle_bytes = match to.extents[..] {
         [length]
             if length <= EXTENT_LIMIT
+                && cx.is_whole(to, Space::Shared)
                 && cx.element_type(to.buffer).bits() >= 8
                 && (length * cx.element_type(to.buffer).bits()).is_multiple_of(8 * ALIGNMENT) =>
         {
             0
         }
-        _ => Columns::of(cx, to.buffer)?.bytes,
+        _ => {
+            let columns = Columns::of(cx, to.buffer)?;
+            if !is_block_of(cx, to, &columns) {
+                return Err(format!("this part of the tile is not made of blocks of 8 rows by {} bytes", columns.bytes));
+            }
+            columns.bytes
+        }
     };
     tensor_map(cx, from, swizzle_bytes).map(drop)
 }

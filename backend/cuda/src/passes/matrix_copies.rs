@@ -8,7 +8,7 @@
 use rustc_hash::FxHashMap;
 use wavetile_ir::{DType, Diagnostic, Expr, Op, Primitive, Space, visit};
 use wavetile_lower::Context;
-use wavetile_lower::pipeline::fills_whole;
+use wavetile_lower::tile::boxes::Sweep;
 use wavetile_lower::tile::dispatch::keep;
 
 use crate::op;
@@ -23,14 +23,12 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
     }
     cx.rewrite(|cx, mut op| {
         let mut copy = None;
-        if let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op
+        if fills_tile(cx, &op)
+            && let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op
             && let Some(last) = body.last_mut()
             && let Op::Store { to, value } = last.op.clone()
-            && cx.space(to.buffer) == Space::Shared
-            && cx.element_type(to.buffer).bits() == 16
             && own_pieces(layout, 16).is_some()
             && to.indices.len() == 2
-            && fills_whole(cx, vars, &layout.shape, &to)
             && has_whole_rows(cx.layout(to.buffer))
         {
             let from = divert(cx, vars, layout, last, value);
@@ -40,6 +38,15 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
         copy.into_iter().for_each(|copy| keep(cx, &Stmatrix, copy));
         Ok(())
     })
+}
+
+/// Whether a parallel loop ends by storing to all of a 16-bit shared tile, each iteration to its own element.
+fn fills_tile(cx: &mut Context, op: &Op) -> bool {
+    let Some(Op::Store { to, .. }) = op.blocks().flatten().last().map(|last| &last.op) else { return false };
+    cx.space(to.buffer) == Space::Shared
+        && cx.element_type(to.buffer).bits() == 16
+        && to.mask.is_none()
+        && Sweep::of(cx, op, to).is_some_and(|sweep| sweep.is_in_order && cx.is_whole(&sweep.region, Space::Shared))
 }
 
 /// Whether each [`ROW`] elements along the last dimension lie together, at a multiple of their size.

@@ -1,4 +1,4 @@
-//! Masked accesses to global memory, and fetches, as predicated instructions. A branch round each would keep the
+//! Masked accesses to global memory, and asynchronous copies, as predicated instructions. A branch round each would keep the
 //! assembler from having several in flight.
 
 use rustc_hash::FxHashMap;
@@ -13,8 +13,8 @@ use crate::operator::flat_address;
 /// The most groups of `cp.async` that a wait can leave open.
 const PENDING_LIMIT: u32 = 63;
 
-/// Emits a `cp.async` for each store of a fetch, after the loads that only serve its address.
-fn start_fetches(cx: &mut Context, body: &[Stmt]) {
+/// Emits a `cp.async` for each store of an asynchronous copy, after the loads that only serve its address.
+fn start_copies(cx: &mut Context, body: &[Stmt]) {
     let stored = |stmt: &Stmt| if let Op::Store { value, .. } = stmt.op { Some(value) } else { None };
     let (values, mut sources): (Vec<_>, _) = (body.iter().filter_map(stored).collect(), FxHashMap::default());
     for stmt in body {
@@ -33,34 +33,39 @@ fn start_fetches(cx: &mut Context, body: &[Stmt]) {
     }
 }
 
-/// Makes `cp.async` of each of a producer's gathers, and leaves them together in a phase.
-pub fn select_gathers(cx: &mut Context) -> Result<(), Diagnostic> {
-    cx.replace(|cx, op| {
-        let Op::AsyncCopy { body } = op else { return None };
-        let body = cx.block(|cx| start_fetches(cx, body));
-        cx.emit(Op::NoBarrier { body });
-        Some(Vec::new())
-    })
+/// Makes `cp.async`s of each of a producer's gathers, and leaves them together in a block.
+pub fn select_gathers(cx: &mut Context) {
+    let mut kernel = std::mem::take(&mut cx.kernel.body);
+    visit::walk_mut(&mut kernel, &mut |stmt| {
+        let Op::FillStage { body: copies, .. } = &mut stmt.op else { return };
+        for copy in copies {
+            if let Op::AsyncCopy { body } = &copy.op {
+                cx.span = copy.span;
+                copy.op = Op::NoBarrier { body: cx.block(|cx| start_copies(cx, body)) };
+            }
+        }
+    });
+    cx.kernel.body = kernel;
 }
 
-/// Makes a `cp.async` of each fetch, in groups as large as the waits allow.
-pub fn select_fetches(cx: &mut Context) -> Result<(), Diagnostic> {
-    let is_fetch = |stmt: &Stmt| matches!(stmt.op, Op::AsyncCopy { .. });
+/// Makes `cp.async`s of the other asynchronous copies, in groups as large as the waits allow.
+pub fn select_async_copies(cx: &mut Context) -> Result<(), Diagnostic> {
+    let is_copy = |stmt: &Stmt| matches!(stmt.op, Op::AsyncCopy { .. });
     let mut group = 0;
     visit::walk(&cx.kernel.body, &mut |stmt| {
         let counts =
-            stmt.op.blocks().map(|block| block.iter().filter(|inner| is_fetch(inner)).count() as u32);
+            stmt.op.blocks().map(|block| block.iter().filter(|inner| is_copy(inner)).count() as u32);
         let pending = if let Op::AsyncWait { pending } = stmt.op { pending } else { 0 };
         group = counts.chain([pending]).fold(group, |group, count| gcd(group, count.into()));
     });
-    let group = gcd(group, cx.kernel.body.iter().filter(|stmt| is_fetch(stmt)).count() as i128) as u32;
+    let group = gcd(group, cx.kernel.body.iter().filter(|stmt| is_copy(stmt)).count() as i128) as u32;
     if group == 0 {
         return Ok(());
     }
     let mut started = 0;
     cx.replace(|cx, op| match op {
         Op::AsyncCopy { body } => {
-            start_fetches(cx, body);
+            start_copies(cx, body);
             started += 1;
             if started % group == 0 {
                 cx.call(op::ASYNC_COPY_COMMIT, &[], &[]);

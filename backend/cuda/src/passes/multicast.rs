@@ -9,8 +9,7 @@
 //! This pass only chooses the axis. TMA's variant halves the copies.
 
 use wavetile_ir::{Diagnostic, Op, visit};
-use wavetile_lower::Context;
-use wavetile_lower::pipeline::Dependence;
+use wavetile_lower::{Context, TileDependence};
 
 use crate::operator::tma::common;
 use crate::target_tags::{Generation, TensorCores};
@@ -25,7 +24,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     }
     let can_pair = |&axis: &u8| {
         cx.facts(cx.kernel.grid[usize::from(axis)]).multiple % 2 == 0
-            && !Dependence::along(cx, axis).changes_work(cx, &cx.kernel.body)
+            && !TileDependence::on(cx, &[axis]).changes_work(cx)
     };
     let even: Vec<u8> = (0..3).filter(can_pair).collect();
     let common_bits = |axis| {

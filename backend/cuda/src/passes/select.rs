@@ -20,11 +20,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let fenced = Generation::of(cx.target()).has_tma && feeds_async_proxy(cx);
     accumulator_init::run(cx);
     let mut rings = Rings::of(cx);
-    if rings.has_gathers() {
-        memory::select_gathers(cx)?
-    } else {
-        memory::select_fetches(cx)?
-    }
+    memory::select_gathers(cx);
+    memory::select_async_copies(cx)?;
     memory::select_masked(cx)?;
     matrix_copies::select_loads(cx)?;
     matrix_copies::select_stores(cx)?;

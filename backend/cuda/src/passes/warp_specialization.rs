@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::{Binary, Block, BufferId, DType, Expr, ExprId, Op, Stmt, visit};
-use wavetile_lower::Context;
+use wavetile_lower::{Context, remove_dead_code};
 
 use super::mbarriers::{Rings, close};
 use super::registers::Budget;
@@ -49,8 +49,8 @@ pub fn frame(cx: &mut Context, budget: &Budget, rings: &mut Rings) {
     cx.kernel.body = kernel;
 }
 
-fn ring(stmt: &Stmt) -> Option<BufferId> {
-    match stmt.op {
+fn ring(op: &Op) -> Option<BufferId> {
+    match op {
         Op::Signal { token, .. } | Op::FillStage { token, .. } => Some(token.ring),
         _ => None,
     }
@@ -59,24 +59,16 @@ fn ring(stmt: &Stmt) -> Option<BufferId> {
 /// Deals the rings out to the producer's warps, so that a full ring holds up no other. One lane of each works.
 fn produce(cx: &mut Context, first_warp: u32, work: &[Stmt]) {
     let mut rings = Vec::new();
-    visit::walk(work, &mut |stmt| rings.extend(ring(stmt).filter(|ring| !rings.contains(ring))));
+    visit::walk(work, &mut |stmt| rings.extend(ring(&stmt.op).filter(|ring| !rings.contains(ring))));
     let warp = warp_index(cx);
     for (own, rings) in
         (first_warp..).zip(rings.chunks(rings.len().div_ceil((WARPGROUP / WARP) as usize).max(1)))
     {
-        let is_own = |stmt: &Stmt| {
-            ring(stmt).is_none() && stmt.op.blocks().next().is_none()
-                || visit::any(std::slice::from_ref(stmt), &mut |inner| {
-                    ring(inner).is_some_and(|ring| rings.contains(&ring))
-                })
-        };
         let mut part = visit::instantiate(work, cx, &mut FxHashMap::default());
-        part.retain(is_own);
-        visit::walk_mut(&mut part, &mut |stmt| stmt.op.blocks_mut().for_each(|block| block.retain(is_own)));
-        in_one_lane(cx, warp, own, |cx| {
-            cx.emit_all(part);
-            close(cx, |ring| rings.contains(&ring));
-        });
+        visit::retain(&mut part, &|op| ring(op).is_none_or(|ring| rings.contains(&ring)));
+        part.extend(cx.block(|cx| close(cx, |ring| rings.contains(&ring))));
+        remove_dead_code(cx, &mut part);
+        in_one_lane(cx, warp, own, |cx| cx.emit_all(part));
     }
 }
 

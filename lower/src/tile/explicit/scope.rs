@@ -55,13 +55,7 @@ fn share_fragments(cx: &mut Context, block: Block) -> Block {
                     );
                     cx.kernel.buffers[mirror.buffer].purpose = Purpose::Conversion(fragment);
                     cx.kernel.buffers[mirror.buffer].group = data.group;
-                    let rename = |buffer: &mut BufferId| {
-                        *buffer = if *buffer == fragment { mirror.buffer } else { *buffer }
-                    };
-                    visit::walk_mut(body, &mut |inner| {
-                        inner.op.accesses_mut().for_each(|access| rename(&mut access.buffer));
-                        inner.op.regions_mut().for_each(|region| rename(&mut region.buffer));
-                    });
+                    crate::tile::boxes::rename(body, fragment, mirror.buffer);
                     mirrors.push((cx.whole(fragment), mirror, effect));
                 }
             }
@@ -80,6 +74,12 @@ fn share_fragments(cx: &mut Context, block: Block) -> Block {
 fn lower(cx: &mut Context, threads: u32) -> Result<(), Diagnostic> {
     let (mut small, group, selectors) = small_kernel(cx, threads);
     pass::run(&mut small, pass::SCOPE, &mut Observer::default())?;
+    // The schedules that come later are for whole workgroups.
+    visit::walk_mut(&mut small.kernel.body, &mut |stmt| {
+        if let Op::For { schedule, .. } = &mut stmt.op {
+            *schedule = Schedule::Serial;
+        }
+    });
 
     // What stands outside the scopes' bodies is computed for them all.
     let (mut prologue, mut bodies) = (Block::new(), vec![Block::new(); selectors.len()]);
@@ -152,13 +152,11 @@ fn small_kernel<'a>(cx: &mut Context<'a>, threads: u32) -> (Context<'a>, ExprId,
         }
         _ => {}
     });
-    // A group has no producer, and no stages.
-    visit::walk_mut(&mut turn, &mut |stmt| match &mut stmt.op {
-        Op::For { schedule: schedule @ Schedule::Pipelined(_), .. } => *schedule = Schedule::Serial,
-        Op::Tile { primitive: Primitive::Copy { .. }, variant } => {
-            _ = variant.get_or_insert("loop".to_owned())
+    // A group has no producer.
+    visit::walk_mut(&mut turn, &mut |stmt| {
+        if let Op::Tile { primitive: Primitive::Copy { .. }, variant } = &mut stmt.op {
+            variant.get_or_insert("loop".to_owned());
         }
-        _ => {}
     });
 
     let mut assumptions = vec![];

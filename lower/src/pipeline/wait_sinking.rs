@@ -1,16 +1,16 @@
-//! Moves the wait for each asynchronous GEMM of an iteration down to the first statement that needs it.
+//! Wait sinking: moves the wait for each asynchronous GEMM of an iteration down to the first statement that needs it.
 //!
 //! ```text
-//! s = q · k; complete(s)             s = q · k; d = o · v
-//! d = o · v; complete(d)      ->     complete(s, pending=1); p = exp(s)
-//! p = exp(s); e = p * d              complete(d); e = p * d
+//! s = q · k; mma_wait(s)             s = q · k; d = o · v
+//! d = o · v; mma_wait(d)      ->     mma_wait(s, pending=1); p = exp(s)
+//! p = exp(s); e = p * d              mma_wait(d); e = p * d
 //! ```
 
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Block, BufferId, Op, Signal, Space, Stmt};
+use wavetile_ir::{Block, BufferId, Op, Purpose, Signal, Space, Stmt};
 
-use super::overlap::accumulator;
-use super::rotate::clash;
+use super::async_gemms::accumulator;
+use super::rotation::clash;
 use crate::Context;
 
 /// The GEMMs in flight, oldest first, each with the releases that wait for it.
@@ -29,12 +29,11 @@ impl Flight {
     }
 }
 
-/// `staged` has each ring's buffers, and the ring.
-pub fn sink(cx: &mut Context, body: Block, staged: &[(BufferId, BufferId)]) -> Block {
+pub fn sink(cx: &mut Context, body: Block) -> Block {
     let (effects, mut flight) = (visit::effects(&cx.kernel.body), Flight::default());
     // A barrier would count as ordering a GEMM's reads, so none may be needed while one is in flight.
     let needs_no_barrier = |cx: &Context, (buffer, effect): (BufferId, Effect)| match cx.space(buffer) {
-        Space::Shared => staged.iter().any(|&(other, _)| other == buffer),
+        Space::Shared => matches!(cx.purpose(buffer), Purpose::RingStages(_)),
         Space::Global => {
             effect != Effect::Write && effects.iter().all(|&(other, kind)| other != buffer || kind == effect)
         }
@@ -48,7 +47,7 @@ pub fn sink(cx: &mut Context, body: Block, staged: &[(BufferId, BufferId)]) -> B
                 Op::MmaWait { .. } if !flight.0.is_empty() => continue,
                 Op::Signal { signal: Signal::Release, token } => {
                     let reads = |gemm: &Stmt| {
-                        gemm.op.regions().any(|operand| staged.contains(&(operand.buffer, token.ring)))
+                        gemm.op.regions().any(|operand| cx.purpose(operand.buffer) == Purpose::RingStages(token.ring))
                     };
                     if let Some((_, releases)) = flight.0.iter_mut().rfind(|(gemm, _)| reads(gemm)) {
                         releases.push(stmt);

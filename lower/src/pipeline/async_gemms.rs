@@ -5,19 +5,19 @@
 //! for k in serial(n):            for k in serial(n):
 //!     await(stage)                   await(stage)
 //!     gemm(xs[stage], acc)    ->     gemm(xs[stage], acc)
-//!     release(stage)                 complete(pending=1); release(the stage before)
-//!                                complete(acc); release(the last stage)
+//!     release(stage)                 mma_wait(pending=1); release(the stage before)
+//!                                mma_wait(acc); release(the last stage)
 //! ```
 
 use wavetile_ir::{
-    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Signal, Space, Stmt,
+    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Purpose, Signal, Space, Stmt,
     Token, Var, visit,
 };
 
-use super::producer::streamed;
-use super::rotate::rotate;
-use super::waits::sink;
-use crate::Context;
+use super::expander::Header;
+use super::rotation::rotate;
+use super::wait_sinking::sink;
+use crate::{Context, Remark};
 use crate::tile::dispatch::variant;
 
 /// The accumulator of an asynchronous GEMM.
@@ -33,34 +33,14 @@ pub fn accumulator(cx: &Context, op: &Op) -> Option<BufferId> {
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
-    crate::thread::rasterize::plan(cx);
-    // A ring's buffers are the only ones that nothing overwrites until they are released.
-    let mut staged = Vec::new();
-    visit::walk(&cx.kernel.body, &mut |stmt| {
-        if let Op::FillStage { token, body } = &stmt.op {
-            staged.extend(body.iter().filter_map(|copy| Some((streamed(cx, copy)?, token.ring))));
-        }
-    });
-    cx.rewrite(|cx, mut op| {
-        if let Op::For { var, count, body, .. } = &mut op {
-            hoist_clears(cx, *var, *count, body);
-        }
-        if let Op::For { var, count, body, .. } = &op
-            && let Some(rotated) = rotate(cx, *var, *count, body)
-        {
-            cx.emit_all(rotated);
-            return Ok(());
-        }
+    cx.rewrite(|cx, op| {
         let fragments: Vec<_> = accumulator(cx, &op).into_iter().collect();
-        let mut epilogue = None;
-        if let Op::For { body, .. } = &mut op {
-            epilogue = defer(cx, body, &staged);
-            if epilogue.is_none() {
-                *body = sink(cx, std::mem::take(body), &staged);
+        match op {
+            Op::For { var, count, schedule, body } if body.iter().any(|stmt| accumulator(cx, &stmt.op).is_some()) => {
+                overlap(cx, Header { var, count, schedule }, body)
             }
+            op => cx.emit(op),
         }
-        cx.emit(op);
-        cx.emit_all(epilogue.unwrap_or_default());
         if !fragments.is_empty() {
             cx.emit(Op::MmaWait { fragments, pending: 0 });
         }
@@ -68,10 +48,35 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     })
 }
 
+/// Emits a loop in which each asynchronous GEMM is followed by its wait, with the best schedule that it allows.
+fn overlap(cx: &mut Context, Header { var, count, schedule }: Header, mut body: Block) {
+    hoist_clears(cx, var, count, &mut body);
+    let mut declined = Vec::new();
+    let chosen = 'chosen: {
+        match rotate(cx, var, count, &body) {
+            Ok(()) => break 'chosen "rotated: the last GEMM runs an iteration late, under the arithmetic",
+            Err(reason) => declined.push(("rotation", reason.to_owned())),
+        }
+        match defer(cx, &mut body) {
+            Ok(epilogue) => {
+                cx.emit(Op::For { var, count, schedule, body });
+                cx.emit_all(epilogue);
+                declined.clear();
+                break 'chosen "the last GEMMs stay in flight into the next iteration";
+            }
+            Err(reason) => declined.push(("a GEMM in flight", reason.to_owned())),
+        }
+        let body = sink(cx, body);
+        cx.emit(Op::For { var, count, schedule, body });
+        "each GEMM is waited for within its iteration"
+    };
+    cx.report.remarks.push((cx.span, Remark::Pipelining { chosen: chosen.to_owned(), declined }));
+}
+
 /// Emits the fills of accumulators that only the first iteration does, and takes them out of the loop.
 fn hoist_clears(cx: &mut Context, var: Var, count: ExprId, body: &mut Block) {
     let accumulators: Vec<_> = body.iter().filter_map(|stmt| accumulator(cx, &stmt.op)).collect();
-    if accumulators.is_empty() || crate::uniform::has_jump(body) {
+    if crate::uniform::has_jump(body) {
         return;
     }
     let (index, dtype) = (cx.var(var), cx.dtype(count));
@@ -100,27 +105,31 @@ fn hoist_clears(cx: &mut Context, var: Var, count: ExprId, body: &mut Block) {
 }
 
 /// If a loop's body ends in GEMMs that can stay in flight, lets them, and returns what follows the loop.
-fn defer(cx: &mut Context, body: &mut Block, staged: &[(BufferId, BufferId)]) -> Option<Block> {
-    let (Stmt { op: Op::Signal { signal: Signal::Release, token }, .. }, before) = body.split_last()? else {
-        return None;
+fn defer(cx: &mut Context, body: &mut Block) -> Result<Block, &'static str> {
+    const NOT_LAST: &str = "other work follows the last GEMM, or no producer fills both of its operands together";
+    let Some((Stmt { op: Op::Signal { signal: Signal::Release, token }, .. }, before)) = body.split_last() else {
+        return Err(NOT_LAST);
     };
     let token = *token;
     let pairs = before.rchunks_exact(2).map_while(|pair| Some((accumulator(cx, &pair[0].op)?, &pair[0])));
     let (fragments, gemms): (Vec<_>, Vec<_>) = pairs.unzip();
     let rest = &before[..before.len() - 2 * gemms.len()];
     let reads_ring = |gemm: &&Stmt| {
-        gemm.op.regions().take(2).all(|operand| staged.contains(&(operand.buffer, token.ring)))
+        gemm.op.regions().take(2).all(|operand| cx.purpose(operand.buffer) == Purpose::RingStages(token.ring))
     };
     let disturbs = |stmt: &Stmt| {
         accumulator(cx, &stmt.op).is_some()
             || stmt.op.effects().iter().any(|(buffer, _)| fragments.contains(buffer))
     };
-    if gemms.is_empty()
-        || cx.kernel.shape(token.ring)[0] < 2
-        || !gemms.iter().all(reads_ring)
-        || visit::any(rest, &mut { disturbs })
-    {
-        return None;
+    if gemms.is_empty() || !gemms.iter().all(reads_ring) {
+        return Err(NOT_LAST);
+    }
+    // After a `continue`, the consumers could wait for the very stage that they hold.
+    if cx.kernel.shape(token.ring)[0] < 2 || crate::uniform::has_continue(rest) {
+        return Err("the loop has one stage, or a `continue`");
+    }
+    if visit::any(rest, &mut { disturbs }) {
+        return Err("the next iteration needs the accumulator, or starts another GEMM, before this one");
     }
     let pending = gemms.len() as u32;
     let kept: Block = rest.iter().chain(gemms.into_iter().rev()).cloned().collect();
@@ -133,7 +142,7 @@ fn defer(cx: &mut Context, body: &mut Block, staged: &[(BufferId, BufferId)]) ->
         release(cx, &held, token.ring);
         cx.emit(Op::Store { to: held.clone(), value: token.stage });
     });
-    Some(cx.block(|cx| {
+    Ok(cx.block(|cx| {
         cx.emit(Op::MmaWait { fragments, pending: 0 });
         release(cx, &held, token.ring);
     }))
