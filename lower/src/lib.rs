@@ -25,7 +25,7 @@ pub use fit::Plan;
 pub use pass::{Failure, Pass, Pipeline};
 pub use report::{Remark, Report};
 pub use thread::rasterize::TileDependence;
-pub use uniform::has_jump;
+pub use uniform::{has_continue, has_jump};
 
 /// The path and the text of the script that others import as `wavetile.schedulers`.
 pub const SCHEDULERS: (&str, &str) = ("wavetile/schedulers.py", include_str!("schedulers.py"));

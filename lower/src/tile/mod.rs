@@ -8,3 +8,4 @@ pub(crate) mod layout;
 pub(crate) mod normalize;
 pub mod primitive;
 pub(crate) mod specialize;
+pub mod versioning;

@@ -6,12 +6,11 @@
 //! ```
 
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{
-    Access, Axis, Binary, BufferId, Combine, DType, Diagnostic, Expr, Layout, Op, Primitive, Purpose, Region,
-    Space, Stmt, Var,
-};
+use wavetile_ir::{Access, Axis, BufferId, Combine, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Purpose, Region, Space, Stmt};
 use wavetile_lower::Context;
+use wavetile_lower::tile::boxes::Sweep;
 use wavetile_lower::tile::dispatch::keep;
+use wavetile_lower::tile::versioning::without_guards;
 
 use crate::op;
 use crate::operator::Columns;
@@ -22,42 +21,52 @@ use crate::target_tags::{shared_in_use, shared_share};
 /// Left free for what later passes add, such as the partial totals of reductions.
 const SPARE_BYTES: u32 = 2048;
 
-/// The box that a loop's store fills, if TMA can fill it.
-fn destination(
-    cx: &mut Context,
-    vars: &[Var],
-    layout: &Layout,
-    body: &[Stmt],
-    to: &Access,
-) -> Option<Region> {
+/// The box that a parallel loop's store fills, if TMA can fill it.
+fn destination(cx: &mut Context, parallel: &Op, layout: &Layout, to: &Access) -> Option<Region> {
     let dtype = cx.element_type(to.buffer);
     let (columns, _) = pieces(layout, dtype)?;
-    let mut inner = vars.to_vec();
-    visit::walk(body, &mut |stmt| inner.extend(stmt.op.defines()));
-    let mut region = Region { buffer: to.buffer, start: Vec::new(), extents: Vec::new() };
-    let mut walked = Vec::new();
-    for &index in &to.indices {
-        let sum = cx.simplifier().sum(index);
-        let along = (0..2).find(|&dim| sum.coefficient(cx.var(vars[dim])) == 1);
-        let own = along.map_or(cx.i32(0), |dim| cx.var(vars[dim]));
-        let start = cx.widened(Binary::Sub, index, own);
-        let (start, facts) = (cx.simplify(start), cx.facts(start));
-        // TMA faults on a store that starts before the tensor.
-        if !facts.uniform
-            || facts.low < 0
-            || cx.any(start, |node| matches!(node, Expr::Var(var) if inner.contains(var)))
-        {
-            return None;
-        }
-        walked.extend(along);
-        region.start.push(start);
-        region.extents.push(along.map_or(1, |dim| layout.shape[dim]));
-    }
+    let Sweep { region, is_in_order } = Sweep::of(cx, parallel, to)?;
     let row = *cx.kernel.buffers[to.buffer].shape.last()?;
-    let fits = walked == [0, 1]
+    // TMA faults on a store that starts before the tensor.
+    let fits = is_in_order
+        && region.start.iter().all(|&start| cx.facts(start).low >= 0)
         && region.extents.last() == Some(&layout.shape[1])
         && cx.facts(row).multiple % i128::from(128 / dtype.bits()) == 0;
     (fits && tensor_map(cx, &piece(&region, &columns), columns.bytes).is_ok()).then_some(region)
+}
+
+/// A store or an atomic addition that TMA can do.
+struct Candidate {
+    /// Its place in its parallel loop.
+    place: usize,
+    to: Region,
+    value: ExprId,
+    adds: bool,
+}
+
+fn candidates(cx: &mut Context, parallel: &Op) -> Vec<Candidate> {
+    let Op::Parallel { layout: Some(layout), body, .. } = parallel else { return Vec::new() };
+    let candidate = |(place, stmt): (usize, &Stmt)| {
+        let (to, value, adds) = match &stmt.op {
+            Op::Store { to, value } => (to, *value, false),
+            Op::Atomic { combine: Combine::Sum, to, value, result: None } => (to, *value, true),
+            _ => return None,
+        };
+        let dtype = cx.element_type(to.buffer);
+        // Nothing else in the kernel may depend on when the store lands. A load that it needs has come before it.
+        let is_source = |earlier: &&Stmt| match &earlier.op {
+            Op::Load { result, from } => from.indices == to.indices && from.buffer == to.buffer
+                && cx.any(value, |node| *node == Expr::Var(*result)),
+            _ => false,
+        };
+        let sources = body[..place].iter().filter(is_source).count();
+        let suits = cx.space(to.buffer) == Space::Global
+            && (dtype == DType::F32 || !adds && dtype.bits() == 16)
+            && to.mask.is_none()
+            && most_uses(&cx.kernel.body, to.buffer, false) == 1 + sources;
+        Some(Candidate { place, to: suits.then(|| destination(cx, parallel, layout, to))??, value, adds })
+    };
+    body.iter().enumerate().filter_map(candidate).collect()
 }
 
 /// The most statements that use a buffer on one way through a block. Iterations of a loop may take both ways of a choice.
@@ -96,39 +105,17 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
         return Ok(());
     }
     let mut wanted = 0;
-    cx.rewrite(|cx, mut op| {
-        let mut copies = Vec::new();
-        if let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op {
-            for place in 0..body.len() {
-                let (to, value, adds) = match &body[place].op {
-                    Op::Store { to, value } => (to, *value, false),
-                    Op::Atomic { combine: Combine::Sum, to, value, result: None } => (to, *value, true),
-                    _ => continue,
-                };
-                let dtype = cx.element_type(to.buffer);
-                // Nothing else in the kernel may depend on when the store lands.
-                if cx.space(to.buffer) != Space::Global
-                    || dtype != DType::F32 && (adds || dtype.bits() != 16)
-                    || to.mask.is_some()
-                    || most_uses(&cx.kernel.body, to.buffer, false) > 1
-                {
-                    continue;
-                }
-                let Some(to) = destination(cx, vars, layout, body, to) else { continue };
-                let from = divert(cx, vars, layout, &mut body[place], value);
-                wanted = wanted.max(pieces(layout, dtype).map_or(0, |(_, own)| own.len() as u64));
-                copies.push((from, to, adds));
-            }
-        }
-        cx.emit(op);
-        for (from, to, adds) in copies {
-            // An earlier iteration may have stored to the same place.
-            if repeated.contains(&(to.buffer, Effect::Write)) {
-                cx.call(op::BULK_WAIT, &[], &[]);
-                cx.emit(Op::Barrier { global: false });
-            }
-            keep(cx, &TmaStore { adds }, Primitive::Copy { from, to });
-        }
+    cx.rewrite(|cx, op| {
+        // A tile that lies wholly inside the loop's conditions gets a version without them.
+        // In a loop, the two versions' stores to one place could pass each other.
+        let is_single = |found: Candidate| repeated.iter().all(|&(buffer, _)| buffer != found.to.buffer);
+        let unguarded = without_guards(cx, &op).filter(|(_, plain)| candidates(cx, plain).into_iter().any(is_single));
+        let Some((condition, plain)) = unguarded else {
+            wanted = wanted.max(hand_over(cx, op, &repeated));
+            return Ok(());
+        };
+        let then = cx.block(|cx| wanted = wanted.max(hand_over(cx, plain, &repeated)));
+        cx.emit(Op::If { condition, then, otherwise: vec![Stmt { op, span: cx.span }] });
         Ok(())
     })?;
     if wanted > 0 {
@@ -139,6 +126,30 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
         cx.pin(slots, Layout::row_major(&shape, Axis::Address), Columns::ALIGNMENT);
     }
     Ok(())
+}
+
+/// Emits a statement, with TMA doing the stores that it can. Returns the most pieces that a warp has of any.
+fn hand_over(cx: &mut Context, mut op: Op, repeated: &[(BufferId, Effect)]) -> u64 {
+    let (mut copies, mut most) = (Vec::new(), 0);
+    for Candidate { place, to, value, adds } in candidates(cx, &op) {
+        let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op else { unreachable!("it has a candidate") };
+        // A later iteration could load what is still on its way.
+        if repeated.contains(&(to.buffer, Effect::Read)) {
+            continue;
+        }
+        most = most.max(pieces(layout, cx.dtype(value)).map_or(0, |(_, own)| own.len() as u64));
+        copies.push((divert(cx, vars, layout, &mut body[place], value), to, adds));
+    }
+    cx.emit(op);
+    for (from, to, adds) in copies {
+        // An earlier iteration may have stored to the same place.
+        if repeated.contains(&(to.buffer, Effect::Write)) {
+            cx.call(op::BULK_WAIT, &[], &[]);
+            cx.emit(Op::Barrier { global: false });
+        }
+        keep(cx, &TmaStore { adds }, Primitive::Copy { from, to });
+    }
+    most
 }
 
 /// Keeps the consumers, and their slots, until TMA has read the last piece.

@@ -23,7 +23,7 @@ use crate::uniform::Uniformity;
 #[derive(Clone, Copy)]
 struct Expander<'a> {
     uniformity: &'a Uniformity,
-    /// Whether only some threads may be here.
+    /// Whether only some threads may be here, or no barrier may be.
     is_apart: bool,
 }
 
@@ -55,8 +55,9 @@ impl Expander<'_> {
     fn statement(&self, cx: &mut Context, stmt: Stmt) {
         cx.span = stmt.span;
         let parts = !self.is_apart && self.uniformity.diverges(&cx.kernel, &stmt);
-        let (is_parallel, within) =
-            (matches!(stmt.op, Op::Parallel { .. }), Expander { is_apart: self.is_apart || parts, ..*self });
+        let is_parallel = matches!(stmt.op, Op::Parallel { .. });
+        let is_apart = self.is_apart || parts || matches!(stmt.op, Op::NoBarrier { .. });
+        let within = Expander { is_apart, ..*self };
         let body = cx.block(|cx| match stmt.op {
             Op::Parallel { vars, layout, body, .. } => {
                 distribute(cx, &vars, &layout.expect("every loop has a layout by now"), &body);

@@ -6,9 +6,10 @@
 
 use wavetile_ir::intrinsic::{Invocation, Kind, Passing};
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Binary, BufferId, Diagnostic, Expr, ExprId, Op, Type};
+use wavetile_ir::{Binary, BufferId, Diagnostic, Expr, ExprId, Op, Stmt, Type};
 
 use crate::Context;
+use crate::uniform::Uniformity;
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut all = Vec::new();
@@ -19,6 +20,9 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     });
     all.sort();
     all.dedup();
+    let (uniformity, mut body) = (Uniformity::of(&cx.kernel), std::mem::take(&mut cx.kernel.body));
+    leave_roles_alone(cx, &uniformity, &mut body);
+    cx.kernel.body = body;
     cx.replace(|cx, op| match op {
         Op::Invoke(invocation) if invocation.kind == Kind::Wait => Some(call(cx, invocation, &all)),
         Op::Invoke(invocation) => Some(call(cx, invocation, &op.effects())),
@@ -26,6 +30,19 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     })?;
     cx.learn();
     Ok(())
+}
+
+/// Keeps barriers out of each branch on the thread in which the script waits for other threads by itself. Its sides are
+/// roles that run at the same time, so a barrier of the whole workgroup would stop the one that the other waits for.
+fn leave_roles_alone(cx: &Context, uniformity: &Uniformity, block: &mut [Stmt]) {
+    let is_wait = |stmt: &Stmt| matches!(&stmt.op, Op::Invoke(invocation) if invocation.kind == Kind::Wait);
+    for stmt in block {
+        if !uniformity.diverges(&cx.kernel, stmt) {
+            stmt.op.blocks_mut().for_each(|inner| leave_roles_alone(cx, uniformity, inner));
+        } else if visit::any(std::slice::from_ref(stmt), &mut { is_wait }) {
+            stmt.op = Op::NoBarrier { body: vec![stmt.clone()] };
+        }
+    }
 }
 
 fn call(cx: &mut Context, invocation: &Invocation, effects: &[(BufferId, Effect)]) -> Vec<ExprId> {
