@@ -106,13 +106,20 @@ pub struct Row {
     pub results: Vec<Registers>,
     /// The architectures that have it. None means all of its vendor's.
     pub architectures: Vec<String>,
+    /// Whether threads meet by it. A branch on the thread that holds one is a role, and gets no barriers of ours.
+    pub synchronises: bool,
 }
 
 impl Row {
     /// An instruction that takes and gives nothing yet.
     pub fn new(name: &str, kind: Kind, intrinsic: Intrinsic) -> Row {
         let (operands, results, architectures) = Default::default();
-        Row { name: name.to_owned(), kind, intrinsic, operands, results, architectures }
+        Row { name: name.to_owned(), kind, intrinsic, operands, results, architectures, synchronises: false }
+    }
+
+    /// Says that [threads meet by it](Self::synchronises).
+    pub fn synchronising(self) -> Row {
+        Row { synchronises: true, ..self }
     }
 
     fn with(mut self, name: &str, operand: Operand) -> Row {

@@ -23,8 +23,14 @@ pub struct Plan {
 
 impl Plan {
     /// The plan that is tried first.
-    pub const FASTEST: Plan =
-        Plan { async_stages: 4, padding: true, extra_stage: true, persistent: true, ring_stages: 16, splits_tiles: true };
+    pub const FASTEST: Plan = Plan {
+        async_stages: 4,
+        padding: true,
+        extra_stage: true,
+        persistent: true,
+        ring_stages: 16,
+        splits_tiles: true,
+    };
 }
 
 /// What to give up when a kernel does not fit, the cheapest first. Each gets the attempt that failed, and returns the

@@ -110,9 +110,9 @@ pub fn has_jump(body: &[Stmt]) -> bool {
 
 /// Whether a `continue` can cut short the iterations of a loop with this body.
 pub fn has_continue(body: &[Stmt]) -> bool {
-    body.iter().filter(|stmt| has_jump(std::slice::from_ref(stmt))).any(|stmt| {
-        stmt.op == Op::Continue || stmt.op.blocks().any(|inner| has_continue(inner))
-    })
+    body.iter()
+        .filter(|stmt| has_jump(std::slice::from_ref(stmt)))
+        .any(|stmt| stmt.op == Op::Continue || stmt.op.blocks().any(|inner| has_continue(inner)))
 }
 
 /// Puts a statement before each `break` and `continue` of the loop that a block stands in.

@@ -223,6 +223,24 @@ impl<'a, 'c> Emitter<'a, 'c> {
         Ok(())
     }
 
+    /// The place and the condition of a `break` that only reads of variables come before. It joins the test at the end
+    /// of the loop, since for AMD, LLVM copies the accumulators in every iteration of a loop that is left anywhere else.
+    fn leading_exit(&self, body: &[Stmt]) -> Option<(usize, ExprId)> {
+        let reads_variable = |stmt: &&Stmt| {
+            matches!(&stmt.op, Op::Load { from, .. } if self.kernel.buffers[from.buffer].space == Space::Local
+                && self.kernel.exprs.as_int(from.indices[0]).is_some())
+        };
+        let place = body.iter().take_while(reads_variable).count();
+        match &body.get(place)?.op {
+            Op::If { condition, then, otherwise }
+                if otherwise.is_empty() && matches!(then[..], [Stmt { op: Op::Break, .. }]) =>
+            {
+                Some((place, *condition))
+            }
+            _ => None,
+        }
+    }
+
     pub fn block(&mut self, block: &[Stmt]) -> Emitted {
         let mask = |stmt: &Stmt| stmt.op.accesses().find_map(|access| access.mask);
         for run in block.chunk_by(|a, b| mask(a).is_some() && mask(a) == mask(b)) {
@@ -264,23 +282,43 @@ impl<'a, 'c> Emitter<'a, 'c> {
             }
             Op::For { var, count, body, .. } => {
                 let count = self.int(*count)?;
-                let (ty, before) = (count.get_type(), self.current_block());
-                let blocks @ [start, next, after] = [(); 3].map(|()| self.new_block());
-                let runs = self.builder.build_int_compare(IntPredicate::SGT, count, ty.const_zero(), "")?;
-                self.builder.build_conditional_branch(runs, start, after)?;
+                let ty = count.get_type();
+                let blocks @ [start, _, after] = [(); 3].map(|()| self.new_block());
+                let exit = self.leading_exit(body);
+                let test = |this: &mut Self, index: IntValue<'c>| {
+                    let mut runs = this.builder.build_int_compare(IntPredicate::SLT, index, count, "")?;
+                    if let Some((place, leaves)) = exit {
+                        this.vars.insert(*var, index.into());
+                        this.branch(this.current_block(), this.new_block(), |this| {
+                            this.block(&body[..place])?;
+                            let stays = this
+                                .int(leaves)
+                                .and_then(|leaves| Ok(this.builder.build_not(leaves, "")?))?;
+                            runs = this.builder.build_and(runs, stays, "")?;
+                            Ok(())
+                        })?;
+                    }
+                    this.builder.build_conditional_branch(runs, start, after)?;
+                    Emitted::Ok(this.current_block())
+                };
+                let before = test(self, ty.const_zero())?;
                 self.builder.position_at_end(start);
                 let index = self.builder.build_phi(ty, "")?;
                 self.vars.insert(*var, index.as_basic_value());
-                self.iteration(body, blocks)?;
+                match exit {
+                    Some((place, _)) => {
+                        self.iteration(&[&body[..place], &body[place + 1..]].concat(), blocks)?
+                    }
+                    None => self.iteration(body, blocks)?,
+                }
                 self.lines.set(&self.builder, stmt.span);
                 let following = self.builder.build_int_nsw_add(
                     index.as_basic_value().into_int_value(),
                     ty.const_int(1, false),
                     "",
                 )?;
-                index.add_incoming(&[(&ty.const_zero(), before), (&following, next)]);
-                let more = self.builder.build_int_compare(IntPredicate::SLT, following, count, "")?;
-                self.builder.build_conditional_branch(more, start, after)?;
+                let latch = test(self, following)?;
+                index.add_incoming(&[(&ty.const_zero(), before), (&following, latch)]);
                 self.builder.position_at_end(after);
                 Ok(())
             }

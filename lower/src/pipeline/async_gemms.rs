@@ -10,15 +10,15 @@
 //! ```
 
 use wavetile_ir::{
-    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Purpose, Signal, Space, Stmt,
-    Token, Var, visit,
+    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Purpose, Signal, Space,
+    Stmt, Token, Var, visit,
 };
 
 use super::expander::Header;
 use super::rotation::rotate;
 use super::wait_sinking::sink;
-use crate::{Context, Remark};
 use crate::tile::dispatch::variant;
+use crate::{Context, Remark};
 
 /// The accumulator of an asynchronous GEMM.
 pub fn accumulator(cx: &Context, op: &Op) -> Option<BufferId> {
@@ -36,7 +36,9 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.rewrite(|cx, op| {
         let fragments: Vec<_> = accumulator(cx, &op).into_iter().collect();
         match op {
-            Op::For { var, count, schedule, body } if body.iter().any(|stmt| accumulator(cx, &stmt.op).is_some()) => {
+            Op::For { var, count, schedule, body }
+                if body.iter().any(|stmt| accumulator(cx, &stmt.op).is_some()) =>
+            {
                 overlap(cx, Header { var, count, schedule }, body)
             }
             op => cx.emit(op),
@@ -106,8 +108,10 @@ fn hoist_clears(cx: &mut Context, var: Var, count: ExprId, body: &mut Block) {
 
 /// If a loop's body ends in GEMMs that can stay in flight, lets them, and returns what follows the loop.
 fn defer(cx: &mut Context, body: &mut Block) -> Result<Block, &'static str> {
-    const NOT_LAST: &str = "other work follows the last GEMM, or no producer fills both of its operands together";
-    let Some((Stmt { op: Op::Signal { signal: Signal::Release, token }, .. }, before)) = body.split_last() else {
+    const NOT_LAST: &str =
+        "other work follows the last GEMM, or no producer fills both of its operands together";
+    let Some((Stmt { op: Op::Signal { signal: Signal::Release, token }, .. }, before)) = body.split_last()
+    else {
         return Err(NOT_LAST);
     };
     let token = *token;

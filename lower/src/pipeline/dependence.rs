@@ -58,7 +58,8 @@ impl Slice {
             space => space != Space::Local,
         };
         let late_buffers = cx.kernel.buffers.keys().filter(is_late).collect();
-        Slice { runner: Runner::Producer, changed, late_buffers, late: FxHashSet::default() }.settle(cx, &body)
+        Slice { runner: Runner::Producer, changed, late_buffers, late: FxHashSet::default() }
+            .settle(cx, &body)
     }
 
     /// What can be done of a loop's iteration while earlier ones have yet to run.
@@ -71,7 +72,8 @@ impl Slice {
                 && (!may_overrun || cx.purpose(buffer).is_temporary());
             changed.contains(&buffer) && !is_variable || matches!(cx.purpose(buffer), Purpose::RingStages(_))
         };
-        let late_buffers = visit::effects(body).into_iter().map(|(buffer, _)| buffer).filter(is_late).collect();
+        let late_buffers =
+            visit::effects(body).into_iter().map(|(buffer, _)| buffer).filter(is_late).collect();
         Slice { runner: Runner::Prefetch { may_overrun }, changed, late_buffers, late: FxHashSet::default() }
             .settle(cx, body)
     }
@@ -101,7 +103,9 @@ impl Slice {
         !visit::any(std::slice::from_ref(stmt), &mut |inner| match &inner.op {
             Op::Load { result, .. } => self.late.contains(result),
             Op::Store { to, .. } => self.late_buffers.contains(&to.buffer),
-            op @ (Op::If { .. } | Op::For { .. } | Op::Loop { .. } | Op::Break | Op::Continue) => !self.knows(cx, op),
+            op @ (Op::If { .. } | Op::For { .. } | Op::Loop { .. } | Op::Break | Op::Continue) => {
+                !self.knows(cx, op)
+            }
             _ => true,
         })
     }
@@ -157,7 +161,8 @@ impl Slice {
             let is_taken = is_early && place.is_reachable;
             for (buffer, effect) in stmt.op.effects().into_iter().filter(|_| !is_taken) {
                 // A producer copies a variable, whereas a prefetch takes it away from those who would read it later.
-                if effect != Effect::Read || self.runner != Runner::Producer && self.changed.contains(&buffer) {
+                if effect != Effect::Read || self.runner != Runner::Producer && self.changed.contains(&buffer)
+                {
                     self.late_buffers.insert(buffer);
                 }
             }
@@ -177,7 +182,9 @@ pub(super) struct Uses(FxHashMap<BufferId, usize>);
 impl Uses {
     pub fn of(cx: &Context) -> Uses {
         let mut counts = FxHashMap::default();
-        visit::effects(&cx.kernel.body).into_iter().for_each(|(buffer, _)| *counts.entry(buffer).or_default() += 1);
+        visit::effects(&cx.kernel.body)
+            .into_iter()
+            .for_each(|(buffer, _)| *counts.entry(buffer).or_default() += 1);
         Uses(counts)
     }
 
@@ -189,7 +196,8 @@ impl Uses {
             visit::walk(&block[parts[parts.len() - 1] + 1..], &mut |stmt| {
                 // An instruction reaches a tile by its address, which would not follow the stage.
                 if !matches!(stmt.op, Op::Call(_)) {
-                    reads += stmt.op.effects().into_iter().filter(|&used| used == (*tile, Effect::Read)).count();
+                    reads +=
+                        stmt.op.effects().into_iter().filter(|&used| used == (*tile, Effect::Read)).count();
                 }
             });
             self.0.get(tile) == Some(&(parts.len() + reads))
@@ -199,7 +207,8 @@ impl Uses {
 }
 
 /// Why a copy's tile can have no stages.
-pub(super) const NOT_PRIVATE: &str = "its destination is also written, or is read outside the rest of the iteration";
+pub(super) const NOT_PRIVATE: &str =
+    "its destination is also written, or is read outside the rest of the iteration";
 
 /// The tiles that a producer could fill.
 pub(crate) struct Streams {
@@ -221,8 +230,11 @@ enum Around {
 
 impl Streams {
     pub fn of(cx: &mut Context) -> Streams {
-        let mut streams =
-            Streams { slice: Slice::of_kernel(cx), tiles: FxHashMap::default(), in_loops: FxHashSet::default() };
+        let mut streams = Streams {
+            slice: Slice::of_kernel(cx),
+            tiles: FxHashMap::default(),
+            in_loops: FxHashSet::default(),
+        };
         streams.scan(cx, &cx.kernel.body.clone(), &Uses::of(cx), Around::Nothing, true);
         streams
     }
@@ -234,7 +246,14 @@ impl Streams {
     }
 
     /// Returns whether a producer could fill a tile in some loop of the block.
-    fn scan(&mut self, cx: &mut Context, block: &[Stmt], uses: &Uses, around: Around, is_followed: bool) -> bool {
+    fn scan(
+        &mut self,
+        cx: &mut Context,
+        block: &[Stmt],
+        uses: &Uses,
+        around: Around,
+        is_followed: bool,
+    ) -> bool {
         let mut last_stream = None;
         for (place, stmt) in block.iter().enumerate() {
             let around = match stmt.op {
@@ -272,10 +291,17 @@ impl Streams {
         streams
     }
 
-    fn check(&self, cx: &Context, block: &[Stmt], places: &[usize], is_followed: bool) -> Result<Block, &'static str> {
+    fn check(
+        &self,
+        cx: &Context,
+        block: &[Stmt],
+        places: &[usize],
+        is_followed: bool,
+    ) -> Result<Block, &'static str> {
         let parts: Block = places.iter().map(|&place| block[place].clone()).collect();
         let is_constant = |buffer| cx.space(buffer) == Space::Global && self.slice.can_read(buffer);
-        let reads: Vec<_> = visit::effects(&parts).into_iter().filter(|&(_, effect)| effect == Effect::Read).collect();
+        let reads: Vec<_> =
+            visit::effects(&parts).into_iter().filter(|&(_, effect)| effect == Effect::Read).collect();
         if reads.is_empty() || !reads.iter().all(|&(buffer, _)| is_constant(buffer)) {
             return Err("its source is not a tensor that the kernel only reads");
         }
@@ -283,7 +309,10 @@ impl Streams {
             return Err("its position, or whether it runs, depends on what the kernel computes");
         }
         let is_between = |place: &usize| !places.contains(place);
-        if !(places[0]..places[places.len() - 1]).filter(is_between).all(|place| self.is_lookup(cx, &block[place])) {
+        if !(places[0]..places[places.len() - 1])
+            .filter(is_between)
+            .all(|place| self.is_lookup(cx, &block[place]))
+        {
             return Err("other work comes between the parts of its tile");
         }
         Ok(parts)

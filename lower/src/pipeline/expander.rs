@@ -60,7 +60,12 @@ pub fn predicate(cx: &mut Context, mut stmt: Stmt, condition: ExprId) -> Stmt {
     let own = match &stmt.op {
         Op::Parallel { vars, .. } => vars.clone(),
         Op::Load { .. } | Op::AsyncCopy { .. } => Vec::new(),
-        _ => return Stmt { span: stmt.span, op: Op::If { condition, then: vec![stmt], otherwise: Block::new() } },
+        _ => {
+            return Stmt {
+                span: stmt.span,
+                op: Op::If { condition, then: vec![stmt], otherwise: Block::new() },
+            };
+        }
     };
     visit::walk_mut(std::slice::from_mut(&mut stmt), &mut |inner| {
         let Op::Load { from, .. } = &mut inner.op else { return };
@@ -69,7 +74,9 @@ pub fn predicate(cx: &mut Context, mut stmt: Stmt, condition: ExprId) -> Stmt {
             node => matches!(node, Expr::Const(_)),
         };
         // A variable, or a thread's own element of a fragment, is there in any iteration.
-        if matches!(cx.space(from.buffer), Space::Global | Space::Shared) || !from.indices.iter().all(is_fixed) {
+        if matches!(cx.space(from.buffer), Space::Global | Space::Shared)
+            || !from.indices.iter().all(is_fixed)
+        {
             from.mask = Some(cx.both(condition, from.mask));
         }
     });
@@ -190,7 +197,8 @@ impl Expander<'_> {
             let (tiles, scalars): (Block, Block) =
                 rest.into_iter().partition(|stmt| matches!(stmt.op, Op::Parallel { .. }));
             // To the barrier pass, these first copies stand for all that write their tiles.
-            let copies = (!copies.is_empty()).then_some(Stmt { op: Op::NoBarrier { body: copies }, span: cx.span });
+            let copies =
+                (!copies.is_empty()).then_some(Stmt { op: Op::NoBarrier { body: copies }, span: cx.span });
             block = scalars.into_iter().chain(copies).chain(tiles).collect();
         }
         // No GEMM of an earlier iteration is there to be left in flight.
@@ -212,7 +220,8 @@ impl Expander<'_> {
         let start = |ahead| Values::from_iter([(self.index, cx.binary_int(Binary::Add, iteration, ahead))]);
         let mut iterations: Vec<_> = (0..=self.depth()).map(start).collect();
         for queue in &self.queues {
-            for (slot, values) in queue.slots.iter().zip(iterations[..queue.ahead as usize].iter_mut().rev()) {
+            for (slot, values) in queue.slots.iter().zip(iterations[..queue.ahead as usize].iter_mut().rev())
+            {
                 values.insert(queue.value, cx.load(slot.clone(), 1));
             }
         }
@@ -232,7 +241,8 @@ impl Expander<'_> {
             let block = instance(cx, step, &mut iterations[step.ahead as usize]);
             cx.emit_all(block);
             for queue in self.queues.iter().filter(|_| place == moves_at) {
-                for (slot, values) in queue.slots.iter().zip(iterations[..=queue.ahead as usize].iter().rev()) {
+                for (slot, values) in queue.slots.iter().zip(iterations[..=queue.ahead as usize].iter().rev())
+                {
                     cx.emit(Op::Store { to: slot.clone(), value: values[&queue.value] });
                 }
             }

@@ -44,8 +44,9 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 }
 
 fn say_fewer_stages(cx: &mut Context, stages: u32) {
-    let message =
-        format!("this loop has {stages} stage(s), since more do not fit in the shared memory of {}", cx.target());
+    let message = format!(
+        "this loop has {stages} stage(s), since more do not fit in the shared memory of {}",
+        cx.target()
+    );
     cx.report.notes.push(cx.error(message));
 }
-

@@ -14,8 +14,8 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::{
-    Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Purpose, Schedule, Space, Span, Stmt,
-    Unary, Var, visit,
+    Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Purpose, Schedule, Space, Span,
+    Stmt, Unary, Var, visit,
 };
 
 use super::dependence::{NOT_PRIVATE, Slice, Uses};
@@ -82,7 +82,8 @@ fn async_stages(cx: &Context, body: &[Stmt], asked: u32) -> Result<u32, &'static
 
 fn pipeline(cx: &mut Context, header: Header, asked: u32, body: Block, uses: &Uses) {
     let Header { var, count, schedule } = header;
-    let multiplies = visit::any(&body, &mut |stmt| matches!(stmt.op, Op::Tile { primitive: Primitive::Gemm(_), .. }));
+    let multiplies =
+        visit::any(&body, &mut |stmt| matches!(stmt.op, Op::Tile { primitive: Primitive::Gemm(_), .. }));
     if crate::uniform::has_continue(&body) {
         say_unpipelined(cx, cx.span, "a `continue` stands deep in its branches", multiplies);
         return cx.emit(Op::For { var, count, schedule, body });
@@ -115,7 +116,8 @@ fn pipeline(cx: &mut Context, header: Header, asked: u32, body: Block, uses: &Us
     let mut rest = steps.split_off(top.map_or(0, |place| place + 1));
     let mut ahead = Vec::new();
     if let Some(Ok(stages)) = stages.filter(|_| !copies.is_empty()) {
-        let waits = [Op::AsyncWait { pending: (stages - 2) * copies.len() as u32 }, Op::Barrier { global: false }];
+        let waits =
+            [Op::AsyncWait { pending: (stages - 2) * copies.len() as u32 }, Op::Barrier { global: false }];
         steps.extend(waits.map(|op| Step { stmt: Stmt { op, span: cx.span }, ahead: 0 }));
         ahead.extend(copies.into_iter().map(|stmt| Step { stmt, ahead: stages - 1 }));
         let index = cx.var(var);
@@ -157,7 +159,8 @@ impl Scheduler<'_> {
             let own = std::slice::from_ref(&stmt);
             let mut is_copy = false;
             if loads_tile(cx, &stmt) {
-                let verdict = asynchronous.remove(&place).or(self.stages.map(|stages| stages.and(Err(NOT_PRIVATE))));
+                let verdict =
+                    asynchronous.remove(&place).or(self.stages.map(|stages| stages.and(Err(NOT_PRIVATE))));
                 let runs = cx.both(condition, Some(self.goes_on));
                 match self.transport(cx, &mut stmt, verdict, runs) {
                     Some(ASYNC_COPY) => continue,
@@ -205,7 +208,11 @@ impl Scheduler<'_> {
     }
 
     /// For each statement that fills a tile which can have stages: its asynchronous copies, or why the tile gets none.
-    fn choose_async(&mut self, cx: &mut Context, block: &[Stmt]) -> FxHashMap<usize, Result<Block, &'static str>> {
+    fn choose_async(
+        &mut self,
+        cx: &mut Context,
+        block: &[Stmt],
+    ) -> FxHashMap<usize, Result<Block, &'static str>> {
         let mut chosen = FxHashMap::default();
         if !matches!(self.stages, Some(Ok(_))) {
             return chosen;
@@ -253,7 +260,8 @@ impl Scheduler<'_> {
             }
         };
         self.first_copy = self.first_copy.or(transport.map(|_| self.steps.len()));
-        let chosen = transport.map_or("not loaded ahead".to_owned(), |name| format!("loaded ahead by {name}"));
+        let chosen =
+            transport.map_or("not loaded ahead".to_owned(), |name| format!("loaded ahead by {name}"));
         cx.report.remarks.push((stmt.span, Remark::Pipelining { chosen, declined }));
         transport
     }
@@ -270,7 +278,8 @@ enum Link {
 fn inputs(cx: &Context, slice: &Slice, stmt: &Stmt) -> Vec<Link> {
     let mut links = Vec::new();
     visit::walk(std::slice::from_ref(stmt), &mut |inner| {
-        let variables = inner.op.accesses().map(|access| access.buffer).filter(|&buffer| slice.carries(buffer));
+        let variables =
+            inner.op.accesses().map(|access| access.buffer).filter(|&buffer| slice.carries(buffer));
         links.extend(variables.map(Link::Variable));
         for expr in inner.op.exprs() {
             cx.any(expr, |node| {
@@ -284,8 +293,10 @@ fn inputs(cx: &Context, slice: &Slice, stmt: &Stmt) -> Vec<Link> {
 
 /// Has each scalar statement run as far ahead as those that need it, and moves such statements to the place `at`.
 fn with_scalars_ahead(cx: &mut Context, slice: &Slice, mut steps: Vec<Step>, at: usize) -> Vec<Step> {
-    let is_scalar: Vec<bool> =
-        steps.iter().map(|step| slice.holds(cx, &step.stmt) && !has_jump(std::slice::from_ref(&step.stmt))).collect();
+    let is_scalar: Vec<bool> = steps
+        .iter()
+        .map(|step| slice.holds(cx, &step.stmt) && !has_jump(std::slice::from_ref(&step.stmt)))
+        .collect();
     let inputs: Vec<_> = steps.iter().map(|step| inputs(cx, slice, &step.stmt)).collect();
     let mut needed = FxHashMap::<Link, u32>::default();
     let mut is_settled = false;
@@ -305,7 +316,8 @@ fn with_scalars_ahead(cx: &mut Context, slice: &Slice, mut steps: Vec<Step>, at:
         }
     }
     // A lookup that needs only the index goes an iteration further, so that nothing waits for it.
-    let defined: Vec<Link> = steps.iter().flat_map(|step| step.stmt.op.defines()).map(|&var| Link::Value(var)).collect();
+    let defined: Vec<Link> =
+        steps.iter().flat_map(|step| step.stmt.op.defines()).map(|&var| Link::Value(var)).collect();
     let mut lookups = Vec::new();
     for (place, step) in steps.iter().enumerate() {
         if let Op::Load { result, from } = &step.stmt.op

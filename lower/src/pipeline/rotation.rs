@@ -55,12 +55,16 @@ impl<'a> Iteration<'a> {
         let is_gemm = |stmt: &Stmt| accumulator(cx, &stmt.op).is_some();
         let is =
             |wanted| move |stmt: &&Stmt| matches!(stmt.op, Op::Signal { signal, .. } if signal == wanted);
-        let (first, last) = body.iter().position(is_gemm).zip(body.iter().rposition(is_gemm)).ok_or(NOTHING_BETWEEN)?;
+        let (first, last) =
+            body.iter().position(is_gemm).zip(body.iter().rposition(is_gemm)).ok_or(NOTHING_BETWEEN)?;
         let middle = first + 2 * body[first..].iter().step_by(2).take_while(|stmt| is_gemm(stmt)).count();
         let start = last - body[..last].iter().rev().take_while(is(Signal::Await)).count();
         let between = body.get(middle..start).ok_or(NOTHING_BETWEEN)?;
         let (gemm, closed) = body[last..].split_at(1);
-        let opens = body.iter().position(|stmt| matches!(stmt.op, Op::Signal { .. })).map_or(first, |at| at.min(first));
+        let opens = body
+            .iter()
+            .position(|stmt| matches!(stmt.op, Op::Signal { .. }))
+            .map_or(first, |at| at.min(first));
         if has_jump(&body[opens..]) || crate::uniform::has_continue(body) {
             return Err("a `break` or a `continue` may cut an iteration short");
         }
@@ -90,8 +94,8 @@ impl<'a> Iteration<'a> {
                     && visit::effects(own)
                         .iter()
                         .all(|&(buffer, _)| matches!(cx.space(buffer), Space::Fragment | Space::Local));
-            let passes = late.is_empty()
-                || in_registers && !clash(own, &late) && !uses_results(cx, stmt, &late);
+            let passes =
+                late.is_empty() || in_registers && !clash(own, &late) && !uses_results(cx, stmt, &late);
             let waits = clash(own, gemm)
                 || visit::any(own, &mut |inner| is_gemm(inner) || matches!(inner.op, Op::MmaWait { .. }));
             if passes && !waits { &mut early } else { &mut late }.push(stmt.clone());
@@ -110,7 +114,9 @@ pub fn rotate(cx: &mut Context, var: Var, count: ExprId, body: &[Stmt]) -> Resul
     let Iteration { opening, opened, early, late, closing, closed } = Iteration::of(cx, body)?;
     let wait = [Stmt { op: Op::MmaWait { fragments: opened, pending: 1 }, span: cx.span }];
     let schedule = [(&opening[..], 1), (closing, 0), (&wait, 1), (&early, 1), (closed, 0), (&late, 1)];
-    let steps = schedule.iter().flat_map(|&(block, ahead)| block.iter().map(move |stmt| Step { stmt: stmt.clone(), ahead }));
+    let steps = schedule
+        .iter()
+        .flat_map(|&(block, ahead)| block.iter().map(move |stmt| Step { stmt: stmt.clone(), ahead }));
     expand(cx, Header { var, count, schedule: Schedule::Serial }, steps.collect(), Ends::Peeled);
     Ok(())
 }

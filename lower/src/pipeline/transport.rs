@@ -32,12 +32,19 @@ pub enum Copier {
 }
 
 /// The asynchronous copies that do the work of a parallel loop, into the first stage of its tile, or why none can.
-pub fn async_copies(cx: &mut Context, stmt: &Stmt, slice: &Slice, copier: Copier) -> Result<Block, &'static str> {
+pub fn async_copies(
+    cx: &mut Context,
+    stmt: &Stmt,
+    slice: &Slice,
+    copier: Copier,
+) -> Result<Block, &'static str> {
     let kind = cx.config.backend.async_copies(cx.target()).expect("the caller has asked");
     let Op::Parallel { vars, layout: Some(layout), body, .. } = &stmt.op else {
         return Err("another part of its tile is not a copy");
     };
-    let [loads @ .., Stmt { op: Op::Store { to, value }, .. }] = &body[..] else { unreachable!("it overwrites a tile") };
+    let [loads @ .., Stmt { op: Op::Store { to, value }, .. }] = &body[..] else {
+        unreachable!("it overwrites a tile")
+    };
     if !loads.last().is_some_and(|last| cx[*value] == Expr::Var(last.op.defines()[0])) {
         return Err("it converts or computes what it stores");
     }
@@ -81,10 +88,12 @@ pub fn async_copies(cx: &mut Context, stmt: &Stmt, slice: &Slice, copier: Copier
     if cx.is_pinned(to.buffer) || !shape[shape.len() - 1].is_power_of_two() {
         return Err("the rows of its tile are not a power of two long, or its layout is fixed");
     }
-    let (loads, stores): (Block, Block) = flat.into_iter().partition(|stmt| matches!(stmt.op, Op::Load { .. }));
+    let (loads, stores): (Block, Block) =
+        flat.into_iter().partition(|stmt| matches!(stmt.op, Op::Load { .. }));
     let pair = |store: Stmt| {
         let Op::Store { to, value } = &store.op else { unreachable!("the rest are stores") };
-        let load = loads.iter().find(|load| cx[*value] == Expr::Var(load.op.defines()[0])).expect("it was loaded");
+        let load =
+            loads.iter().find(|load| cx[*value] == Expr::Var(load.op.defines()[0])).expect("it was loaded");
         if load.op.accesses().any(|from| cx.dtype(from.indices[1]) != DType::I32) {
             return Err("its offsets may not fit 32 bits");
         }
@@ -97,7 +106,8 @@ pub fn async_copies(cx: &mut Context, stmt: &Stmt, slice: &Slice, copier: Copier
 }
 
 /// Why a load cannot be made early.
-pub const NOT_EARLY: &str = "its source is written in the loop, or its position depends on what the loop computes";
+pub const NOT_EARLY: &str =
+    "its source is written in the loop, or its position depends on what the loop computes";
 
 /// Whether the threads' pieces fill an aligned block of a tile, in the order of the threads.
 fn is_side_by_side(cx: &mut Context, to: &Access, piece: u32) -> bool {
@@ -149,7 +159,11 @@ pub fn add_stages(cx: &mut Context, tile: BufferId, stages: u32, purpose: Purpos
 pub fn use_stage(cx: &mut Context, block: &mut [Stmt], tiles: &[BufferId], stage: ExprId) {
     for stmt in block {
         if let Op::AsyncCopy { body } = &mut stmt.op {
-            for to in body.iter_mut().flat_map(|inner| inner.op.accesses_mut()).filter(|to| tiles.contains(&to.buffer)) {
+            for to in body
+                .iter_mut()
+                .flat_map(|inner| inner.op.accesses_mut())
+                .filter(|to| tiles.contains(&to.buffer))
+            {
                 let size = cx.layout(to.buffer).span(Axis::Address) / cx.kernel.shape(to.buffer)[0];
                 to.indices[0] = cx.add_scaled(to.indices[0], stage, size);
             }
@@ -174,13 +188,19 @@ pub fn loads_tile(cx: &Context, stmt: &Stmt) -> bool {
         Op::Store { to, .. } => body.len() == 2 || cx.space(to.buffer) == Space::Shared,
         op => matches!(op, Op::Load { .. }),
     };
-    let reads_tensor = |stmt: &Stmt| matches!(&stmt.op, Op::Load { from, .. } if cx.space(from.buffer) == Space::Global);
+    let reads_tensor =
+        |stmt: &Stmt| matches!(&stmt.op, Op::Load { from, .. } if cx.space(from.buffer) == Space::Global);
     body.iter().all(is_plain) && visit::any(body, &mut { reads_tensor })
 }
 
 /// Has a loop that [loads a tile](loads_tile) take its values out of registers, and returns the loop that fills those.
 /// `budget` counts the 32-bit registers that are left for this.
-pub fn through_registers(cx: &mut Context, stmt: &mut Stmt, slice: &Slice, budget: &mut u32) -> Result<Stmt, &'static str> {
+pub fn through_registers(
+    cx: &mut Context,
+    stmt: &mut Stmt,
+    slice: &Slice,
+    budget: &mut u32,
+) -> Result<Stmt, &'static str> {
     let Op::Parallel { vars, extents, layout: Some(layout), body } = &mut stmt.op else {
         unreachable!("it loads a tile")
     };
@@ -213,7 +233,12 @@ pub fn through_registers(cx: &mut Context, stmt: &mut Stmt, slice: &Slice, budge
             outcome = Ok(());
         }
     }
-    let op = Op::Parallel { vars: vars.clone(), extents: extents.clone(), layout: Some(layout.clone()), body: early };
+    let op = Op::Parallel {
+        vars: vars.clone(),
+        extents: extents.clone(),
+        layout: Some(layout.clone()),
+        body: early,
+    };
     outcome.map(|()| Stmt { op, span: stmt.span })
 }
 
@@ -221,5 +246,7 @@ pub fn through_registers(cx: &mut Context, stmt: &mut Stmt, slice: &Slice, budge
 /// not a waste.
 fn moves(cx: &mut Context, from: &Access, vars: &[Var], layout: &Layout) -> bool {
     let last = vars.iter().zip(&layout.shape).rfind(|&(_, &extent)| extent > 1).map(|(&var, _)| cx.var(var));
-    from.indices.iter().any(|&index| last.is_none_or(|last| cx.simplifier().sum(index).coefficient(last) != 0))
+    from.indices
+        .iter()
+        .any(|&index| last.is_none_or(|last| cx.simplifier().sum(index).coefficient(last) != 0))
 }

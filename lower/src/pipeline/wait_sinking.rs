@@ -47,7 +47,9 @@ pub fn sink(cx: &mut Context, body: Block) -> Block {
                 Op::MmaWait { .. } if !flight.0.is_empty() => continue,
                 Op::Signal { signal: Signal::Release, token } => {
                     let reads = |gemm: &Stmt| {
-                        gemm.op.regions().any(|operand| cx.purpose(operand.buffer) == Purpose::RingStages(token.ring))
+                        gemm.op
+                            .regions()
+                            .any(|operand| cx.purpose(operand.buffer) == Purpose::RingStages(token.ring))
                     };
                     if let Some((_, releases)) = flight.0.iter_mut().rfind(|(gemm, _)| reads(gemm)) {
                         releases.push(stmt);

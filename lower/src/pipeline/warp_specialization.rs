@@ -14,7 +14,8 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::{
-    Axis, Binary, Block, BufferId, DType, Layout, Op, Primitive, Purpose, Schedule, Signal, Space, Stmt, Token, visit,
+    Axis, Binary, Block, BufferId, DType, Layout, Op, Primitive, Purpose, Schedule, Signal, Space, Stmt,
+    Token, visit,
 };
 
 use super::Streams;
@@ -131,7 +132,8 @@ impl Split {
                 // Copies that stand together share a ring. The loads that place them go first.
                 let is_near = |next: &&Stmt| streamed(next).is_some() || self.streams.is_lookup(cx, next);
                 let near = block.iter().rev().take_while(is_near).count();
-                let end = block[block.len() - near..].iter().take_while(|next| streamed(next).is_none()).count();
+                let end =
+                    block[block.len() - near..].iter().take_while(|next| streamed(next).is_none()).count();
                 let run = block.split_off(block.len() - near + end).into_iter().chain([stmt]).rev();
                 let (copies, lookups): (Block, Block) = run.partition(|stmt| streamed(stmt).is_some());
                 let stages = ring_stages(cx, stages, &consumers, &block);
@@ -162,14 +164,24 @@ impl Split {
     }
 
     /// The tokens and the tiles of a ring for these copies: one that is free, or else a new one.
-    fn find_ring(&mut self, cx: &mut Context, copies: &[Stmt], own: &[BufferId], stages: u32) -> (BufferId, Vec<BufferId>) {
+    fn find_ring(
+        &mut self,
+        cx: &mut Context,
+        copies: &[Stmt],
+        own: &[BufferId],
+        stages: u32,
+    ) -> (BufferId, Vec<BufferId>) {
         let describe = |&tile: &BufferId| {
-            let gathers = |copy: &Stmt| streamed(copy) == Some(tile) && matches!(copy.op, Op::AsyncCopy { .. });
+            let gathers =
+                |copy: &Stmt| streamed(copy) == Some(tile) && matches!(copy.op, Op::AsyncCopy { .. });
             (cx.element_type(tile), cx.layout(tile).clone(), copies.iter().any(gathers))
         };
         let shape: Shape = (stages, own.iter().map(describe).collect());
         let is_movable = own.iter().all(|&tile| cx.kernel.buffers[tile].settled.is_none());
-        let free = self.rings.iter().find(|ring| is_movable && ring.shape == shape && !self.held.contains(&ring.tokens));
+        let free = self
+            .rings
+            .iter()
+            .find(|ring| is_movable && ring.shape == shape && !self.held.contains(&ring.tokens));
         if let Some(ring) = free {
             return (ring.tokens, ring.tiles.clone());
         }
@@ -184,9 +196,18 @@ impl Split {
 
     /// Sends copies into a ring, and returns what each side does in their place. `later` is the rest of the block, last
     /// statement first; it gets the stage, and the release.
-    fn ring(&mut self, cx: &mut Context, mut copies: Block, later: &mut Block, stages: u32) -> (Block, Block) {
+    fn ring(
+        &mut self,
+        cx: &mut Context,
+        mut copies: Block,
+        later: &mut Block,
+        stages: u32,
+    ) -> (Block, Block) {
         let mut own = Vec::new();
-        copies.iter().filter_map(streamed).for_each(|tile| own.extend((!own.contains(&tile)).then_some(tile)));
+        copies
+            .iter()
+            .filter_map(streamed)
+            .for_each(|tile| own.extend((!own.contains(&tile)).then_some(tile)));
         let (ring, buffers) = self.find_ring(cx, &copies, &own, stages);
         self.held.push(ring);
         for (&old, &new) in own.iter().zip(&buffers) {
@@ -195,7 +216,8 @@ impl Split {
         }
         copies.sort_by_key(|copy| matches!(copy.op, Op::AsyncCopy { .. }));
         let bits = copies.iter().filter_map(|copy| copy.op.regions().last()).map(|to| {
-            to.extents.iter().map(|&extent| u64::from(extent)).product::<u64>() * u64::from(cx.element_type(to.buffer).bits())
+            to.extents.iter().map(|&extent| u64::from(extent)).product::<u64>()
+                * u64::from(cx.element_type(to.buffer).bits())
         });
         let bytes = (bits.sum::<u64>() / 8).try_into().unwrap_or(u32::MAX);
         let Purpose::Tokens(counter) = cx.purpose(ring) else { unreachable!("it is a ring") };
@@ -222,7 +244,11 @@ impl Split {
             visit::effects(std::slice::from_ref(stmt)).iter().any(|(buffer, _)| buffers.contains(buffer))
         };
         let last_use = later.iter().position(uses).unwrap_or(later.len());
-        for side in later[last_use..].iter_mut().filter(|stmt| matches!(stmt.op, Op::If { .. })).flat_map(|stmt| stmt.op.blocks_mut()) {
+        for side in later[last_use..]
+            .iter_mut()
+            .filter(|stmt| matches!(stmt.op, Op::If { .. }))
+            .flat_map(|stmt| stmt.op.blocks_mut())
+        {
             before_jumps(side, &signal(Signal::Release));
         }
         later.insert(last_use, signal(Signal::Release));

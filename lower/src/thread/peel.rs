@@ -13,12 +13,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::{
-    Access, Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var, number, visit,
+    Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var, number, visit,
 };
 
 use crate::Context;
 use crate::simplify::{Facts, Sum};
-use crate::uniform::{before_jumps, has_continue, has_jump};
+use crate::uniform::has_jump;
 
 /// A loop of more statements than this is not worth the time to compile twice.
 const SIZE_LIMIT: usize = 6000;
@@ -73,7 +73,7 @@ fn is_hot(schedule: Schedule, body: &[Stmt]) -> bool {
         is_outer |= matches!(&stmt.op, Op::For { schedule, body, .. } if matches!(schedule, Schedule::Pipelined(_) | Schedule::Steady { .. }) || calls(body));
     });
     size <= SIZE_LIMIT
-        && !has_continue(body)
+        && !has_jump(body)
         && !is_outer
         && (matches!(schedule, Schedule::Pipelined(_) | Schedule::Steady { .. }) || calls(body))
 }
@@ -135,16 +135,7 @@ fn split(cx: &mut Context, var: Var, count: ExprId, schedule: Schedule, body: Bl
         return cx.emit(Op::For { var, count, schedule, body });
     }
     let (zero, range) = (cx.int(dtype, 0), cx.facts(index));
-    // A `break` in one part must skip the later ones.
-    let mut body = body;
-    let is_over = has_jump(&body).then(|| {
-        let flag = cx.temporary("has left the loop", Space::Local, DType::Bool, &[1]).buffer;
-        let (flag, no, yes) = (cx.register(flag, 0), cx.bool(false), cx.bool(true));
-        cx.emit(Op::Store { to: flag.clone(), value: no });
-        before_jumps(&mut body, &Stmt { op: Op::Store { to: flag.clone(), value: yes }, span: cx.span });
-        flag
-    });
-    let part = Part { index, range, schedule, body: &body, is_over };
+    let part = Part { index, range, schedule, body: &body };
     part.emit(cx, zero, before, 1, &[]);
     part.emit(cx, first, rounds, period, &masks);
     part.emit(cx, end, after, 1, &[]);
@@ -155,7 +146,6 @@ struct Part<'a> {
     range: Facts,
     schedule: Schedule,
     body: &'a [Stmt],
-    is_over: Option<Access>,
 }
 
 impl Part<'_> {
@@ -191,10 +181,6 @@ impl Part<'_> {
                 }
             }
         });
-        let count = self.is_over.clone().map_or(count, |flag| {
-            let (is_over, none) = (cx.load(flag, 1), cx.int(dtype, 0));
-            cx.select(is_over, none, count)
-        });
         cx.emit(Op::For { var, count, schedule: self.schedule, body });
     }
 }
@@ -225,7 +211,7 @@ impl Loop<'_> {
                     Op::Store { value, .. } => !cx.any(value, |node| matches!(node, Expr::Var(_))),
                     _ => false,
                 };
-                let steady = !then.iter().all(blanks) && !has_jump(then);
+                let steady = !then.iter().all(blanks);
                 self.condition(cx, *condition, steady);
             }
         });

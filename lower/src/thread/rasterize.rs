@@ -15,7 +15,9 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt, Var};
+use wavetile_ir::{
+    Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt, Var,
+};
 
 use crate::Context;
 use crate::uniform::has_jump;
@@ -51,7 +53,9 @@ impl TileDependence {
         let producer = cx.kernel.body.iter().find(|stmt| matches!(stmt.op, Op::WaveRole { .. }));
         loop {
             let before = (found.vars.clone(), found.variables.clone());
-            producer.into_iter().for_each(|role| found.spread(cx, std::slice::from_ref(role), Difference::None));
+            producer
+                .into_iter()
+                .for_each(|role| found.spread(cx, std::slice::from_ref(role), Difference::None));
             if (&found.vars, &found.variables) == (&before.0, &before.1) {
                 return found;
             }

@@ -15,8 +15,8 @@ use wavetile_ir::{
 };
 use wavetile_target_tags::Banks;
 
-use crate::{AsyncCopies, Context};
 use crate::thread::allocate::Lifetimes;
+use crate::{AsyncCopies, Context};
 
 /// For each `(period, gap)`, `gap` elements are left out after every `period`.
 type Padding = Vec<(u32, u32)>;

@@ -76,7 +76,8 @@ pub(crate) fn written(cx: &mut Context, stmt: &Stmt) -> Option<Region> {
         }
         _ => return None,
     };
-    let uses = visit::effects(std::slice::from_ref(stmt)).into_iter().filter(|&(used, _)| used == region.buffer);
+    let uses =
+        visit::effects(std::slice::from_ref(stmt)).into_iter().filter(|&(used, _)| used == region.buffer);
     (cx.space(region.buffer) == Space::Shared && uses.count() == 1).then_some(region)
 }
 

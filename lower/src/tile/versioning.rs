@@ -44,9 +44,12 @@ impl Guards<'_> {
         let mut plain = Block::new();
         for mut stmt in block.iter().cloned() {
             match &mut stmt.op {
-                Op::If { condition, then, .. } if self.take(cx, *condition) => plain.extend(self.strip(cx, then)),
+                Op::If { condition, then, .. } if self.take(cx, *condition) => {
+                    plain.extend(self.strip(cx, then))
+                }
                 op => {
-                    op.accesses_mut().for_each(|access| _ = access.mask.take_if(|&mut mask| self.take(cx, mask)));
+                    op.accesses_mut()
+                        .for_each(|access| _ = access.mask.take_if(|&mut mask| self.take(cx, mask)));
                     plain.push(stmt);
                 }
             }
@@ -68,7 +71,9 @@ impl Guards<'_> {
                 let (a, b) = (self.for_all(cx, a)?, self.for_all(cx, b)?);
                 cx.binary(Binary::And, a, b)
             }
-            Expr::Binary(op @ (Binary::Lt | Binary::Le), a, b) if matches!(cx.dtype(a), DType::I32 | DType::I64) => {
+            Expr::Binary(op @ (Binary::Lt | Binary::Le), a, b)
+                if matches!(cx.dtype(a), DType::I32 | DType::I64) =>
+            {
                 let (most, least) = (self.extreme(cx, a, true)?, self.extreme(cx, b, false)?);
                 cx.binary(op, most, least)
             }

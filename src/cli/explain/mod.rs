@@ -147,7 +147,9 @@ impl Report<'_> {
                 Remark::Variant { primitive, chosen, declined } => {
                     json!({ "primitive": primitive, "chosen": chosen, "declined": refusals(declined) })
                 }
-                Remark::Pipelining { chosen, declined } => json!({ "chosen": chosen, "declined": refusals(declined) }),
+                Remark::Pipelining { chosen, declined } => {
+                    json!({ "chosen": chosen, "declined": refusals(declined) })
+                }
                 Remark::Access { buffer, space, effect, elements, bytes, masked } => {
                     json!({ "buffer": buffer, "space": space, "effect": effect, "elements": elements, "bytes": bytes, "masked": masked })
                 }
@@ -236,7 +238,9 @@ fn sentence(remark: &Remark, count: u32) -> String {
 
 /// Why the variants or the schedules before the chosen one declined.
 fn reasons(remark: &Remark) -> Vec<String> {
-    let (Remark::Variant { declined, .. } | Remark::Pipelining { declined, .. }) = remark else { return Vec::new() };
+    let (Remark::Variant { declined, .. } | Remark::Pipelining { declined, .. }) = remark else {
+        return Vec::new();
+    };
     declined.iter().map(|(variant, reason)| format!("`{variant}` declined: {reason}")).collect()
 }
 

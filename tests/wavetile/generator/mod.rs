@@ -3,6 +3,7 @@
 //! `WAVETILE_SEEDS=FROM..TO` chooses which. A script that fails is cut down, and written to the folder
 //! `WAVETILE_FAILURES` (by default the temporary one) in the form that `tests/kernels/` takes.
 
+mod loops;
 mod script;
 mod shrink;
 
@@ -20,7 +21,16 @@ const REDUCED: usize = 4;
 
 #[test]
 fn random_kernels_agree_with_the_interpreter() {
-    let seeds = std::env::var("WAVETILE_SEEDS").unwrap_or("0..150".to_owned());
+    check("random", script::generate, "0..150");
+}
+
+#[test]
+fn random_spellings_of_a_pipelined_loop_agree_with_the_interpreter() {
+    check("spelling", loops::generate, "0..40");
+}
+
+fn check(name: &str, generate: fn(u64) -> String, usual_seeds: &str) {
+    let seeds = std::env::var("WAVETILE_SEEDS").unwrap_or(usual_seeds.to_owned());
     let (from, to) = seeds.split_once("..").expect("WAVETILE_SEEDS is FROM..TO");
     let seeds: Vec<u64> = (from.parse().unwrap()..to.parse().unwrap()).collect();
     let folder = std::env::var_os("WAVETILE_FAILURES").map_or_else(std::env::temp_dir, PathBuf::from);
@@ -50,11 +60,13 @@ fn random_kernels_agree_with_the_interpreter() {
             failure_persistence: None,
             ..Config::default()
         };
-        let Err(TestError::Fail(found, text)) = TestRunner::new(config).run(&shrink::Scripts, agree) else {
+        let Err(TestError::Fail(found, text)) =
+            TestRunner::new(config).run(&shrink::Scripts(generate), agree)
+        else {
             return Ok(());
         };
         failures.fetch_add(1, Relaxed);
-        let path = folder.join(format!("random_{seed}.py"));
+        let path = folder.join(format!("{name}_{seed}.py"));
         let command =
             format!("WAVETILE_KERNELS={} cargo test --test wavetile kernels::the_device", path.display());
         std::fs::write(&path, format!("# {command}\n{text}")).unwrap();

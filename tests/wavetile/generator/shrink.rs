@@ -7,16 +7,16 @@ use proptest::test_runner::TestRunner;
 /// How many lines are dropped at a time, in each sweep from the end of the script to its start.
 const RUNS: [usize; 4] = [16, 4, 1, 1];
 
+/// The scripts that a function writes for seeds.
 #[derive(Debug)]
-pub struct Scripts;
+pub struct Scripts(pub fn(u64) -> String);
 
 impl Strategy for Scripts {
     type Tree = Shrinking;
     type Value = String;
 
     fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Scripts> {
-        let lines: Vec<String> =
-            super::script::generate(runner.rng().next_u64()).lines().map(str::to_owned).collect();
+        let lines: Vec<String> = self.0(runner.rng().next_u64()).lines().map(str::to_owned).collect();
         let body = lines.iter().rposition(|line| is_tile(line)).map_or(lines.len(), |last| last + 1);
         Ok(Shrinking { first: lines.len(), lines, earlier: None, body, sweep: 0 })
     }

@@ -2,10 +2,10 @@
 
 use wavetile_ir::launch::TensorMap;
 use wavetile_ir::{Axis, Binary, DType, Expr, ExprId, Layout, Op, Parameter, Primitive, Region, Space};
-use wavetile_lower::{Context, TileDependence};
-use wavetile_lower::tile::boxes::constant_start;
 use wavetile_lower::pipeline::PRODUCER_THREADS;
+use wavetile_lower::tile::boxes::constant_start;
 use wavetile_lower::tile::dispatch::{Site, Variant, keep};
+use wavetile_lower::{Context, TileDependence};
 
 use super::{Columns, shared_address};
 use crate::op;
@@ -113,7 +113,9 @@ fn check(cx: &mut Context, from: &Region, to: &Region, site: &Site) -> Result<()
     check_producer(cx)?;
     for part in site.stream? {
         match &part.op {
-            Op::Tile { primitive: Primitive::Copy { from, to }, variant } if variant.as_ref().is_none_or(|name| name == "tma") => {
+            Op::Tile { primitive: Primitive::Copy { from, to }, variant }
+                if variant.as_ref().is_none_or(|name| name == "tma") =>
+            {
                 check_part(cx, from, to)?
             }
             _ => return Err("another part of the tile is filled in another way".to_owned()),
@@ -133,7 +135,8 @@ fn is_block_of(cx: &mut Context, to: &Region, columns: &Columns) -> bool {
 }
 
 fn check_part(cx: &mut Context, from: &Region, to: &Region) -> Result<(), String> {
-    if cx.element_type(from.buffer) != cx.element_type(to.buffer) || from.extents.last() != to.extents.last() {
+    if cx.element_type(from.buffer) != cx.element_type(to.buffer) || from.extents.last() != to.extents.last()
+    {
         return Err("it does not convert or transpose".to_owned());
     }
     let swizzle_bytes = match to.extents[..] {
@@ -148,7 +151,10 @@ fn check_part(cx: &mut Context, from: &Region, to: &Region) -> Result<(), String
         _ => {
             let columns = Columns::of(cx, to.buffer)?;
             if !is_block_of(cx, to, &columns) {
-                return Err(format!("this part of the tile is not made of blocks of 8 rows by {} bytes", columns.bytes));
+                return Err(format!(
+                    "this part of the tile is not made of blocks of 8 rows by {} bytes",
+                    columns.bytes
+                ));
             }
             columns.bytes
         }

@@ -46,7 +46,8 @@ fn fills_tile(cx: &mut Context, op: &Op) -> bool {
     cx.space(to.buffer) == Space::Shared
         && cx.element_type(to.buffer).bits() == 16
         && to.mask.is_none()
-        && Sweep::of(cx, op, to).is_some_and(|sweep| sweep.is_in_order && cx.is_whole(&sweep.region, Space::Shared))
+        && Sweep::of(cx, op, to)
+            .is_some_and(|sweep| sweep.is_in_order && cx.is_whole(&sweep.region, Space::Shared))
 }
 
 /// Whether each [`ROW`] elements along the last dimension lie together, at a multiple of their size.

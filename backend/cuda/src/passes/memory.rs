@@ -53,8 +53,7 @@ pub fn select_async_copies(cx: &mut Context) -> Result<(), Diagnostic> {
     let is_copy = |stmt: &Stmt| matches!(stmt.op, Op::AsyncCopy { .. });
     let mut group = 0;
     visit::walk(&cx.kernel.body, &mut |stmt| {
-        let counts =
-            stmt.op.blocks().map(|block| block.iter().filter(|inner| is_copy(inner)).count() as u32);
+        let counts = stmt.op.blocks().map(|block| block.iter().filter(|inner| is_copy(inner)).count() as u32);
         let pending = if let Op::AsyncWait { pending } = stmt.op { pending } else { 0 };
         group = counts.chain([pending]).fold(group, |group, count| gcd(group, count.into()));
     });

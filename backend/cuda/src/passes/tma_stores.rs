@@ -6,7 +6,10 @@
 //! ```
 
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Axis, BufferId, Combine, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Purpose, Region, Space, Stmt};
+use wavetile_ir::{
+    Access, Axis, BufferId, Combine, DType, Diagnostic, Expr, ExprId, Layout, Op, Primitive, Purpose, Region,
+    Space, Stmt,
+};
 use wavetile_lower::Context;
 use wavetile_lower::tile::boxes::Sweep;
 use wavetile_lower::tile::dispatch::keep;
@@ -55,8 +58,11 @@ fn candidates(cx: &mut Context, parallel: &Op) -> Vec<Candidate> {
         let dtype = cx.element_type(to.buffer);
         // Nothing else in the kernel may depend on when the store lands. A load that it needs has come before it.
         let is_source = |earlier: &&Stmt| match &earlier.op {
-            Op::Load { result, from } => from.indices == to.indices && from.buffer == to.buffer
-                && cx.any(value, |node| *node == Expr::Var(*result)),
+            Op::Load { result, from } => {
+                from.indices == to.indices
+                    && from.buffer == to.buffer
+                    && cx.any(value, |node| *node == Expr::Var(*result))
+            }
             _ => false,
         };
         let sources = body[..place].iter().filter(is_source).count();
@@ -109,7 +115,8 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
         // A tile that lies wholly inside the loop's conditions gets a version without them.
         // In a loop, the two versions' stores to one place could pass each other.
         let is_single = |found: Candidate| repeated.iter().all(|&(buffer, _)| buffer != found.to.buffer);
-        let unguarded = without_guards(cx, &op).filter(|(_, plain)| candidates(cx, plain).into_iter().any(is_single));
+        let unguarded =
+            without_guards(cx, &op).filter(|(_, plain)| candidates(cx, plain).into_iter().any(is_single));
         let Some((condition, plain)) = unguarded else {
             wanted = wanted.max(hand_over(cx, op, &repeated));
             return Ok(());
@@ -132,7 +139,9 @@ pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
 fn hand_over(cx: &mut Context, mut op: Op, repeated: &[(BufferId, Effect)]) -> u64 {
     let (mut copies, mut most) = (Vec::new(), 0);
     for Candidate { place, to, value, adds } in candidates(cx, &op) {
-        let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op else { unreachable!("it has a candidate") };
+        let Op::Parallel { vars, layout: Some(layout), body, .. } = &mut op else {
+            unreachable!("it has a candidate")
+        };
         // A later iteration could load what is still on its way.
         if repeated.contains(&(to.buffer, Effect::Read)) {
             continue;

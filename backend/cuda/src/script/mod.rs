@@ -83,6 +83,7 @@ fn cuda() -> Vec<Row> {
     let newer = vec![
         Row::new("elect_sync", Effect, op::ELECT).gives(Bool),
         Row::new("mbarrier_wait", Effect, op::MBARRIER_WAIT)
+            .synchronising()
             .address("barrier", Space::Shared, Read)
             .takes("parity", I32),
         Row::new("cluster_size", Effect, intrinsics::CLUSTER_SIZE).immediate("workgroups", I32, 1..=8),
@@ -91,7 +92,8 @@ fn cuda() -> Vec<Row> {
             "cluster_sync",
             Effect,
             assembly("barrier.cluster.arrive;\n\tbarrier.cluster.wait;", "~{memory}"),
-        ),
+        )
+        .synchronising(),
         map("tensor_map", Read),
         map("tensor_map_for_stores", Write),
     ];

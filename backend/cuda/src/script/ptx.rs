@@ -69,7 +69,10 @@ fn memory() -> Vec<Row> {
         spelt(name, Effect, "[$0], $1", "l,r,~{memory}").address("dst", Global, Write).takes("value", I32)
     };
     let barrier = |name, intrinsic| {
-        Row::new(name, Effect, intrinsic).immediate("barrier", I32, 0..=15).takes("threads", I32)
+        Row::new(name, Effect, intrinsic)
+            .synchronising()
+            .immediate("barrier", I32, 0..=15)
+            .takes("threads", I32)
     };
     let mut rows = vec![
         load("ld.global.nc.b32"),
@@ -97,7 +100,8 @@ fn memory() -> Vec<Row> {
 }
 
 fn synchronisation() -> Vec<Row> {
-    let on = |name, intrinsic| Row::new(name, Effect, intrinsic).address("barrier", Shared, Write);
+    let on =
+        |name, intrinsic| Row::new(name, Effect, intrinsic).synchronising().address("barrier", Shared, Write);
     let try_wait = assembly("mbarrier.try_wait.parity.shared::cta.b64 $0, [$1], $2;", "=b,r,r,~{memory}");
     vec![
         on("mbarrier.init", op::MBARRIER_INIT).takes("arrivals", I32),
@@ -107,8 +111,8 @@ fn synchronisation() -> Vec<Row> {
         on("mbarrier.try_wait.parity", try_wait).takes("parity", I32).gives(Bool),
         Row::new("fence.proxy.async", Effect, op::ASYNC_FENCE),
         Row::new("fence.mbarrier_init", Effect, op::MBARRIER_INIT_FENCE),
-        spelt("barrier.cluster.arrive", Effect, "", "~{memory}"),
-        spelt("barrier.cluster.wait", Effect, "", "~{memory}"),
+        spelt("barrier.cluster.arrive", Effect, "", "~{memory}").synchronising(),
+        spelt("barrier.cluster.wait", Effect, "", "~{memory}").synchronising(),
         Row::new("setmaxnreg.inc", Effect, op::CLAIM_REGISTERS).immediate("registers", I32, 24..=256),
         Row::new("setmaxnreg.dec", Effect, op::YIELD_REGISTERS).immediate("registers", I32, 24..=256),
     ]

@@ -1,11 +1,14 @@
-//! Thread IR's memory accesses as buffer instructions, fetches and transposing reads.
+//! Thread IR's memory accesses as buffer instructions, scalar loads, direct-to-LDS loads and transposing reads.
 //!
 //! ```text
 //! v = x[base + offset : +8] if row < M    ->    v = buffer_load_dwordx4(descriptor(x + base), offset if row < M else OUT)
 //! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::{Access, Binary, DType, Diagnostic, Expr, ExprId, Intrinsic, Op, Space, Stmt, Var, visit};
+use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::{
+    Access, Binary, DType, Diagnostic, Expr, ExprId, Intrinsic, Op, Schedule, Space, Stmt, Var,
+};
 use wavetile_lower::Context;
 use wavetile_lower::simplify::Sum;
 
@@ -20,6 +23,9 @@ const IMMEDIATE_RANGE: i128 = 4096;
 const ROOMY_REGISTERS: u32 = 160;
 /// The descriptors that a loop may keep, in four scalar registers each.
 const DESCRIPTOR_LIMIT: usize = 16;
+
+/// With more loads of uniform elements than this, a kernel would run out of scalar registers for them.
+const SCALAR_LOAD_LIMIT: usize = 48;
 
 struct Selector {
     /// The variables that loads and the like define, which are in vector registers even if they are uniform.
@@ -44,9 +50,12 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
         Op::For { var, .. } => drop(selector.indices.insert(var)),
         ref op => selector.computed.extend(op.defines()),
     });
-    selector.fetches(cx)?;
-    let mut shared_loads = FxHashMap::default();
+    selector.async_copies(cx)?;
+    let (mut shared_loads, scalars) = (FxHashMap::default(), scalar_loads(cx));
     cx.replace(|cx, op| match *op {
+        Op::Load { result, ref from } if scalars.contains(&result) => {
+            Some(vec![selector.scalar_load(cx, from)])
+        }
         Op::Load { result, ref from } if is_buffered(cx, from) => {
             let ty = cx.vars[result].ty;
             let (moved, suffix) = op::buffer_type(ty.bytes());
@@ -77,6 +86,30 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
     })
 }
 
+/// The loads for the scalar unit: of one element that all threads want, from a tensor that the kernel only reads. To
+/// wait for a vector load would be to wait for every prefetch before it.
+fn scalar_loads(cx: &mut Context) -> FxHashSet<Var> {
+    let (body, mut found) = (cx.kernel.body.clone(), FxHashSet::default());
+    if !visit::any(&body, &mut |stmt| {
+        matches!(stmt.op, Op::For { schedule: Schedule::Pipelined(_) | Schedule::Steady { .. }, .. })
+    }) {
+        return found;
+    }
+    let effects = visit::effects(&body).into_iter().filter(|&(_, effect)| effect != Effect::Read);
+    let written: FxHashSet<_> = effects.map(|(buffer, _)| buffer).collect();
+    visit::walk(&body, &mut |stmt| {
+        if let Op::Load { result, from } = &stmt.op
+            && cx.space(from.buffer) == Space::Global
+            && !written.contains(&from.buffer)
+            && (cx.vars[*result].ty.length == 1 && cx.vars[*result].ty.bytes() <= 8)
+            && stmt.op.exprs().into_iter().all(|expr| cx.facts(expr).uniform)
+        {
+            found.insert(*result);
+        }
+    });
+    if found.len() > SCALAR_LOAD_LIMIT { FxHashSet::default() } else { found }
+}
+
 /// The words that describe a raw buffer of 32-bit data: `range` bytes from an `int64` address.
 pub fn descriptor(cx: &mut Context, base: ExprId, range: ExprId) -> [ExprId; 4] {
     let (low, high) = (cx.cast(base, DType::U32), cx.binary_int(Binary::Shr, base, 32));
@@ -98,8 +131,8 @@ fn shared_address(cx: &mut Context, access: &Access) -> ExprId {
 }
 
 impl Selector {
-    /// A fetch names the place of the wave's first lane, and the others follow it.
-    fn fetches(&self, cx: &mut Context) -> Result<(), Diagnostic> {
+    /// A direct-to-LDS load names the place of the wave's first lane, and the others follow it.
+    fn async_copies(&self, cx: &mut Context) -> Result<(), Diagnostic> {
         if !visit::any(&cx.kernel.body, &mut |stmt| matches!(stmt.op, Op::AsyncCopy { .. })) {
             return Ok(());
         }
@@ -115,7 +148,7 @@ impl Selector {
             let [Stmt { op: Op::Load { from, .. }, .. }, Stmt { op: Op::Store { to, value }, .. }] =
                 &body[..]
             else {
-                unreachable!("a fetch is one load and one store")
+                unreachable!("an asynchronous copy is one load and one store")
             };
             let (place, bytes) = (shared_address(cx, to), cx.ty(*value).bytes());
             let [descriptor, own, scalar, policy] = self.operands(cx, from);
@@ -133,6 +166,31 @@ impl Selector {
         })?;
         cx.kernel.body.splice(..0, start);
         Ok(())
+    }
+
+    /// Emits a [scalar load](scalar_loads). It takes whole words, of which a narrow element is a part.
+    fn scalar_load(&self, cx: &mut Context, from: &Access) -> ExprId {
+        let dtype = cx.element_type(from.buffer);
+        let bytes = dtype.bits() / 8;
+        let (start, offset) =
+            (cx.intern(Expr::Address(from.buffer), DType::I64), cx.add(from.indices[0], from.indices[1]));
+        let address = cx.add_scaled(start, offset, bytes);
+        let base = if bytes < 4 { cx.binary_int(Binary::And, address, -4) } else { address };
+        let [full, empty] = [bytes.max(4), 0].map(|range| cx.int(DType::U32, range));
+        let range = from.mask.map_or(full, |mask| cx.select(mask, full, empty));
+        let words = descriptor(cx, base, range).map(|word| self.scalar(cx, word));
+        let (moved, suffix) = op::buffer_type(bytes.max(4));
+        let (name, operands) =
+            (format!("llvm.amdgcn.s.buffer.load.{suffix}"), [cx.vector(&words), cx.i32(0), cx.i32(0)]);
+        let mut bits = cx.call_on(Intrinsic::Llvm(name.into()), &operands, &[moved], &[from.buffer], &[])[0];
+        if bytes < 4 {
+            let byte = cx.cast(address, moved.dtype);
+            let byte = cx.binary_int(Binary::And, byte, 3);
+            let shift = cx.binary_int(Binary::Mul, byte, 8);
+            let shifted = cx.binary(Binary::Shr, bits, shift);
+            bits = cx.cast(shifted, op::buffer_type(bytes).0.dtype);
+        }
+        cx.reinterpret(bits, dtype)
     }
 
     /// A uniform word where a descriptor can use it. Without the hint LLVM would loop over the lanes' values.

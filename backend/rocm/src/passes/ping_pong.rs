@@ -53,7 +53,9 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let room = register_limit(cx).saturating_sub(cx.peak_registers() + SPARE_REGISTERS);
     cx.rewrite(|cx, op| {
         match op {
-            Op::For { var, count, schedule: Schedule::Pipelined(stages), body } if body.iter().any(|stmt| product(stmt).is_some()) => {
+            Op::For { var, count, schedule: Schedule::Pipelined(stages), body }
+                if body.iter().any(|stmt| product(stmt).is_some()) =>
+            {
                 let mut declined = Vec::new();
                 let chosen = schedule(cx, (var, count, stages), body, room, &mut declined).to_owned();
                 if Features::of(cx.target()).has_mfma {
@@ -76,7 +78,8 @@ fn schedule(
 ) -> &'static str {
     const PLAIN: &str = "each iteration reads its operands a few matrix instructions ahead";
     let is_long = cx.facts(count).high >= LEAST_ITERATIONS;
-    let found = Iteration::of(cx, &body).and_then(|found| is_long.then_some(found).ok_or("the loop is too short"));
+    let found =
+        Iteration::of(cx, &body).and_then(|found| is_long.then_some(found).ok_or("the loop is too short"));
     let mut iteration = match found {
         Ok(iteration) => iteration,
         Err(reason) => {
@@ -176,9 +179,11 @@ fn spread(cx: &mut Context, memory: Block, products: Block) {
 
 impl Iteration {
     fn of(cx: &Context, body: &[Stmt]) -> Result<Iteration, &'static str> {
-        const NOT_LAST: &str = "the loop does not end in 8 or more matrix instructions that read shared tiles";
+        const NOT_LAST: &str =
+            "the loop does not end in 8 or more matrix instructions that read shared tiles";
         let last_barrier = body.iter().rposition(is_barrier).ok_or(NOT_LAST)?;
-        let start = body.iter().rposition(|stmt| !is_read(cx, stmt) && product(stmt).is_none()).ok_or(NOT_LAST)? + 1;
+        let start =
+            body.iter().rposition(|stmt| !is_read(cx, stmt) && product(stmt).is_none()).ok_or(NOT_LAST)? + 1;
         let (before, tail) = body.split_at(start);
         let total = tail.iter().filter_map(product).count();
         let sums: FxHashSet<_> = visit::effects(tail)
@@ -190,15 +195,20 @@ impl Iteration {
         if total < 2 * CLUSTERS {
             return Err(NOT_LAST);
         }
-        if visit::any(before, &mut { disturbs }) || tail.iter().any(|stmt| is_read(cx, stmt) && disturbs(stmt)) {
+        if visit::any(before, &mut { disturbs })
+            || tail.iter().any(|stmt| is_read(cx, stmt) && disturbs(stmt))
+        {
             return Err("the next iteration needs the accumulator before its last GEMMs");
         }
-        let exits = before.iter().rposition(|stmt| has_jump(std::slice::from_ref(stmt))).map_or(0, |place| place + 1);
+        let exits =
+            before.iter().rposition(|stmt| has_jump(std::slice::from_ref(stmt))).map_or(0, |place| place + 1);
         let (barriers, exit): (Block, Block) = before[..exits].iter().cloned().partition(is_barrier);
         let is_scalar = |stmt: &Stmt| {
-            !is_barrier(stmt) && stmt.op.effects().iter().all(|&(buffer, effect)| {
-                cx.space(buffer) == Space::Local || (cx.space(buffer), effect) == (Space::Global, Effect::Read)
-            })
+            !is_barrier(stmt)
+                && stmt.op.effects().iter().all(|&(buffer, effect)| {
+                    cx.space(buffer) == Space::Local
+                        || (cx.space(buffer), effect) == (Space::Global, Effect::Read)
+                })
         };
         if exits > last_barrier
             || has_continue(&exit)
@@ -237,7 +247,10 @@ impl Iteration {
             Some("it takes 512 threads")
         } else if self.clusters[0].products.len() < LEAST_FOR_PING_PONG {
             Some("a wave has fewer than 32 matrix instructions in an iteration")
-        } else if writing.count() > 1 || self.head.iter().any(reads) || self.head.iter().chain(&self.middle).any(orders) {
+        } else if writing.count() > 1
+            || self.head.iter().any(reads)
+            || self.head.iter().chain(&self.middle).any(orders)
+        {
             Some("the work before the GEMMs needs barriers of its own")
         } else {
             None
@@ -328,6 +341,7 @@ impl Iteration {
         let last_barrier = self.head.split_off(self.head.len() - 1);
         spread(cx, self.head, products);
         cx.emit_all(last_barrier);
+        pin(cx);
         // Asynchronous copies can wait for the first reads, which the products are waiting for.
         let copies =
             self.middle.iter().rev().take_while(|stmt| matches!(stmt.op, Op::AsyncCopy { .. })).count();

@@ -38,7 +38,7 @@ fn scheduling() -> Vec<Row> {
             .immediate("mask", I32, 1..=0x7FF)
             .immediate("size", I32, 1..=256)
             .immediate("group", I32, 0..=15),
-        Row::new("s_barrier", Effect, op::BARRIER),
+        Row::new("s_barrier", Effect, op::BARRIER).synchronising(),
         Row::new("wait_lds", Wait, intrinsics::WAIT_LDS).immediate("pending", I32, 0..=15),
         only(CDNA, Row::new("wait_global", Wait, intrinsics::WAIT_GLOBAL).immediate("pending", I32, 0..=63)),
     ]

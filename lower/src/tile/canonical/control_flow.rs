@@ -13,9 +13,7 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{
-    Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var,
-};
+use wavetile_ir::{Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var};
 
 use crate::Context;
 use crate::pipeline::Slice;
@@ -46,7 +44,8 @@ fn remove_continues(cx: &mut Context, block: &mut Block, limit: u32) {
     if continues(block) {
         block.pop();
     }
-    let first = block.iter().position(|stmt| matches!(stmt.op, Op::If { .. }) && stmt.op.blocks().any(continues));
+    let first =
+        block.iter().position(|stmt| matches!(stmt.op, Op::If { .. }) && stmt.op.blocks().any(continues));
     let Some(place) = first.or(block.len().checked_sub(1)).filter(|_| limit > 0) else { return };
     let rest = block.split_off(place + 1);
     let Op::If { condition, then, otherwise } = &mut block[place].op else { return };
@@ -62,7 +61,8 @@ fn remove_continues(cx: &mut Context, block: &mut Block, limit: u32) {
 /// Splits a body that is nothing but loads and a branch. Returns the test, which breaks if the branch is taken, and what
 /// the iteration then does.
 fn guarded(cx: &Context, slice: &Slice, block: &[Stmt]) -> Option<(Block, Block)> {
-    let (branch @ Stmt { op: Op::If { condition, then, otherwise }, span }, loads) = block.split_last()? else {
+    let (branch @ Stmt { op: Op::If { condition, then, otherwise }, span }, loads) = block.split_last()?
+    else {
         return None;
     };
     let is_lookup = |stmt: &Stmt| matches!(stmt.op, Op::Load { .. }) && slice.holds(cx, stmt);
@@ -71,7 +71,8 @@ fn guarded(cx: &Context, slice: &Slice, block: &[Stmt]) -> Option<(Block, Block)
     }
     let found = || (vec![Stmt { op: Op::Break, span: *span }], then.clone());
     let (test, work) = guarded(cx, slice, then).unwrap_or_else(found);
-    let test = Stmt { op: Op::If { condition: *condition, then: test, otherwise: Block::new() }, span: *span };
+    let test =
+        Stmt { op: Op::If { condition: *condition, then: test, otherwise: Block::new() }, span: *span };
     Some(([loads, &[test]].concat(), [loads, &work].concat()))
 }
 
@@ -83,7 +84,8 @@ fn compact(cx: &mut Context, var: &mut Var, count: ExprId, body: &mut Block) {
     let Some((test, work)) = guarded(cx, &slice, body) else { return };
     // The search must not depend on anything that the iterations between two of its runs would have done.
     let changes = visit::effects(&work);
-    let is_changed = |&(read, _): &_| changes.iter().any(|&(buffer, effect)| buffer == read && effect != Effect::Read);
+    let is_changed =
+        |&(read, _): &_| changes.iter().any(|&(buffer, effect)| buffer == read && effect != Effect::Read);
     if visit::effects(&test).iter().any(is_changed) || !work.iter().any(|stmt| written(cx, stmt).is_some()) {
         return;
     }

@@ -49,7 +49,8 @@ fn as_copy(cx: &mut Context, op: &Op) -> Option<Block> {
     {
         return None;
     }
-    let bare = Op::Parallel { vars: vars.clone(), extents: extents.clone(), layout: None, body: moving.to_vec() };
+    let bare =
+        Op::Parallel { vars: vars.clone(), extents: extents.clone(), layout: None, body: moving.to_vec() };
     let [from, to] = [from, to].map(|access| Sweep::of(cx, &bare, access).filter(|sweep| sweep.is_in_order));
     let (from, to) = (from?.region, to?.region);
     constant_start(cx, &to)?;
@@ -59,7 +60,10 @@ fn as_copy(cx: &mut Context, op: &Op) -> Option<Block> {
 
 /// Unrolls the loops that fill a tile part by part, and brings each tile's parts together.
 fn join_parts(cx: &mut Context, block: &mut Block) {
-    *block = std::mem::take(block).into_iter().flat_map(|stmt| unrolled(cx, &stmt).unwrap_or_else(|| vec![stmt])).collect();
+    *block = std::mem::take(block)
+        .into_iter()
+        .flat_map(|stmt| unrolled(cx, &stmt).unwrap_or_else(|| vec![stmt]))
+        .collect();
     for stmt in block.iter_mut().filter(|stmt| matches!(stmt.op, Op::If { .. })) {
         stmt.op.blocks_mut().for_each(|side| join_parts(cx, side));
     }
@@ -69,8 +73,11 @@ fn join_parts(cx: &mut Context, block: &mut Block) {
         let (first, last) = (overwrite.parts[0], overwrite.parts[overwrite.parts.len() - 1]);
         let effects = visit::effects(&block[first..=last]);
         let is_steady = |&part: &usize| {
-            let reads = visit::effects(&block[part..=part]).into_iter().filter(|&(_, effect)| effect == Effect::Read);
-            reads.into_iter().all(|(source, _)| effects.iter().all(|&used| used.0 != source || used.1 == Effect::Read))
+            let reads =
+                visit::effects(&block[part..=part]).into_iter().filter(|&(_, effect)| effect == Effect::Read);
+            reads
+                .into_iter()
+                .all(|(source, _)| effects.iter().all(|&used| used.0 != source || used.1 == Effect::Read))
         };
         let is_straight = block[first..last].iter().all(|stmt| {
             matches!(stmt.op, Op::Load { .. } | Op::Store { .. } | Op::Parallel { .. } | Op::Tile { .. })

@@ -39,7 +39,11 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     for (tile, ranges) in tiles {
         let data = cx.kernel.buffers[tile].clone();
         let is_free = data.layout.is_none() && data.address.is_none();
-        if is_free && ranges.is_pipelined && (2..=RANGE_LIMIT).contains(&ranges.count) && split(cx, &mut body, tile, None) {
+        if is_free
+            && ranges.is_pipelined
+            && (2..=RANGE_LIMIT).contains(&ranges.count)
+            && split(cx, &mut body, tile, None)
+        {
             split(cx, &mut body, tile, Some(&Buffer { purpose: Purpose::LiveRange, ..data }));
         }
     }
@@ -54,7 +58,8 @@ fn count(cx: &mut Context, block: &[Stmt], is_pipelined: bool, tiles: &mut BTree
         ranges.is_pipelined |= is_pipelined;
     }
     for stmt in block.iter().filter(|stmt| !matches!(stmt.op, Op::Parallel { .. })) {
-        let is_pipelined = is_pipelined || matches!(stmt.op, Op::For { schedule: Schedule::Pipelined(_), .. });
+        let is_pipelined =
+            is_pipelined || matches!(stmt.op, Op::For { schedule: Schedule::Pipelined(_), .. });
         stmt.op.blocks().for_each(|inner| count(cx, inner, is_pipelined, tiles));
     }
 }

@@ -14,9 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{
-    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Var,
-};
+use wavetile_ir::{Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Var};
 
 use crate::simplify::Sum;
 use crate::tile::boxes::mentions;
@@ -65,7 +63,8 @@ fn variables(cx: &Context) -> BTreeSet<BufferId> {
     }
     Uniformity::of(&cx.kernel).varying_buffers().for_each(|buffer| _ = found.remove(&buffer));
     visit::walk(&cx.kernel.body, &mut |stmt| match &stmt.op {
-        Op::Load { from: Access { mask: None, .. }, .. } | Op::Store { to: Access { mask: None, .. }, .. } => {}
+        Op::Load { from: Access { mask: None, .. }, .. }
+        | Op::Store { to: Access { mask: None, .. }, .. } => {}
         op => op.effects().iter().for_each(|(buffer, _)| _ = found.remove(buffer)),
     });
     found
@@ -147,7 +146,9 @@ impl Forwarder {
             Op::Loop { body } => self.repeat(cx, None, body, known),
             Op::Continue => self.continues.push(known.clone()),
             // Only parallel loops are left, and a variable that one stores to is not uniform.
-            op => op.blocks_mut().for_each(|inner| *inner = self.block(cx, std::mem::take(inner), &mut known.clone())),
+            op => op
+                .blocks_mut()
+                .for_each(|inner| *inner = self.block(cx, std::mem::take(inner), &mut known.clone())),
         }
         cx.emit(op);
     }
@@ -174,12 +175,19 @@ impl Forwarder {
     }
 
     /// Forwards within a loop, which may have an index and a count, and finds its induction variables.
-    fn repeat(&mut self, cx: &mut Context, counted: Option<(Var, ExprId)>, body: &mut Block, known: &mut Known) {
+    fn repeat(
+        &mut self,
+        cx: &mut Context,
+        counted: Option<(Var, ExprId)>,
+        body: &mut Block,
+        known: &mut Known,
+    ) {
         let stored = visit::effects(body).into_iter().filter(|&(_, effect)| effect == Effect::Write);
         let changed: BTreeSet<_> =
             stored.map(|(buffer, _)| buffer).filter(|buffer| self.variables.contains(buffer)).collect();
         let mut at_start = Known::new();
-        let loads = cx.block(|cx| at_start.extend(changed.iter().map(|&variable| (variable, read(cx, variable)))));
+        let loads =
+            cx.block(|cx| at_start.extend(changed.iter().map(|&variable| (variable, read(cx, variable)))));
         let mut at_end = known.clone();
         at_end.extend(&at_start);
         let outer = std::mem::take(&mut self.continues);
@@ -193,7 +201,8 @@ impl Forwarder {
         inner.push(var);
         let mut inductions = FxHashMap::default();
         for (variable, start) in at_start {
-            let Some(step) = step(cx, variable, start, &ends).filter(|&step| !mentions(cx, step, &inner)) else {
+            let Some(step) = step(cx, variable, start, &ends).filter(|&step| !mentions(cx, step, &inner))
+            else {
                 continue;
             };
             let first = before.get(&variable).copied().unwrap_or_else(|| read(cx, variable));
@@ -211,7 +220,9 @@ impl Forwarder {
             known.extend((!has_jump(body) && is_cheap(cx, last)).then_some((variable, last)));
         }
         if !inductions.is_empty() {
-            visit::walk_mut(body, &mut |stmt| stmt.op.exprs_mut(|expr| *expr = cx.substitute(*expr, &mut inductions)));
+            visit::walk_mut(body, &mut |stmt| {
+                stmt.op.exprs_mut(|expr| *expr = cx.substitute(*expr, &mut inductions))
+            });
         }
     }
 }

@@ -21,7 +21,15 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     all.sort();
     all.dedup();
     let (uniformity, mut body) = (Uniformity::of(&cx.kernel), std::mem::take(&mut cx.kernel.body));
-    leave_roles_alone(cx, &uniformity, &mut body);
+    let rows: Vec<_> =
+        cx.config.backend.namespaces().into_iter().flat_map(|namespace| namespace.rows).collect();
+    let synchronises = |stmt: &Stmt| {
+        let Op::Invoke(invocation) = &stmt.op else { return false };
+        // A user's own instruction that gives nothing may well be a barrier.
+        let is_bare = invocation.kind == Kind::Effect && invocation.results.is_empty();
+        rows.iter().find(|row| row.intrinsic == invocation.intrinsic).map_or(is_bare, |row| row.synchronises)
+    };
+    leave_roles_alone(cx, &uniformity, &synchronises, &mut body);
     cx.kernel.body = body;
     cx.replace(|cx, op| match op {
         Op::Invoke(invocation) if invocation.kind == Kind::Wait => Some(call(cx, invocation, &all)),
@@ -32,14 +40,18 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-/// Keeps barriers out of each branch on the thread in which the script waits for other threads by itself. Its sides are
+/// Keeps barriers out of each branch on the thread in which the script has threads meet by its own instructions. Its sides are
 /// roles that run at the same time, so a barrier of the whole workgroup would stop the one that the other waits for.
-fn leave_roles_alone(cx: &Context, uniformity: &Uniformity, block: &mut [Stmt]) {
-    let is_wait = |stmt: &Stmt| matches!(&stmt.op, Op::Invoke(invocation) if invocation.kind == Kind::Wait);
+fn leave_roles_alone(
+    cx: &Context,
+    uniformity: &Uniformity,
+    synchronises: &dyn Fn(&Stmt) -> bool,
+    block: &mut [Stmt],
+) {
     for stmt in block {
         if !uniformity.diverges(&cx.kernel, stmt) {
-            stmt.op.blocks_mut().for_each(|inner| leave_roles_alone(cx, uniformity, inner));
-        } else if visit::any(std::slice::from_ref(stmt), &mut { is_wait }) {
+            stmt.op.blocks_mut().for_each(|inner| leave_roles_alone(cx, uniformity, synchronises, inner));
+        } else if visit::any(std::slice::from_ref(stmt), &mut { synchronises }) {
             stmt.op = Op::NoBarrier { body: vec![stmt.clone()] };
         }
     }
