@@ -1,12 +1,13 @@
 //! Matches the arguments of one call with a [`Plan`]: solves the dynamic sizes, then checks everything
-//! that the plan says of types, shapes, strides and values. The runtime and the interpreter share it.
+//! that the plan says of types, shapes, strides and values. The runtime, the interpreter and Python share it.
 
 use std::fmt;
 
+use serde::Serialize;
 use smallvec::SmallVec;
 
-use crate::host::{Parameter, Plan, Scalar, Tensor};
-use crate::number::int_range;
+use crate::host::{Parameter, Plan, Scalar, Storage, Tensor};
+use crate::number::{self, int_range};
 use crate::{DType, MAX_DYNAMIC_SIZE, Size, SizeOp};
 
 /// What a call knows of one tensor.
@@ -35,68 +36,127 @@ pub enum Number {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BindError(pub String);
 
+/// How a plan's dynamic sizes follow from the tensors of a call. It is worked out once, and serves every call.
+#[derive(Clone, Debug, Serialize)]
+pub struct Solver {
+    /// The most trusted come first. Each size takes its value from the first rule that applies.
+    rules: Vec<Rule>,
+    inputs: Vec<u32>,
+}
+
+/// One way to find a dynamic size. For an extent `2 * D + 1`, it is `D = (extent - 1) // 2`.
+#[derive(Clone, Debug, Serialize)]
+struct Rule {
+    size: u32,
+    tensor: u32,
+    axis: usize,
+    source: Source,
+    /// Of other scalars and [`OBSERVED`]. An inexact quotient is left for the check of shapes to report.
+    formula: Size,
+}
+
+/// The variable that stands for the extent or the stride in a [`Rule`].
+const OBSERVED: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Source {
+    Extent,
+    /// The stride of an axis that is stepped along.
+    Stride,
+    /// Any stride. Frameworks fill those of the other axes as they please, so this is the last resort.
+    AnyStride,
+}
+
 /// The value of every scalar and dynamic size of a plan, for one call.
 #[derive(Clone, Debug)]
 pub struct Bound<'p> {
     plan: &'p Plan,
-    values: SmallVec<[Option<Number>; 8]>,
+    values: SmallVec<[Value; INLINE_SCALARS]>,
+    /// How many of those are not known yet.
+    unknown: usize,
 }
 
-/// Solves and checks one call.
+/// A call with no more scalars than this allocates nothing.
+const INLINE_SCALARS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Value {
+    Unknown,
+    Integer(i64),
+    /// What no size can read: a float, or a `uint64` from 2⁶³ on.
+    Bits(u64),
+}
+
+/// Solves and checks one call. For many calls, keep a [`Solver`].
 ///
-/// `tensor` is asked for each index into [`Plan::tensors`], and `scalar` for each index into
-/// [`Plan::scalars`] that is a parameter. A tensor that is not given is not checked: whether it may be left
-/// out is the caller's affair, and [`Bound::shape`] tells how large to make it.
+/// `scalar` is asked for each index into [`Plan::scalars`] that is a parameter, and `tensor` as by [`Bound::solve`].
 pub fn bind<'p, 'a>(
     plan: &'p Plan,
     tensor: impl Fn(u32) -> Option<Given<'a>>,
     scalar: impl Fn(u32) -> Option<Number>,
 ) -> Result<Bound<'p>, BindError> {
-    let mut bound = Bound { plan, values: SmallVec::new() };
-    plan.scalars.iter().for_each(|_| bound.values.push(None));
+    let mut bound = Bound::new(plan);
     for parameter in &plan.parameters {
-        if let Parameter::Scalar(index) = *parameter {
-            let declared = &plan.scalars[index as usize];
-            match scalar(index) {
-                Some(value) => bound.values[index as usize] = Some(bound.convert(declared, value)?),
-                None if declared.is_size => {}
-                None => return Err(bound.error(format!("argument `{}` is missing", declared.name))),
+        if let Parameter::Scalar(index) = *parameter
+            && let Some(number) = scalar(index)
+        {
+            bound.pass(index, number)?;
+        }
+    }
+    bound.solve(&Solver::new(plan), tensor).map(|()| bound)
+}
+
+impl Solver {
+    /// The solver for a plan that has been verified.
+    pub fn new(plan: &Plan) -> Solver {
+        let storage = |index: u32| &plan.tensors[index as usize].storage;
+        let arguments = (0..plan.tensors.len() as u32).filter(|index| *storage(*index) == Storage::Argument);
+        let results = plan.results.iter().copied().filter(|index| *storage(*index) == Storage::Allocated);
+        let mut inputs: Vec<u32> = arguments.chain(results).collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        let mut rules = Vec::new();
+        for &tensor in &inputs {
+            let Tensor { shape, strides, .. } = &plan.tensors[tensor as usize];
+            let strides = strides.as_deref().unwrap_or_default();
+            for (source, sizes) in
+                [(Source::Extent, &shape[..]), (Source::Stride, strides), (Source::AnyStride, strides)]
+            {
+                for (axis, size) in sizes.iter().enumerate() {
+                    invert(size, Size::Var(OBSERVED), &mut |size, formula| {
+                        rules.push(Rule { size, tensor, axis, source, formula })
+                    });
+                }
             }
         }
+        rules.retain(|rule| plan.scalars[rule.size as usize].is_size);
+        rules.sort_by_key(|rule| (rule.source == Source::AnyStride, matches!(rule.formula, Size::Op(..))));
+        Solver { rules, inputs }
     }
-    let mut tensors: SmallVec<[(&Tensor, Given); 8]> = SmallVec::new();
-    for (index, declared) in (0..).zip(&plan.tensors) {
-        if let Some(given) = tensor(index) {
-            bound.check_kind(declared, &given)?;
-            tensors.push((declared, given));
-        }
+
+    /// The tensors that a caller can give: the arguments, and the results that have memory of their own.
+    #[inline]
+    pub fn inputs(&self) -> &[u32] {
+        &self.inputs
     }
-    let is_open = |bound: &Bound| bound.values.iter().any(Option::is_none);
-    for evidence in [Evidence::Alone, Evidence::Inverted, Evidence::IdleStride] {
-        let mut progress = true;
-        while std::mem::take(&mut progress) {
-            for (declared, given) in &tensors {
-                progress |= is_open(&bound) && bound.solve(declared, given, evidence)?;
-            }
-        }
-        if !is_open(&bound) {
-            break;
-        }
-    }
-    if let Some(index) = bound.values.iter().position(Option::is_none) {
-        let name = &plan.scalars[index].name;
-        return Err(bound.error(format!("no argument that was given fixes the dynamic size `{name}`")));
-    }
-    for (declared, given) in &tensors {
-        bound.check_geometry(declared, given)?;
-    }
-    match plan.requires.iter().find(|requirement| bound.eval(&requirement.holds).unwrap_or(0) == 0) {
-        Some(broken) => {
-            let values = bound.where_clause([&broken.holds]);
-            Err(bound.error(format!("the call must meet `{}`, and does not{values}", broken.text)))
-        }
-        None => Ok(bound),
-    }
+}
+
+/// Solves `size = value` for each variable that only sums, differences and products lead to.
+fn invert(size: &Size, value: Size, found: &mut impl FnMut(u32, Size)) {
+    let (op, a, b) = match size {
+        Size::Var(index) => return found(*index, value),
+        Size::Op(op @ (SizeOp::Add | SizeOp::Sub | SizeOp::Mul), a, b) => (*op, &**a, &**b),
+        _ => return,
+    };
+    let undo = |op, other: &Size| Size::op(op, value.clone(), other.clone());
+    let (first, second) = match op {
+        SizeOp::Add => (undo(SizeOp::Sub, b), undo(SizeOp::Sub, a)),
+        SizeOp::Sub => (undo(SizeOp::Add, b), Size::op(SizeOp::Sub, a.clone(), value.clone())),
+        _ => (undo(SizeOp::Div, b), undo(SizeOp::Div, a)),
+    };
+    invert(a, first, found);
+    invert(b, second, found);
 }
 
 /// Row-major strides for `shape`, in elements. They saturate where the shape could not be stored.
@@ -114,42 +174,155 @@ pub fn tuple<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
 }
 
-/// What may fix a dynamic size, most trusted first.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Evidence {
-    /// An extent or stride that is the size itself.
-    Alone,
-    /// One like `B + 1` or `2 * D`.
-    Inverted,
-    /// The stride of an axis that is never stepped along, which frameworks fill as they please.
-    IdleStride,
-}
-
 impl Given<'_> {
+    #[inline]
     fn stride(&self, axis: usize) -> u64 {
         self.strides.map_or_else(|| contiguous_stride(self.shape, axis), |strides| strides[axis])
     }
 
-    fn steps_along(&self, axis: usize) -> bool {
-        self.shape[axis] > 1 && !self.shape.contains(&0)
+    /// The extent or stride that a rule reads, if the rule applies.
+    #[inline]
+    fn observe(&self, rule: &Rule) -> Option<i64> {
+        let extent = *self.shape.get(rule.axis)?;
+        let observed = match rule.source {
+            Source::Extent => extent,
+            Source::Stride if extent <= 1 || self.shape.contains(&0) => return None,
+            Source::Stride | Source::AnyStride => self.stride(rule.axis),
+        };
+        Some(observed.try_into().unwrap_or(i64::MAX))
     }
 }
 
-impl Bound<'_> {
-    /// The value of `plan.scalars[index]`: a `Bool`, `Int` or `Float` as its type says, and within its range.
+impl<'p> Bound<'p> {
+    /// A call of which nothing is known yet. [`pass`](Self::pass) its scalars, and then [`solve`](Self::solve) it.
     #[inline]
+    pub fn new(plan: &'p Plan) -> Bound<'p> {
+        let values = match plan.scalars.len() {
+            count @ ..=INLINE_SCALARS => SmallVec::from_buf_and_len([Value::Unknown; INLINE_SCALARS], count),
+            count => SmallVec::from_elem(Value::Unknown, count),
+        };
+        Bound { plan, values, unknown: plan.scalars.len() }
+    }
+
+    /// The plan that is called.
+    #[inline]
+    pub fn plan(&self) -> &'p Plan {
+        self.plan
+    }
+
+    /// Gives `plan.scalars[index]` the caller's value, converted to its type.
+    #[inline]
+    pub fn pass(&mut self, index: u32, number: Number) -> Result<(), BindError> {
+        let declared = &self.plan.scalars[index as usize];
+        let dtype = declared.dtype;
+        let value = match number {
+            Number::Float(value) if dtype.is_float() => Value::Bits(number::encode_float(dtype, value)),
+            Number::Int(value) if dtype.is_float() => Value::Bits(number::encode_float(dtype, value as f64)),
+            Number::Bool(value) if dtype == DType::Bool => Value::Integer(value.into()),
+            Number::Int(value) if range(declared).contains(&value) => {
+                value.try_into().map_or(Value::Bits(value as u64), Value::Integer)
+            }
+            _ => return Err(self.wrong_scalar(declared, number)),
+        };
+        if std::mem::replace(&mut self.values[index as usize], value) != Value::Unknown {
+            return Err(self.error(format!("argument `{}` is given twice", declared.name)));
+        }
+        self.unknown -= 1;
+        Ok(())
+    }
+
+    /// Finds the dynamic sizes that were not passed, and checks the tensors and the plan's assumptions.
+    ///
+    /// `tensor` is asked for the arguments and the results, by their indices into [`Plan::tensors`]. One that is not
+    /// given is not checked: whether it may be left out is the caller's affair, and [`shape`](Self::shape) tells how
+    /// large to make it.
+    #[inline]
+    pub fn solve<'a>(
+        &mut self,
+        solver: &Solver,
+        tensor: impl Fn(u32) -> Option<Given<'a>>,
+    ) -> Result<(), BindError> {
+        let plan = self.plan;
+        // A wrong type or rank is the likelier cause of whatever else goes wrong.
+        let blame = |bound: &Bound, error| {
+            let wrong = |&index: &u32| bound.wrong_kind(&plan.tensors[index as usize], &tensor(index)?);
+            solver.inputs.iter().find_map(wrong).unwrap_or(error)
+        };
+        self.find_sizes(&solver.rules, &tensor).map_err(|error| blame(self, error))?;
+        let values = &self.values[..];
+        for &index in &solver.inputs {
+            let declared = &plan.tensors[index as usize];
+            if let Some(given) = tensor(index)
+                && !fits(values, declared, &given)
+            {
+                return Err(blame(self, self.wrong_geometry(declared, given)));
+            }
+        }
+        match plan.requires.iter().find(|requirement| self.eval(&requirement.holds).unwrap_or(0) == 0) {
+            Some(broken) => {
+                let values = self.where_clause([&broken.holds]);
+                Err(self.error(format!("the call must meet `{}`, and does not{values}", broken.text)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn find_sizes<'a>(
+        &mut self,
+        rules: &[Rule],
+        tensor: impl Fn(u32) -> Option<Given<'a>>,
+    ) -> Result<(), BindError> {
+        let values = &mut self.values[..];
+        let mut pending = rules.iter();
+        let mut has_skipped = false;
+        while self.unknown > 0 {
+            let Some(rule) = pending.next() else { return Err(self.unsolved()) };
+            let Value::Unknown = values[rule.size as usize] else { continue };
+            let Some(given) = tensor(rule.tensor) else { continue };
+            let Some(observed) = given.observe(rule) else { continue };
+            let variable = |index| if index == OBSERVED { Some(observed) } else { integer(values, index) };
+            let Some(value) = rule.formula.eval(&variable) else {
+                has_skipped = true;
+                continue;
+            };
+            if !(0..=largest_size(&self.plan.scalars[rule.size as usize])).contains(&value) {
+                return Err(self.out_of_range(rule, given.shape, value));
+            }
+            values[rule.size as usize] = Value::Integer(value);
+            self.unknown -= 1;
+            // A more trusted rule may have been waiting for this size.
+            if std::mem::take(&mut has_skipped) {
+                pending = rules.iter();
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of `plan.scalars[index]`: a `Bool`, `Int` or `Float` as its type says.
     pub fn value(&self, index: u32) -> Number {
-        self.values[index as usize].expect("binding leaves no scalar unknown")
+        let bits = self.bits(index);
+        match self.plan.scalars[index as usize].dtype {
+            DType::Bool => Number::Bool(bits != 0),
+            dtype if dtype.is_float() => Number::Float(number::decode_float(dtype, bits)),
+            dtype => Number::Int(number::decode_int(dtype, bits)),
+        }
+    }
+
+    /// The bit pattern of `plan.scalars[index]`. A signed integer's is extended to 64 bits.
+    #[inline]
+    pub fn bits(&self, index: u32) -> u64 {
+        match self.values[index as usize] {
+            Value::Integer(value) => value as u64,
+            Value::Bits(bits) => bits,
+            Value::Unknown => unreachable!("solving leaves no scalar unknown"),
+        }
     }
 
     /// The value of `plan.scalars[index]` as a [`Size::Var`] sees it, or `None` for a float.
     #[inline]
     pub fn integer(&self, index: u32) -> Option<i64> {
-        match (*self.values.get(index as usize)?)? {
-            Number::Bool(value) => Some(value.into()),
-            Number::Int(value) => value.try_into().ok(),
-            Number::Float(_) => None,
-        }
+        integer(&self.values, index)
     }
 
     /// The extents of one of the plan's tensors.
@@ -166,134 +339,89 @@ impl Bound<'_> {
     }
 
     /// The value of a size that cannot be negative. The error calls it `what` (such as "the offset") of `tensor`.
-    pub fn count(&self, size: &Size, what: &str, tensor: &Tensor) -> Result<u64, BindError> {
-        let value = self.eval(size);
-        value.and_then(|value| u64::try_from(value).ok()).ok_or_else(|| {
-            let fault =
-                value.map_or("overflows or divides by zero".to_owned(), |value| format!("is {value}"));
-            let (text, values) = (size_text(self.plan, size), self.where_clause([size]));
-            self.error(format!("{what} of `{}`, {text}, {fault}{values}", tensor.name))
-        })
-    }
-
     #[inline]
-    fn eval(&self, size: &Size) -> Option<i64> {
-        size.eval(&|index| self.integer(index))
+    pub fn count(&self, size: &Size, what: &str, tensor: &Tensor) -> Result<u64, BindError> {
+        self.eval(size)
+            .and_then(|value| value.try_into().ok())
+            .ok_or_else(|| self.no_count(size, what, tensor))
     }
 
+    /// The value of one of the plan's sizes, unless it overflows or divides by zero.
+    #[inline(always)]
+    pub fn eval(&self, size: &Size) -> Option<i64> {
+        eval(&self.values, size)
+    }
+}
+
+/// The wording of refusals.
+impl Bound<'_> {
     #[cold]
     fn error(&self, message: String) -> BindError {
         BindError(format!("in the call of `{}`, {message}", self.plan.name))
     }
 
-    fn convert(&self, declared: &Scalar, value: Number) -> Result<Number, BindError> {
-        let dtype = declared.dtype;
-        let (least, most) = range(declared);
-        let expected = match value {
-            Number::Bool(_) | Number::Int(0 | 1) if dtype == DType::Bool => {
-                return Ok(Number::Bool(matches!(value, Number::Bool(true) | Number::Int(1))));
-            }
-            Number::Float(_) if dtype.is_float() => return Ok(value),
-            Number::Int(value) if dtype.is_float() => return Ok(Number::Float(value as f64)),
-            Number::Int(int) if dtype.is_int() && (least..=most).contains(&int) => return Ok(value),
-            Number::Int(_) if dtype.is_int() => format!("{dtype} from {least} to {most}"),
-            _ => dtype.to_string(),
-        };
-        Err(self.error(format!("argument `{}` must be {expected}, but is {value}", declared.name)))
+    #[cold]
+    fn no_count(&self, size: &Size, what: &str, tensor: &Tensor) -> BindError {
+        let fault =
+            self.eval(size).map_or("overflows or divides by zero".to_owned(), |value| format!("is {value}"));
+        let text = size_text(self.plan, size);
+        self.error(format!("{what} of `{}`, {text}, {fault}{}", tensor.name, self.where_clause([size])))
     }
 
-    #[inline]
-    fn check_kind(&self, declared: &Tensor, given: &Given) -> Result<(), BindError> {
-        if given.dtype != declared.dtype {
-            let (name, expected, found) = (&declared.name, declared.dtype, given.dtype);
-            return Err(self.error(format!("argument `{name}` must hold {expected}, but holds {found}")));
+    #[cold]
+    fn wrong_scalar(&self, declared: &Scalar, number: Number) -> BindError {
+        let Scalar { name, dtype, .. } = declared;
+        let mut expected = dtype.to_string();
+        if dtype.is_int() && matches!(number, Number::Int(_)) {
+            let (least, most) = range(declared).into_inner();
+            expected += &format!(" from {least} to {most}");
         }
-        if given.shape.len() != declared.shape.len() {
-            return Err(self.mismatch(declared, "shape", &declared.shape, given.shape));
-        }
-        Ok(())
+        self.error(format!("argument `{name}` must be {expected}, but is {number}"))
     }
 
-    /// Fixes the sizes that this tensor gives away, and tells whether there were any.
-    fn solve(&mut self, declared: &Tensor, given: &Given, evidence: Evidence) -> Result<bool, BindError> {
-        let extents = declared.shape.iter().zip(given.shape.iter().copied());
-        let strides = declared.strides.iter().flatten().enumerate();
-        let strides = strides
-            .filter(|(axis, _)| evidence == Evidence::IdleStride || given.steps_along(*axis))
-            .map(|(axis, size)| (size, given.stride(axis)));
-        let mut progress = false;
-        for (size, value) in extents.chain(strides) {
-            if evidence == Evidence::Alone && !matches!(size, Size::Var(_)) {
-                continue;
-            }
-            let Some((index, value)) = self.invert(size, value.into()) else { continue };
-            let scalar = &self.plan.scalars[index];
-            let (least, most) = range(scalar);
-            if !(least..=most).contains(&value) {
-                return Err(self.error(format!(
-                    "argument `{}` of shape {} makes the dynamic size `{}` {value}, \
-                     but it must be from {least} to {most}",
-                    declared.name,
-                    tuple(given.shape),
-                    scalar.name
-                )));
-            }
-            self.values[index] = Some(Number::Int(value));
-            progress = true;
-        }
-        Ok(progress)
+    #[cold]
+    fn unsolved(&self) -> BindError {
+        let open = self.plan.scalars.iter().zip(&self.values).filter(|(_, value)| **value == Value::Unknown);
+        let (Scalar { name, is_size, .. }, _) =
+            open.min_by_key(|(scalar, _)| scalar.is_size).expect("one is unknown");
+        self.error(match is_size {
+            true => format!("no argument that was given fixes the dynamic size `{name}`"),
+            false => format!("argument `{name}` is missing"),
+        })
     }
 
-    /// The one unknown in `size`, and what it must be for `size` to equal `value`. An inexact quotient is
-    /// left for the later check to report, with the whole shape.
-    fn invert(&self, size: &Size, value: i128) -> Option<(usize, i128)> {
-        match size {
-            Size::Const(_) => None,
-            Size::Var(index) => self.values[*index as usize].is_none().then_some((*index as usize, value)),
-            Size::Op(op, a, b) => {
-                let (unknown, known, unknown_is_first) = match (self.eval(a), self.eval(b)) {
-                    (None, Some(b)) => (a, i128::from(b), true),
-                    (Some(a), None) => (b, i128::from(a), false),
-                    _ => return None,
-                };
-                let value = match op {
-                    SizeOp::Add => value - known,
-                    SizeOp::Sub if unknown_is_first => value + known,
-                    SizeOp::Sub => known - value,
-                    SizeOp::Mul => value.checked_div(known)?,
-                    _ => return None,
-                };
-                self.invert(unknown, value)
-            }
-        }
+    #[cold]
+    fn out_of_range(&self, rule: &Rule, shape: &[u64], value: i64) -> BindError {
+        let scalar = &self.plan.scalars[rule.size as usize];
+        self.error(format!(
+            "argument `{}` of shape {} makes the dynamic size `{}` {value}, but it must be from 0 to {}",
+            self.plan.tensors[rule.tensor as usize].name,
+            tuple(shape),
+            scalar.name,
+            largest_size(scalar)
+        ))
     }
 
-    fn check_geometry(&self, declared: &Tensor, given: &Given) -> Result<(), BindError> {
-        // Most tensors are plainly contiguous, and this is part of every launch.
-        if let (None, Some(strides)) = (&declared.strides, given.strides) {
-            let mut axes = declared.shape.iter().zip(given.shape).zip(strides).rev();
-            let dense = axes.try_fold(1u64, |dense, ((size, extent), stride)| {
-                (*stride == dense && self.eval(size) == Some(i64::try_from(*extent).ok()?))
-                    .then(|| dense.saturating_mul(*extent.max(&1)))
-            });
-            if dense.is_some() {
-                return Ok(());
-            }
+    #[cold]
+    fn wrong_kind(&self, declared: &Tensor, given: &Given) -> Option<BindError> {
+        let Tensor { name, dtype, shape, .. } = declared;
+        if given.dtype != *dtype {
+            return Some(
+                self.error(format!("argument `{name}` must hold {dtype}, but holds {}", given.dtype)),
+            );
         }
-        let equals = |size, value: u64| self.eval(size).is_some_and(|size| u64::try_from(size) == Ok(value));
-        if !declared.shape.iter().zip(given.shape).all(|(size, extent)| equals(size, *extent)) {
-            return Err(self.mismatch(declared, "shape", &declared.shape, given.shape));
+        // Sizes that were read from a tensor of the wrong rank would only mislead.
+        (given.shape.len() != shape.len())
+            .then(|| Bound::new(self.plan).mismatch(declared, "shape", shape, given.shape))
+    }
+
+    #[cold]
+    fn wrong_geometry(&self, declared: &Tensor, given: Given) -> BindError {
+        if !declared.shape.iter().zip(given.shape).all(|(size, extent)| equals(&self.values, size, *extent)) {
+            return self.mismatch(declared, "shape", &declared.shape, given.shape);
         }
-        let fits = |axis: usize| match &declared.strides {
-            Some(strides) => equals(&strides[axis], given.stride(axis)),
-            None => contiguous_stride(given.shape, axis) == given.stride(axis),
-        };
-        let axes = 0..given.shape.len();
-        if axes.clone().all(|axis| fits(axis) || !given.steps_along(axis)) {
-            return Ok(());
-        }
-        let found: Vec<u64> = axes.map(|axis| given.stride(axis)).collect();
-        Err(match &declared.strides {
+        let found: Vec<u64> = (0..given.shape.len()).map(|axis| given.stride(axis)).collect();
+        match &declared.strides {
             Some(strides) => self.mismatch(declared, "strides", strides, &found),
             None => self.error(format!(
                 "argument `{}` must be contiguous, with strides {}, but has strides {}",
@@ -301,7 +429,7 @@ impl Bound<'_> {
                 tuple(contiguous_strides(given.shape)),
                 tuple(found)
             )),
-        })
+        }
     }
 
     #[cold]
@@ -317,30 +445,68 @@ impl Bound<'_> {
 
     /// ` with M = 3, K = 5`, for the variables in `sizes` that are known.
     fn where_clause<'s>(&self, sizes: impl IntoIterator<Item = &'s Size>) -> String {
-        let mut stack: Vec<&Size> = sizes.into_iter().collect();
-        let mut used = vec![false; self.values.len()];
-        while let Some(size) = stack.pop() {
-            match size {
-                Size::Const(_) => {}
-                Size::Var(index) => used[*index as usize] = true,
-                Size::Op(_, a, b) => stack.extend([&**a, &**b]),
-            }
-        }
-        let known: Vec<String> = (0..used.len())
-            .filter(|index| used[*index])
-            .filter_map(|index| Some(format!("{} = {}", self.plan.scalars[index].name, self.values[index]?)))
+        let used: Vec<&Size> = sizes.into_iter().flat_map(Size::nodes).collect();
+        let known: Vec<String> = (0..)
+            .zip(&self.plan.scalars)
+            .filter(|(index, _)| {
+                used.contains(&&Size::Var(*index)) && self.values[*index as usize] != Value::Unknown
+            })
+            .map(|(index, scalar)| format!("{} = {}", scalar.name, self.value(index)))
             .collect();
         if known.is_empty() { String::new() } else { format!(" with {}", known.join(", ")) }
     }
 }
 
-/// The least and greatest values of an integer scalar.
-fn range(scalar: &Scalar) -> (i128, i128) {
-    match (scalar.is_size, scalar.dtype) {
-        (true, DType::I32) => (0, MAX_DYNAMIC_SIZE.into()),
-        (true, dtype) => (0, int_range(dtype).1),
-        (false, dtype) => int_range(dtype),
+#[inline(always)]
+fn integer(values: &[Value], index: u32) -> Option<i64> {
+    if let Value::Integer(value) = *values.get(index as usize)? { Some(value) } else { None }
+}
+
+#[inline(always)]
+fn eval(values: &[Value], size: &Size) -> Option<i64> {
+    size.eval(&|index| integer(values, index))
+}
+
+#[inline(always)]
+fn equals(values: &[Value], size: &Size, value: u64) -> bool {
+    eval(values, size).is_some_and(|size| u64::try_from(size) == Ok(value))
+}
+
+/// Whether a tensor has the declared type, shape and strides. The stride of an axis that is never stepped along is free.
+#[inline(always)]
+fn fits(values: &[Value], declared: &Tensor, given: &Given) -> bool {
+    if given.dtype != declared.dtype || given.shape.len() != declared.shape.len() {
+        return false;
     }
+    let mut dense = 1u64;
+    for axis in (0..given.shape.len()).rev() {
+        let extent = given.shape[axis];
+        let stride = given.strides.map_or(dense, |strides| strides[axis]);
+        let is_declared = declared
+            .strides
+            .as_ref()
+            .map_or(stride == dense, |strides| equals(values, &strides[axis], stride));
+        if !equals(values, &declared.shape[axis], extent)
+            || !(is_declared || extent == 1 || given.shape.contains(&0))
+        {
+            return false;
+        }
+        dense = dense.wrapping_mul(extent);
+    }
+    true
+}
+
+#[inline]
+fn largest_size(size: &Scalar) -> i64 {
+    if size.dtype == DType::I32 { MAX_DYNAMIC_SIZE } else { i64::MAX }
+}
+
+/// The values that an integer scalar may have.
+#[inline]
+fn range(scalar: &Scalar) -> std::ops::RangeInclusive<i128> {
+    let (least, most) =
+        if scalar.is_size { (0, largest_size(scalar).into()) } else { int_range(scalar.dtype) };
+    least..=most
 }
 
 /// A size of `plan` as a script would write it, such as `(M + 1) * 2`.
@@ -390,7 +556,6 @@ impl std::error::Error for BindError {}
 mod tests {
     use super::*;
     use crate::Requirement;
-    use crate::host::Storage;
 
     /// `f(x: (M, 24) strided (S, 1), starts: (B + 1,), y: (M, 2 * B), n: int8)`, with `M % 2 == 1`.
     fn plan() -> Plan {
@@ -428,13 +593,13 @@ mod tests {
         }
     }
 
-    type Call = ([Option<Given<'static>>; 3], Option<Number>);
+    type Arguments = ([Option<Given<'static>>; 3], Option<Number>);
 
     fn given(shape: &'static [u64], strides: Option<&'static [u64]>) -> Option<Given<'static>> {
         Some(Given { dtype: DType::F16, shape, strides })
     }
 
-    fn call(change: impl FnOnce(&mut Call)) -> Result<Vec<i64>, String> {
+    fn call(change: impl FnOnce(&mut Arguments)) -> Result<Vec<i64>, String> {
         let tensors = [given(&[5, 24], Some(&[40, 1])), given(&[4], None), given(&[5, 6], None)];
         let mut call = (tensors, Some(Number::Int(-128)));
         change(&mut call);
@@ -451,8 +616,18 @@ mod tests {
     }
 
     #[test]
+    fn a_size_may_follow_from_one_that_a_later_tensor_fixes() {
+        let mut plan = plan();
+        let [m, _, b] = [0, 1, 2].map(Size::Var);
+        plan.tensors[0].shape[0] = Size::op(SizeOp::Sub, Size::op(SizeOp::Mul, m, Size::Const(4)), b);
+        let tensors = [given(&[17, 24], None), given(&[4], None), None];
+        let bound = bind(&plan, |index| tensors[index as usize], |_| Some(Number::Int(0))).unwrap();
+        assert_eq!([0, 1, 2].map(|index| bound.integer(index).unwrap()), [5, 24, 3]);
+    }
+
+    #[test]
     fn the_stride_of_a_single_row_is_free() {
-        let one_row = |call: &mut Call| {
+        let one_row = |call: &mut Arguments| {
             call.0[0] = given(&[1, 24], Some(&[7, 1]));
             call.0[2] = given(&[1, 6], Some(&[99, 1]));
         };
@@ -462,7 +637,7 @@ mod tests {
     #[test]
     fn each_misfit_names_the_argument() {
         let refused =
-            |change: fn(&mut Call), message: &str| assert_eq!(call(change), Err(message.to_owned()));
+            |change: fn(&mut Arguments), message: &str| assert_eq!(call(change), Err(message.to_owned()));
         refused(
             |call| call.0[0].as_mut().unwrap().dtype = DType::BF16,
             "argument `x` must hold float16, but holds bfloat16",

@@ -70,22 +70,8 @@ impl Plan {
         })
     }
 
-    /// Whether there is at most one failure record, which has the right type and is reached only as a kernel's argument.
-    pub fn has_sound_failures(&self) -> bool {
-        let Some((own, _)) = self.failures() else { return true };
-        let Tensor { dtype, shape, strides, .. } = &self.tensors[own as usize];
-        let is_apart = |(index, tensor): (u32, &Tensor)| match tensor.storage {
-            Storage::Failures { .. } => index == own,
-            Storage::View { base, .. } => base != own,
-            _ => true,
-        };
-        (*dtype, &shape[..], strides) == (DType::U64, &[Size::Const(log::HEADER.into())], &None)
-            && (0..).zip(&self.tensors).all(is_apart)
-            && !self.results.contains(&own)
-            && self.stores().all(|(index, _)| index != own)
-    }
-
     /// The tensor whose memory this one is: a view's base, or else itself.
+    #[inline]
     pub fn owner(&self, tensor: u32) -> u32 {
         if let Storage::View { base, .. } = self.tensors[tensor as usize].storage { base } else { tensor }
     }
@@ -163,7 +149,7 @@ pub fn config_pointer(place: &str, key: &str) -> String {
 }
 
 /// One thing that the caller passes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Parameter {
     /// An index into [`Plan::tensors`].

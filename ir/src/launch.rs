@@ -52,11 +52,11 @@ pub enum Argument {
         /// Which argument of the launch.
         index: u32,
     },
-    /// A 128-byte descriptor for NVIDIA's tensor copy engine, passed by value and 64-byte aligned.
+    /// A 128-byte descriptor for NVIDIA's TMA, passed by value and 64-byte aligned.
     TensorMap(TensorMap),
 }
 
-/// How the copy engine sees a tensor. Reads outside it give zero. Its address must be 16-byte aligned.
+/// How TMA sees a tensor. Reads outside it give zero. Its address must be 16-byte aligned.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TensorMap {
     /// Which argument of the launch.

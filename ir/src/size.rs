@@ -49,6 +49,18 @@ impl Size {
         Size::Op(op, Box::new(a), Box::new(b))
     }
 
+    /// Its operations and leaves, outermost first.
+    pub fn nodes(&self) -> impl Iterator<Item = &Size> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || {
+            let node = pending.pop()?;
+            if let Size::Op(_, a, b) = node {
+                pending.extend([&**b, &**a]);
+            }
+            Some(node)
+        })
+    }
+
     /// The value, or `None` for an unknown variable, an overflow or a division by zero.
     #[inline(always)]
     pub fn eval(&self, var: &impl Fn(u32) -> Option<i64>) -> Option<i64> {
@@ -59,14 +71,24 @@ impl Size {
         }
     }
 
-    /// Apart from [`eval`](Self::eval), so that the leaves, which most sizes of a call are, cost no call.
+    /// Most sizes are leaves. With the recursion here, [`eval`](Self::eval) can be inlined for them.
     fn apply(op: SizeOp, a: &Size, b: &Size, var: &impl Fn(u32) -> Option<i64>) -> Option<i64> {
-        let (a, b) = (a.eval(var)?, b.eval(var)?);
+        op.apply(a.eval(var)?, b.eval(var)?)
+    }
+}
+
+impl SizeOp {
+    /// The result, or `None` for an overflow or a division by zero.
+    #[inline(always)]
+    pub fn apply(self, a: i64, b: i64) -> Option<i64> {
         let floor = || {
+            if a >= 0 && b > 0 {
+                return Some((a as u64 / b as u64) as i64);
+            }
             let quotient = a.checked_div(b)?;
             Some(quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)))
         };
-        match op {
+        match self {
             SizeOp::Add => a.checked_add(b),
             SizeOp::Sub => a.checked_sub(b),
             SizeOp::Mul => a.checked_mul(b),

@@ -1,11 +1,16 @@
 //! Code that a device has loaded, and calls of its functions.
+//!
+//! Loading a module [prepares](prepare) each function. Every call then takes one path: it is [checked](check), its
+//! steps are [executed](execute), and each [launch] is packed. The launches go to the driver at once, or into a
+//! [recording], which becomes a [graph](graphs) or is kept for calls that differ only in their addresses.
 
 mod args;
 mod check;
 mod execute;
+mod graphs;
 mod launch;
-mod replay;
-mod shortcut;
+mod prepare;
+mod recording;
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -15,15 +20,15 @@ use std::sync::Arc;
 
 pub use args::{Arg, Args};
 use smallvec::SmallVec;
-use wavetile_ir::host::{Plan, Step};
+use wavetile_ir::host::Plan;
 use wavetile_ir::launch::Entry;
 
-use self::replay::Replays;
-use self::shortcut::Shortcut;
-pub use self::shortcut::repeat::Repeat;
-use crate::driver::{Arguments, Dispatch, Handle};
+use self::check::Checked;
+use self::graphs::GraphCache;
+use self::prepare::Prepared;
+pub use self::recording::RecordedCall;
+use crate::driver::Handle;
 use crate::error::ensure;
-use crate::memory::Block;
 use crate::stream::{Queue, SharedUses, Uses};
 use crate::{Device, Error, Module, Result, Signature, Stream, Tensor};
 
@@ -37,24 +42,10 @@ struct Loaded {
     device: Device,
     /// HIP reads the code object for as long as it is loaded.
     module: Module,
-    /// Which of the module's codes.
-    code: usize,
     raw: Option<Handle>,
-    /// The driver's function for each variant of each kernel.
-    kernels: Vec<Vec<Handle>>,
-    /// For each function and each of its tensors, the step after which its memory is not needed.
-    last_steps: Vec<Vec<usize>>,
-    /// For each function that can have one.
-    shortcuts: Vec<Option<Shortcut>>,
+    /// One for each of the module's plans.
+    functions: Vec<Prepared>,
     uses: SharedUses,
-}
-
-/// Which code a launch runs, and on how many workgroups.
-#[derive(Clone, Copy, PartialEq)]
-struct Choice {
-    kernel: usize,
-    variant: usize,
-    grid: [u32; 3],
 }
 
 /// One function of a [`LoadedModule`], which it keeps loaded.
@@ -62,7 +53,7 @@ struct Choice {
 pub struct Function {
     loaded: Arc<Loaded>,
     index: usize,
-    replays: Option<Arc<Replays>>,
+    graphs: Option<Arc<GraphCache>>,
 }
 
 /// The tensors that a call returns, in order. It derefs to a slice of them.
@@ -74,16 +65,11 @@ impl LoadedModule {
         let mut loaded = Loaded {
             device: device.clone(),
             module: module.clone(),
-            code: module.code_for(device.target())?,
             raw: None,
-            kernels: Vec::new(),
-            last_steps: module.plans().iter().map(last_steps).collect(),
-            shortcuts: Vec::new(),
+            functions: Vec::new(),
             uses: SharedUses::new(Uses::default()),
         };
-        let code = &module.codes()[loaded.code];
-        let shortcut = |plan| Shortcut::of(plan, code).filter(|_| !check::may_lose_atomics(plan, device));
-        loaded.shortcuts = module.plans().iter().map(shortcut).collect();
+        let code = &module.codes()[module.code_for(device.target())?];
         for (_, messages) in module.plans().iter().filter_map(Plan::failures) {
             device.context().assertions.expect(messages);
         }
@@ -95,28 +81,30 @@ impl LoadedModule {
         }
         let load = |driver: &dyn crate::driver::Driver| {
             if code.kernels.is_empty() {
-                return Ok(());
+                return Ok(Vec::new());
             }
             let raw = *loaded.raw.insert(driver.load_module(&code.bytes)?);
-            let function = |entry: &Entry| {
+            let variant = |entry: &Entry| {
                 let symbol = CString::new(entry.symbol.as_str()).expect("symbols are validated");
                 let function = driver.function(raw, &symbol, shared_bytes[&entry.symbol]);
-                function.map_err(|error| error.during(format_args!("kernel `{}`", entry.symbol)))
+                Ok((
+                    entry.clone(),
+                    function.map_err(|error| error.during(format_args!("kernel `{}`", entry.symbol)))?,
+                ))
             };
-            let kernels = code.kernels.iter().map(|variants| variants.iter().map(function).collect());
-            loaded.kernels = kernels.collect::<Result<_>>()?;
-            Ok(())
+            code.kernels.iter().map(|variants| variants.iter().map(variant).collect()).collect()
         };
-        let outcome = device.context().run(load);
-        outcome.map_err(|error| {
+        let kernels = device.context().run(load).map_err(|error| {
             error.during(format_args!("cannot load code for {} on {device}", code.target))
         })?;
+        let prepare = |plan| Prepared::new(plan, &kernels, &device.context().info);
+        loaded.functions = module.plans().iter().map(prepare).collect();
         Ok(LoadedModule(Arc::new(loaded)))
     }
 
     /// The function of this name.
     pub fn function(&self, name: &str) -> Result<Function> {
-        Ok(Function { loaded: self.0.clone(), index: self.0.module.position(name)?, replays: None })
+        Ok(Function { loaded: self.0.clone(), index: self.0.module.position(name)?, graphs: None })
     }
 }
 
@@ -130,58 +118,6 @@ fn in_call(plan: &Plan, error: Error) -> Error {
 fn report_earlier_failure(queue: &Arc<Queue>) -> Result<()> {
     _ = queue.drain();
     queue.context.assertions.check().map_err(|failure| failure.during("in an earlier call"))
-}
-
-fn last_steps(plan: &Plan) -> Vec<usize> {
-    let mut last = vec![0; plan.tensors.len()];
-    for (position, step) in plan.steps.iter().enumerate() {
-        match step {
-            Step::Allocate(index) => last[*index as usize] = position,
-            Step::Launch(launch) => plan.owners(launch).for_each(|owner| last[owner as usize] = position),
-            Step::Report { tensor, .. } => last[*tensor as usize] = position,
-            Step::Store { tensor, .. } => last[plan.owner(*tensor) as usize] = position,
-            Step::Prefetch(_) | Step::Release(_) => {}
-        }
-    }
-    plan.results.iter().for_each(|result| last[plan.owner(*result) as usize] = usize::MAX);
-    last
-}
-
-impl Loaded {
-    fn variants(&self, kernel: usize) -> &[Entry] {
-        &self.module.codes()[self.code].kernels[kernel]
-    }
-
-    /// Enqueues a kernel that uses this memory, and writes it where that is said.
-    #[inline]
-    fn launch(
-        &self,
-        choice: Choice,
-        arguments: Arguments,
-        touched: &[(&Block, bool)],
-        queue: &Arc<Queue>,
-    ) -> Result<()> {
-        let dispatch = self.dispatch(choice, arguments);
-        let ticket =
-            queue.submit(touched, |driver| driver.launch(&dispatch, queue.raw)).map_err(|error| {
-                error.during(format_args!("kernel `{}`", self.variants(choice.kernel)[choice.variant].symbol))
-            })?;
-        self.uses.note(queue, ticket, false);
-        Ok(())
-    }
-
-    #[inline]
-    fn dispatch<'a>(&'a self, choice: Choice, arguments: Arguments<'a>) -> Dispatch<'a> {
-        let entry = &self.variants(choice.kernel)[choice.variant];
-        Dispatch {
-            function: self.kernels[choice.kernel][choice.variant],
-            grid: choice.grid,
-            threads: entry.threads,
-            dynamic_shared_bytes: entry.dynamic_shared_bytes,
-            arguments,
-            starts_early: entry.starts_early,
-        }
-    }
 }
 
 impl Drop for Loaded {
@@ -217,7 +153,7 @@ impl Function {
         self.enqueue(stream, &args)
     }
 
-    /// The larger values are borrowed where they were made: moving them would be a fifth of a call's time.
+    /// Large values are filled in place and then borrowed, since moving them would take a fifth of a call's time.
     fn enqueue(&self, stream: &Stream, args: &Args) -> Result<Outputs> {
         let (context, queue) = (self.loaded.device.context(), stream.queue());
         context.check()?;
@@ -226,37 +162,35 @@ impl Function {
         if context.assertions.has_failed() {
             report_earlier_failure(queue)?;
         }
-        let shortcut = self.loaded.shortcuts[self.index].as_ref();
+        let mut checked = Checked::new(self);
+        checked.take(args)?;
         let mut results = Outputs(SmallVec::new());
-        match shortcut.and_then(|shortcut| shortcut.call(self, args, queue, &mut results)) {
-            Some(Ok(())) => return Ok(results),
-            Some(Err(error)) => return Err(in_call(self.plan(), error)),
-            None => drop(results),
-        }
-        let mut sorted = check::Sorted::new(self);
-        sorted.take(args)?;
-        let bound = sorted.bind();
-        let bound = bound.as_ref().map_err(Clone::clone)?;
-        sorted.check_writes()?;
-        check::atomics(self.plan(), &self.loaded.device, &sorted.tensors)?;
-        execute::run(self, &sorted, bound, queue)
+        execute::run(&checked, args, queue, &mut results).map(|()| results)
     }
 
     /// The same function, whose calls hand the driver all their launches as one graph. That saves most of the
     /// host's time in a program of many short kernels.
     ///
     /// Calls are checked as ever, and may have any sizes, scalars and tensors: one that matches a recent call
-    /// replays its graph. Any other updates one on CUDA, and on HIP gets one if it comes again. Kernels are launched one by one where the driver has no
-    /// graphs, while a weight is not resident, and in a program that stores tensors or prints.
+    /// replays its graph. Any other updates a graph on CUDA, and on HIP gets one if it comes again. Kernels are
+    /// launched one by one where the driver has no graphs, while a weight is not resident, and in a program that
+    /// stores tensors or prints.
     #[must_use]
     pub fn with_graphs(&self) -> Function {
-        let waits =
-            self.plan().steps.iter().any(|step| matches!(step, Step::Report { .. } | Step::Store { .. }));
-        Function { replays: (!waits).then(|| Arc::new(Replays::new(&self.loaded))), ..self.clone() }
+        let has_graphs = self.loaded.device.context().run(|driver| Ok(driver.graphs().is_some())) == Ok(true);
+        let graphs = (has_graphs && !self.prepared().waits)
+            .then(|| Arc::new(GraphCache::new(&self.loaded, self.index)));
+        Function { graphs, ..self.clone() }
     }
 
+    #[inline]
     fn plan(&self) -> &Plan {
         &self.loaded.module.plans()[self.index]
+    }
+
+    #[inline]
+    fn prepared(&self) -> &Prepared {
+        &self.loaded.functions[self.index]
     }
 }
 

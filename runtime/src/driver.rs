@@ -18,7 +18,6 @@ pub(crate) use hip::Hip;
 pub(crate) use hsa::Hsa;
 use process::{FORKED, forks};
 pub(crate) use process::{check_not_forked, note_gpu_opened, while_process_lives};
-use smallvec::SmallVec;
 use wavetile_ir::DType;
 
 use crate::assertions::Assertions;
@@ -54,48 +53,14 @@ impl Info {
     }
 }
 
-/// A kernel's machine-level arguments, each at its natural alignment.
-pub(crate) struct Packed {
-    pub bytes: SmallVec<[u8; 1024]>,
-    pub offsets: SmallVec<[usize; 32]>,
-}
-
-/// The bytes of such arguments, and the offset of each.
-pub(crate) type Arguments<'a> = (&'a [u8], &'a [usize]);
-
-impl Packed {
-    pub fn view(&self) -> Arguments<'_> {
-        (&self.bytes, &self.offsets)
-    }
-
-    pub fn push(&mut self, value: &[u8], align: usize) {
-        self.bytes.resize(self.bytes.len().next_multiple_of(align), 0);
-        self.offsets.push(self.bytes.len());
-        self.bytes.extend_from_slice(value);
-    }
-
-    /// The low `width` bytes of a number, where `width` is 1, 2, 4 or 8.
-    #[inline]
-    pub fn push_number(&mut self, bits: u64, width: usize) {
-        let (end, offset) = (self.bytes.len(), (self.bytes.len() + width - 1) & !(width - 1));
-        self.offsets.push(offset);
-        self.bytes.reserve(16);
-        // SAFETY: the padding and the number lie within the 16 bytes that were reserved, and both are written.
-        unsafe {
-            self.bytes.as_mut_ptr().add(end).cast::<u64>().write_unaligned(0);
-            self.bytes.as_mut_ptr().add(offset).cast::<u64>().write_unaligned(bits.to_le());
-            self.bytes.set_len(offset + width);
-        }
-    }
-}
-
 /// One launch of a kernel.
 pub(crate) struct Dispatch<'a> {
     pub function: Handle,
     pub grid: [u32; 3],
     pub threads: u32,
     pub dynamic_shared_bytes: u32,
-    pub arguments: Arguments<'a>,
+    /// The bytes of the machine-level arguments, and the offset of each.
+    pub arguments: (&'a [u8], &'a [usize]),
     /// Whether it may start before the stream's last kernel ends. A driver is free to ignore that.
     pub starts_early: bool,
 }
@@ -148,7 +113,7 @@ pub(crate) trait Driver: Send + Sync {
     fn function(&self, module: Handle, symbol: &CStr, dynamic_shared_bytes: u32) -> Result<Handle>;
     fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()>;
     fn tensor_map(&self, _: &TiledTensor) -> Result<[u8; 128]> {
-        Err(error!(Target, "this device has no tensor copy engine"))
+        Err(error!(Target, "this device has no TMA"))
     }
     fn create_stream(&self) -> Result<Handle>;
     /// A stream for copies, which should not queue behind unrelated kernels.

@@ -10,7 +10,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why something failed: a [kind](Error::kind) for programs, and a message for people.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error {
+pub struct Error(Box<Contents>);
+
+/// Boxed, so that a `Result<()>` fits in a register.
+#[derive(Clone, PartialEq, Eq)]
+struct Contents {
     kind: ErrorKind,
     message: String,
 }
@@ -51,7 +55,7 @@ pub enum ErrorKind {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error { kind, message: message.into() }
+        Error(Box::new(Contents { kind, message: message.into() }))
     }
 
     /// `cannot read `path`: cause`, where `verb` is "read".
@@ -61,12 +65,12 @@ impl Error {
 
     /// Says what was being done: `doing: message`.
     pub(crate) fn during(self, doing: impl fmt::Display) -> Error {
-        Error::new(self.kind, format!("{doing}: {}", self.message))
+        Error::new(self.0.kind, format!("{doing}: {}", self.0.message))
     }
 
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 }
 
@@ -105,14 +109,14 @@ impl From<BindError> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
 /// Keeps the lines of a long report, since this is what `unwrap` and `main` print.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.message)
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
     }
 }
 

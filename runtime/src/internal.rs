@@ -5,7 +5,7 @@ pub mod border;
 use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 
-pub use crate::call::Repeat;
+pub use crate::call::RecordedCall;
 pub use crate::device::{DRIVERS, Entrance, check_assertions};
 use crate::driver::{Hip, Hsa};
 pub use crate::error::suggestion;

@@ -182,7 +182,9 @@ impl Queue {
         work: impl FnOnce(&dyn Driver) -> Result<()>,
     ) -> Result<u64> {
         self.context.check()?;
-        touched.iter().try_for_each(|(memory, writes)| memory.borrow().uses.order(self, *writes))?;
+        for (memory, writes) in touched {
+            memory.borrow().uses.order(self, *writes)?;
+        }
         self.context.run(work)?;
         let ticket = self.ticket();
         let writer = self.context.assertions.own().unwrap_or(0);

@@ -3,6 +3,7 @@
 mod geometry;
 mod host;
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -33,6 +34,13 @@ pub(crate) struct Place {
     pub memory: Block,
     pub address: u64,
     pub bytes: u64,
+}
+
+impl Borrow<Block> for &Place {
+    #[inline]
+    fn borrow(&self) -> &Block {
+        &self.memory
+    }
 }
 
 impl Place {
@@ -102,11 +110,6 @@ impl Device {
 impl Tensor {
     pub(crate) fn new(device: &Device, place: Place, geometry: Geometry) -> Tensor {
         Tensor { place, geometry, device: device.clone() }
-    }
-
-    #[inline]
-    pub(crate) fn overlaps(&self, other: &Tensor) -> bool {
-        self.geometry.overlaps(self.address(), &other.geometry, other.address())
     }
 
     /// The element type.

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use wavetile_ir::bind::Number;
 
 use crate::refusal;
-use crate::view::View;
+use crate::view::{Kind, View};
 use crate::weights::Weights;
 
 /// The deepest nesting of tuples, lists and dicts in an argument.
@@ -46,8 +46,6 @@ pub struct Arguments<'py> {
     pub views: SmallVec<[View<'py>; 8]>,
     /// Objects that the words name by address, so that whoever keeps the words must keep these.
     pub objects: SmallVec<[Bound<'py, PyAny>; 4]>,
-    /// Whether there is a list or a dict, whose identity does not tell its value.
-    pub has_mutable: bool,
 }
 
 impl<'py> Arguments<'py> {
@@ -100,14 +98,35 @@ impl<'py> Arguments<'py> {
         if depth == MAX_DEPTH {
             return Err(refusal(format!("an argument is nested more than {MAX_DEPTH} deep")));
         }
-        self.has_mutable |= !matches!(tag, Tag::Tuple);
         self.note(tag, items.len() as u64);
         items.into_iter().try_for_each(|item| self.describe(&item, depth + 1).map(drop))?;
         Ok(Value::Other)
     }
 
+    /// Adds the words of the last view.
+    #[inline]
+    fn tensor(&mut self) -> Value<'py> {
+        let view = self.views.last().expect("it was just added");
+        let facts =
+            [Tag::Tensor as u8, view.dtype as u8, view.is_contiguous().into(), view.is_aligned().into()];
+        let header: [u64; TENSOR_HEADER] = [
+            u64::from(u32::from_le_bytes(facts)) | (view.shape.len() as u64) << 32,
+            &raw const *view.kind as u64,
+            (view.location.kind as u64) << 32 | view.location.index as u64,
+        ];
+        for words in [&header[..], &view.shape, &view.strides] {
+            words.iter().for_each(|&word| self.words.push(word));
+        }
+        Value::Tensor(self.views.len() - 1)
+    }
+
     /// The commonest kinds are tried first.
     fn describe(&mut self, value: &Bound<'py, PyAny>, depth: u32) -> PyResult<Value<'py>> {
+        if let Some(kind) = Kind::known(value) {
+            self.views.push(View::blank(value, kind));
+            self.views.last_mut().expect("it was just added").read()?;
+            return Ok(self.tensor());
+        }
         if let Ok(flag) = value.cast_exact::<PyBool>() {
             return Ok(self.number(Number::Bool(flag.is_true())));
         }
@@ -131,16 +150,8 @@ impl<'py> Arguments<'py> {
             return Ok(self.object(value));
         }
         if let Some(view) = View::of(value)? {
-            let facts =
-                [Tag::Tensor as u8, view.dtype as u8, view.is_contiguous().into(), view.is_aligned().into()];
-            let header: [u64; TENSOR_HEADER] = [
-                u64::from(u32::from_le_bytes(facts)) | (view.shape.len() as u64) << 32,
-                &raw const *view.kind as u64,
-                (view.location.kind as u64) << 32 | view.location.index as u64,
-            ];
-            header.iter().chain(&view.shape).chain(&view.strides).for_each(|&word| self.words.push(word));
             self.views.push(view);
-            return Ok(Value::Tensor(self.views.len() - 1));
+            return Ok(self.tensor());
         }
         if let Ok(tuple) = value.cast::<PyTuple>() {
             // A named tuple's class has the names.

@@ -10,6 +10,7 @@ use pyo3::types::PyDict;
 use wavetile::internal::{self, Input, Inputs, Judge, KnownTensor};
 use wavetile::{Device, Function, Module, Result, Tensor, Tuner};
 use wavetile_ir::SourceFile;
+use wavetile_ir::bind::Solver;
 use wavetile_ir::host::Plan;
 
 use crate::arguments::{Arguments, Value};
@@ -184,6 +185,11 @@ impl Translation {
     /// The function's host plan, as JSON.
     fn plan(&self) -> String {
         serde_json::to_string(&self.0.unit.plans[0]).expect("a plan is plain data")
+    }
+
+    /// How its dynamic sizes follow from its tensors, as JSON.
+    fn solver(&self) -> String {
+        serde_json::to_string(&Solver::new(&self.0.unit.plans[0])).expect("a solver is plain data")
     }
 
     #[getter]

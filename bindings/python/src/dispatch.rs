@@ -1,6 +1,5 @@
 //! The cache in front of each function: from a call's arguments to the kernel that was compiled for their like.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use pyo3::prelude::*;
@@ -9,16 +8,14 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::arguments::Arguments;
 use crate::launch::Launch;
-use crate::repeat::{Repeat, Sketch};
 
-/// The most of each that a function keeps. A kernel whose entry goes stays compiled.
+/// The most entries that a function keeps. A kernel whose entry goes stays compiled.
 const MAX_ENTRIES: usize = 1024;
-const MAX_REPEATS: usize = 32;
 
 /// What to do for a call, and what that rests on besides its arguments.
 #[pyclass(frozen, module = "wavetile._native")]
 pub struct Entry {
-    /// A [`Launch`], a [`Repeat`], or else the call's result.
+    /// A [`Launch`], or else the call's result.
     action: Py<PyAny>,
     /// Functions that read a captured value, each with what it was. With none, the entry serves only one call.
     guards: Option<Vec<(Py<PyAny>, Py<PyAny>)>>,
@@ -71,29 +68,28 @@ struct Row {
     /// The least and the greatest that each word of the arguments may be.
     ranges: Box<[[u64; 2]]>,
     entry: Py<Entry>,
+    /// What the words name by address.
     objects: Vec<Py<PyAny>>,
 }
 
 impl Row {
-    /// It serves exactly these words, which name these objects by their addresses.
-    fn new<'py>(words: &[u64], entry: Bound<Entry>, objects: impl Iterator<Item = Bound<'py, PyAny>>) -> Row {
-        let ranges = words.iter().map(|&word| [word; 2]).collect();
-        Row { ranges, entry: entry.unbind(), objects: objects.map(Bound::unbind).collect() }
-    }
-
     fn serves(&self, words: &[u64]) -> bool {
         self.ranges.len() == words.len()
             && self.ranges.iter().zip(words).all(|([least, most], word)| least <= word && word <= most)
     }
 }
 
-/// Rows, with the one that was used last first. No Python runs, and no object is let go, under the lock.
+/// A callable object. A subclass has `_prepare(args, kwargs)`, which gives the [`Entry`] for a call that none serves.
+#[pyclass(frozen, subclass, module = "wavetile._native")]
 #[derive(Default)]
-struct Table(Mutex<Vec<Row>>);
+pub struct Dispatcher {
+    /// The one that was used last comes first. No Python runs, and no object is let go, under the lock.
+    rows: Mutex<Vec<Row>>,
+}
 
-impl Table {
+impl Dispatcher {
     fn rows(&self) -> MutexGuard<'_, Vec<Row>> {
-        self.0.lock().expect("nothing panics under the lock")
+        self.rows.lock().expect("nothing panics under the lock")
     }
 
     /// The entry for these words, unless a value that it captured has changed.
@@ -109,96 +105,22 @@ impl Table {
         entry.get().is_current(py).then_some(entry)
     }
 
-    /// Adds a row in place of those that served its words. Past `most`, the one that was used longest ago goes.
-    fn add(&self, row: Row, words: &[u64], most: usize) {
-        let mut rows = self.rows();
-        let mut outdated: Vec<Row> = rows.extract_if(.., |row| row.serves(words)).collect();
-        rows.insert(0, row);
-        outdated.extend((rows.len() > most).then(|| rows.pop()).flatten());
-        drop(rows);
-    }
-
-    fn clear(&self) {
-        let rows = std::mem::take(&mut *self.rows());
-        drop(rows);
-    }
-
-    fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
-        let Ok(rows) = self.0.try_lock() else { return Ok(()) };
-        let row = |row: &Row| {
-            visit.call(&row.entry).and_then(|()| row.objects.iter().try_for_each(|object| visit.call(object)))
+    /// Adds a row in place of those that served these arguments. Past the limit, the one used longest ago goes.
+    #[cold]
+    fn add(&self, entry: &Bound<Entry>, arguments: &Arguments) {
+        let mut row = Row {
+            ranges: arguments.words.iter().map(|&word| [word; 2]).collect(),
+            entry: entry.clone().unbind(),
+            objects: arguments.objects.iter().map(|object| object.clone().unbind()).collect(),
         };
-        rows.iter().try_for_each(row)
-    }
-}
-
-/// A callable object. A subclass has `_prepare(args, kwargs)`, which gives the [`Entry`] for a call that none serves.
-#[pyclass(frozen, subclass, module = "wavetile._native")]
-#[derive(Default)]
-pub struct Dispatcher {
-    /// By the words of [`Arguments`].
-    entries: Table,
-    /// By the words of a [`Sketch`]. The action of each is a [`Repeat`].
-    repeats: Table,
-    /// Hashes of recent sketches that no repeat served. One is made only for a call that has come twice.
-    missed: [AtomicU64; MAX_REPEATS],
-}
-
-impl Dispatcher {
-    fn was_missed(&self, sketch: &Sketch) -> bool {
-        let hash = sketch
-            .words
-            .iter()
-            .fold(0u64, |hash, word| (hash.rotate_left(23) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15));
-        self.missed[(hash >> 32) as usize % MAX_REPEATS].swap(hash, Ordering::Relaxed) == hash
-    }
-
-    /// A call that is no repeat of a recent one. With a `sketch`, it is kept for one that will be.
-    #[inline(never)]
-    fn call<'py>(
-        slf: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-        sketch: Option<&Sketch>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, this, mut arguments) = (slf.py(), slf.get(), Arguments::default());
-        let taken = arguments.take(args, kwargs);
-        let entry = match taken.as_ref().ok().and_then(|()| this.entries.find(py, &arguments.words)) {
-            Some(entry) => entry,
-            None => {
-                // Python meets any error again, and knows the argument's name. Or the tensors are fake, which is none.
-                let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
-                let entry =
-                    slf.call_method1(intern!(py, "_prepare"), (args, kwargs))?.cast_into::<Entry>()?;
-                if taken.is_ok() && entry.get().guards.is_some() {
-                    let mut row =
-                        Row::new(&arguments.words, entry.clone(), arguments.objects.iter().cloned());
-                    if let Ok(launch) = entry.get().action.bind(py).cast_exact::<Launch>() {
-                        launch.get().widen(&arguments, &mut row.ranges);
-                    }
-                    this.entries.add(row, &arguments.words, MAX_ENTRIES);
-                }
-                entry
-            }
-        };
-        let Entry { action, guards } = entry.get();
-        let Ok(launch) = action.bind(py).cast_exact::<Launch>() else { return Ok(action.bind(py).clone()) };
-        taken?;
-        let (sketch, mut repeat) = (sketch.zip(guards.as_ref()).filter(|_| !arguments.has_mutable), None);
-        let result = Launch::run(launch, &mut arguments, sketch.map(|_| &mut repeat))?;
-        if let Some(((sketch, guards), repeat)) = sketch.zip(repeat) {
-            let guards = guards.iter().map(|(read, value)| (read.clone_ref(py), value.clone_ref(py)));
-            let entry = Bound::new(
-                py,
-                Entry { action: Py::new(py, repeat)?.into_any(), guards: Some(guards.collect()) },
-            )?;
-            this.repeats.add(
-                Row::new(&sketch.words, entry, Sketch::objects(args, kwargs)),
-                &sketch.words,
-                MAX_REPEATS,
-            );
+        if let Ok(launch) = entry.get().action.bind(entry.py()).cast_exact::<Launch>() {
+            launch.get().widen(arguments, &mut row.ranges);
         }
-        Ok(result)
+        let mut rows = self.rows();
+        let mut outdated: Vec<Row> = rows.extract_if(.., |row| row.serves(&arguments.words)).collect();
+        rows.insert(0, row);
+        outdated.extend((rows.len() > MAX_ENTRIES).then(|| rows.pop()).flatten());
+        drop(rows);
     }
 }
 
@@ -216,21 +138,32 @@ impl Dispatcher {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mut sketch) = (slf.py(), Sketch::default());
-        if sketch.take(args, kwargs).is_none() {
-            return Dispatcher::call(slf, args, kwargs, None);
-        }
-        let Some(entry) = slf.get().repeats.find(py, &sketch.words) else {
-            return Dispatcher::call(slf, args, kwargs, slf.get().was_missed(&sketch).then_some(&sketch));
+        let (py, this) = (slf.py(), slf.get());
+        let mut arguments = Arguments::default();
+        let taken = arguments.take(args, kwargs);
+        let entry = match taken.as_ref().ok().and_then(|()| this.find(py, &arguments.words)) {
+            Some(entry) => entry,
+            None => {
+                // If an argument was refused, Python meets the error again and can name it. Fake tensors are
+                // refused here too, but Python takes them.
+                let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
+                let entry =
+                    slf.call_method1(intern!(py, "_prepare"), (args, kwargs))?.cast_into::<Entry>()?;
+                if taken.is_ok() && entry.get().guards.is_some() {
+                    this.add(&entry, &arguments);
+                }
+                entry
+            }
         };
-        let result =
-            entry.get().action.bind(py).cast_exact::<Repeat>()?.get().run(args, kwargs, &mut sketch)?;
-        result.map_or_else(|| Dispatcher::call(slf, args, kwargs, None), Ok)
+        let action = entry.get().action.bind(py);
+        let Ok(launch) = action.cast_exact::<Launch>() else { return Ok(action.clone()) };
+        taken?;
+        Launch::run(launch, &mut arguments)
     }
 
     fn _forget(&self) {
-        self.entries.clear();
-        self.repeats.clear();
+        let rows = std::mem::take(&mut *self.rows());
+        drop(rows);
     }
 
     fn __clear__(&self) {
@@ -238,6 +171,10 @@ impl Dispatcher {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        self.entries.traverse(&visit).and_then(|()| self.repeats.traverse(&visit))
+        let Ok(rows) = self.rows.try_lock() else { return Ok(()) };
+        let row = |row: &Row| {
+            visit.call(&row.entry).and_then(|()| row.objects.iter().try_for_each(|object| visit.call(object)))
+        };
+        rows.iter().try_for_each(row)
     }
 }

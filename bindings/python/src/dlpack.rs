@@ -48,6 +48,12 @@ pub struct Tensor {
     pub byte_offset: u64,
 }
 
+impl Tensor {
+    pub fn address(&self) -> u64 {
+        self.data as u64 + self.byte_offset
+    }
+}
+
 #[repr(C)]
 pub struct Unversioned {
     pub tensor: Tensor,

@@ -12,7 +12,6 @@ mod dispatch;
 mod dlpack;
 mod launch;
 mod mirror;
-mod repeat;
 mod site;
 mod view;
 mod weights;

@@ -127,15 +127,44 @@ impl<'py> View<'py> {
             let Ok(packed) = value.cast_exact::<Packed>() else { return Ok(None) };
             return View::holding(packed.get().tensor.bind(value.py()), packed.get().dtype).map(Some);
         };
-        let framework = kind.framework.as_ref().ok_or_else(|| refusal("this tensor has no memory"))?;
-        if kind.autograd.is_some() && autograd::is_negated(value)? {
+        let mut view = View::blank(value, kind);
+        view.read().map(|()| Some(view))
+    }
+
+    /// A view that is yet to be [read](Self::read). It is filled in place, since moving it takes as long.
+    #[inline]
+    pub fn blank(object: &Bound<'py, PyAny>, kind: &'static Kind) -> View<'py> {
+        View {
+            object: object.clone(),
+            kind,
+            location: site::HOST,
+            address: 0,
+            dtype: DType::U8,
+            shape: Sizes::new(),
+            strides: Sizes::new(),
+            is_read_only: false,
+            _loan: None,
+        }
+    }
+
+    /// Asks the framework about the tensor.
+    #[inline]
+    pub fn read(&mut self) -> PyResult<()> {
+        if self.kind.framework.is_none() {
+            return Err(refusal("this tensor has no memory"));
+        }
+        if self.kind.autograd.is_some() && autograd::is_negated(&self.object)? {
             return Err(refusal("PyTorch has not yet negated this view's memory; pass its `resolve_neg()`"));
         }
-        if let Some(exchange) = kind.exchange {
+        match self.kind.exchange {
             // SAFETY: it is the framework's description of the tensor.
-            return unsafe { View::new(value, kind, &exchange.describe(value)?) }.map(Some);
+            Some(exchange) => unsafe { self.fill(&exchange.describe(&self.object)?) },
+            None => self.read_capsule(),
         }
-        let capsule = framework.bind(value.py()).call_method1(intern!(value.py(), "export"), (value,))?;
+    }
+
+    fn read_capsule(&mut self) -> PyResult<()> {
+        let capsule = self.framework().call_method1(intern!(self.object.py(), "export"), (&self.object,))?;
         // SAFETY: capsules of these names hold these structures while they live.
         let (tensor, flags) = unsafe {
             match contents::<dlpack::Versioned>(&capsule, dlpack::VERSIONED) {
@@ -145,8 +174,10 @@ impl<'py> View<'py> {
         };
         let tensor = tensor.ok_or_else(|| refusal("`__dlpack__` gave no tensor of DLPack 1 or earlier"))?;
         // SAFETY: it is the framework's description of the tensor.
-        let view = unsafe { View::new(value, kind, tensor)? };
-        Ok(Some(View { is_read_only: flags & dlpack::READ_ONLY != 0, _loan: Some(capsule), ..view }))
+        unsafe { self.fill(tensor)? };
+        self.is_read_only = flags & dlpack::READ_ONLY != 0;
+        self._loan = Some(capsule);
+        Ok(())
     }
 
     /// The view of a tensor that holds `dtype`, in pairs if that has 4 bits.
@@ -159,44 +190,42 @@ impl<'py> View<'py> {
     }
 
     /// # Safety
-    /// `tensor` must describe `object`.
-    unsafe fn new(
-        object: &Bound<'py, PyAny>,
-        kind: &'static Kind,
-        tensor: &dlpack::Tensor,
-    ) -> PyResult<View<'py>> {
+    /// `tensor` must describe the object.
+    #[inline]
+    unsafe fn fill(&mut self, tensor: &dlpack::Tensor) -> PyResult<()> {
         let unknown = || refusal(format!("no kernel takes elements of DLPack's {:?}", tensor.dtype));
-        let (dtype, mut location) = (tensor.dtype.dtype().ok_or_else(unknown)?, tensor.location);
-        match location.kind {
-            dlpack::CPU | dlpack::CUDA_HOST | dlpack::ROCM_HOST => location = site::HOST,
-            dlpack::CUDA_MANAGED => location.kind = dlpack::CUDA,
-            _ => {}
-        }
-        let (mut shape, mut strides) = (Sizes::new(), Sizes::new());
+        let dtype = tensor.dtype.dtype().ok_or_else(unknown)?;
+        self.dtype = dtype;
+        self.location = match tensor.location.kind {
+            dlpack::CPU | dlpack::CUDA_HOST | dlpack::ROCM_HOST => site::HOST,
+            dlpack::CUDA_MANAGED => Location { kind: dlpack::CUDA, ..tensor.location },
+            _ => tensor.location,
+        };
         for axis in 0..tensor.rank.max(0) as usize {
             // SAFETY: each array that there is has an entry for every axis.
             let (extent, stride) = unsafe {
-                (*tensor.shape.add(axis), (!tensor.strides.is_null()).then(|| *tensor.strides.add(axis)))
+                (
+                    *tensor.shape.add(axis),
+                    if tensor.strides.is_null() { 0 } else { *tensor.strides.add(axis) },
+                )
             };
-            if extent < 0 || (extent > 1 && stride.is_some_and(i64::is_negative)) {
+            if extent < 0 || (extent > 1 && stride < 0) {
                 return Err(refusal("no kernel takes a tensor with a negative stride; pass a copy"));
             }
-            shape.push(extent as u64);
-            strides.extend(stride.map(i64::unsigned_abs));
+            self.shape.push(extent as u64);
+            self.strides.push(stride.unsigned_abs());
         }
         if tensor.strides.is_null() {
-            strides = contiguous_strides(&shape).into();
+            self.strides = contiguous_strides(&self.shape).into();
         }
-        let (object, address) = (object.clone(), tensor.data as u64 + tensor.byte_offset);
-        if !shape.contains(&0) && (address == 0 || address & u64::from(dtype.bits().div_ceil(8) - 1) != 0) {
+        let address = tensor.address();
+        if (address == 0 || address & u64::from(dtype.bits().div_ceil(8) - 1) != 0)
+            && !self.shape.contains(&0)
+        {
             return Err(refusal(format!("no kernel takes elements of {dtype} at the address {address:#x}")));
         }
-        let mut view =
-            View { object, kind, location, address, dtype, shape, strides, is_read_only: false, _loan: None };
-        if dtype.bits() == 4 {
-            view.split(dtype, true)?;
-        }
-        Ok(view)
+        self.address = address;
+        if dtype.bits() == 4 { self.split(dtype, true) } else { Ok(()) }
     }
 
     /// Makes each byte two elements along the last axis.

@@ -12,6 +12,8 @@ from wavetile._symbolic import DType
 
 #: What stands for a size that depends on data.
 _SOME_SIZE = 64
+#: The variable that stands for an extent or a stride in a solver's rule.
+_OBSERVED = 2**32 - 1
 
 
 def is_fake(value: Any) -> bool:
@@ -57,16 +59,15 @@ def evaluate(size: dict[str, Any], known: dict[int, Any]) -> Any:
     return None if a is None or b is None else (function or getattr(operator, name))(a, b)
 
 
-def _solve(size: dict[str, Any], value: Any, known: dict[int, Any]) -> None:
-    """Finds the one unknown in a size such as `M`, `B + 1` or `2 * D`."""
-    if "var" in size:
-        known.setdefault(size["var"], value)
-    elif "op" in size:
-        name, *sides = size["op"]
-        inverse = {"add": operator.sub, "sub": operator.add, "mul": operator.floordiv}.get(name)
-        for unknown, other in [sides] if name == "sub" else [sides, sides[::-1]]:
-            if inverse and (operand := evaluate(other, known)) is not None:
-                _solve(unknown, inverse(value, operand), known)
+def _solve(rules: list[dict[str, Any]], given: dict[int, Any], known: dict[int, Any]) -> None:
+    """Applies the runtime's rules for the dynamic sizes, to extents and strides that may be symbolic."""
+    for rule in rules:
+        if rule["size"] not in known and rule["tensor"] in given:
+            tensor = given[rule["tensor"]]
+            observed = (_shape(tensor) if rule["source"] == "extent" else tensor.stride())[rule["axis"]]
+            if (value := evaluate(rule["formula"], known | {_OBSERVED: observed})) is not None:
+                known[rule["size"]] = value
+                return _solve(rules, given, known)
 
 
 def results(translation: _native.Translation, values: dict[str, Any]) -> Any:
@@ -76,18 +77,18 @@ def results(translation: _native.Translation, values: dict[str, Any]) -> Any:
         for index, scalar in enumerate(plan["scalars"])
         if scalar["name"] in values
     }
-    pairs = []
-    for tensor in plan["tensors"]:
+    given, pairs = {}, []
+    for index, tensor in enumerate(plan["tensors"]):
         if tensor["storage"] == "argument":
             if tensor["name"] not in values:
                 raise ArgumentError(f"`{plan['name']}` needs the argument `{tensor['name']}`")
-            given = values[tensor["name"]]
+            given[index] = values[tensor["name"]]
             pairs += [
-                *zip(tensor["shape"], _shape(given), strict=True),
-                *zip(tensor["strides"] or (), given.stride(), strict=False),
+                *zip(tensor["shape"], _shape(given[index]), strict=True),
+                *zip(tensor["strides"] or (), given[index].stride(), strict=False),
             ]
-    for size, value in sorted(pairs, key=lambda pair: "op" in pair[0]):
-        _solve(size, value, known)
+    _solve(json.loads(translation.solver())["rules"], given, known)
+    for size, value in pairs:
         # The graph holds only for what was compiled in.
         if translation.has_peeked or "const" in size:
             torch._check(value == _hint(value))

@@ -321,11 +321,7 @@ impl Call<'_> {
                 Operand::Tensor(index) => Passed::Tensor(self.window(index)?),
                 Operand::Scalar(index) => {
                     let dtype = self.plan.scalars[index as usize].dtype;
-                    Passed::Scalar(match self.bound.value(index) {
-                        Number::Bool(value) => value.into(),
-                        Number::Int(value) => number::encode_int(dtype, value),
-                        Number::Float(value) => number::encode_float(dtype, value),
-                    })
+                    Passed::Scalar(number::encode_int(dtype, self.bound.bits(index).into()))
                 }
             });
         }

@@ -98,7 +98,9 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn of<const N: usize>(list: [(Option<&'a str>, Arg<'a>); N]) -> Args<'a> {
         let mut args = Args::new();
-        args.values.extend(list.map(|(name, value)| (name.map_or(Role::Positional, Role::Named), value.0)));
+        for (name, value) in list {
+            args.values.push((name.map_or(Role::Positional, Role::Named), value.0));
+        }
         args
     }
 

@@ -1,152 +1,229 @@
 //! Matches a call's arguments with the function's parameters, and refuses what the kernels could not take.
 
-use std::path::Path;
-
-use smallvec::{SmallVec, smallvec};
-use wavetile_ir::bind::{self, Bound, Given, tuple};
+use smallvec::SmallVec;
+use wavetile_ir::bind::{Bound, Given, tuple};
 use wavetile_ir::host::{Parameter, Plan, Storage};
 
-use super::args::{Role, Scalar, Value};
+use super::args::{Role, Value};
+use super::prepare::Prepared;
 use crate::error::{ensure, error, suggestion};
-use crate::lender::Lender;
-use crate::{Args, Error, Function, Params, Result, Signature, Tensor};
+use crate::tensor::Geometry;
+use crate::{Args, Device, Error, Function, Params, Result, Tensor};
 
-/// A call's arguments, by what they are.
-pub(super) struct Sorted<'a> {
-    function: &'a Function,
-    /// The arguments and supplied results, each with its index in the plan's tensors.
-    pub tensors: SmallVec<[(u32, &'a Tensor); 8]>,
-    pub scalars: SmallVec<[(u32, Scalar); 8]>,
+/// A call's arguments, each in its place.
+pub(super) struct Checked<'a> {
+    pub function: &'a Function,
+    pub plan: &'a Plan,
+    pub prepared: &'a Prepared,
+    /// For each of the plan's tensors, the argument or the supplied result.
+    pub given: SmallVec<[Option<&'a Tensor>; 16]>,
+    pub bound: Bound<'a>,
     pub params: Option<&'a Params>,
-    pub store: Option<&'a Path>,
-    pub lender: Option<&'a dyn Lender>,
 }
 
-impl<'a> Sorted<'a> {
-    pub fn new(function: &'a Function) -> Sorted<'a> {
-        Sorted {
-            function,
-            tensors: SmallVec::new(),
-            scalars: SmallVec::new(),
-            params: None,
-            store: None,
-            lender: None,
-        }
-    }
-
-    fn in_call(&self, error: Error) -> Error {
-        Error::new(error.kind(), format!("in the call of `{}`, {error}", self.function.plan().name))
-    }
-
-    pub fn take(&mut self, args: &'a Args) -> Result<()> {
-        (self.store, self.lender) = (args.store, args.lender);
-        self.sort(args).map_err(|error| self.in_call(error))
-    }
-
-    /// Solves the dynamic sizes, and checks types, shapes and values.
-    pub fn bind(&self) -> Result<Bound<'a>> {
-        let given = |index| {
-            let (_, tensor) = self.tensors.iter().find(|(at, _)| *at == index)?;
-            Some(Given { dtype: tensor.dtype(), shape: tensor.shape(), strides: Some(tensor.strides()) })
+impl<'a> Checked<'a> {
+    /// It holds nothing until it [takes](Self::take) the arguments.
+    #[inline]
+    pub fn new(function: &'a Function) -> Checked<'a> {
+        let plan = function.plan();
+        let given = match plan.tensors.len() {
+            count @ ..=16 => SmallVec::from_buf_and_len([None; 16], count),
+            count => SmallVec::from_elem(None, count),
         };
-        let scalar = |index| Some(self.scalars.iter().find(|(at, _)| *at == index)?.1.number());
-        Ok(bind::bind(self.function.plan(), given, scalar)?)
+        Checked {
+            function,
+            plan,
+            prepared: function.prepared(),
+            given,
+            bound: Bound::new(plan),
+            params: None,
+        }
     }
 
-    pub fn check_writes(&self) -> Result<()> {
-        writes(self.function.plan(), &self.tensors).map_err(|error| self.in_call(error))
+    /// Sorts the arguments, solves the dynamic sizes, and makes every check that comes before any work.
+    #[inline]
+    pub fn take(&mut self, args: &'a Args) -> Result<()> {
+        self.sort(args)?;
+        let given = &self.given[..];
+        self.bound.solve(&self.prepared.solver, |index| {
+            let tensor = given[index as usize]?;
+            Some(Given { dtype: tensor.dtype(), shape: tensor.shape(), strides: Some(tensor.strides()) })
+        })?;
+        self.check_writes().map_err(|error| self.in_call(error))?;
+        if self.prepared.may_lose_atomics { self.check_atomics() } else { Ok(()) }
     }
 
+    #[cold]
+    fn in_call(&self, error: Error) -> Error {
+        Error::new(error.kind(), format!("in the call of `{}`, {error}", self.plan.name))
+    }
+
+    fn name(&self, index: u32) -> &'a str {
+        &self.plan.tensors[index as usize].name
+    }
+
+    #[inline]
     fn sort(&mut self, args: &'a Args) -> Result<()> {
-        let signature = self.function.signature();
-        let (parameters, results) = (signature.parameters(), signature.results());
-        let mut is_given: SmallVec<[bool; 32]> = smallvec![false; parameters.len()];
-        let names = || parameters.iter().chain(results).map(|parameter| parameter.name());
-        let (mut positions, mut outputs) =
-            (0..parameters.len(), parameters.len()..parameters.len() + results.len());
-        for (role, value) in args.all() {
+        let Plan { parameters, results, .. } = self.plan;
+        // Parameters are numbered first, and results after them.
+        let mut positions = 0..parameters.len();
+        let mut outputs = parameters.len()..parameters.len() + results.len();
+        let mut missing = self.prepared.required;
+        args.all().try_for_each(|(role, value)| {
             let position = match role {
-                Role::Positional => positions
-                    .next()
-                    .ok_or_else(|| error!(Argument, "there are too many arguments for {signature}")),
-                Role::Output => outputs
-                    .next()
-                    .ok_or_else(|| error!(Argument, "there are too many outputs for {signature}")),
-                Role::Named(name) => self::position(signature, name).ok_or_else(|| {
-                    error!(Argument, "there is no parameter or result `{name}`{}", suggestion(name, names()))
-                }),
-            }?;
-            match position.checked_sub(parameters.len()) {
-                Some(result) => self.result(result, value)?,
-                None => {
-                    ensure!(
-                        !is_given[position],
-                        Argument,
-                        "argument `{}` is given twice",
-                        parameters[position].name()
-                    );
-                    is_given[position] = true;
-                    self.parameter(position, value)?;
+                Role::Positional => positions.next(),
+                Role::Output => outputs.next(),
+                Role::Named(name) => self.names().position(|known| known == name),
+            };
+            let Some(position) = position else { return Err(self.no_place(role)) };
+            let placed = match (parameters.get(position), value) {
+                (Some(Parameter::Scalar(index)), Value::Scalar(scalar)) => {
+                    return Ok(self.bound.pass(*index, scalar.number())?);
                 }
+                (Some(Parameter::Scalar(index)), _) => {
+                    Err(wrong_kind(&self.plan.scalars[*index as usize].name, "a scalar", value))
+                }
+                (Some(Parameter::Tensor(index)), _) => self.tensor("argument", *index, value),
+                (Some(Parameter::Weights(name)), _) => self.weights(name, value),
+                (None, _) => self.result(results[position - parameters.len()], value),
+            };
+            missing = missing.wrapping_sub(usize::from(position < parameters.len()));
+            placed.map_err(|error| self.in_call(error))
+        })?;
+        if missing == 0 { Ok(()) } else { Err(self.missing()) }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'a str> {
+        let signature = self.function.signature();
+        signature.parameters().iter().chain(signature.results()).map(|parameter| parameter.name())
+    }
+
+    #[cold]
+    fn no_place(&self, role: Role) -> Error {
+        let signature = self.function.signature();
+        self.in_call(match role {
+            Role::Positional => error!(Argument, "there are too many arguments for {signature}"),
+            Role::Output => error!(Argument, "there are too many outputs for {signature}"),
+            Role::Named(name) => {
+                error!(Argument, "there is no parameter or result `{name}`{}", suggestion(name, self.names()))
             }
-        }
-        // Binding decides whether a scalar may be left out: a dynamic size can be read from a tensor.
-        let declared = &self.function.plan().parameters;
-        match (0..declared.len()).find(|at| !is_given[*at] && !matches!(declared[*at], Parameter::Scalar(_)))
-        {
-            Some(missing) => Err(error!(Argument, "argument `{}` is missing", parameters[missing].name())),
-            None => Ok(()),
+        })
+    }
+
+    #[cold]
+    fn missing(&self) -> Error {
+        let name = self.plan.parameters.iter().find_map(|parameter| match parameter {
+            Parameter::Tensor(index) if self.given[*index as usize].is_none() => Some(self.name(*index)),
+            Parameter::Weights(name) if self.params.is_none() => Some(name),
+            _ => None,
+        });
+        self.in_call(error!(Argument, "argument `{}` is missing", name.expect("one was not counted")))
+    }
+
+    #[inline(always)]
+    fn tensor(&mut self, what: &str, index: u32, value: Value<'a>) -> Result<()> {
+        let Value::Tensor(tensor) = value else {
+            return Err(wrong_kind(self.name(index), "a tensor", value));
+        };
+        let is_new = self.given[index as usize].replace(tensor).is_none();
+        ensure!(is_new, Argument, "{what} `{}` is given twice", self.name(index));
+        if *tensor.device() == self.function.loaded.device {
+            Ok(())
+        } else {
+            Err(self.elsewhere(self.name(index), tensor.device()))
         }
     }
 
-    fn parameter(&mut self, position: usize, value: Value<'a>) -> Result<()> {
-        let name = self.function.signature().parameters()[position].name();
-        match (&self.function.plan().parameters[position], value) {
-            (Parameter::Tensor(index), _) => return self.tensor(*index, name, value),
-            (Parameter::Scalar(index), Value::Scalar(number)) => self.scalars.push((*index, number)),
-            (Parameter::Scalar(_), _) => return Err(wrong_kind(name, "a scalar", value)),
-            (Parameter::Weights(_), Value::Weights(params)) => {
-                self.check_device(name, params.device())?;
-                self.params = Some(params);
-            }
-            (Parameter::Weights(_), _) => return Err(wrong_kind(name, "Params", value)),
-        }
-        Ok(())
-    }
-
-    fn result(&mut self, position: usize, value: Value<'a>) -> Result<()> {
-        let plan = self.function.plan();
-        let index = plan.results[position];
-        let declared = &plan.tensors[index as usize];
-        let name = &declared.name;
-        let is_own = declared.storage == Storage::Allocated;
+    #[inline(always)]
+    fn result(&mut self, index: u32, value: Value<'a>) -> Result<()> {
         ensure!(
-            is_own,
+            matches!(self.plan.tensors[index as usize].storage, Storage::Allocated),
             Argument,
-            "result `{name}` cannot be supplied, since it lies in another tensor's memory"
+            "result `{}` cannot be supplied, since it lies in another tensor's memory",
+            self.name(index)
         );
-        ensure!(self.tensors.iter().all(|(at, _)| *at != index), Argument, "result `{name}` is given twice");
-        self.tensor(index, name, value)
+        self.tensor("result", index, value)
+    }
+
+    fn weights(&mut self, name: &str, value: Value<'a>) -> Result<()> {
+        let Value::Weights(params) = value else { return Err(wrong_kind(name, "Params", value)) };
+        ensure!(self.params.replace(params).is_none(), Argument, "argument `{name}` is given twice");
+        if *params.device() == self.function.loaded.device {
+            Ok(())
+        } else {
+            Err(self.elsewhere(name, params.device()))
+        }
+    }
+
+    #[cold]
+    fn elsewhere(&self, name: &str, device: &Device) -> Error {
+        error!(
+            Argument,
+            "argument `{name}` is on {device}, but the function is on {}", self.function.loaded.device
+        )
     }
 
     #[inline]
-    fn tensor(&mut self, index: u32, name: &str, value: Value<'a>) -> Result<()> {
-        let Value::Tensor(tensor) = value else { return Err(wrong_kind(name, "a tensor", value)) };
-        self.tensors.push((index, tensor));
-        self.check_device(name, tensor.device())
+    fn check_writes(&self) -> Result<()> {
+        let given = &self.given[..];
+        for &index in &self.prepared.written {
+            let Some(tensor) = given[index as usize] else { continue };
+            ensure!(
+                !tensor.place.memory.is_weight(),
+                Argument,
+                "argument `{}` is written, but is a weight",
+                self.name(index)
+            );
+            ensure!(
+                self.plan.tensors[index as usize].strides.is_none() || !tensor.geometry.repeats_elements(),
+                Argument,
+                "argument `{}` is written, but its elements overlap at strides {}",
+                self.name(index),
+                tuple(tensor.strides())
+            );
+        }
+        let pair =
+            aliases(self.prepared, |index| given[index as usize].map(|it| (&it.geometry, it.address())));
+        let Some([written, other]) = pair.map(|pair| pair.map(|index| self.name(index))) else {
+            return Ok(());
+        };
+        Err(error!(Argument, "argument `{written}` is written, but shares memory with argument `{other}`"))
     }
 
-    #[inline]
-    fn check_device(&self, name: &str, device: &crate::Device) -> Result<()> {
-        let own = &self.function.loaded.device;
-        ensure!(device == own, Argument, "argument `{name}` is on {device}, but the function is on {own}");
+    fn check_atomics(&self) -> Result<()> {
+        let device = &self.function.loaded.device;
+        for &index in &self.plan.atomics {
+            let given = self.given.get(index as usize).copied().flatten();
+            let Some(tensor) = given.filter(|it| it.place.memory.is_borrowed() && it.place.bytes > 0) else {
+                continue;
+            };
+            ensure!(
+                !device.context().run(|driver| driver.is_foreign(tensor.address()))?,
+                Argument,
+                "argument `{}` is updated by atomics, which {} loses in pinned, managed or a peer's memory; put it in the device's own",
+                self.name(index),
+                device.target()
+            );
+        }
         Ok(())
     }
 }
 
-/// Parameters are numbered first, and results after them.
-pub(super) fn position(signature: &Signature, name: &str) -> Option<usize> {
-    signature.parameters().iter().chain(signature.results()).position(|known| known.name() == name)
+/// A written tensor and another that shares its memory. Kernels are compiled on the promise that there is no such pair.
+#[inline]
+pub(super) fn aliases<'a>(
+    prepared: &Prepared,
+    tensor: impl Fn(u32) -> Option<(&'a Geometry, u64)>,
+) -> Option<[u32; 2]> {
+    for &written in &prepared.written {
+        let Some((geometry, address)) = tensor(written) else { continue };
+        for &other in prepared.solver.inputs().iter().filter(|other| **other != written) {
+            if tensor(other).is_some_and(|(its, start)| geometry.overlaps(address, its, start)) {
+                return Some([written, other]);
+            }
+        }
+    }
+    None
 }
 
 #[cold]
@@ -157,49 +234,4 @@ fn wrong_kind(name: &str, expected: &str, value: Value) -> Error {
         Value::Weights(_) => "Params".to_owned(),
     };
     error!(Argument, "argument `{name}` must be {expected}, but is {found}")
-}
-
-/// Kernels are compiled on the promise that nothing else names the memory that they write.
-fn writes(plan: &Plan, tensors: &[(u32, &Tensor)]) -> Result<()> {
-    let declared = |index: u32| &plan.tensors[index as usize];
-    for (index, tensor) in tensors.iter().filter(|(index, _)| declared(*index).written) {
-        let name = &declared(*index).name;
-        ensure!(!tensor.place.memory.is_weight(), Argument, "argument `{name}` is written, but is a weight");
-        ensure!(
-            !tensor.geometry.repeats_elements(),
-            Argument,
-            "argument `{name}` is written, but its elements overlap at strides {}",
-            tuple(tensor.strides())
-        );
-        for (other_index, other) in tensors.iter().filter(|(other, _)| other != index) {
-            ensure!(
-                !tensor.overlaps(other),
-                Argument,
-                "argument `{name}` is written, but shares memory with argument `{}`",
-                declared(*other_index).name
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Whether a call must ask the driver where its borrowed tensors lie.
-pub(super) fn may_lose_atomics(plan: &Plan, device: &crate::Device) -> bool {
-    !plan.atomics.is_empty() && device.context().info.loses_foreign_atomics()
-}
-
-pub(super) fn atomics(plan: &Plan, device: &crate::Device, tensors: &[(u32, &Tensor)]) -> Result<()> {
-    let is_at_risk = |(index, tensor): &&(u32, &Tensor)| {
-        plan.atomics.contains(index) && tensor.place.memory.is_borrowed() && tensor.place.bytes > 0
-    };
-    for (index, tensor) in tensors.iter().filter(is_at_risk).filter(|_| may_lose_atomics(plan, device)) {
-        ensure!(
-            !device.context().run(|driver| driver.is_foreign(tensor.address()))?,
-            Argument,
-            "argument `{}` is updated by atomics, which {} loses in pinned, managed or a peer's memory; put it in the device's own",
-            plan.tensors[*index as usize].name,
-            device.target()
-        );
-    }
-    Ok(())
 }

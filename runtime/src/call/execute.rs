@@ -5,55 +5,49 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 use wavetile_ir::bind::{Bound, tuple};
-use wavetile_ir::host::{self, Launch, Operand, Plan, Step, Storage};
+use wavetile_ir::host::{self, Launch, Plan, Step, Storage};
 
 use super::Outputs;
-use super::check::Sorted;
-use super::launch::{Actual, Launcher};
-use super::replay::{Recording, Replays};
-use crate::assertions::RECORD_BYTES;
+use super::check::Checked;
+use super::graphs::GraphCache;
+use super::launch::{MAP_ALIGN, Operands, Packed, PreparedLaunch};
+use super::prepare::Prepared;
+use super::recording::Recording;
 use crate::error::error;
 use crate::lender::Lender;
 use crate::memory::Block;
 use crate::stream::Queue;
 use crate::tensor::{Geometry, Place};
 use crate::weights::{Cache, Lease, Store, WeightId};
-use crate::{Error, ErrorKind, Function, Params, Result, Tensor};
+use crate::{Args, Device, Error, ErrorKind, Function, Params, Result, Tensor};
 
-pub(super) fn run(
-    function: &Function,
-    checked: &Sorted,
-    bound: &Bound,
-    queue: &Arc<Queue>,
-) -> Result<Outputs> {
-    let mut call = Call::new(function, checked, bound, queue);
+#[inline]
+pub(super) fn run(checked: &Checked, args: &Args, queue: &Arc<Queue>, results: &mut Outputs) -> Result<()> {
+    let mut execution = Execution::new(checked, args.lender, queue);
     if let Some(params) = checked.params {
-        checked.store.iter().try_for_each(|path| params.checkpoint().spare(path))?;
-        call.bind_weights(params)?;
+        args.store.iter().try_for_each(|path| params.checkpoint().spare(path))?;
+        execution.bind_weights(params)?;
     }
-    if checked.store.is_some() || !function.signature().stores().is_empty() {
-        call.open_store(checked.store)?;
+    if args.store.is_some() || checked.prepared.stores {
+        execution.open_store(args.store)?;
     }
-    match &function.replays {
-        Some(replays) if replays.are_possible => call.replay(replays)?,
-        _ => call.steps(None)?,
+    match &checked.function.graphs {
+        Some(graphs) => execution.replay(graphs)?,
+        None => execution.steps(None)?,
     }
-    if let Some(store) = call.store.take() {
+    if let Some(store) = execution.store.take() {
         // What a failed call computed must not take the old file's place.
         if queue.context.assertions.own().is_some() {
             queue.drain().and_then(|()| queue.context.assertions.check())?;
         }
-        store.finish().map_err(|error| call.in_call(error))?;
+        store.finish().map_err(|error| execution.in_call(error))?;
     }
-    call.results()
+    execution.results(results)
 }
 
-/// Whether a launch among the steps may write the tensor that owns this memory.
-pub(super) fn is_written(plan: &Plan, owner: u32) -> bool {
-    match &plan.tensors[owner as usize] {
-        host::Tensor { storage: Storage::Argument, written, .. } => *written,
-        host::Tensor { storage, .. } => matches!(storage, Storage::Allocated),
-    }
+/// The launches of a call that has no weights and never waits.
+pub(super) fn record(checked: &Checked, queue: &Arc<Queue>) -> Result<Recording> {
+    Execution::new(checked, None, queue).record(None)
 }
 
 /// Asking a lender takes as long as a launch, so a call keeps blocks up to this size for its later steps.
@@ -73,20 +67,21 @@ impl Spare {
 }
 
 /// One call, part of the way through its steps.
-struct Call<'a> {
+struct Execution<'a> {
     function: &'a Function,
-    plan: &'a Plan,
+    prepared: &'a Prepared,
     bound: &'a Bound<'a>,
+    given: &'a [Option<&'a Tensor>],
+    plan: &'a Plan,
+    device: &'a Device,
     queue: &'a Arc<Queue>,
-    /// The arguments and supplied results.
-    given: &'a [(u32, &'a Tensor)],
-    /// The memory of each allocated tensor, while it is needed. It ends at the last so far.
+    /// The memory of each allocated tensor while it is needed, by its index. The list grows as they are allocated.
     places: SmallVec<[Option<Place>; 8]>,
     weights: Option<Weights<'a>>,
     recording: Option<RefCell<Recording>>,
     store: Option<Box<Store>>,
     lender: Option<&'a dyn Lender>,
-    /// What is kept of the lender's.
+    /// Small blocks of the lender's, for later steps.
     kept: Spare,
 }
 
@@ -102,36 +97,44 @@ impl Weights<'_> {
     }
 }
 
-impl<'a> Call<'a> {
+impl<'a> Execution<'a> {
     #[inline]
-    fn new(function: &'a Function, checked: &'a Sorted, bound: &'a Bound, queue: &'a Arc<Queue>) -> Call<'a> {
-        let (plan, given, places) = (function.plan(), &checked.tensors, SmallVec::new());
-        Call {
-            function,
-            plan,
-            bound,
+    fn new(checked: &'a Checked, lender: Option<&'a dyn Lender>, queue: &'a Arc<Queue>) -> Execution<'a> {
+        Execution {
+            function: checked.function,
+            prepared: checked.prepared,
+            bound: &checked.bound,
+            given: &checked.given,
+            plan: checked.plan,
+            device: &checked.function.loaded.device,
             queue,
-            given,
-            places,
+            places: SmallVec::new(),
             weights: None,
             recording: None,
             store: None,
-            lender: checked.lender,
+            lender,
             kept: Spare::default(),
         }
     }
 
-    fn results(&self) -> Result<Outputs> {
-        let mut results = SmallVec::new();
-        for index in &self.plan.results {
-            results.push(match self.given.iter().find(|(at, _)| at == index) {
-                Some((_, given)) => (*given).clone(),
-                None => self.result(*index)?,
-            });
+    #[inline]
+    fn results(&mut self, results: &mut Outputs) -> Result<()> {
+        for (position, &index) in (1..).zip(&self.plan.results) {
+            if let Some(given) = self.given[index as usize] {
+                results.0.push(given.clone());
+            } else if position == self.plan.results.len()
+                && let Some(place) = self.places.get_mut(index as usize).and_then(Option::take)
+            {
+                // Nothing comes after the last, so it can have the memory without counting another reference.
+                results.0.push(Tensor::new(self.device, place, self.geometry(self.declared(index))?));
+            } else {
+                results.0.push(self.result(index)?);
+            }
         }
-        Ok(Outputs(results))
+        Ok(())
     }
 
+    #[inline]
     fn declared(&self, index: u32) -> &'a host::Tensor {
         &self.plan.tensors[index as usize]
     }
@@ -139,17 +142,17 @@ impl<'a> Call<'a> {
     /// The memory of an argument or an allocated tensor.
     #[inline]
     fn found(&self, index: u32) -> Option<&Place> {
-        let given = || self.given.iter().find(|(at, _)| *at == index).map(|(_, tensor)| &tensor.place);
-        self.places.get(index as usize).and_then(Option::as_ref).or_else(given)
+        let given = self.given[index as usize].map(|tensor| &tensor.place);
+        given.or_else(|| self.places.get(index as usize)?.as_ref())
     }
 
     fn in_call(&self, error: Error) -> Error {
         super::in_call(self.plan, error)
     }
 
+    #[inline]
     fn geometry(&self, tensor: &host::Tensor) -> Result<Geometry> {
-        Geometry::declared(tensor, |size, what| self.bound.count(size, what, tensor))?
-            .map_err(|error| self.in_call(error))
+        Geometry::declared(tensor, self.bound)
     }
 
     /// Checks every weight against the checkpoint before any work starts.
@@ -169,7 +172,7 @@ impl<'a> Call<'a> {
     }
 
     /// Runs the steps as one graph, if every weight is resident and so can be held throughout.
-    fn replay(&mut self, replays: &Replays) -> Result<()> {
+    fn replay(&mut self, graphs: &GraphCache) -> Result<()> {
         let plan = self.plan;
         let mut held = None;
         if let Some(weights) = &self.weights {
@@ -180,16 +183,21 @@ impl<'a> Call<'a> {
                 return self.steps(None);
             }
         }
-        self.recording = Some(RefCell::default());
-        let outcome = self.steps(held.as_ref());
-        let recording = self.recording.take().expect("it was just made").into_inner();
-        outcome?;
-        replays.launch(recording, self.queue).map_err(|error| self.in_call(error))
+        let recording = self.record(held.as_ref())?;
+        graphs.launch(recording, self.queue).map_err(|error| self.in_call(error))
     }
 
-    /// `held` has all the weights, which makes hints needless.
+    fn record(&mut self, held: Option<&Lease>) -> Result<Recording> {
+        self.recording = Some(RefCell::default());
+        self.steps(held)?;
+        Ok(self.recording.take().expect("it was just made").into_inner())
+    }
+
+    /// `held` has all the weights, so that prefetches and releases have nothing to do.
     fn steps(&mut self, held: Option<&Lease>) -> Result<()> {
-        let last_steps = &self.function.loaded.last_steps[self.function.index];
+        let prepared = self.prepared;
+        let last_steps = &prepared.last_steps;
+        let mut launches = prepared.launches.iter().enumerate();
         let mut prefetches = Vec::new();
         for (position, step) in self.plan.steps.iter().enumerate() {
             match step {
@@ -206,12 +214,9 @@ impl<'a> Call<'a> {
                     if held.is_none() && self.weights.is_some() {
                         lease = self.lease(self.plan.owners(launch))?;
                     }
-                    self.launch(launch, held.or(lease.as_ref()), |owner| is_written(self.plan, owner))?;
-                    for owner in self.plan.owners(launch) {
-                        if last_steps[owner as usize] == position {
-                            self.retire(owner);
-                        }
-                    }
+                    let (number, ready) = launches.next().expect("each was prepared");
+                    self.launch(number, ready, held.or(lease.as_ref()))?;
+                    prepared.retired[number].iter().for_each(|owner| self.retire(*owner));
                 }
                 Step::Report { tensor, messages } => {
                     self.report(*tensor, messages)?;
@@ -260,14 +265,15 @@ impl<'a> Call<'a> {
         }
     }
 
+    #[inline]
     fn allocate(&mut self, tensor: &host::Tensor) -> Result<Place> {
-        let bytes = self.geometry(tensor)?.span;
+        let bytes = Geometry::declared_span(tensor, self.bound)?;
         let spare =
             self.recording.as_mut().map_or(&mut self.kept, |recording| &mut recording.get_mut().spare);
         if let Some(place) = spare.take(bytes) {
             return Ok(place);
         }
-        let pool = self.function.loaded.device.pool();
+        let pool = self.device.pool();
         let attempt = || match self.lender {
             Some(lender) => pool.borrow(lender.lend(bytes)?, bytes, None),
             None => pool.allocate(bytes, self.queue),
@@ -333,7 +339,9 @@ impl<'a> Call<'a> {
         let held_before = lease.held();
         self.sources(index, launches).try_for_each(|source| self.obtain(weights, lease, source))?;
         lease.reserve(id).map_err(|error| self.in_call(error))?;
-        launches.iter().try_for_each(|launch| self.launch(launch, Some(lease), |owner| owner == index))?;
+        for (number, launch) in self.prepared.derivations.get(&index).into_iter().flatten().enumerate() {
+            self.launch(number, launch, Some(lease))?;
+        }
         lease.publish(id, held_before);
         Ok(())
     }
@@ -357,40 +365,58 @@ impl<'a> Call<'a> {
             (Storage::Weight | Storage::Derived { .. }, Some(weights), Some(lease)) => {
                 lease.memory(weights.id(index)).map(Place::whole).map_err(|error| self.in_call(error))
             }
-            (Storage::Failures { .. }, ..) => {
-                let context = &self.queue.context;
-                let record = context.assertions.claim(context).map_err(|error| self.in_call(error))?;
-                self.function.loaded.device.pool().borrow(record, RECORD_BYTES, None).map(Place::whole)
-            }
             _ => Ok(self.found(index).expect("plans are validated").clone()),
         }
     }
 
-    fn launch(&self, launch: &Launch, lease: Option<&Lease>, is_written: impl Fn(u32) -> bool) -> Result<()> {
-        // Views, weights and the failure record get their places now. The rest have them.
-        let mut made: SmallVec<[Place; 8]> = SmallVec::new();
-        for operand in &launch.arguments {
-            if let Operand::Tensor(index) = *operand
-                && !matches!(self.declared(index).storage, Storage::Argument | Storage::Allocated)
-            {
-                made.push(self.place(index, lease)?);
-            }
+    /// `number` is its place among the steps' launches, for a recording. Nothing is derived while one is made.
+    #[inline]
+    fn launch(&self, number: usize, launch: &PreparedLaunch, lease: Option<&Lease>) -> Result<()> {
+        if launch.transient.is_empty() {
+            return self.launch_with(number, launch, &[]);
         }
-        let (mut actuals, mut made) = (SmallVec::<[Actual; 12]>::new(), made.iter());
-        for operand in &launch.arguments {
-            actuals.push(match *operand {
-                Operand::Scalar(index) => Actual::Scalar(index),
-                Operand::Tensor(index) => Actual::Tensor {
-                    index,
-                    place: self.found(index).or_else(|| made.next()).expect("it was made"),
-                    is_written: is_written(self.plan.owner(index)),
-                },
-            });
+        let transient = launch.transient.iter().map(|index| self.place(*index, lease));
+        self.launch_with(number, launch, &transient.collect::<Result<SmallVec<[Place; 8]>>>()?)
+    }
+
+    fn launch_with(&self, number: usize, launch: &PreparedLaunch, transient: &[Place]) -> Result<()> {
+        let mut transient = transient.iter();
+        let mut stand_in = None;
+        let mut places = SmallVec::<[(&Place, bool); 16]>::new();
+        for &(index, is_written) in &launch.tensors {
+            places.push((self.found(index).or_else(|| transient.next()).expect("it was placed"), is_written));
         }
-        let (loaded, plan, bound, queue) = (&*self.function.loaded, self.plan, self.bound, self.queue);
-        let recording = self.recording.as_ref();
-        let launcher = Launcher { loaded, plan, bound, queue, actuals: &actuals, recording };
-        launcher.launch(launch.kernel as usize).map_err(|error| self.in_call(error))
+        let context = &self.queue.context;
+        let record = launch.failure_record(context).map_err(|error| self.in_call(error))?;
+        let operands = Operands { bound: self.bound, places: &places, record };
+        let mut packed = Packed::default();
+        let choice = launch.pack(&operands, context, &mut packed, || self.stand_in(&mut stand_in));
+        let Some(choice) = choice.map_err(|error| self.in_call(error))? else { return Ok(()) };
+        if let Some(place) = &stand_in {
+            places.push((place, true));
+        }
+        if let Some(recording) = &self.recording {
+            let mut recording = recording.borrow_mut();
+            recording.launches.push(number, choice, &packed);
+            recording.touched.extend(places.iter().map(|(place, writes)| (place.memory.clone(), *writes)));
+            return Ok(());
+        }
+        let dispatch = launch.dispatch(choice, packed.bytes());
+        let ticket = self.queue.submit(&places, |driver| driver.launch(&dispatch, self.queue.raw));
+        let ticket = ticket.map_err(|error| self.in_call(launch.in_kernel(choice, error)))?;
+        self.function.loaded.uses.note(self.queue, ticket, false);
+        Ok(())
+    }
+
+    /// The address of some zeros, for the tensor maps of empty tensors.
+    #[cold]
+    fn stand_in(&self, made: &mut Option<Place>) -> Result<u64> {
+        if made.is_none() {
+            made.insert(Place::whole(self.device.pool().allocate(MAP_ALIGN, self.queue)?))
+                .memory
+                .clear(self.queue)?;
+        }
+        Ok(made.as_ref().map_or(0, |place| place.address))
     }
 
     fn open_store(&mut self, path: Option<&std::path::Path>) -> Result<()> {
@@ -398,7 +424,7 @@ impl<'a> Call<'a> {
             self.plan.stores().map(|(index, name)| Ok((name, self.geometry(self.declared(index))?)));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         let store = match (path, tensors.first()) {
-            (Some(path), Some(_)) => Store::create(&self.function.loaded.device, path, &tensors),
+            (Some(path), Some(_)) => Store::create(self.device, path, &tensors),
             (None, Some((name, _))) => {
                 Err(error!(Argument, "`{name}` is stored, so name a file with `store_in`"))
             }
@@ -410,7 +436,7 @@ impl<'a> Call<'a> {
 
     /// If later steps need the tensor's memory, a copy is written instead, so that they need not wait for the disk.
     fn store(&mut self, index: u32, is_needed: bool) -> Result<()> {
-        let (mut tensor, pool) = (self.result(index)?, self.function.loaded.device.pool());
+        let (mut tensor, pool) = (self.result(index)?, self.device.pool());
         let copy = is_needed.then(|| pool.allocate(tensor.place.bytes, self.queue).ok()).flatten();
         let must_wait = is_needed && copy.is_none();
         if let Some(copy) = copy {
@@ -436,6 +462,6 @@ impl<'a> Call<'a> {
     fn result(&self, index: u32) -> Result<Tensor> {
         let lease = self.lease([self.plan.owner(index)].into_iter())?;
         let place = self.place(index, lease.as_ref())?;
-        Ok(Tensor::new(&self.function.loaded.device, place, self.geometry(self.declared(index))?))
+        Ok(Tensor::new(self.device, place, self.geometry(self.declared(index))?))
     }
 }

@@ -1,232 +1,468 @@
-//! One launch: chooses the kernel's variant, sizes the grid, packs the arguments and enqueues it.
+//! One launch. Its arguments are laid out when the module is loaded; a call chooses the kernel's variant, sizes the
+//! grid, and fills them in.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wavetile_ir::bind::{Bound, Number, tuple};
-use wavetile_ir::host::Plan;
+use wavetile_ir::bind::{Bound, tuple};
+use wavetile_ir::host::{Launch, Operand, Plan, Storage};
 use wavetile_ir::launch::{Argument, Entry, TensorMap};
-use wavetile_ir::{Size, number};
+use wavetile_ir::{Size, SizeOp};
 
-use super::replay::Recording;
-use super::{Choice, Loaded};
-use crate::Result;
-use crate::driver::{Packed, TiledTensor};
+use crate::driver::{Context, Dispatch, Handle, Info, TiledTensor};
 use crate::error::{ensure, error};
-use crate::memory::Block;
-use crate::stream::Queue;
 use crate::tensor::Place;
+use crate::{Error, Result};
 
-/// The copy engine wants its addresses and strides to be multiples of this.
+/// TMA needs addresses and strides that are multiples of this.
 pub(super) const MAP_ALIGN: u64 = 16;
+const MAP_BYTES: usize = 128;
 
-/// An argument of a launch, at call time.
-pub(super) enum Actual<'a> {
-    Tensor {
-        /// Into the plan's tensors.
-        index: u32,
-        place: &'a Place,
-        is_written: bool,
-    },
-    /// An index into the plan's scalars.
-    Scalar(u32),
+/// A kernel's variants, each with the driver's function.
+pub(super) type Kernel = [(Entry, Handle)];
+
+pub(super) struct PreparedLaunch {
+    kernel: Arc<Kernel>,
+    operands: Vec<Operand>,
+    /// The plan's tensors that it takes, other than the failure record, each with whether it is written.
+    pub tensors: Vec<(u32, bool)>,
+    /// Whether it takes the failure record.
+    asserts: bool,
+    /// Those of `tensors` that are views or weights, and so get their addresses only for this launch.
+    pub transient: Vec<u32>,
+    /// One for each variant.
+    layouts: Vec<Layout>,
 }
 
-pub(super) struct Launcher<'a> {
-    pub loaded: &'a Loaded,
-    pub plan: &'a Plan,
+/// A variant's conditions and grid, and where its machine-level arguments lie in the packed bytes, each at its natural
+/// alignment.
+struct Layout {
+    requires: Vec<Formula>,
+    grid: [Formula; 3],
+    scalars: Vec<ScalarField>,
+    pointers: Vec<TensorField>,
+    maps: Vec<(TensorField, TensorMap)>,
+    offsets: Vec<usize>,
+    bytes: usize,
+    grid_limits: [i64; 3],
+}
+
+/// One of an entry point's sizes. Most are a scalar and then operations with constants, as `(n + 127) // 128` is, and
+/// a loop over those takes a quarter of the time of a walk over the tree.
+struct Formula {
+    first: Size,
+    then: Vec<(SizeOp, i64)>,
+}
+
+impl Formula {
+    fn new(size: &Size) -> Formula {
+        match size {
+            Size::Op(op, a, b) if let Size::Const(constant) = **b => {
+                let mut formula = Formula::new(a);
+                formula.then.push((*op, constant));
+                formula
+            }
+            _ => Formula { first: size.clone(), then: Vec::new() },
+        }
+    }
+}
+
+struct ScalarField {
+    offset: usize,
+    /// An index into the plan's scalars.
+    scalar: u32,
+    mask: u64,
+}
+
+struct TensorField {
+    offset: usize,
+    /// An index into [`PreparedLaunch::tensors`], or past their end for the failure record.
+    position: usize,
+    /// The bits of the address that must be zero.
+    misaligned: u64,
+}
+
+/// Which variant a launch runs, and on how many workgroups.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Choice {
+    variant: usize,
+    grid: [u32; 3],
+}
+
+/// Room for a launch's arguments. Each is written as at least eight bytes, so there are some to spare at the end.
+#[derive(Default)]
+pub(super) struct Packed(SmallVec<[u8; 1024]>);
+
+/// The values that a call has for a launch.
+pub(super) struct Operands<'a> {
     pub bound: &'a Bound<'a>,
-    pub queue: &'a Arc<Queue>,
-    pub actuals: &'a [Actual<'a>],
-    /// Takes the launch in place of the driver.
-    pub recording: Option<&'a RefCell<Recording>>,
+    /// One for each of [`PreparedLaunch::tensors`].
+    pub places: &'a [(&'a Place, bool)],
+    /// The address of the failure record.
+    pub record: u64,
 }
 
 /// Why a variant cannot take a launch. It is put into words only if no other variant can.
 enum Misfit<'a> {
     Requirement(&'a str),
-    Alignment { index: u32, align: u64 },
-    CopyEngine { index: u32 },
+    Alignment(&'a TensorField),
+    TensorMap(&'a TensorField),
 }
 
-impl<'a> Launcher<'a> {
-    pub fn launch(&self, kernel: usize) -> Result<()> {
-        let variants = self.loaded.variants(kernel);
-        let Some(variant) = variants.iter().position(|entry| self.fit(entry).is_ok()) else {
-            // The last variant is the most general, so its reason is the one to act on.
-            let entry = variants.last().expect("kernels are validated");
-            return self.fit(entry).map_err(|misfit| self.refusal(entry, misfit));
+impl Layout {
+    fn new(plan: &Plan, launch: &PreparedLaunch, entry: &Entry, device: &Info) -> Layout {
+        let most_in_x = (device.max_threads_in_x / u64::from(entry.threads)).min(i32::MAX as u64);
+        let mut layout = Layout {
+            requires: entry.requires.iter().map(|required| Formula::new(&required.holds)).collect(),
+            grid: entry.grid.each_ref().map(Formula::new),
+            scalars: Vec::new(),
+            pointers: Vec::new(),
+            maps: Vec::new(),
+            offsets: Vec::new(),
+            bytes: 0,
+            grid_limits: [most_in_x as i64, 65535, 65535],
         };
-        let entry = &variants[variant];
-        let Some(grid) = self.grid(entry)? else { return Ok(()) };
-        let mut arguments = Packed { bytes: SmallVec::new(), offsets: SmallVec::new() };
-        let mut stand_in = None;
-        self.pack(entry, &mut arguments, &mut stand_in)?;
-        let choice = Choice { kernel, variant, grid };
-        let mut touched: SmallVec<[(&Block, bool); 12]> = SmallVec::new();
-        for actual in self.actuals {
-            if let Actual::Tensor { place, is_written, .. } = actual {
-                touched.push((&place.memory, *is_written));
+        for argument in &entry.arguments {
+            let mut reserve = |bytes: usize| {
+                let offset = layout.bytes.next_multiple_of(bytes.min(64));
+                layout.offsets.push(offset);
+                layout.bytes = offset + bytes;
+                offset
+            };
+            let field = |offset, index: u32, align: u64| {
+                let is_it =
+                    |(tensor, _): &(u32, bool)| launch.operands[index as usize] == Operand::Tensor(*tensor);
+                let position = launch.tensors.iter().position(is_it).unwrap_or(usize::MAX);
+                TensorField { offset, position, misaligned: align - 1 }
+            };
+            match argument {
+                Argument::Pointer { index, align } => {
+                    layout.pointers.push(field(reserve(8), *index, (*align).into()))
+                }
+                Argument::TensorMap(map) => {
+                    layout.maps.push((field(reserve(MAP_BYTES), map.index, MAP_ALIGN), map.clone()))
+                }
+                Argument::Scalar { index } => {
+                    let scalar = launch.scalar(*index);
+                    let bits = plan.scalars[scalar as usize].dtype.bits();
+                    let offset = reserve(bits.div_ceil(8) as usize);
+                    layout.scalars.push(ScalarField { offset, scalar, mask: u64::MAX >> (64 - bits) });
+                }
             }
         }
-        stand_in.iter().for_each(|memory| touched.push((memory, true)));
-        if let Some(recording) = self.recording {
-            recording.borrow_mut().add(choice, &arguments, touched.iter().copied());
-            return Ok(());
-        }
-        self.loaded.launch(choice, arguments.view(), &touched, self.queue)
+        layout
     }
+}
 
+impl Operands<'_> {
     #[inline]
-    fn eval(&self, size: &Size) -> Option<i64> {
-        size.eval(&|index| self.bound.integer(self.scalar(index)))
+    fn address(&self, field: &TensorField) -> u64 {
+        self.places.get(field.position).map_or(self.record, |(place, _)| place.address)
     }
 
-    fn scalar(&self, index: u32) -> u32 {
-        match self.actuals[index as usize] {
-            Actual::Scalar(scalar) => scalar,
-            Actual::Tensor { .. } => unreachable!("launches are validated"),
-        }
-    }
-
+    /// An empty tensor is never read, so it may lie anywhere.
     #[inline]
-    fn tensor(&self, index: u32) -> (&'a str, &'a Place) {
-        match &self.actuals[index as usize] {
-            Actual::Tensor { index, place, .. } => (&self.plan.tensors[*index as usize].name, place),
-            Actual::Scalar(_) => unreachable!("launches are validated"),
+    fn is_aligned(&self, field: &TensorField) -> bool {
+        self.places
+            .get(field.position)
+            .is_none_or(|(place, _)| place.address & field.misaligned == 0 || place.bytes == 0)
+    }
+}
+
+impl PreparedLaunch {
+    /// `is_written` is asked of the tensors that own their memory.
+    pub fn new(
+        plan: &Plan,
+        launch: &Launch,
+        kernel: &Arc<Kernel>,
+        device: &Info,
+        is_written: impl Fn(u32) -> bool,
+    ) -> PreparedLaunch {
+        let mut prepared = PreparedLaunch {
+            kernel: kernel.clone(),
+            operands: launch.arguments.clone(),
+            tensors: Vec::new(),
+            asserts: false,
+            transient: Vec::new(),
+            layouts: Vec::new(),
+        };
+        for operand in &launch.arguments {
+            let Operand::Tensor(index) = *operand else { continue };
+            match plan.tensors[index as usize].storage {
+                Storage::Failures { .. } => {
+                    prepared.asserts = true;
+                    continue;
+                }
+                Storage::View { .. } | Storage::Weight | Storage::Derived { .. } => {
+                    prepared.transient.push(index)
+                }
+                Storage::Argument | Storage::Allocated => {}
+            }
+            prepared.tensors.push((index, is_written(plan.owner(index))));
         }
+        prepared.layouts =
+            kernel.iter().map(|(entry, _)| Layout::new(plan, &prepared, entry, device)).collect();
+        prepared
     }
 
-    fn fit(&self, entry: &'a Entry) -> Result<(), Misfit<'a>> {
-        if let Some(broken) =
-            entry.requires.iter().find(|required| self.eval(&required.holds).unwrap_or(0) == 0)
-        {
-            return Err(Misfit::Requirement(&broken.text));
+    /// Takes the first variant that fits, and packs its arguments. `None` is a grid with nothing in it.
+    ///
+    /// The driver refuses to describe an empty tensor, so `stand_in` is asked for the address of a zero in its place.
+    #[inline]
+    pub fn pack(
+        &self,
+        operands: &Operands,
+        context: &Context,
+        packed: &mut Packed,
+        mut stand_in: impl FnMut() -> Result<u64>,
+    ) -> Result<Option<Choice>> {
+        let mut maps = SmallVec::<[TiledTensor; 6]>::new();
+        let mut variant = 0;
+        while let Some(misfit) = self.misfit(variant, operands, &mut maps) {
+            // The last variant is the most general, so its reason is the one to act on.
+            if variant + 1 == self.layouts.len() {
+                return Err(self.refusal(variant, misfit, operands));
+            }
+            variant += 1;
+            maps.clear();
         }
-        for argument in &entry.arguments {
-            let (index, align) = match argument {
-                Argument::Scalar { .. } => continue,
-                Argument::Pointer { index, align } => (*index, u64::from(*align)),
-                Argument::TensorMap(map) if self.tiled(map).is_some() => (map.index, MAP_ALIGN),
-                Argument::TensorMap(map) => return Err(Misfit::CopyEngine { index: map.index }),
-            };
-            let (_, place) = self.tensor(index);
-            if place.bytes > 0 && place.address & (align - 1) != 0 {
-                return Err(Misfit::Alignment { index, align });
+        let Some(grid) = self.grid(variant, operands.bound)? else { return Ok(None) };
+        let layout = &self.layouts[variant];
+        let bytes = packed.zeroed(layout.bytes);
+        // Scalars go first, in rising order, so that the zeros which one writes past its end are overwritten.
+        for field in &layout.scalars {
+            put(bytes, field.offset, operands.bound.bits(field.scalar) & field.mask);
+        }
+        for field in &layout.pointers {
+            put(bytes, field.offset, operands.address(field));
+        }
+        for ((field, _), tensor) in layout.maps.iter().zip(&mut maps) {
+            if tensor.address == 0 {
+                tensor.address = stand_in()?;
+            }
+            put_map(bytes, field, tensor, context).map_err(|error| {
+                let rank = tensor.tile.len();
+                error.during(format_args!(
+                    "`{}` with extents {}, byte strides {} and tile {}",
+                    self.name(field, operands.bound.plan()),
+                    tuple(&tensor.extents[..rank]),
+                    tuple(&tensor.strides[..rank - 1]),
+                    tuple(tensor.tile)
+                ))
+            })?;
+        }
+        Ok(Some(Choice { variant, grid }))
+    }
+
+    /// Packs a recorded launch again, for tensors that have only moved. `addresses` has each of the plan's tensors'
+    /// address then and now.
+    #[inline]
+    pub fn relocate(
+        &self,
+        choice: Choice,
+        bytes: &mut [u8],
+        sizes: &[Option<i64>],
+        context: &Context,
+        addresses: impl Fn(u32) -> (u64, u64),
+    ) -> Result<()> {
+        let layout = &self.layouts[choice.variant];
+        let record = self.failure_record(context)?;
+        let addresses = |field: &TensorField| {
+            self.tensors.get(field.position).map_or((0, record), |(index, _)| addresses(*index))
+        };
+        for field in &layout.pointers {
+            put(bytes, field.offset, addresses(field).1);
+        }
+        for (field, map) in &layout.maps {
+            // Encoding a map takes as long as all the rest.
+            let (then, now) = addresses(field);
+            if then != now {
+                let tensor =
+                    tiled(map, now, |size| size.eval(&|operand| sizes[self.scalar(operand) as usize]));
+                put_map(bytes, field, &tensor.expect("only its address is new"), context)?;
             }
         }
         Ok(())
+    }
+
+    /// The address of this thread's failure record, if the kernel takes it.
+    #[inline]
+    pub fn failure_record(&self, context: &Context) -> Result<u64> {
+        if self.asserts { context.assertions.claim(context) } else { Ok(0) }
+    }
+
+    /// Each of the plan's tensors whose address a variant takes, with the bits of that which must be zero.
+    pub fn alignments(&self, choice: Choice) -> impl Iterator<Item = (u32, u64)> {
+        let layout = &self.layouts[choice.variant];
+        let fields = layout.pointers.iter().chain(layout.maps.iter().map(|(field, _)| field));
+        fields.filter_map(|field| Some((self.tensors.get(field.position)?.0, field.misaligned)))
+    }
+
+    /// What to hand the driver. The arguments are the start of `bytes`.
+    #[inline]
+    pub fn dispatch<'a>(&'a self, choice: Choice, bytes: &'a [u8]) -> Dispatch<'a> {
+        let (entry, function) = &self.kernel[choice.variant];
+        let layout = &self.layouts[choice.variant];
+        Dispatch {
+            function: *function,
+            grid: choice.grid,
+            threads: entry.threads,
+            dynamic_shared_bytes: entry.dynamic_shared_bytes,
+            arguments: (&bytes[..layout.bytes], &layout.offsets),
+            starts_early: entry.starts_early,
+        }
+    }
+
+    /// Names the kernel in the driver's refusal of it.
+    #[cold]
+    pub fn in_kernel(&self, choice: Choice, error: Error) -> Error {
+        error.during(format_args!("kernel `{}`", self.kernel[choice.variant].0.symbol))
+    }
+
+    #[inline]
+    fn scalar(&self, operand: u32) -> u32 {
+        let (Operand::Scalar(index) | Operand::Tensor(index)) = self.operands[operand as usize];
+        index
+    }
+
+    /// One of an entry point's sizes, whose variables are the launch's operands. Only scalars are among them.
+    #[inline(always)]
+    fn eval(&self, size: &Size, bound: &Bound) -> Option<i64> {
+        size.eval(&|operand| bound.integer(self.scalar(operand)))
+    }
+
+    #[inline(always)]
+    fn compute(&self, formula: &Formula, bound: &Bound) -> Option<i64> {
+        formula
+            .then
+            .iter()
+            .try_fold(self.eval(&formula.first, bound)?, |value, (op, constant)| op.apply(value, *constant))
+    }
+
+    /// If the variant fits, this leaves the numbers of its tensor maps in `maps`.
+    #[inline]
+    fn misfit<'a>(
+        &'a self,
+        variant: usize,
+        operands: &Operands,
+        maps: &mut SmallVec<[TiledTensor<'a>; 6]>,
+    ) -> Option<Misfit<'a>> {
+        let eval = |size: &Size| self.eval(size, operands.bound);
+        let layout = &self.layouts[variant];
+        if let Some(broken) =
+            layout.requires.iter().position(|it| self.compute(it, operands.bound).unwrap_or(0) == 0)
+        {
+            return Some(Misfit::Requirement(&self.kernel[variant].0.requires[broken].text));
+        }
+        for (field, map) in &layout.maps {
+            match tiled(map, operands.address(field), eval) {
+                None => return Some(Misfit::TensorMap(field)),
+                Some(_) if !operands.is_aligned(field) => return Some(Misfit::Alignment(field)),
+                Some(tensor) => maps.push(tensor),
+            }
+        }
+        layout.pointers.iter().find(|field| !operands.is_aligned(field)).map(Misfit::Alignment)
+    }
+
+    fn name<'p>(&self, field: &TensorField, plan: &'p Plan) -> &'p str {
+        self.tensors
+            .get(field.position)
+            .map_or("the failure record", |(index, _)| &plan.tensors[*index as usize].name)
     }
 
     #[cold]
-    fn refusal(&self, entry: &Entry, misfit: Misfit) -> crate::Error {
+    fn refusal(&self, variant: usize, misfit: Misfit, operands: &Operands) -> Error {
+        let plan = operands.bound.plan();
         let reason = match misfit {
             Misfit::Requirement(text) => {
-                let values = self.actuals.iter().filter_map(|actual| match actual {
-                    Actual::Scalar(index) => Some(format!(
+                let values = self.operands.iter().filter_map(|operand| match *operand {
+                    Operand::Scalar(index) => Some(format!(
                         "{} = {}",
-                        self.plan.scalars[*index as usize].name,
-                        self.bound.value(*index)
+                        plan.scalars[index as usize].name,
+                        operands.bound.value(index)
                     )),
-                    Actual::Tensor { .. } => None,
+                    Operand::Tensor(_) => None,
                 });
                 format!("needs `{text}`, but is given {}", values.collect::<Vec<_>>().join(", "))
             }
-            Misfit::Alignment { index, align } => {
-                let (name, place) = self.tensor(index);
-                let has = 1u64 << place.address.trailing_zeros();
-                format!("needs `{name}` aligned to {align} bytes, but its address is aligned to only {has}")
-            }
-            Misfit::CopyEngine { index } => format!(
+            Misfit::Alignment(field) => format!(
+                "needs `{}` aligned to {} bytes, but its address is aligned to only {}",
+                self.name(field, plan),
+                field.misaligned + 1,
+                1u64 << operands.address(field).trailing_zeros()
+            ),
+            Misfit::TensorMap(field) => format!(
                 "needs the strides of `{}` to be multiples of {MAP_ALIGN} bytes and under 2^40, and its extents at most 2^32",
-                self.tensor(index).0
+                self.name(field, plan)
             ),
         };
-        error!(Argument, "kernel `{}` {reason}", entry.symbol)
+        error!(Argument, "kernel `{}` {reason}", self.kernel[variant].0.symbol)
     }
 
-    /// `None` is a grid with nothing in it.
-    fn grid(&self, entry: &Entry) -> Result<Option<[u32; 3]>> {
-        let symbol = &entry.symbol;
-        let [Some(x), Some(y), Some(z)] = entry.grid.each_ref().map(|size| self.eval(size)) else {
-            return Err(error!(Argument, "the grid of kernel `{symbol}` overflows or divides by zero"));
+    #[inline]
+    fn grid(&self, variant: usize, bound: &Bound) -> Result<Option<[u32; 3]>> {
+        let Layout { grid: [x, y, z], grid_limits: limits, .. } = &self.layouts[variant];
+        let symbol = || &self.kernel[variant].0.symbol;
+        let (Some(x), Some(y), Some(z)) =
+            (self.compute(x, bound), self.compute(y, bound), self.compute(z, bound))
+        else {
+            return Err(error!(Argument, "the grid of kernel `{}` overflows or divides by zero", symbol()));
         };
-        let grid = [x, y, z];
-        if grid.iter().any(|extent| *extent <= 0) {
+        if x <= 0 || y <= 0 || z <= 0 {
             return Ok(None);
         }
-        let limits = grid_limits(self.queue, entry.threads);
         ensure!(
-            grid.iter().zip(limits).all(|(extent, limit)| *extent <= limit),
+            x <= limits[0] && y <= limits[1] && z <= limits[2],
             Argument,
-            "kernel `{symbol}` needs a grid of {} workgroups, and the device's limit is {}",
-            tuple(grid),
+            "kernel `{}` needs a grid of {} workgroups, and the device's limit is {}",
+            symbol(),
+            tuple([x, y, z]),
             tuple(limits)
         );
-        Ok(Some(grid.map(|extent| extent as u32)))
-    }
-
-    fn tiled(&self, map: &'a TensorMap) -> Option<TiledTensor<'a>> {
-        tiled(map, self.tensor(map.index).1.address, |size| self.eval(size))
-    }
-
-    /// The driver refuses to describe an empty tensor, so `stand_in` is made to hold one zero in its place.
-    fn pack(&self, entry: &'a Entry, packed: &mut Packed, stand_in: &mut Option<Block>) -> Result<()> {
-        for argument in &entry.arguments {
-            match argument {
-                Argument::Pointer { index, .. } => packed.push_number(self.tensor(*index).1.address, 8),
-                Argument::Scalar { index } => {
-                    let scalar = self.scalar(*index);
-                    let dtype = self.plan.scalars[scalar as usize].dtype;
-                    let bits = match self.bound.value(scalar) {
-                        Number::Bool(value) => value.into(),
-                        Number::Int(value) => number::encode_int(dtype, value),
-                        Number::Float(value) => number::encode_float(dtype, value),
-                    };
-                    let width = dtype.bits().div_ceil(8) as usize;
-                    packed.push_number(bits, width);
-                }
-                Argument::TensorMap(map) => {
-                    let mut tensor = self.tiled(map).expect("the variant fits");
-                    if tensor.address == 0 {
-                        if stand_in.is_none() {
-                            stand_in
-                                .insert(self.loaded.device.pool().allocate(MAP_ALIGN, self.queue)?)
-                                .clear(self.queue)?;
-                        }
-                        tensor.address = stand_in.as_ref().map_or(0, |memory| memory.address);
-                    }
-                    let encoded =
-                        self.queue.context.run(|driver| driver.tensor_map(&tensor)).map_err(|error| {
-                            let (name, rank) = (self.tensor(map.index).0, map.tile.len());
-                            let (extents, strides) =
-                                (tuple(&tensor.extents[..rank]), tuple(&tensor.strides[..rank - 1]));
-                            let tile = tuple(&map.tile);
-                            error.during(format_args!(
-                                "`{name}` with extents {extents}, byte strides {strides} and tile {tile}"
-                            ))
-                        })?;
-                    packed.push(&encoded, 64);
-                }
-            }
-        }
-        Ok(())
+        Ok(Some([x as u32, y as u32, z as u32]))
     }
 }
 
-/// The most workgroups of this size along each axis.
+fn put_map(bytes: &mut [u8], field: &TensorField, tensor: &TiledTensor, context: &Context) -> Result<()> {
+    bytes[field.offset..][..MAP_BYTES].copy_from_slice(&context.run(|driver| driver.tensor_map(tensor))?);
+    Ok(())
+}
+
 #[inline]
-pub(super) fn grid_limits(queue: &Queue, threads: u32) -> [i64; 3] {
-    [(queue.context.info.max_threads_in_x / u64::from(threads)).min(i32::MAX as u64) as i64, 65535, 65535]
+fn put(bytes: &mut [u8], offset: usize, value: u64) {
+    bytes[offset..offset + 8].copy_from_slice(&value.to_le_bytes());
 }
 
-/// The numbers of a tensor map, if the copy engine takes them. An empty tensor gets no address and one element.
-pub(super) fn tiled(
-    map: &TensorMap,
-    mut address: u64,
-    eval: impl Fn(&Size) -> Option<i64>,
-) -> Option<TiledTensor<'_>> {
+impl Packed {
+    /// Makes it this many zeros, and the spare ones.
+    #[inline]
+    fn zeroed(&mut self, length: usize) -> &mut [u8] {
+        if length + 8 > self.0.capacity() {
+            self.0.grow(length + 8);
+        }
+        // SAFETY: the bytes have been reserved, and are written before they are counted.
+        unsafe {
+            self.0.as_mut_ptr().write_bytes(0, length + 8);
+            self.0.set_len(length + 8);
+        }
+        &mut self.0
+    }
+
+    #[inline]
+    pub fn copy_of(&mut self, bytes: &[u8]) -> &mut [u8] {
+        self.0.clear();
+        self.0.extend_from_slice(bytes);
+        &mut self.0
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// The numbers of a tensor map, if TMA takes them. An empty tensor gets no address and one element.
+fn tiled(map: &TensorMap, mut address: u64, eval: impl Fn(&Size) -> Option<i64>) -> Option<TiledTensor<'_>> {
     let number = |size| u64::try_from(eval(size)?).ok();
     let (mut extents, mut strides) = ([1; 5], [0; 5]);
     for (extent, size) in extents.iter_mut().zip(&map.extents) {

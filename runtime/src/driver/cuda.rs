@@ -337,7 +337,7 @@ impl Driver for Cuda {
         let mut map = Aligned([0; 128]);
         let steps = [1; 5];
         call!(
-            "describing a tensor to the copy engine",
+            "encoding a tensor map",
             cuTensorMapEncodeTiled(
                 (&raw mut map).cast(),
                 element,

@@ -1,16 +1,16 @@
 //! Where a tensor's elements lie: extents and strides, and whether two tensors share memory.
 
 use smallvec::SmallVec;
-use wavetile_ir::bind::tuple;
-use wavetile_ir::{DType, Size, host};
+use wavetile_ir::bind::{Bound, tuple};
+use wavetile_ir::{DType, host};
 
 use crate::Result;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 
 /// Extents or strides.
 type Dims = SmallVec<[u64; 4]>;
 
-/// A few are copied more quickly one by one than by a call.
+/// Up to four are copied one by one, which is quicker than calling `memcpy`.
 #[inline]
 fn dims(from: &[u64]) -> Dims {
     match from.len() {
@@ -37,7 +37,11 @@ pub(crate) struct Geometry {
 impl Clone for Geometry {
     #[inline]
     fn clone(&self) -> Geometry {
-        Geometry { shape: dims(&self.shape), strides: dims(&self.strides), ..*self }
+        if self.shape.spilled() || self.strides.spilled() {
+            return Geometry { shape: self.shape.clone(), strides: self.strides.clone(), ..*self };
+        }
+        // SAFETY: it owns nothing on the heap, so its bytes are a copy.
+        unsafe { std::ptr::read(self) }
     }
 }
 
@@ -45,50 +49,74 @@ impl Geometry {
     /// `None` is contiguous and row-major.
     #[inline]
     pub fn new(dtype: DType, shape: &[u64], strides: Option<&[u64]>) -> Result<Geometry> {
+        if let Some(strides) = strides {
+            let (axes, given) = (shape.len(), strides.len());
+            ensure!(axes == given, Argument, "a tensor of {axes} axes cannot have {given} strides");
+        }
+        let mut geometry =
+            Geometry { dtype, shape: dims(shape), strides: dims(strides.unwrap_or(shape)), span: 0 };
+        geometry.measure(strides.is_some()).map(|()| geometry)
+    }
+
+    /// That of one of a call's tensors.
+    #[inline]
+    pub fn declared(tensor: &host::Tensor, bound: &Bound) -> Result<Geometry> {
+        let mut geometry =
+            Geometry { dtype: tensor.dtype, shape: Dims::new(), strides: Dims::new(), span: 0 };
+        for size in &tensor.shape {
+            geometry.shape.push(bound.count(size, "an extent", tensor)?);
+            geometry.strides.push(0);
+        }
+        if let Some(strides) = &tensor.strides {
+            for (stride, size) in geometry.strides.iter_mut().zip(strides) {
+                *stride = bound.count(size, "a stride", tensor)?;
+            }
+        }
+        let outcome = geometry.measure(tensor.strides.is_some());
+        outcome
+            .map_err(|error| error.during(format_args!("in the call of `{}`", bound.plan().name)))
+            .map(|()| geometry)
+    }
+
+    /// The span of one of a call's tensors. Most are contiguous, and need no more than a product.
+    #[inline]
+    pub fn declared_span(tensor: &host::Tensor, bound: &Bound) -> Result<u64> {
+        let mut extents = tensor.shape.iter().map(|size| u64::try_from(bound.eval(size)?).ok());
+        match extents.try_fold(1u64, |count, extent| count.checked_mul(extent?)) {
+            Some(count @ 1..=MAX_ELEMENTS) if tensor.strides.is_none() => Ok(span(tensor.dtype, count)),
+            _ => Geometry::declared(tensor, bound).map(|geometry| geometry.span),
+        }
+    }
+
+    /// Checks the limits, and fills in the span. Unless it `has_strides`, it gets contiguous ones.
+    #[inline]
+    fn measure(&mut self, has_strides: bool) -> Result<()> {
+        let shape = &self.shape[..];
         ensure!(
             shape.len() <= MAX_RANK,
             Argument,
             "a tensor has {} axes, and the limit is {MAX_RANK}",
             shape.len()
         );
-        let too_large =
-            || error!(Argument, "a tensor of shape {} spans more than 2^56 elements", tuple(shape));
-        let limited = |count: Option<u64>| count.filter(|count| *count <= MAX_ELEMENTS).ok_or_else(too_large);
-        let mut dense = dims(shape);
-        let mut reach = 1u64;
-        for stride in dense.iter_mut().rev() {
-            (*stride, reach) = (reach, limited(reach.checked_mul((*stride).max(1)))?);
-        }
-        if shape.contains(&0) {
-            reach = 0;
-        }
-        if let Some(strides) = strides {
-            let (axes, given) = (shape.len(), strides.len());
-            ensure!(axes == given, Argument, "a tensor of {axes} axes cannot have {given} strides");
-            if reach > 0 {
-                let mut steps =
-                    shape.iter().zip(strides).map(|(extent, stride)| (extent - 1).checked_mul(*stride));
-                reach = limited(steps.try_fold(1u64, |reach, step| reach.checked_add(step?)))?;
+        let (mut count, mut reach) = (1u64, 1u64);
+        let mut is_empty = false;
+        for (&extent, stride) in shape.iter().zip(&mut self.strides[..]).rev() {
+            if !has_strides {
+                *stride = count;
             }
+            is_empty |= extent == 0;
+            count = count.saturating_mul(extent.max(1));
+            reach = reach.saturating_add(extent.saturating_sub(1).saturating_mul(*stride));
         }
-        let span = (reach * u64::from(dtype.bits())).div_ceil(8);
-        Ok(Geometry { dtype, shape: dims(shape), strides: strides.map_or(dense, dims), span })
-    }
-
-    /// That of a plan's tensor. `count` is given each size, and what to call it in an error.
-    #[inline]
-    pub fn declared<E>(
-        tensor: &host::Tensor,
-        count: impl Fn(&Size, &str) -> Result<u64, E>,
-    ) -> Result<Result<Geometry>, E> {
-        let (mut shape, mut strides) = (Dims::new(), Dims::new());
-        for size in &tensor.shape {
-            shape.push(count(size, "an extent")?);
-        }
-        for size in tensor.strides.iter().flatten() {
-            strides.push(count(size, "a stride")?);
-        }
-        Ok(Geometry::new(tensor.dtype, &shape, tensor.strides.as_ref().map(|_| &strides[..])))
+        let reach = if is_empty { 0 } else { reach };
+        ensure!(
+            count.max(reach) <= MAX_ELEMENTS,
+            Argument,
+            "a tensor of shape {} spans more than 2^56 elements",
+            tuple(shape)
+        );
+        self.span = span(self.dtype, reach);
+        Ok(())
     }
 
     pub fn count(&self) -> u64 {
@@ -166,6 +194,11 @@ impl Geometry {
         let axes = self.axes().filter(|(_, stride)| *stride > 0);
         axes.map(move |(extent, stride)| (stride * nibbles, extent - 1)).chain([(1, nibbles - 1)])
     }
+}
+
+#[inline]
+fn span(dtype: DType, elements: u64) -> u64 {
+    (elements * u64::from(dtype.bits())).div_ceil(8)
 }
 
 fn reach(steps: impl Iterator<Item = (u64, u64)>) -> u64 {

@@ -172,8 +172,13 @@ fn a_damaged_or_newer_manifest_is_refused() {
         ("/targets/0/file", json!("../x"), "has no `../x`"),
         ("/targets/0/target", json!("../x"), "is not a target id"),
         ("/targets/0/kernels/0/0/grid/1", json!({"var": 0}), "wrong sort of argument 0"),
-        ("/functions/0/results/0", json!(9), "function `affine` is malformed: it uses tensor 9, of 3"),
-        ("/functions/0/steps/0", json!({"prefetch": 1}), "`y` is used before it is allocated"),
+        ("/functions/0/results/0", json!(9), "in function `affine`, there is no tensor 9"),
+        ("/functions/0/steps/0", json!({"prefetch": 1}), "a hint names tensor 1, not a weight"),
+        (
+            "/functions/0/steps/0",
+            json!({"store": {"tensor": 0, "name": "x"}}),
+            "`y` is used before it is allocated",
+        ),
         ("/functions/1/name", json!("affine"), "function `affine` appears twice"),
         (
             "/functions/1/tensors/2/storage/derived/launches/0/arguments/0/tensor",
@@ -191,14 +196,18 @@ fn a_damaged_or_newer_manifest_is_refused() {
 
 #[test]
 fn sizes_nest_deeply_up_to_a_limit() {
-    let nested = |depth| {
-        let mut plan = affine(1);
-        plan.tensors[1].shape[0] =
-            (0..depth).fold(Size::Var(0), |size, _| Size::op(SizeOp::Add, size, Size::Const(0)));
-        internal::module(vec![plan], vec![code("gfx942")])
+    let nest = |size: &mut Size, depth| {
+        *size = (0..depth).fold(size.clone(), |size, _| Size::op(SizeOp::Add, size, Size::Const(0)))
     };
-    Module::from_bytes(&nested(200).unwrap().to_bytes().unwrap()).unwrap();
-    refused(nested(201), ErrorKind::Module, &["nested more than 200"]);
+    let nested = |in_plan, in_grid| {
+        let (mut plan, mut code) = (affine(1), code("gfx942"));
+        nest(&mut plan.tensors[1].shape[0], in_plan);
+        nest(&mut code.kernels[0][0].grid[1], in_grid);
+        internal::module(vec![plan], vec![code])
+    };
+    Module::from_bytes(&nested(255, 256).unwrap().to_bytes().unwrap()).unwrap();
+    refused(nested(256, 0), ErrorKind::Module, &["more than 512 terms"]);
+    refused(nested(0, 257), ErrorKind::Module, &["nested more than 256"]);
     let deep = r#"{"op":["add","#.repeat(100_000) + r#"{"var":0}"# + &r#",{"var":0}]}"#.repeat(100_000);
     refused(
         Module::from_bytes(&rezipped(|text| text.replacen(r#"{"var":0}"#, &deep, 1))),

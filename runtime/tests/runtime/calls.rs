@@ -1,10 +1,12 @@
 //! Calls: their arguments, the checks on them, and what reaches the driver.
 
-use wavetile_ir::host::{Parameter, Plan, Step, Storage};
+use std::collections::BTreeSet;
+
+use wavetile_ir::host::{Parameter, Plan, Storage};
 use wavetile_ir::launch::Argument;
 use wavetile_ir::{Requirement, Size, SizeOp};
 use wavetile_runtime::ErrorKind::{Argument as Bad, Driver};
-use wavetile_runtime::{Arg, Args, DType, HostTensor, args, internal};
+use wavetile_runtime::{Arg, Args, DType, HostTensor, Tensor, args, internal};
 
 use crate::mock::gpu;
 use crate::plans::*;
@@ -277,15 +279,21 @@ fn odd() -> (Plan, Vec<wavetile_ir::launch::Entry>) {
     (plan.returning(y), vec![variant("aligned", 16), variant("any", 4)])
 }
 
+/// The address of each element of a tensor of `float32`.
+fn elements(tensor: &Tensor) -> BTreeSet<u64> {
+    let axes = tensor.shape().iter().zip(tensor.strides());
+    axes.fold(BTreeSet::from([tensor.address()]), |starts, (extent, stride)| {
+        starts.iter().flat_map(|start| (0..*extent).map(move |index| start + 4 * index * stride)).collect()
+    })
+}
+
 #[test]
-fn the_shortcut_launches_and_refuses_what_the_long_way_does() {
+fn random_calls_are_refused_or_packed_as_the_manual_says() {
     let (gpu, device) = gpu();
-    let [short, long] = [None, Some(Step::Release(0))].map(|last| {
-        let (mut plan, variants) = odd();
-        plan.steps.extend(last);
-        function_with(&device, plan, |kernels| kernels.push(variants))
-    });
-    let (memory, mut state, mut launched) = (device.empty(DType::F32, &[4096]).unwrap(), 1u64, 0);
+    let (plan, variants) = odd();
+    let odd = function_with(&device, plan, |kernels| kernels.push(variants));
+    let memory = device.empty(DType::F32, &[4096]).unwrap();
+    let (mut state, mut launched) = (1u64, 0);
     let mut below = |bound: u64| {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (state >> 33) % bound
@@ -297,22 +305,81 @@ fn the_shortcut_launches_and_refuses_what_the_long_way_does() {
         let x = memory.view(below(5), &[m, width], &[below(12), step.min(3)]).unwrap();
         let starts = memory.view(1024 + 4 * below(2), &[below(5)], &[1]).unwrap();
         let y = memory.view(at, &[rows.min(9), d], &[pitch, 1]).unwrap();
-        let by = [Arg::from(0.3), Arg::from(-7), Arg::from(1e9), Arg::from(true)][below(4) as usize];
-        let mut args = Args::new().arg(&x).arg(&starts).arg(100 - 2 * n as i64);
-        args = match below(8) {
-            0 => args.arg(on),
-            1 => args.named("by", by).named("on", on == 1).named("y", &y),
-            2 => args.arg(on).arg(by).named("n", 1),
-            3 | 4 => args.arg(on).arg(by),
-            _ => args.arg(on).arg(by).output(&y),
+        let halves = [
+            (Arg::from(0.3), Some(0x34CD)),
+            ((-7).into(), Some(0xC700)),
+            (1e9.into(), Some(0x7C00)),
+            (true.into(), None),
+        ];
+        let (by, half): (_, Option<u16>) = halves[below(4) as usize];
+        let n = 100 - 2 * n as i64;
+        let args = Args::new().arg(&x).arg(&starts).arg(n);
+        let y_fits = y.shape() == [m, width / 2]
+            && (pitch == d || m <= 1 || d == 0)
+            && [&x, &starts].iter().all(|other| elements(other).is_disjoint(&elements(&y)));
+        let (args, on, is_whole) = match below(8) {
+            0 => (args.arg(on), on, false),
+            1 => (args.named("by", by).named("on", on == 1).named("y", &y), (on == 1).into(), y_fits),
+            2 => (args.arg(on).arg(by).named("n", 1), on, false),
+            3 | 4 => (args.arg(on).arg(by), on, true),
+            _ => (args.arg(on).arg(by).output(&y), on, y_fits),
         };
-        let [first, second] = [&short, &long].map(|function| {
-            let outcome = function.call(args.clone()).map(|results| format!("{results:?}"));
+        let x_fits = width % 2 == 0 && (step == 1 || m * width == 0) && m != 3;
+        let is_right = is_whole && x_fits && starts.shape()[0] > 0 && n >= -128 && on < 2 && half.is_some();
+        let outcome = odd.call(args.clone());
+        let (launches, bytes) = {
             let mut state = gpu.state();
-            (outcome, std::mem::take(&mut state.launches), std::mem::take(&mut state.last_arguments))
-        });
-        assert_eq!(first, second, "{args:?}");
-        launched += first.1.len();
+            (std::mem::take(&mut state.launches), state.last_arguments.clone())
+        };
+        assert_eq!(
+            (outcome.is_ok(), launches.len()),
+            (is_right, (is_right && m > 0).into()),
+            "{args:?}: {outcome:?}"
+        );
+        let [symbol] = &launches[..] else { continue };
+        assert_eq!(outcome.unwrap()[0].shape(), [m, width / 2]);
+        assert_eq!(symbol, if x.address() % 16 == 0 || width == 0 { "aligned" } else { "any" });
+        let expected: [&[u8]; 9] = [
+            &[n as u8, 0, 0, 0],
+            &(m as u32).to_le_bytes(),
+            &[on as u8, 0],
+            &half.unwrap().to_le_bytes(),
+            &(width as u32 / 2).to_le_bytes(),
+            &(starts.shape()[0] as u32 - 1).to_le_bytes(),
+            &[0; 4],
+            &starts.address().to_le_bytes(),
+            &x.address().to_le_bytes(),
+        ];
+        assert_eq!(bytes, expected.concat(), "{args:?}");
+        launched += 1;
     }
     assert!(launched > 500, "{launched}");
+}
+
+#[test]
+fn a_recorded_call_runs_at_other_addresses_unless_they_need_a_full_call() {
+    let (gpu, device) = gpu();
+    let mut plan = affine(2);
+    plan.results.insert(0, 1);
+    let twice = function(&device, plan);
+    let buffer = upload(&device, &counting(0, 64));
+    let at = |start: u64| buffer.slice(0, start..start + 8).unwrap();
+    let (x, between, y) = (at(0), at(8), at(16));
+    let record = |args: Args| internal::RecordedCall::of(&twice, &args);
+    let recorded = record(args![&x, 2, 1].output(&between).output(&y)).unwrap();
+    assert!(record(args![&x, 2, 1].output(&between)).is_none(), "a result would have to be allocated");
+    assert!(record(args![&x, 2, 1].output(&between).output(&x)).is_none());
+    // SAFETY: the tensors are like the recorded ones, and the buffer outlives the work.
+    let launch = |starts: [u64; 3]| unsafe {
+        recorded.launch(&starts.map(|start| at(start).address()), device.stream().as_raw())
+    };
+    for misfit in [[1, 32, 40], [24, 32, 41], [24, 32, 28], [24, 32, 36]] {
+        assert!(launch(misfit).is_none());
+    }
+    assert!(gpu.state().launches.is_empty());
+    launch([24, 32, 48]).unwrap().unwrap();
+    device.stream().synchronize().unwrap();
+    assert_eq!(gpu.state().launches, ["affine_wide"; 2]);
+    assert_eq!(values(&at(48)), counting(24, 8).iter().map(|x| 4.0 * x + 3.0).collect::<Vec<_>>());
+    assert_eq!(values(&y), counting(16, 8));
 }

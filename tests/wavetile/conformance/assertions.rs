@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use wavetile_runtime::internal::Repeat;
+use wavetile_runtime::internal::RecordedCall;
 
 use super::*;
 
@@ -79,7 +79,8 @@ fn the_next_call_reports_a_failure_that_no_wait_of_ours_has() {
         let (affine, x) = (subject.function("affine"), subject.upload(&[5]));
         let (checks, good, bad) = checker(subject, "checks");
         let y = device.empty(DType::I32, &[3, 100]).unwrap();
-        let repeat = Repeat::of(&checks, &args![&good].output(&y)).expect("it keeps the quickest path");
+        let repeat = RecordedCall::of(&checks, &args![&good].output(&y))
+            .expect("an assertion does not keep a call from being recorded");
         // SAFETY: the tensors are like the first call's, and outlive the work.
         let again =
             |x: &Tensor| unsafe { repeat.launch(&[x.address(), y.address(), 0], device.stream().as_raw()) };
@@ -136,7 +137,7 @@ fn threads_that_come_and_go_reuse_their_records() {
     let (checks, good, _) = checker(&subject, "checks");
     let (y, mut counts) = (subject.device.empty(DType::I32, &[3, 100]).unwrap(), Vec::new());
     for _ in 0..300 {
-        let prepare = || assert!(Repeat::of(&checks, &args![&good].output(&y)).is_some());
+        let prepare = || assert!(RecordedCall::of(&checks, &args![&good].output(&y)).is_some());
         std::thread::scope(|scope| scope.spawn(prepare).join().unwrap());
         counts.push(controls.in_use());
     }

@@ -1,6 +1,7 @@
 //! One call of compiled code, on a framework's tensors and stream, with results and scratch from its allocator.
 
 mod emulated;
+mod repeat;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,16 +11,16 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 use wavetile::{Arg, Args, DType, Device, Error, ErrorKind, Function, Outputs, Params, Stream, Tensor};
-use wavetile_ir::bind::{self, Number};
+use wavetile_ir::bind::{self, Number, Solver};
 use wavetile_ir::host::{Parameter, Plan, Step, Storage};
 use wavetile_ir::{Size, host};
-use wavetile_runtime::internal::{self, error};
+use wavetile_runtime::internal::{RecordedCall, error};
 
+use self::repeat::{Repeat, Repeats};
 use crate::allocator::{Allocator, Scratch};
 use crate::arguments::{Arguments, TENSOR_HEADER, Value};
 use crate::array::{Array, in_bytes};
 use crate::compile::{Compiled, Translation};
-use crate::repeat::Repeat;
 use crate::site::Site;
 use crate::view::{View, current_stream};
 use crate::{autograd, raise, refusal};
@@ -58,6 +59,8 @@ pub struct Launch {
     options: Options,
     /// Where each parameter's value is among the arguments, which the defaults follow.
     slots: Vec<usize>,
+    /// The same for just the tensors, each with whether it is written.
+    tensors: Vec<(usize, bool)>,
     /// The function on the site's GPU.
     function: Option<Function>,
     /// The results that the framework allocates, by their index in the plan's tensors.
@@ -67,6 +70,9 @@ pub struct Launch {
     blocks: bool,
     /// Whether the next call is waited for, so that no later one has to follow the stream that derived its weights.
     settles: AtomicBool,
+    /// For the shapes of the results.
+    solver: Solver,
+    repeats: Repeats,
 }
 
 fn name<'p>(plan: &'p Plan, parameter: &'p Parameter) -> &'p str {
@@ -107,10 +113,18 @@ impl Launch {
         let scratch = if gpu.is_some() { allocator(DType::U8)? } else { None };
         let has_weights = plan.parameters.iter().any(|parameter| matches!(parameter, Parameter::Weights(_)));
         let reports = plan.steps.iter().any(|step| matches!(step, Step::Report { .. } | Step::Store { .. }));
+        let slots: Vec<usize> = plan.parameters.iter().map(slot).collect::<PyResult<_>>()?;
+        let tensor = |(parameter, &slot): (&Parameter, &usize)| match parameter {
+            Parameter::Tensor(index) => Some((slot, plan.tensors[*index as usize].written)),
+            _ => None,
+        };
         Ok(Launch {
-            slots: plan.parameters.iter().map(slot).collect::<PyResult<_>>()?,
+            tensors: plan.parameters.iter().zip(&slots).filter_map(tensor).collect(),
+            slots,
             blocks: has_weights || reports || scratch.is_none(),
             settles: (has_weights && options.may_wait).into(),
+            solver: Solver::new(plan),
+            repeats: Repeats::default(),
             translation: translation.0.clone(),
             site: site.unbind(),
             compiled,
@@ -124,6 +138,8 @@ impl Launch {
 
 /// A call's tensors: the arguments' views and then the supplied results', each with its index in the plan.
 type Placed<'a, 'py> = SmallVec<[(u32, &'a View<'py>); 12]>;
+
+type Results<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
 
 fn find<'a, 'py>(tensors: &Placed<'a, 'py>, index: u32) -> Option<&'a View<'py>> {
     tensors.iter().find(|(known, _)| *known == index).map(|(_, view)| *view)
@@ -177,16 +193,45 @@ impl Launch {
         })
     }
 
-    /// Makes a call. It fills `repeat` if it is given one, and if the call can be repeated.
-    pub fn run<'py>(
-        slf: &Bound<'py, Launch>,
-        arguments: &mut Arguments<'py>,
-        repeat: Option<&mut Option<Repeat>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    /// Makes a call.
+    #[inline]
+    pub fn run<'py>(slf: &Bound<'py, Launch>, arguments: &mut Arguments<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (py, this) = (slf.py(), slf.get());
+        let plan = this.compiled.plan();
         this.options.defaults.iter().try_for_each(|default| arguments.push(default.bind(py)))?;
-        let (plan, arguments, mut made) = (this.compiled.plan(), &*arguments, SmallVec::<[View; 2]>::new());
-        let (mut passed, mut tensors, mut weights) = (SmallVec::<[Passed; 12]>::new(), Placed::new(), None);
+        let mut results = Results::new();
+        let repeat = this.repeats.find(&arguments.words);
+        if !repeat.as_ref().map_or(Ok(false), |repeat| repeat.run(&arguments.views, &mut results))? {
+            results.clear();
+            let records = repeat.is_none() && !this.blocks && this.repeats.was_missed(&arguments.words);
+            Launch::run_in_full(slf, arguments, records, &mut results)?;
+        }
+        let given = this.tensors.iter().filter_map(|&(slot, is_written)| match arguments.values[slot].1 {
+            Value::Tensor(view) => Some((&arguments.views[view], is_written)),
+            _ => None,
+        });
+        autograd::record((&plan.name, &this.options.place), given, &results)?;
+        match results.len() {
+            0 => Ok(py.None().into_bound(py)),
+            1 => Ok(results.remove(0)),
+            _ => PyTuple::new(py, results).map(Bound::into_any),
+        }
+    }
+
+    /// Makes a call that is no repeat. If it `records`, the next one like it will be.
+    #[inline(never)]
+    fn run_in_full<'py>(
+        slf: &Bound<'py, Launch>,
+        arguments: &Arguments<'py>,
+        records: bool,
+        results: &mut Results<'py>,
+    ) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        let plan = this.compiled.plan();
+        let mut made = SmallVec::<[View; 2]>::new();
+        let mut passed = SmallVec::<[Passed; 12]>::new();
+        let mut tensors = Placed::new();
+        let mut weights = None;
         for (parameter, &slot) in plan.parameters.iter().zip(&this.slots) {
             passed.push(match (parameter, &arguments.values[slot].1) {
                 (Parameter::Tensor(index), Value::Tensor(view)) => {
@@ -209,14 +254,12 @@ impl Launch {
                 _ => return Err(this.wrong_kind(parameter)),
             });
         }
-        let given = tensors.len();
         if !this.results.is_empty() {
-            this.allocate_results(py, arguments, &tensors, &mut made)?;
+            this.allocate_results(py, &passed, &tensors, &mut made)?;
         }
         tensors.extend(this.results.iter().map(|(index, _)| *index).zip(&made));
 
         let framework = this.options.framework.bind(py);
-        let mut results = SmallVec::<[Bound<PyAny>; 4]>::new();
         if let (Some(gpu), Some(function)) = (&this.site.get().gpu, &this.function) {
             let stream = tensors
                 .first()
@@ -234,8 +277,8 @@ impl Launch {
                 // SAFETY: the allocator is that of the stream's framework, and the function has no graphs.
                 args = unsafe { args.scratch_from(scratch) };
             }
-            if let Some(repeat) = repeat.filter(|_| !this.blocks) {
-                *repeat = this.repeat(py, &args, arguments, &tensors);
+            if records && let Some(repeat) = this.record(function, &args, arguments, &tensors) {
+                this.repeats.add(repeat);
             }
             let outputs = if this.blocks {
                 py.detach(|| this.call_and_wait(function, &stream, args))
@@ -255,14 +298,7 @@ impl Launch {
                 });
             }
         }
-        let given =
-            tensors[..given].iter().map(|&(index, view)| (view, plan.tensors[index as usize].written));
-        autograd::record((&plan.name, &this.options.place), given, &results)?;
-        match results.len() {
-            0 => Ok(py.None().into_bound(py)),
-            1 => Ok(results.remove(0)),
-            _ => PyTuple::new(py, results).map(Bound::into_any),
-        }
+        Ok(())
     }
 
     /// A call's arguments. The tensors are those that are passed, and then the results that are supplied.
@@ -289,45 +325,40 @@ impl Launch {
         self.options.store_in.iter().fold(args, Args::store_in)
     }
 
-    fn repeat(&self, py: Python, args: &Args, arguments: &Arguments, tensors: &Placed) -> Option<Repeat> {
-        let (plan, given) = (self.compiled.plan(), tensors.len() - self.results.len());
-        // A sketch must see every tensor, and the results must be just what is allocated.
-        let is_seen = |view: &View| view.kind.exchange.is_some() && view.dtype.bits() >= 8;
-        if given != arguments.views.len()
-            || !arguments.views.iter().all(is_seen)
-            || self.results.len() != plan.results.len()
-        {
+    /// `None` unless all the tensors are one framework's, it has DLPack's C table, and it allocates every result.
+    #[cold]
+    fn record(
+        &self,
+        function: &Function,
+        args: &Args,
+        arguments: &Arguments,
+        tensors: &Placed,
+    ) -> Option<Repeat> {
+        let plan = self.compiled.plan();
+        let first = arguments.views.first()?;
+        let exchange = first.kind.exchange?;
+        let is_alike = |view: &View| view.kind.exchange.is_some_and(|its| std::ptr::eq(its, exchange));
+        if !tensors.iter().all(|(_, view)| is_alike(view)) || self.results.len() != plan.results.len() {
             return None;
         }
-        let (launch, (_, first)) = (internal::Repeat::of(self.function.as_ref()?, args)?, tensors.first()?);
-        let count = arguments.values.len() - self.options.defaults.len();
-        let slots = self.slots.iter().filter(|&&slot| matches!(arguments.values[slot].1, Value::Tensor(_)));
-        let mut places = vec![0; plan.tensors.len()];
-        for ((index, _), place) in tensors.iter().zip(slots.copied().chain(count..)) {
-            places[*index as usize] = place;
-        }
+        let call = RecordedCall::of(function, args)?;
+        let made = &tensors[tensors.len() - self.results.len()..];
+        let views = || arguments.views.iter().chain(made.iter().map(|(_, view)| *view));
+        let place =
+            |index| views().position(|view| find(tensors, index).is_some_and(|its| std::ptr::eq(its, view)));
+        let py = first.object.py();
         let allocation = |((_, allocator), (_, view)): (&(u32, Allocator), &(u32, &View))| {
             let arguments =
                 allocator.arguments(py, view.dtype, &mut view.shape.clone(), &mut view.strides.clone());
             Some((allocator.0.clone_ref(py), arguments.ok()?.unbind()))
         };
-        let allocations =
-            self.results.iter().zip(&tensors[given..]).map(allocation).collect::<Option<_>>()?;
-        let mut written = None;
-        for (index, view) in
-            tensors[..given].iter().filter(|(index, _)| plan.tensors[*index as usize].written)
-        {
-            if let Some(autograd) = &view.kind.autograd {
-                written.get_or_insert((autograd, Vec::new())).1.push(places[*index as usize]);
-            }
-        }
         Some(Repeat {
-            launch,
-            exchange: first.kind.exchange?,
-            location: first.location,
-            allocations,
-            places,
-            written,
+            words: arguments.words.to_vec(),
+            call,
+            exchange,
+            allocations: self.results.iter().zip(made).map(allocation).collect::<Option<_>>()?,
+            // The failure record has no place, and its address is not read.
+            places: (0..plan.tensors.len() as u32).map(|index| place(index).unwrap_or(0)).collect(),
         })
     }
 
@@ -347,23 +378,19 @@ impl Launch {
     fn allocate_results<'py>(
         &self,
         py: Python<'py>,
-        arguments: &Arguments,
+        passed: &[Passed],
         tensors: &Placed,
         made: &mut SmallVec<[View<'py>; 2]>,
     ) -> PyResult<()> {
         let plan = self.compiled.plan();
-        let tensor = |index| find(tensors, index).map(View::given);
-        let scalar = |index| {
-            let position =
-                plan.parameters.iter().position(|parameter| *parameter == Parameter::Scalar(index))?;
-            if let Value::Number(number) = arguments.values[self.slots[position]].1 {
-                Some(number)
-            } else {
-                None
-            }
-        };
         let refused = |failure: bind::BindError| self.placed(failure.into());
-        let bound = bind::bind(plan, tensor, scalar).map_err(refused)?;
+        let mut bound = bind::Bound::new(plan);
+        for pair in plan.parameters.iter().zip(passed) {
+            if let (Parameter::Scalar(index), Passed::Number(number)) = pair {
+                bound.pass(*index, *number).map_err(refused)?;
+            }
+        }
+        bound.solve(&self.solver, |index| find(tensors, index).map(View::given)).map_err(refused)?;
         for (index, allocator) in &self.results {
             let declared = &plan.tensors[*index as usize];
             let (mut shape, mut strides) =

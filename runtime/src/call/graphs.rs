@@ -1,29 +1,29 @@
 //! Graph replay: a call's launches are recorded, and then handed to the driver as one.
 //!
 //! Every call is checked, allocated and packed afresh, which costs a small part of what the driver takes for a
-//! launch. A graph is replayed only for a record that equals its own to the byte, so nothing can be stale.
+//! launch. A graph is replayed only for a recording that equals its own to the byte, so nothing can be stale.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::execute::Spare;
-use super::{Choice, Loaded};
-use crate::driver::{Arguments, Context, Driver, Graphs, Handle, Packed};
-use crate::memory::Block;
+use super::Loaded;
+use super::recording::{Launches, Recording};
+use crate::driver::{Context, Driver, Graphs, Handle};
 use crate::stream::{Fence, Queue};
 use crate::{ErrorKind, Result};
 
-/// The graphs that a function keeps. Results that the caller holds for a while make a few addresses alternate.
+/// How many graphs a function keeps. One would not do: while the caller holds a result, the next gets another address.
 const KEPT: usize = 8;
 
 /// The graphs of one function.
-pub(super) struct Replays {
-    pub are_possible: bool,
+pub(super) struct GraphCache {
     /// Before `loaded`, so that the graphs go while their code is there.
     state: Mutex<State>,
     loaded: Arc<Loaded>,
+    /// Which of the module's functions.
+    function: usize,
 }
 
 #[derive(Default)]
@@ -45,71 +45,18 @@ struct Graph {
     last_launch: Option<Fence>,
 }
 
-/// Launches, with their arguments end to end.
-#[derive(Clone, Default, PartialEq)]
-struct Launches {
-    /// Each with how many `bytes` and `offsets` it has.
-    list: Vec<(Choice, usize, usize)>,
-    bytes: Vec<u8>,
-    offsets: Vec<usize>,
-}
-
-/// A call's launches so far, and the memory that they need.
-#[derive(Default)]
-pub(super) struct Recording {
-    launches: Launches,
-    /// With whether it is written.
-    touched: Vec<(Block, bool)>,
-    /// Scratch memory past its last launch. It cannot go back to the pool until the graph is enqueued.
-    pub spare: Spare,
-}
-
-impl Launches {
-    fn iter(&self) -> impl Iterator<Item = (Choice, Arguments<'_>)> {
-        let (mut bytes, mut offsets) = (&self.bytes[..], &self.offsets[..]);
-        self.list.iter().map(move |&(choice, length, count)| {
-            let arguments = (&bytes[..length], &offsets[..count]);
-            (bytes, offsets) = (&bytes[length..], &offsets[count..]);
-            (choice, arguments)
-        })
-    }
-}
-
-impl Recording {
-    pub fn add<'a>(
-        &mut self,
-        choice: Choice,
-        arguments: &Packed,
-        touched: impl Iterator<Item = (&'a Block, bool)>,
-    ) {
-        self.launches.list.push((choice, arguments.bytes.len(), arguments.offsets.len()));
-        self.launches.bytes.extend_from_slice(&arguments.bytes);
-        self.launches.offsets.extend_from_slice(&arguments.offsets);
-        self.touched.extend(touched.map(|(memory, writes)| (memory.clone(), writes)));
-    }
-}
-
-impl Drop for Recording {
-    /// The pool hands out first what it got last, so the next call finds the same addresses.
-    fn drop(&mut self) {
-        self.spare.0.clear();
-        while self.touched.pop().is_some() {}
-    }
-}
-
 fn graphs(driver: &dyn Driver) -> &dyn Graphs {
     driver.graphs().expect("a call records only where there are graphs")
 }
 
-impl Replays {
-    pub fn new(loaded: &Arc<Loaded>) -> Replays {
-        let are_possible = loaded.device.context().run(|driver| Ok(driver.graphs().is_some())) == Ok(true);
-        Replays { are_possible, state: Mutex::default(), loaded: loaded.clone() }
+impl GraphCache {
+    pub fn new(loaded: &Arc<Loaded>, function: usize) -> GraphCache {
+        GraphCache { state: Mutex::default(), loaded: loaded.clone(), function }
     }
 
     pub fn launch(&self, mut recording: Recording, queue: &Arc<Queue>) -> Result<()> {
         let launches = std::mem::take(&mut recording.launches);
-        if launches.list.is_empty() {
+        if launches.is_empty() {
             return Ok(());
         }
         let mut state = self.state.lock();
@@ -140,13 +87,12 @@ impl Replays {
         // A launch that is refused must not lose the record of those before it.
         let mut outcome = Ok(());
         let ticket = queue.submit(&recording.touched, |driver| {
-            let launch =
-                |(choice, arguments)| driver.launch(&self.loaded.dispatch(choice, arguments), queue.raw);
-            outcome = launches.iter().try_for_each(launch);
+            let mut dispatches = launches.dispatches(&self.loaded.functions[self.function]);
+            outcome = dispatches.try_for_each(|dispatch| driver.launch(&dispatch, queue.raw));
             Ok(())
         })?;
         self.loaded.uses.note(queue, ticket, false);
-        // This notes a fault.
+        // Passing the outcome through the context marks the device if it was a fault.
         queue.context.run(|_| outcome)
     }
 
@@ -163,8 +109,7 @@ impl Replays {
             graph.wait()?;
             oldest = state.graphs.pop_back();
         }
-        let dispatches: Vec<_> =
-            launches.iter().map(|(choice, arguments)| self.loaded.dispatch(choice, arguments)).collect();
+        let dispatches: Vec<_> = launches.dispatches(&self.loaded.functions[self.function]).collect();
         let mut recorder = || {
             let recorder = state.recorder.take().map_or_else(|| Queue::new(context, None), Ok)?;
             Ok(state.recorder.insert(recorder).raw)
