@@ -18,7 +18,7 @@ use crate::cache::{Cache, Key};
 use crate::{Checkpoint, Constant, Error, ErrorKind, Intrinsic, Module, Result, Script, Tag};
 
 /// Room for the deepest nesting that the limits allow, in any build. Only the pages that are used take memory.
-const STACK_BYTES: usize = 256 << 20;
+pub(crate) const STACK_BYTES: usize = 256 << 20;
 
 /// What to compile for, and with which compile-time values. One compiler can make many modules.
 ///

@@ -226,6 +226,7 @@ impl Grid<'_> {
             }
             self.order.lock().recorders.extend(workgroup.recorder);
         };
+        // Workgroups block on earlier ones, and a launch may come after `fork`. A shared pool suits neither.
         std::thread::scope(|scope| {
             for _ in 1..self.order.count.min(*CORES as u64) {
                 // With fewer threads it is only slower.

@@ -19,6 +19,7 @@ pub mod number;
 mod print;
 mod size;
 mod source;
+pub mod spelling;
 mod stmt;
 pub mod verify;
 pub mod visit;

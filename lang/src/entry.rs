@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use ruff_text_size::Ranged;
 use wavetile_ir::builder::{self, Builder, Result};
+use wavetile_ir::spelling::misspelt;
 use wavetile_ir::{DType, Diagnostic, Span, Unit, bind};
 
 use crate::call::Bound;
-use crate::evaluator::{Evaluator, nearest, suggest};
+use crate::evaluator::{Evaluator, suggest};
 use crate::launch::Passing;
 use crate::module::{MAX_MODULES, Modules, Shelf};
 use crate::value::{Body, Function, Role, Value};
@@ -47,7 +48,7 @@ fn unused_definition(request: &Request, definable: &BTreeSet<String>) -> Option<
         format!("`{name}` is defined, but no argument, size or constant has that name"),
     );
     let known: Vec<&str> = definable.iter().map(String::as_str).collect();
-    Some(error.help(match nearest(name, known.iter().copied()) {
+    Some(error.help(match misspelt(name, known.iter().copied()) {
         Some(known) => format!("did you mean `{known}`?"),
         None if known.is_empty() => "there is nothing to define".to_owned(),
         None => format!("the arguments and sizes are {}", known.join(", ")),

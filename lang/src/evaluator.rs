@@ -6,6 +6,7 @@ use bumpalo::Bump;
 use ruff_text_size::Ranged;
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::builder::{self, Array, Builder, Place, Result};
+use wavetile_ir::spelling::misspelt;
 use wavetile_ir::{DType, Diagnostic, Span};
 
 use crate::Request;
@@ -120,24 +121,13 @@ pub struct Evaluator<'a> {
     depth: u32,
 }
 
-/// The candidate that is most like `name`, if any is like it.
-pub fn nearest<'n>(name: &str, candidates: impl IntoIterator<Item = &'n str>) -> Option<&'n str> {
-    let name = name.chars().take(100).collect::<String>().to_lowercase();
-    let close = candidates.into_iter().filter(|known| known.len().abs_diff(name.len()) <= 8);
-    let scored = close.map(|known| (strsim::damerau_levenshtein(&name, &known.to_lowercase()), known));
-    scored
-        .min()
-        .filter(|&(distance, _)| distance <= name.len().div_ceil(3) && distance < name.len())
-        .map(|(_, known)| known)
-}
-
 /// Adds the nearest match to an error about an unknown name.
 pub fn suggest<'n>(
     error: Diagnostic,
     name: &str,
     candidates: impl IntoIterator<Item = &'n str>,
 ) -> Diagnostic {
-    match nearest(name, candidates) {
+    match misspelt(name, candidates) {
         Some(known) => error.help(format!("did you mean `{known}`?")),
         None => error,
     }

@@ -3,10 +3,11 @@
 
 use wavetile_ir::builder::{Given, Result};
 use wavetile_ir::intrinsic::{Namespace, Row};
+use wavetile_ir::spelling::misspelt;
 use wavetile_target_tags::Vendor;
 
 use crate::call::Arguments;
-use crate::evaluator::{Evaluator, nearest, suggest};
+use crate::evaluator::{Evaluator, suggest};
 use crate::value::Value;
 
 /// What follows `T.` in a path.
@@ -65,7 +66,7 @@ impl<'a> Evaluator<'a> {
         }
         let known: Vec<&str> = rows().filter(has).map(|row| row.name.as_str()).collect();
         Err(self.error(format!("unknown instruction `{title}`")).help(
-            match nearest(&name, known.iter().copied()) {
+            match misspelt(&name, known.iter().copied()) {
                 Some(known) => format!("did you mean `T.{space}.{known}`?"),
                 None => format!("`T.{space}` has {}", known.join(", ")),
             },

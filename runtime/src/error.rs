@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use wavetile_ir::bind::BindError;
+use wavetile_ir::spelling;
 
 /// A result whose error is the runtime's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -94,10 +95,7 @@ pub(crate) use {ensure, error};
 
 /// `; the nearest is `name``, or nothing where there are no names.
 pub fn suggestion<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    let head = |name: &str| name.chars().take(128).collect::<String>();
-    let wanted = head(wanted);
-    let nearest = names.into_iter().min_by_key(|name| strsim::levenshtein(&wanted, &head(name)));
-    nearest.map(|name| format!("; the nearest is `{name}`")).unwrap_or_default()
+    spelling::nearest(wanted, names).map(|name| format!("; the nearest is `{name}`")).unwrap_or_default()
 }
 
 #[doc(hidden)]

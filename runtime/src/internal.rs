@@ -11,7 +11,7 @@ use crate::driver::{Hip, Hsa};
 pub use crate::error::suggestion;
 pub use crate::files::write_whole;
 pub use crate::memory::Allocation;
-pub use crate::weights::probe;
+pub use crate::weights::{probe, safetensors_type};
 use crate::{Checkpoint, Device, Error, ErrorKind, Module, Result, hip, hipfile, hsa};
 
 /// An error of another crate's, so that users meet one type.

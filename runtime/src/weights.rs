@@ -18,6 +18,7 @@ use std::time::Duration;
 
 pub(crate) use cache::{Cache, Lease, WeightId};
 pub use checkpoint::Checkpoint;
+pub use shard::safetensors_type;
 pub(crate) use store::Store;
 
 use crate::error::{ensure, error};

@@ -6,10 +6,10 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use safetensors::tensor::{Dtype, TensorView};
+use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 use wavetile_ir::bind::tuple;
-use wavetile_runtime::internal::{error, write_whole};
+use wavetile_runtime::internal::{error, safetensors_type, write_whole};
 
 use super::npy;
 use crate::inputs::{Input, Inputs, array, number, refusal, stored_type};
@@ -98,15 +98,11 @@ pub fn read_inputs(given: &[(String, String)]) -> Result<Inputs> {
 
 /// The extension and contents of a tensor's file.
 pub fn encode(name: &str, tensor: &HostTensor) -> Result<(&'static str, Vec<u8>)> {
-    let dtype = match tensor.dtype() {
-        DType::BF16 => Dtype::BF16,
-        DType::F8E4M3 => Dtype::F8_E4M3,
-        DType::F8E5M2 => Dtype::F8_E5M2,
-        DType::F8E4M3Fnuz => Dtype::F8_E4M3FNUZ,
-        DType::F8E5M2Fnuz => Dtype::F8_E5M2FNUZ,
-        DType::F4E2M1 => Dtype::F4,
-        DType::I4 | DType::U4 => return encode(name, &tensor.cast(stored_type(tensor.dtype()))?),
-        _ => return Ok(("npy", npy::write(tensor).expect("NumPy has every other type"))),
+    if let Some(bytes) = npy::write(tensor) {
+        return Ok(("npy", bytes));
+    }
+    let Some(dtype) = safetensors_type(tensor.dtype()) else {
+        return encode(name, &tensor.cast(stored_type(tensor.dtype()))?);
     };
     let view = TensorView::new(
         dtype,

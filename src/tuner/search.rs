@@ -1,8 +1,9 @@
 //! One tuning run: tries the candidates, or finds their records, and ranks them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
 
+use rayon::prelude::*;
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use wavetile_ir::Unit;
 use wavetile_ir::host::Step;
 use wavetile_lower::Observer;
@@ -15,7 +16,7 @@ use super::knobs::{Chosen, Settings};
 use super::records::{Key, Outcome, Record, Records, Store};
 use super::trial::{self, Bench, Trials};
 use super::{Basis, Candidate, Tuner, Tuning};
-use crate::compiler::{self, on_large_stack};
+use crate::compiler::{self, STACK_BYTES};
 use crate::inputs::Inputs;
 use crate::{Compilation, Device, ErrorKind, Result};
 
@@ -38,21 +39,17 @@ pub(super) fn in_parallel<T: Sync, U: Send>(
     items: &[T],
     work: impl Fn(&T) -> Result<U> + Sync,
 ) -> Vec<Result<U>> {
-    let (pending, done) = (Mutex::new(items.iter().enumerate()), Mutex::new(BTreeMap::new()));
-    let next = || pending.lock().expect("no worker panics").next();
-    let worker = || {
-        for (index, item) in std::iter::from_fn(next) {
-            let result = on_large_stack(|| work(item));
-            done.lock().expect("no worker panics").insert(index, result);
-        }
-    };
-    std::thread::scope(|scope| {
-        // With fewer threads it is only slower.
-        (1..cores().min(items.len()))
-            .for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, worker));
-        worker();
+    // The pool is this call's own, since the global one would have no threads in a child of `fork`.
+    let pool = ThreadPoolBuilder::new().num_threads(items.len().clamp(1, cores())).stack_size(STACK_BYTES);
+    let mapped = pool.build_scoped(ThreadBuilder::run, |pool| {
+        pool.install(|| items.par_iter().with_max_len(1).map(&work).collect())
     });
-    done.into_inner().expect("no worker panics").into_values().collect()
+    mapped.unwrap_or_else(|cause| {
+        items
+            .iter()
+            .map(|_| Err(error(ErrorKind::OutOfMemory, format!("cannot start a thread: {cause}"))))
+            .collect()
+    })
 }
 
 fn cores() -> usize {

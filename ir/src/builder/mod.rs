@@ -60,6 +60,7 @@ mod value;
 mod view;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
+use num_integer::gcd;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
@@ -124,10 +125,6 @@ struct Facts {
     private: bool,
     /// Whether it comes from a shuffle, after which threads may agree again.
     exchanged: bool,
-}
-
-fn gcd(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// A block that has begun and not ended.

@@ -10,11 +10,12 @@ mod tiles;
 
 use wavetile_ir::DType;
 use wavetile_ir::builder::Result;
+use wavetile_ir::spelling::misspelt;
 
 pub use methods::{changes_its_object, methods};
 
 use crate::call::Arguments;
-use crate::evaluator::{Evaluator, nearest, suggest};
+use crate::evaluator::{Evaluator, suggest};
 use crate::value::{Value, dtype_named};
 
 type Run = for<'a> fn(&mut Evaluator<'a>, &[Value<'a>]) -> Result<Value<'a>>;
@@ -217,7 +218,7 @@ pub fn refuse_unknown(evaluator: &Evaluator, path: &str, name: &str) -> Result<(
         _ => return Ok(()),
     };
     let error = evaluator.error(format!("unknown name `{prefix}.{name}`"));
-    Err(match nearest(name, known) {
+    Err(match misspelt(name, known) {
         Some(known) => error.help(format!("did you mean `{prefix}.{known}`?")),
         None => error,
     })

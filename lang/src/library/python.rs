@@ -1,5 +1,6 @@
 //! Python's builtins, and the little of `math`, `itertools` and `functools` that scripts use.
 
+use num_integer::gcd;
 use std::cmp::Ordering;
 
 use ruff_python_ast::{CmpOp, Operator};
@@ -339,10 +340,6 @@ fn real<'a>(e: &mut Evaluator<'a>, value: Value<'a>, function: fn(f64) -> f64) -
         y if y.is_finite() || !x.is_finite() => Ok(Value::Float(y)),
         _ => Err(e.error(format!("this function has no finite value at {x}"))),
     }
-}
-
-fn gcd(a: i128, b: i128) -> i128 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 fn divisors<'a>(

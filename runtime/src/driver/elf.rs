@@ -1,5 +1,9 @@
 //! A check of an AMD code object, before a driver that believes its headers is given it.
 
+use object::elf::FileHeader64;
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, ReadRef};
+
 use crate::Result;
 use crate::error::error;
 
@@ -10,24 +14,12 @@ pub(super) fn check_elf(image: &[u8]) -> Result<()> {
 
 /// All that the headers point to must lie within the image.
 fn is_whole_elf(image: &[u8]) -> Option<()> {
-    const SHT_NOBITS: usize = 8;
-    let slice = |start: usize, length: usize| image.get(start..start.checked_add(length)?);
-    let field = |bytes: &[u8], at: usize, length: usize| {
-        Some(bytes.get(at..at + length)?.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
-    };
-    let header = slice(0, 64).filter(|header| header.starts_with(b"\x7FELF\x02\x01"))?;
-    let table = |offset_at, count_at, entry: usize| {
-        let count = field(header, count_at, 2)?;
-        (count == 0 || field(header, count_at - 2, 2)? == entry).then_some(())?;
-        Some(slice(field(header, offset_at, 8)?, count * entry)?.chunks(entry))
-    };
-    for segment in table(32, 56, 56)? {
-        slice(field(segment, 8, 8)?, field(segment, 32, 8)?)?;
-    }
-    for section in table(40, 60, 64)? {
-        if field(section, 4, 4)? != SHT_NOBITS {
-            slice(field(section, 24, 8)?, field(section, 32, 8)?)?;
-        }
-    }
-    Some(())
+    let header: &FileHeader64<LE> =
+        image.read_at(0).ok().filter(|_| image.starts_with(b"\x7FELF\x02\x01"))?;
+    let (segments, sections) =
+        (header.program_headers(LE, image).ok()?, header.section_headers(LE, image).ok()?);
+    let has_all = segments.len() >= header.e_phnum(LE).into() && sections.len() >= header.e_shnum(LE).into();
+    let is_within = segments.iter().all(|it| it.data(LE, image).is_ok())
+        && sections.iter().all(|it| it.data(LE, image).is_ok());
+    (has_all && is_within).then_some(())
 }

@@ -274,8 +274,8 @@ const TYPES: [(Dtype, DType); 18] = [
     (Dtype::F64, DType::F64),
 ];
 
-/// The format's name for a type, if it has one.
-pub(super) fn stored_type(dtype: DType) -> Option<Dtype> {
+/// The safetensors name for a type, if it has one.
+pub fn safetensors_type(dtype: DType) -> Option<Dtype> {
     TYPES.iter().find(|(_, ours)| *ours == dtype).map(|(theirs, _)| *theirs)
 }
 

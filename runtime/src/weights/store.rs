@@ -52,7 +52,7 @@ impl Store {
         for at in order {
             let (name, Geometry { dtype, shape, .. }) = &tensors[at];
             let bits = tensors[at].1.count() * u64::from(dtype.bits());
-            let stored = shard::stored_type(*dtype).filter(|_| bits.is_multiple_of(8));
+            let stored = shard::safetensors_type(*dtype).filter(|_| bits.is_multiple_of(8));
             let stored = stored.ok_or_else(|| {
                 error!(Argument, "safetensors cannot hold `{name}`, {bits} bits of {dtype}")
             })?;
