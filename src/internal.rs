@@ -8,7 +8,7 @@ pub use wavetile_lang::{KnownTensor, dtype_named};
 pub use crate::cli::{capture, command_line, explain};
 pub use crate::compiler::device_target;
 pub use crate::inputs::{Input, Inputs};
-pub use crate::jit::{Call, Slices, Translation, WeightsFile};
+pub use crate::jit::{Slices, Specialization, Translation, WeightsFile};
 pub use crate::library::{functions as library_functions, script as library_script};
 pub use crate::tuner::Judge;
 

@@ -43,7 +43,7 @@ impl WeightsFile {
 
 /// A function, with all that it is compiled for. What is not skipped is part of a [capture](crate::internal::capture).
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
+pub struct Specialization {
     /// Its name in the first script.
     pub function: String,
     /// The scripts, each with the relative path that an import finds it by.
@@ -69,7 +69,7 @@ pub struct Call {
     pub misaligned: Vec<String>,
 }
 
-/// The tile IR of a [`Call`].
+/// The tile IR of a [`Specialization`].
 pub struct Translation {
     pub(crate) target: Target,
     /// It has one plan.
@@ -79,7 +79,7 @@ pub struct Translation {
     checkpoint: Option<Checkpoint>,
 }
 
-impl Call {
+impl Specialization {
     pub(crate) fn script(&self) -> Result<Script> {
         let (_, main) = self.scripts.first().ok_or_else(|| refusal("the call has no script"))?;
         Ok(Script::among(main.clone(), self.scripts.iter().cloned().collect(), self.folder.clone()))

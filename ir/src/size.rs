@@ -82,8 +82,9 @@ impl SizeOp {
     #[inline(always)]
     pub fn apply(self, a: i64, b: i64) -> Option<i64> {
         let floor = || {
-            if a >= 0 && b > 0 {
-                return Some((a as u64 / b as u64) as i64);
+            // Most divisors are tile sizes.
+            if b > 0 && b & (b - 1) == 0 {
+                return Some(a >> b.trailing_zeros());
             }
             let quotient = a.checked_div(b)?;
             Some(quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)))

@@ -165,7 +165,8 @@ impl Function {
         let mut checked = Checked::new(self);
         checked.take(args)?;
         let mut results = Outputs(SmallVec::new());
-        execute::run(&checked, args, queue, &mut results).map(|()| results)
+        execute::run(&checked, args, queue, &mut results)?;
+        Ok(results)
     }
 
     /// The same function, whose calls hand the driver all their launches as one graph. That saves most of the

@@ -249,6 +249,7 @@ fn earlier(failure: &Error) -> Error {
 }
 
 /// Another framework may share the thread, so its current device is put back.
+#[inline]
 fn within<T>(driver: &dyn Driver, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
     let previous = driver.enter()?;
     let result = work(driver);

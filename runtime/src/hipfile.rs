@@ -1,6 +1,6 @@
 //! hipFile's C interface: all 31 entry points, laid out as its `hipFileDispatchTable` is.
 //!
-//! `libhipfile` fills the table, or an emulator does, or [NVIDIA's twin](cufile).
+//! `libhipfile` fills the table, or an emulator does, or [NVIDIA's cuFile](cufile).
 //! Layouts are those of x86-64 Linux.
 //! [`Session`] and what it makes are the safe way to call it.
 

@@ -1,6 +1,6 @@
 //! What wavetile's other crates need and its users do not.
 
-pub mod border;
+pub mod ffi;
 
 use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;

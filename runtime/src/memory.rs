@@ -57,6 +57,7 @@ thread_local! {
 }
 
 impl Block {
+    #[inline(always)]
     fn new(memory: Memory) -> Block {
         let mut shared =
             SPARE_BOXES.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
@@ -133,7 +134,8 @@ impl Pool {
         let capacity = size_class(bytes);
         let reused = self.idle.lock().get_mut(&capacity).and_then(|blocks| {
             let free = blocks.iter().rposition(|(_, uses)| uses.is_free_for(queue));
-            Some(blocks.remove(free.or((blocks.len() >= BUSY_BLOCKS_ALLOWED).then_some(0))?))
+            let at = free.or((blocks.len() >= BUSY_BLOCKS_ALLOWED).then_some(0))?;
+            if at + 1 == blocks.len() { blocks.pop() } else { Some(blocks.remove(at)) }
         });
         let (address, uses) = match reused {
             Some(block) => block,
@@ -156,6 +158,7 @@ impl Pool {
         Ok(self.memory(address, bytes, Uses::default(), Origin::Borrowed(owner)))
     }
 
+    #[inline(always)]
     fn memory(self: &Arc<Self>, address: u64, bytes: u64, uses: Uses, origin: Origin) -> Block {
         Block::new(Memory {
             pool: self.clone(),

@@ -11,7 +11,7 @@ use wavetile_runtime::internal::write_whole;
 use super::{files, refusal};
 use crate::Result;
 use crate::inputs::{self, Input, Inputs};
-use crate::jit::Call;
+use crate::jit::Specialization;
 
 const FORMAT: &str = "wavetile-capture";
 const VERSION: u64 = 1;
@@ -28,7 +28,7 @@ pub struct Capture {
     #[serde(flatten)]
     header: Header,
     #[serde(flatten)]
-    pub call: Call,
+    pub call: Specialization,
     /// As `-i` would give them: a number, or a file of the folder.
     pub inputs: BTreeMap<String, String>,
     /// The file that it was read from.
@@ -37,7 +37,7 @@ pub struct Capture {
 }
 
 /// Saves a call in a new folder inside `root`, which appears whole, and gives its path.
-pub fn capture(call: &Call, given: Inputs, root: &Path) -> Result<PathBuf> {
+pub fn capture(call: &Specialization, given: Inputs, root: &Path) -> Result<PathBuf> {
     let cannot = |cause| files::failure("write in", root, cause);
     let staging = fs::create_dir_all(root).and_then(|()| tempfile::tempdir_in(root)).map_err(cannot)?;
     let (folder, mut inputs) = (staging.path().join("call"), BTreeMap::new());

@@ -15,7 +15,7 @@ pub struct Options {
     #[arg(value_name = "FILE.hsaco")]
     file: PathBuf,
     #[command(flatten)]
-    call: Call,
+    call: LaunchOptions,
     /// Turn the sanitizer off; an access outside every buffer is still an error
     #[arg(long)]
     unchecked: bool,
@@ -30,7 +30,7 @@ pub struct Options {
 /// One launch of a kernel.
 #[derive(clap::Args)]
 #[group(requires_all = ["kernel", "grid", "block"])]
-pub struct Call {
+pub struct LaunchOptions {
     /// The kernel's name
     #[arg(long, value_name = "NAME")]
     kernel: String,
@@ -111,7 +111,7 @@ pub fn load(path: &Path) -> Result<CodeObject> {
 /// The buffers among a launch's arguments, by the names of their files.
 type Buffers = Vec<(String, HostTensor)>;
 
-impl Call {
+impl LaunchOptions {
     /// Refuses an output that would take the place of the code object or of a buffer's file.
     pub fn spare(&self, output: &Path, code: &Path) -> Result<()> {
         files::spare(output, self.arguments.iter().map(Path::new).chain([code]))

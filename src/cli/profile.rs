@@ -34,7 +34,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten, next_help_heading = "For a code object")]
-    call: Option<emulate::Call>,
+    call: Option<emulate::LaunchOptions>,
 }
 
 /// Calls a function once, and gives a profile for each launch that it makes.

@@ -1,6 +1,6 @@
 //! A rough count of a call's cycles, from tile IR alone, to rank candidates that are neither compiled nor run.
 //!
-//! A workgroup's work is summed by kind, with the trip counts of the middle workgroup. The matrix units, shared
+//! A workgroup's work is summed by kind, with the iteration counts of the middle workgroup. The matrix units, shared
 //! memory and global memory work side by side, and workgroups that share a unit hide each other's latencies.
 
 use wavetile_ir::bind::Bound;
@@ -56,7 +56,7 @@ struct Work {
     global_bytes: f64,
     /// Of the streamed bytes, those that are the same all along each axis of the grid.
     common_bytes: [f64; 3],
-    /// The trips of pipelined loops, each over its stages: how often a whole latency passes.
+    /// The iterations of pipelined loops, each over its stages: how often a whole latency passes.
     rounds: f64,
     /// Cycles in which it only waits.
     waits: f64,
@@ -118,19 +118,19 @@ impl Counter<'_> {
         for Stmt { op, .. } in block {
             match op {
                 Op::For { var, count, schedule, body } => {
-                    let (trips, index) = (self.value(*count)?, self.exprs.var(*var));
-                    self.assume(index, trips / 2);
-                    let (before, outer, trips) =
-                        (self.work.global_bytes, self.is_pipelined, times * trips as f64);
+                    let (iterations, index) = (self.value(*count)?, self.exprs.var(*var));
+                    self.assume(index, iterations / 2);
+                    let (before, outer, iterations) =
+                        (self.work.global_bytes, self.is_pipelined, times * iterations as f64);
                     if let Schedule::Pipelined(stages @ 2..) = *schedule {
                         self.is_pipelined = true;
-                        self.work.rounds += trips / f64::from(stages);
-                        self.work.waits += trips * BARRIER;
+                        self.work.rounds += iterations / f64::from(stages);
+                        self.work.waits += iterations * BARRIER;
                     }
-                    self.block(body, trips, each)?;
+                    self.block(body, iterations, each)?;
                     self.is_pipelined = outer;
                     if *schedule != Schedule::Unrolled && self.work.global_bytes > before {
-                        self.work.waits += trips * MEMORY_LATENCY;
+                        self.work.waits += iterations * MEMORY_LATENCY;
                     }
                 }
                 Op::Loop { .. } => return None,

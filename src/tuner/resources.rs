@@ -33,7 +33,7 @@ impl Lives {
             }
             stmt.op.blocks().for_each(|inner| self.walk(inner));
             match stmt.op {
-                // What comes into a loop is needed again by its next trip.
+                // What comes into a loop is needed again by its next iteration.
                 Op::For { .. } | Op::Loop { .. } => {
                     let entering =
                         self.spans.values_mut().filter(|(first, last)| *first < start && *last > start);

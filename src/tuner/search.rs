@@ -1,6 +1,6 @@
 //! One tuning run: tries the candidates, or finds their records, and ranks them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
@@ -16,7 +16,7 @@ use super::knobs::{Chosen, Settings};
 use super::records::{Key, Outcome, Record, Records, Store};
 use super::trial::{self, Bench, Trials};
 use super::{Basis, Candidate, Tuner, Tuning};
-use crate::compiler::{self, STACK_BYTES};
+use crate::compiler::{self, STACK_BYTES, on_large_stack};
 use crate::inputs::Inputs;
 use crate::{Compilation, Device, ErrorKind, Result};
 

@@ -1,6 +1,6 @@
 //! wavetile's runtime as a C library. `include/wavetile.h` is its interface, and it offers nothing to Rust.
 
-mod border;
+mod ffi;
 
 use std::ffi::{CString, c_char, c_void};
 use std::path::PathBuf;
@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use wavetile_runtime::{Arg, Args, DType, Device, Function, HostTensor, Module, Params, Result, Stream};
 
-use crate::border::{Out, STATUSES, Text, c_text, exports, items, need, refusal, spell};
+use crate::ffi::{Out, STATUSES, Text, c_text, exports, items, need, refusal, spell};
 
 /// With the texts that C is lent.
 struct Gpu(Device, CString);
 struct Tensor(wavetile_runtime::Tensor, CString);
 
 /// A function, with the arguments of its next call.
-struct Call {
+struct FunctionHandle {
     function: Function,
     signature: CString,
     arguments: Vec<(Option<String>, Value)>,
@@ -33,7 +33,7 @@ spell! {
     (Gpu) => "wt_device ";
     (Stream) => "wt_stream ";
     (Module) => "wt_module ";
-    (Call) => "wt_function ";
+    (FunctionHandle) => "wt_function ";
     (Params) => "wt_params ";
     (Tensor) => "wt_tensor ";
 }
@@ -50,7 +50,7 @@ fn dtype_named(name: Text) -> Result<DType> {
     DType::from_name(&name).ok_or_else(|| refusal(format!("there is no element type `{name}`")))
 }
 
-fn pass(function: Option<&mut Call>, name: Text, value: Value) -> Result<()> {
+fn pass(function: Option<&mut FunctionHandle>, name: Text, value: Value) -> Result<()> {
     need(function, "function").map(|call| call.arguments.push((name.optional(), value)))
 }
 
@@ -185,49 +185,49 @@ exports! {
     fn wt_tensor_free(tensor: Option<Box<Tensor>>) { free(tensor) }
 
     /// Loads a module's code on a device, and finds one of its functions.
-    fn wt_function_load(device: Option<&Gpu>, module: Option<&Module>, name: Text, function: Out<Box<Call>>) {
+    fn wt_function_load(device: Option<&Gpu>, module: Option<&Module>, name: Text, function: Out<Box<FunctionHandle>>) {
         function.fill(|| {
             let loaded = need(device, "device")?.0.load(need(module, "module")?)?;
             let function = loaded.function(&need(name.optional(), "name")?)?;
-            Ok(Box::new(Call { signature: c_text(function.signature()), function, arguments: Vec::new(), store: None }))
+            Ok(Box::new(FunctionHandle { signature: c_text(function.signature()), function, arguments: Vec::new(), store: None }))
         })
     }
 
     /// What it takes and returns, as a script would declare it. The text lasts as long as the handle.
-    fn wt_function_signature(function: Option<&Call>, signature: Out<*const c_char>) {
+    fn wt_function_signature(function: Option<&FunctionHandle>, signature: Out<*const c_char>) {
         signature.fill(|| Ok(need(function, "function")?.signature.as_ptr()))
     }
 
     /// From now on, hands the driver each call's launches as one graph, where it has graphs.
-    fn wt_function_use_graphs(function: Option<&mut Call>) {
+    fn wt_function_use_graphs(function: Option<&mut FunctionHandle>) {
         need(function, "function").map(|call| call.function = call.function.with_graphs())
     }
 
     /// Adds an argument to the next call: the next in order if `name` is null, else the parameter of that name, or
     /// the memory for the result of that name.
-    fn wt_pass_tensor(function: Option<&mut Call>, name: Text, tensor: Option<&Tensor>) {
+    fn wt_pass_tensor(function: Option<&mut FunctionHandle>, name: Text, tensor: Option<&Tensor>) {
         pass(function, name, Value::Tensor(need(tensor, "tensor")?.0.clone()))
     }
 
-    fn wt_pass_params(function: Option<&mut Call>, name: Text, params: Option<&Params>) {
+    fn wt_pass_params(function: Option<&mut FunctionHandle>, name: Text, params: Option<&Params>) {
         pass(function, name, Value::Params(need(params, "params")?.clone()))
     }
 
     /// A bool is 0 or 1.
-    fn wt_pass_int(function: Option<&mut Call>, name: Text, value: i64) { pass(function, name, Value::Int(value)) }
+    fn wt_pass_int(function: Option<&mut FunctionHandle>, name: Text, value: i64) { pass(function, name, Value::Int(value)) }
 
-    fn wt_pass_float(function: Option<&mut Call>, name: Text, value: f64) { pass(function, name, Value::Float(value)) }
+    fn wt_pass_float(function: Option<&mut FunctionHandle>, name: Text, value: f64) { pass(function, name, Value::Float(value)) }
 
     /// Names the safetensors file for what the next call gives to T.io.store.
-    fn wt_pass_store(function: Option<&mut Call>, path: Text) {
+    fn wt_pass_store(function: Option<&mut FunctionHandle>, path: Text) {
         need(function, "function")?.store = Some(path.path()?.to_owned());
         Ok(())
     }
 
     /// Checks the arguments and enqueues the work, on the device's own stream if `stream` is null. `count` must be the
     /// number of results, each a new handle. Whatever the status, the next call starts with no arguments.
-    fn wt_call(function: Option<&mut Call>, stream: Option<&Stream>, results: Out<Box<Tensor>>, count: usize) {
-        let Call { function, arguments, store, .. } = need(function, "function")?;
+    fn wt_call(function: Option<&mut FunctionHandle>, stream: Option<&Stream>, results: Out<Box<Tensor>>, count: usize) {
+        let FunctionHandle { function, arguments, store, .. } = need(function, "function")?;
         let (arguments, store, signature) = (std::mem::take(arguments), store.take(), function.signature());
         if count != signature.results().len() {
             return Err(refusal(format!("there is room for {count} results of {signature}")));
@@ -248,12 +248,12 @@ exports! {
     }
 
     /// Waits for the function's work.
-    fn wt_function_free(function: Option<Box<Call>>) { free(function) }
+    fn wt_function_free(function: Option<Box<FunctionHandle>>) { free(function) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn wt_error_message() -> *const c_char {
-    border::message()
+    ffi::message()
 }
 
 /// The text of `include/wavetile.h`, for the test that keeps it current.

@@ -19,8 +19,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use wavetile::{Compiler, Device, Stream};
-use wavetile_runtime::internal::border::{self, Out, items, need};
 use wavetile_runtime::internal::current_hip_device;
+use wavetile_runtime::internal::ffi::{self, Out, items, need};
 
 use crate::knobs::Settings;
 use crate::plan::{Buffer, Plan};
@@ -96,10 +96,10 @@ fn list(is_listed: bool, ids: Out<i64>, room: u32, count: Out<u32>) -> Result<()
 }
 
 fn guard(name: &str, body: impl FnOnce() -> Result<()>) -> Status {
-    let Err(failure) = border::guard(body) else { return Status::Success };
+    let Err(failure) = ffi::guard(body) else { return Status::Success };
     let status = failure.map_or(Status::InternalError, |Failure { status, .. }| status);
     // SAFETY: this thread's message lasts until its next failure.
-    let message = unsafe { CStr::from_ptr(border::message()) }.to_string_lossy();
+    let message = unsafe { CStr::from_ptr(ffi::message()) }.to_string_lossy();
     log(if status == Status::NotApplicable { INFO } else { ERROR }, format_args!("{name}: {message}"));
     status
 }
@@ -116,7 +116,7 @@ macro_rules! exports {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipdnnPluginGetLastErrorString(text: Out<*const c_char>) {
-    _ = text.set(border::message());
+    _ = text.set(ffi::message());
 }
 
 exports! {

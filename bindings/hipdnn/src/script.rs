@@ -21,7 +21,7 @@ use crate::tensor::{Axis, Kind};
 const MAX_CHAIN: usize = 12;
 
 /// A call of the library, which also takes each configuration in `space`.
-pub struct Call {
+pub struct LibraryCall {
     pub function: &'static str,
     pub arguments: String,
     pub space: Space,
@@ -190,7 +190,7 @@ impl<'a> Writer<'a> {
         self.define(frame, "value, {}, *_", "None")
     }
 
-    pub fn finish(self, Call { function, arguments, space }: &Call, scratch: u64) -> Stage {
+    pub fn finish(self, LibraryCall { function, arguments, space }: &LibraryCall, scratch: u64) -> Stage {
         let declare = |(place, Argument { id, shape, strides }): (usize, &Argument)| {
             let dtype = self.graph.tensors[*id].dtype;
             let is_dense = (0..shape.len()).all(|at| strides[at] == shape[at + 1..].iter().product::<u64>());

@@ -12,7 +12,7 @@
 use crate::elements::Element;
 use crate::frame::Frame;
 use crate::graph::{Graph, Id, Origin};
-use crate::script::{Call, Space, Stage, Writer};
+use crate::script::{LibraryCall, Space, Stage, Writer};
 use crate::status::{Result, require};
 use crate::tensor::{Kind, Tensor, outermost_first};
 
@@ -55,7 +55,10 @@ fn elementwise(mut writer: Writer, first: &Tensor) -> Stage {
     let mut frame = Frame::new(&first.dims, &[Vec::new(), outermost_first(first.dims.len(), &first.strides)]);
     writer.store_outputs(&mut frame);
     let arguments = format!("{}, {}", first.count(), writer.define(frame, "{}", "None"));
-    writer.finish(&Call { function: "elementwise", arguments, space: Space::Plain("pointwise.SPACE") }, 0)
+    writer.finish(
+        &LibraryCall { function: "elementwise", arguments, space: Space::Plain("pointwise.SPACE") },
+        0,
+    )
 }
 
 impl Stages {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use wavetile::{Error, ErrorKind};
-use wavetile_runtime::internal::border::c_text;
+use wavetile_runtime::internal::ffi::c_text;
 
 /// `hipdnnPluginStatus_t`.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,13 +6,13 @@ use smallvec::SmallVec;
 use wavetile_ir::bind::Number;
 
 use crate::refusal;
-use crate::view::{Kind, View};
+use crate::view::{Described, Kind, Words};
 use crate::weights::Weights;
 
 /// The deepest nesting of tuples, lists and dicts in an argument.
 const MAX_DEPTH: u32 = 32;
 
-/// The low byte of a value's first word.
+/// The first word of a value that is no tensor.
 enum Tag {
     Bool,
     Int,
@@ -22,16 +22,12 @@ enum Tag {
     Tuple,
     List,
     Dict,
-    Tensor,
     Weights,
     Object,
 }
 
-/// A tensor's first words, before its shape and strides.
-pub const TENSOR_HEADER: usize = 3;
-
 pub enum Value<'py> {
-    /// An index into [`Arguments::views`].
+    /// An index into [`Arguments::tensors`].
     Tensor(usize),
     Number(Number),
     Weights(Bound<'py, Weights>),
@@ -40,10 +36,10 @@ pub enum Value<'py> {
 
 #[derive(Default)]
 pub struct Arguments<'py> {
-    pub words: SmallVec<[u64; 96]>,
+    pub words: Words,
     /// Those in order and then those by name, each with where its words start.
     pub values: SmallVec<[(usize, Value<'py>); 12]>,
-    pub views: SmallVec<[View<'py>; 8]>,
+    pub tensors: SmallVec<[Described<'py>; 8]>,
     /// Objects that the words name by address, so that whoever keeps the words must keep these.
     pub objects: SmallVec<[Bound<'py, PyAny>; 4]>,
 }
@@ -61,9 +57,16 @@ impl<'py> Arguments<'py> {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn push(&mut self, value: &Bound<'py, PyAny>) -> PyResult<()> {
-        let described = (self.words.len(), self.describe(value, 0)?);
-        self.values.push(described);
+        let start = self.words.len();
+        if let Some(kind) = Kind::known(value) {
+            self.values.push((start, Value::Tensor(self.tensors.len())));
+            self.tensors.push(Described::read(value, kind, &mut self.words)?);
+        } else {
+            let described = self.describe(value, 0)?;
+            self.values.push((start, described));
+        }
         Ok(())
     }
 
@@ -103,30 +106,8 @@ impl<'py> Arguments<'py> {
         Ok(Value::Other)
     }
 
-    /// Adds the words of the last view.
-    #[inline]
-    fn tensor(&mut self) -> Value<'py> {
-        let view = self.views.last().expect("it was just added");
-        let facts =
-            [Tag::Tensor as u8, view.dtype as u8, view.is_contiguous().into(), view.is_aligned().into()];
-        let header: [u64; TENSOR_HEADER] = [
-            u64::from(u32::from_le_bytes(facts)) | (view.shape.len() as u64) << 32,
-            &raw const *view.kind as u64,
-            (view.location.kind as u64) << 32 | view.location.index as u64,
-        ];
-        for words in [&header[..], &view.shape, &view.strides] {
-            words.iter().for_each(|&word| self.words.push(word));
-        }
-        Value::Tensor(self.views.len() - 1)
-    }
-
     /// The commonest kinds are tried first.
     fn describe(&mut self, value: &Bound<'py, PyAny>, depth: u32) -> PyResult<Value<'py>> {
-        if let Some(kind) = Kind::known(value) {
-            self.views.push(View::blank(value, kind));
-            self.views.last_mut().expect("it was just added").read()?;
-            return Ok(self.tensor());
-        }
         if let Ok(flag) = value.cast_exact::<PyBool>() {
             return Ok(self.number(Number::Bool(flag.is_true())));
         }
@@ -149,9 +130,9 @@ impl<'py> Arguments<'py> {
         if value.is_none() {
             return Ok(self.object(value));
         }
-        if let Some(view) = View::of(value)? {
-            self.views.push(view);
-            return Ok(self.tensor());
+        if let Some(tensor) = Described::of(value, &mut self.words)? {
+            self.tensors.push(tensor);
+            return Ok(Value::Tensor(self.tensors.len() - 1));
         }
         if let Ok(tuple) = value.cast::<PyTuple>() {
             // A named tuple's class has the names.

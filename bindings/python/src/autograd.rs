@@ -3,10 +3,10 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::{PyBool, PyList, PyTuple};
 use smallvec::SmallVec;
 
-use crate::view::View;
+use crate::view::Described;
 
 /// The parts of PyTorch that every call uses: see `wavetile._autograd.HOOKS`.
 #[derive(FromPyObject)]
@@ -32,16 +32,21 @@ impl Mode {
     pub fn follows(self, tensor: &Bound<PyAny>) -> PyResult<bool> {
         match self {
             Mode::None => Ok(false),
-            Mode::Backward => tensor.getattr(intern!(tensor.py(), "requires_grad"))?.is_truthy(),
+            Mode::Backward => is_true(tensor.getattr(intern!(tensor.py(), "requires_grad"))?),
             Mode::Forward => Ok(true),
         }
     }
 }
 
+#[inline(always)]
+fn is_true(value: Bound<PyAny>) -> PyResult<bool> {
+    value.cast_exact::<PyBool>().map_or_else(|_| value.is_truthy(), |flag| Ok(flag.is_true()))
+}
+
 /// Whether a tensor's values are the negatives of those in its memory.
 #[inline]
 pub fn is_negated(tensor: &Bound<PyAny>) -> PyResult<bool> {
-    tensor.call_method0(intern!(tensor.py(), "is_neg"))?.is_truthy()
+    is_true(tensor.call_method0(intern!(tensor.py(), "is_neg"))?)
 }
 
 impl Autograd {
@@ -49,7 +54,7 @@ impl Autograd {
     pub fn mode(&self, py: Python) -> PyResult<Mode> {
         Ok(if self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0 {
             Mode::Forward
-        } else if self.is_grad_enabled.bind(py).call0()?.is_truthy()? {
+        } else if is_true(self.is_grad_enabled.bind(py).call0()?)? {
             Mode::Backward
         } else {
             Mode::None
@@ -64,26 +69,35 @@ impl Autograd {
 }
 
 /// Tells PyTorch of a call that has been made. Its arguments come with whether they were written.
+#[inline]
 pub fn record<'a, 'py: 'a>(
     function: (&str, &str),
-    arguments: impl Iterator<Item = (&'a View<'py>, bool)> + Clone,
+    arguments: impl Iterator<Item = (&'a Described<'py>, bool)>,
     results: &[Bound<'py, PyAny>],
 ) -> PyResult<()> {
-    let own = arguments.filter(|(view, _)| view.kind.autograd.is_some());
-    let Some((first, _)) = own.clone().next() else { return Ok(()) };
-    let (py, autograd) = (first.object.py(), first.kind.autograd.as_ref().expect("it was seen"));
-    let written: SmallVec<[_; 4]> =
-        own.clone().filter(|(_, is_written)| *is_written).map(|(it, _)| &it.object).collect();
-    if !written.is_empty() {
-        autograd.mark_written(PyTuple::new(py, &written)?)?;
+    let mut first = None;
+    let mut written = SmallVec::<[&Bound<PyAny>; 4]>::new();
+    let mut followed = Vec::new();
+    for (Described { object, kind, .. }, is_written) in arguments {
+        let Some(autograd) = &kind.autograd else { continue };
+        let (.., mode) = match first {
+            Some(known) => known,
+            None => *first.insert((object.py(), *kind, autograd, autograd.mode(object.py())?)),
+        };
+        if is_written {
+            written.push(object);
+        }
+        if mode.follows(object)? {
+            followed.push(object);
+        }
     }
-    let (mode, mut followed) = (autograd.mode(py)?, Vec::new());
-    for (view, _) in own {
-        followed.extend(mode.follows(&view.object)?.then_some(&view.object));
+    let Some((py, kind, autograd, _)) = first else { return Ok(()) };
+    if !written.is_empty() {
+        autograd.mark_written(PyTuple::new(py, &written[..])?)?;
     }
     if !followed.is_empty() {
         let lists = (function, followed, PyList::new(py, written)?, results);
-        first.framework().call_method1(intern!(py, "end_gradient"), lists)?;
+        kind.framework(py).call_method1(intern!(py, "end_gradient"), lists)?;
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ type Layout = (String, Vec<u64>, Option<Vec<u64>>, bool);
 
 /// A function, with all that it is compiled for.
 #[pyclass(frozen, module = "wavetile._native")]
-pub struct Call(Arc<internal::Call>);
+pub struct Compilable(Arc<internal::Specialization>);
 
 /// What Python says of a tuning run: see `wavetile._tuning.Options`.
 #[derive(FromPyObject)]
@@ -69,7 +69,7 @@ fn inputs(values: &Bound<PyDict>) -> PyResult<Inputs> {
         arguments.push(&value)?;
         let input = match arguments.values.pop().expect("it was just added").1 {
             Value::Tensor(index) => {
-                let view = &arguments.views[index];
+                let view = arguments.tensors[index].view(&arguments.words)?;
                 Input::Tensor(view.download()?, (!view.is_contiguous()).then(|| view.strides.to_vec()))
             }
             Value::Number(number) => Input::Number(number),
@@ -82,7 +82,7 @@ fn inputs(values: &Bound<PyDict>) -> PyResult<Inputs> {
 }
 
 #[pymethods]
-impl Call {
+impl Compilable {
     /// `source` is the function's name, the scripts with the main one first, and where other imports are looked for.
     #[new]
     fn new(
@@ -92,7 +92,7 @@ impl Call {
         tuned: Settings,
         tensors: BTreeMap<String, Layout>,
         weights: Option<&Bound<Weights>>,
-    ) -> PyResult<Call> {
+    ) -> PyResult<Compilable> {
         let (function, scripts, folder) = source;
         let scripts =
             scripts.into_iter().map(|(name, path, text)| (name, SourceFile { path, text })).collect();
@@ -107,7 +107,7 @@ impl Call {
         let tensors = tensors.into_iter().map(known).collect::<PyResult<_>>()?;
         let (weights, checkpoint) =
             weights.map(|it| (it.get().file.clone(), it.get().checkpoint.clone())).unzip();
-        Ok(Call(Arc::new(internal::Call {
+        Ok(Compilable(Arc::new(internal::Specialization {
             function,
             scripts,
             folder,
@@ -124,18 +124,19 @@ impl Call {
     /// The fields of each `wavetile._call.Parameter`, whether the function is a factory, and whether it is tuned.
     #[expect(clippy::type_complexity)]
     fn outline(&self, py: Python) -> PyResult<(Vec<(String, bool, bool, Option<String>)>, bool, bool)> {
-        let outline = with(py, &self.0, internal::Call::outline)?;
+        let outline = with(py, &self.0, internal::Specialization::outline)?;
         let parameters =
             outline.parameters.into_iter().map(|it| (it.name, it.is_run_time, it.is_named, it.default));
         Ok((parameters.collect(), outline.is_factory, outline.is_tuned))
     }
 
     fn configurations(&self, py: Python) -> PyResult<Vec<Vec<(String, String)>>> {
-        with(py, &self.0, internal::Call::configurations)
+        with(py, &self.0, internal::Specialization::configurations)
     }
 
     fn translate(&self, py: Python) -> PyResult<Translation> {
-        with(py, &self.0, internal::Call::translate).map(|translation| Translation(Arc::new(translation)))
+        with(py, &self.0, internal::Specialization::translate)
+            .map(|translation| Translation(Arc::new(translation)))
     }
 
     fn capture(&self, values: &Bound<PyDict>, folder: PathBuf) -> PyResult<PathBuf> {

@@ -65,7 +65,7 @@ fn same(a: &Bound<PyAny>, b: &Bound<PyAny>) -> bool {
 
 /// An entry, with the calls that it serves.
 struct Row {
-    /// The least and the greatest that each word of the arguments may be.
+    /// The least that each word of the arguments may be, and how much greater.
     ranges: Box<[[u64; 2]]>,
     entry: Py<Entry>,
     /// What the words name by address.
@@ -75,7 +75,7 @@ struct Row {
 impl Row {
     fn serves(&self, words: &[u64]) -> bool {
         self.ranges.len() == words.len()
-            && self.ranges.iter().zip(words).all(|([least, most], word)| least <= word && word <= most)
+            && self.ranges.iter().zip(words).all(|(&[least, width], word)| word.wrapping_sub(least) <= width)
     }
 }
 
@@ -109,7 +109,7 @@ impl Dispatcher {
     #[cold]
     fn add(&self, entry: &Bound<Entry>, arguments: &Arguments) {
         let mut row = Row {
-            ranges: arguments.words.iter().map(|&word| [word; 2]).collect(),
+            ranges: arguments.words.iter().map(|&word| [word, 0]).collect(),
             entry: entry.clone().unbind(),
             objects: arguments.objects.iter().map(|object| object.clone().unbind()).collect(),
         };

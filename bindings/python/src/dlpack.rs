@@ -143,6 +143,11 @@ impl DataType {
         found.map_or_else(|| DataType::of(DType::U8), |&(_, code)| DataType::new(dtype, code))
     }
 
+    #[inline]
+    pub fn word(self) -> u32 {
+        u32::from(self.code) | u32::from(self.bits) << 8 | u32::from(self.lanes) << 16
+    }
+
     pub fn dtype(self) -> Option<DType> {
         let is_it = |&&(dtype, code): &&(DType, u8)| code == self.code && DataType::new(dtype, code) == self;
         CODES.iter().find(is_it).map(|&(dtype, _)| dtype)

@@ -50,7 +50,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         array::Array,
-        compile::{Call, Translation, default_records, merge_records},
+        compile::{Compilable, Translation, default_records, merge_records},
         dispatch::{Dispatcher, Entry},
         launch::Launch,
         site::Site,

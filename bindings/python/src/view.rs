@@ -8,11 +8,11 @@ use pyo3::types::PyType;
 use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 use wavetile::{DType, Device, HostTensor, Stream, Tensor};
-use wavetile_ir::bind::{Given, contiguous_strides};
+use wavetile_ir::bind::Given;
 use wavetile_ir::interpret::{Array, reach};
 
 use crate::autograd::{self, Autograd};
-use crate::dlpack::{self, Exchange, Location};
+use crate::dlpack::{self, DataType, Exchange, Location};
 use crate::{dtype_named, raise, refusal, site};
 
 pub type Sizes = SmallVec<[u64; 4]>;
@@ -36,6 +36,11 @@ pub struct Kind {
 static KINDS: OnceLock<&Kind> = OnceLock::new();
 
 impl Kind {
+    /// Only a kind that has been described has one.
+    pub fn framework<'py>(&self, py: Python<'py>) -> &Bound<'py, PyAny> {
+        self.framework.as_ref().expect("its tensors have memory").bind(py)
+    }
+
     /// The kind of a value whose class has been met before.
     #[inline]
     pub fn known(value: &Bound<PyAny>) -> Option<&'static Kind> {
@@ -106,6 +111,190 @@ impl Packed {
     }
 }
 
+/// The words that say all of a call's arguments that a kernel could be compiled for.
+pub type Words = SmallVec<[u64; 96]>;
+
+/// A tensor's first words, before its shape and strides.
+pub const TENSOR_HEADER: usize = 3;
+/// The low byte of the first of those.
+pub const TENSOR_TAG: u8 = 0xFF;
+
+/// A tensor as its framework describes it. That is all that a repeated call needs, and any other makes a [`View`] of it.
+pub struct Described<'py> {
+    pub object: Bound<'py, PyAny>,
+    pub kind: &'static Kind,
+    pub location: Location,
+    pub address: u64,
+    dtype: DataType,
+    /// The 4-bit type that its bytes are to be read as.
+    packed: Option<DType>,
+    /// Where its shape, and then its strides, lie in the words.
+    start: usize,
+    rank: usize,
+    is_read_only: bool,
+    /// The capsule from `__dlpack__`. It is never consumed, so its own destructor tells the framework.
+    loan: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> Described<'py> {
+    /// If a value is a tensor, this adds its words.
+    pub fn of(value: &Bound<'py, PyAny>, words: &mut Words) -> PyResult<Option<Described<'py>>> {
+        if let Some(kind) = Kind::of(value)? {
+            return Described::read(value, kind, words).map(Some);
+        }
+        let Ok(packed) = value.cast_exact::<Packed>() else { return Ok(None) };
+        let Packed { tensor, dtype } = packed.get();
+        let bytes = Described::of(tensor.bind(value.py()), words)?;
+        let bytes = bytes.ok_or_else(|| refusal(format!("{tensor} is not a tensor")))?;
+        words[bytes.start - TENSOR_HEADER] |= (1 + *dtype as u64) << 10;
+        Ok(Some(Described { packed: Some(*dtype), ..bytes }))
+    }
+
+    /// The same for a tensor whose kind is known.
+    #[inline(always)]
+    pub fn read(
+        object: &Bound<'py, PyAny>,
+        kind: &'static Kind,
+        words: &mut Words,
+    ) -> PyResult<Described<'py>> {
+        if kind.autograd.is_some() && autograd::is_negated(object)? {
+            return Err(refusal("PyTorch has not yet negated this view's memory; pass its `resolve_neg()`"));
+        }
+        match kind.exchange {
+            // SAFETY: it is the framework's description of the tensor.
+            Some(exchange) => unsafe { Described::new(object, kind, &exchange.describe(object)?, words) },
+            None => Described::export(object, kind, words),
+        }
+    }
+
+    #[inline(never)]
+    fn export(
+        object: &Bound<'py, PyAny>,
+        kind: &'static Kind,
+        words: &mut Words,
+    ) -> PyResult<Described<'py>> {
+        let framework = kind.framework.as_ref().ok_or_else(|| refusal("this tensor has no memory"))?;
+        let capsule = framework.bind(object.py()).call_method1(intern!(object.py(), "export"), (object,))?;
+        // SAFETY: capsules of these names hold these structures while they live.
+        let (tensor, flags) = unsafe {
+            match contents::<dlpack::Versioned>(&capsule, dlpack::VERSIONED) {
+                Some(managed) => (Some(&managed.tensor).filter(|_| managed.version[0] == 1), managed.flags),
+                None => (contents::<dlpack::Tensor>(&capsule, dlpack::UNVERSIONED), 0),
+            }
+        };
+        let tensor = tensor.ok_or_else(|| refusal("`__dlpack__` gave no tensor of DLPack 1 or earlier"))?;
+        // SAFETY: it is the framework's description of the tensor.
+        let described = unsafe { Described::new(object, kind, tensor, words)? };
+        Ok(Described { is_read_only: flags & dlpack::READ_ONLY != 0, loan: Some(capsule), ..described })
+    }
+
+    /// # Safety
+    /// `tensor` must describe `object`.
+    #[inline(always)]
+    unsafe fn new(
+        object: &Bound<'py, PyAny>,
+        kind: &'static Kind,
+        tensor: &dlpack::Tensor,
+        words: &mut Words,
+    ) -> PyResult<Described<'py>> {
+        let dlpack::Tensor { location, dtype, .. } = *tensor;
+        let address = tensor.address();
+        let rank = tensor.rank.clamp(0, u16::MAX.into()) as usize;
+        let start = words.len() + TENSOR_HEADER;
+        if start + 2 * rank > words.capacity() {
+            words.reserve(TENSOR_HEADER + 2 * rank);
+        }
+        let mut dense = 1u64;
+        let (mut is_contiguous, mut is_empty) = (true, false);
+        for axis in (0..rank).rev() {
+            // SAFETY: each array that there is has an entry for every axis.
+            let (extent, stride) = unsafe {
+                (
+                    *tensor.shape.add(axis),
+                    if tensor.strides.is_null() { dense as i64 } else { *tensor.strides.add(axis) },
+                )
+            };
+            if extent < 0 || (extent > 1 && stride < 0) {
+                return Err(refusal("no kernel takes a tensor with a negative stride; pass a copy"));
+            }
+            is_contiguous &= extent == 1 || stride as u64 == dense;
+            is_empty |= extent == 0;
+            dense = dense.wrapping_mul(extent.max(1) as u64);
+            // SAFETY: room for both has been reserved.
+            unsafe {
+                words.as_mut_ptr().add(start + axis).write(extent as u64);
+                words.as_mut_ptr().add(start + rank + axis).write(stride.unsigned_abs());
+            }
+        }
+        let is_aligned = address.is_multiple_of(ALIGNMENT);
+        if (address == 0 || !is_aligned) && !is_empty {
+            check_address(dtype, address)?;
+        }
+        let flags = u64::from(is_contiguous | is_empty) << 8 | u64::from(is_aligned) << 9;
+        let header: [u64; TENSOR_HEADER] = [
+            u64::from(TENSOR_TAG) | flags | (rank as u64) << 16 | u64::from(dtype.word()) << 32,
+            &raw const *kind as u64,
+            (location.kind as u64) << 32 | u64::from(location.index as u32),
+        ];
+        // SAFETY: the header has its room, and with it all the new words are written.
+        unsafe {
+            words.as_mut_ptr().add(start - TENSOR_HEADER).cast::<[u64; TENSOR_HEADER]>().write(header);
+            words.set_len(start + 2 * rank);
+        }
+        let object = object.clone();
+        Ok(Described {
+            object,
+            kind,
+            location,
+            address,
+            dtype,
+            packed: None,
+            start,
+            rank,
+            is_read_only: false,
+            loan: None,
+        })
+    }
+
+    /// `words` are those that it added its own to.
+    pub fn view(&self, words: &[u64]) -> PyResult<View<'py>> {
+        let (shape, strides) = words[self.start..][..2 * self.rank].split_at(self.rank);
+        let mut view = View {
+            object: self.object.clone(),
+            kind: self.kind,
+            location: match self.location.kind {
+                dlpack::CPU | dlpack::CUDA_HOST | dlpack::ROCM_HOST => site::HOST,
+                dlpack::CUDA_MANAGED => Location { kind: dlpack::CUDA, ..self.location },
+                _ => self.location,
+            },
+            address: self.address,
+            dtype: element_type(self.dtype)?,
+            shape: Sizes::from_slice(shape),
+            strides: Sizes::from_slice(strides),
+            is_read_only: self.is_read_only,
+            _loan: self.loan.clone(),
+        };
+        if view.dtype.bits() == 4 {
+            view.split(view.dtype, true)?;
+        }
+        self.packed.iter().try_for_each(|dtype| view.unpack(*dtype))?;
+        Ok(view)
+    }
+}
+
+fn element_type(given: DataType) -> PyResult<DType> {
+    given.dtype().ok_or_else(|| refusal(format!("no kernel takes elements of DLPack's {given:?}")))
+}
+
+#[inline(never)]
+fn check_address(dtype: DataType, address: u64) -> PyResult<()> {
+    let dtype = element_type(dtype)?;
+    if address == 0 || !address.is_multiple_of(dtype.bits().div_ceil(8).into()) {
+        return Err(refusal(format!("no kernel takes elements of {dtype} at the address {address:#x}")));
+    }
+    Ok(())
+}
+
 /// Where a tensor's elements are, for as long as this lives.
 pub struct View<'py> {
     pub object: Bound<'py, PyAny>,
@@ -116,116 +305,27 @@ pub struct View<'py> {
     pub shape: Sizes,
     pub strides: Sizes,
     pub is_read_only: bool,
-    /// The capsule from `__dlpack__`. It is never consumed, so its own destructor tells the framework.
     _loan: Option<Bound<'py, PyAny>>,
 }
 
 impl<'py> View<'py> {
     /// The view of a value, if it is a tensor.
     pub fn of(value: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
-        let Some(kind) = Kind::of(value)? else {
-            let Ok(packed) = value.cast_exact::<Packed>() else { return Ok(None) };
-            return View::holding(packed.get().tensor.bind(value.py()), packed.get().dtype).map(Some);
-        };
-        let mut view = View::blank(value, kind);
-        view.read().map(|()| Some(view))
-    }
-
-    /// A view that is yet to be [read](Self::read). It is filled in place, since moving it takes as long.
-    #[inline]
-    pub fn blank(object: &Bound<'py, PyAny>, kind: &'static Kind) -> View<'py> {
-        View {
-            object: object.clone(),
-            kind,
-            location: site::HOST,
-            address: 0,
-            dtype: DType::U8,
-            shape: Sizes::new(),
-            strides: Sizes::new(),
-            is_read_only: false,
-            _loan: None,
-        }
-    }
-
-    /// Asks the framework about the tensor.
-    #[inline]
-    pub fn read(&mut self) -> PyResult<()> {
-        if self.kind.framework.is_none() {
-            return Err(refusal("this tensor has no memory"));
-        }
-        if self.kind.autograd.is_some() && autograd::is_negated(&self.object)? {
-            return Err(refusal("PyTorch has not yet negated this view's memory; pass its `resolve_neg()`"));
-        }
-        match self.kind.exchange {
-            // SAFETY: it is the framework's description of the tensor.
-            Some(exchange) => unsafe { self.fill(&exchange.describe(&self.object)?) },
-            None => self.read_capsule(),
-        }
-    }
-
-    fn read_capsule(&mut self) -> PyResult<()> {
-        let capsule = self.framework().call_method1(intern!(self.object.py(), "export"), (&self.object,))?;
-        // SAFETY: capsules of these names hold these structures while they live.
-        let (tensor, flags) = unsafe {
-            match contents::<dlpack::Versioned>(&capsule, dlpack::VERSIONED) {
-                Some(managed) => (Some(&managed.tensor).filter(|_| managed.version[0] == 1), managed.flags),
-                None => (contents::<dlpack::Tensor>(&capsule, dlpack::UNVERSIONED), 0),
-            }
-        };
-        let tensor = tensor.ok_or_else(|| refusal("`__dlpack__` gave no tensor of DLPack 1 or earlier"))?;
-        // SAFETY: it is the framework's description of the tensor.
-        unsafe { self.fill(tensor)? };
-        self.is_read_only = flags & dlpack::READ_ONLY != 0;
-        self._loan = Some(capsule);
-        Ok(())
+        let mut words = Words::new();
+        Described::of(value, &mut words)?.map(|described| described.view(&words)).transpose()
     }
 
     /// The view of a tensor that holds `dtype`, in pairs if that has 4 bits.
     pub fn holding(value: &Bound<'py, PyAny>, dtype: DType) -> PyResult<View<'py>> {
         let mut view = View::of(value)?.ok_or_else(|| refusal(format!("{value} is not a tensor")))?;
-        if dtype.bits() == 4 && view.dtype != dtype {
-            view.split(dtype, matches!(view.dtype, DType::U8 | DType::I8))?;
-        }
-        Ok(view)
+        view.unpack(dtype).map(|()| view)
     }
 
-    /// # Safety
-    /// `tensor` must describe the object.
-    #[inline]
-    unsafe fn fill(&mut self, tensor: &dlpack::Tensor) -> PyResult<()> {
-        let unknown = || refusal(format!("no kernel takes elements of DLPack's {:?}", tensor.dtype));
-        let dtype = tensor.dtype.dtype().ok_or_else(unknown)?;
-        self.dtype = dtype;
-        self.location = match tensor.location.kind {
-            dlpack::CPU | dlpack::CUDA_HOST | dlpack::ROCM_HOST => site::HOST,
-            dlpack::CUDA_MANAGED => Location { kind: dlpack::CUDA, ..tensor.location },
-            _ => tensor.location,
-        };
-        for axis in 0..tensor.rank.max(0) as usize {
-            // SAFETY: each array that there is has an entry for every axis.
-            let (extent, stride) = unsafe {
-                (
-                    *tensor.shape.add(axis),
-                    if tensor.strides.is_null() { 0 } else { *tensor.strides.add(axis) },
-                )
-            };
-            if extent < 0 || (extent > 1 && stride < 0) {
-                return Err(refusal("no kernel takes a tensor with a negative stride; pass a copy"));
-            }
-            self.shape.push(extent as u64);
-            self.strides.push(stride.unsigned_abs());
+    fn unpack(&mut self, dtype: DType) -> PyResult<()> {
+        if dtype.bits() != 4 || self.dtype == dtype {
+            return Ok(());
         }
-        if tensor.strides.is_null() {
-            self.strides = contiguous_strides(&self.shape).into();
-        }
-        let address = tensor.address();
-        if (address == 0 || address & u64::from(dtype.bits().div_ceil(8) - 1) != 0)
-            && !self.shape.contains(&0)
-        {
-            return Err(refusal(format!("no kernel takes elements of {dtype} at the address {address:#x}")));
-        }
-        self.address = address;
-        if dtype.bits() == 4 { self.split(dtype, true) } else { Ok(()) }
+        self.split(dtype, matches!(self.dtype, DType::U8 | DType::I8))
     }
 
     /// Makes each byte two elements along the last axis.
@@ -265,7 +365,7 @@ impl<'py> View<'py> {
     }
 
     pub fn framework(&self) -> &Bound<'py, PyAny> {
-        self.kind.framework.as_ref().expect("a tensor with a view has one").bind(self.object.py())
+        self.kind.framework(self.object.py())
     }
 
     /// The stream that its framework now works on.

@@ -77,7 +77,7 @@ def site_of(location: Location, target: str | None = None) -> _native.Site:
     return _native.Site(location, target or os.environ.get("WAVETILE_EMULATOR") or DEFAULT_TARGET)
 
 
-class Call:
+class PendingCall:
     """A function with its captured values as they were when this was made, and its arguments so far."""
 
     def __init__(self, name: str, place: str, writer: Writer, expression: str, target: str | None) -> None:
@@ -104,7 +104,7 @@ class Call:
         self.framework: Framework | None = None
         self.is_fake = False
 
-    def but(self, **changes: Any) -> "Call":
+    def but(self, **changes: Any) -> "PendingCall":
         other = copy.copy(self)
         vars(other).update(changes)
         return other
@@ -123,11 +123,11 @@ class Call:
             self.location or (HOST if self.target else _frameworks.default_location()), self.target
         )
 
-    def native(self, target: str | None = None) -> _native.Call:
+    def native(self, target: str | None = None) -> _native.Compilable:
         folder = os.path.dirname(self.place) if os.path.isabs(self.place) else None
         source = self.name, self.writer.scripts(self.name, self.expression), folder
         weights = next((value for value in self.values.values() if isinstance(value, _native.Weights)), None)
-        return _native.Call(
+        return _native.Compilable(
             source, target or self.site.target, self.defines, self.tuned, self.layouts, weights
         )
 
@@ -142,7 +142,7 @@ class Call:
             raise self.refusal(f"argument `{name}` cannot be passed: {reason}") from None
         return described and (Layout(*described[0]), *described[1:])
 
-    def located(self, values: dict[Any, Any]) -> "Call":
+    def located(self, values: dict[Any, Any]) -> "PendingCall":
         """The same where these values' tensors are."""
         tensors = {name: found for name, value in values.items() if (found := self._describe(name, value))}
         if not tensors:
@@ -162,7 +162,7 @@ class Call:
         kwargs: dict[str, Any],
         uses: Uses | None = None,
         is_factory: bool = False,
-    ) -> "Call":
+    ) -> "PendingCall":
         """The same with these arguments. Compile-time ones need `uses`: what the function reads of each."""
         in_order = [parameter.name for parameter in parameters if not parameter.is_named]
         if len(args) > len(in_order):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from wavetile import _frameworks, _native, _tuning
-from wavetile._call import Call, Parameter, Reach, parameters_of
+from wavetile._call import PendingCall, Parameter, Reach, parameters_of
 from wavetile._errors import ArgumentError, CompileError
 from wavetile._reference import Checks
 from wavetile._script import Spelled, Writer, source_of
@@ -35,11 +35,11 @@ class Explanation:
 class _Callable(_native.Dispatcher, Spelled):
     """Calling it runs compiled code. Nothing in it can be changed, so a copy is itself."""
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> PendingCall:
         """A call with some arguments, and with its configuration if that is known already."""
         raise NotImplementedError
 
-    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call | tuple[Kernel, Call]":
+    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "PendingCall | tuple[Kernel, PendingCall]":
         """A call with all its arguments and its configuration. That of a factory comes after its kernel."""
         raise NotImplementedError
 
@@ -64,7 +64,7 @@ class _Callable(_native.Dispatcher, Spelled):
         It gives a line for each output, and raises `DeviceError` for a difference or a fault.
         """
         call = self._tuned(args, kwargs)
-        if not isinstance(call, Call):
+        if not isinstance(call, PendingCall):
             raise call[1].refusal("the result is a kernel, so check a call of that")
         return call.translate().check(call.site, call.arguments)
 
@@ -116,7 +116,7 @@ class Function(_Callable):
 
     def _given(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None
-    ) -> tuple[Call, bool, bool]:
+    ) -> tuple[PendingCall, bool, bool]:
         """A call with these arguments, whether it makes a `Kernel`, and whether it has configurations."""
         # An object needs each attribute that any function may ask for, and one that is written later may ask.
         probes: dict[str | None, str] = {}
@@ -128,9 +128,9 @@ class Function(_Callable):
 
     def _written(
         self, writer: Writer, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None
-    ) -> tuple[Call, bool, bool]:
+    ) -> tuple[PendingCall, bool, bool]:
         name = self.__name__ if self.__name__.isidentifier() else "kernel"
-        call = Call(name, self._place, writer, self._spell(writer), target or self._target)
+        call = PendingCall(name, self._place, writer, self._spell(writer), target or self._target)
         # Once the arguments have names, they are refused again.
         with contextlib.suppress(ArgumentError):
             call = call.located(dict(enumerate(args)) | kwargs)
@@ -143,11 +143,11 @@ class Function(_Callable):
             is_factory = bool(call.plan()["parameters"])
         return call, is_factory, is_tuned
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> PendingCall:
         call, _, is_tuned = self._given(args, kwargs, target)
         return _tuning.recorded(call, self._checks) if is_tuned else call
 
-    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call | tuple[Kernel, Call]":
+    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "PendingCall | tuple[Kernel, PendingCall]":
         call, is_factory, is_tuned = self._given(args, kwargs)
         if is_factory:
             return Kernel(call, is_tuned, self._checks), call
@@ -155,7 +155,7 @@ class Function(_Callable):
 
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
         call = self._tuned(args, kwargs)
-        if isinstance(call, Call):
+        if isinstance(call, PendingCall):
             return call.entry(call.writer.guards)
         return _native.Entry(call[0], call[1].writer.guards)
 
@@ -180,7 +180,7 @@ class Kernel(_Callable):
     #: TileLang's time of a reference program, which nothing here runs.
     ref_latency = None
 
-    def __init__(self, call: Call, is_tuned: bool, checks: Checks | None) -> None:
+    def __init__(self, call: PendingCall, is_tuned: bool, checks: Checks | None) -> None:
         self.__name__, self._checks = call.name, checks
         self._examples = _tuning.EXAMPLE_INPUTS.get() if is_tuned else ()
         self._latency: float | None = None
@@ -208,13 +208,13 @@ class Kernel(_Callable):
             f"a program can call `{self.__name__}` itself, but not once compiled\n --> {self._call.place}"
         )
 
-    def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PendingCall:
         return self._call.given(parameters_of(self._plan, self._call.defaults), args, kwargs)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> Call:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None) -> PendingCall:
         return self._given(args, kwargs) if args or kwargs else self._call
 
-    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PendingCall:
         call = self._given(args, kwargs)
         if self._is_deferred:
             call = _tuning.tuned(call.but(tuned={}), self._checks)

@@ -52,7 +52,7 @@ class Weights:
     def _report(self, site: Site) -> dict[str, Any]: ...
 
 @final
-class Call:
+class Compilable:
     def __new__(
         cls,
         source: tuple[str, list[tuple[str, str, str]], _Path | None],

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from wavetile import _frameworks
-from wavetile._call import Call, parameters_of
+from wavetile._call import PendingCall, parameters_of
 from wavetile._errors import ArgumentError
 from wavetile._source import signature
 
@@ -60,7 +60,7 @@ class Checks(NamedTuple):
         return repr((self.skip_check, name(self.ref_prog), name(self.manual_check_prog), tolerances))
 
 
-def examples(checks: Checks, call: Call, plan: dict[str, Any]) -> tuple[Any, ...]:
+def examples(checks: Checks, call: PendingCall, plan: dict[str, Any]) -> tuple[Any, ...]:
     """The arguments to tune with in place of the call's own, if the options ask for any."""
     from wavetile._profiler import TensorSupplyType, get_tensor_supply, kernel_params
 
@@ -134,7 +134,7 @@ def _count_wrong(checks: Checks, found: Any, expected: Any) -> int:
 
 
 def judge(
-    checks: Checks, call: Call, plan: dict[str, Any], first: Callable[..., Any]
+    checks: Checks, call: PendingCall, plan: dict[str, Any], first: Callable[..., Any]
 ) -> Callable[[list[Any]], str | None]:
     """A function that says what is wrong with a candidate's results and the arguments that it has written.
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from wavetile import _native, _reference
-from wavetile._call import Call, Reach, parameters_of
+from wavetile._call import PendingCall, Reach, parameters_of
 from wavetile._errors import CompileError
 from wavetile._reference import Checks
 
@@ -45,7 +45,7 @@ class Tuning(NamedTuple):
 
 
 class Options(NamedTuple):
-    """What `_native.Call.tune` is told."""
+    """What `_native.Compilable.tune` is told."""
 
     benchmarking: bool
     #: Whether a candidate is taken to be right at sizes where it was not checked.
@@ -82,7 +82,7 @@ def _is_recorded(name: str) -> bool:
         return False
 
 
-def _choices(call: Call) -> list[dict[str, str]]:
+def _choices(call: PendingCall) -> list[dict[str, str]]:
     """The distinct configurations, less what the call itself gives."""
     # TileLang lets a configuration have hints for its passes.
     given = {*call.defines, *call.spelled, "pass_configs"}
@@ -99,7 +99,7 @@ def _show(name: str, done: int, count: int) -> None:
         print(line if done < count else " " * len(line), end="\r", file=sys.stderr, flush=True)
 
 
-def _first(call: Call, choices: list[dict[str, str]]) -> Call:
+def _first(call: PendingCall, choices: list[dict[str, str]]) -> PendingCall:
     """The call with the first configuration that the front end takes."""
     for choice in choices:
         with contextlib.suppress(CompileError):
@@ -108,7 +108,7 @@ def _first(call: Call, choices: list[dict[str, str]]) -> Call:
     return call.but(tuned=choices[0])
 
 
-def supplied(call: Call, checks: Checks | None, examples: tuple[Any, ...] = ()) -> Call:
+def supplied(call: PendingCall, checks: Checks | None, examples: tuple[Any, ...] = ()) -> PendingCall:
     """The call with the arguments that are supplied for tuning, if any are."""
     if checks is None or not (examples or checks.supply_prog or checks.supply_type or checks.is_judged):
         return call
@@ -117,7 +117,7 @@ def supplied(call: Call, checks: Checks | None, examples: tuple[Any, ...] = ()) 
     return call.given(parameters_of(plan, call.defaults), examples, {}) if examples else call
 
 
-def _judge(call: Call, choices: list[dict[str, str]], checks: Checks) -> Any:
+def _judge(call: PendingCall, choices: list[dict[str, str]], checks: Checks) -> Any:
     from wavetile._function import Kernel
 
     first = _first(call, choices)
@@ -125,7 +125,7 @@ def _judge(call: Call, choices: list[dict[str, str]], checks: Checks) -> Any:
 
 
 def _run(
-    call: Call,
+    call: PendingCall,
     choices: list[dict[str, str]],
     checks: Checks | None,
     benchmarking: bool,
@@ -147,16 +147,16 @@ def _run(
     return Tuning([Candidate(values_of(config), cost, why) for config, cost, why in candidates], basis, tried)
 
 
-def _with_best(call: Call, tuning: Tuning, reach: Reach) -> Call:
+def _with_best(call: PendingCall, tuning: Tuning, reach: Reach) -> PendingCall:
     return call.but(tuned={name: repr(value) for name, value in tuning.best.items()}, reach=reach)
 
 
-def _is_copyable(call: Call) -> bool:
+def _is_copyable(call: PendingCall) -> bool:
     """Nothing can be copied from a fake tensor, or while a graph is captured."""
     return not call.is_fake and not (call.framework and call.framework.is_capturing())
 
 
-def recorded(call: Call, checks: Checks | None) -> Call:
+def recorded(call: PendingCall, checks: Checks | None) -> PendingCall:
     """The call with the configuration that earlier tuning ranked best, or the first. Nothing is run."""
     if not _is_recorded(call.name):
         return call
@@ -166,7 +166,7 @@ def recorded(call: Call, checks: Checks | None) -> Call:
     return _with_best(call, _run(call, choices, checks, False), Reach.BUCKET)
 
 
-def tuned(call: Call, checks: Checks | None, examples: tuple[Any, ...] = ()) -> Call:
+def tuned(call: PendingCall, checks: Checks | None, examples: tuple[Any, ...] = ()) -> PendingCall:
     """The call with its best configuration that is right at its sizes. The library's is only looked up."""
     if checks is None:
         return recorded(call, None)
@@ -187,7 +187,7 @@ def tuned(call: Call, checks: Checks | None, examples: tuple[Any, ...] = ()) -> 
     return _with_best(call, tuning, reach)
 
 
-def tune(call: Call, checks: Checks | None, group: Any) -> Tuning:
+def tune(call: PendingCall, checks: Checks | None, group: Any) -> Tuning:
     """Runs the candidates that have no record. The ranks of a process group each take a share."""
     call, choices = supplied(call, checks), _choices(call)
     if group is None:

@@ -2,7 +2,7 @@
 
 use super::{Failure, Outcome};
 use crate::memory::{AddressSpace, Allocation};
-use crate::sanitizer::twin::POISON;
+use crate::sanitizer::shadow::POISON;
 use crate::wave::lanes_of;
 
 pub(super) fn find(memory: &AddressSpace, address: u64, bytes: usize) -> Outcome<(&Allocation, usize)> {

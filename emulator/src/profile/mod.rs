@@ -437,9 +437,9 @@ fn modelled(grid: &Grid, recorders: &[Recorder], traced: u64, marker: Option<usi
         paths().map(of_wave).collect::<Vec<_>>()
     };
     // The loop is judged by the wave that goes round it most often.
-    let laps =
+    let iterations =
         times(&|index| Some(index) == marker).into_iter().rev().max_by_key(Vec::len).unwrap_or_default();
-    let mut periods: Vec<_> = laps.windows(2).map(|pair| (pair[1].0 - pair[0].0, pair[0].0)).collect();
+    let mut periods: Vec<_> = iterations.windows(2).map(|pair| (pair[1].0 - pair[0].0, pair[0].0)).collect();
     periods.sort_unstable();
     let median = periods.get(periods.len() / 2);
     let matrix_cycles = |index: usize| {

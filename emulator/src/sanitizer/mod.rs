@@ -5,5 +5,5 @@
 
 pub(crate) mod hazards;
 pub(crate) mod races;
-pub(crate) mod twin;
+pub(crate) mod shadow;
 pub(crate) mod waits;

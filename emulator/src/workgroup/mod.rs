@@ -11,7 +11,7 @@ use crate::isa::{Instruction, Operation, Workspace};
 use crate::profile::record::Recorder;
 use crate::sanitizer::hazards::Finding;
 use crate::sanitizer::races::Races;
-use crate::sanitizer::twin::Twin;
+use crate::sanitizer::shadow::ShadowRun;
 use crate::sanitizer::waits::{Progress, Waits};
 use crate::wave::Wave;
 
@@ -54,7 +54,7 @@ pub(crate) struct Workgroup<'a> {
     races: Option<Races>,
     /// The hazard at each instruction, or nothing if they are not reported.
     hazards: &'a [Option<Box<Finding>>],
-    twin: Option<Box<Twin>>,
+    shadow: Option<Box<ShadowRun>>,
     /// All earlier workgroups have ended, so its global atomics have a fixed order.
     has_turn: bool,
     workspace: Workspace,
@@ -74,7 +74,7 @@ impl<'a> Workgroup<'a> {
             ledgers: Vec::new(),
             races: grid.launch.sanitize.then(|| Races::new(grid.lds_bytes)),
             hazards: if reports_hazards { grid.program.findings(grid.code.architecture) } else { &[] },
-            twin: None,
+            shadow: None,
             has_turn: false,
             workspace: Workspace::default(),
             traffic: Box::default(),
@@ -167,8 +167,8 @@ impl<'a> Workgroup<'a> {
         {
             return Err(finding.fault());
         }
-        if let Some(twin) = &mut self.twin {
-            twin.trace(wave, &self.state.waves[wave], instruction);
+        if let Some(shadow) = &mut self.shadow {
+            shadow.trace(wave, &self.state.waves[wave], instruction);
         }
         match &instruction.operation {
             Operation::Memory(memory) => return self.transfer(wave, index, memory),
@@ -187,11 +187,12 @@ impl<'a> Workgroup<'a> {
         let following = self.grid.image + instruction.address + instruction.size;
         let jump =
             instruction.operation.compute(&mut self.state.waves[wave], following, &mut self.workspace)?;
-        if let Some(twin) = &mut self.twin {
-            match instruction.operation.compute(&mut twin.state.waves[wave], following, &mut self.workspace) {
+        if let Some(shadow) = &mut self.shadow {
+            match instruction.operation.compute(&mut shadow.state.waves[wave], following, &mut self.workspace)
+            {
                 Ok(same) if same == jump => {}
-                Ok(_) => return Err(twin.fault("this branch")),
-                Err(_) => return Err(twin.fault("whether this instruction is valid")),
+                Ok(_) => return Err(shadow.fault("this branch")),
+                Err(_) => return Err(shadow.fault("whether this instruction is valid")),
             }
         }
         if let Some(target) = jump {

@@ -3,7 +3,7 @@
 use super::{Ledger, Status, Workgroup};
 use crate::architecture::Generation;
 use crate::grid::Grid;
-use crate::sanitizer::twin::POISON;
+use crate::sanitizer::shadow::POISON;
 use crate::sanitizer::waits::Waits;
 use crate::wave::{EXEC, FIRST_AGPR, SCC, TTMP, Wave};
 
@@ -13,7 +13,7 @@ const GARBAGE: u32 = 0xffff_dead;
 impl Workgroup<'_> {
     pub(super) fn start(&mut self, number: u64) {
         let grid = self.grid;
-        (self.number, self.twin, self.has_turn) = (number, None, false);
+        (self.number, self.shadow, self.has_turn) = (number, None, false);
         let ledger =
             Ledger { status: Status::Running, current: grid.entry, waits: Waits::default(), signalled: None };
         self.ledgers.clear();

@@ -1,4 +1,4 @@
-//! Carries out memory instructions, for the workgroup and for its twin.
+//! Carries out memory instructions, for the workgroup and for its shadow run.
 
 use super::{State, Workgroup};
 use crate::error::{Fault, FaultKind, Step};
@@ -6,7 +6,7 @@ use crate::isa::control::Queue;
 use crate::isa::memory::{Access, Action, Atomic, Data, Memory, ScalarLoad, Space};
 use crate::memory::{AddressSpace, Allocation};
 use crate::sanitizer::races::{Actor, Kind};
-use crate::sanitizer::twin::{POISON, Twin, other_poison};
+use crate::sanitizer::shadow::{POISON, ShadowRun, other_poison};
 use crate::wave::lanes_of;
 
 /// What one instruction moves.
@@ -58,9 +58,9 @@ fn each_global(
 }
 
 /// Puts poison in the `unwritten` bytes that were read from `address`.
-fn poison(unwritten: u64, address: u64, bytes: &mut [u8], twin_bytes: &mut [u8]) {
+fn poison(unwritten: u64, address: u64, bytes: &mut [u8], shadow_bytes: &mut [u8]) {
     for at in lanes_of(unwritten) {
-        (bytes[at], twin_bytes[at]) = (POISON, other_poison(address + at as u64));
+        (bytes[at], shadow_bytes[at]) = (POISON, other_poison(address + at as u64));
     }
 }
 
@@ -121,10 +121,10 @@ impl Workgroup<'_> {
             };
         }
         self.traffic[0].accesses = accesses;
-        let [traffic, twin_traffic] = &mut *self.traffic;
-        if let Some(twin) = &mut self.twin {
-            twin.loaded(wave, instruction, unwritten.then_some(index));
-            memory.scatter(&mut twin.state.waves[wave], &mut twin_traffic.data);
+        let [traffic, shadow_traffic] = &mut *self.traffic;
+        if let Some(shadow) = &mut self.shadow {
+            shadow.loaded(wave, instruction, unwritten.then_some(index));
+            memory.scatter(&mut shadow.state.waves[wave], &mut shadow_traffic.data);
         }
         memory.scatter(&mut self.state.waves[wave], &mut traffic.data);
         if let Action::LoadToLds = memory.action {
@@ -134,32 +134,32 @@ impl Workgroup<'_> {
         Ok(())
     }
 
-    /// Works out the addresses and the data to send; the twin must agree on the addresses.
+    /// Works out the addresses and the data to send; the shadow run must agree on the addresses.
     fn prepare(&mut self, wave: usize, memory: &Memory) -> Step {
-        let [traffic, twin_traffic] = &mut *self.traffic;
+        let [traffic, shadow_traffic] = &mut *self.traffic;
         let resolved = memory.resolve(&self.state.waves[wave], self.races.is_some(), &mut traffic.accesses);
         traffic.data = [[0; 16]; 64];
         memory.gather(&self.state.waves[wave], &mut traffic.data);
-        let Some(twin) = &self.twin else { return resolved };
-        memory.resolve(&twin.state.waves[wave], false, &mut twin_traffic.accesses)?;
+        let Some(shadow) = &self.shadow else { return resolved };
+        memory.resolve(&shadow.state.waves[wave], false, &mut shadow_traffic.accesses)?;
         resolved?;
-        twin_traffic.data = [[0; 16]; 64];
-        memory.gather(&twin.state.waves[wave], &mut twin_traffic.data);
-        for (ours, theirs) in traffic.accesses.iter().zip(&twin_traffic.accesses) {
+        shadow_traffic.data = [[0; 16]; 64];
+        memory.gather(&shadow.state.waves[wave], &mut shadow_traffic.data);
+        for (ours, theirs) in traffic.accesses.iter().zip(&shadow_traffic.accesses) {
             let differs = |&lane: &usize| {
                 (ours.lanes ^ theirs.lanes) >> lane & 1 != 0 || ours.addresses[lane] != theirs.addresses[lane]
             };
             if let Some(lane) = lanes_of(ours.lanes | theirs.lanes).find(differs) {
-                return Err(twin.fault("this address, or whether it is used,").in_lane(lane));
+                return Err(shadow.fault("this address, or whether it is used,").in_lane(lane));
             }
         }
         Ok(())
     }
 
-    /// Makes the twin, if there is none, in the middle of the load at `index`.
+    /// Makes the shadow run, if there is none, in the middle of the load at `index`.
     fn fork(&mut self, index: usize) {
-        if let (None, Some(races)) = (&self.twin, &self.races) {
-            self.twin = Some(Box::new(Twin::new(&self.state, &races.written, index)));
+        if let (None, Some(races)) = (&self.shadow, &self.races) {
+            self.shadow = Some(Box::new(ShadowRun::new(&self.state, &races.written, index)));
             self.traffic[1].data = self.traffic[0].data;
         }
     }
@@ -204,8 +204,8 @@ impl Workgroup<'_> {
             }
         }
         self.state.apply(wave, action, access, &mut self.traffic[0].data);
-        if let Some(twin) = &mut self.twin {
-            twin.state.apply(wave, action, access, &mut self.traffic[1].data);
+        if let Some(shadow) = &mut self.shadow {
+            shadow.state.apply(wave, action, access, &mut self.traffic[1].data);
         }
         Ok(unwritten)
     }
@@ -225,24 +225,24 @@ impl Workgroup<'_> {
         if any {
             self.fork(index);
         }
-        if self.twin.is_some() {
+        if self.shadow.is_some() {
             let [ours, theirs] = &mut *self.traffic;
             for lane in lanes_of(access.lanes) {
-                let [bytes, twin_bytes] =
+                let [bytes, shadow_bytes] =
                     [&mut ours.data, &mut theirs.data].map(|data| &mut data[lane][access.bytes.clone()]);
-                twin_bytes.copy_from_slice(bytes);
-                poison(unwritten[lane], access.addresses[lane], bytes, twin_bytes);
+                shadow_bytes.copy_from_slice(bytes);
+                poison(unwritten[lane], access.addresses[lane], bytes, shadow_bytes);
             }
         }
         Ok(any)
     }
 
-    /// Faults if the twin would send other `bytes` to global memory.
+    /// Faults if the shadow run would send other `bytes` to global memory.
     fn compare_data(&self, lanes: u64, bytes: std::ops::Range<usize>) -> Step {
-        let (Some(twin), [ours, theirs]) = (&self.twin, &*self.traffic) else { return Ok(()) };
+        let (Some(shadow), [ours, theirs]) = (&self.shadow, &*self.traffic) else { return Ok(()) };
         match lanes_of(lanes).find(|&lane| ours.data[lane][bytes.clone()] != theirs.data[lane][bytes.clone()])
         {
-            Some(lane) => Err(twin.fault("the value that this stores").in_lane(lane)),
+            Some(lane) => Err(shadow.fault("the value that this stores").in_lane(lane)),
             None => Ok(()),
         }
     }
@@ -302,10 +302,10 @@ impl Workgroup<'_> {
     pub(super) fn load_scalars(&mut self, wave: usize, index: usize, load: &ScalarLoad) -> Step {
         let instruction = &self.grid.program.instructions[index];
         let (address, len) = load.extent(&self.state.waves[wave]);
-        if let Some(twin) =
-            self.twin.as_ref().filter(|twin| load.extent(&twin.state.waves[wave]) != (address, len))
+        if let Some(shadow) =
+            self.shadow.as_ref().filter(|shadow| load.extent(&shadow.state.waves[wave]) != (address, len))
         {
-            return Err(twin.fault("this address"));
+            return Err(shadow.fault("this address"));
         }
         let (mut bytes, mut unwritten) = ([0; 64], 0);
         if len > 0 {
@@ -321,18 +321,18 @@ impl Workgroup<'_> {
             unwritten =
                 allocation.unwritten(offset, inside) | (u64::MAX >> (64 - len)) ^ (u64::MAX >> (64 - inside));
         }
-        let mut twin_bytes = bytes;
+        let mut shadow_bytes = bytes;
         if self.races.is_some() {
             self.ledgers[wave].waits.issue(Queue::Scalar, &instruction.loads, index)?;
-            poison(unwritten, address, &mut bytes, &mut twin_bytes);
+            poison(unwritten, address, &mut bytes, &mut shadow_bytes);
             if unwritten != 0 {
                 self.fork(index);
             }
         }
         load.scatter(&mut self.state.waves[wave], &bytes);
-        if let Some(twin) = &mut self.twin {
-            twin.loaded(wave, instruction, (unwritten != 0).then_some(index));
-            load.scatter(&mut twin.state.waves[wave], &twin_bytes);
+        if let Some(shadow) = &mut self.shadow {
+            shadow.loaded(wave, instruction, (unwritten != 0).then_some(index));
+            load.scatter(&mut shadow.state.waves[wave], &shadow_bytes);
         }
         Ok(())
     }

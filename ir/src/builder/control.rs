@@ -72,7 +72,7 @@ impl Builder {
 
     /// Asks that this many workgroups of the open kernel fit on a compute unit.
     pub fn residency(&mut self, workgroups: u32) -> Result<()> {
-        self.need_kernel("a wish for occupancy")?;
+        self.need_kernel("a hint for occupancy")?;
         if workgroups == 0 {
             return Err(self.error("a compute unit must hold at least one workgroup"));
         }

@@ -153,7 +153,7 @@ impl Builder {
             .and_then(|cause| Some((find(body, is_collective)?, cause)))
         {
             Some((collective, cause)) => {
-                Err(refusal(collective, cause, "this gives threads different trips of the loop"))
+                Err(refusal(collective, cause, "this gives threads different iteration counts"))
             }
             None => Ok(()),
         }

@@ -201,7 +201,8 @@ impl<'a> Interpreter<'a> {
             _ => None,
         };
         let bound = bind::bind(plan, given, scalar)?;
-        let mut call = Call { interpreter: self, plan, bound, memories: Vec::new(), owners: BTreeMap::new() };
+        let mut call =
+            PlanRun { interpreter: self, plan, bound, memories: Vec::new(), owners: BTreeMap::new() };
         for parameter in &plan.parameters {
             if let Parameter::Tensor(index) = *parameter {
                 let missing =
@@ -237,7 +238,7 @@ impl<'a> Interpreter<'a> {
 }
 
 /// One call of a plan, under way.
-struct Call<'a> {
+struct PlanRun<'a> {
     interpreter: Interpreter<'a>,
     plan: &'a Plan,
     bound: Bound<'a>,
@@ -246,7 +247,7 @@ struct Call<'a> {
     owners: BTreeMap<u32, usize>,
 }
 
-impl Call<'_> {
+impl PlanRun<'_> {
     fn needs(&self, node: Node) -> bool {
         self.interpreter.slice.is_none_or(|slice| slice.has(node))
     }

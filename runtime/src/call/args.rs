@@ -34,8 +34,8 @@ macro_rules! args {
 #[derive(Clone, Debug, Default)]
 pub struct Args<'a> {
     /// They come before `values`.
-    listed: &'a [Arg<'a>],
-    values: SmallVec<[(Role<'a>, Value<'a>); 8]>,
+    pub(super) listed: &'a [Arg<'a>],
+    pub(super) values: SmallVec<[(Role<'a>, Value<'a>); 8]>,
     pub(super) store: Option<&'a Path>,
     pub(super) lender: Option<&'a dyn Lender>,
 }
@@ -44,7 +44,7 @@ pub struct Args<'a> {
 ///
 /// A number is converted to its parameter's type: an integer must fit it, and a float is rounded.
 #[derive(Clone, Copy, Debug)]
-pub struct Arg<'a>(Value<'a>);
+pub struct Arg<'a>(pub(super) Value<'a>);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Role<'a> {
@@ -60,13 +60,13 @@ pub(super) enum Value<'a> {
     Weights(&'a Params),
 }
 
-/// A [`Number`] in half the room, which every argument would otherwise take.
+/// A [`Number`] without its `i128`, which would double the size of every argument.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Scalar {
     Bool(bool),
     Signed(i64),
     Unsigned(u64),
-    /// An integer that no type of ours holds, and so needs no last digits.
+    /// An integer too large for any of our types. It is only ever rounded or refused, so a float will do.
     Vast(f64),
     Float(f64),
 }
@@ -109,11 +109,6 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn listed(listed: &'a [Arg<'a>]) -> Args<'a> {
         Args { listed, ..Args::default() }
-    }
-
-    #[inline]
-    pub(super) fn all(&self) -> impl Iterator<Item = (Role<'a>, Value<'a>)> {
-        self.listed.iter().map(|arg| (Role::Positional, arg.0)).chain(self.values.iter().copied())
     }
 
     /// Adds the next argument in order.

@@ -19,6 +19,8 @@ pub(super) struct Checked<'a> {
     pub given: SmallVec<[Option<&'a Tensor>; 16]>,
     pub bound: Bound<'a>,
     pub params: Option<&'a Params>,
+    /// How many tensors and weights are yet to be passed.
+    missing: usize,
 }
 
 impl<'a> Checked<'a> {
@@ -30,13 +32,15 @@ impl<'a> Checked<'a> {
             count @ ..=16 => SmallVec::from_buf_and_len([None; 16], count),
             count => SmallVec::from_elem(None, count),
         };
+        let prepared = function.prepared();
         Checked {
             function,
             plan,
-            prepared: function.prepared(),
+            prepared,
             given,
             bound: Bound::new(plan),
             params: None,
+            missing: prepared.required,
         }
     }
 
@@ -68,29 +72,37 @@ impl<'a> Checked<'a> {
         // Parameters are numbered first, and results after them.
         let mut positions = 0..parameters.len();
         let mut outputs = parameters.len()..parameters.len() + results.len();
-        let mut missing = self.prepared.required;
-        args.all().try_for_each(|(role, value)| {
+        for arg in args.listed {
+            self.place(positions.next().ok_or_else(|| self.no_place(&Role::Positional))?, &arg.0)?;
+        }
+        for (role, value) in &args.values {
             let position = match role {
                 Role::Positional => positions.next(),
                 Role::Output => outputs.next(),
-                Role::Named(name) => self.names().position(|known| known == name),
+                Role::Named(name) => self.names().position(|known| known == *name),
             };
-            let Some(position) = position else { return Err(self.no_place(role)) };
-            let placed = match (parameters.get(position), value) {
-                (Some(Parameter::Scalar(index)), Value::Scalar(scalar)) => {
-                    return Ok(self.bound.pass(*index, scalar.number())?);
-                }
-                (Some(Parameter::Scalar(index)), _) => {
-                    Err(wrong_kind(&self.plan.scalars[*index as usize].name, "a scalar", value))
-                }
-                (Some(Parameter::Tensor(index)), _) => self.tensor("argument", *index, value),
-                (Some(Parameter::Weights(name)), _) => self.weights(name, value),
-                (None, _) => self.result(results[position - parameters.len()], value),
-            };
-            missing = missing.wrapping_sub(usize::from(position < parameters.len()));
-            placed.map_err(|error| self.in_call(error))
-        })?;
-        if missing == 0 { Ok(()) } else { Err(self.missing()) }
+            self.place(position.ok_or_else(|| self.no_place(role))?, value)?;
+        }
+        if self.missing == 0 { Ok(()) } else { Err(self.first_missing()) }
+    }
+
+    #[inline(always)]
+    fn place(&mut self, position: usize, value: &Value<'a>) -> Result<()> {
+        let Plan { parameters, results, scalars, .. } = self.plan;
+        let placed = match (parameters.get(position), value) {
+            (Some(Parameter::Tensor(index)), _) => {
+                self.tensor("argument", *index, value).map(|()| self.missing -= 1)
+            }
+            (Some(Parameter::Weights(name)), _) => self.weights(name, value).map(|()| self.missing -= 1),
+            (Some(Parameter::Scalar(index)), Value::Scalar(scalar)) => {
+                return Ok(self.bound.pass(*index, scalar.number())?);
+            }
+            (Some(Parameter::Scalar(index)), _) => {
+                Err(wrong_kind(&scalars[*index as usize].name, "a scalar", value))
+            }
+            (None, _) => self.result(results[position - parameters.len()], value),
+        };
+        placed.map_err(|error| self.in_call(error))
     }
 
     fn names(&self) -> impl Iterator<Item = &'a str> {
@@ -99,7 +111,7 @@ impl<'a> Checked<'a> {
     }
 
     #[cold]
-    fn no_place(&self, role: Role) -> Error {
+    fn no_place(&self, role: &Role) -> Error {
         let signature = self.function.signature();
         self.in_call(match role {
             Role::Positional => error!(Argument, "there are too many arguments for {signature}"),
@@ -111,7 +123,7 @@ impl<'a> Checked<'a> {
     }
 
     #[cold]
-    fn missing(&self) -> Error {
+    fn first_missing(&self) -> Error {
         let name = self.plan.parameters.iter().find_map(|parameter| match parameter {
             Parameter::Tensor(index) if self.given[*index as usize].is_none() => Some(self.name(*index)),
             Parameter::Weights(name) if self.params.is_none() => Some(name),
@@ -121,8 +133,8 @@ impl<'a> Checked<'a> {
     }
 
     #[inline(always)]
-    fn tensor(&mut self, what: &str, index: u32, value: Value<'a>) -> Result<()> {
-        let Value::Tensor(tensor) = value else {
+    fn tensor(&mut self, what: &str, index: u32, value: &Value<'a>) -> Result<()> {
+        let Value::Tensor(tensor) = *value else {
             return Err(wrong_kind(self.name(index), "a tensor", value));
         };
         let is_new = self.given[index as usize].replace(tensor).is_none();
@@ -135,7 +147,7 @@ impl<'a> Checked<'a> {
     }
 
     #[inline(always)]
-    fn result(&mut self, index: u32, value: Value<'a>) -> Result<()> {
+    fn result(&mut self, index: u32, value: &Value<'a>) -> Result<()> {
         ensure!(
             matches!(self.plan.tensors[index as usize].storage, Storage::Allocated),
             Argument,
@@ -145,8 +157,8 @@ impl<'a> Checked<'a> {
         self.tensor("result", index, value)
     }
 
-    fn weights(&mut self, name: &str, value: Value<'a>) -> Result<()> {
-        let Value::Weights(params) = value else { return Err(wrong_kind(name, "Params", value)) };
+    fn weights(&mut self, name: &str, value: &Value<'a>) -> Result<()> {
+        let Value::Weights(params) = *value else { return Err(wrong_kind(name, "Params", value)) };
         ensure!(self.params.replace(params).is_none(), Argument, "argument `{name}` is given twice");
         if *params.device() == self.function.loaded.device {
             Ok(())
@@ -227,7 +239,7 @@ pub(super) fn aliases<'a>(
 }
 
 #[cold]
-fn wrong_kind(name: &str, expected: &str, value: Value) -> Error {
+fn wrong_kind(name: &str, expected: &str, value: &Value) -> Error {
     let found = match value {
         Value::Tensor(tensor) => format!("{tensor:?}"),
         Value::Scalar(number) => number.number().to_string(),

@@ -75,7 +75,7 @@ struct Execution<'a> {
     plan: &'a Plan,
     device: &'a Device,
     queue: &'a Arc<Queue>,
-    /// The memory of each allocated tensor while it is needed, by its index. The list grows as they are allocated.
+    /// For each allocation among the steps so far, its memory while that is needed.
     places: SmallVec<[Option<Place>; 8]>,
     weights: Option<Weights<'a>>,
     recording: Option<RefCell<Recording>>,
@@ -123,7 +123,7 @@ impl<'a> Execution<'a> {
             if let Some(given) = self.given[index as usize] {
                 results.0.push(given.clone());
             } else if position == self.plan.results.len()
-                && let Some(place) = self.places.get_mut(index as usize).and_then(Option::take)
+                && let Some(place) = self.take(index)
             {
                 // Nothing comes after the last, so it can have the memory without counting another reference.
                 results.0.push(Tensor::new(self.device, place, self.geometry(self.declared(index))?));
@@ -143,7 +143,12 @@ impl<'a> Execution<'a> {
     #[inline]
     fn found(&self, index: u32) -> Option<&Place> {
         let given = self.given[index as usize].map(|tensor| &tensor.place);
-        given.or_else(|| self.places.get(index as usize)?.as_ref())
+        given.or_else(|| self.places.get(self.prepared.slots[index as usize])?.as_ref())
+    }
+
+    #[inline]
+    fn take(&mut self, index: u32) -> Option<Place> {
+        self.places.get_mut(self.prepared.slots[index as usize])?.take()
     }
 
     fn in_call(&self, error: Error) -> Error {
@@ -194,6 +199,7 @@ impl<'a> Execution<'a> {
     }
 
     /// `held` has all the weights, so that prefetches and releases have nothing to do.
+    #[inline(always)]
     fn steps(&mut self, held: Option<&Lease>) -> Result<()> {
         let prepared = self.prepared;
         let last_steps = &prepared.last_steps;
@@ -202,12 +208,10 @@ impl<'a> Execution<'a> {
         for (position, step) in self.plan.steps.iter().enumerate() {
             match step {
                 Step::Allocate(index) => {
-                    if self.found(*index).is_none() && last_steps[*index as usize] != position {
-                        while self.places.len() <= *index as usize {
-                            self.places.push(None);
-                        }
-                        self.places[*index as usize] = Some(self.allocate(self.declared(*index))?);
-                    }
+                    let is_needed =
+                        self.given[*index as usize].is_none() && last_steps[*index as usize] != position;
+                    let place = if is_needed { Some(self.allocate(self.declared(*index))?) } else { None };
+                    self.places.push(place);
                 }
                 Step::Launch(launch) => {
                     let mut lease = None;
@@ -256,7 +260,7 @@ impl<'a> Execution<'a> {
 
     /// Lets go of a tensor after its last step.
     fn retire(&mut self, owner: u32) {
-        let Some(place) = self.places.get_mut(owner as usize).and_then(Option::take) else { return };
+        let Some(place) = self.take(owner) else { return };
         match (self.lender, &mut self.recording) {
             (Some(lender), _) if place.memory.bytes > MOST_KEPT_BYTES => lender.take_back(place.address),
             (Some(_), _) => self.kept.0.push(place.memory),
@@ -370,7 +374,7 @@ impl<'a> Execution<'a> {
     }
 
     /// `number` is its place among the steps' launches, for a recording. Nothing is derived while one is made.
-    #[inline]
+    #[inline(always)]
     fn launch(&self, number: usize, launch: &PreparedLaunch, lease: Option<&Lease>) -> Result<()> {
         if launch.transient.is_empty() {
             return self.launch_with(number, launch, &[]);

@@ -228,7 +228,7 @@ impl PreparedLaunch {
         }
         let Some(grid) = self.grid(variant, operands.bound)? else { return Ok(None) };
         let layout = &self.layouts[variant];
-        let bytes = packed.zeroed(layout.bytes);
+        let bytes = packed.fill(&[], layout.bytes + 8);
         // Scalars go first, in rising order, so that the zeros which one writes past its end are overwritten.
         for field in &layout.scalars {
             put(bytes, field.offset, operands.bound.bits(field.scalar) & field.mask);
@@ -333,10 +333,11 @@ impl PreparedLaunch {
 
     #[inline(always)]
     fn compute(&self, formula: &Formula, bound: &Bound) -> Option<i64> {
-        formula
-            .then
-            .iter()
-            .try_fold(self.eval(&formula.first, bound)?, |value, (op, constant)| op.apply(value, *constant))
+        let mut value = self.eval(&formula.first, bound)?;
+        for (op, constant) in &formula.then {
+            value = op.apply(value, *constant)?;
+        }
+        Some(value)
     }
 
     /// If the variant fits, this leaves the numbers of its tensor maps in `maps`.
@@ -434,24 +435,19 @@ fn put(bytes: &mut [u8], offset: usize, value: u64) {
 }
 
 impl Packed {
-    /// Makes it this many zeros, and the spare ones.
-    #[inline]
-    fn zeroed(&mut self, length: usize) -> &mut [u8] {
-        if length + 8 > self.0.capacity() {
-            self.0.grow(length + 8);
+    /// Makes it a copy of `start`, and then this many zeros.
+    #[inline(always)]
+    pub fn fill(&mut self, start: &[u8], zeros: usize) -> &mut [u8] {
+        let length = start.len() + zeros;
+        if length > self.0.capacity() {
+            self.0.grow(length);
         }
-        // SAFETY: the bytes have been reserved, and are written before they are counted.
+        // SAFETY: there is room for the bytes, and they are written before they are counted.
         unsafe {
-            self.0.as_mut_ptr().write_bytes(0, length + 8);
-            self.0.set_len(length + 8);
+            self.0.as_mut_ptr().copy_from_nonoverlapping(start.as_ptr(), start.len());
+            self.0.as_mut_ptr().add(start.len()).write_bytes(0, zeros);
+            self.0.set_len(length);
         }
-        &mut self.0
-    }
-
-    #[inline]
-    pub fn copy_of(&mut self, bytes: &[u8]) -> &mut [u8] {
-        self.0.clear();
-        self.0.extend_from_slice(bytes);
         &mut self.0
     }
 

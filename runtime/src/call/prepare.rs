@@ -24,6 +24,8 @@ pub(super) struct Prepared {
     pub derivations: BTreeMap<u32, Vec<PreparedLaunch>>,
     /// For each tensor, the step after which its memory is not needed.
     pub last_steps: Vec<usize>,
+    /// For each tensor, how many allocations come before its own, or `usize::MAX` if it has none.
+    pub slots: Vec<usize>,
     /// For each of `launches`, the scratch tensors that it is the last to use.
     pub retired: Vec<Vec<u32>>,
     pub stores: bool,
@@ -57,6 +59,7 @@ impl Prepared {
             may_lose_atomics: !plan.atomics.is_empty() && device.loses_foreign_atomics(),
             launches: Vec::new(),
             derivations: BTreeMap::new(),
+            slots: slots(plan),
             retired: retired.collect(),
             last_steps,
             stores,
@@ -80,6 +83,16 @@ impl Prepared {
         }
         prepared
     }
+}
+
+fn slots(plan: &Plan) -> Vec<usize> {
+    let mut slots = vec![usize::MAX; plan.tensors.len()];
+    let allocated = plan
+        .steps
+        .iter()
+        .filter_map(|step| if let Step::Allocate(index) = step { Some(*index) } else { None });
+    allocated.enumerate().for_each(|(slot, index)| slots[index as usize] = slot);
+    slots
 }
 
 fn last_steps(plan: &Plan) -> Vec<usize> {

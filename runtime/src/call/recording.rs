@@ -145,7 +145,7 @@ impl RecordedCall {
         };
         let mut packed = Packed::default();
         let launched = self.launches.iter(prepared).try_for_each(|(launch, choice, bytes)| {
-            let bytes = packed.copy_of(bytes);
+            let bytes = packed.fill(bytes, 0);
             launch.relocate(choice, bytes, &self.sizes, context, moved)?;
             context
                 .run(|driver| driver.launch(&launch.dispatch(choice, bytes), Handle(stream)))

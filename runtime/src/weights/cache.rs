@@ -194,11 +194,11 @@ impl Cache {
         let mut victims: Vec<Resident> =
             victims.into_iter().filter_map(|index| state.remove(index)).collect();
         drop(state);
-        let twin = victims.iter_mut().find(|victim| victim.memory.bytes == bytes);
-        let twin = twin.map(|twin| (twin.memory.clone(), twin.last_work.take()));
+        let same_size = victims.iter_mut().find(|victim| victim.memory.bytes == bytes);
+        let same_size = same_size.map(|same_size| (same_size.memory.clone(), same_size.last_work.take()));
         drop(victims);
-        let (memory, last_work) = match twin {
-            Some(twin) => twin,
+        let (memory, last_work) = match same_size {
+            Some(same_size) => same_size,
             None => (self.evicting(claim, || self.device.pool().allocate_weight(bytes))?, None),
         };
         if id.0 >= self.checkpoint.weights().len() {

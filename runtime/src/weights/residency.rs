@@ -175,13 +175,13 @@ impl State {
         }
         let order = self.evictable(claim);
         // Taking over a block of the same size avoids freeing, which waits for the whole device.
-        let twin = order.iter().find(|index| self.slots[**index].bytes == bytes).filter(|twin| {
+        let same_size = order.iter().find(|index| self.slots[**index].bytes == bytes).filter(|same_size| {
             let spare = order.iter().map(|index| &self.slots[*index]);
-            let cheaper = spare.take_while(|slot| slot.standing < self.slots[**twin].standing);
+            let cheaper = spare.take_while(|slot| slot.standing < self.slots[**same_size].standing);
             cheaper.map(|slot| slot.bytes).sum::<u64>() < excess
         });
         let mut victims = Vec::new();
-        for index in twin.into_iter().chain(order.iter().filter(|index| Some(*index) != twin)) {
+        for index in same_size.into_iter().chain(order.iter().filter(|index| Some(*index) != same_size)) {
             victims.push(*index);
             excess = excess.saturating_sub(self.slots[*index].bytes);
             if excess == 0 {
@@ -203,10 +203,10 @@ impl State {
             }
             let victims = self.victims(bytes, budget, claim)?;
             // With two of its size ahead of it, there is time to wait for the first one's block.
-            let is_twin_ahead =
+            let is_same_size_ahead =
                 |slot: &&Slot| slot.bytes == bytes && slot.resident.is_some() && slot.claim() > claim;
             let frees = victims.first().is_some_and(|victim| self.slots[*victim].bytes != bytes);
-            let waits = frees && self.slots.iter().filter(is_twin_ahead).nth(1).is_some();
+            let waits = frees && self.slots.iter().filter(is_same_size_ahead).nth(1).is_some();
             return (!waits).then_some((id, victims));
         }
     }

@@ -5,7 +5,7 @@ use wavetile::DType;
 use super::{MAX_GRID, MAX_LENGTH, limit};
 use crate::frame::Frame;
 use crate::graph::Node;
-use crate::script::{Call, Space, number};
+use crate::script::{LibraryCall, Space, number};
 use crate::status::{Result, failure, require};
 use crate::tensor::Kind;
 use crate::wire::Table;
@@ -136,6 +136,6 @@ pub fn attention(node: &mut Node) -> Result<()> {
             }
         };
         let arguments = format!("{q}, {k}, {v}, {write}, {stats}, {scaling}{causal}");
-        Call { function: "flash.attend", arguments, space: Space::Plain("flash.SPACE") }
+        LibraryCall { function: "flash.attend", arguments, space: Space::Plain("flash.SPACE") }
     })
 }

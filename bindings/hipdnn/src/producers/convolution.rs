@@ -3,7 +3,7 @@
 use super::{MAX_GRID, MAX_LENGTH, limit};
 use crate::frame::Frame;
 use crate::graph::{Node, Origin};
-use crate::script::{Call, Space, truth};
+use crate::script::{LibraryCall, Space, truth};
 use crate::status::{Result, require};
 use crate::tensor::Axis;
 
@@ -94,6 +94,6 @@ pub fn convolution(node: &mut Node, direction: Direction) -> Result<()> {
             "{first}, {second}, {sizes}stride={stride:?}, padding={padding:?}, dilation={dilation:?}, \
              dtype=T.{dtype}, groups={groups}, flip={flip}, epilogue={write}"
         );
-        Call { function, arguments, space }
+        LibraryCall { function, arguments, space }
     })
 }

@@ -3,7 +3,7 @@
 use super::{MAX_GRID, MAX_LENGTH, limit};
 use crate::frame::Frame;
 use crate::graph::Node;
-use crate::script::{Call, Space, truth};
+use crate::script::{LibraryCall, Space, truth};
 use crate::status::{Result, require};
 use crate::tensor::{Axis, Tensor};
 
@@ -49,6 +49,6 @@ pub fn matmul(node: &mut Node) -> Result<()> {
         let (a, b) = (writer.view(a, &left_axes), writer.view(b, &right_axes));
         let write = writer.epilogue(Frame::new(&dims, &indices), |_, _| "value".into());
         let arguments = format!("{a}, {b}, {write}, ({}, {})", truth(transpose_a), truth(transpose_b));
-        Call { function: "matmul.product", arguments, space: Space::Split("matmul.SPLITS") }
+        LibraryCall { function: "matmul.product", arguments, space: Space::Split("matmul.SPLITS") }
     })
 }

@@ -3,7 +3,7 @@
 use super::{MAX_LENGTH, limit};
 use crate::frame::Frame;
 use crate::graph::{Id, Node, Operand};
-use crate::script::{Call, Space, truth};
+use crate::script::{LibraryCall, Space, truth};
 use crate::status::{Result, require};
 use crate::tensor::outermost_first;
 
@@ -74,6 +74,6 @@ fn norm(node: &mut Node, x: Id, scale: Id, count: usize, fields: Fields) -> Resu
             bias.map_or(scaled.clone(), |bias| format!("{scaled} + {}", writer.value(frame, bias.into())))
         });
         let arguments = format!("{rows}, {columns}, {element}, {}, {factor}, {write}", truth(is_centred));
-        Call { function: "rows.normalize", arguments, space: Space::Plain("rows.SPACE") }
+        LibraryCall { function: "rows.normalize", arguments, space: Space::Plain("rows.SPACE") }
     })
 }

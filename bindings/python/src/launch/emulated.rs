@@ -19,7 +19,7 @@ use crate::{raise, work};
 static TURN: Mutex<()> = Mutex::new(());
 
 /// All of a call that the thread which runs it needs.
-struct Call {
+struct EmulatedCall {
     launch: Py<Launch>,
     passed: Vec<Passed>,
     weights: Option<Py<Weights>>,
@@ -45,7 +45,7 @@ pub(super) fn run(
     };
     let geometry =
         |(index, view): &(u32, &View)| (*index, view.dtype, view.shape.clone(), view.strides.clone());
-    let call = Call {
+    let call = EmulatedCall {
         launch: launch.clone().unbind(),
         passed: passed.to_vec(),
         weights: weights.map(|weights| weights.clone().unbind()),
@@ -60,7 +60,7 @@ pub(super) fn run(
     Ok(results)
 }
 
-impl Call {
+impl EmulatedCall {
     fn checked(&self, stop: &AtomicBool) -> Result<Outcome> {
         let launch = self.launch.get();
         let plan = launch.compiled.plan();

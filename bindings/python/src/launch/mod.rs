@@ -18,11 +18,11 @@ use wavetile_runtime::internal::{RecordedCall, error};
 
 use self::repeat::{Repeat, Repeats};
 use crate::allocator::{Allocator, Scratch};
-use crate::arguments::{Arguments, TENSOR_HEADER, Value};
+use crate::arguments::{Arguments, Value};
 use crate::array::{Array, in_bytes};
 use crate::compile::{Compiled, Translation};
 use crate::site::Site;
-use crate::view::{View, current_stream};
+use crate::view::{TENSOR_HEADER, View, current_stream};
 use crate::{autograd, raise, refusal};
 
 /// What Python says of a launch: see `wavetile._call.Options`.
@@ -168,7 +168,10 @@ impl Launch {
                             let most = extent[0].next_power_of_two();
                             *extent = match self.options.reach {
                                 EXACT => *extent,
-                                BUCKET => [extent[0].min(most / 2 + 1), most],
+                                BUCKET => {
+                                    let least = extent[0].min(most / 2 + 1);
+                                    [least, most - least]
+                                }
                                 _ => ANY,
                             };
                         }
@@ -200,14 +203,14 @@ impl Launch {
         let plan = this.compiled.plan();
         this.options.defaults.iter().try_for_each(|default| arguments.push(default.bind(py)))?;
         let mut results = Results::new();
-        let repeat = this.repeats.find(&arguments.words);
-        if !repeat.as_ref().map_or(Ok(false), |repeat| repeat.run(&arguments.views, &mut results))? {
+        let repeat = this.repeats.find(py, &arguments.words);
+        if !repeat.as_ref().map_or(Ok(false), |repeat| repeat.get().run(&arguments.tensors, &mut results))? {
             results.clear();
             let records = repeat.is_none() && !this.blocks && this.repeats.was_missed(&arguments.words);
             Launch::run_in_full(slf, arguments, records, &mut results)?;
         }
         let given = this.tensors.iter().filter_map(|&(slot, is_written)| match arguments.values[slot].1 {
-            Value::Tensor(view) => Some((&arguments.views[view], is_written)),
+            Value::Tensor(at) => Some((&arguments.tensors[at], is_written)),
             _ => None,
         });
         autograd::record((&plan.name, &this.options.place), given, &results)?;
@@ -228,6 +231,10 @@ impl Launch {
     ) -> PyResult<()> {
         let (py, this) = (slf.py(), slf.get());
         let plan = this.compiled.plan();
+        let mut views = SmallVec::<[View; 8]>::new();
+        for tensor in &arguments.tensors {
+            views.push(tensor.view(&arguments.words)?);
+        }
         let mut made = SmallVec::<[View; 2]>::new();
         let mut passed = SmallVec::<[Passed; 12]>::new();
         let mut tensors = Placed::new();
@@ -236,7 +243,7 @@ impl Launch {
             passed.push(match (parameter, &arguments.values[slot].1) {
                 (Parameter::Tensor(index), Value::Tensor(view)) => {
                     let (view, host::Tensor { name, written, .. }) =
-                        (&arguments.views[*view], &plan.tensors[*index as usize]);
+                        (&views[*view], &plan.tensors[*index as usize]);
                     if *written && view.is_read_only {
                         return Err(this.placed(error(
                             ErrorKind::Argument,
@@ -277,8 +284,9 @@ impl Launch {
                 // SAFETY: the allocator is that of the stream's framework, and the function has no graphs.
                 args = unsafe { args.scratch_from(scratch) };
             }
-            if records && let Some(repeat) = this.record(function, &args, arguments, &tensors) {
-                this.repeats.add(repeat);
+            if records && let Some(repeat) = this.record(function, &args, &arguments.words, &views, &tensors)
+            {
+                this.repeats.add(Py::new(py, repeat)?);
             }
             let outputs = if this.blocks {
                 py.detach(|| this.call_and_wait(function, &stream, args))
@@ -331,19 +339,22 @@ impl Launch {
         &self,
         function: &Function,
         args: &Args,
-        arguments: &Arguments,
+        words: &[u64],
+        views: &[View],
         tensors: &Placed,
     ) -> Option<Repeat> {
         let plan = self.compiled.plan();
-        let first = arguments.views.first()?;
+        let first = views.first()?;
         let exchange = first.kind.exchange?;
         let is_alike = |view: &View| view.kind.exchange.is_some_and(|its| std::ptr::eq(its, exchange));
-        if !tensors.iter().all(|(_, view)| is_alike(view)) || self.results.len() != plan.results.len() {
+        let is_whole =
+            self.results.len() == plan.results.len() && tensors.len() == views.len() + self.results.len();
+        if !is_whole || !tensors.iter().all(|(_, view)| is_alike(view)) {
             return None;
         }
         let call = RecordedCall::of(function, args)?;
         let made = &tensors[tensors.len() - self.results.len()..];
-        let views = || arguments.views.iter().chain(made.iter().map(|(_, view)| *view));
+        let views = || views.iter().chain(made.iter().map(|(_, view)| *view));
         let place =
             |index| views().position(|view| find(tensors, index).is_some_and(|its| std::ptr::eq(its, view)));
         let py = first.object.py();
@@ -353,9 +364,10 @@ impl Launch {
             Some((allocator.0.clone_ref(py), arguments.ok()?.unbind()))
         };
         Some(Repeat {
-            words: arguments.words.to_vec(),
+            words: words.to_vec(),
             call,
             exchange,
+            location: first.location,
             allocations: self.results.iter().zip(made).map(allocation).collect::<Option<_>>()?,
             // The failure record has no place, and its address is not read.
             places: (0..plan.tensors.len() as u32).map(|index| place(index).unwrap_or(0)).collect(),

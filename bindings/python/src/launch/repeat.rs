@@ -2,7 +2,7 @@
 //! the runtime recorded for that call.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -10,23 +10,25 @@ use smallvec::SmallVec;
 use wavetile_runtime::internal::RecordedCall;
 
 use super::Results;
-use crate::dlpack::Exchange;
+use crate::dlpack::{Exchange, Location};
 use crate::raise;
-use crate::view::View;
+use crate::view::Described;
 
 /// How many calls a launch keeps.
 const KEPT: usize = 32;
 
 /// What a call does again.
+#[pyclass(frozen, module = "wavetile._native")]
 pub struct Repeat {
     /// The words of its [`Arguments`](crate::arguments::Arguments), which say all but the addresses.
     pub words: Vec<u64>,
     pub call: RecordedCall,
     /// The way to the stream, and to the results' addresses.
     pub exchange: &'static Exchange,
+    pub location: Location,
     /// For each result, the function that allocates it, and its arguments.
     pub allocations: Vec<(Py<PyAny>, Py<PyTuple>)>,
-    /// For each of the plan's tensors, its place among the arguments' views and then the results.
+    /// For each of the plan's tensors, its place among the arguments' tensors and then the results.
     pub places: Vec<usize>,
 }
 
@@ -34,24 +36,24 @@ pub struct Repeat {
 #[derive(Default)]
 pub struct Repeats {
     /// The one that was used last comes first. No Python runs, and no object is let go, under the lock.
-    kept: Mutex<Vec<Arc<Repeat>>>,
+    kept: Mutex<Vec<Py<Repeat>>>,
     /// Hashes of the words of recent calls that were not among them.
     missed: [AtomicU64; KEPT],
 }
 
 impl Repeats {
-    fn kept(&self) -> MutexGuard<'_, Vec<Arc<Repeat>>> {
+    fn kept(&self) -> MutexGuard<'_, Vec<Py<Repeat>>> {
         self.kept.lock().expect("nothing panics under the lock")
     }
 
     #[inline]
-    pub fn find(&self, words: &[u64]) -> Option<Arc<Repeat>> {
+    pub fn find<'py>(&self, py: Python<'py>, words: &[u64]) -> Option<Bound<'py, Repeat>> {
         let mut kept = self.kept();
-        let position = kept.iter().position(|repeat| repeat.words == words)?;
+        let position = kept.iter().position(|repeat| repeat.get().words == words)?;
         if position > 0 {
             kept[..=position].rotate_right(1);
         }
-        Some(kept[0].clone())
+        Some(kept[0].bind(py).clone())
     }
 
     /// Notes a call that was not found, and tells whether it has come before. Recording one that has not would
@@ -62,9 +64,9 @@ impl Repeats {
         self.missed[(hash >> 32) as usize % KEPT].swap(hash, Ordering::Relaxed) == hash
     }
 
-    pub fn add(&self, repeat: Repeat) {
+    pub fn add(&self, repeat: Py<Repeat>) {
         let mut kept = self.kept();
-        kept.insert(0, Arc::new(repeat));
+        kept.insert(0, repeat);
         let oldest = (kept.len() > KEPT).then(|| kept.pop());
         drop(kept);
         drop(oldest);
@@ -74,19 +76,19 @@ impl Repeats {
 impl Repeat {
     /// Makes the call and fills `results`, unless it must be checked in full after all.
     #[inline]
-    pub fn run<'py>(&self, views: &[View<'py>], results: &mut Results<'py>) -> PyResult<bool> {
-        let py = views[0].object.py();
+    pub fn run<'py>(&self, tensors: &[Described<'py>], results: &mut Results<'py>) -> PyResult<bool> {
+        let py = tensors[0].object.py();
         for (function, arguments) in &self.allocations {
             results.push(function.bind(py).call1(arguments.bind(py))?);
         }
         let mut addresses = SmallVec::<[u64; 16]>::new();
         for &place in &self.places {
-            addresses.push(match views.get(place) {
-                Some(view) => view.address,
-                None => self.exchange.describe(&results[place - views.len()])?.address(),
+            addresses.push(match tensors.get(place) {
+                Some(tensor) => tensor.address,
+                None => self.exchange.describe(&results[place - tensors.len()])?.address(),
             });
         }
-        let stream = self.exchange.stream(py, views[0].location)?;
+        let stream = self.exchange.stream(py, self.location)?;
         // SAFETY: the words say that the tensors are like the recorded ones. Their framework frees in stream order and
         // keeps its streams, and compiled code is never unloaded.
         let launched = unsafe { self.call.launch(&addresses, stream) };

@@ -4,8 +4,8 @@ use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use wavetile_runtime::internal::border;
-pub use wavetile_runtime::internal::border::{Out, c_text, items, message, need, refusal};
+use wavetile_runtime::internal::ffi;
+pub use wavetile_runtime::internal::ffi::{Out, c_text, items, message, need, refusal};
 use wavetile_runtime::{ErrorKind, Result};
 
 /// Each status but success and a bug, by its name in C. Its value is its place, from 2.
@@ -27,7 +27,7 @@ const INTERNAL: i32 = 1;
 
 /// Runs an entry point's body, and gives its status.
 pub fn guard(body: impl FnOnce() -> Result<()>) -> i32 {
-    let Err(error) = border::guard(body) else { return 0 };
+    let Err(error) = ffi::guard(body) else { return 0 };
     let place = error.and_then(|error| STATUSES.iter().position(|(_, kind)| *kind == error.kind()));
     place.map_or(INTERNAL, |place| place as i32 + 2)
 }
@@ -59,7 +59,7 @@ pub trait Spelled {
 
 macro_rules! spell {
     ($($(for<$inner:ident>)? ($type:ty) => $spelling:expr;)*) => {$(
-        impl$(<$inner: $crate::border::Spelled>)? $crate::border::Spelled for $type {
+        impl$(<$inner: $crate::ffi::Spelled>)? $crate::ffi::Spelled for $type {
             fn spelling() -> String {
                 $spelling.into()
             }
@@ -93,12 +93,12 @@ macro_rules! exports {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($parameter: $type),*) -> i32 {
-                $crate::border::guard(|| $body)
+                $crate::ffi::guard(|| $body)
             }
         )*
 
         fn declarations() -> Vec<String> {
-            use $crate::border::Spelled;
+            use $crate::ffi::Spelled;
             vec![$({
                 let parameters = [$(<$type>::spelling() + stringify!($parameter)),*].join(", ");
                 format!("{}wt_status {}({parameters});\n", concat!($("//", $doc, "\n"),*), stringify!($name))

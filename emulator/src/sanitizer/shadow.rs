@@ -1,7 +1,7 @@
 //! Finds results that depend on memory that nothing wrote.
 //!
 //! Kernels often load padding and then mask it away, so such a load is no fault in itself. At the first one,
-//! the workgroup gets a twin that sees different bytes there, and from then on the two run in step. The
+//! the workgroup gets a shadow run that sees different bytes there, and from then on the two run in step. The
 //! fault is a difference that matters: in what is stored to global memory, in an address or in a branch.
 
 use crate::error::{Fault, FaultKind};
@@ -12,12 +12,12 @@ use crate::workgroup::State;
 /// What the workgroup itself finds in unwritten memory: NaN in most floating-point types.
 pub(crate) const POISON: u8 = 0xff;
 
-/// What the twin finds: large finite numbers of both signs, which a minimum or a maximum does not ignore.
+/// What the shadow run finds: large finite numbers of both signs, which a minimum or a maximum does not ignore.
 pub(crate) fn other_poison(address: u64) -> u8 {
     if (address / 4).count_ones().is_multiple_of(2) { 0x76 } else { 0xf6 }
 }
 
-pub(crate) struct Twin {
+pub(crate) struct ShadowRun {
     pub state: State,
     /// For each wave and register, the load that its last difference came from.
     origins: Vec<[u32; VECTOR_REGISTERS + SCALAR_REGISTERS]>,
@@ -25,7 +25,7 @@ pub(crate) struct Twin {
     pub suspect: usize,
 }
 
-impl Twin {
+impl ShadowRun {
     pub fn new(original: &State, written: &[u8], load: usize) -> Self {
         let mut state = original.clone();
         for (address, (byte, _)) in
@@ -38,10 +38,10 @@ impl Twin {
 
     /// Before an instruction: passes the origin of an operand that differs on to its result.
     pub fn trace(&mut self, number: usize, original: &Wave, instruction: &Instruction) {
-        let twin = &self.state.waves[number];
+        let shadow = &self.state.waves[number];
         let differs = |&register: &usize| match register.checked_sub(VECTOR_REGISTERS) {
-            Some(scalar) => twin.sgprs[scalar] != original.sgprs[scalar],
-            None => twin.vgprs[register] != original.vgprs[register],
+            Some(scalar) => shadow.sgprs[scalar] != original.sgprs[scalar],
+            None => shadow.vgprs[register] != original.vgprs[register],
         };
         if let Some(register) = instruction.uses.iter().rev().cloned().flatten().find(differs) {
             self.suspect = self.origins[number][register] as usize;
