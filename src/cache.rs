@@ -90,7 +90,7 @@ impl Cache {
         let (file, mut bytes) = (options().open(self.folder.join(key.name())).ok()?, Vec::new());
         (&file).take(self.limit).read_to_end(&mut bytes).ok()?;
         let checksum = bytes.split_off(bytes.len().checked_sub(32)?);
-        // The time of modification is the time of last use.
+        // Eviction goes by modification time, so a hit updates it.
         (checksum == key.checksum(&bytes)).then(|| _ = file.set_modified(SystemTime::now()))?;
         Some(bytes)
     }
@@ -109,7 +109,7 @@ impl Cache {
             .and_then(|()| str::from_utf8(&text).ok()?.parse::<u64>().ok());
         let used = match noted.filter(|used| *used <= self.limit - size) {
             Some(used) => used,
-            // Going well under the limit keeps the next count of the folder far off.
+            // Evict to well under the limit, so that the folder need not be scanned again soon.
             None => self.shrink((self.limit - size).min(self.limit / 5 * 4))?,
         };
         // Noted first, so that a writer that is killed leaves the size too large and never too small.

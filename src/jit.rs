@@ -181,7 +181,7 @@ impl Translation {
     pub fn check(&self, device: &Device, inputs: &Inputs, stop: &AtomicBool) -> Result<String> {
         let (reference, plan) = (self.reference(stop), &self.unit.plans[0]);
         let (compilation, expected) = (self.compile()?, reference.run(inputs, Extra::Nothing)?);
-        // That run took the workgroups in turn, and so saw no race between them.
+        // The interpreter ran the workgroups one after another, so races between them need a check of their own.
         reference.sanitize(|| reference::arguments(inputs))?;
         let weights = reference::weights(device, plan, self.checkpoint.as_ref())?;
         let found = reference::execute(device, compilation.module(), plan, inputs, weights.as_ref())?;

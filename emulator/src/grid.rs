@@ -229,7 +229,7 @@ impl Grid<'_> {
         // Workgroups block on earlier ones, and a launch may come after `fork`. A shared pool suits neither.
         std::thread::scope(|scope| {
             for _ in 1..self.order.count.min(*CORES as u64) {
-                // With fewer threads it is only slower.
+                // If a thread cannot start, the others do its share.
                 let _ = std::thread::Builder::new().spawn_scoped(scope, work);
             }
             work();

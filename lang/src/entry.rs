@@ -173,7 +173,7 @@ impl<'a> Evaluator<'a> {
                 error.help("tune from Python, or remove it: candidates are then compared with the first")
             );
         }
-        // Where arguments are missing because the configurations fail, the second error is the one to give.
+        // If arguments are missing only because the configurations failed to evaluate, report that failure.
         let bound = self.outermost_arguments(function);
         let configs = self.configs(function, bound.as_ref().unwrap_or(&Bound::default()))?;
         bound?;

@@ -195,7 +195,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn unavailable(&self, path: &str) -> Diagnostic {
-        // This is how the Python package writes a value that it cannot.
+        // The Python package writes this in place of a captured value that has no source form.
         if let Some(kind) = path.strip_prefix("_captured_.").and_then(|rest| rest.split('.').next()) {
             return self
                 .error(format!("this uses a captured `{kind}`, which cannot be compiled in"))
@@ -334,7 +334,7 @@ impl<'a> Evaluator<'a> {
         let known =
             locals.chain(module.names()).chain(crate::library::python_names().map(|name| -> &str { name }));
         let error = self.error(format!("unknown name `{name}`"));
-        // A dry run shows no errors, and meets many.
+        // A dry run meets many errors and shows none, so spend no time on their wording.
         Err(if self.activation.probed.is_some() {
             error
         } else if name == "T" {

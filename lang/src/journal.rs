@@ -170,7 +170,7 @@ impl<'a> Evaluator<'a> {
             self.close_journal();
             return Err(result);
         }
-        // The journal around this one takes over what it has recorded.
+        // Merge this journal's records into the enclosing one.
         let journal = self.journals.pop().expect("it was opened");
         if let Some(outer) = self.journals.last_mut() {
             journal.old.into_iter().for_each(|entry| outer.record(entry));

@@ -198,7 +198,7 @@ impl<'a> Evaluator<'a> {
     /// Runs a `while` now, for as long as its test is known.
     fn unroll_while(&mut self, repeat: &'a ast::StmtWhile) -> Result<Flow<'a>> {
         loop {
-            // A run-time test belongs inside its loop, and only making it tells whether it is one.
+            // A run-time condition must be built inside its loop, but only evaluating it tells whether it is one.
             let test = match self.builder.in_kernel() {
                 true => {
                     self.tentatively(|this| this.condition(&repeat.test), |test| !matches!(test, Ok(Err(_))))

@@ -132,7 +132,7 @@ impl Assertions {
             }
         }
         let claim = Arc::new(state.fresh.pop().expect("one has just been found"));
-        // A thread that is ending has no storage left, and its record is an orphan from the start.
+        // A thread that is ending has no thread-local storage, so its record belongs to no thread from the start.
         _ = CLAIMS.try_with(|claims| {
             claims.borrow_mut().retain(|(_, record)| !is_orphan(record));
             claims.borrow_mut().push((self.id, claim.clone()));
@@ -164,7 +164,7 @@ impl Assertions {
     /// The same, and makes the record ready for the next failure.
     fn take(&self, state: &State, record: u64) -> Result<()> {
         self.read(state, record).inspect_err(|_| {
-            // The count goes last, since a kernel that finds it zero writes the rest.
+            // Clear the count last: a kernel that finds it zero starts writing the rest of the record.
             let (words, count) = (self.words(record), log::FAILURES as usize);
             (0..WORDS).filter(|at| *at != count).chain([count]).for_each(|at| words[at].store(0, Release));
         })

@@ -126,7 +126,7 @@ impl Drop for Loaded {
         if self.uses.take().retire() {
             self.device.context().dispose(|driver| driver.unload_module(raw));
         } else {
-            // The work that hangs may yet read the code, and write a failure record.
+            // A hung kernel may still read the code and write a failure record, so leak both.
             std::mem::forget((self.module.clone(), self.device.context().clone()));
         }
     }

@@ -1,6 +1,6 @@
 //! Keeps the owners of borrowed memory until no kernel uses it.
 //!
-//! Only an event can tell that, and one costs as much as a launch. So owners wait in batches, which share theirs.
+//! Only an event can tell that, and one costs as much as a launch. So owners wait in batches that share an event.
 
 use std::any::Any;
 
@@ -60,7 +60,7 @@ impl Loans {
         batches.fence();
         let is_over = |fences: &[Fence]| fences.iter().all(|fence| fence.is_done() != Ok(false));
         let over: Vec<_> = batches.fenced.extract_if(.., |(fences, _)| is_over(fences)).collect();
-        // An owner's destructor may call us.
+        // An owner's destructor may call back into the runtime, so it must not run under the lock.
         drop(batches);
         drop(over);
     }

@@ -144,7 +144,7 @@ impl Params {
         self.cache().prefetch(ids.iter().copied());
         let (sender, receiver) = mpsc::channel();
         std::thread::scope(|scope| {
-            // Holding each keeps a later one from evicting it.
+            // Hold every weight until the end, so that loading a later one cannot evict it.
             let wait = move || sender.send(ids.iter().map(|id| self.memory(*id)).collect::<Result<Vec<_>>>());
             let started = std::thread::Builder::new().spawn_scoped(scope, wait);
             started.map_err(|cause| error!(Io, "cannot start a thread: {cause}"))?;
@@ -169,7 +169,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         let prefetcher = self.prefetcher.take();
         if self.cache.device.context().is_forked() {
-            // The threads stayed in the parent.
+            // A child of `fork` has none of the worker threads.
             return std::mem::forget((prefetcher, self.cache.clone()));
         }
         self.cache.close();

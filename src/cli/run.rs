@@ -150,7 +150,7 @@ fn with_progress<T>(params: Option<&Params>, work: impl FnOnce() -> T) -> T {
         }
     };
     std::thread::scope(|scope| {
-        // Without the thread there is only no progress.
+        // If the thread cannot start, the run just shows no progress.
         _ = std::thread::Builder::new().spawn_scoped(scope, watch);
         let _working = working;
         work()
@@ -225,7 +225,7 @@ pub fn run(options: Options) -> Result<()> {
             reference::output_names(plan).zip(&expected).map(host).collect::<Result<_>>()?
         }
     };
-    // An assertion that is there to catch this very fault has had its turn.
+    // The sanitizer's finding comes last, so that a failed `assert` which explains it is reported in its place.
     finding.transpose()?;
     let has_nan = |(_, tensor): &(String, HostTensor)| array(tensor).values().any(f64::is_nan);
     if expected.is_empty() && source.captured_target().is_some() && outputs.iter().any(has_nan) {

@@ -54,7 +54,7 @@ impl Search<'_> {
             }
         }
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        // A judge may say otherwise next time, so no file keeps what it refused.
+        // The user's check may answer differently next time, so its rejections are not saved.
         let records: Records =
             records.all().filter(|it| self.tuner.judge.is_none() || !it.is_rejection()).cloned().collect();
         let (mut ranked, mut trials) = (ranked.into_iter().peekable(), None);

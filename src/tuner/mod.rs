@@ -368,7 +368,7 @@ mod tests {
         timed.sort();
         assert!(tuning.is_timed() && timed == ["fault='none'", "fault='scratch'"], "{tuning:?}");
 
-        // Times that a GPU left are used on a machine that has none.
+        // Timings recorded on a GPU also serve on a machine that has none.
         let later = tuner.knob("global.benchmarking", 0).run(|_, _| {}).unwrap();
         assert_eq!((later.candidates(), later.basis()), (tuning.candidates(), tuning.basis()));
     }

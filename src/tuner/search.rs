@@ -116,7 +116,7 @@ impl Search<'_> {
     fn complete_inputs(&mut self, unit: &Unit) -> Result<()> {
         trial::refuse_invented_integers(unit, &self.inputs)?;
         self.inputs.complete(&unit.plans[0], true)?;
-        // A judge expects the outputs of the values that were given, and an assertion may hold only for those.
+        // The user's check expects the outputs of the given inputs, and an assertion may hold only for those.
         let asserts = unit.plans[0].failures().is_some()
             || unit.plans[0].steps.iter().any(|step| matches!(step, Step::Report { .. }));
         if self.tuner.judge.is_some() || asserts { Ok(()) } else { self.inputs.vary_constants() }
@@ -182,7 +182,7 @@ impl Search<'_> {
                 self.tuner.go_on()?;
                 let outcome = match &tried {
                     Ok(outcome) => outcome.clone(),
-                    // Until one has passed, a fault is more likely that of the inputs, which the records must not keep.
+                    // Until some candidate has passed, the inputs are the likelier cause of a fault, so it is not recorded.
                     Err(failure)
                         if failure.kind() == ErrorKind::Fault && records.iter().all(Record::is_rejection) =>
                     {
@@ -194,7 +194,7 @@ impl Search<'_> {
                     Err(failure) => return Err(failure.clone()),
                 };
                 let record = entry.record(outcome, trials.compares());
-                // A judge may say otherwise next time.
+                // The user's check may answer differently next time.
                 if self.tuner.judge.is_none() || !matches!(tried, Ok(Outcome::Rejected(_))) {
                     self.store.add(&record)?;
                 }
@@ -227,7 +227,7 @@ impl Search<'_> {
         let others: BTreeSet<&str> = records.all().map(|record| record.key.device.as_str()).collect();
         let mut devices: Vec<&str> = others.into_iter().filter(|device| !tried || *device == own).collect();
         devices.sort_by_key(|&device| (device == EMULATOR, device != own));
-        // Of each device, the records of this very code, and else those that the same script left under another release.
+        // For each device, prefer records of this exact code to those of the same script under another release.
         for (device, is_exact) in devices.into_iter().flat_map(|device| [(device, true), (device, false)]) {
             let find = |entry: &Entry| {
                 let key = Key { device: device.to_owned(), ..entry.key.clone() };

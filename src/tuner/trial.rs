@@ -185,7 +185,7 @@ impl<'a> Trials<'a> {
             let tolerance = crate::check::tolerance(unit);
             let fault = match (&self.tuner.judge, &self.reference) {
                 (Some(judge), _) => (judge.verdict)(&outputs)?,
-                // A candidate that rounds to a narrower type earns no wider margin by that.
+                // A candidate that rounds to a narrower type does not get a looser tolerance for it.
                 (None, Some((reference, own))) => difference(plan, &outputs, reference, tolerance.min(*own))?,
                 (None, None) => {
                     self.reference =
@@ -309,7 +309,7 @@ fn time<'a>(
         times.push(each);
         calls = if changes { 1 } else { (BATCH.div_duration_f64(each) as u32).clamp(1, 200) };
     }
-    // The first batch only finds the size of the others.
+    // The first batch is a calibration, which sets how many calls the others make.
     times[1..].sort();
     Ok(Outcome::Nanoseconds(times[1 + BATCHES / 2].as_nanos() as u64))
 }

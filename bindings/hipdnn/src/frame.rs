@@ -72,7 +72,7 @@ impl Frame {
         let merged = |run: &[usize]| tensor.merged(&run.iter().map(own).collect::<Option<Vec<_>>>()?);
         let mut parts: Vec<(Axis, String)> = Vec::new();
         for (index, axes) in self.indices.iter().enumerate() {
-            // Such an index picks nothing, but a store must be dropped where it is not zero.
+            // The tensor has no axis for this index, so a store must be dropped wherever it is not zero.
             if axes.is_empty() && is_written {
                 parts.push(((1, u64::MAX), format!("i{index}")));
             }

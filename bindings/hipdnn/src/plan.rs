@@ -87,7 +87,7 @@ impl Plan {
                 None if tensor.kind == Kind::Scalar => Source::Scalar(tensor.uid),
                 None => Source::Buffer(tensor.uid),
             };
-            // The tuner makes up floats, but no integers. Here those are never indices.
+            // The tuner invents float inputs but not integer ones, which could be indices. Here they never are.
             if settings.benchmarking && !tensor.dtype.is_float() && !shape.is_empty() {
                 tuner = tuner.tensor(&format!("t{place}"), HostTensor::zeros(tensor.dtype, shape)?);
             }

@@ -202,7 +202,7 @@ impl<'a> Writer<'a> {
         };
         let parameters: String = self.arguments.iter().enumerate().map(declare).collect();
         let (name, functions) = (function.rsplit('.').next().unwrap_or(function), self.functions.concat());
-        // A thread has the epilogue's code, and its loads in flight, once for each result that it holds.
+        // The epilogue is unrolled for each result that a thread holds, so its code and its registers grow with the tile.
         let tile = match self.weight {
             0..=7 => "",
             8..=16 => ", block_m=128, block_n=64",

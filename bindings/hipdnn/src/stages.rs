@@ -68,7 +68,7 @@ impl Stages {
         let levels: Vec<usize> = ids.clone().map(|id| level(&graph, id, &mut levels)).collect();
         let mut is_stored: Vec<_> = graph.tensors.iter().map(|tensor| tensor.kind == Kind::Buffer).collect();
         let mut stages = Vec::new();
-        // From the last, since a stage says which virtual tensors the earlier ones must store.
+        // Go from the last stage to the first, since each says which virtual tensors the earlier ones must store.
         for now in (0..=2 * graph.producers.len()).rev() {
             let (mut outputs, mut has_statistics) = (Vec::new(), false);
             for id in ids.clone().filter(|&id| is_stored[id]) {
@@ -85,7 +85,7 @@ impl Stages {
                 }
             } else if has_statistics || !outputs.is_empty() {
                 let producer = &graph.producers[now / 2];
-                // Adding up a split sum is a second launch, so only a producer with no epilogue has one.
+                // Split-K adds its partial sums in a second launch, so it is offered only where there is no epilogue.
                 let terms = if outputs == [producer.result] { producer.terms } else { 0 };
                 let mut writer = Writer::new(&graph, &levels, now, outputs, &mut is_stored);
                 let call = (producer.call)(&mut writer);

@@ -45,6 +45,7 @@ pub struct Arguments<'py> {
 }
 
 impl<'py> Arguments<'py> {
+    #[inline]
     pub fn take(&mut self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> PyResult<()> {
         self.words.push(args.len() as u64);
         for value in args.iter_borrowed() {
@@ -70,6 +71,7 @@ impl<'py> Arguments<'py> {
         Ok(())
     }
 
+    #[inline]
     fn note(&mut self, tag: Tag, word: u64) {
         self.words.push(tag as u64);
         self.words.push(word);
@@ -135,7 +137,7 @@ impl<'py> Arguments<'py> {
             return Ok(Value::Tensor(self.tensors.len() - 1));
         }
         if let Ok(tuple) = value.cast::<PyTuple>() {
-            // A named tuple's class has the names.
+            // The class is part of the key, since it holds a named tuple's field names.
             self.object(value.get_type().as_any());
             self.items(Tag::Tuple, tuple.iter(), depth)
         } else if let Ok(list) = value.cast::<PyList>() {

@@ -1,9 +1,11 @@
 //! What PyTorch must be told of a kernel, since it sees none: which tensors were written, and that the gradient ends
 //! there. `wavetile/_autograd.py` does what only a call on tensors that need a gradient does.
 
-use pyo3::intern;
+use std::ptr::null_mut;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyList, PyTuple};
+use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
 use crate::view::Described;
@@ -43,10 +45,17 @@ fn is_true(value: Bound<PyAny>) -> PyResult<bool> {
     value.cast_exact::<PyBool>().map_or_else(|_| value.is_truthy(), |flag| Ok(flag.is_true()))
 }
 
-/// Whether a tensor's values are the negatives of those in its memory.
+/// Whether a tensor's values are the negatives of those in its memory. `is_neg` is its class's method, which is looked
+/// up only once.
 #[inline]
-pub fn is_negated(tensor: &Bound<PyAny>) -> PyResult<bool> {
-    is_true(tensor.call_method0(intern!(tensor.py(), "is_neg"))?)
+pub fn is_negated(tensor: &Bound<PyAny>, is_neg: &Py<PyAny>) -> PyResult<bool> {
+    // SAFETY: both objects are alive, the list ends in null, and the result is a new reference. Under the stable
+    // ABI, PyO3's own call would build a tuple.
+    is_true(unsafe {
+        let answer =
+            ffi::PyObject_CallFunctionObjArgs(is_neg.as_ptr(), tensor.as_ptr(), null_mut::<ffi::PyObject>());
+        Bound::from_owned_ptr_or_err(tensor.py(), answer)?
+    })
 }
 
 impl Autograd {

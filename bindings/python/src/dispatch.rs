@@ -57,7 +57,7 @@ fn same(a: &Bound<PyAny>, b: &Bound<PyAny>) -> bool {
     if let (Ok(a), Ok(b)) = (a.cast::<PyFloat>(), b.cast::<PyFloat>()) {
         return a.value().to_bits() == b.value().to_bits();
     }
-    // Each reading of a method makes a new object.
+    // Python makes a new bound method at each attribute access, so those are compared by value too.
     let has_value =
         a.is_instance_of::<PyInt>() || a.is_instance_of::<PyString>() || a.is_instance_of::<PyBytes>();
     (has_value || a.hasattr(intern!(a.py(), "__self__")).unwrap_or(false)) && a.eq(b).unwrap_or(false)

@@ -29,6 +29,8 @@ pub struct Kind {
     framework: Option<Py<PyAny>>,
     /// Present if its tensors are PyTorch's.
     pub autograd: Option<Autograd>,
+    /// Likewise, the class's method of this name.
+    is_neg: Option<Py<PyAny>>,
     next: OnceLock<&'static Kind>,
 }
 
@@ -63,10 +65,13 @@ impl Kind {
             // SAFETY: a capsule of this name holds the table for as long as the process lives.
             unsafe { contents::<Exchange>(&capsule, dlpack::EXCHANGE) }
         });
+        let autograd: Option<Autograd> =
+            if framework.is_none() { None } else { framework.getattr("autograd")?.extract()? };
         let kind = &*Box::leak(Box::new(Kind {
+            is_neg: autograd.as_ref().map(|_| class.getattr("is_neg").map(Bound::unbind)).transpose()?,
             class: class.unbind(),
             exchange: exchange.filter(|exchange| exchange.is_usable() && !framework.is_none()),
-            autograd: if framework.is_none() { None } else { framework.getattr("autograd")?.extract()? },
+            autograd,
             framework: (!framework.is_none()).then(|| framework.unbind()),
             next: OnceLock::new(),
         }));
@@ -157,7 +162,9 @@ impl<'py> Described<'py> {
         kind: &'static Kind,
         words: &mut Words,
     ) -> PyResult<Described<'py>> {
-        if kind.autograd.is_some() && autograd::is_negated(object)? {
+        if let Some(is_neg) = &kind.is_neg
+            && autograd::is_negated(object, is_neg)?
+        {
             return Err(refusal("PyTorch has not yet negated this view's memory; pass its `resolve_neg()`"));
         }
         match kind.exchange {

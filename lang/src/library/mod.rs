@@ -78,7 +78,7 @@ impl Builtin {
     }
 
     pub fn call<'a>(&self, evaluator: &mut Evaluator<'a>, arguments: Arguments<'a>) -> Result<Value<'a>> {
-        // Finding a builtin and matching its arguments is the work of several steps.
+        // Looking up a builtin and matching its arguments counts as several steps towards the limit.
         evaluator.spend(8)?;
         let title = self.name.split('|').next().unwrap_or_default();
         let words: Vec<&str> = self.parameters.split_whitespace().filter(|&word| word != "~").collect();

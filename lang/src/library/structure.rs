@@ -93,7 +93,7 @@ pub const TABLE: &[Builtin] = &[
         let count = e.small(a[0], "a count of workgroups")?;
         e.builder.residency(count).map(Value::from)
     }),
-    // Requests for a way of doing things, which this compiler chooses for itself.
+    // Scheduling hints, which are ignored because this compiler makes those choices itself.
     row(
         "use_swizzle|disable_warp_group_reg_alloc|no_set_max_nreg|func_attr|annotate_l2_hit_ratio",
         "*values **options",

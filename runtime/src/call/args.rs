@@ -77,7 +77,7 @@ impl Scalar {
             Scalar::Bool(value) => Number::Bool(value),
             Scalar::Signed(value) => Number::Int(value.into()),
             Scalar::Unsigned(value) => Number::Int(value.into()),
-            // Rounding must not bring it within range.
+            // An integer just below `i64::MIN` rounds to it as a float, and must still be out of range.
             Scalar::Vast(value) => {
                 Number::Int((value as i128).saturating_sub((value == i64::MIN as f64).into()))
             }

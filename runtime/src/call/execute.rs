@@ -125,7 +125,7 @@ impl<'a> Execution<'a> {
             } else if position == self.plan.results.len()
                 && let Some(place) = self.take(index)
             {
-                // Nothing comes after the last, so it can have the memory without counting another reference.
+                // No later result can be a view of the last, so move its memory in place of cloning the reference.
                 results.0.push(Tensor::new(self.device, place, self.geometry(self.declared(index))?));
             } else {
                 results.0.push(self.result(index)?);
@@ -239,7 +239,7 @@ impl<'a> Execution<'a> {
                 Step::Prefetch(_) | Step::Release(_) if held.is_some() => {}
                 Step::Prefetch(index) => {
                     self.list_prefetches(self.plan.owner(*index), &mut prefetches);
-                    // A run of them goes as one, so that the first does not evict what the next asks for.
+                    // Consecutive prefetches go as one batch, so that one does not evict what the next wants.
                     if let Some(weights) = &self.weights
                         && !matches!(self.plan.steps.get(position + 1), Some(Step::Prefetch(_)))
                     {
@@ -324,7 +324,7 @@ impl<'a> Execution<'a> {
         if let Some(lease) = weights.cache.lease_resident(needed.iter().map(|index| weights.id(*index))) {
             return Ok(Some(lease));
         }
-        // Deriving takes room for the sources too, so it goes first, while least is held.
+        // A derived weight needs room for its sources too, so obtain those first, while the lease holds least.
         needed.sort_by_key(|index| self.declared(*index).storage == Storage::Weight);
         let mut lease = weights.cache.lease_with_turn();
         needed.iter().try_for_each(|index| self.obtain(weights, &mut lease, *index))?;

@@ -174,7 +174,7 @@ impl Sought {
             python_packages().flat_map(|packages| wheels.iter().map(move |wheel| packages.join(wheel)));
         let folders = folders.chain(from_pip.filter(|folder| folder.is_dir()));
         let paths = folders.flat_map(|folder| self.names.iter().map(move |name| folder.join(name)));
-        // A file that is there and does not load says more than one that is not.
+        // Prefer the error of a library that exists but fails to load to that of one that is missing.
         let mut reason = None;
         for path in self.mapped().into_iter().chain(paths) {
             let is_there = path.is_absolute() && path.exists();

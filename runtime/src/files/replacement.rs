@@ -31,7 +31,7 @@ impl Replacement {
         let mut options = File::options();
         options.read(true).write(true).mode(existing.map_or(0o666, |metadata| metadata.mode()));
         let nameless = options.clone().custom_flags(libc::O_TMPFILE).open(path.parent().unwrap_or(&path));
-        // Only `/proc` can give it a name later.
+        // An `O_TMPFILE` file can be given a name later only through `/proc`.
         match nameless.ok().filter(|file| Path::new(&path_of(file)).exists()) {
             Some(file) => Ok(Replacement { draft: None, file, path }),
             None => Replacement::named(path, &mut options),
@@ -57,7 +57,7 @@ impl Replacement {
                 _ = fs::remove_file(&draft);
             }
             match options.create_new(true).open(&draft) {
-                // Until it is locked, another writer may take it for a leftover. With no locks, none can.
+                // Until the file is locked, another writer may delete it as a leftover. Where locks do not work, none does.
                 Ok(file)
                     if !matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
                         && has_name(&file, &draft) =>

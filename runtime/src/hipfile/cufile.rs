@@ -102,7 +102,7 @@ unsafe extern "C" fn get_version(major: *mut c_uint, minor: *mut c_uint, patch: 
 }
 
 unsafe extern "C" fn driver_get_properties(to: *mut DriverProps) -> Status {
-    // The room behind it is for a later release whose struct has grown.
+    // The padding after it is for a later release of the library, whose struct may be larger.
     let mut theirs = [Properties::default(); 4];
     // SAFETY: there is room for the answer.
     let status = unsafe { (loaded().get_properties)(theirs.as_mut_ptr()) };

@@ -14,7 +14,7 @@ use crate::driver::{Handle, copy_text};
 use crate::error::{ensure, error};
 use crate::{Device, Error, Result};
 
-/// One count on hipFile's driver, which forgets all files and buffers when its last count goes. Clones share it.
+/// A reference to hipFile's driver, which forgets all files and buffers when the last one goes. Clones share it.
 #[derive(Clone)]
 pub struct Session(Arc<Opened>);
 

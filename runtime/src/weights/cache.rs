@@ -102,7 +102,7 @@ impl Cache {
     pub fn release(&self, id: WeightId) {
         let mut state = self.state.lock();
         state.mark(id, Standing::Released);
-        // A fence that is made only at the eviction would lie behind all the kernels enqueued meanwhile.
+        // Record the fence now: one recorded at eviction would also wait for every kernel enqueued in between.
         if !state.wanted.is_empty()
             && state.slots[id.0].is_evictable()
             && let Some(resident) = &mut state.slots[id.0].resident

@@ -22,7 +22,7 @@ use crate::memory::Block;
 use crate::stream::Queue;
 use crate::{Checkpoint, Device, Error, ParamsReport, Result};
 
-/// What a worker reads at a time. With the ends of its blocks it fills two huge pages.
+/// How much a worker reads at a time. Rounded out to whole blocks, it fills two huge pages.
 pub(super) const CHUNK: u64 = (4 << 20) - BLOCK;
 
 /// Whether the user has named the library, and so wants it used wherever it works.
@@ -230,7 +230,7 @@ impl<'a> Worker<'a> {
             () if is_buffered && paths.prefers_page_cache => Err("the page cache is quicker than the disk"),
             () => self.handle(weight.shard),
         };
-        // Only a copy from the page cache is quick enough for the last chunk's owner to be kept waiting.
+        // Finishing the previous chunk can be put off only behind a read from the page cache, which is quick.
         if handle.is_ok() || !is_cached {
             self.settle();
         }

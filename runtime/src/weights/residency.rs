@@ -202,7 +202,7 @@ impl State {
                 continue;
             }
             let victims = self.victims(bytes, budget, claim)?;
-            // With two of its size ahead of it, there is time to wait for the first one's block.
+            // If two resident weights of this size are needed sooner, wait to reuse a block of theirs and free nothing.
             let is_same_size_ahead =
                 |slot: &&Slot| slot.bytes == bytes && slot.resident.is_some() && slot.claim() > claim;
             let frees = victims.first().is_some_and(|victim| self.slots[*victim].bytes != bytes);

@@ -227,7 +227,7 @@ impl Shard {
         files::reopen_uncached(&*self.file().ok()?).ok()
     }
 
-    /// Whether the page cache has the bytes about `offset`. It is taken to, if the system will not tell.
+    /// Whether the page cache has the bytes around `offset`. If the system will not tell, the answer is yes.
     pub fn is_cached(&self, offset: u64) -> bool {
         let residency = self.residency.get_or_init(|| PageCache::of(&*self.file().ok()?, self.bytes));
         residency.as_ref().is_none_or(|residency| residency.has(offset))

@@ -72,7 +72,7 @@ impl Store {
             std::io::Result::Ok((replacement, file))
         };
         let (replacement, file) = open().map_err(|cause| Error::io("write", path, cause))?;
-        // A short line keeps a slow disk from holding a whole program's tensors on the device.
+        // The queue is short, so that a slow disk does not keep a whole program's tensors on the device.
         let ((sender, pieces), (answer, outcomes)) = (mpsc::sync_channel::<Piece>(2), mpsc::channel());
         let mut writer =
             Writer { device: device.clone(), path: path.to_owned(), file, direct: None, has_tried: false };

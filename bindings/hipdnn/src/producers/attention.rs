@@ -115,7 +115,7 @@ pub fn attention(node: &mut Node) -> Result<()> {
         None => String::new(),
     };
     let (o, stats) = (node.result(3, &dims)?, node.statistic(22, &dims, 1)?);
-    // The library has the tokens before the heads.
+    // The kernel library's layout is (batch, tokens, heads, features).
     let axes = inputs.map(|id| [0, 2, 1, 3].map(|axis| node.tensor(id).axis(axis)));
     node.produce(o, 0, move |writer| {
         let [q, k, v] = [0, 1, 2].map(|input| writer.view(inputs[input], &axes[input]));

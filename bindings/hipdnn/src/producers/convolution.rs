@@ -43,7 +43,7 @@ pub fn convolution(node: &mut Node, direction: Direction) -> Result<()> {
     let is_grouped = groups * filters[1] == images[1] && filters[0].is_multiple_of(groups);
     require!(is_grouped, "images of {images:?} and filters of {filters:?} make no equal groups");
 
-    // Over one axis, it is over a height of 1 too.
+    // A 1-D convolution is run as a 2-D one of height 1.
     let (mut before, mut after, mut stride, mut dilation) = ([0; 2], [0; 2], [1; 2], [1; 2]);
     let (mut size, mut taps, mut outputs) = ([1; 2], [1; 2], vec![images[0], filters[0]]);
     for axis in 2..rank {

@@ -80,7 +80,7 @@ impl EmulatedCall {
         };
         let arguments = || plan.parameters.iter().zip(&self.passed).filter_map(argument).collect();
         let Err(finding) = launch.translation.sanitize(arguments, stop) else { return self.emulate() };
-        // An assertion may be there to catch this very fault, and the arguments may be wrong.
+        // A failed `assert` or a wrong argument would explain the finding, so run the call and report that instead.
         match launch.options.store_in.is_none().then(|| self.emulate()) {
             Some(Err(failure)) if matches!(failure.kind(), ErrorKind::Assertion | ErrorKind::Argument) => {
                 Err(failure)

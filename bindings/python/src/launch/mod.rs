@@ -214,10 +214,10 @@ impl Launch {
             _ => None,
         });
         autograd::record((&plan.name, &this.options.place), given, &results)?;
-        match results.len() {
-            0 => Ok(py.None().into_bound(py)),
-            1 => Ok(results.remove(0)),
-            _ => PyTuple::new(py, results).map(Bound::into_any),
+        match &results[..] {
+            [] => Ok(py.None().into_bound(py)),
+            [only] => Ok(only.clone()),
+            all => PyTuple::new(py, all).map(Bound::into_any),
         }
     }
 
@@ -322,7 +322,7 @@ impl Launch {
             });
         }
         for ((index, _), tensor) in self.results.iter().zip(next) {
-            // A result that an argument has given its name to can only be supplied in order.
+            // Supply results by position where possible, since a name that an argument shares would mean the argument.
             let is_in_order = self.results.len() == plan.results.len();
             args = if is_in_order {
                 args.output(tensor)

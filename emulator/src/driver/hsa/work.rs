@@ -128,7 +128,7 @@ fn fail(gpu: &mut Gpu, ordinal: c_int, failure: Failure) {
 
 /// Runs what a signal needs, and nothing else. It gives false if that hangs.
 fn reach(gpu: &mut Gpu, ordinal: c_int, goal: Handle) -> Outcome<bool> {
-    // A chain of copies can be long, so the goals are on a stack of our own.
+    // Dependences between copies can form a long chain, so use an explicit stack in place of recursion.
     let mut goals = vec![goal];
     while let Some(&goal) = goals.last() {
         let known = lock(&LIBRARY).signals.get(&goal).map(|signal| (signal.value, signal.source.clone()));

@@ -1,4 +1,4 @@
-//! One GPU as ROCR sees it: its pools, its signals, and the news of its faults.
+//! One GPU as ROCR sees it: its memory pools, its signals, and its fault reports.
 
 use std::any::Any;
 use std::ffi::{c_int, c_void};
@@ -292,7 +292,7 @@ impl Signal {
         Ok(Arc::new(Signal { agent: agent.clone(), raw, queue }))
     }
 
-    /// Whether it has ended well. One that failed stays pending, so that a wait finds it.
+    /// Whether it has succeeded. One that failed stays pending, so that a wait finds the error.
     pub fn has_passed(&self) -> bool {
         let value = status!(self.agent.api, signal_load(self.raw));
         value == 0
