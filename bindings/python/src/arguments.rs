@@ -52,7 +52,7 @@ impl<'py> Arguments<'py> {
             self.push(&value)?;
         }
         for (name, value) in kwargs.into_iter().flatten() {
-            self.describe(&name, 0)?;
+            self.text(name.cast()?)?;
             self.push(&value)?;
         }
         Ok(())
@@ -77,6 +77,7 @@ impl<'py> Arguments<'py> {
         self.words.push(word);
     }
 
+    #[inline(always)]
     fn number(&mut self, number: Number) -> Value<'py> {
         match number {
             Number::Bool(value) => self.note(Tag::Bool, value.into()),
@@ -86,6 +87,16 @@ impl<'py> Arguments<'py> {
             Number::Float(value) => self.note(Tag::Float, value.to_bits()),
         }
         Value::Number(number)
+    }
+
+    #[inline]
+    fn text(&mut self, text: &Bound<PyString>) -> PyResult<()> {
+        let bytes = text.to_str()?.as_bytes();
+        self.note(Tag::Text, bytes.len() as u64);
+        for chunk in bytes.chunks(8) {
+            self.words.push(chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        }
+        Ok(())
     }
 
     fn object(&mut self, object: &Bound<'py, PyAny>) -> Value<'py> {
@@ -122,12 +133,7 @@ impl<'py> Arguments<'py> {
             return Ok(if let Ok(int) = int { self.number(Number::Int(int)) } else { self.object(value) });
         }
         if let Ok(text) = value.cast::<PyString>() {
-            let bytes = text.to_str()?.as_bytes();
-            self.note(Tag::Text, bytes.len() as u64);
-            self.words.extend(
-                bytes.chunks(8).map(|chunk| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte))),
-            );
-            return Ok(Value::Other);
+            return self.text(text).map(|()| Value::Other);
         }
         if value.is_none() {
             return Ok(self.object(value));

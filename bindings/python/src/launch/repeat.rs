@@ -1,7 +1,7 @@
 //! Calls that differ from a recent one only in where their tensors lie. They allocate their results, and launch what
 //! the runtime recorded for that call.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use pyo3::prelude::*;
@@ -39,6 +39,8 @@ pub struct Repeats {
     kept: Mutex<Vec<Py<Repeat>>>,
     /// Hashes of the words of recent calls that were not among them.
     missed: [AtomicU64; KEPT],
+    /// Counts those calls, so that each takes the place of the oldest.
+    misses: AtomicUsize,
 }
 
 impl Repeats {
@@ -61,7 +63,9 @@ impl Repeats {
     pub fn was_missed(&self, words: &[u64]) -> bool {
         let mix = |hash: u64, word: &u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let hash = words.iter().fold(0, mix);
-        self.missed[(hash >> 32) as usize % KEPT].swap(hash, Ordering::Relaxed) == hash
+        let has_come = self.missed.iter().any(|earlier| earlier.load(Relaxed) == hash);
+        self.missed[self.misses.fetch_add(1, Relaxed) % KEPT].store(hash, Relaxed);
+        has_come
     }
 
     pub fn add(&self, repeat: Py<Repeat>) {
