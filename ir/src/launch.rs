@@ -52,7 +52,7 @@ pub enum Argument {
         /// Which argument of the launch.
         index: u32,
     },
-    /// A 128-byte descriptor for NVIDIA's tensor copy engine, passed by value and 64-byte aligned.
+    /// A 128-byte descriptor for NVIDIA's TMA, passed by value and 64-byte aligned.
     TensorMap(TensorMap),
 }
 

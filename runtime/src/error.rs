@@ -4,13 +4,18 @@ use std::fmt;
 use std::path::Path;
 
 use wavetile_ir::bind::BindError;
+use wavetile_ir::spelling;
 
 /// A result whose error is the runtime's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why something failed: a [kind](Error::kind) for programs, and a message for people.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error {
+pub struct Error(Box<Contents>);
+
+/// Boxed, so that a `Result<()>` fits in a register.
+#[derive(Clone, PartialEq, Eq)]
+struct Contents {
     kind: ErrorKind,
     message: String,
 }
@@ -51,7 +56,7 @@ pub enum ErrorKind {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error { kind, message: message.into() }
+        Error(Box::new(Contents { kind, message: message.into() }))
     }
 
     /// `cannot read `path`: cause`, where `verb` is "read".
@@ -61,12 +66,12 @@ impl Error {
 
     /// Says what was being done: `doing: message`.
     pub(crate) fn during(self, doing: impl fmt::Display) -> Error {
-        Error::new(self.kind, format!("{doing}: {}", self.message))
+        Error::new(self.0.kind, format!("{doing}: {}", self.0.message))
     }
 
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 }
 
@@ -90,10 +95,7 @@ pub(crate) use {ensure, error};
 
 /// `; the nearest is `name``, or nothing where there are no names.
 pub fn suggestion<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    let head = |name: &str| name.chars().take(128).collect::<String>();
-    let wanted = head(wanted);
-    let nearest = names.into_iter().min_by_key(|name| strsim::levenshtein(&wanted, &head(name)));
-    nearest.map(|name| format!("; the nearest is `{name}`")).unwrap_or_default()
+    spelling::nearest(wanted, names).map(|name| format!("; the nearest is `{name}`")).unwrap_or_default()
 }
 
 #[doc(hidden)]
@@ -105,14 +107,14 @@ impl From<BindError> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
 /// Keeps the lines of a long report, since this is what `unwrap` and `main` print.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.message)
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
     }
 }
 

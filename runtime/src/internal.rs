@@ -1,17 +1,17 @@
 //! What wavetile's other crates need and its users do not.
 
-pub mod border;
+pub mod ffi;
 
 use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 
-pub use crate::call::Repeat;
+pub use crate::call::RecordedCall;
 pub use crate::device::{DRIVERS, Entrance, check_assertions};
 use crate::driver::{Hip, Hsa};
 pub use crate::error::suggestion;
 pub use crate::files::write_whole;
 pub use crate::memory::Allocation;
-pub use crate::weights::probe;
+pub use crate::weights::{probe, safetensors_type};
 use crate::{Checkpoint, Device, Error, ErrorKind, Module, Result, hip, hipfile, hsa};
 
 /// An error of another crate's, so that users meet one type.

@@ -1,8 +1,9 @@
 //! One tuning run: tries the candidates, or finds their records, and ranks them.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::collections::BTreeSet;
 
+use rayon::prelude::*;
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use wavetile_ir::Unit;
 use wavetile_ir::host::Step;
 use wavetile_lower::Observer;
@@ -15,7 +16,7 @@ use super::knobs::{Chosen, Settings};
 use super::records::{Key, Outcome, Record, Records, Store};
 use super::trial::{self, Bench, Trials};
 use super::{Basis, Candidate, Tuner, Tuning};
-use crate::compiler::{self, on_large_stack};
+use crate::compiler::{self, STACK_BYTES, on_large_stack};
 use crate::inputs::Inputs;
 use crate::{Compilation, Device, ErrorKind, Result};
 
@@ -38,21 +39,17 @@ pub(super) fn in_parallel<T: Sync, U: Send>(
     items: &[T],
     work: impl Fn(&T) -> Result<U> + Sync,
 ) -> Vec<Result<U>> {
-    let (pending, done) = (Mutex::new(items.iter().enumerate()), Mutex::new(BTreeMap::new()));
-    let next = || pending.lock().expect("no worker panics").next();
-    let worker = || {
-        for (index, item) in std::iter::from_fn(next) {
-            let result = on_large_stack(|| work(item));
-            done.lock().expect("no worker panics").insert(index, result);
-        }
-    };
-    std::thread::scope(|scope| {
-        // With fewer threads it is only slower.
-        (1..cores().min(items.len()))
-            .for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, worker));
-        worker();
+    // The pool is this call's own, since the global one would have no threads in a child of `fork`.
+    let pool = ThreadPoolBuilder::new().num_threads(items.len().clamp(1, cores())).stack_size(STACK_BYTES);
+    let mapped = pool.build_scoped(ThreadBuilder::run, |pool| {
+        pool.install(|| items.par_iter().with_max_len(1).map(&work).collect())
     });
-    done.into_inner().expect("no worker panics").into_values().collect()
+    mapped.unwrap_or_else(|cause| {
+        items
+            .iter()
+            .map(|_| Err(error(ErrorKind::OutOfMemory, format!("cannot start a thread: {cause}"))))
+            .collect()
+    })
 }
 
 fn cores() -> usize {
@@ -119,7 +116,7 @@ impl Search<'_> {
     fn complete_inputs(&mut self, unit: &Unit) -> Result<()> {
         trial::refuse_invented_integers(unit, &self.inputs)?;
         self.inputs.complete(&unit.plans[0], true)?;
-        // A judge expects the outputs of the values that were given, and an assertion may hold only for those.
+        // The user's check expects the outputs of the given inputs, and an assertion may hold only for those.
         let asserts = unit.plans[0].failures().is_some()
             || unit.plans[0].steps.iter().any(|step| matches!(step, Step::Report { .. }));
         if self.tuner.judge.is_some() || asserts { Ok(()) } else { self.inputs.vary_constants() }
@@ -185,7 +182,7 @@ impl Search<'_> {
                 self.tuner.go_on()?;
                 let outcome = match &tried {
                     Ok(outcome) => outcome.clone(),
-                    // Until one has passed, a fault is more likely that of the inputs, which the records must not keep.
+                    // Until some candidate has passed, the inputs are the likelier cause of a fault, so it is not recorded.
                     Err(failure)
                         if failure.kind() == ErrorKind::Fault && records.iter().all(Record::is_rejection) =>
                     {
@@ -197,7 +194,7 @@ impl Search<'_> {
                     Err(failure) => return Err(failure.clone()),
                 };
                 let record = entry.record(outcome, trials.compares());
-                // A judge may say otherwise next time.
+                // The user's check may answer differently next time.
                 if self.tuner.judge.is_none() || !matches!(tried, Ok(Outcome::Rejected(_))) {
                     self.store.add(&record)?;
                 }
@@ -230,7 +227,7 @@ impl Search<'_> {
         let others: BTreeSet<&str> = records.all().map(|record| record.key.device.as_str()).collect();
         let mut devices: Vec<&str> = others.into_iter().filter(|device| !tried || *device == own).collect();
         devices.sort_by_key(|&device| (device == EMULATOR, device != own));
-        // Of each device, the records of this very code, and else those that the same script left under another release.
+        // For each device, prefer records of this exact code to those of the same script under another release.
         for (device, is_exact) in devices.into_iter().flat_map(|device| [(device, true), (device, false)]) {
             let find = |entry: &Entry| {
                 let key = Key { device: device.to_owned(), ..entry.key.clone() };

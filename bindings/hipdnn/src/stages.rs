@@ -12,7 +12,7 @@
 use crate::elements::Element;
 use crate::frame::Frame;
 use crate::graph::{Graph, Id, Origin};
-use crate::script::{Call, Space, Stage, Writer};
+use crate::script::{LibraryCall, Space, Stage, Writer};
 use crate::status::{Result, require};
 use crate::tensor::{Kind, Tensor, outermost_first};
 
@@ -55,7 +55,10 @@ fn elementwise(mut writer: Writer, first: &Tensor) -> Stage {
     let mut frame = Frame::new(&first.dims, &[Vec::new(), outermost_first(first.dims.len(), &first.strides)]);
     writer.store_outputs(&mut frame);
     let arguments = format!("{}, {}", first.count(), writer.define(frame, "{}", "None"));
-    writer.finish(&Call { function: "elementwise", arguments, space: Space::Plain("pointwise.SPACE") }, 0)
+    writer.finish(
+        &LibraryCall { function: "elementwise", arguments, space: Space::Plain("pointwise.SPACE") },
+        0,
+    )
 }
 
 impl Stages {
@@ -65,7 +68,7 @@ impl Stages {
         let levels: Vec<usize> = ids.clone().map(|id| level(&graph, id, &mut levels)).collect();
         let mut is_stored: Vec<_> = graph.tensors.iter().map(|tensor| tensor.kind == Kind::Buffer).collect();
         let mut stages = Vec::new();
-        // From the last, since a stage says which virtual tensors the earlier ones must store.
+        // Go from the last stage to the first, since each says which virtual tensors the earlier ones must store.
         for now in (0..=2 * graph.producers.len()).rev() {
             let (mut outputs, mut has_statistics) = (Vec::new(), false);
             for id in ids.clone().filter(|&id| is_stored[id]) {
@@ -82,7 +85,7 @@ impl Stages {
                 }
             } else if has_statistics || !outputs.is_empty() {
                 let producer = &graph.producers[now / 2];
-                // Adding up a split sum is a second launch, so only a producer with no epilogue has one.
+                // Split-K adds its partial sums in a second launch, so it is offered only where there is no epilogue.
                 let terms = if outputs == [producer.result] { producer.terms } else { 0 };
                 let mut writer = Writer::new(&graph, &levels, now, outputs, &mut is_stored);
                 let call = (producer.call)(&mut writer);

@@ -6,13 +6,13 @@ use smallvec::SmallVec;
 use wavetile_ir::bind::Number;
 
 use crate::refusal;
-use crate::view::View;
+use crate::view::{Described, Kind, Words};
 use crate::weights::Weights;
 
 /// The deepest nesting of tuples, lists and dicts in an argument.
 const MAX_DEPTH: u32 = 32;
 
-/// The low byte of a value's first word.
+/// The first word of a value that is no tensor.
 enum Tag {
     Bool,
     Int,
@@ -22,16 +22,12 @@ enum Tag {
     Tuple,
     List,
     Dict,
-    Tensor,
     Weights,
     Object,
 }
 
-/// A tensor's first words, before its shape and strides.
-pub const TENSOR_HEADER: usize = 3;
-
 pub enum Value<'py> {
-    /// An index into [`Arguments::views`].
+    /// An index into [`Arguments::tensors`].
     Tensor(usize),
     Number(Number),
     Weights(Bound<'py, Weights>),
@@ -40,40 +36,48 @@ pub enum Value<'py> {
 
 #[derive(Default)]
 pub struct Arguments<'py> {
-    pub words: SmallVec<[u64; 96]>,
+    pub words: Words,
     /// Those in order and then those by name, each with where its words start.
     pub values: SmallVec<[(usize, Value<'py>); 12]>,
-    pub views: SmallVec<[View<'py>; 8]>,
+    pub tensors: SmallVec<[Described<'py>; 8]>,
     /// Objects that the words name by address, so that whoever keeps the words must keep these.
     pub objects: SmallVec<[Bound<'py, PyAny>; 4]>,
-    /// Whether there is a list or a dict, whose identity does not tell its value.
-    pub has_mutable: bool,
 }
 
 impl<'py> Arguments<'py> {
+    #[inline]
     pub fn take(&mut self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> PyResult<()> {
         self.words.push(args.len() as u64);
         for value in args.iter_borrowed() {
             self.push(&value)?;
         }
         for (name, value) in kwargs.into_iter().flatten() {
-            self.describe(&name, 0)?;
+            self.text(name.cast()?)?;
             self.push(&value)?;
         }
         Ok(())
     }
 
+    #[inline(always)]
     pub fn push(&mut self, value: &Bound<'py, PyAny>) -> PyResult<()> {
-        let described = (self.words.len(), self.describe(value, 0)?);
-        self.values.push(described);
+        let start = self.words.len();
+        if let Some(kind) = Kind::known(value) {
+            self.values.push((start, Value::Tensor(self.tensors.len())));
+            self.tensors.push(Described::read(value, kind, &mut self.words)?);
+        } else {
+            let described = self.describe(value, 0)?;
+            self.values.push((start, described));
+        }
         Ok(())
     }
 
+    #[inline]
     fn note(&mut self, tag: Tag, word: u64) {
         self.words.push(tag as u64);
         self.words.push(word);
     }
 
+    #[inline(always)]
     fn number(&mut self, number: Number) -> Value<'py> {
         match number {
             Number::Bool(value) => self.note(Tag::Bool, value.into()),
@@ -83,6 +87,16 @@ impl<'py> Arguments<'py> {
             Number::Float(value) => self.note(Tag::Float, value.to_bits()),
         }
         Value::Number(number)
+    }
+
+    #[inline]
+    fn text(&mut self, text: &Bound<PyString>) -> PyResult<()> {
+        let bytes = text.to_str()?.as_bytes();
+        self.note(Tag::Text, bytes.len() as u64);
+        for chunk in bytes.chunks(8) {
+            self.words.push(chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        }
+        Ok(())
     }
 
     fn object(&mut self, object: &Bound<'py, PyAny>) -> Value<'py> {
@@ -100,7 +114,6 @@ impl<'py> Arguments<'py> {
         if depth == MAX_DEPTH {
             return Err(refusal(format!("an argument is nested more than {MAX_DEPTH} deep")));
         }
-        self.has_mutable |= !matches!(tag, Tag::Tuple);
         self.note(tag, items.len() as u64);
         items.into_iter().try_for_each(|item| self.describe(&item, depth + 1).map(drop))?;
         Ok(Value::Other)
@@ -120,30 +133,17 @@ impl<'py> Arguments<'py> {
             return Ok(if let Ok(int) = int { self.number(Number::Int(int)) } else { self.object(value) });
         }
         if let Ok(text) = value.cast::<PyString>() {
-            let bytes = text.to_str()?.as_bytes();
-            self.note(Tag::Text, bytes.len() as u64);
-            self.words.extend(
-                bytes.chunks(8).map(|chunk| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte))),
-            );
-            return Ok(Value::Other);
+            return self.text(text).map(|()| Value::Other);
         }
         if value.is_none() {
             return Ok(self.object(value));
         }
-        if let Some(view) = View::of(value)? {
-            let facts =
-                [Tag::Tensor as u8, view.dtype as u8, view.is_contiguous().into(), view.is_aligned().into()];
-            let header: [u64; TENSOR_HEADER] = [
-                u64::from(u32::from_le_bytes(facts)) | (view.shape.len() as u64) << 32,
-                &raw const *view.kind as u64,
-                (view.location.kind as u64) << 32 | view.location.index as u64,
-            ];
-            header.iter().chain(&view.shape).chain(&view.strides).for_each(|&word| self.words.push(word));
-            self.views.push(view);
-            return Ok(Value::Tensor(self.views.len() - 1));
+        if let Some(tensor) = Described::of(value, &mut self.words)? {
+            self.tensors.push(tensor);
+            return Ok(Value::Tensor(self.tensors.len() - 1));
         }
         if let Ok(tuple) = value.cast::<PyTuple>() {
-            // A named tuple's class has the names.
+            // The class is part of the key, since it holds a named tuple's field names.
             self.object(value.get_type().as_any());
             self.items(Tag::Tuple, tuple.iter(), depth)
         } else if let Ok(list) = value.cast::<PyList>() {

@@ -48,6 +48,12 @@ pub struct Tensor {
     pub byte_offset: u64,
 }
 
+impl Tensor {
+    pub fn address(&self) -> u64 {
+        self.data as u64 + self.byte_offset
+    }
+}
+
 #[repr(C)]
 pub struct Unversioned {
     pub tensor: Tensor,
@@ -135,6 +141,11 @@ impl DataType {
     pub fn of(dtype: DType) -> DataType {
         let found = CODES.iter().find(|(known, _)| *known == dtype);
         found.map_or_else(|| DataType::of(DType::U8), |&(_, code)| DataType::new(dtype, code))
+    }
+
+    #[inline]
+    pub fn word(self) -> u32 {
+        u32::from(self.code) | u32::from(self.bits) << 8 | u32::from(self.lanes) << 16
     }
 
     pub fn dtype(self) -> Option<DType> {
