@@ -345,27 +345,7 @@ fn range(scalar: &Scalar) -> (i128, i128) {
 
 /// A size of `plan` as a script would write it, such as `(M + 1) * 2`.
 pub fn size_text(plan: &Plan, size: &Size) -> String {
-    let (op, a, b) = match size {
-        Size::Const(value) => return value.to_string(),
-        Size::Var(index) => return plan.scalars[*index as usize].name.clone(),
-        Size::Op(op, a, b) => (op, a, b),
-    };
-    let sign = match op {
-        SizeOp::Min => return format!("min({}, {})", size_text(plan, a), size_text(plan, b)),
-        SizeOp::Max => return format!("max({}, {})", size_text(plan, a), size_text(plan, b)),
-        SizeOp::Add => "+",
-        SizeOp::Sub => "-",
-        SizeOp::Mul => "*",
-        SizeOp::Div => "//",
-        SizeOp::Mod => "%",
-        SizeOp::Eq => "==",
-        SizeOp::Lt => "<",
-    };
-    let operand = |size: &Size| match size {
-        Size::Const(_) | Size::Var(_) | Size::Op(SizeOp::Min | SizeOp::Max, ..) => size_text(plan, size),
-        Size::Op(..) => format!("({})", size_text(plan, size)),
-    };
-    format!("{} {sign} {}", operand(a), operand(b))
+    size.text(&|index| plan.scalars[index as usize].name.clone())
 }
 
 impl fmt::Display for Number {

@@ -66,7 +66,7 @@ pub struct Kernel {
 }
 
 /// Thread IR that a call of [`Intrinsic::Outlined`](crate::Intrinsic::Outlined) stands for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outlined {
     /// What the call's arguments are, in `body`.
     pub parameters: Vec<ExprId>,

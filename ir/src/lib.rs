@@ -1,4 +1,4 @@
-//! The tile IR, its builder, verifier and interpreter.
+//! The tile IR, its builder, text, verifier and interpreter.
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
@@ -16,6 +16,7 @@ pub mod launch;
 mod layout;
 pub mod log;
 pub mod number;
+pub mod parse;
 mod print;
 mod size;
 mod source;

@@ -1,4 +1,4 @@
-//! The IR as text, for people and for snapshots. Nothing reads it back.
+//! The IR as text. [`parse`](crate::parse) reads a kernel's back, so it holds all that a pass may look at.
 //!
 //! ```text
 //! kernel scale(x: float32[n], n: size int32) grid=((n + 63) // 64, 1, 1) threads=64:
@@ -15,11 +15,15 @@ use std::fmt::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::bind::{size_text, tuple};
+use crate::bind::size_text;
 use crate::host::{self, Launch, Operand, Plan, Step, Storage};
+use crate::intrinsic::{Invocation, Passing, Registers};
+use crate::launch::TensorMap;
+use crate::parse::{RESERVED, is_name_character};
 use crate::{
-    Access, Binary, BufferId, Call, DType, Expr, ExprId, Intrinsic, Kernel, Op, Parameter, Primitive, Region,
-    Schedule, Signal, Size, Stmt, Token, Type, Unary, Unit, Var, WavePolicy, number, visit,
+    Access, Binary, Buffer, BufferId, Call, DType, Execution, Expr, ExprId, Intrinsic, Kernel, Layout, Op,
+    Outlined, Parameter, Primitive, Purpose, Region, Schedule, Signal, Size, Stmt, Token, Type, Unary, Unit,
+    Var, WavePolicy, number, visit,
 };
 
 /// The longest text that is repeated at each use, and the longest that is inlined at all.
@@ -28,7 +32,7 @@ const INLINED: usize = 90;
 
 /// How tightly an expression's outermost operator binds, as in Python.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Binding {
+pub(crate) enum Binding {
     Choice,
     Comparison,
     Or,
@@ -64,9 +68,59 @@ fn constant(dtype: DType, bits: u64) -> String {
         DType::Bool => (if bits == 0 { "False" } else { "True" }).to_owned(),
         DType::I32 => int().to_string(),
         DType::I64 => format!("{}L", int()),
+        _ if dtype.is_float() && float().is_nan() && bits != number::encode_float(dtype, f64::NAN) => {
+            format!("{dtype}({bits:#x})")
+        }
         DType::F32 => format!("{:?}", float() as f32),
         _ if dtype.is_float() => format!("{dtype}({:?})", float()),
         _ => format!("{dtype}({})", int()),
+    }
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// A name that reads back as one word.
+fn identifier(name: &str) -> String {
+    let word: String = name.chars().map(|c| if is_name_character(c) { c } else { '_' }).collect();
+    if word.starts_with(|c: char| !c.is_ascii_digit()) { word } else { format!("_{word}") }
+}
+
+fn registers(&Registers { dtype, count, word }: &Registers) -> String {
+    let numbers = Type { dtype, length: count };
+    if word == numbers { numbers.to_string() } else { format!("{numbers} as {word}") }
+}
+
+/// The expressions of a block that have more than one user, and the buffers that the block names.
+fn uses(kernel: &Kernel, block: &[Stmt]) -> (FxHashSet<ExprId>, FxHashSet<BufferId>) {
+    let mut pending = Vec::new();
+    visit::walk(block, &mut |stmt| pending.extend(stmt.op.exprs()));
+    let mut buffers: FxHashSet<_> = visit::effects(block).into_iter().map(|(buffer, _)| buffer).collect();
+    let (mut seen, mut shared) = (FxHashSet::default(), FxHashSet::default());
+    while let Some(id) = pending.pop() {
+        match &kernel.exprs[id] {
+            _ if !seen.insert(id) => _ = shared.insert(id),
+            Expr::Address(buffer) => _ = buffers.insert(*buffer),
+            node => node.for_each(|operand| pending.push(operand)),
+        }
+    }
+    (shared, buffers)
+}
+
+/// A purpose's name, and the other buffer that it speaks of.
+fn purpose(purpose: Purpose) -> (&'static str, Option<BufferId>) {
+    match purpose {
+        Purpose::General => ("general", None),
+        Purpose::Temporary => ("temporary", None),
+        Purpose::Conversion(other) => ("conversion", Some(other)),
+        Purpose::Mirror(other) => ("mirror", Some(other)),
+        Purpose::Transposed => ("transposed", None),
+        Purpose::Stages => ("stages", None),
+        Purpose::Tokens(other) => ("tokens", Some(other)),
+        Purpose::StoreSource => ("store_source", None),
+        Purpose::StoreSlots => ("store_slots", None),
+        Purpose::CommitBarriers(other) => ("commit_barriers", Some(other)),
     }
 }
 
@@ -79,24 +133,27 @@ struct Printer<'a> {
     texts: FxHashMap<ExprId, (String, Binding)>,
     vars: FxHashMap<Var, String>,
     buffers: FxHashMap<BufferId, String>,
-    /// How many times each name has been asked for.
-    names: FxHashMap<String, u32>,
+    /// The names that the kernel's variables have of their own, which no unnamed one may take from them.
+    own_names: FxHashSet<&'a str>,
+    taken: FxHashSet<String>,
+    /// The next number to try after each stem.
+    numbers: FxHashMap<String, u32>,
 }
 
 impl<'a> Printer<'a> {
     fn new(kernel: &'a Kernel) -> Printer<'a> {
-        let mut pending = Vec::new();
-        visit::walk(&kernel.body, &mut |stmt| pending.extend(stmt.op.exprs()));
-        let (mut seen, mut shared) = (FxHashSet::default(), FxHashSet::default());
-        while let Some(id) = pending.pop() {
-            if seen.insert(id) {
-                kernel.exprs[id].for_each(|operand| pending.push(operand));
-            } else {
-                shared.insert(id);
-            }
+        Printer {
+            kernel,
+            out: String::new(),
+            depth: 0,
+            shared: FxHashSet::default(),
+            texts: FxHashMap::default(),
+            vars: FxHashMap::default(),
+            buffers: FxHashMap::default(),
+            own_names: kernel.exprs.vars.values().map(|data| data.name.as_str()).collect(),
+            taken: RESERVED.iter().map(|&word| word.to_owned()).collect(),
+            numbers: FxHashMap::default(),
         }
-        let (texts, vars, buffers, names) = Default::default();
-        Printer { kernel, out: String::new(), depth: 0, shared, texts, vars, buffers, names }
     }
 
     fn line(&mut self, text: impl fmt::Display) {
@@ -105,14 +162,20 @@ impl<'a> Printer<'a> {
 
     /// `name` with a suffix if it is taken; for an empty one, `prefix` with a number.
     fn fresh(&mut self, name: &str, prefix: &str) -> String {
-        let count = self.names.entry(if name.is_empty() { format!("{prefix} ") } else { name.to_owned() });
-        let count = count.and_modify(|count| *count += 1).or_default();
-        let text = match (name, *count) {
-            ("", count) => format!("{prefix}{count}"),
-            (_, 0) => return name.to_owned(),
-            (_, count) => format!("{name}_{count}"),
-        };
-        self.fresh(&text, prefix)
+        if !name.is_empty() && self.taken.insert(identifier(name)) {
+            return identifier(name);
+        }
+        let (stem, first) =
+            if name.is_empty() { (prefix.to_owned(), 0) } else { (identifier(name) + "_", 1) };
+        let number = self.numbers.entry(stem.clone()).or_insert(first);
+        loop {
+            let text = format!("{stem}{number}");
+            *number += 1;
+            let is_kept = prefix == "v" && self.own_names.contains(text.as_str());
+            if !is_kept && self.taken.insert(text.clone()) {
+                return text;
+            }
+        }
     }
 
     fn var(&mut self, var: Var) -> String {
@@ -123,10 +186,10 @@ impl<'a> Printer<'a> {
         self.vars[&var].clone()
     }
 
-    /// A variable where it is defined, with its type if that is a vector.
-    fn definition(&mut self, var: Var) -> String {
+    /// A variable where it is defined, with its type unless that is a scalar which the statement implies.
+    fn definition(&mut self, var: Var, is_implied: bool) -> String {
         let (name, ty) = (self.var(var), self.kernel.exprs.vars[var].ty);
-        if ty.length == 1 { name } else { format!("{name}: {ty}") }
+        if is_implied && ty.length == 1 { name } else { format!("{name}: {ty}") }
     }
 
     fn buffer(&mut self, buffer: BufferId) -> String {
@@ -151,8 +214,9 @@ impl<'a> Printer<'a> {
                 }
                 let (mut text, mut binding) = self.node(id);
                 let is_leaf = matches!(self.kernel.exprs[id], Expr::Const(_) | Expr::Var(_));
-                let longest = if self.shared.contains(&id) && self.depth > 0 { REPEATED } else { INLINED };
-                if text.len() > longest && !is_leaf {
+                let longest = if self.shared.contains(&id) { REPEATED } else { INLINED };
+                // No line can come before the header, whose expressions the verifier keeps small.
+                if text.len() > longest && !is_leaf && self.depth > 0 {
                     let name = self.fresh("", "t");
                     self.line(format_args!("{name} = {text}"));
                     (text, binding) = (name, Binding::Atom);
@@ -178,7 +242,13 @@ impl<'a> Printer<'a> {
         let exprs = &self.kernel.exprs;
         let ty = exprs.ty(id);
         let operands = |ids: &[ExprId]| join(ids.iter().map(|id| self.texts[id].0.clone()));
+        let is_constant = |id: ExprId| matches!(exprs[id], Expr::Const(_));
         let atom = match exprs[id] {
+            // Without the brackets, these would read back as constants.
+            Expr::Unary(Unary::Neg, a) if is_constant(a) => {
+                return (format!("-({})", operands(&[a])), Binding::Prefix);
+            }
+            Expr::Cast(a) if is_constant(a) => format!("{ty}(({}))", operands(&[a])),
             Expr::Const(bits) => constant(ty.dtype, bits),
             Expr::Var(var) => self.var(var),
             Expr::Thread => "thread".to_owned(),
@@ -280,19 +350,57 @@ impl<'a> Printer<'a> {
             ),
         };
         arguments.extend(options.into_iter().flatten());
-        arguments.extend(variant.map(|variant| format!("variant={variant:?}")));
+        arguments.extend(variant.map(|variant| format!("variant={}", quoted(variant))));
         format!("{name}({})", join(arguments))
     }
 
-    fn call(&mut self, call: &Call) -> String {
-        let mut text = match &call.intrinsic {
-            Intrinsic::Llvm(name) => format!("{name}({})", self.list(&call.arguments)),
-            Intrinsic::Outlined(index) => format!("outlined_{index}({})", self.list(&call.arguments)),
-            Intrinsic::Fence(scope) => format!("fence({scope:?})"),
-            Intrinsic::Assembly { template, .. } => {
-                format!("asm {template:?}({})", self.list(&call.arguments))
+    fn intrinsic(&mut self, intrinsic: &Intrinsic, arguments: &[ExprId]) -> String {
+        let arguments = self.list(arguments);
+        match intrinsic {
+            Intrinsic::Llvm(name)
+                if name.starts_with("llvm.")
+                    && name.split('.').all(|part| part.chars().all(is_name_character)) =>
+            {
+                format!("{name}({arguments})")
             }
-        };
+            Intrinsic::Llvm(name) => format!("call {}({arguments})", quoted(name)),
+            Intrinsic::Outlined(index) => format!("outlined_{index}({arguments})"),
+            Intrinsic::Fence(scope) => format!("fence({})", quoted(scope)),
+            Intrinsic::Assembly { template, constraints } => {
+                format!("asm {} {}({arguments})", quoted(template), quoted(constraints))
+            }
+        }
+    }
+
+    fn invocation(&mut self, invocation: &Invocation) -> String {
+        let Invocation { name, kind, intrinsic, arguments, passing, returning, results: _ } = invocation;
+        let mut text =
+            format!("invoke {} {} {}", quoted(name), lower(kind), self.intrinsic(intrinsic, arguments));
+        if !passing.is_empty() {
+            let operands = passing.iter().map(|passing| match passing {
+                Passing::Registers(numbers) => registers(numbers),
+                Passing::Address(buffer, effect) => format!("{} {}", lower(effect), self.buffer(*buffer)),
+            });
+            text += &format!(" passing({})", join(operands));
+        }
+        if !returning.is_empty() {
+            text += &format!(" returning({})", join(returning.iter().map(registers)));
+        }
+        text
+    }
+
+    /// A layout, with its shape if that is not the one of these extents.
+    fn layout(&self, layout: &Layout, extents: &[ExprId]) -> String {
+        let extents = extents.iter().map(|&extent| self.kernel.exprs.as_int(extent));
+        if extents.eq(layout.shape.iter().map(|&extent| Some(extent.into()))) {
+            layout.to_string()
+        } else {
+            format!("{layout} of {:?}", layout.shape)
+        }
+    }
+
+    fn call(&mut self, call: &Call) -> String {
+        let mut text = self.intrinsic(&call.intrinsic, &call.arguments);
         for (verb, buffers) in [("reads", &call.reads), ("writes", &call.writes)] {
             if !buffers.is_empty() {
                 text += &format!(" {verb} {}", join(buffers.iter().map(|&buffer| self.buffer(buffer))));
@@ -337,8 +445,8 @@ impl<'a> Printer<'a> {
                 }
             },
             Op::Parallel { extents, layout, .. } => {
-                let layout = layout.as_ref().map_or(String::new(), |layout| format!(", layout={layout}"));
-                format!("parallel({}{layout}):", self.list(extents))
+                let layout = layout.as_ref().map(|layout| format!("layout={}", self.layout(layout, extents)));
+                format!("parallel({}):", join(extents.iter().map(|&extent| self.expr(extent)).chain(layout)))
             }
             Op::Loop { .. } => "loop:".to_owned(),
             Op::Break => "break".to_owned(),
@@ -347,13 +455,7 @@ impl<'a> Printer<'a> {
             Op::Tile { primitive, variant } => self.primitive(op, primitive, variant.as_deref()),
             Op::Barrier { global } => (if *global { "barrier(global)" } else { "barrier()" }).to_owned(),
             Op::Scope { threads, .. } => format!("scope threads={threads}:"),
-            Op::Invoke(invocation) => {
-                let mut text = format!("{}({})", invocation.name, self.list(&invocation.arguments));
-                for (buffer, effect) in op.effects() {
-                    text += &format!(" {}s {}", lower(effect), self.buffer(buffer));
-                }
-                text
-            }
+            Op::Invoke(invocation) => self.invocation(invocation),
             Op::Call(call) => self.call(call),
             Op::NoBarrier { .. } => "no_barrier:".to_owned(),
             Op::WaveRole { threads, .. } => format!("wave_role threads {threads:?}:"),
@@ -370,7 +472,8 @@ impl<'a> Printer<'a> {
                 (other, token) => format!("{}({token})", lower(other)),
             },
         };
-        let results = join(op.defines().iter().map(|&var| self.definition(var)));
+        let is_implied = !matches!(op, Op::Call(_) | Op::Invoke(_));
+        let results = join(op.defines().iter().map(|&var| self.definition(var, is_implied)));
         match op {
             Op::For { .. } | Op::Parallel { .. } => self.line(format_args!("for {results} in {text}")),
             _ if results.is_empty() => self.line(text),
@@ -386,13 +489,87 @@ impl<'a> Printer<'a> {
 
     /// A buffer's type, and what is decided of its place.
     fn buffer_type(&mut self, id: BufferId) -> String {
-        let buffer = &self.kernel.buffers[id];
-        let mut text = format!("{}[{}]", buffer.dtype, self.list(&buffer.shape));
-        text.extend(buffer.strides.iter().map(|strides| format!(" strides=[{}]", self.list(strides))));
-        text.extend(buffer.group.iter().map(|threads| format!(" group={threads}")));
-        text.extend(buffer.layout.iter().map(|layout| format!(" layout={layout}")));
-        text.extend(buffer.address.iter().map(|address| format!(" address={address}")));
-        text
+        let Buffer {
+            dtype,
+            shape,
+            strides,
+            group,
+            layout,
+            address,
+            misaligned,
+            purpose: why,
+            pinned,
+            settled,
+            name: _,
+            span: _,
+            space: _,
+        } = &self.kernel.buffers[id];
+        let mut text = format!("{dtype}[{}]", self.list(shape));
+        text.extend(strides.iter().map(|strides| format!(" strides=[{}]", self.list(strides))));
+        text.extend(group.iter().map(|threads| format!(" group={threads}")));
+        text.extend(layout.iter().map(|layout| format!(" layout={}", self.layout(layout, shape))));
+        text.extend(address.iter().map(|address| format!(" address={address}")));
+        text.extend(misaligned.then_some(" misaligned"));
+        text.extend(pinned.iter().map(|align| format!(" pinned={align}")));
+        match settled {
+            None => {}
+            Some(_) if settled == layout => text += " settled",
+            Some(other) => text += &format!(" settled={}", self.layout(other, shape)),
+        }
+        match purpose(*why) {
+            _ if *why == Purpose::General => text,
+            (name, None) => format!("{text} purpose={name}"),
+            (name, Some(other)) => format!("{text} purpose={name}({})", self.buffer(other)),
+        }
+    }
+
+    fn execution(&mut self) {
+        let Execution {
+            persistent,
+            cluster_axis,
+            workgroups_per_unit,
+            starts_early,
+            shared_bytes,
+            matrix_instructions,
+        } = &self.kernel.execution;
+        let mut text = String::new();
+        text.extend(persistent.then_some(" persistent"));
+        text.extend(cluster_axis.map(|axis| format!(" cluster_axis={axis}")));
+        text.extend(workgroups_per_unit.map(|count| format!(" workgroups_per_unit={count}")));
+        text.extend(starts_early.then_some(" starts_early"));
+        text.extend((*shared_bytes > 0).then(|| format!(" shared_bytes={shared_bytes}")));
+        text.extend(matrix_instructions.iter().map(|name| format!(" matrix_instruction={}", quoted(name))));
+        if !text.is_empty() {
+            self.line(format_args!("execution{text}"));
+        }
+    }
+
+    fn tensor_map(&mut self, number: usize, map: &TensorMap) {
+        let TensorMap { index, dtype, extents, strides, tile, swizzle_bytes } = map;
+        let name = |index: u32| match self.kernel.parameters[index as usize] {
+            Parameter::Tensor(buffer) => self.buffers[&buffer].clone(),
+            Parameter::Scalar(var) | Parameter::Size(var) => self.vars[&var].clone(),
+        };
+        let sizes = |sizes: &[Size]| join(sizes.iter().map(|size| size.text(&name)));
+        let tensor = format!("{} as {dtype}[{}] strides=[{}]", name(*index), sizes(extents), sizes(strides));
+        self.line(format_args!("tensor_map({number}): {tensor} tile={tile:?} swizzle={swizzle_bytes}"));
+    }
+
+    /// Outlined code has variables of its own, even where the kernel's arena gives them the ids of a caller's.
+    fn outlined(&mut self, number: usize, code: &Outlined) {
+        let outer = (std::mem::take(&mut self.vars), std::mem::take(&mut self.texts));
+        self.shared = uses(self.kernel, &code.body).0;
+        let parameters = join(code.parameters.iter().map(|&id| match self.kernel.exprs[id] {
+            Expr::Var(var) => self.definition(var, false),
+            _ => self.expr(id),
+        }));
+        self.line(format_args!("def outlined_{number}({parameters}):"));
+        self.block(&code.body);
+        if !code.results.is_empty() {
+            let results = join(code.results.iter().map(|&var| self.var(var)));
+            self.line(format_args!("    return {results}"));
+        }
+        (self.vars, self.texts) = outer;
     }
 
     fn kernel(mut self) -> String {
@@ -402,8 +579,9 @@ impl<'a> Printer<'a> {
             Parameter::Scalar(var) => format!("{}: {}", self.var(var), kernel.exprs.vars[var].ty),
             Parameter::Size(var) => format!("{}: size {}", self.var(var), kernel.exprs.vars[var].ty),
         }));
-        let (name, grid, threads) = (&kernel.name, self.list(&kernel.grid), kernel.threads);
+        let (name, grid, threads) = (identifier(&kernel.name), self.list(&kernel.grid), kernel.threads);
         self.line(format_args!("kernel {name}({parameters}) grid=({grid}) threads={threads}:"));
+        self.texts.retain(|_, (text, _)| text.len() <= INLINED);
         self.depth = 1;
         if let Some(count) = kernel.residency {
             self.line(format_args!("residency {count}"));
@@ -412,18 +590,37 @@ impl<'a> Printer<'a> {
             let text = self.expr(assumption);
             self.line(format_args!("assume {text}"));
         }
-        for (index, map) in kernel.tensor_maps.iter().enumerate() {
-            let (of, tile, swizzle) = (map.index, tuple(&map.tile), map.swizzle_bytes);
-            self.line(format_args!("tensor_map({index}): parameter {of} tile={tile} swizzle={swizzle}"));
+        self.execution();
+        for (number, map) in kernel.tensor_maps.iter().enumerate() {
+            self.tensor_map(number, map);
         }
-        // Passes leave behind the buffers that they replace.
-        let used: FxHashSet<BufferId> = visit::effects(&kernel.body).iter().map(|(id, _)| *id).collect();
+        // Passes leave behind the code that they inline, and the buffers that they replace.
+        let is_outlined =
+            |stmt: &Stmt| matches!(stmt.op, Op::Call(Call { intrinsic: Intrinsic::Outlined(_), .. }));
+        let outlined =
+            if visit::any(&kernel.body, &mut |stmt| is_outlined(stmt)) { &kernel.outlined[..] } else { &[] };
+        if outlined.len() < kernel.outlined.len() {
+            self.line("has_inlined_code");
+        }
+        let (shared, mut used) = uses(kernel, &kernel.body);
+        used.extend(outlined.iter().flat_map(|code| uses(kernel, &code.body).1));
+        // A pass may set a buffer aside for a later one, which finds it by its purpose.
+        let is_set_aside = |purpose: Purpose| purpose != Purpose::General && !purpose.is_temporary();
+        used.extend(kernel.buffers.keys().filter(|&id| is_set_aside(kernel.buffers[id].purpose)));
+        let mut pending: Vec<_> = used.iter().copied().collect();
+        while let Some(buffer) = pending.pop() {
+            pending.extend(purpose(kernel.buffers[buffer].purpose).1.filter(|&other| used.insert(other)));
+        }
         for (id, buffer) in &kernel.buffers {
             if used.contains(&id) && !kernel.parameters.contains(&Parameter::Tensor(id)) {
                 let text = format!("{} {}: {}", lower(buffer.space), self.buffer(id), self.buffer_type(id));
                 self.line(text);
             }
         }
+        for (number, code) in outlined.iter().enumerate() {
+            self.outlined(number, code);
+        }
+        self.shared = shared;
         self.depth = 0;
         self.block(&kernel.body);
         self.out

@@ -49,6 +49,31 @@ impl Size {
         Size::Op(op, Box::new(a), Box::new(b))
     }
 
+    /// The text, given the name of each variable.
+    pub(crate) fn text(&self, name: &impl Fn(u32) -> String) -> String {
+        let (op, a, b) = match self {
+            Size::Const(value) => return value.to_string(),
+            Size::Var(index) => return name(*index),
+            Size::Op(op, a, b) => (op, a, b),
+        };
+        let sign = match op {
+            SizeOp::Min => return format!("min({}, {})", a.text(name), b.text(name)),
+            SizeOp::Max => return format!("max({}, {})", a.text(name), b.text(name)),
+            SizeOp::Add => "+",
+            SizeOp::Sub => "-",
+            SizeOp::Mul => "*",
+            SizeOp::Div => "//",
+            SizeOp::Mod => "%",
+            SizeOp::Eq => "==",
+            SizeOp::Lt => "<",
+        };
+        let operand = |size: &Size| match size {
+            Size::Const(_) | Size::Var(_) | Size::Op(SizeOp::Min | SizeOp::Max, ..) => size.text(name),
+            Size::Op(..) => format!("({})", size.text(name)),
+        };
+        format!("{} {sign} {}", operand(a), operand(b))
+    }
+
     /// The value, or `None` for an unknown variable, an overflow or a division by zero.
     #[inline(always)]
     pub fn eval(&self, var: &impl Fn(u32) -> Option<i64>) -> Option<i64> {

@@ -171,6 +171,11 @@ impl Case {
         Ok(())
     }
 
+    /// The arguments of its first call.
+    pub fn first_arguments(&self, plan: &Plan) -> Result<Arguments, String> {
+        self.arguments(plan, &self.calls[0])
+    }
+
     fn arguments(&self, plan: &Plan, values: &Assignments) -> Result<Arguments, String> {
         let number = |index: u32| {
             let (_, text) = values.iter().find(|(name, _)| *name == plan.scalars[index as usize].name)?;

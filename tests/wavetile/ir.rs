@@ -1,44 +1,88 @@
-//! The IR as text after each pass, and as a JSON file.
-//!
-//! After a change to a pass, `INSTA_UPDATE=always cargo test --test wavetile ir::` rewrites the snapshots.
+//! The IR as text that is read back, and as a JSON file.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::Value;
-use wavetile_ir::interpret::{Argument, Array, Interpreter};
-use wavetile_ir::{DType, Kernel, Op, Stage, Stmt, Unit, json, verify};
-use wavetile_lower::{Backend, Observer};
+use wavetile_ir::interpret::{Argument, Array, Interpreter, Output};
+use wavetile_ir::{DType, Kernel, Op, SourceFile, Sources, Stage, Stmt, Unit, json, parse, verify};
+use wavetile_lower::{Backend, Config, Context, Observer, pass};
+use wavetile_target_tags::Target;
 
-use crate::harness::{self, Function};
+use crate::cases::Case;
+use crate::harness::{self, Function, in_parallel};
+use crate::passes::{backend, pipeline};
 
 /// A file as version 1 of the format was first written. It must stay readable, and mean the same.
 const GOLDEN: &str = include_str!("../golden/ir-v1.json");
 
-fn passes(backend: impl Backend, unit: &Unit, target: &str) -> String {
-    let text = Rc::new(RefCell::new(unit.to_string()));
-    let (log, mut last) = (text.clone(), unit.kernels[0].to_string());
-    let after_pass = move |pass: &str, kernel: &Kernel| {
-        let now = kernel.to_string();
-        *log.borrow_mut() += &if now == last {
-            format!("\n# after {pass}: the same\n")
-        } else {
-            format!("\n# after {pass}\n{now}")
-        };
-        last = now;
-    };
-    let mut observer = Observer { after_pass: Some(Box::new(after_pass)), ..Observer::default() };
-    backend.compile(unit, &target.parse().unwrap(), &mut observer).unwrap();
-    text.take()
+/// The middle case of each function in `tests/kernels`, or with `WAVETILE_CASES` all that it chooses.
+fn sample() -> Vec<Case> {
+    let all = crate::kernels::all();
+    if std::env::var_os("WAVETILE_CASES").is_some() {
+        return all;
+    }
+    let function = |case: &Case| case.to_string().split(' ').next().map(str::to_owned);
+    all.chunk_by(|a, b| function(a) == function(b)).map(|cases| cases[cases.len() / 2].clone()).collect()
+}
+
+/// Reads a kernel's text back, and checks that it then prints the same.
+fn read_back(kernel: &Kernel, stage: Stage) -> Result<Kernel, String> {
+    let text = kernel.to_string();
+    let sources = Sources { files: vec![SourceFile { path: "text".to_owned(), text: text.clone() }] };
+    let read = parse::kernel(&text, stage).map_err(|fault| fault.render(&sources))?;
+    let again = read.to_string();
+    match text.lines().zip(again.lines()).find(|(old, new)| old != new) {
+        None if text == again => Ok(read),
+        lines => Err(format!("the text changed when it was read back: {lines:#?}")),
+    }
 }
 
 #[test]
-fn each_pass_leaves_what_it_did_before() {
-    for name in ["matmul", "centre"] {
-        let unit = Function::load("tests/scripts/passes.py", name, "").translate().unwrap();
-        insta::assert_snapshot!(format!("{name}_gfx942"), passes(wavetile_rocm::Rocm, &unit, "gfx942"));
-        insta::assert_snapshot!(format!("{name}_sm_90a"), passes(wavetile_cuda::Cuda, &unit, "sm_90a"));
-    }
+fn tile_ir_that_is_read_back_computes_the_same() {
+    in_parallel(&sample(), |case| {
+        let unit = case.function().translate()?;
+        let kernels = unit.kernels.iter().map(|kernel| read_back(kernel, Stage::Tile));
+        let kernels = kernels.collect::<Result<_, _>>().map_err(|fault| format!("{case}: {fault}"))?;
+        let arguments = case.first_arguments(&unit.plans[0])?;
+        let results = |unit: &Unit| {
+            let bits = |output: &Output| (output.array.bits().collect::<Vec<_>>(), output.defined.clone());
+            harness::interpret(unit, &arguments).map(|outputs| outputs.iter().map(bits).collect::<Vec<_>>())
+        };
+        let is_same = results(&unit)? == results(&Unit { kernels, ..unit.clone() })?;
+        is_same.then_some(()).ok_or(format!("{case}: the results differ"))
+    });
+}
+
+/// Each pass gets only what was read from the text that the pass before it left.
+#[test]
+fn the_text_reads_back_after_every_pass() {
+    let targets = ["gfx942", "sm_90a", "gfx950", "sm_100a", "gfx1201", "sm_80"]
+        .map(|name| name.parse::<Target>().unwrap());
+    let lowerings: Vec<_> = sample().into_iter().zip(targets.iter().cycle()).collect();
+    let finished = AtomicUsize::new(0);
+    in_parallel(&lowerings, |(case, target)| {
+        let vendor = target.architecture.vendor;
+        let mut kernel = case
+            .function()
+            .translate_for(&target.id())
+            .or_else(|_| case.function().translate())?
+            .kernels
+            .remove(0);
+        for pass in pipeline(vendor) {
+            let mut cx = Context::new(kernel, Config::new(target, backend(vendor)));
+            // Only the fastest plan is tried, and it may not fit.
+            if pass::run(&mut cx, std::slice::from_ref(pass), &mut Observer::default()).is_err() {
+                return Ok(());
+            }
+            let during = |fault| format!("{case} on {target}, after `{}`: {fault}", pass.name);
+            kernel = read_back(&cx.kernel, Stage::Mixed).map_err(during)?;
+        }
+        finished.fetch_add(1, Ordering::Relaxed);
+        verify::kernel(&kernel, Stage::Thread)
+            .map_err(|fault| format!("{case} on {target}: {}", fault.message))
+    });
+    let finished = finished.into_inner();
+    assert!(finished * 10 >= lowerings.len() * 9, "only {finished} of {} were lowered", lowerings.len());
 }
 
 fn golden_arguments() -> harness::Arguments {

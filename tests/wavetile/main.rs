@@ -23,6 +23,7 @@ mod library;
 mod maths;
 mod nvidia;
 mod outputs;
+mod passes;
 mod pitfalls;
 mod reference;
 mod rows;

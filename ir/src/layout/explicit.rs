@@ -19,9 +19,15 @@ impl Layout {
     /// Reads the text of a layout of this shape. A digit without a stride goes just beyond those that stand to
     /// its right on its axis, and replicas come last.
     pub fn parse(text: &str, shape: &[u32]) -> Result<Layout, String> {
+        Layout::read(text, shape, false)
+    }
+
+    /// The same, for IR text if `is_ir`: that may have an offset, and keeps the digits of extent 1.
+    pub(crate) fn read(text: &str, shape: &[u32], is_ir: bool) -> Result<Layout, String> {
         let brackets = text.trim_start().strip_prefix('[').and_then(|rest| rest.split_once(']'));
         let (dims, mut rest) = brackets.ok_or("it does not start with its dimensions, in square brackets")?;
-        let dims: Vec<&str> = dims.split(',').collect();
+        let dims: Vec<&str> =
+            if is_ir && shape.is_empty() && dims.is_empty() { vec![] } else { dims.split(',').collect() };
         if dims.len() != shape.len() {
             return Err(format!("it has {} dimensions, and the tile has {}", dims.len(), shape.len()));
         }
@@ -36,8 +42,11 @@ impl Layout {
                     return Err(format!("it covers more than {MAX_SPAN} places"));
                 }
                 let digits = dim.map_or(&mut layout.replicas, |dim| &mut layout.dims[dim]);
-                digits.extend((digit.extent > 1).then_some(digit));
+                digits.extend((is_ir || digit.extent > 1).then_some(digit));
             }
+        }
+        if is_ir && let Some(offset) = clause(&mut rest, "offset") {
+            layout.offset = offset.parse().map_err(|_| format!("`{offset}` is not an offset"))?;
         }
         for word in clause(&mut rest, "xor").unwrap_or_default().split_whitespace() {
             let pair = word.split_once('>').and_then(|(from, to)| from.parse().ok().zip(to.parse().ok()));

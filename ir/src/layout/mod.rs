@@ -231,7 +231,7 @@ impl fmt::Display for Layout {
             write!(f, " replicas({})", list(&self.replicas))?;
         }
         if self.offset != 0 {
-            write!(f, " + {}", self.offset)?;
+            write!(f, " offset({})", self.offset)?;
         }
         if !self.swizzle.is_empty() {
             let bits: Vec<_> = self.swizzle.iter().map(|(from, to)| format!("{from}>{to}")).collect();
