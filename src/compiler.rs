@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use wavetile_ir::builder::Variants;
+use wavetile_ir::builder::UserVariants;
 use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::launch::Entry;
 use wavetile_ir::{Diagnostic, Sources, Unit, json, verify};
@@ -175,7 +175,8 @@ impl Compiler {
         ask: fn(&Request) -> Result<T, wavetile_lang::Failure>,
     ) -> Result<T> {
         let setting = self.setting(target)?;
-        let variants: Variants = &|builder, work, offer, name| setting.dispatch(builder, work, offer, name);
+        let variants: UserVariants =
+            &|builder, work, offer, name| setting.dispatch(builder, work, offer, name);
         let request = Request {
             functions: functions.iter().map(|&name| name.to_owned()).collect(),
             definitions: self.defines.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),

@@ -11,7 +11,7 @@ pub struct Code {
     pub target: String,
     /// An AMDGPU code object, or PTX text with no terminator.
     pub bytes: Vec<u8>,
-    /// For each kernel, its variants. A launch takes the first whose requirements hold.
+    /// For each kernel, its specializations. A launch takes the first whose requirements hold.
     pub kernels: Vec<Vec<Entry>>,
 }
 
@@ -20,7 +20,7 @@ pub struct Code {
 pub struct Entry {
     /// The symbol to look up.
     pub symbol: String,
-    /// What this variant assumes of the scalar arguments.
+    /// What this specialization assumes of the scalar arguments.
     pub requires: Vec<Requirement>,
     /// Workgroups in x, y and z. If any is zero or less, nothing is launched.
     pub grid: [Size; 3],
@@ -44,7 +44,7 @@ pub enum Argument {
     Pointer {
         /// Which argument of the launch.
         index: u32,
-        /// The alignment that this variant needs, in bytes.
+        /// The alignment that this specialization needs, in bytes.
         align: u32,
     },
     /// A scalar, in its own type; `bool` is one byte.

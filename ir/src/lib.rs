@@ -1,7 +1,8 @@
-//! The tile IR, its builder, text, verifier and interpreter.
+//! The tile IR, its builder, text, analyses, verifier and interpreter.
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+pub mod analysis;
 pub mod bind;
 pub mod builder;
 mod diagnostic;

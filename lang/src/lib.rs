@@ -113,7 +113,7 @@ pub struct Request<'r> {
     /// The instructions that a script may name. Those of other vendors than the target's are known only to be refused.
     pub namespaces: &'r [(Vendor, Namespace)],
     /// The user's own variants of the primitives.
-    pub variants: Option<wavetile_ir::builder::Variants<'r>>,
+    pub variants: Option<wavetile_ir::builder::UserVariants<'r>>,
     /// Finds imported scripts.
     pub loader: Loader<'r>,
     /// Whether each float that a kernel names is also stored in a variable, so that the interpreter meets it on that line.

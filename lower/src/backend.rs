@@ -32,7 +32,7 @@ pub struct Compiled {
     pub instructions: Vec<String>,
 }
 
-/// One variant of a kernel, ready for LLVM.
+/// One specialization of a kernel, ready for LLVM.
 pub struct Lowered {
     /// Thread IR that holds only what LLVM can take.
     pub kernel: Kernel,
@@ -113,15 +113,18 @@ fn compile(
         let mut entries = Vec::new();
         // An instruction that is written by hand may be one that no wait holds back.
         let is_by_hand = visit::any(&kernel.body, &mut |stmt| matches!(stmt.op, Op::Invoke(_)));
-        let mut add = |variant: Kernel, requires| -> Result<Entry, Diagnostic> {
+        let mut add = |specialized: Kernel, requires| -> Result<Entry, Diagnostic> {
             let may_start_early = launches.follows && !is_by_hand;
-            let mut cx =
-                fit::lower(&variant, Config { may_start_early, ..Config::new(target, backend) }, observer)?;
+            let mut cx = fit::lower(
+                &specialized,
+                Config { may_start_early, ..Config::new(target, backend) },
+                observer,
+            )?;
             let mut entry = entry(&cx, symbol(&kernel.name, &lowered))?;
             pass::run(&mut cx, backend.pipeline().selection, observer)?;
             entry.requires = requires;
             entry.starts_early = cx.kernel.execution.starts_early;
-            // The first variant is the one that usual sizes take, so it speaks for the kernel.
+            // The first specialization is the one that usual sizes take, so it speaks for the kernel.
             if entries.is_empty() {
                 extend_distinct(&mut notes, cx.report.notes);
             }
@@ -131,11 +134,11 @@ fn compile(
             Ok(entry)
         };
         let mut last = None;
-        for (variant, requires) in specialize::variants(kernel) {
-            last = Some(add(variant, requires)?);
+        for (specialized, requires) in specialize::specializations(kernel) {
+            last = Some(add(specialized, requires)?);
         }
-        if let Some(variant) = last.and_then(|last| launches.unaligned_variant(kernel, &last)) {
-            add(variant, Vec::new())?;
+        if let Some(specialized) = last.and_then(|last| launches.unaligned_specialization(kernel, &last)) {
+            add(specialized, Vec::new())?;
         }
         kernels.push(entries);
     }

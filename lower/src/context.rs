@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
+use num_integer::gcd;
 use rustc_hash::FxHashMap;
 use wavetile_ir::{
     Access, Axis, Binary, Block, Buffer, BufferId, Call, DType, Diagnostic, Expr, ExprId, Exprs, Intrinsic,
@@ -10,7 +11,7 @@ use wavetile_ir::{
 };
 use wavetile_target_tags::Target;
 
-use crate::simplify::{Facts, Knowledge, Simplifier, gcd};
+use crate::simplify::{Facts, Knowledge, Simplifier};
 use crate::uniform::Uniformity;
 use crate::{Backend, Plan, Report};
 
@@ -94,7 +95,7 @@ impl<'a> Context<'a> {
 
     /// The lanes that layouts count in a wave: fewer than it has, where the threads are not whole waves.
     pub fn lanes(&self) -> u32 {
-        gcd(self.kernel.threads.into(), self.target().architecture.wave_size.into()) as u32
+        gcd(self.kernel.threads, self.target().architecture.wave_size)
     }
 
     /// The waves that layouts count.

@@ -12,9 +12,9 @@ use crate::thread::allocate::Lifetimes;
 use crate::tile::specialize;
 use crate::{Backend, Config, Context, Observer, Remark, Report, fit};
 
-/// One variant of a kernel, after every shared pass.
+/// One specialization of a kernel, after every shared pass.
 pub struct Explanation {
-    /// What this variant assumes of the sizes. A launch takes the first whose conditions hold.
+    /// What it assumes of the sizes. A launch takes the first whose conditions hold.
     pub requires: Vec<String>,
     /// The threads that are launched.
     pub threads: u32,
@@ -79,14 +79,14 @@ pub(crate) fn note_fragments(cx: &mut Context) {
     cx.report.fragments.extend(tiles);
 }
 
-/// Explains each variant of a kernel, the one for usual sizes first.
+/// Explains each specialization of a kernel, the one for usual sizes first.
 pub fn explain(
     kernel: &Kernel,
     target: &Target,
     backend: &dyn Backend,
 ) -> Result<Vec<Explanation>, Diagnostic> {
-    let of_variant = |(variant, requires): (Kernel, Vec<wavetile_ir::Requirement>)| {
-        let mut cx = fit::lower(&variant, Config::new(target, backend), &mut Observer::default())?;
+    let explain_one = |(specialized, requires): (Kernel, Vec<wavetile_ir::Requirement>)| {
+        let mut cx = fit::lower(&specialized, Config::new(target, backend), &mut Observer::default())?;
         let Report { notes, remarks: mut all, fragments: mut tiles } = std::mem::take(&mut cx.report);
         let lifetimes = Lifetimes::of(&cx, Space::Shared);
         let mut shared: Vec<_> = lifetimes.of.iter().collect();
@@ -128,7 +128,7 @@ pub fn explain(
             timeline: lifetimes.places,
         })
     };
-    specialize::variants(kernel).into_iter().map(of_variant).collect()
+    specialize::specializations(kernel).into_iter().map(explain_one).collect()
 }
 
 fn remark(cx: &Context, stmt: &Stmt) -> Option<Remark> {

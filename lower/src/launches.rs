@@ -1,11 +1,10 @@
 //! What a unit's functions tell of each kernel, by how they launch it.
 
+use num_integer::gcd;
 use rustc_hash::FxHashMap;
 use wavetile_ir::host::{Operand, Storage};
 use wavetile_ir::launch::{Argument, Entry};
 use wavetile_ir::{Kernel, Parameter, Size, SizeOp, Unit};
-
-use crate::simplify::gcd;
 
 /// No access needs more, and whatever owns its memory has as much.
 const ALIGNED: u32 = 16;
@@ -55,21 +54,21 @@ fn divisor(size: &Size) -> i128 {
 }
 
 impl Launches {
-    /// If a view might not be aligned as the kernel's last variant needs, a variant that takes it.
-    pub fn unaligned_variant(&self, kernel: &Kernel, last: &Entry) -> Option<Kernel> {
+    /// If a view might not be aligned as the kernel's last specialization needs, one more that takes it.
+    pub fn unaligned_specialization(&self, kernel: &Kernel, last: &Entry) -> Option<Kernel> {
         let needs = last.arguments.iter().filter_map(|argument| match argument {
             Argument::Pointer { index, align } => Some((*index, *align)),
             Argument::TensorMap(map) => Some((map.index, ALIGNED)),
             Argument::Scalar { .. } => None,
         });
-        let mut variant = None;
+        let mut unaligned = None;
         for (index, _) in
             needs.filter(|(index, align)| self.alignments.get(index).is_some_and(|has| has < align))
         {
             if let Parameter::Tensor(buffer) = kernel.parameters[index as usize] {
-                variant.get_or_insert_with(|| kernel.clone()).buffers[buffer].misaligned = true;
+                unaligned.get_or_insert_with(|| kernel.clone()).buffers[buffer].misaligned = true;
             }
         }
-        variant
+        unaligned
     }
 }

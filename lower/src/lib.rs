@@ -15,13 +15,13 @@ mod report;
 pub mod simplify;
 pub mod thread;
 pub mod tile;
-mod uniform;
 
 pub use backend::{Backend, Compiled, Lowered, Observer, PassHook};
 pub use context::{Config, Context};
 pub use fit::Plan;
 pub use pass::{Failure, Pass, Pipeline};
 pub use report::{Remark, Report};
+use wavetile_ir::analysis::uniformity as uniform;
 
 /// The path and the text of the script that others import as `wavetile.schedulers`.
 pub const SCHEDULERS: (&str, &str) = ("wavetile/schedulers.py", include_str!("schedulers.py"));

@@ -76,7 +76,7 @@ impl<'b> Array<'b> {
     ) {
         let Builder { setting, state } = arrays[0].builder;
         let forced = state.borrow().forced.clone();
-        let variants: inner::Variants =
+        let variants: inner::UserVariants =
             &|inner, work, offer, name| setting.dispatch(inner, work, offer, name);
         Array::step(arrays, |inner, places| {
             inner.dispatch(primitive.work(), (forced.as_deref(), Some(variants)), |inner| make(inner, places))

@@ -112,7 +112,7 @@ impl fmt::Debug for Variant {
 }
 
 impl Setting {
-    /// Has the latest variant that accepts a primitive do it, as [`inner::Variants`] describes.
+    /// Has the latest variant that accepts a primitive do it, as [`inner::UserVariants`] describes.
     pub(crate) fn dispatch(
         &self,
         inner: &mut Inner,

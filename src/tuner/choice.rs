@@ -192,14 +192,14 @@ impl Search<'_> {
         );
         let both = self.lower(Unit { kernels: vec![other.clone(), own.clone()], ..first.unit.clone() })?;
         let mut code = internal::codes(both.module())[0].clone();
-        let mut variants = code.kernels.pop().expect("there are two");
+        let mut entries = code.kernels.pop().expect("there are two");
         for (variable, operand) in (0..).zip(&launch.arguments) {
             if let Operand::Scalar(index) = *operand {
-                variants.iter_mut().for_each(|variant| variant.requires.extend(pinned(variable, index)));
+                entries.iter_mut().for_each(|entry| entry.requires.extend(pinned(variable, index)));
             }
         }
-        // A launch takes the first variant whose conditions hold.
-        code.kernels[0].splice(..0, variants);
+        // A launch takes the first specialization whose conditions hold.
+        code.kernels[0].splice(..0, entries);
         Ok(Some(both.with_module(internal::module(vec![fallback.clone()], vec![code])?)))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::Value;
 use wavetile_ir::interpret::{Argument, Array, Interpreter, Output};
-use wavetile_ir::{DType, Kernel, Op, SourceFile, Sources, Stage, Stmt, Unit, json, parse, verify};
+use wavetile_ir::{DType, Kernel, Op, SourceFile, Sources, Stage, Stmt, Unit, json, parse, verify, visit};
 use wavetile_lower::{Backend, Config, Context, Observer, pass};
 use wavetile_target_tags::Target;
 
@@ -53,33 +53,52 @@ fn tile_ir_that_is_read_back_computes_the_same() {
     });
 }
 
-/// Each pass gets only what was read from the text that the pass before it left.
-#[test]
-fn the_text_reads_back_after_every_pass() {
-    let targets = ["gfx942", "sm_90a", "gfx950", "sm_100a", "gfx1201", "sm_80"]
-        .map(|name| name.parse::<Target>().unwrap());
-    let lowerings: Vec<_> = sample().into_iter().zip(targets.iter().cycle()).collect();
-    let finished = AtomicUsize::new(0);
-    in_parallel(&lowerings, |(case, target)| {
-        let vendor = target.architecture.vendor;
-        let mut kernel = case
-            .function()
-            .translate_for(&target.id())
-            .or_else(|_| case.function().translate())?
-            .kernels
-            .remove(0);
-        for pass in pipeline(vendor) {
-            let mut cx = Context::new(kernel, Config::new(target, backend(vendor)));
-            // Only the fastest plan is tried, and it may not fit.
-            if pass::run(&mut cx, std::slice::from_ref(pass), &mut Observer::default()).is_err() {
-                return Ok(());
-            }
-            let during = |fault| format!("{case} on {target}, after `{}`: {fault}", pass.name);
-            kernel = read_back(&cx.kernel, Stage::Mixed).map_err(during)?;
+/// Takes a kernel through the pipeline and `between` after each pass, unless it does not fit with the fastest plan.
+fn lower(
+    mut kernel: Kernel,
+    target: &Target,
+    between: fn(Kernel) -> Result<Kernel, String>,
+) -> Result<Option<Kernel>, String> {
+    let vendor = target.architecture.vendor;
+    for pass in pipeline(vendor) {
+        let mut cx = Context::new(kernel, Config::new(target, backend(vendor)));
+        if pass::run(&mut cx, std::slice::from_ref(pass), &mut Observer::default()).is_err() {
+            return Ok(None);
         }
-        finished.fetch_add(1, Ordering::Relaxed);
-        verify::kernel(&kernel, Stage::Thread)
-            .map_err(|fault| format!("{case} on {target}: {}", fault.message))
+        kernel = between(cx.kernel).map_err(|fault| format!("after `{}`: {fault}", pass.name))?;
+    }
+    Ok(Some(kernel))
+}
+
+/// What a kernel in thread IR does, less its expressions, since the order of a sum's terms follows their ids.
+fn outline(kernel: &Kernel) -> Vec<String> {
+    let mut lines = vec![format!("{:?} {:?}", kernel.execution, kernel.tensor_maps)];
+    visit::walk(&kernel.body, &mut |stmt| {
+        lines.push(match &stmt.op {
+            Op::Call(call) => format!("{:?}", call.intrinsic),
+            op => format!("{:?}", std::mem::discriminant(op)),
+        })
+    });
+    lines.sort();
+    lines
+}
+
+/// Each pass gets only what was read from the text that the pass before it left, and must still do the same.
+#[test]
+fn the_text_holds_all_that_the_passes_need() {
+    let targets = ["gfx942", "sm_90a", "gfx950", "sm_100a", "gfx1201", "sm_80"];
+    let lowerings: Vec<_> = sample().into_iter().zip(targets.into_iter().cycle()).collect();
+    let finished = AtomicUsize::new(0);
+    in_parallel(&lowerings, |(case, name)| {
+        let target = name.parse().unwrap();
+        let kernel =
+            case.function().translate_for(name).or_else(|_| case.function().translate())?.kernels.remove(0);
+        let on = |fault: String| format!("{case} on {name}: {fault}");
+        let direct = lower(kernel.clone(), &target, Ok)?;
+        let through_text = lower(kernel, &target, |kernel| read_back(&kernel, Stage::Mixed)).map_err(on)?;
+        finished.fetch_add(through_text.is_some().into(), Ordering::Relaxed);
+        let is_same = direct.as_ref().map(outline) == through_text.as_ref().map(outline);
+        is_same.then_some(()).ok_or_else(|| on("the passes made other statements of the text".to_owned()))
     });
     let finished = finished.into_inner();
     assert!(finished * 10 >= lowerings.len() * 9, "only {finished} of {} were lowered", lowerings.len());

@@ -1,22 +1,7 @@
 //! The file tests in `tests/passes/PASS/`: each is a small kernel as IR text, and what the folder's pass makes of it.
 //!
-//! ```text
-//! # A comment says what the case shows.
-//! # target: gfx942
-//! kernel ...
-//!
-//! # ---- expected
-//! kernel ...
-//! ```
-//!
-//! | header line | meaning |
-//! |---|---|
-//! | `# target: NAME` | The GPU, which also chooses the pipeline. |
-//! | `# run: PASS PASS ...` | Runs these passes, rather than only the folder's. |
-//! | `# from: PASS` | First runs the pipeline from this pass up to the one under test. The result is then shown as a diff. |
-//! | `# show: remarks` | Also shows what the passes recorded for `explain`. Notes and errors are always shown. |
-//!
-//! `WAVETILE_BLESS=1` writes the expected part, and `WAVETILE_CASES` keeps the files whose paths hold it.
+//! "Testing a pass" in `docs/extending.md` describes the files. `WAVETILE_BLESS=1` writes the expected part, and
+//! `WAVETILE_CASES` keeps the files whose paths hold it.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;

@@ -114,7 +114,7 @@ impl Builder {
         }));
         for value in &mut values {
             let Some(id) = value.id() else { continue };
-            grain = super::gcd(grain, self.grain_of(id));
+            grain = num_integer::gcd(grain, self.grain_of(id));
             if value.is_count() && self.dtype(*value) == DType::I32 && self.may_wrap(id) {
                 *value = Value::count(self.widen(id));
             }
@@ -243,7 +243,7 @@ impl Mark {
 
 impl Kind {
     pub(super) fn under(self, grain: u32) -> Kind {
-        Kind { grain: super::gcd(self.grain, grain), ..self }
+        Kind { grain: num_integer::gcd(self.grain, grain), ..self }
     }
 }
 

@@ -16,12 +16,15 @@
 //!     barrier
 //! ```
 //!
-//! Any other is refused, where it can be seen.
+//! Any other is refused, where threads are *sure* to differ. [`uniformity`](crate::analysis::uniformity) answers the
+//! opposite question, for the passes.
 
 use cranelift_entity::EntityRef;
+use num_integer::gcd;
 use rustc_hash::FxHashMap;
 
-use super::{Builder, Result, Value, gcd};
+use super::{Builder, Result, Value};
+use crate::analysis::uniformity::divergent_jump;
 use crate::{Access, Block, Diagnostic, Expr, ExprId, Op, Space, Span, Stmt, Unary, Var, visit};
 
 fn is_collective(stmt: &Stmt) -> bool {
@@ -149,7 +152,7 @@ impl Builder {
     pub(super) fn check_loop(&mut self, count: Option<ExprId>, body: &Block, span: Span) -> Result<()> {
         let uneven = count.is_some_and(|count| self.diverges(count)).then_some(span);
         match uneven
-            .or_else(|| self.uneven_exit(body, None))
+            .or_else(|| self.uneven_exit(body))
             .and_then(|cause| Some((find(body, is_collective)?, cause)))
         {
             Some((collective, cause)) => {
@@ -159,15 +162,9 @@ impl Builder {
         }
     }
 
-    fn uneven_exit(&mut self, block: &Block, under: Option<Span>) -> Option<Span> {
-        block.iter().find_map(|stmt| match &stmt.op {
-            Op::Break | Op::Continue => under,
-            Op::If { condition, then, otherwise } => {
-                let under = under.or(self.diverges(*condition).then_some(stmt.span));
-                self.uneven_exit(then, under).or_else(|| self.uneven_exit(otherwise, under))
-            }
-            _ => None,
-        })
+    fn uneven_exit(&mut self, body: &Block) -> Option<Span> {
+        let mut parts = |stmt: &Stmt| matches!(stmt.op, Op::If { condition, .. } if self.diverges(condition));
+        divergent_jump(body, &mut parts).map(|branch| branch.span)
     }
 
     /// Adds an `If` whose condition depends on the thread. Buffers from `first_buffer` on were made in it.

@@ -35,7 +35,6 @@ mod carry;
 mod control;
 mod copy;
 mod derived;
-mod dispatch;
 mod divergence;
 mod extract;
 mod function;
@@ -56,21 +55,23 @@ mod slices;
 mod tile;
 mod trial;
 mod unwritten;
+mod user_variants;
 mod value;
 mod view;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
+use num_integer::gcd;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
 pub use carry::{Carrier, Kind, Mark};
-pub use dispatch::{Offer, Variants, Work};
 pub use generated::Window;
 pub use invoke::Given;
 pub use maths::Function;
 pub use placement::Pool;
 pub use report::Piece;
 pub use tile::{GemmOptions, ReduceOptions};
+pub use user_variants::{Offer, UserVariants, Work};
 pub use value::Value;
 
 use crate::host::Plan;
@@ -124,10 +125,6 @@ struct Facts {
     private: bool,
     /// Whether it comes from a shuffle, after which threads may agree again.
     exchanged: bool,
-}
-
-fn gcd(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// A block that has begun and not ended.

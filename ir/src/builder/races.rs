@@ -210,13 +210,13 @@ impl Builder {
         let (a, b) = (self.sum(a), self.sum(b));
         let (mut low, mut high, mut step) = (a.constant - b.constant, a.constant - b.constant, 0);
         for (sum, other, sign) in [(&a, &b, 1), (&b, &a, -1)] {
-            for (&term, &factor) in &sum.terms {
-                if other.terms.get(&term) != Some(&factor) || self.varies(term, varying) {
+            for &(term, factor) in &sum.terms {
+                if other.coefficient(term) != factor || self.varies(term, varying) {
                     let ends =
                         <[i128; 2]>::from(self.range(term)).map(|end| end.saturating_mul(sign * factor));
                     (low, high) =
                         (low.saturating_add(ends[0].min(ends[1])), high.saturating_add(ends[0].max(ends[1])));
-                    step = super::gcd(step, u32::try_from(factor.unsigned_abs()).unwrap_or(1));
+                    step = num_integer::gcd(step, u32::try_from(factor.unsigned_abs()).unwrap_or(1));
                 }
             }
         }
@@ -394,7 +394,8 @@ impl Builder {
             let Some(access) = stmt.op.accesses().find(|access| access.mask.is_none()) else { continue };
             let data = self.buffers[access.buffer].clone();
             for (dim, (&index, &extent)) in access.indices.iter().zip(&data.shape).enumerate() {
-                let is_exact = self.sum(index).terms.keys().all(|&term| loop_extent(term, self).is_some());
+                let is_exact =
+                    self.sum(index).terms.iter().all(|&(term, _)| loop_extent(term, self).is_some());
                 if data.space == Space::Global || !is_exact || self.always_inside(index, extent) {
                     continue;
                 }

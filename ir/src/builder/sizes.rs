@@ -154,7 +154,7 @@ impl Builder {
 
     fn invert(&mut self, pattern: ExprId, symbol: ExprId, actual: ExprId) -> Option<ExprId> {
         let sum = self.sum(pattern);
-        let factor = *sum.terms.get(&symbol).filter(|_| sum.terms.len() == 1)?;
+        let factor = Some(sum.coefficient(symbol)).filter(|&factor| factor != 0 && sum.terms.len() == 1)?;
         let (constant, factor) = (self.index_const(sum.constant), self.index_const(factor));
         let rest = self.difference(actual, constant);
         let size = self.index_op(Binary::Div, rest, factor);

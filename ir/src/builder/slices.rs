@@ -1,7 +1,5 @@
 //! Indices and slices: where they count from, and where they end.
 
-use std::collections::BTreeMap;
-
 use super::{Array, Builder, Index, Place, Result, Value};
 use crate::bind::Number;
 use crate::{Binary, DType, Expr, ExprId, Space, Unary};
@@ -95,8 +93,7 @@ impl Builder {
             let moving = self.sum(first).terms;
             let ends: Vec<_> =
                 self.least_of(last).into_iter().chain([last]).map(|end| self.sum(end).terms).collect();
-            let follows =
-                |end: &BTreeMap<_, _>| moving.iter().all(|(term, factor)| end.get(term) == Some(factor));
+            let follows = |end: &Vec<_>| moving.iter().all(|term| end.contains(term));
             if !moving.is_empty() && ends.iter().any(follows) || ends.last() == Some(&moving) {
                 return Ok([first, last]);
             }
@@ -142,9 +139,8 @@ impl Builder {
 
     /// Whether `a <= b` always holds.
     pub(super) fn always_at_most(&mut self, a: ExprId, b: ExprId) -> bool {
-        let mut gap = self.sum(b);
-        self.add_terms(&mut gap, a, -1);
-        let least = |(&term, &factor): (&ExprId, &i128)| {
+        let gap = self.sum(b).plus(-1, &self.sum(a));
+        let least = |&(term, factor): &(ExprId, i128)| {
             let (low, high) = self.range(term);
             factor.saturating_mul(if factor > 0 { low } else { high })
         };

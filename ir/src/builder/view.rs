@@ -310,7 +310,7 @@ impl Builder {
         }
         let bits = self.exprs.binary_int(Binary::Mul, first, old.dtype.bits());
         let sum = self.sum(bits);
-        if sum.terms.values().chain([&sum.constant]).any(|bits| bits % 8 != 0) {
+        if sum.terms.iter().map(|&(_, factor)| factor).chain([sum.constant]).any(|bits| bits % 8 != 0) {
             return Err(self.error(format!("this slice of `{}` does not start on a byte", self.name(array))));
         }
         let offset = self.exprs.binary_int(Binary::Div, bits, 8);

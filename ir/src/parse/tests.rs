@@ -91,7 +91,21 @@ kernel k(x: int32[8]) grid=(2, 1, 1) threads=64:
 #[test]
 fn any_names_read_back() {
     let mut kernel = read(EVERYTHING).unwrap();
-    let names = ["thread", "", "v0", "t0", "1st, or so", "for", "shared", "loop", "max", "é", "int32", "fence", "pass"];
+    let names = [
+        "thread",
+        "",
+        "v0",
+        "t0",
+        "1st, or so",
+        "for",
+        "shared",
+        "loop",
+        "max",
+        "é",
+        "int32",
+        "fence",
+        "pass",
+    ];
     for name in names {
         kernel.name = name.to_owned();
         for other in names {
@@ -127,17 +141,27 @@ fn an_error_has_its_line_and_column() {
     ] {
         let fault = read(&format!("kernel k(x: float32[8]) threads=64:\n    {lines}")).expect_err(lines);
         let (span, _) = fault.labels[0];
-        assert!((span.line, span.column + 1) == place && fault.message.contains(message), "{lines}: {fault:?}");
+        assert!(
+            (span.line, span.column + 1) == place && fault.message.contains(message),
+            "{lines}: {fault:?}"
+        );
     }
 }
 
 #[test]
 fn nesting_has_a_limit() {
-    let blocks = |depth: usize| (1..=depth).map(|n| format!("{:n$}loop:\n", "")).collect::<String>() + &" ".repeat(depth + 1) + "break";
+    let blocks = |depth: usize| {
+        (1..=depth).map(|n| format!("{:n$}loop:\n", "")).collect::<String>()
+            + &" ".repeat(depth + 1)
+            + "break"
+    };
     let read = |body: &str| read(&format!("kernel k(x: int32[1]) threads=64:\n{body}"));
     read(&blocks(MAX_NESTING)).unwrap();
-    let deep = ["(", "~", "abs(", "[", "1 if True else ", "1 + ("].map(|start| format!(" x[0] = {}", start.repeat(100_000)));
-    for body in deep.into_iter().chain([blocks(2000), format!(" tensor_map(0): x as int32[{}", "(".repeat(100_000))]) {
+    let deep = ["(", "~", "abs(", "[", "1 if True else ", "1 + ("]
+        .map(|start| format!(" x[0] = {}", start.repeat(100_000)));
+    for body in
+        deep.into_iter().chain([blocks(2000), format!(" tensor_map(0): x as int32[{}", "(".repeat(100_000))])
+    {
         assert!(read(&body).unwrap_err().message.contains("nest more than"));
     }
 }
@@ -164,7 +188,8 @@ proptest! {
         let mut pieces: Vec<&str> = EVERYTHING.split_inclusive(|c| !is_name_character(c)).flat_map(|piece| <[_; 2]>::from(piece.split_at(piece.len() - 1))).collect();
         for [place, other, kind] in changes {
             let place = place.index(pieces.len());
-            pieces[place] = *kind.get(&["", "0", "4294967295", "é", "→", other.get(&pieces), other.get(&pieces), other.get(&pieces)]);
+            let other = pieces[other.index(pieces.len())];
+            pieces[place] = *kind.get(&["", "0", "4294967295", "é", "→", other, other, other]);
         }
         if let Ok(kernel) = read(&pieces.concat()) {
             let text = kernel.to_string();

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use num_integer::gcd;
 use ruff_python_ast::{CmpOp, Operator};
 use wavetile_ir::builder::Result;
 use wavetile_ir::{Binary, DType, Unary};
@@ -339,10 +340,6 @@ fn real<'a>(e: &mut Evaluator<'a>, value: Value<'a>, function: fn(f64) -> f64) -
         y if y.is_finite() || !x.is_finite() => Ok(Value::Float(y)),
         _ => Err(e.error(format!("this function has no finite value at {x}"))),
     }
-}
-
-fn gcd(a: i128, b: i128) -> i128 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 fn divisors<'a>(

@@ -10,15 +10,13 @@
 //! Integers wrap, so every rule across a division, a comparison or a widening first proves a range. What is
 //! left, nests of division, modulo and bit operations, goes to egg.
 
-mod facts;
 mod saturate;
-mod sum;
 #[cfg(test)]
 mod tests;
 
-pub use facts::{Facts, gcd};
+use num_integer::gcd;
 use rustc_hash::FxHashMap;
-pub use sum::Sum;
+pub use wavetile_ir::analysis::{Facts, Sum};
 use wavetile_ir::{Binary, DType, Expr, ExprId, Exprs, Unary, number};
 
 /// What has been declared and worked out about the expressions of one arena.
@@ -66,21 +64,12 @@ impl Simplifier<'_> {
             return facts;
         }
         let (node, dtype) = (self.exprs[id].clone(), self.exprs.dtype(id));
-        let (mut uniform, mut integral) = (!matches!(node, Expr::Var(_) | Expr::Thread), !dtype.is_float());
-        node.for_each(|operand| {
-            uniform &= self.facts(operand).uniform;
-            integral &= !self.exprs.dtype(operand).is_float();
-        });
-        let facts = match node {
-            _ if !integral || self.exprs.ty(id).length > 1 => Facts::any(dtype, uniform),
-            Expr::Const(bits) => Facts::constant(number::decode_int(dtype, bits)),
-            Expr::Binary(op, a, b) => {
-                Facts::of(op, self.exprs.dtype(a), self.facts(a), self.facts(b)).wrapped(dtype)
-            }
-            Expr::Select(_, a, b) => Facts { uniform, ..self.facts(a).either(self.facts(b)) },
-            Expr::Cast(a) if dtype != DType::Bool => self.facts(a).wrapped(dtype),
-            _ => Facts::any(dtype, uniform),
-        };
+        let mut operands = Vec::new();
+        node.for_each(|operand| operands.push(self.facts(operand)));
+        let uniform =
+            !matches!(node, Expr::Var(_) | Expr::Thread) && operands.iter().all(|operand| operand.uniform);
+        let derived = Facts::derive(self.exprs, id, &operands);
+        let facts = derived.map_or_else(|| Facts::any(dtype, uniform), |facts| facts.wrapped(dtype));
         self.known.facts.insert(id, facts);
         facts
     }

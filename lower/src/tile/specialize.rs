@@ -1,4 +1,5 @@
-//! Gives a kernel whose rows have a dynamic length, or that gathers from a tensor of dynamic size, a variant for the usual case.
+//! Gives a kernel whose rows have a dynamic length, or that gathers from a tensor of dynamic size, a
+//! *specialization* for the usual case: a second copy of its code, which a launch takes if its sizes allow.
 //!
 //! ```text
 //! x: float16[M, K]    ->    1. if K % 8 == 0 and K <= 2**20: 16-byte accesses, 32-bit offsets within a tile
@@ -33,8 +34,8 @@ fn gathered(kernel: &Kernel) -> Vec<BufferId> {
     found
 }
 
-/// The kernel's variants with what each requires, the most demanding first.
-pub fn variants(kernel: &Kernel) -> Vec<(Kernel, Vec<Requirement>)> {
+/// The kernel's specializations with what each requires, the most demanding first.
+pub fn specializations(kernel: &Kernel) -> Vec<(Kernel, Vec<Requirement>)> {
     let mut usual = kernel.clone();
     let mut requires: Vec<Requirement> = Vec::new();
     let gathered = gathered(kernel);

@@ -45,13 +45,13 @@ pub struct Options {
     output: Option<PathBuf>,
 }
 
-/// One variant of a kernel, with all that its report needs.
+/// One specialization of a kernel, with all that its report needs.
 struct Report<'a> {
     kernel: &'a Kernel,
     target: &'a Target,
     sources: &'a Sources,
     found: Explanation,
-    /// Whether an earlier variant takes the usual sizes.
+    /// Whether an earlier specialization takes the usual sizes.
     is_fallback: bool,
 }
 

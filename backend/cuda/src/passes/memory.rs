@@ -1,11 +1,11 @@
 //! Masked accesses to global memory, and fetches, as predicated instructions. A branch round each would keep the
 //! assembler from having several in flight.
 
+use num_integer::gcd;
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Access, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Type, Unary};
 use wavetile_lower::Context;
-use wavetile_lower::simplify::gcd;
 
 use crate::op;
 use crate::operator::flat_address;
@@ -51,9 +51,9 @@ pub fn select_fetches(cx: &mut Context) -> Result<(), Diagnostic> {
         let counts =
             stmt.op.blocks().map(|block| block.iter().filter(|inner| is_fetch(inner)).count() as u32);
         let pending = if let Op::AsyncWait { pending } = stmt.op { pending } else { 0 };
-        group = counts.chain([pending]).fold(group, |group, count| gcd(group, count.into()));
+        group = counts.chain([pending]).fold(group, gcd);
     });
-    let group = gcd(group, cx.kernel.body.iter().filter(|stmt| is_fetch(stmt)).count() as i128) as u32;
+    let group = gcd(group, cx.kernel.body.iter().filter(|stmt| is_fetch(stmt)).count() as u32);
     if group == 0 {
         return Ok(());
     }

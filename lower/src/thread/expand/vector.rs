@@ -1,10 +1,11 @@
 //! Joins independent accesses to neighbouring, aligned elements into vectors.
 
+use num_integer::gcd;
 use rustc_hash::FxHashMap;
 use wavetile_ir::{Access, Axis, BufferId, DType, Expr, ExprId, Op, Space, Type};
 
 use crate::Context;
-use crate::simplify::{Sum, gcd};
+use crate::simplify::Sum;
 
 /// The widest access to memory on any target.
 const VECTOR_BYTES: u32 = 16;

@@ -37,7 +37,7 @@ pub fn adopt(cx: &mut Context) -> Result<(), Diagnostic> {
             continue;
         }
         let threads = data.group.unwrap_or(cx.kernel.threads);
-        let lanes = crate::simplify::gcd(threads.into(), cx.target().architecture.wave_size.into()) as u32;
+        let lanes = num_integer::gcd(threads, cx.target().architecture.wave_size);
         let refusal = || {
             Diagnostic::new(data.span, format!("this layout cannot be cut into waves of {lanes} lanes"))
                 .help("give the threads that are nearest to each other digits that are powers of two")

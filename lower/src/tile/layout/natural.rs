@@ -1,10 +1,10 @@
 //! The layout that a tile gets when only memory has a say: wide accesses, neighbouring lanes on neighbouring
 //! addresses, and as little padding as that allows.
 
+use num_integer::gcd;
 use wavetile_ir::{Axis, BufferId, DType, Layout, Op, Space, visit};
 
 use crate::Context;
-use crate::simplify::gcd;
 
 /// A dimension along which accesses are contiguous, and how many elements fill 16 bytes.
 #[derive(Clone, Copy)]
@@ -124,9 +124,8 @@ fn spread(cx: &Context, shape: &[u32], runs: &[Run]) -> Layout {
             (0..shape.len()).map(|dim| u64::from(registers(vector, lanes, waves, dim))).product();
         // An access costs about four times the arithmetic on an element, and more if lanes share no 64 bytes.
         let scattered = lanes[fastest] * vector < (4 * elements).min(shape[fastest]).min(cx.lanes() * vector);
-        let across = |run: &Run| {
-            count / gcd(registers(vector, lanes, waves, run.dim).into(), run.elements.into()) as u64 * 4
-        };
+        let across =
+            |run: &Run| count / u64::from(gcd(registers(vector, lanes, waves, run.dim), run.elements)) * 4;
         count + count / u64::from(vector) * if scattered { 12 } else { 4 } + crossing.map_or(0, across)
     };
     let (vector, lanes, waves) = choices.min_by_key(cost).expect("a vector of one element always fits");
@@ -134,16 +133,15 @@ fn spread(cx: &Context, shape: &[u32], runs: &[Run]) -> Layout {
     let mut layout = Layout::new(shape).with(fastest, Axis::Register, vector);
     for run in runs {
         if run.dim != fastest && layout.dims[run.dim].is_empty() {
-            let spare = gcd(registers(vector, lanes, waves, run.dim).into(), run.elements.into());
-            layout = layout.with(run.dim, Axis::Register, spare as u32);
+            let spare = gcd(registers(vector, lanes, waves, run.dim), run.elements);
+            layout = layout.with(run.dim, Axis::Register, spare);
         }
     }
     // Where a copy transposes, lanes that shared memory serves together must fill whole 16-byte chunks between them.
     let mut lanes = lanes.clone();
     if let Some(run) = crossing {
-        let sharing =
-            gcd(lanes[run.dim].into(), (run.elements / layout.padded(run.dim).min(run.elements)).into());
-        for (dim, count) in [(fastest, lanes[fastest].min(8)), (run.dim, sharing as u32)] {
+        let sharing = gcd(lanes[run.dim], run.elements / layout.padded(run.dim).min(run.elements));
+        for (dim, count) in [(fastest, lanes[fastest].min(8)), (run.dim, sharing)] {
             layout = layout.with(dim, Axis::Lane, count);
             lanes[dim] /= count;
         }

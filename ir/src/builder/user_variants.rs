@@ -1,5 +1,7 @@
-//! `dispatch=`, and the variants that a user adds. Those write tile IR in place of a primitive, so no later
-//! stage needs to know of them.
+//! User variants: Rust closures that write tile IR in place of a primitive while it is built, as a macro would.
+//!
+//! So the interpreter and the compile cache see what they do, and no later stage knows of them. A primitive that none
+//! takes keeps its `dispatch=` name for the `dispatch` pass, which chooses among the compiler's own variants.
 
 use super::array::{ArrayData, Backing};
 use super::{Builder, Index, Place, Result, Value};
@@ -35,7 +37,7 @@ pub struct Offer {
 
 /// Gets a primitive, or why no user's variant can take it, and the name that `dispatch=` gives. It builds
 /// something in the primitive's place and says so, or else builds nothing.
-pub type Variants<'v> =
+pub type UserVariants<'v> =
     &'v dyn Fn(&mut Builder, Work, std::result::Result<Offer, &str>, Option<&str>) -> Result<bool>;
 
 fn work(primitive: &Primitive) -> Work {
@@ -54,7 +56,7 @@ impl Builder {
     pub fn dispatch(
         &mut self,
         wanted: Work,
-        (name, variants): (Option<&str>, Option<Variants>),
+        (name, variants): (Option<&str>, Option<UserVariants>),
         make: impl FnOnce(&mut Builder) -> Result<()>,
     ) -> Result<()> {
         let (span, before) = (self.span, self.open.last().map_or(0, |open| open.body.len()));

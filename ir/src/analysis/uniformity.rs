@@ -1,7 +1,11 @@
-//! Finds which values, and which branches, may differ between the threads of a workgroup.
+//! Uniformity analysis: which values and branches *may* differ between the threads of a workgroup.
+//!
+//! A pass needs to be sure that threads agree, so whatever is not understood counts as varying. The builder, which
+//! refuses scripts, needs to be sure that they differ, and follows that in `builder/divergence.rs`.
 
 use rustc_hash::FxHashSet;
-use wavetile_ir::{BufferId, Expr, ExprId, Kernel, Op, Space, Stmt, Var};
+
+use crate::{BufferId, Expr, ExprId, Kernel, Op, Space, Stmt, Var};
 
 /// The variables and per-thread buffers of a kernel that may differ between threads.
 #[derive(Default)]
@@ -11,6 +15,7 @@ pub struct Uniformity {
 }
 
 impl Uniformity {
+    /// Spreads variation from the thread's index until nothing changes.
     pub fn of(kernel: &Kernel) -> Uniformity {
         let mut found = Uniformity::default();
         loop {
@@ -22,14 +27,17 @@ impl Uniformity {
         }
     }
 
+    /// Whether all threads have the same value of a variable.
     pub fn is_uniform(&self, var: Var) -> bool {
         !self.vars.contains(&var)
     }
 
+    /// The buffers of which each thread has its own, and whose contents may differ.
     pub fn varying_buffers(&self) -> impl Iterator<Item = BufferId> {
         self.buffers.iter().copied()
     }
 
+    /// Whether an expression may differ.
     pub fn varies(&self, kernel: &Kernel, expr: ExprId) -> bool {
         kernel.exprs.any(expr, |node| match node {
             Expr::Var(var) => self.vars.contains(var),
@@ -46,21 +54,11 @@ impl Uniformity {
         match &stmt.op {
             Op::If { .. } => self.reads_varying(kernel, stmt),
             Op::For { body, .. } | Op::Loop { body } => {
-                self.reads_varying(kernel, stmt) || self.jumps(kernel, body, false)
+                let mut parts = |stmt: &Stmt| self.diverges(kernel, stmt);
+                self.reads_varying(kernel, stmt) || divergent_jump(body, &mut parts).is_some()
             }
             _ => false,
         }
-    }
-
-    /// Whether some threads but not all may break out of, or continue, the loop whose body this is.
-    fn jumps(&self, kernel: &Kernel, block: &[Stmt], divergent: bool) -> bool {
-        block.iter().any(|stmt| match &stmt.op {
-            Op::Break | Op::Continue => divergent,
-            Op::For { .. } | Op::Loop { .. } => false,
-            op => {
-                op.blocks().any(|inner| self.jumps(kernel, inner, divergent || self.diverges(kernel, stmt)))
-            }
-        })
     }
 
     fn spread(&mut self, kernel: &Kernel, block: &[Stmt], divergent: bool, parallel: bool) {
@@ -105,5 +103,15 @@ pub fn has_jump(body: &[Stmt]) -> bool {
         Op::Break | Op::Continue => true,
         Op::For { .. } | Op::Loop { .. } => false,
         op => op.blocks().any(|inner| has_jump(inner)),
+    })
+}
+
+/// In a loop's body, the first branch that `diverges` and that holds a `break` or `continue` of that loop.
+pub fn divergent_jump<'a>(body: &'a [Stmt], diverges: &mut impl FnMut(&Stmt) -> bool) -> Option<&'a Stmt> {
+    body.iter().find_map(|stmt| match &stmt.op {
+        Op::For { .. } | Op::Loop { .. } => None,
+        op if !op.blocks().any(|inner| has_jump(inner)) => None,
+        _ if diverges(stmt) => Some(stmt),
+        op => op.blocks().find_map(|inner| divergent_jump(inner, diverges)),
     })
 }

@@ -1,6 +1,6 @@
 //! The canonical form of index arithmetic: a constant plus multiples of opaque terms.
 
-use wavetile_ir::ExprId;
+use crate::{Binary, DType, Expr, ExprId, Exprs, Unary};
 
 /// `constant + Σ coefficient · term`, over the integers. The machine's value is this, wrapped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +20,32 @@ impl Sum {
     /// One term.
     pub fn term(term: ExprId) -> Sum {
         Sum { terms: vec![(term, 1)], constant: 0 }
+    }
+
+    /// Reads an expression as it is written, as if nothing wrapped. One that `may_open` refuses stays a term.
+    pub fn read(exprs: &Exprs, id: ExprId, may_open: &impl Fn(ExprId) -> bool) -> Sum {
+        let mut sum = Sum::default();
+        let mut pending = vec![(id, 1i128)];
+        while let Some((id, scale)) = pending.pop() {
+            // The limit keeps a coefficient times an `int64` within `i128`.
+            let opens = may_open(id) && scale.abs() < 1 << 48;
+            match exprs[id] {
+                Expr::Const(_) if opens && let Some(value) = exprs.as_int(id) => {
+                    sum.constant += scale * value
+                }
+                Expr::Binary(Binary::Add, a, b) if opens => pending.extend([(a, scale), (b, scale)]),
+                Expr::Binary(Binary::Sub, a, b) if opens => pending.extend([(a, scale), (b, -scale)]),
+                Expr::Binary(Binary::Mul, a, b) if opens && let Some(factor) = exprs.as_int(b) => {
+                    pending.push((a, scale * factor));
+                }
+                Expr::Unary(Unary::Neg, a) if opens => pending.push((a, -scale)),
+                Expr::Cast(a) if opens && exprs.dtype(id) == DType::I64 && exprs.dtype(a) == DType::I32 => {
+                    pending.push((a, scale));
+                }
+                _ => sum = sum.plus(scale, &Sum::term(id)),
+            }
+        }
+        sum
     }
 
     /// `self + factor · other`.

@@ -1,6 +1,10 @@
-//! What is known of a value: its range, what divides it, and whether all threads agree on it.
+//! Range analysis, by interval arithmetic: a value's bounds, what divides it, and whether all threads agree on it.
+//!
+//! Here are the rules for one operation. The builder and the simplifier each say what they know of the leaves.
 
-use wavetile_ir::{Binary, DType, number};
+use num_integer::gcd;
+
+use crate::{Binary, DType, Expr, ExprId, Exprs, Unary, number};
 
 /// What is known of a value. Of a float or a vector, only `uniform` means anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,11 +17,6 @@ pub struct Facts {
     pub multiple: i128,
     /// Whether every thread of the workgroup has the same value.
     pub uniform: bool,
-}
-
-/// The greatest common divisor, which is never negative.
-pub fn gcd(a: i128, b: i128) -> i128 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
 impl Facts {
@@ -56,8 +55,39 @@ impl Facts {
         }
     }
 
+    /// Any value in `low..=high`, on which threads may differ.
+    pub fn between(low: i128, high: i128) -> Facts {
+        Facts { low, high, multiple: 1, uniform: false }
+    }
+
+    /// The facts of an expression before wrapping, given those of its operands in order, if a rule gives its range.
+    pub fn derive(exprs: &Exprs, id: ExprId, operands: &[Facts]) -> Option<Facts> {
+        let dtype = exprs.dtype(id);
+        let mut is_integral = !dtype.is_float() && exprs.ty(id).length == 1;
+        exprs[id].for_each(|operand| is_integral &= !exprs.dtype(operand).is_float());
+        match (&exprs[id], operands) {
+            _ if !is_integral => None,
+            (&Expr::Const(bits), _) => Some(Facts::constant(number::decode_int(dtype, bits))),
+            (&Expr::Binary(op, ..), &[a, b]) => Facts::of_binary(op, a, b),
+            (Expr::Unary(Unary::Neg, _), &[a]) => Facts::of_binary(Binary::Sub, Facts::constant(0), a),
+            (Expr::Unary(Unary::Not, _), &[a]) if dtype == DType::Bool => {
+                Facts::of_binary(Binary::Sub, Facts::constant(1), a)
+            }
+            (Expr::Select(..), &[condition, a, b]) => {
+                Some(Facts { uniform: condition.uniform && a.uniform && b.uniform, ..a.either(b) })
+            }
+            // A cast to `bool` does not wrap.
+            (Expr::Cast(_), &[a]) if dtype != DType::Bool || a.fits(dtype) => Some(a),
+            _ => None,
+        }
+    }
+
     /// The facts of `op(a, b)` on integers of `dtype`, before wrapping.
     pub fn of(op: Binary, dtype: DType, a: Facts, b: Facts) -> Facts {
+        Facts::of_binary(op, a, b).unwrap_or_else(|| Facts::any(dtype, a.uniform && b.uniform))
+    }
+
+    fn of_binary(op: Binary, a: Facts, b: Facts) -> Option<Facts> {
         let both = a.either(b);
         let range = |low, high, multiple| Facts { low, high, multiple, uniform: both.uniform };
         let corners = |f: &dyn Fn(i128, i128) -> i128, multiple| {
@@ -70,7 +100,7 @@ impl Facts {
         };
         let decided = |always: bool, never: bool| range(always.into(), (!never).into(), 1);
         let apart = a.high < b.low || b.high < a.low;
-        match op {
+        Some(match op {
             Binary::Add => corners(&i128::saturating_add, both.multiple),
             Binary::Sub => corners(&i128::saturating_sub, both.multiple),
             Binary::Mul => corners(&i128::saturating_mul, a.multiple.checked_mul(b.multiple).unwrap_or(1)),
@@ -79,6 +109,7 @@ impl Facts {
                 corners(&i128::div_euclid, if exact { a.multiple / b.low } else { 1 })
             }
             Binary::Div if both.low >= 0 => range(0, a.high, 1),
+            Binary::Mod if a.low >= 0 && a.high < b.low => range(a.low, a.high, a.multiple),
             Binary::Mod if b.low >= 0 => {
                 let high = (b.high - 1).min(if a.low >= 0 { a.high } else { i128::MAX }).max(0);
                 range(0, high - high % both.multiple.max(1), both.multiple)
@@ -94,12 +125,55 @@ impl Facts {
                 let multiple = gcd(both.multiple, 1 << 64);
                 range(0, ((both.high as u128 + 1).next_power_of_two() as i128 - multiple).max(0), multiple)
             }
+            Binary::Shl if b.low >= 0 && b.high < 64 => corners(&|x, count| x.saturating_mul(1 << count), 1),
+            // A negative count shifts everything out.
+            Binary::Shl if b.low < 0 && b.high >= 0 => {
+                Facts::of_binary(op, a, Facts { low: 0, ..b })?.either(Facts::constant(0))
+            }
+            Binary::Shr if b.low >= 0 && b.high < 64 => corners(&|x, count| x >> count, 1),
             Binary::Shr if a.low >= 0 => range(0, a.high, 1),
             Binary::Lt => decided(a.high < b.low, a.low >= b.high),
             Binary::Le => decided(a.high <= b.low, a.low > b.high),
             Binary::Eq => decided(both.low == both.high, apart),
             Binary::Ne => decided(apart, both.low == both.high),
-            _ => Facts::any(dtype, both.uniform),
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Some multiples of one number, in an 8-bit type.
+    fn values(dtype: DType, (first, step, count): (u8, u8, u8)) -> (Vec<i128>, Facts) {
+        let step = i128::from(step);
+        let first = number::decode_int(dtype, first.into()) / step;
+        let all = (0..=i128::from(count)).map(|n| (first + n) * step);
+        let all: Vec<_> = all.filter(|&value| Facts::constant(value).fits(dtype)).collect();
+        (all.clone(), all.into_iter().map(Facts::constant).reduce(Facts::either).unwrap())
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(5000))]
+
+        #[test]
+        fn every_result_is_within_the_facts(
+            dtype in prop::sample::select(&[DType::I8, DType::U8][..]),
+            sides in prop::array::uniform2((prop_oneof![0..10u8, 246..=255u8, any::<u8>()], 1..5u8, 0..12u8)),
+        ) {
+            use Binary::*;
+            let [(lefts, a), (rights, b)] = sides.map(|side| values(dtype, side));
+            for op in [Add, Sub, Mul, Div, Mod, Min, Max, And, Or, Xor, Shl, Shr, Eq, Ne, Lt, Le] {
+                let facts = Facts::of(op, dtype, a, b).wrapped(dtype);
+                for (&x, &y) in lefts.iter().flat_map(|x| rights.iter().map(move |y| (x, y))) {
+                    let value = number::decode_int(dtype, number::encode_int(dtype, op.on_ints(dtype, x, y)));
+                    let holds = (facts.low..=facts.high).contains(&value) && gcd(value, facts.multiple) == facts.multiple;
+                    prop_assert!(holds, "{op:?}({x}, {y}) is {value}, against {facts:?}");
+                }
+            }
         }
     }
 }
