@@ -1,7 +1,8 @@
-//! The tile IR, its builder, verifier and interpreter.
+//! The tile IR, its builder, text, analyses, verifier and interpreter.
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+pub mod analysis;
 pub mod bind;
 pub mod builder;
 mod diagnostic;
@@ -16,6 +17,7 @@ pub mod launch;
 mod layout;
 pub mod log;
 pub mod number;
+pub mod parse;
 mod print;
 mod size;
 mod source;

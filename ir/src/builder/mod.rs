@@ -35,7 +35,6 @@ mod carry;
 mod control;
 mod copy;
 mod derived;
-mod dispatch;
 mod divergence;
 mod extract;
 mod function;
@@ -56,6 +55,7 @@ mod slices;
 mod tile;
 mod trial;
 mod unwritten;
+mod user_variants;
 mod value;
 mod view;
 
@@ -65,13 +65,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
 pub use carry::{Carrier, Kind, Mark};
-pub use dispatch::{Offer, Variants, Work};
 pub use generated::Window;
 pub use invoke::Given;
 pub use maths::Function;
 pub use placement::Pool;
 pub use report::Piece;
 pub use tile::{GemmOptions, ReduceOptions};
+pub use user_variants::{Offer, UserVariants, Work};
 pub use value::Value;
 
 use crate::host::Plan;
