@@ -51,6 +51,8 @@ macro_rules! pass {
 
 /// Lowers scopes and vendors' instructions by themselves, and leaves calls in their place.
 pub const OUTLINE: Pass = pass!("outline", tile::explicit::outline);
+/// Turns branches that only choose values into selects.
+pub const IF_CONVERSION: Pass = pass!("if-conversion", tile::if_conversion::run);
 /// Unrolls loops, and gives every parallel loop a constant, modest size.
 pub const NORMALIZE: Pass = pass!("normalize", tile::normalize::run);
 /// Sends accesses to a fragment with an explicit layout straight to the thread's registers.
@@ -79,11 +81,13 @@ pub const BARRIERS: Pass = pass!("barriers", thread::barriers::run);
 pub const PEEL: Pass = pass!("peel", thread::peel::run);
 /// Builds the mathematical functions and conversions from those that hardware has.
 pub const MATH: Pass = pass!("math", thread::math::run);
+/// Turns accesses to a small array at a run-time index into selects.
+pub const DYNAMIC_INDEXING: Pass = pass!("dynamic-indexing", thread::dynamic_indexing::run);
 /// Store forwarding within each thread's own arrays.
 pub const FORWARD: Pass = pass!("forward", thread::forward::run);
 
 /// What the code of a scope goes through by itself.
-pub(crate) const SCOPE: &[Pass] = &[NORMALIZE, OWN_REGISTERS, DISPATCH, LAYOUT, SOFTWARE_PIPELINE, EXPAND];
+pub(crate) const SCOPE: &[Pass] = &[IF_CONVERSION, NORMALIZE, OWN_REGISTERS, DISPATCH, LAYOUT, SOFTWARE_PIPELINE, EXPAND];
 
 /// Runs passes in order. A build with debug assertions verifies the IR after each.
 pub fn run(cx: &mut Context, passes: &[Pass], observer: &mut Observer) -> Result<(), Failure> {

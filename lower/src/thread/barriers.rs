@@ -1,5 +1,5 @@
-//! Puts a barrier wherever one thread may touch memory that another has just written, or write what another
-//! has just read.
+//! Barrier insertion: puts a barrier wherever one thread may touch memory that another has just written, or write
+//! what another has just read.
 //!
 //! ```text
 //! for k in serial(n):          for k in serial(n):
@@ -7,19 +7,31 @@
 //!     ... = xs[...]       ->       barrier; ... = xs[...]
 //! ```
 //!
-//! It runs after the pool, so buffers that share addresses conflict. Roles are taken one by one: tokens order
+//! In shared memory, two accesses need none if their [footprints](super::footprint) are disjoint, or if each byte that
+//! both touch is the same thread's. In global memory a tensor needs none if each element is [one thread's](super::owned).
+//!
+//! It runs after allocation, so buffers that share addresses conflict. Roles are taken one by one: tokens order
 //! what passes between them. Global memory goes first, since its barriers serve shared memory too.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::slice;
 
 use rustc_hash::FxHashSet;
-use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::visit::Effect;
 use wavetile_ir::{Block, BufferId, Diagnostic, Op, Space, Stmt};
 
+use super::footprint::{Active, Evaluator, Footprint};
 use crate::Context;
 use crate::uniform::has_jump;
 
-type Effects = BTreeSet<(BufferId, Effect)>;
+#[derive(Clone, Default)]
+struct Effects(BTreeMap<(BufferId, Effect), Footprint>);
+
+impl Effects {
+    fn extend(&mut self, other: Effects) {
+        other.0.into_iter().for_each(|(key, footprint)| self.0.entry(key).or_default().extend(footprint));
+    }
+}
 
 /// What a piece of code shows to its neighbours.
 struct Exposed {
@@ -32,17 +44,24 @@ struct Exposed {
 }
 
 impl Exposed {
-    fn plain(effects: Effects, open: bool) -> Exposed {
-        Exposed { head: effects.clone(), tail: effects, open }
+    fn plain(effects: Effects) -> Exposed {
+        Exposed { head: effects.clone(), tail: effects, open: true }
+    }
+
+    fn nothing() -> Exposed {
+        Exposed::plain(Effects::default())
     }
 }
 
-struct Pass<'a> {
-    cx: &'a Context<'a>,
+struct Pass<'a, 'c> {
+    cx: &'a mut Context<'c>,
     space: Space,
     owned: &'a FxHashSet<BufferId>,
     /// Whether some threads may take one side of a branch and some the other, which then comes after it.
     is_apart: bool,
+    evaluator: Evaluator,
+    /// The threads that may be here, or `None` where accesses count as being to whole buffers.
+    active: Option<Active>,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
@@ -54,51 +73,89 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 }
 
 /// Puts barriers in a block, for the conflicts on all but the `owned` buffers.
-pub fn within(cx: &Context, block: &mut Block, owned: &FxHashSet<BufferId>, is_apart: bool) {
+pub fn within(cx: &mut Context, block: &mut Block, owned: &FxHashSet<BufferId>, is_apart: bool) {
+    // A branch that is taken by itself may be a producer's, whose threads are not those that footprints count.
+    let knows_threads = !is_apart || cx.launch_threads() == cx.kernel.threads;
     for space in [Space::Global, Space::Shared] {
-        Pass { cx, space, owned, is_apart }.block(block);
+        let evaluator = Evaluator::new(cx, if space == Space::Shared { block } else { &[] });
+        let active = (space == Space::Shared && knows_threads).then(|| evaluator.all_threads());
+        Pass { cx, space, owned, is_apart, evaluator, active }.block(block);
     }
 }
 
-impl Pass<'_> {
-    fn effects(&self, block: &[Stmt]) -> Effects {
-        let counts = |&(buffer, _): &(BufferId, Effect)| {
-            self.cx.space(buffer) == self.space && !self.owned.contains(&buffer)
+impl Pass<'_, '_> {
+    /// Calls `visit` with the threads that may run the statement's block of this number.
+    fn inside<T>(&mut self, op: &Op, number: usize, visit: impl FnOnce(&mut Self) -> T) -> T {
+        let active = match (op, &self.active) {
+            (Op::If { condition, .. }, Some(active)) => {
+                Some(self.evaluator.narrow(self.cx, active, *condition, number == 0))
+            }
+            (Op::WaveRole { threads, .. }, _) if threads.end > self.cx.kernel.threads => None,
+            (_, active) => active.clone(),
         };
-        visit::effects(block).into_iter().filter(counts).collect()
+        let outer = std::mem::replace(&mut self.active, active);
+        let result = visit(self);
+        self.active = outer;
+        result
     }
 
-    fn conflict(&self, earlier: &Effects, later: &Effects) -> bool {
-        let bytes = |buffer: BufferId| {
-            let start = self.cx.kernel.buffers[buffer].address.map(u64::from)?;
-            Some(start..start + self.cx.bytes(buffer))
-        };
-        let clash = |&(a, first): &(BufferId, Effect), &(b, second): &(BufferId, Effect)| {
-            if a == b {
-                return first != second || first == Effect::Write;
+    fn effects(&mut self, block: &[Stmt]) -> Effects {
+        let mut effects = Effects::default();
+        self.collect(block, &mut effects);
+        effects
+    }
+
+    fn collect(&mut self, block: &[Stmt], effects: &mut Effects) {
+        for Stmt { op, .. } in block {
+            for (buffer, effect) in op.effects() {
+                if self.cx.space(buffer) == self.space && !self.owned.contains(&buffer) {
+                    let site = self.active.as_ref().and_then(|active| self.evaluator.site(self.cx, op, active));
+                    effects.0.entry((buffer, effect)).or_default().add(site);
+                }
             }
-            bytes(a).zip(bytes(b)).is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+            for (number, inner) in op.blocks().enumerate().filter(|(_, inner)| !inner.is_empty()) {
+                self.inside(op, number, |pass| pass.collect(inner, effects));
+            }
+        }
+    }
+
+    fn conflict(&mut self, earlier: &mut Effects, later: &Effects) -> bool {
+        let bytes = |cx: &Context, buffer: BufferId| {
+            let start = cx.kernel.buffers[buffer].address.map(u64::from)?;
+            Some(start..start + cx.bytes(buffer))
         };
-        earlier.iter().any(|first| later.iter().any(|second| clash(first, second)))
+        // Until the last run, which has the whole kernel, swizzles may still move elements within their buffers.
+        let is_final = !self.is_apart && !self.cx.config.is_scope;
+        earlier.0.iter_mut().any(|(&(a, first), earlier)| {
+            later.0.iter().any(|(&(b, second), later)| {
+                let may_clash = if a == b {
+                    first != second || first == Effect::Write
+                } else {
+                    let both = bytes(self.cx, a).zip(bytes(self.cx, b));
+                    both.is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+                };
+                may_clash && (a != b && !is_final || self.evaluator.meet(self.cx, (a, earlier), (b, later)))
+            })
+        })
     }
 
     fn barrier(&self, before: &Stmt) -> Stmt {
         Stmt { op: Op::Barrier { global: self.space == Space::Global }, span: before.span }
     }
 
-    fn block(&self, block: &mut Block) -> Exposed {
-        let mut whole = Exposed::plain(Effects::new(), true);
+    fn block(&mut self, block: &mut Block) -> Exposed {
+        let mut whole = Exposed::nothing();
         for mut stmt in std::mem::take(block) {
             let part = self.statement(&mut stmt);
-            if self.conflict(&whole.tail, &part.head) {
+            if self.conflict(&mut whole.tail, &part.head) {
                 block.push(self.barrier(&stmt));
-                (whole.tail, whole.open) = (Effects::new(), false);
+                (whole.tail, whole.open) = (Effects::default(), false);
             }
             if whole.open {
                 whole.head.extend(part.head);
             }
             if !part.open {
-                (whole.tail, whole.open) = (Effects::new(), false);
+                (whole.tail, whole.open) = (Effects::default(), false);
             }
             whole.tail.extend(part.tail);
             block.push(stmt);
@@ -106,28 +163,44 @@ impl Pass<'_> {
         whole
     }
 
-    fn statement(&self, stmt: &mut Stmt) -> Exposed {
+    /// A loop's body, in which the end of one iteration also meets the start of the next.
+    fn iteration(&mut self, body: &mut Block) -> Exposed {
+        let mut iteration = self.block(body);
+        if has_jump(body) {
+            iteration.tail = self.effects(body);
+        }
+        if self.conflict(&mut iteration.tail, &iteration.head) {
+            let first = body.iter().position(|stmt| {
+                let effects = self.effects(slice::from_ref(stmt));
+                self.conflict(&mut iteration.tail, &effects) || has_jump(slice::from_ref(stmt))
+            });
+            let first = first.expect("something conflicts");
+            body.insert(first, self.barrier(&body[first]));
+            iteration.head = self.effects(&body[..first]);
+        }
+        Exposed { open: true, ..iteration }
+    }
+
+    /// The statement's block of this number.
+    fn inner(&mut self, op: &mut Op, number: usize, visit: fn(&mut Self, &mut Block) -> Exposed) -> Exposed {
+        let mut block = std::mem::take(op.blocks_mut().nth(number).expect("it has this block"));
+        let exposed = self.inside(op, number, |pass| visit(pass, &mut block));
+        *op.blocks_mut().nth(number).expect("it has this block") = block;
+        exposed
+    }
+
+    fn statement(&mut self, stmt: &mut Stmt) -> Exposed {
         match &mut stmt.op {
-            Op::Barrier { global } => Exposed::plain(Effects::new(), self.space == Space::Global && !*global),
-            Op::For { body, .. } | Op::Loop { body } => {
-                let mut iteration = self.block(body);
-                if has_jump(body) {
-                    iteration.tail = self.effects(body);
-                }
-                if self.conflict(&iteration.tail, &iteration.head) {
-                    let first = body.iter().position(|stmt| {
-                        self.conflict(&iteration.tail, &self.effects(std::slice::from_ref(stmt)))
-                            || has_jump(std::slice::from_ref(stmt))
-                    });
-                    let first = first.expect("something conflicts");
-                    body.insert(first, self.barrier(&body[first]));
-                    iteration.head = self.effects(&body[..first]);
-                }
-                Exposed { open: true, ..iteration }
+            Op::Barrier { global } => {
+                Exposed { open: self.space == Space::Global && !*global, ..Exposed::nothing() }
             }
-            Op::If { then, otherwise, .. } => {
-                let (mut either, other) = (self.block(then), self.block(otherwise));
-                if self.is_apart && self.conflict(&either.tail, &other.head) {
+            Op::For { body, .. } | Op::Loop { body } => self.iteration(body),
+            op @ Op::If { .. } => {
+                let (mut either, other) = (self.inner(op, 0, Self::block), self.inner(op, 1, Self::block));
+                if let Op::If { otherwise, .. } = op
+                    && self.is_apart
+                    && self.conflict(&mut either.tail, &other.head)
+                {
                     otherwise.insert(0, self.barrier(&otherwise[0]));
                 }
                 either.head.extend(other.head);
@@ -140,16 +213,16 @@ impl Pass<'_> {
             {
                 let tiles = body.iter_mut().filter(|stmt| matches!(stmt.op, Op::For { .. }));
                 tiles.flat_map(|stmt| stmt.op.blocks_mut()).for_each(|tile| drop(self.block(tile)));
-                Exposed::plain(Effects::new(), true)
+                Exposed::nothing()
             }
-            Op::WaveRole { body, .. } => {
-                self.block(body);
-                Exposed::plain(Effects::new(), true)
+            op @ Op::WaveRole { .. } => {
+                self.inner(op, 0, Self::block);
+                Exposed::nothing()
             }
             // Its loop's own wait and barrier order it.
-            Op::AsyncCopy { .. } if self.space == Space::Shared => Exposed::plain(Effects::new(), true),
-            Op::FillStage { .. } | Op::Signal { .. } => Exposed::plain(Effects::new(), true),
-            _ => Exposed::plain(self.effects(std::slice::from_ref(stmt)), true),
+            Op::AsyncCopy { .. } if self.space == Space::Shared => Exposed::nothing(),
+            Op::FillStage { .. } | Op::Signal { .. } => Exposed::nothing(),
+            _ => Exposed::plain(self.effects(slice::from_ref(stmt))),
         }
     }
 }

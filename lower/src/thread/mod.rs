@@ -3,8 +3,11 @@
 pub(crate) mod allocate;
 pub(crate) mod barriers;
 pub(crate) mod converge;
+pub(crate) mod dynamic_indexing;
 pub(crate) mod expand;
+mod footprint;
 pub(crate) mod forward;
+pub mod licm;
 pub mod math;
 pub(crate) mod narrow;
 pub(crate) mod owned;

@@ -5,7 +5,7 @@
 //! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::{Block, BufferId, DType, Expr, Op, Space, Stmt, visit};
+use wavetile_ir::{Access, Block, BufferId, DType, Expr, Op, Space, Stmt, visit};
 
 use crate::Context;
 use crate::simplify::Sum;
@@ -24,7 +24,7 @@ pub fn buffers(cx: &mut Context, body: &[Stmt], spaces: &[Space]) -> FxHashSet<B
     visit::walk(body, &mut |stmt| {
         for (buffer, _) in stmt.op.effects() {
             if written.contains(&buffer) && found.get(&buffer) != Some(&None) {
-                let digits = owner(cx, &stmt.op);
+                let digits = owner_of(cx, &stmt.op);
                 let known = found.entry(buffer).or_insert_with(|| digits.clone());
                 *known = known.take().filter(|known| Some(known) == digits.as_ref());
             }
@@ -40,7 +40,7 @@ pub fn gather_stores(cx: &mut Context, block: &mut Block) {
         let buffer = stmt.op.accesses().next().map(|access| access.buffer);
         let is_store = matches!(stmt.op, Op::Store { .. });
         let in_memory = buffer.filter(|&buffer| matches!(cx.space(buffer), Space::Global | Space::Shared));
-        let own = in_memory.filter(|_| is_store).and_then(|buffer| Some((buffer, owner(cx, &stmt.op)?)));
+        let own = in_memory.filter(|_| is_store).and_then(|buffer| Some((buffer, owner_of(cx, &stmt.op)?)));
         // The stores move down past loads of other buffers, and past whatever the thread does with its registers.
         let ends = |(gathered, digits, _): &mut (BufferId, Vec<Digit>, Block)| match &own {
             Some((buffer, own)) => buffer != gathered || own != digits,
@@ -65,13 +65,17 @@ fn phase(mut stores: Block) -> Stmt {
     if stores.len() == 1 { stores.remove(0) } else { Stmt { op: Op::NoBarrier { body: stores }, span } }
 }
 
-/// The digits by which a flat access's addresses name the thread that makes it, if they do.
-fn owner(cx: &mut Context, op: &Op) -> Option<Vec<Digit>> {
+fn owner_of(cx: &mut Context, op: &Op) -> Option<Vec<Digit>> {
     let (access, length) = match op {
         Op::Store { to, value } | Op::Atomic { to, value, .. } => (to, cx.ty(*value).length),
         Op::Load { result, from } => (from, cx.vars[*result].ty.length),
         _ => return None,
     };
+    owner(cx, access, length)
+}
+
+/// The digits by which a flat access's addresses name the thread that makes it, if they do.
+pub fn owner(cx: &mut Context, access: &Access, length: u32) -> Option<Vec<Digit>> {
     let (threads, parts) = (i128::from(cx.kernel.threads), access.indices.iter());
     let parts: Vec<Sum> = parts.map(|&part| cx.simplifier().exact_sum(part)).collect();
     let (own, whole) = (parts.last()?, parts.iter().fold(Sum::default(), |total, part| total.plus(1, part)));
@@ -87,18 +91,19 @@ fn owner(cx: &mut Context, op: &Op) -> Option<Vec<Digit>> {
         }
         // All else must either leave this digit and those under it alone, or stay under it.
         let extent = extent.unwrap_or((threads + unit - 1) / unit);
-        let period = stride.checked_mul(extent).filter(|&period| period > 0)?;
+        let Some(period) = stride.checked_mul(extent).filter(|&period| period > 0) else { continue };
         let (mut simplifier, rest) = (cx.simplifier(), whole.clone().plus(-stride, &Sum::term(term)));
         let (_, mut under) = rest
             .partition(|term, factor| simplifier.facts(term).multiple.saturating_mul(factor) % period == 0);
         under.constant = under.constant.rem_euclid(period);
         let range = simplifier.sum_facts(&under);
-        if range.low < 0 || range.high + i128::from(length) > stride {
-            return None;
+        if range.low >= 0 && range.high + i128::from(length) <= stride {
+            digits.push((unit, extent, stride));
         }
-        digits.push((unit, extent, stride));
     }
-    digits.sort();
+    // Of digits that start together, the longest says all that the others do.
+    digits.sort_by_key(|&(unit, extent, stride)| (unit, -extent, stride));
+    digits.dedup_by_key(|&mut (unit, ..)| unit);
     let covered =
         digits.iter().try_fold(1, |next, &(unit, extent, _)| (unit == next).then_some(unit * extent))?;
     (covered >= threads).then_some(digits)

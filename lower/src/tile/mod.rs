@@ -2,6 +2,7 @@
 
 pub mod dispatch;
 pub(crate) mod explicit;
+pub(crate) mod if_conversion;
 pub(crate) mod layout;
 pub(crate) mod normalize;
 pub mod primitive;

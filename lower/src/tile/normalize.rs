@@ -11,6 +11,7 @@
 use rustc_hash::FxHashMap;
 use wavetile_ir::{Binary, Block, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Var, visit};
 
+use super::if_conversion::parts_neighbours;
 use crate::Context;
 use crate::uniform::{Uniformity, has_jump};
 
@@ -107,17 +108,14 @@ fn mask_loads(cx: &mut Context, vars: &[Var], body: &mut [Stmt]) {
     };
     let Expr::Select(condition, loaded, other) = cx[*value] else { return };
     let names = |cx: &Context, expr, var: Var| cx.any(expr, |node| *node == Expr::Var(var));
-    let Some((&column, rows)) = from.indices.split_last() else { return };
-    let parts = |&var: &Var| {
-        names(cx, column, var) && names(cx, condition, var) && !rows.iter().any(|&row| names(cx, row, var))
-    };
     let is_alone =
         !to.indices.iter().chain(&to.mask).chain([&condition]).any(|&expr| names(cx, expr, *result));
     if cx[loaded] == Expr::Var(*result)
         && cx[other] == Expr::Const(0)
         && is_alone
         && cx.space(from.buffer) == Space::Global
-        && !vars.iter().any(parts)
+        && !from.indices.is_empty()
+        && !parts_neighbours(cx, vars, from, condition)
     {
         (from.mask, *value) = (Some(cx.both(condition, from.mask)), loaded);
     }

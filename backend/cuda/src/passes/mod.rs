@@ -21,6 +21,7 @@ use wavetile_lower::pass::*;
 pub static PIPELINE: Pipeline = Pipeline {
     lowering: &[
         OUTLINE,
+        IF_CONVERSION,
         NORMALIZE,
         OWN_REGISTERS,
         pass!("epilogue-elision", epilogue_elision::run),
@@ -47,5 +48,5 @@ pub static PIPELINE: Pipeline = Pipeline {
         pass!("fp8", fp8::run),
         MATH,
     ],
-    selection: &[pass!("select", select::run), FORWARD],
+    selection: &[DYNAMIC_INDEXING, pass!("select", select::run), FORWARD],
 };

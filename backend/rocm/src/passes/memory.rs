@@ -8,9 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::{Access, Binary, DType, Diagnostic, Expr, ExprId, Intrinsic, Op, Space, Stmt, Var, visit};
 use wavetile_lower::Context;
 use wavetile_lower::simplify::Sum;
+use wavetile_lower::thread::licm;
 
 use crate::op;
-use crate::target_tags::Features;
+use crate::target_tags::{Features, register_limit};
 
 /// A descriptor covers this many bytes, and a masked lane asks for the offset just past them.
 const RANGE: u32 = (1 << 31) - 1;
@@ -20,6 +21,10 @@ const IMMEDIATE_RANGE: i128 = 4096;
 const ROOMY_REGISTERS: u32 = 160;
 /// The descriptors that a loop may keep, in four scalar registers each.
 const DESCRIPTOR_LIMIT: usize = 16;
+/// The registers that a loop needs beyond its arrays, for addresses and the values in flight.
+const WORKING_REGISTERS: u32 = 96;
+/// The most registers for hoisted loads, so that they do not cost a kernel many of its resident waves.
+const HOISTED_REGISTERS: u32 = 64;
 
 struct Selector {
     /// The variables that loads and the like define, which are in vector registers even if they are uniform.
@@ -29,6 +34,13 @@ struct Selector {
     is_roomy: bool,
     /// Whether each access in a loop can have a descriptor of its own.
     has_descriptors: bool,
+}
+
+/// Hoists the loads that do not change in a loop, as far as registers allow. LLVM does not move buffer instructions.
+pub fn hoist_loads(cx: &mut Context) -> Result<(), Diagnostic> {
+    let spare = register_limit(cx).saturating_sub(cx.peak_registers() + WORKING_REGISTERS);
+    licm::hoist_loads(cx, spare.min(HOISTED_REGISTERS));
+    Ok(())
 }
 
 pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {

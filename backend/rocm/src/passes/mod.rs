@@ -16,6 +16,7 @@ use wavetile_lower::pass::*;
 pub static PIPELINE: Pipeline = Pipeline {
     lowering: &[
         OUTLINE,
+        IF_CONVERSION,
         NORMALIZE,
         OWN_REGISTERS,
         pass!("operand-hoisting", operand_hoisting::run),
@@ -27,6 +28,7 @@ pub static PIPELINE: Pipeline = Pipeline {
         PACK,
         pass!("wide-stores", wide_stores::run),
         SWIZZLE,
+        pass!("licm", memory::hoist_loads),
         RASTERIZE,
         pass!("xcd-remap", xcd::run),
         ALLOCATE,
@@ -38,5 +40,5 @@ pub static PIPELINE: Pipeline = Pipeline {
         MATH,
         pass!("intrinsics", intrinsics::run),
     ],
-    selection: &[pass!("select", select::run), FORWARD],
+    selection: &[DYNAMIC_INDEXING, pass!("select", select::run), FORWARD],
 };
