@@ -33,7 +33,8 @@ def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, t
     assert 1 <= top_k <= E, f"`top_k` must be from 1 to the {E} experts, and is {top_k}"
     check_single(dtype)
     weights, experts = T.empty((M, top_k), T.float32), T.empty((M, top_k), T.int32)
-    rows = rows or max(1, threads // fit(E // 4, WAVE, 1))
+    # A row has a wave, or more where that would leave each thread over 32 logits.
+    rows = rows or max(1, threads // max(fit(E // 4, WAVE, 1), fit(E // 32, threads, 1)))
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
         left, powers = T.alloc_fragment((rows, E), T.float32), T.alloc_fragment((rows, E), T.float32)
         places = T.alloc_fragment((rows, E), T.int32)
@@ -43,7 +44,8 @@ def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, t
         for i, j in T.Parallel(rows, E):
             logit = T.float32(logits[block * rows + i, j])
             left[i, j] = T.Select(T.isnan(logit), T.infinity(T.float32), logit)
-        for rank, peak in zip(range(top_k), peaks):
+
+        def choose(rank, peak):
             T.reduce_max(left, peak, dim=1)
             if rank == 0 and not normalize:
                 for i, j in T.Parallel(rows, E):
@@ -56,6 +58,19 @@ def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, t
                 left[i, j] = T.Select(j == chosen[i], math.nan, left[i, j])
             for i in T.Parallel(rows):
                 experts[block * rows + i, rank] = chosen[i]
+
+        # Each choice is a pass over all the logits, so many would make long code.
+        if top_k * rows * E <= 256 * threads:
+            for rank, peak in zip(range(top_k), peaks):
+                choose(rank, peak)
+        else:
+            latest = T.alloc_fragment((rows,), T.float32)
+            for rank in T.serial(top_k):
+                choose(rank, latest)
+                for i in T.Parallel(rows):
+                    for place, peak in enumerate(peaks):
+                        if rank == place:
+                            peak[i] = latest[i]
         for i in T.Parallel(rows):
             shares = [T.exp(peak[i] - T.max(peaks[0][i], FLOOR)) for peak in peaks]
             factor = inverse(sum(shares) if normalize else total[i])

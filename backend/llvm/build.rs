@@ -1,4 +1,4 @@
-//! Compiles the few lines of C++ that reach lld and the assembler, and links lld's libraries.
+//! Compiles the few lines of C++ that reach lld, the assembler and the register allocator, and links lld's libraries.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -19,15 +19,15 @@ fn llvm_config(flag: &str) -> String {
 }
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/link.cpp");
-    println!("cargo::rerun-if-changed=src/assemble.cpp");
+    let sources = ["src/link.cpp", "src/assemble.cpp", "src/generate.cpp"];
+    sources.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
     println!("cargo::rerun-if-env-changed=LLVM_SYS_221_PREFIX");
     cc::Build::new()
         .cpp(true)
         .std("c++17")
         .flag("-isystem")
         .flag(llvm_config("--includedir"))
-        .files(["src/link.cpp", "src/assemble.cpp"])
+        .files(sources)
         .compile("wavetile_link");
     println!("cargo::rustc-link-search=native={}", llvm_config("--libdir"));
     println!("cargo::rustc-link-lib=static:-bundle=lldELF");

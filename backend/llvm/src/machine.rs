@@ -9,12 +9,12 @@ use inkwell::llvm_sys::LLVMDiagnosticSeverity;
 use inkwell::llvm_sys::core::{
     LLVMContextSetDiagnosticHandler, LLVMDisposeMessage, LLVMGetDiagInfoDescription, LLVMGetDiagInfoSeverity,
 };
-use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
+use inkwell::llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMModuleRef};
 use inkwell::llvm_sys::target_machine::LLVMTargetMachineRef;
 use inkwell::module::FlagBehavior;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{
-    CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
+    CodeModel, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
 };
 use wavetile_ir::launch::Entry;
 use wavetile_ir::{DType, Kernel, Sources};
@@ -79,6 +79,13 @@ unsafe extern "C" {
         machine: LLVMTargetMachineRef,
         text: *const u8,
         length: usize,
+        context: *mut c_void,
+        report: unsafe extern "C" fn(*mut c_void, *const u8, usize),
+    ) -> bool;
+
+    fn wavetile_generate(
+        machine: LLVMTargetMachineRef,
+        module: LLVMModuleRef,
         context: *mut c_void,
         report: unsafe extern "C" fn(*mut c_void, *const u8, usize),
     ) -> bool;
@@ -199,8 +206,11 @@ impl Machine<'_> {
         if let Some(text) = llvm {
             *text = module.to_string();
         }
-        let text =
-            machine.write_to_memory_buffer(&module, FileType::Assembly).map_err(|error| error.to_string())?;
-        Ok(String::from_utf8_lossy(text.as_slice()).trim_end_matches('\0').to_owned())
+        let mut text = Vec::<u8>::new();
+        // SAFETY: the machine, the module and `text` outlive the call.
+        let is_written = unsafe {
+            wavetile_generate(machine.as_mut_ptr(), module.as_mut_ptr(), (&raw mut text).cast(), crate::link::report)
+        };
+        is_written.then(|| String::from_utf8_lossy(&text).into_owned()).ok_or("it cannot write assembly".to_owned())
     }
 }

@@ -1,9 +1,9 @@
 //! Writes out a thread's iterations of a parallel loop. They are independent, so they advance together, one
 //! statement at a time, which brings neighbouring accesses side by side.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Axis, Binary, ExprId, Layout, Op, Space, Stmt, Var};
+use wavetile_ir::{Access, Axis, Binary, BufferId, ExprId, Layout, Op, Space, Stmt, Var};
 
 use crate::Context;
 use crate::tile::layout::Pattern;
@@ -20,6 +20,8 @@ struct Iteration {
     real: ExprId,
     /// The values that the body's expressions have in it.
     values: FxHashMap<ExprId, ExprId>,
+    /// What it last stored in each private variable.
+    variables: FxHashMap<BufferId, ExprId>,
 }
 
 impl Iteration {
@@ -34,6 +36,8 @@ struct Loop<'a> {
     layout: &'a Layout,
     /// Whether this thread is the one, of those that repeat an iteration, that writes memory.
     first: ExprId,
+    /// The thread's variables of which each iteration has its own value.
+    private: FxHashSet<BufferId>,
 }
 
 pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]) {
@@ -48,9 +52,10 @@ pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]
         effects.iter().any(|&(buffer, found)| found == effect && spaces.contains(&cx.space(buffer)))
     };
     let memory = [Space::Global, Space::Shared];
+    let private = privatize(cx, body);
     let batch = match () {
         // Iterations take turns with a thread's own variables.
-        _ if has(Effect::Write, &[Space::Local]) => 1,
+        _ if private.is_none() => 1,
         _ if has(Effect::Read, &memory) && has(Effect::Write, &memory) => BATCH,
         _ => usize::MAX,
     };
@@ -60,10 +65,11 @@ pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]
         let element = cx.element(layout, register);
         let real = cx.is_real(layout, &element);
         let values = vars.iter().map(|&var| cx.var(var)).zip(element).collect();
-        (cx.as_int(real) != Some(0)).then_some(Iteration { register, real, values })
+        (cx.as_int(real) != Some(0)).then_some(Iteration { register, real, values, variables: FxHashMap::default() })
     };
     let mut iterations: Vec<_> = (0..layout.span(Axis::Register)).filter_map(iteration).collect();
-    let parallel = Loop { vars, layout, first: if runs == first { cx.bool(true) } else { first } };
+    let first = if runs == first { cx.bool(true) } else { first };
+    let parallel = Loop { vars, layout, first, private: private.unwrap_or_default() };
     // Padding reads shared memory whatever its mask, so it stays out of a loop that may be changing those elements.
     let is_updated = |&(buffer, effect): &(_, Effect)| {
         effect != Effect::Read
@@ -77,6 +83,26 @@ pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]
             cx.when(real, |cx| group.chunks_mut(batch).for_each(|batch| parallel.block(cx, body, batch)));
         }
     });
+}
+
+/// Scalar privatization: the thread's variables that a loop's body writes, if no iteration sees what another left in any.
+/// Each must be set before it is read, and used only by statements that always run.
+fn privatize(cx: &Context, body: &[Stmt]) -> Option<FxHashSet<BufferId>> {
+    let is_written = |&(buffer, effect): &(_, Effect)| effect != Effect::Read && cx.space(buffer) == Space::Local;
+    let written: FxHashSet<_> = visit::effects(body).into_iter().filter(is_written).map(|(id, _)| id).collect();
+    let mut set = FxHashSet::default();
+    for stmt in body {
+        let effects = visit::effects(std::slice::from_ref(stmt));
+        for (buffer, _) in effects.into_iter().filter(|(buffer, _)| written.contains(buffer)) {
+            let is_variable = cx.kernel.shape(buffer).iter().all(|&extent| extent == 1);
+            match stmt.op {
+                Op::Store { to: Access { mask: None, .. }, .. } if is_variable => _ = set.insert(buffer),
+                Op::Load { from: Access { mask: None, .. }, .. } if set.contains(&buffer) => {}
+                _ => return None,
+            }
+        }
+    }
+    Some(written)
 }
 
 /// The iterations, in groups that give equal keys.
@@ -109,6 +135,19 @@ impl Loop<'_> {
 
     fn statement(&self, cx: &mut Context, op: &Op, iterations: &mut [Iteration]) {
         match op {
+            Op::Load { result, from } if self.private.contains(&from.buffer) => {
+                for iteration in iterations {
+                    iteration.values.insert(cx.var(*result), iteration.variables[&from.buffer]);
+                }
+            }
+            // Passing through the variable keeps expressions short, and leaves the last iteration's value in it.
+            Op::Store { to, value } if self.private.contains(&to.buffer) => {
+                for (to, iteration) in self.accesses(cx, to, true, iterations).into_iter().zip(iterations) {
+                    let (from, value) = (Access { mask: None, ..to.clone() }, iteration.value(cx, *value));
+                    cx.emit(Op::Store { to, value });
+                    iteration.variables.insert(from.buffer, cx.load(from, 1));
+                }
+            }
             Op::Load { result, from } => {
                 let (accesses, result) = (self.accesses(cx, from, false, iterations), cx.var(*result));
                 for (iteration, value) in iterations.iter_mut().zip(cx.load_all(&accesses)) {
