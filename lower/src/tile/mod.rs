@@ -4,6 +4,7 @@ pub mod boxes;
 pub(crate) mod canonical;
 pub mod dispatch;
 pub(crate) mod explicit;
+pub(crate) mod if_conversion;
 pub(crate) mod layout;
 pub(crate) mod normalize;
 pub mod primitive;
