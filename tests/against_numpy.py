@@ -109,6 +109,28 @@ class Primitives(unittest.TestCase):
                 rtol=1e-7,
             )
 
+    def test_reductions_with_a_combiner_keep_the_order(self):
+        for (rows, columns), dim, clear in itertools.product([(5, 1), (6, 37)], [0, 1], [True, False]):
+            a, b = rng.integers(-7, 8, (2, rows, columns), dtype="int32")
+            sizes = dict(rows=rows, columns=columns, dim=dim, clear=clear)
+            y = run("kernels/combiners.py:affine", dict(a=a, b=b), **sizes)["y"]
+            scale, shift = (np.full(y.shape[1], first, "int32") for first in ((1, 0) if clear else (3, 5)))
+            for by, plus in zip(np.moveaxis(2 * a + 1, dim, 0), np.moveaxis(b, dim, 0), strict=True):
+                scale, shift = scale * by, shift * by + plus
+            assert_array_equal(y, [scale, shift])
+        x = normal(3, 1000, dtype="float16")
+        expected = (wide(x) - wide(x).mean(1, keepdims=True)) / wide(x).std(1, keepdims=True)
+        assert_allclose(run("kernels/combiners.py:welford", dict(x=x))["y"], expected, atol=1e-5)
+
+    def test_reductions_to_an_index_take_the_first(self):
+        x = rng.integers(-2, 3, (12, 40)).astype("float32")
+        tile = x * 3 // 2
+        tile[(tile == 1) | (np.arange(12) == 3)[:, None]] = np.nan
+        for kind, dim, nans in itertools.product(["argmax", "argmin"], [0, 1], [False, True]):
+            terms = tile if nans else np.nan_to_num(tile, nan=-99 if kind == "argmax" else 99)
+            y = run("kernels/combiners.py:index", dict(x=x), kind=kind, dim=dim, nans=nans)["y"]
+            assert_array_equal(y, getattr(np, kind)(terms, dim))
+
     def test_scans(self):
         x = normal(12, 40)
         for dim, reverse in itertools.product([0, 1], [False, True]):

@@ -103,6 +103,10 @@ pub enum Purpose {
     Temporary,
     /// A temporary through which a fragment's elements reach other threads.
     Conversion(BufferId),
+    /// A temporary through which waves exchange the totals of a reduction or a scan.
+    Exchange,
+    /// A fragment whose replicas each hold their own thread's part of what atomics add to another buffer.
+    Partial,
     /// A copy of a fragment for code that indexes it outside parallel loops.
     Mirror(BufferId),
     /// A temporary that holds a GEMM's operand transposed, which only makes it faster to read.
@@ -123,7 +127,7 @@ impl Purpose {
     /// Whether the buffer is dead between the iterations of any loop that holds all of its uses.
     pub fn is_temporary(self) -> bool {
         use Purpose::*;
-        matches!(self, Temporary | Conversion(_) | Transposed | Stages | StoreSource)
+        matches!(self, Temporary | Conversion(_) | Exchange | Transposed | Stages | StoreSource)
     }
 }
 

@@ -27,7 +27,7 @@ pub use diagnostic::Diagnostic;
 pub use dtype::DType;
 pub use expr::{Binary, Expr, ExprId, Exprs, Type, Unary, Var, VarData};
 pub use kernel::{Buffer, BufferId, Execution, Kernel, Outlined, Parameter, Purpose, Space, Unit};
-pub use layout::{Axis, Digit, Layout};
+pub use layout::{Axis, Digit, Layout, Move, Position};
 pub use size::{MAX_DYNAMIC_SIZE, Requirement, Size, SizeOp};
 pub use source::{SourceFile, Sources, Span};
 pub use stmt::{

@@ -4,6 +4,8 @@ use wavetile_ir::{Axis, BufferId, Diagnostic, Kernel, Purpose, Space, visit};
 
 use crate::{Config, Context, Failure, Observer, pass, pipeline};
 
+const SMALLEST_PIECE: u32 = 256;
+
 /// The choices that trade shared memory for speed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
@@ -17,12 +19,20 @@ pub struct Plan {
     pub persistent: bool,
     /// The most stages of a producer's ring, not counting the extra one. With none, there is no producer.
     pub ring_stages: u32,
+    /// The most bytes that a layout conversion, or an exchange between waves, takes at once. Larger ones go in pieces.
+    /// With none, pieces are the smallest there are, and atomics stay atomics.
+    pub scratch_bytes: u32,
 }
 
 impl Plan {
     /// The plan that is tried first.
     pub const FASTEST: Plan =
-        Plan { async_stages: 4, padding: true, extra_stage: true, persistent: true, ring_stages: 16 };
+        Plan { async_stages: 4, padding: true, extra_stage: true, persistent: true, ring_stages: 16, scratch_bytes: u32::MAX };
+
+    /// The size of a piece: [`scratch_bytes`](Self::scratch_bytes), but never too small to be of use.
+    pub fn piece_bytes(self) -> u32 {
+        self.scratch_bytes.max(SMALLEST_PIECE)
+    }
 }
 
 /// What to give up when a kernel does not fit, the cheapest first. Each gets the attempt that failed, and returns the
@@ -36,6 +46,7 @@ const CONCESSIONS: &[fn(&Context, Plan) -> Option<Plan>] = &[
     |cx, plan| cx.kernel.execution.persistent.then_some(Plan { persistent: false, ..plan }),
     // Rings live as long as the kernel, whereas the tiles that threads fill can take turns in the same memory.
     |cx, plan| Some(Plan { ring_stages: pipeline::deepest_ring(cx)? - 1, ..plan }),
+    |cx, plan| Some(Plan { scratch_bytes: smaller_pieces(cx, plan)?, ..plan }),
 ];
 
 fn shared_buffers(cx: &Context) -> impl Iterator<Item = BufferId> {
@@ -46,6 +57,18 @@ fn shared_buffers(cx: &Context) -> impl Iterator<Item = BufferId> {
 fn deepest_async_copy(cx: &Context) -> Option<u32> {
     let staged = shared_buffers(cx).filter(|&buffer| cx.purpose(buffer) == Purpose::Stages);
     staged.map(|buffer| cx.kernel.shape(buffer)[0]).max()
+}
+
+/// A limit that halves the largest of the buffers that can be cut. Those over the old limit have shown that they cannot.
+fn smaller_pieces(cx: &Context, plan: Plan) -> Option<u32> {
+    let can_be_cut = |&buffer: &BufferId| match cx.purpose(buffer) {
+        Purpose::Exchange => true,
+        Purpose::Conversion(_) | Purpose::Mirror(_) => cx.bytes(buffer) <= plan.scratch_bytes.into(),
+        _ => false,
+    };
+    let largest = shared_buffers(cx).filter(can_be_cut).map(|buffer| cx.bytes(buffer)).max()?;
+    let half = largest.min(plan.scratch_bytes.into()).next_power_of_two() / 2;
+    (plan.scratch_bytes > 0).then_some(if half < SMALLEST_PIECE.into() { 0 } else { half as u32 })
 }
 
 fn is_padded(cx: &Context) -> bool {

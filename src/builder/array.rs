@@ -149,6 +149,18 @@ impl<'b> Array<'b> {
         self.reduce(Combine::Max, dim, to);
     }
 
+    /// Sets `to` to the index of the first maximum along a dimension. NaNs are ignored.
+    #[track_caller]
+    pub fn argmax_to(&self, dim: u32, to: &Array) {
+        Array::step([self, to], |inner, [from, to]| inner.reduce_to_index(Combine::Max, from, to, dim.into(), false));
+    }
+
+    /// Sets `to` to the index of the first minimum along a dimension. NaNs are ignored.
+    #[track_caller]
+    pub fn argmin_to(&self, dim: u32, to: &Array) {
+        Array::step([self, to], |inner, [from, to]| inner.reduce_to_index(Combine::Min, from, to, dim.into(), false));
+    }
+
     /// Outside a kernel: a new tensor with these elements in another type. Made from a weight, it is a weight.
     #[track_caller]
     pub fn cast(&self, dtype: DType) -> Array<'b> {
@@ -174,5 +186,30 @@ impl<'b> Array<'b> {
     #[track_caller]
     pub fn store_as(&self, name: &str) {
         self.whole(|inner, array| inner.store_tensor(array, name));
+    }
+}
+
+impl Builder {
+    /// Reduces tiles of one shape together along a dimension, each in the type of its destination. `combine` gets an
+    /// earlier and a later value of each tile, and must be associative.
+    #[track_caller]
+    pub fn reduce<'b, const N: usize>(
+        &'b self,
+        from: [&Array; N],
+        dim: u32,
+        to: [&Array; N],
+        mut combine: impl FnMut([Value<'b>; N], [Value<'b>; N]) -> [Value<'b>; N],
+    ) {
+        for array in from.iter().chain(&to) {
+            self.admit(array.builder);
+        }
+        let places = |arrays: [&Array; N]| Vec::from_iter(arrays.iter().filter_map(|array| array.place.clone()));
+        let begun = self.step(|state| state.inner.begin_reduction(&places(from), &places(to), dim.into(), false));
+        let Some(mut reduction) = begun else { return };
+        while let Some(Some(round)) = self.step(|state| state.inner.begin_round(&mut reduction)) {
+            let side = |first| std::array::from_fn(|n| Value { builder: self, inner: round.operands[first + n] });
+            let values = self.operands(combine(side(0), side(N)));
+            self.step(|state| state.inner.end_round(round, &values));
+        }
     }
 }

@@ -65,6 +65,36 @@ fn a_program_built_in_rust_runs_from_its_bundle() {
 }
 
 #[test]
+fn reductions_built_in_rust_take_a_combiner_and_find_indices() {
+    let compilation = compiler().build("extremes", |f| {
+        let x = f.tensor("x", DType::I32, [3, 50]);
+        let outputs = ["least", "count", "first_least", "first_most"].map(|name| f.output(name, DType::I32, [3]));
+        f.kernel([1], 128, |_| {
+            let ones = f.fragment("ones", DType::I32, &[3, 50]);
+            ones.fill(1);
+            // The least value, and how often it comes.
+            f.reduce([&x, &ones], 1, [&outputs[0], &outputs[1]], |[a, m], [b, n]| {
+                [a.min(b), a.at_most(b).select(m, 0) + b.at_most(a).select(n, 0)]
+            });
+            x.argmin_to(1, &outputs[2]);
+            x.argmax_to(1, &outputs[3]);
+        });
+    });
+    let mut rng = fastrand::Rng::with_seed(0);
+    let x: Vec<f64> = (0..150).map(|_| rng.i8(-9..9).into()).collect();
+    let device = wavetile::emulator("amd/mi300x").unwrap();
+    let function = device.load(compilation.unwrap().module()).unwrap().function("extremes").unwrap();
+    let given = device.upload(&HostTensor::from_f64(DType::I32, &[3, 50], &x).unwrap()).unwrap();
+    let found: Vec<_> = function.call(args![&given]).unwrap().iter().map(|y| y.download().unwrap().to_f64()).collect();
+    for (row, line) in x.chunks(50).enumerate() {
+        let [least, most] = [f64::min, f64::max].map(|pick| line.iter().copied().reduce(pick).unwrap());
+        let first = |wanted| line.iter().position(|&value| value == wanted).unwrap() as f64;
+        let count = line.iter().filter(|&&value| value == least).count() as f64;
+        assert_eq!(Vec::from_iter(found.iter().map(|y| y[row])), [least, count, first(least), first(most)]);
+    }
+}
+
+#[test]
 fn errors_of_built_functions_point_at_their_rust() {
     let refusal = |body: fn(&Builder)| compiler().build("f", body).unwrap_err().to_string();
     let place = |lines: u32| format!("{}:{}:", file!(), lines);

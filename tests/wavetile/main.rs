@@ -19,6 +19,7 @@ mod generator;
 mod harness;
 mod ir;
 mod kernels;
+mod layouts;
 mod library;
 mod maths;
 mod nvidia;

@@ -144,7 +144,7 @@ impl Builder {
     }
 
     /// A part that a reduction, a scan or a GEMM can work on: itself, or a fragment that stands in for it.
-    fn operand(&mut self, part: &Part, load: bool) -> Result<(Region, Option<Part>)> {
+    pub(super) fn operand(&mut self, part: &Part, load: bool) -> Result<(Region, Option<Part>)> {
         self.check_inside(part)?;
         if self.space(part.array) == Space::Local && self.scope_threads() > 1 {
             let name = self.name(part.array);
@@ -279,11 +279,10 @@ impl Builder {
         Ok(dim.rem_euclid(rank) as usize)
     }
 
-    /// Combines the elements of `from` along one dimension. `to` lacks that dimension, or has it as 1.
-    pub fn reduce(&mut self, from: &Place, to: &Place, options: ReduceOptions) -> Result<()> {
+    /// A reduction's source, the dimension that goes, and its destination, if they fit.
+    pub(super) fn reduction_parts(&mut self, from: &Place, to: &Place, dim: i64) -> Result<(Part, usize, Part)> {
         self.need_workgroup("a reduction")?;
-        let (mut source, destination) = (self.part(from)?, self.part(to)?);
-        let ReduceOptions { combine, absolute, dim, accumulate } = options;
+        let (source, destination) = (self.part(from)?, self.part(to)?);
         let dim = self.dimension(&source, dim)?;
         let mut left = source.extents.clone();
         left.remove(dim);
@@ -294,6 +293,13 @@ impl Builder {
                 "reducing {from} along dimension {dim} leaves {left}, which does not fit {to}"
             )));
         }
+        Ok((source, dim, destination))
+    }
+
+    /// Combines the elements of `from` along one dimension. `to` lacks that dimension, or has it as 1.
+    pub fn reduce(&mut self, from: &Place, to: &Place, options: ReduceOptions) -> Result<()> {
+        let ReduceOptions { combine, absolute, dim, accumulate } = options;
+        let (mut source, dim, destination) = self.reduction_parts(from, to, dim)?;
         if self.data(from.array).buffer == self.data(to.array).buffer {
             source = self.stage(&source, true)?;
         }

@@ -1,9 +1,11 @@
 //! One layout type for registers and memory.
 
+mod compose;
 mod explicit;
 
 use std::fmt;
 
+pub use compose::{Move, Position};
 use serde::{Deserialize, Serialize};
 
 /// A direction in the machine along which a layout places elements.
@@ -134,13 +136,7 @@ impl Layout {
         let dropped =
             (0..self.dims.len()).filter(|dim| !dims.contains(&Some(*dim))).flat_map(|dim| &self.dims[dim]);
         result.replicas.extend(dropped.filter(|digit| matches!(digit.axis, Axis::Lane | Axis::Wave)));
-        let mut registers: Vec<_> =
-            result.dims.iter_mut().flatten().filter(|d| d.axis == Axis::Register).collect();
-        registers.sort_by_key(|digit| digit.stride);
-        registers.into_iter().fold(1, |stride, digit| {
-            digit.stride = stride;
-            stride * digit.extent
-        });
+        result.number_registers();
         result
     }
 
@@ -306,6 +302,25 @@ mod tests {
             let projected: BTreeSet<_> = projected.collect();
             prop_assert_eq!(held.len(), projected.len());
             prop_assert_eq!(held.into_iter().collect::<BTreeSet<_>>(), projected);
+        }
+
+        #[test]
+        fn a_reshape_keeps_each_element_in_its_threads_and_can_be_undone(layout in fragments(), columns in 2..7u32) {
+            let [a, b, c] = layout.shape[..] else { unreachable!() };
+            let part = |from, unit, extent, to| Move { from: Position { dim: from, unit }, extent, to: Some(to) };
+            let at = |dim, unit| Position { dim, unit };
+            // `[a, b, c]` becomes `[a * b, c / columns, columns]`.
+            let moves = [part(0, 1, a, at(0, b)), part(1, 1, b, at(0, 1)), part(2, 1, columns, at(2, 1)), part(2, columns, c / columns, at(1, 1))];
+            let moves: Vec<_> = moves.into_iter().filter(|part| part.extent > 1).collect();
+            if c.is_multiple_of(columns) && let Some(reshaped) = layout.compose(&moves, &[a * b, c / columns, columns]) {
+                let held = |layout: &Layout, index: &dyn Fn(Vec<u32>) -> Vec<u32>| -> BTreeSet<_> {
+                    slots(layout).map(|(thread, register)| (thread, index(layout.element(thread, register)))).collect()
+                };
+                let expected = held(&layout, &|e| vec![e[0] * b + e[1], e[2] / columns, e[2] % columns]);
+                prop_assert_eq!(held(&reshaped, &|e| e), expected);
+                let inverse: Vec<_> = moves.iter().filter_map(|part| part.inverse()).collect();
+                prop_assert_eq!(held(&reshaped.compose(&inverse, &layout.shape).unwrap(), &|e| e), held(&layout, &|e| e));
+            }
         }
 
         #[test]

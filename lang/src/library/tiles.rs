@@ -12,6 +12,7 @@ pub const POLICIES: [(&str, WavePolicy); 3] =
 
 const ALLOCATE: &str = "shape dtype= scope= layout=";
 const REDUCE: &str = "&buffer &out dim= clear= nan_propagate= dispatch= ~";
+const REDUCE_TO_INDEX: &str = "&buffer &out dim= nan_propagate=";
 const SCAN: &str = "&src &dst= dim= reverse= dispatch=";
 const ATOMIC: &str = "&dst &value memory_order= return_prev= ~";
 
@@ -52,8 +53,10 @@ pub const TABLE: &[Builtin] = &[
     row("reduce_min", REDUCE, |e, a| reduce(e, a, Combine::Min, false)),
     row("reduce_abssum", REDUCE, |e, a| reduce(e, a, Combine::Sum, true)),
     row("reduce_absmax", REDUCE, |e, a| reduce(e, a, Combine::Max, true)),
+    row("reduce_argmax", REDUCE_TO_INDEX, |e, a| reduce_to_index(e, a, Combine::Max)),
+    row("reduce_argmin", REDUCE_TO_INDEX, |e, a| reduce_to_index(e, a, Combine::Min)),
     row("reduce", "&buffer &out reduce_type dim= clear=", |e, a| {
-        let name = e.str(a[2])?;
+        let Value::Str(name) = a[2] else { return reduce_with(e, a) };
         let combine = combine(e, Value::Str(name.trim_start_matches("abs")))?;
         reduce(e, &[a[0], a[1], a[3], a[4], Value::None, Value::None], combine, name.starts_with("abs"))
     }),
@@ -172,6 +175,34 @@ fn reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine, absolute
         true => e.builder.reduce_keeping_nans(&from, &to, options).map(Value::from),
         false => dispatch(e, Work::Reduce(combine), a[5], |b| b.reduce(&from, &to, options)),
     }
+}
+
+fn reduce_to_index<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
+    let (from, to) = (e.place(a[0])?, e.place(a[1])?);
+    let (dim, keeps_nans) = (e.small(a[2].or(Value::Int(-1)), "a dimension")?, e.truth(a[3])?);
+    e.builder.reduce_to_index(combine, &from, &to, dim, keeps_nans).map(Value::from)
+}
+
+/// A reduction of one tile or of several, whose combiner is a function of the script.
+fn reduce_with<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    if !matches!(a[2], Value::Function(_) | Value::Builtin(_)) {
+        return Err(e.expected("the name of a reduction, or a function that combines", a[2]));
+    }
+    let mut places = |tiles: Value<'a>| {
+        let tiles = if matches!(tiles, Value::Tuple(_) | Value::List(_)) { e.items(tiles)? } else { vec![tiles] };
+        tiles.into_iter().map(|tile| e.place(tile)).collect::<Result<Vec<_>>>()
+    };
+    let (from, to) = (places(a[0])?, places(a[1])?);
+    let (dim, clear) = (e.small(a[3].or(Value::Int(-1)), "a dimension")?, e.truth(a[4].or(Value::Bool(true)))?);
+    let (mut reduction, span) = (e.builder.begin_reduction(&from, &to, dim, !clear)?, e.builder.span());
+    while let Some(round) = e.builder.begin_round(&mut reduction)? {
+        let operands: Vec<Value<'a>> = round.operands.iter().map(|&operand| operand.into()).collect();
+        let combined = super::python::apply(e, a[2], &operands)?;
+        e.builder.at(span);
+        let values = e.scalars(combined)?;
+        e.builder.end_round(round, values)?;
+    }
+    Ok(Value::None)
 }
 
 fn scan<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {

@@ -71,3 +71,23 @@ def argument_type(x: T.Tensor((8, 8))):
 @T.program
 def dynamic_for_const(x: T.Tensor((T.dynamic("n"), T.dynamic("n")), T.float16)):
     _square(x)
+
+
+@T.jit
+def combiner(x: X):
+    with T.Kernel(1):
+        a, b = T.alloc_fragment((64,)), T.alloc_fragment((64,))
+        T.reduce((x, x), (a, b), lambda p, q, r, s: p + r)
+
+
+@T.jit
+def reduced_together(x: X):
+    with T.Kernel(1):
+        a, b = T.alloc_fragment((64,)), T.alloc_fragment((64,))
+        T.reduce((x, x[:, 0:32]), (a, b), lambda p, q, r, s: (p + r, q + s))
+
+
+@T.jit
+def narrow_index(x: T.Tensor((200,))):
+    with T.Kernel(1):
+        T.reduce_argmax(x, T.alloc_fragment((1,), T.int8))

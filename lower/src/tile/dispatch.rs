@@ -55,7 +55,7 @@ pub fn keep(cx: &mut Context, variant: &dyn Variant, primitive: Primitive) {
 }
 
 /// Every variant of the target, best first.
-fn variants(cx: &Context) -> Vec<&'static dyn Variant> {
+pub(crate) fn variants(cx: &Context) -> Vec<&'static dyn Variant> {
     let mut all = [cx.config.backend.variants(), primitive::PORTABLE].concat();
     all.sort_by_key(|variant| -variant.priority());
     all

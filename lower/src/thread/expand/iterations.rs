@@ -3,10 +3,11 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Axis, Binary, ExprId, Layout, Op, Space, Stmt, Var};
+use wavetile_ir::{Access, Axis, Binary, Combine, ExprId, Layout, Op, Space, Stmt, Var};
 
 use crate::Context;
-use crate::tile::layout::Pattern;
+use crate::tile::layout::{Pattern, Shuffles};
+use crate::tile::primitive::combined;
 use crate::uniform::has_jump;
 
 /// How many iterations advance together when values go from memory to memory, and so need registers meanwhile.
@@ -29,9 +30,30 @@ impl Iteration {
     }
 }
 
+/// How the iterations reach the elements of one access to a fragment.
+enum Route {
+    /// In the thread's own registers, given for each register of the loop. With `is_whole`, padding meets only padding.
+    Own { registers: Vec<Option<u32>>, is_whole: bool },
+    /// In other lanes. Layout conversion leaves such reads only in loops that every thread runs through.
+    Shuffled(Shuffles),
+}
+
+impl Route {
+    /// `None` for another buffer, and for a fragment that each thread holds whole and indexes at run time.
+    fn of(cx: &mut Context, vars: &[Var], layout: &Layout, access: &Access) -> Option<Route> {
+        let pattern = Pattern::of(cx, vars, access)?;
+        let fragment = cx.layout(access.buffer);
+        if let Some(held) = pattern.held(layout, fragment, cx.kernel.threads) {
+            let is_whole = pattern.whole(&layout.shape, &fragment.shape).is_some_and(|whole| whole.covers(&layout.shape));
+            return Some(Route::Own { registers: held.registers, is_whole });
+        }
+        let is_spread = fragment.copies() < cx.kernel.threads;
+        is_spread.then(|| Shuffles::of(cx, &pattern, layout, fragment).map(Route::Shuffled))?
+    }
+}
+
 struct Loop<'a> {
-    vars: &'a [Var],
-    layout: &'a Layout,
+    routes: FxHashMap<&'a Access, Option<Route>>,
     /// Whether this thread is the one, of those that repeat an iteration, that writes memory.
     first: ExprId,
 }
@@ -63,7 +85,13 @@ pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]
         (cx.as_int(real) != Some(0)).then_some(Iteration { register, real, values })
     };
     let mut iterations: Vec<_> = (0..layout.span(Axis::Register)).filter_map(iteration).collect();
-    let parallel = Loop { vars, layout, first: if runs == first { cx.bool(true) } else { first } };
+    let mut routes = FxHashMap::default();
+    visit::walk(body, &mut |stmt| {
+        for access in stmt.op.accesses() {
+            routes.entry(access).or_insert_with(|| Route::of(cx, vars, layout, access));
+        }
+    });
+    let parallel = Loop { routes, first: if runs == first { cx.bool(true) } else { first } };
     // Padding reads shared memory whatever its mask, so it stays out of a loop that may be changing those elements.
     let is_updated = |&(buffer, effect): &(_, Effect)| {
         effect != Effect::Read
@@ -110,8 +138,8 @@ impl Loop<'_> {
     fn statement(&self, cx: &mut Context, op: &Op, iterations: &mut [Iteration]) {
         match op {
             Op::Load { result, from } => {
-                let (accesses, result) = (self.accesses(cx, from, false, iterations), cx.var(*result));
-                for (iteration, value) in iterations.iter_mut().zip(cx.load_all(&accesses)) {
+                let (values, result) = (self.load(cx, from, iterations), cx.var(*result));
+                for (iteration, value) in iterations.iter_mut().zip(values) {
                     iteration.values.insert(result, value);
                 }
             }
@@ -122,6 +150,9 @@ impl Loop<'_> {
                     .zip(iterations.iter_mut().map(|each| each.value(cx, *value)))
                     .collect();
                 cx.store_all(&stores);
+            }
+            Op::Atomic { combine, to, value, .. } if cx.space(to.buffer) == Space::Fragment => {
+                self.accumulate(cx, *combine, to, *value, iterations)
             }
             Op::Atomic { combine, to, value, result } => {
                 for (to, iteration) in self.accesses(cx, to, true, iterations).into_iter().zip(iterations) {
@@ -191,6 +222,36 @@ impl Loop<'_> {
         }
     }
 
+    fn load(&self, cx: &mut Context, from: &Access, iterations: &mut [Iteration]) -> Vec<ExprId> {
+        let Some(Route::Shuffled(shuffles)) = &self.routes[from] else {
+            let accesses = self.accesses(cx, from, false, iterations);
+            return cx.load_all(&accesses);
+        };
+        let element = |iteration: &mut Iteration| {
+            (iteration.register, from.indices.iter().map(|&index| iteration.value(cx, index)).collect())
+        };
+        let wanted: Vec<_> = iterations.iter_mut().map(element).collect();
+        shuffles.read(cx, from.buffer, &wanted)
+    }
+
+    /// Combines each iteration's value into the thread's [partial result](wavetile_ir::Purpose::Partial).
+    fn accumulate(&self, cx: &mut Context, combine: Combine, to: &Access, value: ExprId, iterations: &mut [Iteration]) {
+        let Some(Route::Own { registers, .. }) = &self.routes[to] else { unreachable!("its layout is the loop's") };
+        let mut totals = std::collections::BTreeMap::new();
+        for iteration in iterations {
+            let register = registers[iteration.register as usize].expect("it is not all padding");
+            let place = cx.register(to.buffer, register);
+            let total = totals.entry(register).or_insert_with(|| cx.load(place, 1));
+            let (given, value) = (to.mask.map(|mask| iteration.value(cx, mask)), iteration.value(cx, value));
+            let counts = cx.both(iteration.real, given);
+            let counts = cx.both(counts, Some(self.first));
+            let new = combined(cx, combine, *total, value);
+            *total = cx.select(counts, new, *total);
+        }
+        let stores: Vec<_> = totals.into_iter().map(|(register, total)| (cx.register(to.buffer, register), total)).collect();
+        cx.store_all(&stores);
+    }
+
     /// The flat form of an access, in each iteration.
     fn accesses(
         &self,
@@ -200,17 +261,13 @@ impl Loop<'_> {
         iterations: &mut [Iteration],
     ) -> Vec<Access> {
         let (buffer, space) = (access.buffer, cx.space(access.buffer));
-        let held = Pattern::of(cx, self.vars, access).map(|pattern| (pattern, cx.layout(buffer).clone()));
-        let held =
-            held.filter(|(pattern, fragment)| pattern.is_held(self.layout, fragment, cx.kernel.threads));
         let flat = |iteration: &mut Iteration| {
             let given = access.mask.map(|mask| iteration.value(cx, mask));
             let mut mask = cx.both(iteration.real, given);
-            if let Some((pattern, fragment)) = &held {
-                let register =
-                    pattern.register(self.layout, fragment, iteration.register).expect("it is held");
+            if let Some(Route::Own { registers, is_whole }) = &self.routes[access] {
+                let register = registers[iteration.register as usize].expect("it is not all padding");
                 // Padding may read anything, and may write the fragment's own padding.
-                let harmless = !writes || pattern.is_whole(&self.layout.shape, &fragment.shape);
+                let harmless = !writes || *is_whole;
                 let mask = if harmless { given } else { Some(mask) };
                 return Access {
                     mask: mask.filter(|&mask| cx.as_int(mask) != Some(1)),

@@ -1,221 +1,195 @@
-//! Moves fragments through shared memory, where a statement needs elements that its threads do not hold.
+//! Layout conversion, where a parallel loop needs elements of a fragment that its threads do not hold. It takes the
+//! first of these that applies:
+//!
+//! | way | when |
+//! |---|---|
+//! | [computing the value again](super::recompute) | the fragment is a short function of its indices |
+//! | [lane shuffles](super::shuffle) | every element is in the wave that needs it, and they cost less than shared memory |
+//! | shared memory [in pieces](super::pieces) | the [plan](crate::Plan::scratch_bytes) has no room for all of the fragment |
+//! | shared memory | always |
+//!
+//! ```text
+//!                                   for i, j in Parallel(64, 64): moved[i, j] = a[i, j]
+//! for i, j in Parallel(64, 64):  -> for i, j in Parallel(64, 64): b[i, j] = c[i, j] + moved[j, i]
+//!     b[i, j] = c[i, j] + a[j, i]
+//! ```
 
-use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Axis, BufferId, Diagnostic, ExprId, Layout, Op, Purpose, Space, Stmt};
+use wavetile_ir::{Access, Axis, Block, BufferId, DType, Diagnostic, Layout, Op, Purpose, Space, Stmt};
 
-use super::{Pattern, natural};
-use crate::Context;
-use crate::tile::primitive::copy;
-use crate::uniform::Uniformity;
+use super::nest::{Nest, element, fragment, over, transfer};
+use super::{Pattern, Shuffles, natural, pieces};
+use crate::{Context, Plan};
 
-/// The most elements that a fragment may have for every thread to hold all of them. Code outside parallel loops
-/// finds a larger one in shared memory.
-const REPLICA_LIMIT: u32 = 256;
-
-/// Gives every thread its own copy of each fragment that is indexed outside parallel loops, and returns those.
-pub fn replicate_private(cx: &mut Context) -> Result<FxHashSet<BufferId>, Diagnostic> {
-    let mut private: Vec<(BufferId, Effect)> = Vec::new();
-    outside_parallel(&mut cx.kernel.body, &mut |stmt| {
-        private.extend(stmt.op.accesses().flat_map(|_| stmt.op.effects()))
-    });
-    private.retain(|&(buffer, _)| cx.space(buffer) == Space::Fragment);
-    let exchanged = exchanged(cx);
-    // A fragment that an instruction has placed, or a large one, keeps its layout and has a mirror for such code.
-    let mut mirrors = FxHashMap::default();
-    let mut replicated = FxHashSet::default();
-    for &(buffer, _) in &private {
-        if mirrors.contains_key(&buffer) || replicated.contains(&buffer) {
-            continue;
-        }
-        let (shape, data) = (cx.kernel.shape(buffer), cx.kernel.buffers[buffer].clone());
-        let small = shape.iter().product::<u32>() <= REPLICA_LIMIT && !exchanged.contains(&buffer);
-        let written = private.contains(&(buffer, Effect::Write));
-        let mut copy = buffer;
-        if data.layout.is_some() || !small {
-            let space = if small { Space::Fragment } else { Space::Shared };
-            copy = cx.kernel.allocate(&data.name, data.span, space, data.dtype, &shape);
-            cx.kernel.buffers[copy].purpose = Purpose::Mirror(buffer);
-            mirrors.insert(buffer, (copy, written));
-        }
-        let whole = Layout::row_major(&shape, if small { Axis::Register } else { Axis::Address });
-        let everywhere = whole.clone().replicate(Axis::Lane, cx.lanes()).replicate(Axis::Wave, cx.waves());
-        cx.kernel.buffers[copy].layout = Some(if small { everywhere } else { whole });
-        replicated.insert(copy);
-    }
-    if !mirrors.is_empty() {
-        keep_mirrors(cx, &mirrors)?;
-    }
-    Ok(replicated)
-}
-
-/// The fragments in which, outside parallel loops, one thread may write what another reads.
-///
-/// Where every thread writes its own value to one element, a fragment can only be meant as a variable of each.
-fn exchanged(cx: &Context) -> FxHashSet<BufferId> {
-    fn scan(
-        cx: &Context,
-        uniformity: &Uniformity,
-        block: &[Stmt],
-        is_apart: bool,
-        found: &mut [FxHashSet<BufferId>; 2],
-    ) {
-        for stmt in block.iter().filter(|stmt| !matches!(stmt.op, Op::Parallel { .. })) {
-            let varies = |&expr: &ExprId| uniformity.varies(&cx.kernel, expr);
-            match &stmt.op {
-                Op::Store { to, .. } if is_apart || to.indices.iter().chain(&to.mask).any(varies) => {
-                    _ = found[0].insert(to.buffer)
-                }
-                Op::Store { to, value } if varies(value) => _ = found[1].insert(to.buffer),
-                _ => {}
-            }
-            let is_apart = is_apart || uniformity.diverges(&cx.kernel, stmt);
-            stmt.op.blocks().for_each(|inner| scan(cx, uniformity, inner, is_apart, found));
-        }
-    }
-    let mut found = Default::default();
-    scan(cx, &Uniformity::of(&cx.kernel), &cx.kernel.body, false, &mut found);
-    let [apart, own] = found;
-    &apart - &own
-}
-
-/// Sends per-thread code to the mirrors. Each work on a whole tile starts from its mirror and ends in it.
-fn keep_mirrors(cx: &mut Context, mirrors: &FxHashMap<BufferId, (BufferId, bool)>) -> Result<(), Diagnostic> {
-    outside_parallel(&mut cx.kernel.body, &mut |stmt| {
-        for access in stmt.op.accesses_mut() {
-            access.buffer = mirrors.get(&access.buffer).map_or(access.buffer, |&(mirror, _)| mirror);
-        }
-    });
-    cx.rewrite(|cx, op| {
-        let is_tile = matches!(op, Op::Parallel { .. } | Op::Tile { .. });
-        let stmt = [Stmt { op, span: cx.span }];
-        let mut effects = if is_tile { visit::effects(&stmt) } else { Vec::new() };
-        effects.retain(|(buffer, _)| mirrors.contains_key(buffer));
-        // Keeps one effect for each buffer: a write, if there is any.
-        effects.sort_by_key(|&(buffer, effect)| (buffer, effect == Effect::Read));
-        effects.dedup_by_key(|(buffer, _)| *buffer);
-        let pairs: Vec<_> =
-            effects.iter().map(|&(buffer, _)| (cx.whole(buffer), cx.whole(mirrors[&buffer].0))).collect();
-        pairs
-            .iter()
-            .filter(|(tile, _)| mirrors[&tile.buffer].1)
-            .for_each(|(tile, mirror)| copy(cx, mirror, tile));
-        cx.emit_all(stmt.into());
-        let written = pairs.iter().zip(&effects).filter(|(_, (_, effect))| *effect != Effect::Read);
-        written.for_each(|((tile, mirror), _)| copy(cx, tile, mirror));
-        Ok(())
-    })
-}
-
-fn outside_parallel(block: &mut [Stmt], f: &mut impl FnMut(&mut Stmt)) {
-    for stmt in block.iter_mut().filter(|stmt| !matches!(stmt.op, Op::Parallel { .. })) {
-        f(stmt);
-        stmt.op.blocks_mut().for_each(|inner| outside_parallel(inner, f));
-    }
-}
-
-/// The fragments that a loop with this layout cannot reach in its threads' own registers.
-fn out_of_reach(cx: &mut Context, op: &Op, layout: &Layout) -> Vec<BufferId> {
-    let Op::Parallel { vars, body, .. } = op else { unreachable!() };
-    let padded: Vec<u32> = (0..layout.shape.len()).map(|dim| layout.padded(dim)).collect();
-    let mut missed = Vec::new();
-    let mut checked = FxHashSet::default();
-    visit::walk(body, &mut |stmt| {
-        let writes = !matches!(stmt.op, Op::Load { .. });
-        for access in stmt.op.accesses().filter(|access| checked.insert((*access, writes))) {
-            if cx.space(access.buffer) != Space::Fragment || missed.contains(&access.buffer) {
-                continue;
-            }
-            // Atomics are done in shared memory.
-            let pattern = Pattern::of(cx, vars, access).filter(|_| !matches!(stmt.op, Op::Atomic { .. }));
-            let fragment = cx.layout(access.buffer);
-            let everywhere = fragment.dims.iter().flatten().all(|digit| digit.axis == Axis::Register);
-            // A write must reach every replica of its element, so it must come from just one iteration.
-            let held = pattern.is_some_and(|pattern| {
-                (!writes || pattern.covers(&padded)) && pattern.is_held(layout, fragment, cx.kernel.threads)
-            });
-            if !(held || everywhere && !writes) {
-                missed.push(access.buffer);
-            }
-        }
-    });
-    missed
-}
+/// Rough costs in a thread, where reading a word of shared memory is 2.
+const SHUFFLE_COST: u32 = 4;
+const SELECT_COST: u32 = 1;
+const READ_COST: u32 = 2;
+const WRITE_COST: u32 = 4;
+const BARRIERS_COST: u32 = 64;
 
 /// Whether threads that repeat an iteration could disagree: it reads memory that the first of them writes.
-fn forbids_replicas(cx: &Context, body: &[Stmt], moved: &[BufferId]) -> bool {
+fn depends_on_first(cx: &Context, body: &[Stmt], moved: &[BufferId]) -> bool {
     let effects = visit::effects(body);
-    let in_memory =
-        |buffer| matches!(cx.space(buffer), Space::Global | Space::Shared) || moved.contains(&buffer);
-    let changes_what_it_reads = effects.iter().any(|&(buffer, effect)| {
-        effect != Effect::Read && in_memory(buffer) && effects.contains(&(buffer, Effect::Read))
+    let is_updated = |&(buffer, effect): &(BufferId, Effect)| {
+        let in_memory = matches!(cx.space(buffer), Space::Global | Space::Shared) || moved.contains(&buffer);
+        effect != Effect::Read && in_memory && effects.contains(&(buffer, Effect::Read))
+    };
+    effects.iter().any(is_updated)
+        || visit::any(body, &mut |stmt| matches!(stmt.op, Op::Atomic { result: Some(_), .. }))
+}
+
+/// Gives a loop a layout with no replicas, if its replicas would have to run and could disagree.
+pub fn settle_replicas(cx: &mut Context, op: &mut Op) {
+    let Some(nest) = Nest::of(op).filter(|nest| !nest.layout.replicas.is_empty()) else { return };
+    let moved: Vec<_> = nest.out_of_reach(cx).into_iter().map(|(access, _)| access.buffer).collect();
+    // A conversion in pieces keeps what the loop writes in registers until it has ended.
+    let is_short = cx.config.plan.scratch_bytes < Plan::FASTEST.scratch_bytes;
+    let keeps_registers = visit::effects(nest.body).into_iter().any(|(buffer, effect)| match cx.space(buffer) {
+        _ if moved.contains(&buffer) => is_short && effect != Effect::Read,
+        space => effect == Effect::Write && matches!(space, Space::Fragment | Space::Local),
     });
-    let keeps_registers =
-        effects.iter().any(|&(buffer, effect)| effect == Effect::Write && !in_memory(buffer));
-    keeps_registers
-        && (changes_what_it_reads
-            || visit::any(body, &mut |stmt| matches!(stmt.op, Op::Atomic { result: Some(_), .. })))
+    if keeps_registers && depends_on_first(cx, nest.body, &moved) {
+        let plain = natural::of_loop(cx, op);
+        *Nest::of(op).expect("it is a parallel loop").layout = plain;
+    }
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.rewrite(|cx, op| {
-        match op {
-            Op::Parallel { .. } => resolve(cx, op),
-            op => cx.emit(op),
-        }
+        resolve(cx, op);
         Ok(())
     })
 }
 
-fn resolve(cx: &mut Context, mut op: Op) {
-    let Op::Parallel { layout: Some(layout), body, .. } = &op else {
-        unreachable!("every loop has a layout by now")
-    };
-    let (mut chosen, effects) = (layout.clone(), visit::effects(body));
-    let mut moved = out_of_reach(cx, &op, &chosen);
-    if !chosen.replicas.is_empty() && forbids_replicas(cx, body, &moved) {
-        chosen = natural::of_loop(cx, &op);
-        moved = out_of_reach(cx, &op, &chosen);
-    }
-    let Op::Parallel { vars, layout, body, .. } = &mut op else { unreachable!() };
-    let mut written = Vec::new();
-    for fragment in moved {
-        let (shape, data) = (cx.kernel.shape(fragment), cx.kernel.buffers[fragment].clone());
-        let shared = cx
-            .temporary(&format!("{}, changing layout", data.name), Space::Shared, data.dtype, &shape)
-            .buffer;
-        cx.kernel.buffers[shared].purpose = Purpose::Conversion(fragment);
-        cx.kernel.buffers[shared].layout = Some(Layout::row_major(&shape, Axis::Address));
-        let overwritten = body.iter().any(|stmt| match &stmt.op {
-            Op::Store { to, .. } if to.buffer == fragment && to.mask.is_none() => {
-                Pattern::of(cx, vars, to).is_some_and(|pattern| pattern.is_whole(&chosen.shape, &shape))
+/// Emits a statement, between the conversions that it needs.
+pub fn resolve(cx: &mut Context, mut op: Op) {
+    let mut after = Block::new();
+    if let Some(mut nest) = Nest::of(&mut op) {
+        let missed = nest.out_of_reach(cx);
+        let mut moved = Vec::new();
+        for (access, _) in &missed {
+            moved.extend((!moved.contains(&access.buffer)).then_some(access.buffer));
+        }
+        for &buffer in &moved {
+            let others: Vec<_> = moved.iter().copied().filter(|&other| other != buffer).collect();
+            let may_write_registers = nest.layout.replicas.is_empty() || !depends_on_first(cx, nest.body, &others);
+            let is_written = nest.accesses(cx).iter().any(|(own, effect)| own.buffer == buffer && *effect != Effect::Read);
+            let missed: Vec<_> = missed.iter().map(|(access, _)| access).filter(|own| own.buffer == buffer).collect();
+            let mut converted = None;
+            if !is_written {
+                converted = shuffle_reads(cx, &mut nest, &missed);
+            } else if may_write_registers {
+                converted = shuffle_stand_in(cx, &mut nest, missed[0]);
             }
-            _ => false,
-        });
-        if !overwritten || effects.contains(&(fragment, Effect::Read)) {
-            transfer(cx, fragment, [fragment, shared]);
-        }
-        visit::walk_mut(body, &mut |stmt| {
-            stmt.op
-                .accesses_mut()
-                .filter(|access| access.buffer == fragment)
-                .for_each(|access| access.buffer = shared);
-        });
-        if effects.iter().any(|&(buffer, effect)| buffer == fragment && effect != Effect::Read) {
-            written.push((fragment, shared));
+            if converted.is_none() && (!is_written || may_write_registers) {
+                converted = pieces::convert(cx, &mut nest, buffer);
+            }
+            after.extend(converted.unwrap_or_else(|| through_shared(cx, &mut nest, buffer)));
         }
     }
-    *layout = Some(chosen);
     cx.emit(op);
-    written.into_iter().for_each(|(fragment, shared)| transfer(cx, fragment, [shared, fragment]));
+    cx.emit_all(after);
 }
 
-/// Copies between a fragment and shared memory, in the fragment's layout.
-fn transfer(cx: &mut Context, fragment: BufferId, [from, to]: [BufferId; 2]) {
-    let layout = cx.layout(fragment).clone();
-    cx.parallel(&layout.shape.clone(), Some(layout), |cx, indices| {
-        let [from, to] = [from, to].map(|buffer| Access { buffer, indices: indices.to_vec(), mask: None });
-        let value = cx.load(from, 1);
-        cx.emit(Op::Store { to, value });
+/// Whether these shuffles cost less than shared memory, where `registers` of the fragment are written and read again.
+fn are_cheaper(cx: &Context, all: &[Shuffles], buffer: BufferId, [written, read]: [u32; 2]) -> bool {
+    let bits = cx.element_type(buffer).bits();
+    let cost = |each: &Shuffles| (each.count * SHUFFLE_COST + each.selects * SELECT_COST) * bits.div_ceil(32);
+    let shared = (written * WRITE_COST + read * READ_COST) * bits / 32 + BARRIERS_COST;
+    all.iter().map(cost).sum::<u32>() <= shared
+}
+
+/// Shuffles what each of these reads needs into a fragment of the loop's own layout, in a loop that all threads run.
+fn shuffle_reads(cx: &mut Context, nest: &mut Nest, reads: &[&Access]) -> Option<Block> {
+    let buffer = reads[0].buffer;
+    let (layout, data) = (cx.layout(buffer).clone(), cx.kernel.buffers[buffer].clone());
+    let registers = [layout.span(Axis::Register), nest.layout.span(Axis::Register) * reads.len() as u32];
+    let (mut patterns, mut shuffles) = (Vec::new(), Vec::new());
+    for read in reads {
+        let pattern = Pattern::of(cx, nest.vars, read)?;
+        shuffles.push(Shuffles::of(cx, &pattern, nest.layout, &layout)?);
+        patterns.push(pattern);
+        are_cheaper(cx, &shuffles, buffer, registers).then_some(())?;
+    }
+    for (read, pattern) in reads.iter().zip(patterns) {
+        let slot = nest.slot(cx, &format!("{}, shuffled", data.name), data.dtype);
+        nest.again(cx, |cx| transfer(cx, element(buffer, &pattern.indices), slot.clone()));
+        visit::walk_mut(nest.body, &mut |stmt| {
+            for access in stmt.op.accesses_mut().filter(|own| own.buffer == buffer && own.indices == read.indices) {
+                *access = Access { mask: access.mask, ..slot.clone() };
+            }
+        });
+    }
+    Some(Block::new())
+}
+
+/// Has the loop work on a copy of the fragment in the layout that suits this access, with shuffles there and back.
+fn shuffle_stand_in(cx: &mut Context, nest: &mut Nest, access: &Access) -> Option<Block> {
+    let buffer = access.buffer;
+    let (layout, data) = (cx.layout(buffer).clone(), cx.kernel.buffers[buffer].clone());
+    let moves = Pattern::of(cx, nest.vars, access)?.moves(&nest.layout.shape)?;
+    let suited = nest.layout.compose(&moves, &layout.shape)?;
+    let registers = layout.span(Axis::Register) + suited.span(Axis::Register);
+    let mut accesses = nest.accesses(cx).into_iter().filter(|(own, _)| own.buffer == buffer);
+    if registers > 3 * layout.span(Axis::Register) || !accesses.all(|own| nest.reaches(cx, &own, &suited)) {
+        return None;
+    }
+    let (vars, indices): (Vec<_>, Vec<_>) = layout.shape.iter().map(|_| cx.define("", DType::I32)).unzip();
+    let same = Pattern::new(cx, &vars, &indices)?;
+    let needs_old = needs_old(cx, nest, buffer);
+    for [from, to] in [[&suited, &layout], [&layout, &suited]].into_iter().take(1 + usize::from(needs_old)) {
+        let registers = [from, to].map(|layout| layout.span(Axis::Register));
+        are_cheaper(cx, &[Shuffles::of(cx, &same, to, from)?], buffer, registers).then_some(())?;
+    }
+    let stand_in = fragment(cx, &format!("{}, shuffled", data.name), data.dtype, &suited);
+    Some(replace(cx, nest, [buffer, stand_in], &suited))
+}
+
+fn through_shared(cx: &mut Context, nest: &mut Nest, buffer: BufferId) -> Block {
+    let layout = cx.layout(buffer).clone();
+    let shared = scratch(cx, buffer, &layout.shape);
+    replace(cx, nest, [buffer, shared], &layout)
+}
+
+/// Shared memory through which a fragment's elements reach other threads.
+pub fn scratch(cx: &mut Context, fragment: BufferId, shape: &[u32]) -> BufferId {
+    let data = cx.kernel.buffers[fragment].clone();
+    let shared = cx.temporary(&format!("{}, changing layout", data.name), Space::Shared, data.dtype, shape).buffer;
+    cx.kernel.buffers[shared].purpose = Purpose::Conversion(fragment);
+    cx.kernel.buffers[shared].layout = Some(Layout::row_major(shape, Axis::Address));
+    shared
+}
+
+/// Whether a fragment's contents before the loop matter, to it or after it.
+fn needs_old(cx: &mut Context, nest: &Nest, buffer: BufferId) -> bool {
+    let shape = cx.kernel.shape(buffer);
+    let is_overwritten = nest.body.iter().any(|stmt| match &stmt.op {
+        Op::Store { to, .. } if to.buffer == buffer && to.mask.is_none() => {
+            Pattern::of(cx, nest.vars, to).is_some_and(|pattern| pattern.whole(&nest.layout.shape, &shape).is_some())
+        }
+        _ => false,
     });
+    !is_overwritten || visit::effects(nest.body).contains(&(buffer, Effect::Read))
+}
+
+/// Has the loop use another buffer for a fragment. Emits the copy to it, in `layout`, and returns the copy back.
+fn replace(cx: &mut Context, nest: &mut Nest, [buffer, stand_in]: [BufferId; 2], layout: &Layout) -> Block {
+    if needs_old(cx, nest, buffer) {
+        over(cx, layout, |cx, at| transfer(cx, element(buffer, at), element(stand_in, at)));
+    }
+    let mut is_written = false;
+    visit::walk_mut(nest.body, &mut |stmt| {
+        let writes = !matches!(stmt.op, Op::Load { .. });
+        for access in stmt.op.accesses_mut().filter(|access| access.buffer == buffer) {
+            access.buffer = stand_in;
+            is_written |= writes;
+        }
+    });
+    cx.block(|cx| {
+        if is_written {
+            let layout = cx.layout(buffer).clone();
+            over(cx, &layout, |cx, at| transfer(cx, element(stand_in, at), element(buffer, at)));
+        }
+    })
 }

@@ -1,8 +1,8 @@
-//! Copies, fills, scans and the GEMM of last resort, as parallel loops.
+//! Copies, fills and the GEMM of last resort, as parallel loops. Scans have this variant too.
 
-use wavetile_ir::{Access, Binary, Combine, ExprId, Gemm, Op, Primitive, Region, Space};
+use wavetile_ir::{Access, Binary, ExprId, Gemm, Op, Primitive, Region, Space};
 
-use super::{combined, gemm_extents, summed_in};
+use super::{gemm_extents, scan, summed_in};
 use crate::Context;
 use crate::tile::dispatch::{Site, Variant};
 use crate::tile::normalize;
@@ -28,9 +28,14 @@ impl Variant for Loops {
             Primitive::Copy { from, to } => copy(cx, &from, &to),
             Primitive::Fill { to, value } => each(cx, &to, |_, _| value),
             Primitive::Gemm(gemm) => multiply(cx, &gemm),
-            Primitive::Scan { combine, tile, dim, reverse } => scan(cx, combine, &tile, dim, reverse),
+            Primitive::Scan { combine, tile, dim, reverse } => scan::prepare(cx, self, combine, &tile, dim, reverse),
             Primitive::Reduce(_) => unreachable!("it was declined"),
         }
+    }
+
+    fn expand(&self, cx: &mut Context, primitive: &Primitive) {
+        let Primitive::Scan { combine, tile, dim, reverse } = primitive else { unreachable!("only scans are kept") };
+        scan::expand(cx, *combine, tile.buffer, *dim, *reverse);
     }
 }
 
@@ -130,32 +135,4 @@ fn multiply(cx: &mut Context, gemm: &Gemm) {
     if wide != dtype {
         copy(cx, &sums, &gemm.c);
     }
-}
-
-/// Each round combines every element with the one 1, 2, 4, ... places before it.
-fn scan(cx: &mut Context, combine: Combine, tile: &Region, dim: usize, reverse: bool) {
-    let (extent, dtype) = (tile.extents[dim], cx.element_type(tile.buffer));
-    if extent == 1 {
-        return;
-    }
-    let dim = tile.extents[..dim].iter().filter(|&&extent| extent != 1).count();
-    let wide = summed_in(dtype);
-    let held = cx.temporary("scan", Space::Fragment, wide, &squeezed(tile));
-    let shown = cx.temporary("scan", Space::Shared, wide, &squeezed(tile));
-    copy(cx, tile, &held);
-    for round in 0..extent.next_power_of_two().ilog2() {
-        copy(cx, &held, &shown);
-        each(cx, &held, |cx, offsets| {
-            let mut earlier = offsets.to_vec();
-            earlier[dim] =
-                cx.binary_int(if reverse { Binary::Add } else { Binary::Sub }, offsets[dim], 1 << round);
-            let end = cx.i32(extent);
-            let exists = cx.within(earlier[dim], end);
-            let from = Access { mask: Some(exists), ..element(cx, &shown, &earlier) };
-            let (other, own) = (cx.load(from, 1), read(cx, &held, offsets));
-            let both = combined(cx, combine, other, own);
-            cx.select(exists, both, own)
-        });
-    }
-    copy(cx, &held, tile);
 }

@@ -5,12 +5,14 @@ mod elementwise;
 mod mma;
 mod reduce;
 mod scales;
+mod scan;
 
 pub use elementwise::copy;
 pub use mma::{
     MatrixInstruction, MatrixUnit, Mma, Slot, gemm_extents, in_layout, matrix, read_operand, wave_grid,
 };
 pub use reduce::{Butterfly, by_shuffles};
+pub(crate) use reduce::reduce_fragment;
 pub(crate) use scales::scaled;
 use wavetile_ir::{Binary, Combine, DType, ExprId, number};
 
@@ -21,7 +23,7 @@ pub(crate) static PORTABLE: &[&dyn Variant] =
     &[&elementwise::Loops, &Butterfly { name: "butterfly", priority: 0, across_lanes: by_shuffles }];
 
 /// The type in which many values of `dtype` are combined: narrow floats round only once, at the end.
-fn summed_in(dtype: DType) -> DType {
+pub(crate) fn summed_in(dtype: DType) -> DType {
     if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype }
 }
 
@@ -35,7 +37,16 @@ pub fn combined(cx: &mut Context, combine: Combine, a: ExprId, b: ExprId) -> Exp
     cx.binary(op, a, b)
 }
 
-/// The value that changes nothing when it is combined in.
+/// The value that leaves every other as it is, NaNs and the sign of zero included.
+pub(crate) fn exact_identity(cx: &mut Context, combine: Combine, dtype: DType) -> ExprId {
+    match (combine, dtype.is_float()) {
+        (Combine::Sum, true) => cx.float(dtype, -0.0),
+        (_, true) => cx.float(dtype, f64::NAN),
+        (_, false) => identity(cx, combine, dtype),
+    }
+}
+
+/// The result of combining no values.
 fn identity(cx: &mut Context, combine: Combine, dtype: DType) -> ExprId {
     match (combine, dtype.is_float()) {
         (Combine::Sum | Combine::Or, _) => cx.int(dtype, 0),

@@ -2,13 +2,13 @@
 //! digits by shuffles, and along its wave digits through shared memory.
 
 use wavetile_ir::{
-    Axis, Binary, Combine, DType, Digit, ExprId, Layout, Op, Primitive, Reduce, Region, Space, Unary,
+    Axis, Binary, BufferId, Combine, DType, Digit, ExprId, Layout, Op, Primitive, Purpose, Reduce, Space, Unary,
 };
 
 use super::elementwise::{each, read, squeezed};
 use super::{combined, identity, summed_in};
 use crate::Context;
-use crate::tile::dispatch::{Site, Variant, keep};
+use crate::tile::dispatch::{Site, Variant, keep, variants};
 
 /// Reduces a fragment into one that has its layout less a dimension.
 pub struct Butterfly {
@@ -113,44 +113,76 @@ impl Variant for Butterfly {
         let mut totals: Vec<ExprId> = terms.iter().map(in_wave).collect();
         let waves: Vec<Digit> = along(Axis::Wave).collect();
         if !waves.is_empty() {
-            let parts = across_waves(cx, &result, &waves, &totals);
-            totals = parts
-                .chunks(parts.len() / totals.len())
-                .map(|parts| in_thread(cx, *combine, parts))
-                .collect();
+            let (_, parts) = across_waves(cx, &result, &waves, &totals);
+            totals = parts.iter().map(|parts| in_thread(cx, *combine, parts)).collect();
         }
         cx.write_registers(to.buffer, &totals);
     }
 }
 
-/// For each total in turn, its value in every wave along these digits. All threads get them in one order, so
-/// that all round alike.
-fn across_waves(cx: &mut Context, layout: &Layout, waves: &[Digit], totals: &[ExprId]) -> Vec<ExprId> {
-    let count: u32 = waves.iter().map(|digit| digit.extent).product();
-    let shape: Vec<u32> = (0..layout.shape.len()).map(|dim| layout.padded(dim)).chain([count]).collect();
-    let dtype = cx.dtype(totals[0]);
-    let Region { buffer, .. } = cx.temporary("partial totals", Space::Shared, dtype, &shape);
-    cx.kernel.buffers[buffer].layout = Some(Layout::row_major(&shape, Axis::Address));
-    let (mut own, mut writes) = (cx.i32(0), cx.bool(true));
-    for &digit in &layout.replicas {
+/// Once layouts are known: emits a reduction of a whole fragment, and returns the fragment of its results.
+pub fn reduce_fragment(cx: &mut Context, combine: Combine, from: BufferId, dim: usize) -> BufferId {
+    let dims: Vec<_> = (0..cx.layout(from).shape.len()).map(|kept| (kept != dim).then_some(kept)).collect();
+    let layout = cx.layout(from).select(&dims);
+    let to = cx.temporary("totals", Space::Fragment, cx.element_type(from), &layout.shape);
+    let totals = to.buffer;
+    cx.kernel.buffers[totals].layout = Some(layout);
+    let from = cx.whole(from);
+    let primitive = Primitive::Reduce(Reduce { combine, absolute: false, from, dim, to, accumulate: false });
+    let site = Site { not_streamable: None, is_forced: false };
+    let best = variants(cx).into_iter().find(|variant| variant.accepts(cx, &primitive, &site) == Some(Ok(())));
+    keep(cx, best.expect("the last variant of every primitive always works"), primitive);
+    totals
+}
+
+/// Exchanges a total for each register of `layout` between the waves along these of its replicas, the lowest digit first.
+/// Returns this wave's place among them, and each total's value in each of them. All threads get the values in one
+/// order, so that all round alike.
+pub fn across_waves(
+    cx: &mut Context,
+    layout: &Layout,
+    waves: &[Digit],
+    totals: &[ExprId],
+) -> (ExprId, Vec<Vec<ExprId>>) {
+    let number = |cx: &mut Context, digits: &[Digit]| {
+        digits.iter().rev().fold((cx.i32(0), 1), |(number, count), &digit| {
+            let value = cx.thread_digit(layout, digit);
+            (cx.add_scaled(value, number, digit.extent), count * digit.extent)
+        })
+    };
+    let (own, count) = number(cx, waves);
+    let mut writes = cx.bool(true);
+    for &digit in layout.replicas.iter().filter(|digit| !waves.contains(digit)) {
         let value = cx.thread_digit(layout, digit);
-        if waves.contains(&digit) {
-            own = cx.add_scaled(value, own, digit.extent);
-        } else {
-            let first = cx.binary_int(Binary::Eq, value, 0);
-            writes = cx.both(writes, Some(first));
-        }
+        let first = cx.binary_int(Binary::Eq, value, 0);
+        writes = cx.both(writes, Some(first));
     }
-    let (mut stores, mut loads) = (Vec::new(), Vec::new());
-    for (register, &total) in (0..).zip(totals) {
-        let element = cx.element(layout, register);
-        stores.push((cx.flatten(buffer, &[&element[..], &[own]].concat(), writes), total));
-        for part in 0..count {
-            let (part, always) = (cx.i32(part), cx.bool(true));
-            loads.push(cx.flatten(buffer, &[&element[..], &[part]].concat(), always));
+    // Where there is no room for all the totals, some registers of every thread go at a time.
+    let dtype = cx.dtype(totals[0]);
+    let in_threads: Vec<Digit> = layout.dims.iter().flatten().copied().filter(|d| d.axis != Axis::Register).collect();
+    let (slot, slots) = number(cx, &in_threads);
+    let at_once = (cx.config.plan.piece_bytes() / (slots * count * dtype.bits().div_ceil(8))).max(1);
+    let is_whole = at_once as usize >= totals.len();
+    let mut shape: Vec<u32> =
+        if is_whole { (0..layout.shape.len()).map(|dim| layout.padded(dim)).collect() } else { vec![at_once, slots] };
+    shape.push(count);
+    let buffer = cx.temporary("partial totals", Space::Shared, dtype, &shape).buffer;
+    cx.kernel.buffers[buffer].layout = Some(Layout::row_major(&shape, Axis::Address));
+    cx.kernel.buffers[buffer].purpose = Purpose::Exchange;
+    let mut parts = Vec::new();
+    for piece in totals.chunks(at_once as usize) {
+        let (mut stores, mut loads) = (Vec::new(), Vec::new());
+        for (register, &total) in (0..).zip(piece) {
+            let place = if is_whole { cx.element(layout, register) } else { vec![cx.i32(register), slot] };
+            stores.push((cx.flatten(buffer, &[&place[..], &[own]].concat(), writes), total));
+            for part in 0..count {
+                let (part, always) = (cx.i32(part), cx.bool(true));
+                loads.push(cx.flatten(buffer, &[&place[..], &[part]].concat(), always));
+            }
         }
+        let body = cx.block(|cx| cx.store_all(&stores));
+        cx.emit(Op::NoBarrier { body });
+        parts.extend(cx.load_all(&loads).chunks(count as usize).map(<[_]>::to_vec));
     }
-    let body = cx.block(|cx| cx.store_all(&stores));
-    cx.emit(Op::NoBarrier { body });
-    cx.load_all(&loads)
+    (own, parts)
 }
