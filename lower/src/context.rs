@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use num_integer::gcd;
 use rustc_hash::FxHashMap;
+use wavetile_ir::analysis::{Uniformity};
 use wavetile_ir::{
     Access, Axis, Binary, Block, Buffer, BufferId, Call, DType, Diagnostic, Expr, ExprId, Exprs, Intrinsic,
     Kernel, Layout, MAX_DYNAMIC_SIZE, Op, Parameter, Purpose, Region, Schedule, Space, Span, Stmt, Type,
@@ -12,7 +13,6 @@ use wavetile_ir::{
 use wavetile_target_tags::Target;
 
 use crate::simplify::{Facts, Knowledge, Simplifier};
-use crate::uniform::Uniformity;
 use crate::{Backend, Plan, Report};
 
 /// What a kernel is lowered for. No pass changes it.

@@ -1,6 +1,7 @@
 //! Dead code elimination: removes the loads, the stores to a thread's own arrays and the control flow that nothing needs.
 
 use rustc_hash::FxHashSet;
+use wavetile_ir::analysis::{has_jump};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Block, BufferId, Expr, ExprId, Op, Space, Stmt, Var};
 
@@ -42,7 +43,7 @@ impl Live {
     /// Only a loop that is needed is looked into, so its jumps are needed too.
     fn is_needed(&self, cx: &Context, stmt: &Stmt) -> bool {
         let own = std::slice::from_ref(stmt);
-        crate::uniform::has_jump(own) || visit::any(own, &mut |inner| self.matters(cx, &inner.op))
+        has_jump(own) || visit::any(own, &mut |inner| self.matters(cx, &inner.op))
     }
 
     /// Notes what the needed statements read, from the last to the first, and may remove the others.

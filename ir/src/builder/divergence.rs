@@ -24,7 +24,7 @@ use num_integer::gcd;
 use rustc_hash::FxHashMap;
 
 use super::{Builder, Result, Value};
-use crate::analysis::uniformity::divergent_jump;
+use crate::analysis::divergent_jump;
 use crate::{Access, Block, Diagnostic, Expr, ExprId, Op, Space, Span, Stmt, Unary, Var, visit};
 
 fn is_collective(stmt: &Stmt) -> bool {

@@ -9,6 +9,7 @@
 //!                                mma_wait(acc); release(the last stage)
 //! ```
 
+use wavetile_ir::analysis::{has_continue, has_jump};
 use wavetile_ir::{
     Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Purpose, Signal, Space,
     Stmt, Token, Var, visit,
@@ -78,7 +79,7 @@ fn overlap(cx: &mut Context, Header { var, count, schedule }: Header, mut body: 
 /// Emits the fills of accumulators that only the first iteration does, and takes them out of the loop.
 fn hoist_clears(cx: &mut Context, var: Var, count: ExprId, body: &mut Block) {
     let accumulators: Vec<_> = body.iter().filter_map(|stmt| accumulator(cx, &stmt.op)).collect();
-    if crate::uniform::has_jump(body) {
+    if has_jump(body) {
         return;
     }
     let (index, dtype) = (cx.var(var), cx.dtype(count));
@@ -129,7 +130,7 @@ fn defer(cx: &mut Context, body: &mut Block) -> Result<Block, &'static str> {
         return Err(NOT_LAST);
     }
     // After a `continue`, the consumers could wait for the very stage that they hold.
-    if cx.kernel.shape(token.ring)[0] < 2 || crate::uniform::has_continue(rest) {
+    if cx.kernel.shape(token.ring)[0] < 2 || has_continue(rest) {
         return Err("the loop has one stage, or a `continue`");
     }
     if visit::any(rest, &mut { disturbs }) {

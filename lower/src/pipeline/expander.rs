@@ -13,10 +13,10 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use wavetile_ir::analysis::{has_jump};
 use wavetile_ir::{Access, Binary, Block, Expr, ExprId, Op, Schedule, Space, Stmt, Var, visit};
 
 use crate::Context;
-use crate::uniform::has_jump;
 
 /// A statement of a loop's body, and how many iterations ahead it runs. A schedule is a list of them, in order.
 pub struct Step {

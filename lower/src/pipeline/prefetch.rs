@@ -13,6 +13,7 @@
 //! is masked by it if that can be known early, and is otherwise made on speculation, as it is past a `break`.
 
 use rustc_hash::FxHashMap;
+use wavetile_ir::analysis::{has_continue, has_jump};
 use wavetile_ir::{
     Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Purpose, Schedule, Space, Span,
     Stmt, Unary, Var, visit,
@@ -21,7 +22,6 @@ use wavetile_ir::{
 use super::dependence::{NOT_PRIVATE, Slice, Uses};
 use super::expander::{Ends, Header, Step, expand, predicate};
 use super::transport::{Copier, add_stages, async_copies, loads_tile, through_registers, use_stage};
-use crate::uniform::has_jump;
 use crate::{Context, Plan, Remark};
 
 /// The most 32-bit registers that a loop's loads may hold; more would only be spilled.
@@ -84,7 +84,7 @@ fn pipeline(cx: &mut Context, header: Header, asked: u32, body: Block, uses: &Us
     let Header { var, count, schedule } = header;
     let multiplies =
         visit::any(&body, &mut |stmt| matches!(stmt.op, Op::Tile { primitive: Primitive::Gemm(_), .. }));
-    if crate::uniform::has_continue(&body) {
+    if has_continue(&body) {
         say_unpipelined(cx, cx.span, "a `continue` stands deep in its branches", multiplies);
         return cx.emit(Op::For { var, count, schedule, body });
     }

@@ -10,6 +10,7 @@
 //!                                  o += p · v[n - 1]
 //! ```
 
+use wavetile_ir::analysis::{has_continue, has_jump};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Block, BufferId, ExprId, Op, Schedule, Signal, Space, Stmt, Var};
 
@@ -17,7 +18,6 @@ use super::async_gemms::accumulator;
 use super::expander::{Ends, Header, Step, expand};
 use crate::Context;
 use crate::tile::boxes::mentions;
-use crate::uniform::has_jump;
 
 /// An iteration, cut at its GEMMs. Each GEMM of the body that it came from was followed by its [`Op::MmaWait`].
 struct Iteration<'a> {
@@ -65,7 +65,7 @@ impl<'a> Iteration<'a> {
             .iter()
             .position(|stmt| matches!(stmt.op, Op::Signal { .. }))
             .map_or(first, |at| at.min(first));
-        if has_jump(&body[opens..]) || crate::uniform::has_continue(body) {
+        if has_jump(&body[opens..]) || has_continue(body) {
             return Err("a `break` or a `continue` may cut an iteration short");
         }
         // A stage is held into the next iteration, so its ring needs another.

@@ -13,6 +13,7 @@
 //! later loop may carry on with the ring of an earlier one.
 
 use rustc_hash::FxHashMap;
+use wavetile_ir::analysis::{before_jumps};
 use wavetile_ir::{
     Axis, Binary, Block, BufferId, DType, Layout, Op, Primitive, Purpose, Schedule, Signal, Space, Stmt,
     Token, visit,
@@ -22,7 +23,6 @@ use super::Streams;
 use super::async_gemms::accumulator;
 use super::transport::{Copier, add_stages, async_copies, use_stage};
 use crate::tile::boxes::{rename, written};
-use crate::uniform::before_jumps;
 use crate::{Context, Remark, remove_dead_code};
 
 /// The threads that a producer adds to a workgroup: four waves of 32, the least that can give up registers.

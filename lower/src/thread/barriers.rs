@@ -17,12 +17,12 @@ use std::collections::BTreeMap;
 use std::slice;
 
 use rustc_hash::FxHashSet;
+use wavetile_ir::analysis::{has_jump};
 use wavetile_ir::visit::Effect;
 use wavetile_ir::{Block, BufferId, Diagnostic, Op, Space, Stmt};
 
 use super::footprint::{Active, Evaluator, Footprint};
 use crate::Context;
-use crate::uniform::has_jump;
 
 #[derive(Clone, Default)]
 struct Effects(BTreeMap<(BufferId, Effect), Footprint>);

@@ -9,13 +9,13 @@
 //! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wavetile_ir::analysis::{Uniformity, has_jump};
 use wavetile_ir::{
     Access, Axis, Binary, Block, BufferId, DType, Expr, ExprId, Layout, Op, Space, Stmt, Unary, Var, visit,
 };
 
 use super::{barriers, owned};
 use crate::Context;
-use crate::uniform::{Uniformity, has_jump};
 
 /// Where a thread is in a loop: it has left it, is skipping the rest of the iteration, or is at work.
 const LEFT: i32 = 0;

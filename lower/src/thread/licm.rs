@@ -10,11 +10,11 @@
 //! registers, and a hoisted value keeps its own for the whole loop.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wavetile_ir::analysis::{has_jump};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Binary, Block, BufferId, Expr, ExprId, Intrinsic, Op, Parameter, Space, Stmt, Var};
 
 use crate::Context;
-use crate::uniform::has_jump;
 
 struct Pass {
     read_only: FxHashSet<BufferId>,

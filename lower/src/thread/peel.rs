@@ -12,13 +12,13 @@
 //! together as [`Schedule::Steady`] asks, which makes the stages of a ring constants.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wavetile_ir::analysis::{has_jump};
 use wavetile_ir::{
     Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var, number, visit,
 };
 
 use crate::Context;
 use crate::simplify::{Facts, Sum};
-use crate::uniform::has_jump;
 
 /// A loop of more statements than this is not worth the time to compile twice.
 const SIZE_LIMIT: usize = 6000;

@@ -12,6 +12,7 @@
 //! the other side stores too. A load that only one side makes is masked by the condition, unless it is harmless.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wavetile_ir::analysis::{Uniformity};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
     Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Parameter, Space, Span, Stmt, Unary, Var,
@@ -19,7 +20,6 @@ use wavetile_ir::{
 
 use crate::Context;
 use crate::thread::owned;
-use crate::uniform::Uniformity;
 
 /// The most operations that may come to run needlessly: where threads part, and so a wave runs both sides anyway, and
 /// where they do not.

@@ -9,11 +9,11 @@
 //! ```
 
 use rustc_hash::FxHashMap;
+use wavetile_ir::analysis::{Uniformity, has_jump};
 use wavetile_ir::{Binary, Block, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Var, visit};
 
 use super::if_conversion::parts_neighbours;
 use crate::Context;
-use crate::uniform::{Uniformity, has_jump};
 
 /// A loop stays rolled rather than grow past this many statements.
 const UNROLL_LIMIT: usize = 4096;

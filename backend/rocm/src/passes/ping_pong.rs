@@ -16,9 +16,10 @@
 //! Any other number of waves *interleaves*: each wave reads one cluster ahead, between its matrix instructions.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wavetile_ir::analysis::{has_continue, has_jump};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Binary, Block, DType, Diagnostic, ExprId, Op, Schedule, Space, Stmt, Var};
-use wavetile_lower::{Context, Remark, has_continue, has_jump};
+use wavetile_lower::{Context, Remark};
 
 use super::lds_prefetch::{is_read, operands, pin, product};
 use crate::op;

@@ -13,12 +13,12 @@ pub(crate) mod packed;
 mod vector;
 
 pub(crate) use iterations::distribute;
+use wavetile_ir::analysis::{Uniformity};
 use wavetile_ir::{Axis, Block, Diagnostic, Op, Space, Stmt};
 
 use super::converge;
 use crate::Context;
 use crate::tile::dispatch;
-use crate::uniform::Uniformity;
 
 #[derive(Clone, Copy)]
 struct Expander<'a> {

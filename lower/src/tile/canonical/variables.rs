@@ -13,12 +13,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
+use wavetile_ir::analysis::{Uniformity, has_jump};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Var};
 
 use crate::simplify::Sum;
 use crate::tile::boxes::mentions;
-use crate::uniform::{Uniformity, has_jump};
 use crate::{Context, remove_dead_code};
 
 /// A value of more nodes than this stays in its variable.

@@ -8,6 +8,7 @@
 //! So every primitive and variant works at every scope, and a fragment has one layout in all of them.
 
 use rustc_hash::FxHashMap;
+use wavetile_ir::analysis::{Uniformity};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
     Axis, Binary, Block, BufferId, DType, Diagnostic, Digit, Expr, ExprId, Intrinsic, Op, Primitive, Purpose,
@@ -16,7 +17,6 @@ use wavetile_ir::{
 
 use super::{free_leaves, outlined_call, substitute};
 use crate::thread::barriers;
-use crate::uniform::Uniformity;
 use crate::{Config, Context, Observer, pass};
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
