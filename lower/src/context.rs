@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use num_integer::gcd;
 use rustc_hash::FxHashMap;
-use wavetile_ir::analysis::{Uniformity};
+use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::{
     Access, Axis, Binary, Block, Buffer, BufferId, Call, DType, Diagnostic, Expr, ExprId, Exprs, Intrinsic,
     Kernel, Layout, MAX_DYNAMIC_SIZE, Op, Parameter, Purpose, Region, Schedule, Space, Span, Stmt, Type,

@@ -1,7 +1,7 @@
 //! Dead code elimination: removes the loads, the stores to a thread's own arrays and the control flow that nothing needs.
 
 use rustc_hash::FxHashSet;
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Block, BufferId, Expr, ExprId, Op, Space, Stmt, Var};
 

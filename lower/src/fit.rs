@@ -28,8 +28,15 @@ pub struct Plan {
 
 impl Plan {
     /// The plan that is tried first.
-    pub const FASTEST: Plan =
-        Plan { async_stages: 4, padding: true, extra_stage: true, persistent: true, ring_stages: 16, splits_tiles: true, scratch_bytes: u32::MAX };
+    pub const FASTEST: Plan = Plan {
+        async_stages: 4,
+        padding: true,
+        extra_stage: true,
+        persistent: true,
+        ring_stages: 16,
+        splits_tiles: true,
+        scratch_bytes: u32::MAX,
+    };
 
     /// The size of a piece: [`scratch_bytes`](Self::scratch_bytes), but never too small to be of use.
     pub fn piece_bytes(self) -> u32 {

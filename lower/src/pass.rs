@@ -95,7 +95,8 @@ pub const DYNAMIC_INDEXING: Pass = pass!("dynamic-indexing", thread::dynamic_ind
 pub const FORWARD: Pass = pass!("forward", thread::forward::run);
 
 /// What the code of a scope goes through by itself.
-pub(crate) const SCOPE: &[Pass] = &[IF_CONVERSION, NORMALIZE, OWN_REGISTERS, DISPATCH, LAYOUT, SOFTWARE_PIPELINE, EXPAND];
+pub(crate) const SCOPE: &[Pass] =
+    &[IF_CONVERSION, NORMALIZE, OWN_REGISTERS, DISPATCH, LAYOUT, SOFTWARE_PIPELINE, EXPAND];
 
 /// Runs passes in order. A build with debug assertions verifies the IR after each.
 pub fn run(cx: &mut Context, passes: &[Pass], observer: &mut Observer) -> Result<(), Failure> {

@@ -152,13 +152,17 @@ impl<'b> Array<'b> {
     /// Sets `to` to the index of the first maximum along a dimension. NaNs are ignored.
     #[track_caller]
     pub fn argmax_to(&self, dim: u32, to: &Array) {
-        Array::step([self, to], |inner, [from, to]| inner.reduce_to_index(Combine::Max, from, to, dim.into(), false));
+        Array::step([self, to], |inner, [from, to]| {
+            inner.reduce_to_index(Combine::Max, from, to, dim.into(), false)
+        });
     }
 
     /// Sets `to` to the index of the first minimum along a dimension. NaNs are ignored.
     #[track_caller]
     pub fn argmin_to(&self, dim: u32, to: &Array) {
-        Array::step([self, to], |inner, [from, to]| inner.reduce_to_index(Combine::Min, from, to, dim.into(), false));
+        Array::step([self, to], |inner, [from, to]| {
+            inner.reduce_to_index(Combine::Min, from, to, dim.into(), false)
+        });
     }
 
     /// Outside a kernel: a new tensor with these elements in another type. Made from a weight, it is a weight.
@@ -203,11 +207,14 @@ impl Builder {
         for array in from.iter().chain(&to) {
             self.admit(array.builder);
         }
-        let places = |arrays: [&Array; N]| Vec::from_iter(arrays.iter().filter_map(|array| array.place.clone()));
-        let begun = self.step(|state| state.inner.begin_reduction(&places(from), &places(to), dim.into(), false));
+        let places =
+            |arrays: [&Array; N]| Vec::from_iter(arrays.iter().filter_map(|array| array.place.clone()));
+        let begun =
+            self.step(|state| state.inner.begin_reduction(&places(from), &places(to), dim.into(), false));
         let Some(mut reduction) = begun else { return };
         while let Some(Some(round)) = self.step(|state| state.inner.begin_round(&mut reduction)) {
-            let side = |first| std::array::from_fn(|n| Value { builder: self, inner: round.operands[first + n] });
+            let side =
+                |first| std::array::from_fn(|n| Value { builder: self, inner: round.operands[first + n] });
             let values = self.operands(combine(side(0), side(N)));
             self.step(|state| state.inner.end_round(round, &values));
         }

@@ -68,7 +68,8 @@ fn a_program_built_in_rust_runs_from_its_bundle() {
 fn reductions_built_in_rust_take_a_combiner_and_find_indices() {
     let compilation = compiler().build("extremes", |f| {
         let x = f.tensor("x", DType::I32, [3, 50]);
-        let outputs = ["least", "count", "first_least", "first_most"].map(|name| f.output(name, DType::I32, [3]));
+        let outputs =
+            ["least", "count", "first_least", "first_most"].map(|name| f.output(name, DType::I32, [3]));
         f.kernel([1], 128, |_| {
             let ones = f.fragment("ones", DType::I32, &[3, 50]);
             ones.fill(1);
@@ -85,7 +86,8 @@ fn reductions_built_in_rust_take_a_combiner_and_find_indices() {
     let device = wavetile::emulator("amd/mi300x").unwrap();
     let function = device.load(compilation.unwrap().module()).unwrap().function("extremes").unwrap();
     let given = device.upload(&HostTensor::from_f64(DType::I32, &[3, 50], &x).unwrap()).unwrap();
-    let found: Vec<_> = function.call(args![&given]).unwrap().iter().map(|y| y.download().unwrap().to_f64()).collect();
+    let found: Vec<_> =
+        function.call(args![&given]).unwrap().iter().map(|y| y.download().unwrap().to_f64()).collect();
     for (row, line) in x.chunks(50).enumerate() {
         let [least, most] = [f64::min, f64::max].map(|pick| line.iter().copied().reduce(pick).unwrap());
         let first = |wanted| line.iter().position(|&value| value == wanted).unwrap() as f64;

@@ -25,7 +25,11 @@ fn a_reducer_has_no_atomics_where_its_index_follows_from_the_loop() {
 fn inference_follows_indices_and_reshapes() {
     let exchanges = ["ds_", "_dpp"];
     for index in ["pairs", "repeated"] {
-        assert_eq!(count("conversions", "read", &format!("index={index} rows=16"), exchanges), [0; 2], "{index}");
+        assert_eq!(
+            count("conversions", "read", &format!("index={index} rows=16"), exchanges),
+            [0; 2],
+            "{index}"
+        );
     }
     assert_eq!(count("conversions", "reshaped", "shape=0", ["ds_write"]), [0]);
     assert_eq!(count("conversions", "formula", "", exchanges), [0; 2]);
@@ -34,7 +38,8 @@ fn inference_follows_indices_and_reshapes() {
 #[test]
 fn a_conversion_within_a_wave_takes_no_shared_memory() {
     for index in ["partner", "wrapped", "next", "backwards", "column"] {
-        let found = count("conversions", "read", &format!("index={index} rows=16"), ["ds_write", "s_barrier"]);
+        let found =
+            count("conversions", "read", &format!("index={index} rows=16"), ["ds_write", "s_barrier"]);
         assert_eq!(found, [0; 2], "{index}");
     }
     assert_eq!(count("conversions", "written", "index=partner columns=64", ["ds_write"]), [0]);

@@ -13,9 +13,7 @@ use inkwell::llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMModuleRef};
 use inkwell::llvm_sys::target_machine::LLVMTargetMachineRef;
 use inkwell::module::FlagBehavior;
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::{
-    CodeModel, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
-};
+use inkwell::targets::{CodeModel, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
 use wavetile_ir::launch::Entry;
 use wavetile_ir::{DType, Kernel, Sources};
 
@@ -209,8 +207,15 @@ impl Machine<'_> {
         let mut text = Vec::<u8>::new();
         // SAFETY: the machine, the module and `text` outlive the call.
         let is_written = unsafe {
-            wavetile_generate(machine.as_mut_ptr(), module.as_mut_ptr(), (&raw mut text).cast(), crate::link::report)
+            wavetile_generate(
+                machine.as_mut_ptr(),
+                module.as_mut_ptr(),
+                (&raw mut text).cast(),
+                crate::link::report,
+            )
         };
-        is_written.then(|| String::from_utf8_lossy(&text).into_owned()).ok_or("it cannot write assembly".to_owned())
+        is_written
+            .then(|| String::from_utf8_lossy(&text).into_owned())
+            .ok_or("it cannot write assembly".to_owned())
     }
 }

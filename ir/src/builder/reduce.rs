@@ -57,19 +57,30 @@ impl Builder {
 
     /// Begins to reduce tiles of one shape together along a dimension, each in the type of its destination. The caller
     /// then combines the operands of each [round](Self::begin_round), in a way that must be associative.
-    pub fn begin_reduction(&mut self, from: &[Place], to: &[Place], dim: i64, accumulate: bool) -> Result<Reduction> {
+    pub fn begin_reduction(
+        &mut self,
+        from: &[Place],
+        to: &[Place],
+        dim: i64,
+        accumulate: bool,
+    ) -> Result<Reduction> {
         if from.is_empty() || from.len() != to.len() {
             let (sources, results) = (from.len(), to.len());
-            return Err(self.error(format!("a reduction needs a result for each tile, and has {results} for {sources}")));
+            return Err(self.error(format!(
+                "a reduction needs a result for each tile, and has {results} for {sources}"
+            )));
         }
-        let mut reduction = Reduction { tiles: Vec::new(), shape: Vec::new(), dim: 0, to: Vec::new(), accumulate };
+        let mut reduction =
+            Reduction { tiles: Vec::new(), shape: Vec::new(), dim: 0, to: Vec::new(), accumulate };
         for (from, to) in from.iter().zip(to) {
             let (source, dim, destination) = self.reduction_parts(from, to, dim)?;
             self.operand(&destination, false)?;
             let (terms, shape) = self.terms(&source, self.element_type(to.array))?;
             if !reduction.tiles.is_empty() && shape != reduction.shape {
                 let found = self.describe(&source);
-                return Err(self.error(format!("tiles that are reduced together need one shape, and {found} has another")));
+                return Err(self.error(format!(
+                    "tiles that are reduced together need one shape, and {found} has another"
+                )));
             }
             reduction.tiles.push(terms);
             reduction.to.push(destination);
@@ -123,7 +134,9 @@ impl Builder {
     pub fn end_round(&mut self, round: Round, values: &[Value]) -> Result<()> {
         if values.len() != round.results.len() {
             let (wanted, given) = (round.results.len(), values.len());
-            return Err(self.error(format!("the combiner must give a value for each tile, and gives {given} for {wanted}")));
+            return Err(self.error(format!(
+                "the combiner must give a value for each tile, and gives {given} for {wanted}"
+            )));
         }
         for ((&result, &value), &alone) in round.results.iter().zip(values).zip(&round.operands) {
             let dtype = self.element_type(result);
@@ -136,7 +149,14 @@ impl Builder {
 
     /// Sets `to` to the index along a dimension of the first maximum or minimum. NaNs are ignored, and a line that has
     /// nothing else gives zero. With `keeps_nans`, the first NaN wins.
-    pub fn reduce_to_index(&mut self, combine: Combine, from: &Place, to: &Place, dim: i64, keeps_nans: bool) -> Result<()> {
+    pub fn reduce_to_index(
+        &mut self,
+        combine: Combine,
+        from: &Place,
+        to: &Place,
+        dim: i64,
+        keeps_nans: bool,
+    ) -> Result<()> {
         let (source, axis, destination) = self.reduction_parts(from, to, dim)?;
         self.operand(&destination, false)?;
         let (dtype, index_type) = (self.element_type(from.array), self.element_type(to.array));
@@ -150,7 +170,8 @@ impl Builder {
         }
         let mut kept = shape.clone();
         kept[axis] = 1;
-        let (best, marks) = (self.fragment_of("best", dtype, &kept)?, self.fragment_of("marks", DType::I32, &shape)?);
+        let (best, marks) =
+            (self.fragment_of("best", dtype, &kept)?, self.fragment_of("marks", DType::I32, &shape)?);
         let options = ReduceOptions { combine, absolute: false, dim, accumulate: false };
         self.reduce(&terms.into(), &best.into(), options)?;
 

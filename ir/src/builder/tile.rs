@@ -280,7 +280,12 @@ impl Builder {
     }
 
     /// A reduction's source, the dimension that goes, and its destination, if they fit.
-    pub(super) fn reduction_parts(&mut self, from: &Place, to: &Place, dim: i64) -> Result<(Part, usize, Part)> {
+    pub(super) fn reduction_parts(
+        &mut self,
+        from: &Place,
+        to: &Place,
+        dim: i64,
+    ) -> Result<(Part, usize, Part)> {
         self.need_workgroup("a reduction")?;
         let (source, destination) = (self.part(from)?, self.part(to)?);
         let dim = self.dimension(&source, dim)?;

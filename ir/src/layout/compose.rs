@@ -63,14 +63,20 @@ impl Layout {
         let mut placed = Vec::new();
         for dim in 0..source.dims.len() {
             for (digit, weight) in source.weighted(dim) {
-                match ranges.iter().find(|(from, end, _)| from.dim == dim && (from.unit..*end).contains(&weight)) {
-                    Some((from, _, to)) => placed.push((to.dim, (weight / from.unit).checked_mul(to.unit)?, digit)),
+                match ranges
+                    .iter()
+                    .find(|(from, end, _)| from.dim == dim && (from.unit..*end).contains(&weight))
+                {
+                    Some((from, _, to)) => {
+                        placed.push((to.dim, (weight / from.unit).checked_mul(to.unit)?, digit))
+                    }
                     None => result.replicas.extend(self.thread_stride(digit).and(Some(digit))),
                 }
             }
         }
         placed.sort_by_key(|&(dim, weight, _)| (dim, weight));
-        let registers = |extent, stride| (extent > 1).then_some(Digit { extent, axis: Axis::Register, stride });
+        let registers =
+            |extent, stride| (extent > 1).then_some(Digit { extent, axis: Axis::Register, stride });
         for (dim, weight, digit) in placed {
             let below = result.padded(dim);
             if !weight.is_multiple_of(below) || weight.checked_mul(digit.extent).is_none() {
@@ -98,8 +104,11 @@ impl Layout {
 
     /// Makes a digit of `dim` start at `weight`, by splitting the one that straddles it.
     fn cut(&mut self, dim: usize, weight: u32) -> Option<()> {
-        let straddles = |(_, (digit, own)): &(usize, (Digit, u32))| *own < weight && weight < own * digit.extent;
-        let Some((place, (digit, own))) = self.weighted(dim).enumerate().find(straddles) else { return Some(()) };
+        let straddles =
+            |(_, (digit, own)): &(usize, (Digit, u32))| *own < weight && weight < own * digit.extent;
+        let Some((place, (digit, own))) = self.weighted(dim).enumerate().find(straddles) else {
+            return Some(());
+        };
         let low = weight / own;
         let can_grow = digit.axis == Axis::Register && place + 1 == self.dims[dim].len();
         if !weight.is_multiple_of(own) || !(can_grow || digit.extent.is_multiple_of(low)) {
@@ -112,7 +121,8 @@ impl Layout {
 
     /// Numbers the registers from zero with no gaps, in the order that they have.
     pub fn number_registers(&mut self) {
-        let mut registers: Vec<_> = self.dims.iter_mut().flatten().filter(|d| d.axis == Axis::Register).collect();
+        let mut registers: Vec<_> =
+            self.dims.iter_mut().flatten().filter(|d| d.axis == Axis::Register).collect();
         registers.sort_by_key(|digit| digit.stride);
         registers.into_iter().fold(1, |stride, digit| {
             digit.stride = stride;

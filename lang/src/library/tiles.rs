@@ -189,11 +189,13 @@ fn reduce_with<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> 
         return Err(e.expected("the name of a reduction, or a function that combines", a[2]));
     }
     let mut places = |tiles: Value<'a>| {
-        let tiles = if matches!(tiles, Value::Tuple(_) | Value::List(_)) { e.items(tiles)? } else { vec![tiles] };
+        let tiles =
+            if matches!(tiles, Value::Tuple(_) | Value::List(_)) { e.items(tiles)? } else { vec![tiles] };
         tiles.into_iter().map(|tile| e.place(tile)).collect::<Result<Vec<_>>>()
     };
     let (from, to) = (places(a[0])?, places(a[1])?);
-    let (dim, clear) = (e.small(a[3].or(Value::Int(-1)), "a dimension")?, e.truth(a[4].or(Value::Bool(true)))?);
+    let (dim, clear) =
+        (e.small(a[3].or(Value::Int(-1)), "a dimension")?, e.truth(a[4].or(Value::Bool(true)))?);
     let (mut reduction, span) = (e.builder.begin_reduction(&from, &to, dim, !clear)?, e.builder.span());
     while let Some(round) = e.builder.begin_round(&mut reduction)? {
         let operands: Vec<Value<'a>> = round.operands.iter().map(|&operand| operand.into()).collect();

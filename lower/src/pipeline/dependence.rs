@@ -1,7 +1,7 @@
 //! Dependence analysis: what can run ahead of the rest of a kernel, and which tiles can have stages.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Access, Block, BufferId, Expr, Op, Primitive, Purpose, Schedule, Space, Stmt, Var};
 

@@ -13,7 +13,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::{Access, Binary, Block, Expr, ExprId, Op, Schedule, Space, Stmt, Var, visit};
 
 use crate::Context;

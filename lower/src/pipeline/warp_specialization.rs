@@ -13,7 +13,7 @@
 //! later loop may carry on with the ring of an earlier one.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::analysis::{before_jumps};
+use wavetile_ir::analysis::before_jumps;
 use wavetile_ir::{
     Axis, Binary, Block, BufferId, DType, Layout, Op, Primitive, Purpose, Schedule, Signal, Space, Stmt,
     Token, visit,

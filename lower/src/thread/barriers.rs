@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::slice;
 
 use rustc_hash::FxHashSet;
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::visit::Effect;
 use wavetile_ir::{Block, BufferId, Diagnostic, Op, Space, Stmt};
 
@@ -109,7 +109,8 @@ impl Pass<'_, '_> {
         for Stmt { op, .. } in block {
             for (buffer, effect) in op.effects() {
                 if self.cx.space(buffer) == self.space && !self.owned.contains(&buffer) {
-                    let site = self.active.as_ref().and_then(|active| self.evaluator.site(self.cx, op, active));
+                    let site =
+                        self.active.as_ref().and_then(|active| self.evaluator.site(self.cx, op, active));
                     effects.0.entry((buffer, effect)).or_default().add(site);
                 }
             }

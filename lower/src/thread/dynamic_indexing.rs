@@ -27,7 +27,8 @@ fn indexed<'a>(cx: &Context, op: &'a Op) -> Option<(&'a Access, Type)> {
         Op::Store { to, value } => (to, cx.ty(*value)),
         _ => return None,
     };
-    (cx.space(access.buffer) == Space::Local && cx.as_int(access.indices[0]).is_none()).then_some((access, ty))
+    (cx.space(access.buffer) == Space::Local && cx.as_int(access.indices[0]).is_none())
+        .then_some((access, ty))
 }
 
 /// Where such an access may start.
@@ -39,7 +40,10 @@ fn places(cx: &mut Context, access: &Access, ty: Type) -> Vec<u32> {
     let step = cx.simplifier().sum_facts(&sum).multiple.max(1);
     let first = range.low.max(0) + (constant - range.low.max(0)).rem_euclid(step);
     let all = std::iter::successors(Some(first), |place| Some(place + step));
-    all.take_while(|&place| place <= range.high.min(last)).take(SELECT_LIMIT + 1).map(|place| place as u32).collect()
+    all.take_while(|&place| place <= range.high.min(last))
+        .take(SELECT_LIMIT + 1)
+        .map(|place| place as u32)
+        .collect()
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
@@ -67,7 +71,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         let mut loaded = None;
         for place in places(cx, access, ty) {
             let here = cx.register(access.buffer, place);
-            let (old, is_here) = (cx.load(here.clone(), ty.length), cx.binary_int(Binary::Eq, access.indices[0], place));
+            let (old, is_here) =
+                (cx.load(here.clone(), ty.length), cx.binary_int(Binary::Eq, access.indices[0], place));
             if let Op::Store { value, .. } = *op {
                 let is_stored = cx.both(is_here, access.mask);
                 let value = select(cx, is_stored, value, old);
@@ -88,7 +93,8 @@ fn select(cx: &mut Context, condition: ExprId, a: ExprId, b: ExprId) -> ExprId {
     if ty.dtype.bits() >= 32 || !ty.bytes().is_multiple_of(4) {
         return cx.select(condition, a, b);
     }
-    let [a, b] = [a, b].map(|value| cx.reinterpret(value, Type { dtype: DType::U32, length: ty.bytes() / 4 }));
+    let [a, b] =
+        [a, b].map(|value| cx.reinterpret(value, Type { dtype: DType::U32, length: ty.bytes() / 4 }));
     let chosen = cx.select(condition, a, b);
     cx.reinterpret(chosen, ty)
 }

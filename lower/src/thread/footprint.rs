@@ -82,14 +82,17 @@ impl Evaluator {
         visit::walk(block, &mut |stmt| {
             if let Op::Call(call) = &stmt.op {
                 let arguments = call.arguments.iter().map(|&argument| &cx[argument]);
-                of_calls.extend(arguments.filter_map(|node| if let Expr::Var(var) = node { Some(*var) } else { None }));
+                of_calls.extend(
+                    arguments.filter_map(|node| if let Expr::Var(var) = node { Some(*var) } else { None }),
+                );
                 of_calls.extend(&call.results);
             }
         });
         visit::walk(block, &mut |stmt| {
             let effects = match &stmt.op {
                 Op::Load { result, .. } if !of_calls.contains(result) => return,
-                Op::Store { value, .. } if !matches!(cx[*value], Expr::Var(var) if of_calls.contains(&var)) => {
+                Op::Store { value, .. } if !matches!(cx[*value], Expr::Var(var) if of_calls.contains(&var)) =>
+                {
                     return;
                 }
                 Op::Atomic { .. } => return,

@@ -10,7 +10,7 @@
 //! registers, and a hoisted value keeps its own for the whole loop.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Binary, Block, BufferId, Expr, ExprId, Intrinsic, Op, Parameter, Space, Stmt, Var};
 
@@ -26,7 +26,8 @@ struct Pass {
 
 /// Hoists loads out of each nest of loops, until their values fill this many registers.
 pub fn hoist_loads(cx: &mut Context, registers: u32) {
-    let tensor = |parameter: &Parameter| if let Parameter::Tensor(buffer) = *parameter { Some(buffer) } else { None };
+    let tensor =
+        |parameter: &Parameter| if let Parameter::Tensor(buffer) = *parameter { Some(buffer) } else { None };
     let read_only = cx.kernel.parameters.iter().filter_map(tensor).collect::<FxHashSet<_>>();
     let read_only = &read_only - &written(&cx.kernel.body);
     let mut pass = Pass { read_only, spare: registers, counted: FxHashSet::default() };
@@ -83,7 +84,8 @@ impl Pass {
     /// The loads to hoist: invariant ones from tensors, and those from the thread's arrays that give their addresses.
     fn choose(&mut self, cx: &Context, index: Var, body: &[Stmt]) -> FxHashSet<Var> {
         // With a fence, a script may be waiting for what another kernel writes.
-        let mut is_by_hand = |stmt: &Stmt| matches!(&stmt.op, Op::Call(call) if matches!(call.intrinsic, Intrinsic::Fence(_)));
+        let mut is_by_hand =
+            |stmt: &Stmt| matches!(&stmt.op, Op::Call(call) if matches!(call.intrinsic, Intrinsic::Fence(_)));
         let mut chosen = FxHashSet::default();
         if has_jump(body) || visit::any(body, &mut is_by_hand) {
             return chosen;
@@ -108,7 +110,8 @@ impl Pass {
             if op.exprs().into_iter().any(|expr| cx.any(expr, &mut changes)) {
                 return;
             }
-            let words = if self.counted.contains(result) { 0 } else { cx.vars[*result].ty.bytes().div_ceil(4) };
+            let words =
+                if self.counted.contains(result) { 0 } else { cx.vars[*result].ty.bytes().div_ceil(4) };
             if is_array {
                 lookups.insert(*result, needed);
             } else if words <= self.spare {
@@ -124,7 +127,9 @@ impl Pass {
 /// A load may have lost its bounds check only because the loop has an iteration, so it is not made if there is none.
 fn mask_by_count(cx: &mut Context, loads: &mut [Stmt], count: ExprId) {
     for from in loads.iter_mut().flat_map(|stmt| stmt.op.accesses_mut()) {
-        if cx.facts(count).low < 1 && (cx.space(from.buffer) == Space::Global || cx.as_int(from.indices[0]).is_none()) {
+        if cx.facts(count).low < 1
+            && (cx.space(from.buffer) == Space::Global || cx.as_int(from.indices[0]).is_none())
+        {
             let dtype = cx.dtype(count);
             let zero = cx.int(dtype, 0);
             let runs = cx.binary(Binary::Lt, zero, count);

@@ -12,7 +12,7 @@
 //! together as [`Schedule::Steady`] asks, which makes the stages of a ring constants.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::{
     Binary, Block, DType, Diagnostic, Expr, ExprId, Op, Schedule, Space, Stmt, Unary, Var, number, visit,
 };

@@ -14,7 +14,7 @@
 //! grows with its index, every other round is dealt backwards, which evens the shares out.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
     Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Primitive, Space, Stmt, Var,

@@ -12,10 +12,11 @@
 //! the other side stores too. A load that only one side makes is masked by the condition, unless it is harmless.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::analysis::{Uniformity};
+use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Parameter, Space, Span, Stmt, Unary, Var,
+    Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Parameter, Space, Span, Stmt,
+    Unary, Var,
 };
 
 use crate::Context;
@@ -105,7 +106,8 @@ impl Pass {
             branch.add_side(cx, side, block)?;
         }
         let is_divergent = self.uniformity.varies(&cx.kernel, condition);
-        let buffers = branch.loads.iter().map(|load| &load.from).chain(branch.stores.iter().map(|store| &store.to));
+        let buffers =
+            branch.loads.iter().map(|load| &load.from).chain(branch.stores.iter().map(|store| &store.to));
         // A branch that all threads take alike already keeps their accesses together, and skips those of the other side.
         let is_allowed = |access: &Access| match cx.space(access.buffer) {
             Space::Local => true,
@@ -193,13 +195,15 @@ impl Branch {
                     (cx.space(from.buffer) == Space::Local && from.mask.is_none()).then_some(())?;
                     replaced.insert(cx.var(result), value);
                 }
-                (Op::Load { result, from }, _) => match self.loads.iter_mut().find(|load| load.from == from) {
-                    Some(load) => {
-                        load.sides[side] = true;
-                        replaced.insert(cx.var(result), cx.var(load.result));
+                (Op::Load { result, from }, _) => {
+                    match self.loads.iter_mut().find(|load| load.from == from) {
+                        Some(load) => {
+                            load.sides[side] = true;
+                            replaced.insert(cx.var(result), cx.var(load.result));
+                        }
+                        None => self.loads.push(Load { result, from, span, sides: [side == 0, side == 1] }),
                     }
-                    None => self.loads.push(Load { result, from, span, sides: [side == 0, side == 1] }),
-                },
+                }
                 _ => unreachable!("it is a load or a store"),
             }
         }
@@ -217,7 +221,8 @@ impl Branch {
             return false;
         }
         // Outside a parallel loop, one side's threads go before the other's, which shows unless each has its own element.
-        let accesses = self.loads.iter().map(|load| &load.from).chain(self.stores.iter().map(|store| &store.to));
+        let accesses =
+            self.loads.iter().map(|load| &load.from).chain(self.stores.iter().map(|store| &store.to));
         is_parallel || { accesses }.all(|other| other.buffer != to.buffer || other == to) && {
             let always = cx.bool(true);
             let flat = cx.flatten(to.buffer, &to.indices, always);
@@ -233,7 +238,9 @@ impl Branch {
             while let Some(id) = pending.pop() {
                 if seen.insert(id) {
                     cost += match cx[id] {
-                        Expr::Binary(Binary::Div | Binary::Mod, _, by) if cx.as_int(by).is_none() => SLOW_OPERATION,
+                        Expr::Binary(Binary::Div | Binary::Mod, _, by) if cx.as_int(by).is_none() => {
+                            SLOW_OPERATION
+                        }
                         Expr::Binary(op, ..) => usize::from(!op.compares()),
                         Expr::Unary(Unary::Neg | Unary::Abs | Unary::Not, _) | Expr::Cast(_) => 1,
                         Expr::Unary(..) if cx.dtype(id) == DType::F64 => DIVERGENT_COST + 1,

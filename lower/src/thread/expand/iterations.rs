@@ -2,7 +2,7 @@
 //! statement at a time, which brings neighbouring accesses side by side.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::analysis::{has_jump};
+use wavetile_ir::analysis::has_jump;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Access, Axis, Binary, BufferId, Combine, ExprId, Layout, Op, Space, Stmt, Var};
 
@@ -46,7 +46,9 @@ impl Route {
         let pattern = Pattern::of(cx, vars, access)?;
         let fragment = cx.layout(access.buffer);
         if let Some(held) = pattern.held(layout, fragment, cx.kernel.threads) {
-            let is_whole = pattern.whole(&layout.shape, &fragment.shape).is_some_and(|whole| whole.covers(&layout.shape));
+            let is_whole = pattern
+                .whole(&layout.shape, &fragment.shape)
+                .is_some_and(|whole| whole.covers(&layout.shape));
             return Some(Route::Own { registers: held.registers, is_whole });
         }
         let is_spread = fragment.copies() < cx.kernel.threads;
@@ -87,7 +89,12 @@ pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]
         let element = cx.element(layout, register);
         let real = cx.is_real(layout, &element);
         let values = vars.iter().map(|&var| cx.var(var)).zip(element).collect();
-        (cx.as_int(real) != Some(0)).then_some(Iteration { register, real, values, variables: FxHashMap::default() })
+        (cx.as_int(real) != Some(0)).then_some(Iteration {
+            register,
+            real,
+            values,
+            variables: FxHashMap::default(),
+        })
     };
     let mut iterations: Vec<_> = (0..layout.span(Axis::Register)).filter_map(iteration).collect();
     let first = if runs == first { cx.bool(true) } else { first };
@@ -116,8 +123,10 @@ pub fn distribute(cx: &mut Context, vars: &[Var], layout: &Layout, body: &[Stmt]
 /// Scalar privatization: the thread's variables that a loop's body writes, if no iteration sees what another left in any.
 /// Each must be set before it is read, and used only by statements that always run.
 fn privatize(cx: &Context, body: &[Stmt]) -> Option<FxHashSet<BufferId>> {
-    let is_written = |&(buffer, effect): &(_, Effect)| effect != Effect::Read && cx.space(buffer) == Space::Local;
-    let written: FxHashSet<_> = visit::effects(body).into_iter().filter(is_written).map(|(id, _)| id).collect();
+    let is_written =
+        |&(buffer, effect): &(_, Effect)| effect != Effect::Read && cx.space(buffer) == Space::Local;
+    let written: FxHashSet<_> =
+        visit::effects(body).into_iter().filter(is_written).map(|(id, _)| id).collect();
     let mut set = FxHashSet::default();
     for stmt in body {
         let effects = visit::effects(std::slice::from_ref(stmt));
@@ -274,8 +283,17 @@ impl Loop<'_> {
     }
 
     /// Combines each iteration's value into the thread's [partial result](wavetile_ir::Purpose::Partial).
-    fn accumulate(&self, cx: &mut Context, combine: Combine, to: &Access, value: ExprId, iterations: &mut [Iteration]) {
-        let Some(Route::Own { registers, .. }) = &self.routes[to] else { unreachable!("its layout is the loop's") };
+    fn accumulate(
+        &self,
+        cx: &mut Context,
+        combine: Combine,
+        to: &Access,
+        value: ExprId,
+        iterations: &mut [Iteration],
+    ) {
+        let Some(Route::Own { registers, .. }) = &self.routes[to] else {
+            unreachable!("its layout is the loop's")
+        };
         let mut totals = std::collections::BTreeMap::new();
         for iteration in iterations {
             let register = registers[iteration.register as usize].expect("it is not all padding");
@@ -287,7 +305,8 @@ impl Loop<'_> {
             let new = combined(cx, combine, *total, value);
             *total = cx.select(counts, new, *total);
         }
-        let stores: Vec<_> = totals.into_iter().map(|(register, total)| (cx.register(to.buffer, register), total)).collect();
+        let stores: Vec<_> =
+            totals.into_iter().map(|(register, total)| (cx.register(to.buffer, register), total)).collect();
         cx.store_all(&stores);
     }
 

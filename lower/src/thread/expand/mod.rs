@@ -13,7 +13,7 @@ pub(crate) mod packed;
 mod vector;
 
 pub(crate) use iterations::distribute;
-use wavetile_ir::analysis::{Uniformity};
+use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::{Axis, Block, Diagnostic, Op, Space, Stmt};
 
 use super::converge;

@@ -4,7 +4,7 @@
 //! a, b = T.ptx.ld.shared.v2.b32(s[i, 0])    ->    a, b = asm "ld.shared.v2.b32"(address(s) + i * 128) reads s
 //! ```
 
-use wavetile_ir::analysis::{Uniformity};
+use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::intrinsic::{Invocation, Kind, Passing};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Binary, BufferId, Diagnostic, Expr, ExprId, Op, Stmt, Type};

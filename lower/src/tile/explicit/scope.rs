@@ -8,7 +8,7 @@
 //! So every primitive and variant works at every scope, and a fragment has one layout in all of them.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::analysis::{Uniformity};
+use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
     Axis, Binary, Block, BufferId, DType, Diagnostic, Digit, Expr, ExprId, Intrinsic, Op, Primitive, Purpose,

@@ -45,10 +45,11 @@ pub fn settle_replicas(cx: &mut Context, op: &mut Op) {
     let moved: Vec<_> = nest.out_of_reach(cx).into_iter().map(|(access, _)| access.buffer).collect();
     // A conversion in pieces keeps what the loop writes in registers until it has ended.
     let is_short = cx.config.plan.scratch_bytes < Plan::FASTEST.scratch_bytes;
-    let keeps_registers = visit::effects(nest.body).into_iter().any(|(buffer, effect)| match cx.space(buffer) {
-        _ if moved.contains(&buffer) => is_short && effect != Effect::Read,
-        space => effect == Effect::Write && matches!(space, Space::Fragment | Space::Local),
-    });
+    let keeps_registers =
+        visit::effects(nest.body).into_iter().any(|(buffer, effect)| match cx.space(buffer) {
+            _ if moved.contains(&buffer) => is_short && effect != Effect::Read,
+            space => effect == Effect::Write && matches!(space, Space::Fragment | Space::Local),
+        });
     if keeps_registers && depends_on_first(cx, nest.body, &moved) {
         let plain = natural::of_loop(cx, op);
         *Nest::of(op).expect("it is a parallel loop").layout = plain;
@@ -73,9 +74,12 @@ pub fn resolve(cx: &mut Context, mut op: Op) {
         }
         for &buffer in &moved {
             let others: Vec<_> = moved.iter().copied().filter(|&other| other != buffer).collect();
-            let may_write_registers = nest.layout.replicas.is_empty() || !depends_on_first(cx, nest.body, &others);
-            let is_written = nest.accesses(cx).iter().any(|(own, effect)| own.buffer == buffer && *effect != Effect::Read);
-            let missed: Vec<_> = missed.iter().map(|(access, _)| access).filter(|own| own.buffer == buffer).collect();
+            let may_write_registers =
+                nest.layout.replicas.is_empty() || !depends_on_first(cx, nest.body, &others);
+            let is_written =
+                nest.accesses(cx).iter().any(|(own, effect)| own.buffer == buffer && *effect != Effect::Read);
+            let missed: Vec<_> =
+                missed.iter().map(|(access, _)| access).filter(|own| own.buffer == buffer).collect();
             let mut converted = None;
             if !is_written {
                 converted = shuffle_reads(cx, &mut nest, &missed);
@@ -116,7 +120,9 @@ fn shuffle_reads(cx: &mut Context, nest: &mut Nest, reads: &[&Access]) -> Option
         let slot = nest.slot(cx, &format!("{}, shuffled", data.name), data.dtype);
         nest.again(cx, |cx| transfer(cx, element(buffer, &pattern.indices), slot.clone()));
         visit::walk_mut(nest.body, &mut |stmt| {
-            for access in stmt.op.accesses_mut().filter(|own| own.buffer == buffer && own.indices == read.indices) {
+            for access in
+                stmt.op.accesses_mut().filter(|own| own.buffer == buffer && own.indices == read.indices)
+            {
                 *access = Access { mask: access.mask, ..slot.clone() };
             }
         });
@@ -155,7 +161,8 @@ fn through_shared(cx: &mut Context, nest: &mut Nest, buffer: BufferId) -> Block 
 /// Shared memory through which a fragment's elements reach other threads.
 pub fn scratch(cx: &mut Context, fragment: BufferId, shape: &[u32]) -> BufferId {
     let data = cx.kernel.buffers[fragment].clone();
-    let shared = cx.temporary(&format!("{}, changing layout", data.name), Space::Shared, data.dtype, shape).buffer;
+    let shared =
+        cx.temporary(&format!("{}, changing layout", data.name), Space::Shared, data.dtype, shape).buffer;
     cx.kernel.buffers[shared].purpose = Purpose::Conversion(fragment);
     cx.kernel.buffers[shared].layout = Some(Layout::row_major(shape, Axis::Address));
     shared
@@ -165,9 +172,8 @@ pub fn scratch(cx: &mut Context, fragment: BufferId, shape: &[u32]) -> BufferId 
 fn needs_old(cx: &mut Context, nest: &Nest, buffer: BufferId) -> bool {
     let shape = cx.kernel.shape(buffer);
     let is_overwritten = nest.body.iter().any(|stmt| match &stmt.op {
-        Op::Store { to, .. } if to.buffer == buffer && to.mask.is_none() => {
-            Pattern::of(cx, nest.vars, to).is_some_and(|pattern| pattern.whole(&nest.layout.shape, &shape).is_some())
-        }
+        Op::Store { to, .. } if to.buffer == buffer && to.mask.is_none() => Pattern::of(cx, nest.vars, to)
+            .is_some_and(|pattern| pattern.whole(&nest.layout.shape, &shape).is_some()),
         _ => false,
     });
     !is_overwritten || visit::effects(nest.body).contains(&(buffer, Effect::Read))

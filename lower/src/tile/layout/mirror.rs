@@ -3,7 +3,7 @@
 //! that, each such access becomes a parallel loop, whose conversion goes in pieces.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::analysis::{Uniformity};
+use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Axis, Block, BufferId, Diagnostic, ExprId, Layout, Op, Purpose, Space, Stmt};
 
@@ -73,7 +73,8 @@ fn avoid_large_mirrors(cx: &mut Context) {
                     continue;
                 }
                 if !matches!(op, Op::Parallel { .. }) {
-                    op.blocks_mut().for_each(|inner| *inner = rebuild(cx, uniformity, std::mem::take(inner), large));
+                    op.blocks_mut()
+                        .for_each(|inner| *inner = rebuild(cx, uniformity, std::mem::take(inner), large));
                 }
                 cx.emit(op);
             }
@@ -81,7 +82,8 @@ fn avoid_large_mirrors(cx: &mut Context) {
     }
     let is_large = |&buffer: &BufferId| {
         let most = cx.config.plan.piece_bytes() / cx.element_type(buffer).bits().div_ceil(8);
-        cx.space(buffer) == Space::Fragment && cx.kernel.shape(buffer).iter().product::<u32>() > most.max(REPLICA_LIMIT)
+        cx.space(buffer) == Space::Fragment
+            && cx.kernel.shape(buffer).iter().product::<u32>() > most.max(REPLICA_LIMIT)
     };
     let mut large: Vec<BufferId> = cx.kernel.buffers.keys().filter(is_large).collect();
     if !large.is_empty() {

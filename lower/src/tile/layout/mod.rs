@@ -113,19 +113,23 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 
 impl Lead {
     fn is_held(&self, cx: &Context, of_loop: &Layout, fragment: &Layout) -> bool {
-        self.pattern.held(of_loop, fragment, cx.kernel.threads).is_some_and(|held| held.can_write || !self.writes)
+        self.pattern
+            .held(of_loop, fragment, cx.kernel.threads)
+            .is_some_and(|held| held.can_write || !self.writes)
     }
 
     /// The layout that puts each iteration where its element is, unless that leaves too many threads idle.
     fn loop_layout(&self, cx: &Context, shape: &[u32], touches_global: bool) -> Option<Layout> {
         let fragment = cx.layout(self.buffer);
-        let inverse: Vec<_> = self.pattern.moves(shape)?.into_iter().map(Move::inverse).collect::<Option<_>>()?;
+        let inverse: Vec<_> =
+            self.pattern.moves(shape)?.into_iter().map(Move::inverse).collect::<Option<_>>()?;
         let layout = fragment.compose(&inverse, shape)?;
         let share = (u64::from(fragment.span(Axis::Register)) * size(shape)).div_ceil(size(&fragment.shape));
         // A read that is off by a few lanes takes shuffles. Global memory then has the better claim on the layout.
         let is_near = !touches_global && !self.writes;
-        (u64::from(layout.span(Axis::Register)) <= 2 * share && (is_near || self.is_held(cx, &layout, fragment)))
-            .then_some(layout)
+        (u64::from(layout.span(Axis::Register)) <= 2 * share
+            && (is_near || self.is_held(cx, &layout, fragment)))
+        .then_some(layout)
     }
 
     /// The layout that puts each element where the iterations that pick it are, unless that takes too many registers.
@@ -134,7 +138,8 @@ impl Lead {
         let layout = of_loop.compose(&self.pattern.moves(&of_loop.shape)?, &shape)?;
         let share = size(&shape).div_ceil(cx.kernel.threads.into());
         let most = (2 * share).max(of_loop.span(Axis::Register).into()).min(REGISTER_LIMIT.into());
-        (u64::from(layout.span(Axis::Register)) <= most && self.is_held(cx, of_loop, &layout)).then_some(layout)
+        (u64::from(layout.span(Axis::Register)) <= most && self.is_held(cx, of_loop, &layout))
+            .then_some(layout)
     }
 }
 
@@ -163,8 +168,12 @@ impl Graph {
                         let Some(pattern) = Pattern::of(cx, vars, access) else { continue };
                         match pattern.whole(&shape, &cx.kernel.shape(access.buffer)) {
                             Some(whole) if is_atomic && whole.covers(&shape) => {}
-                            Some(whole) => links.insert(if writes { 0 } else { links.len() }, (access.buffer, whole)),
-                            None if seen.insert(access) => leads.push(Lead { buffer: access.buffer, pattern, writes }),
+                            Some(whole) => {
+                                links.insert(if writes { 0 } else { links.len() }, (access.buffer, whole))
+                            }
+                            None if seen.insert(access) => {
+                                leads.push(Lead { buffer: access.buffer, pattern, writes })
+                            }
                             None => {}
                         }
                     }

@@ -7,7 +7,9 @@
 //! Where the whole chain keeps the thread, the access only renames registers.
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::{Access, Axis, Binary, DType, Expr, ExprId, Layout, Move, Position, Space, Unary, Var, number};
+use wavetile_ir::{
+    Access, Axis, Binary, DType, Expr, ExprId, Layout, Move, Position, Space, Unary, Var, number,
+};
 
 use crate::Context;
 
@@ -53,7 +55,8 @@ impl Pattern {
 
     /// The pattern of these indices, if they have one.
     pub fn new(cx: &mut Context, vars: &[Var], indices: &[ExprId]) -> Option<Pattern> {
-        let mut pattern = Pattern { indices: Vec::new(), rank: vars.len(), nodes: Vec::new(), roots: Vec::new() };
+        let mut pattern =
+            Pattern { indices: Vec::new(), rank: vars.len(), nodes: Vec::new(), roots: Vec::new() };
         let mut known = FxHashMap::default();
         for &index in indices {
             // The simplifier would take the index of a loop of one iteration for zero.
@@ -69,7 +72,13 @@ impl Pattern {
         Some(pattern)
     }
 
-    fn add(&mut self, cx: &Context, vars: &[Var], id: ExprId, known: &mut FxHashMap<ExprId, usize>) -> Option<usize> {
+    fn add(
+        &mut self,
+        cx: &Context,
+        vars: &[Var],
+        id: ExprId,
+        known: &mut FxHashMap<ExprId, usize>,
+    ) -> Option<usize> {
         if let Some(&node) = known.get(&id) {
             return Some(node);
         }
@@ -103,7 +112,9 @@ impl Pattern {
             _ => operands.is_empty(),
         };
         let form = match uses.count_ones() {
-            _ if is_linear => operands.iter().map(|&operand| self.nodes[operand].1).fold(Form::Affine, Form::max),
+            _ if is_linear => {
+                operands.iter().map(|&operand| self.nodes[operand].1).fold(Form::Affine, Form::max)
+            }
             0 | 1 => Form::Separable,
             _ => Form::Other,
         };
@@ -123,9 +134,10 @@ impl Pattern {
             values.push(match node {
                 Node::Const(value) => value,
                 Node::Index(var) => iteration[var].into(),
-                Node::Binary(op, dtype, [a, b]) => {
-                    number::decode_int(dtype, number::encode_int(dtype, op.on_ints(dtype, values[a], values[b])))
-                }
+                Node::Binary(op, dtype, [a, b]) => number::decode_int(
+                    dtype,
+                    number::encode_int(dtype, op.on_ints(dtype, values[a], values[b])),
+                ),
                 Node::Select([condition, a, b]) => values[if values[condition] != 0 { a } else { b }],
             });
         }
@@ -227,7 +239,8 @@ impl Pattern {
         let registers: Vec<_> = (0..of_loop.span(Axis::Register)).map(register).collect::<Option<_>>()?;
         let mut used: Vec<_> = registers.iter().flatten().collect();
         used.sort();
-        let can_write = of_loop.copies() == fragment.copies() && used.windows(2).all(|pair| pair[0] != pair[1]);
+        let can_write =
+            of_loop.copies() == fragment.copies() && used.windows(2).all(|pair| pair[0] != pair[1]);
         Some(Held { registers, can_write })
     }
 }

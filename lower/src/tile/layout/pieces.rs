@@ -170,7 +170,9 @@ impl Pieces {
     /// Emits what marks every write as not made, and returns the code that makes those which the loop has asked for.
     fn scatter(&self, cx: &mut Context, nest: &Nest, writes: &[(Access, Access, Op)]) -> Block {
         let value = cx.i32(-1);
-        nest.again(cx, |cx| writes.iter().for_each(|(place, ..)| cx.emit(Op::Store { to: place.clone(), value })));
+        nest.again(cx, |cx| {
+            writes.iter().for_each(|(place, ..)| cx.emit(Op::Store { to: place.clone(), value }))
+        });
         let write = |cx: &mut Context, piece, (place, slot, op): &(Access, Access, Op)| {
             let (flat, value) = (cx.load(place.clone(), 1), cx.load(slot.clone(), 1));
             let to = self.place(cx, flat, piece);

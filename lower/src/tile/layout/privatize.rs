@@ -14,8 +14,8 @@
 use wavetile_ir::analysis::{Uniformity, has_jump};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Binary, Block, BufferId, Combine, DType, Expr, ExprId, Layout, Move, Op, Position, Purpose, Space, Span,
-    Stmt, Var,
+    Access, Binary, Block, BufferId, Combine, DType, Expr, ExprId, Layout, Move, Op, Position, Purpose,
+    Space, Span, Stmt, Var,
 };
 
 use super::nest::{Nest, depends, element, fragment, over, renaming, transfer};
@@ -138,7 +138,9 @@ fn layout_of(cx: &mut Context, nest: &Nest, parts: &[Move]) -> Option<(Vec<Move>
 fn is_injective(parts: &[Move]) -> bool {
     let placed = || parts.iter().filter_map(|part| Some((part.to?, u64::from(part.extent))));
     placed().enumerate().all(|(place, (to, _))| {
-        let below = placed().enumerate().filter(|&(n, (own, _))| n != place && own.dim == to.dim && own.unit <= to.unit);
+        let below = placed()
+            .enumerate()
+            .filter(|&(n, (own, _))| n != place && own.dim == to.dim && own.unit <= to.unit);
         below.map(|(_, (own, extent))| u64::from(own.unit) * (extent - 1)).sum::<u64>() < to.unit.into()
     })
 }
@@ -163,7 +165,8 @@ impl Partial {
         };
         let whole: Vec<Move> = (0..shape.len()).filter_map(whole_index).collect();
         let finest = parts.as_ref().unwrap_or(&whole);
-        let is_used = |part: &&Move| whole.iter().any(|own| own.from.dim == part.from.dim && own.to.is_some());
+        let is_used =
+            |part: &&Move| whole.iter().any(|own| own.from.dim == part.from.dim && own.to.is_some());
         let used: Vec<Move> = finest.iter().filter(is_used).copied().collect();
         if finest.iter().all(|part| part.to.is_some()) || used.len() > PART_LIMIT {
             return None;
@@ -247,7 +250,8 @@ impl Partial {
             (true, _) => cx.binary(Binary::Eq, total, total),
             (false, _) => cx.binary(Binary::Ne, total, identity),
         };
-        let to = Access { buffer, indices: self.target_at(cx, indices), mask: Some(cx.both(is_reached, exists)) };
+        let to =
+            Access { buffer, indices: self.target_at(cx, indices), mask: Some(cx.both(is_reached, exists)) };
         if let Merge::Plain = self.merge {
             let old = cx.load(to.clone(), 1);
             let old = cx.cast(old, wide);
@@ -272,7 +276,8 @@ impl Partial {
         let mut block = cx.block(|cx| {
             cx.parallel(&shape_of(parts), None, |cx, at| {
                 let indices = self.joined(cx, parts, at);
-                let at: Vec<_> = self.kept.iter().map(|whole| indices[whole.from.dim]).chain([zero]).collect();
+                let at: Vec<_> =
+                    self.kept.iter().map(|whole| indices[whole.from.dim]).chain([zero]).collect();
                 let exists = at.iter().zip(&self.kept).fold(cx.bool(true), |all, (&index, whole)| {
                     let inside = cx.binary_int(Binary::Lt, index, whole.extent);
                     cx.both(all, Some(inside))
@@ -366,5 +371,7 @@ impl Placement<'_> {
 }
 
 fn contributes(partial: &Partial, stmt: &Stmt) -> bool {
-    visit::any(std::slice::from_ref(stmt), &mut |stmt| stmt.op.accesses().any(|access| access.buffer == partial.buffer))
+    visit::any(std::slice::from_ref(stmt), &mut |stmt| {
+        stmt.op.accesses().any(|access| access.buffer == partial.buffer)
+    })
 }

@@ -28,7 +28,9 @@ struct Formula {
 
 pub fn run(cx: &mut Context) {
     let mut writes = FxHashMap::default();
-    for (buffer, _) in visit::effects(&cx.kernel.body).into_iter().filter(|&(_, effect)| effect != Effect::Read) {
+    for (buffer, _) in
+        visit::effects(&cx.kernel.body).into_iter().filter(|&(_, effect)| effect != Effect::Read)
+    {
         *writes.entry(buffer).or_default() += 1;
     }
     let mut body = std::mem::take(&mut cx.kernel.body);
@@ -102,7 +104,8 @@ impl Formula {
                 let value = cx.substitute(self.value, &mut renaming);
                 let zero = cx.ty(value);
                 let zero = cx.zero(zero);
-                replaced.insert(cx.var(*result), from.mask.map_or(value, |mask| cx.select(mask, value, zero)));
+                replaced
+                    .insert(cx.var(*result), from.mask.map_or(value, |mask| cx.select(mask, value, zero)));
                 gone.push(*result);
             }
         });

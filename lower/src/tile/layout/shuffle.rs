@@ -39,7 +39,9 @@ impl Shuffles {
         };
         // Each thread's first iteration, and its place among the fragment's replicas, which a shuffle keeps.
         let threads: Vec<_> = (0..cx.kernel.threads)
-            .map(|thread| (thread, of_loop.element(thread, 0), thread - thread_of(&fragment.element(thread, 0))))
+            .map(|thread| {
+                (thread, of_loop.element(thread, 0), thread - thread_of(&fragment.element(thread, 0)))
+            })
             .collect();
         let mut shuffles = Shuffles { sources: Vec::new(), count: 0, selects: 0 };
         let mut distinct = FxHashSet::default();
@@ -48,7 +50,8 @@ impl Shuffles {
             let (mut pairs, mut masks) = (BTreeSet::new(), Vec::new());
             for (thread, first, replica) in &threads {
                 let iteration: Vec<u32> = first.iter().zip(&offset).map(|(a, b)| a + b).collect();
-                let inside = |(index, &end): (i128, &u32)| u32::try_from(index).ok().filter(|&index| index < end);
+                let inside =
+                    |(index, &end): (i128, &u32)| u32::try_from(index).ok().filter(|&index| index < end);
                 let is_real = iteration.iter().zip(&of_loop.shape).all(|(index, end)| index < end);
                 let element: Option<Vec<u32>> =
                     pattern.at(&iteration).into_iter().zip(&fragment.shape).map(inside).collect();
@@ -98,7 +101,8 @@ impl Shuffles {
         let own_lane = cx.digit(thread, 1, layout.span(Axis::Lane));
         let mut values = Vec::new();
         for (register, element) in wanted {
-            let [lane, register_wanted] = [Axis::Lane, Axis::Register].map(|axis| place(cx, &layout, element, axis));
+            let [lane, register_wanted] =
+                [Axis::Lane, Axis::Register].map(|axis| place(cx, &layout, element, axis));
             let sources = &self.sources[*register as usize];
             let mut chosen = None;
             for source in sources {

@@ -28,13 +28,17 @@ impl Variant for Loops {
             Primitive::Copy { from, to } => copy(cx, &from, &to),
             Primitive::Fill { to, value } => each(cx, &to, |_, _| value),
             Primitive::Gemm(gemm) => multiply(cx, &gemm),
-            Primitive::Scan { combine, tile, dim, reverse } => scan::prepare(cx, self, combine, &tile, dim, reverse),
+            Primitive::Scan { combine, tile, dim, reverse } => {
+                scan::prepare(cx, self, combine, &tile, dim, reverse)
+            }
             Primitive::Reduce(_) => unreachable!("it was declined"),
         }
     }
 
     fn expand(&self, cx: &mut Context, primitive: &Primitive) {
-        let Primitive::Scan { combine, tile, dim, reverse } = primitive else { unreachable!("only scans are kept") };
+        let Primitive::Scan { combine, tile, dim, reverse } = primitive else {
+            unreachable!("only scans are kept")
+        };
         scan::expand(cx, *combine, tile.buffer, *dim, *reverse);
     }
 }

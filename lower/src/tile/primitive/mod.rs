@@ -11,8 +11,8 @@ pub use elementwise::copy;
 pub use mma::{
     MatrixInstruction, MatrixUnit, Mma, Slot, gemm_extents, in_layout, matrix, read_operand, wave_grid,
 };
-pub use reduce::{Butterfly, by_shuffles};
 pub(crate) use reduce::reduce_fragment;
+pub use reduce::{Butterfly, by_shuffles};
 pub(crate) use scales::scaled;
 use wavetile_ir::{Binary, Combine, DType, ExprId, number};
 

@@ -2,7 +2,8 @@
 //! digits by shuffles, and along its wave digits through shared memory.
 
 use wavetile_ir::{
-    Axis, Binary, BufferId, Combine, DType, Digit, ExprId, Layout, Op, Primitive, Purpose, Reduce, Space, Unary,
+    Axis, Binary, BufferId, Combine, DType, Digit, ExprId, Layout, Op, Primitive, Purpose, Reduce, Space,
+    Unary,
 };
 
 use super::elementwise::{each, read, squeezed};
@@ -130,7 +131,8 @@ pub fn reduce_fragment(cx: &mut Context, combine: Combine, from: BufferId, dim: 
     let from = cx.whole(from);
     let primitive = Primitive::Reduce(Reduce { combine, absolute: false, from, dim, to, accumulate: false });
     let site = Site { not_streamable: None, is_forced: false };
-    let best = variants(cx).into_iter().find(|variant| variant.accepts(cx, &primitive, &site) == Some(Ok(())));
+    let best =
+        variants(cx).into_iter().find(|variant| variant.accepts(cx, &primitive, &site) == Some(Ok(())));
     keep(cx, best.expect("the last variant of every primitive always works"), primitive);
     totals
 }
@@ -159,12 +161,16 @@ pub fn across_waves(
     }
     // Where there is no room for all the totals, some registers of every thread go at a time.
     let dtype = cx.dtype(totals[0]);
-    let in_threads: Vec<Digit> = layout.dims.iter().flatten().copied().filter(|d| d.axis != Axis::Register).collect();
+    let in_threads: Vec<Digit> =
+        layout.dims.iter().flatten().copied().filter(|d| d.axis != Axis::Register).collect();
     let (slot, slots) = number(cx, &in_threads);
     let at_once = (cx.config.plan.piece_bytes() / (slots * count * dtype.bits().div_ceil(8))).max(1);
     let is_whole = at_once as usize >= totals.len();
-    let mut shape: Vec<u32> =
-        if is_whole { (0..layout.shape.len()).map(|dim| layout.padded(dim)).collect() } else { vec![at_once, slots] };
+    let mut shape: Vec<u32> = if is_whole {
+        (0..layout.shape.len()).map(|dim| layout.padded(dim)).collect()
+    } else {
+        vec![at_once, slots]
+    };
     shape.push(count);
     let buffer = cx.temporary("partial totals", Space::Shared, dtype, &shape).buffer;
     cx.kernel.buffers[buffer].layout = Some(Layout::row_major(&shape, Axis::Address));

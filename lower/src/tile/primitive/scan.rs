@@ -14,12 +14,20 @@ use crate::Context;
 use crate::tile::dispatch::{Variant, keep};
 
 /// Moves the tile to a fragment of the type that it is summed in, and keeps a scan of that.
-pub fn prepare(cx: &mut Context, variant: &dyn Variant, combine: Combine, tile: &Region, dim: usize, reverse: bool) {
+pub fn prepare(
+    cx: &mut Context,
+    variant: &dyn Variant,
+    combine: Combine,
+    tile: &Region,
+    dim: usize,
+    reverse: bool,
+) {
     if tile.extents[dim] == 1 {
         return;
     }
     let dim = tile.extents[..dim].iter().filter(|&&extent| extent != 1).count();
-    let held = cx.temporary("scan", Space::Fragment, summed_in(cx.element_type(tile.buffer)), &squeezed(tile));
+    let held =
+        cx.temporary("scan", Space::Fragment, summed_in(cx.element_type(tile.buffer)), &squeezed(tile));
     copy(cx, tile, &held);
     keep(cx, variant, Primitive::Scan { combine, tile: held.clone(), dim, reverse });
     copy(cx, &held, tile);
