@@ -116,7 +116,11 @@ fn purpose(purpose: Purpose) -> (&'static str, Option<BufferId>) {
         Purpose::Conversion(other) => ("conversion", Some(other)),
         Purpose::Mirror(other) => ("mirror", Some(other)),
         Purpose::Transposed => ("transposed", None),
+        Purpose::Exchange => ("exchange", None),
+        Purpose::Partial => ("partial", None),
         Purpose::Stages => ("stages", None),
+        Purpose::LiveRange => ("live_range", None),
+        Purpose::RingStages(other) => ("ring_stages", Some(other)),
         Purpose::Tokens(other) => ("tokens", Some(other)),
         Purpose::StoreSource => ("store_source", None),
         Purpose::StoreSlots => ("store_slots", None),
@@ -365,6 +369,7 @@ impl<'a> Printer<'a> {
             }
             Intrinsic::Llvm(name) => format!("call {}({arguments})", quoted(name)),
             Intrinsic::Outlined(index) => format!("outlined_{index}({arguments})"),
+            Intrinsic::InvariantLoad(fallback) => format!("invariant_load {}({arguments})", quoted(fallback)),
             Intrinsic::Fence(scope) => format!("fence({})", quoted(scope)),
             Intrinsic::Assembly { template, constraints } => {
                 format!("asm {} {}({arguments})", quoted(template), quoted(constraints))

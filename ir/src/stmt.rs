@@ -200,6 +200,10 @@ pub enum Intrinsic {
     /// Stands for one of the kernel's [outlined](crate::Kernel::outlined) blocks. No file holds it.
     #[serde(skip)]
     Outlined(u32),
+    /// `(address, mask)`: a load from constant memory, which LLVM may move past any store. Without the mask it reads the
+    /// start of the memory that the LLVM intrinsic of this name points to, so it needs no branch. No file holds it.
+    #[serde(skip)]
+    InvariantLoad(Cow<'static, str>),
     /// A fence that both acquires and releases, at this LLVM synchronisation scope.
     Fence(Cow<'static, str>),
     /// Inline assembly, which is never moved or removed.

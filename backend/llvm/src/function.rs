@@ -13,7 +13,7 @@ use wavetile_ir::launch::Argument;
 use wavetile_ir::{BufferId, DType, ExprId, Kernel, Op, Parameter, Space, Stmt, Var, visit};
 
 use crate::lines::Lines;
-use crate::memory::is_fetch;
+use crate::memory::is_async_copy;
 use crate::{Function, Machine};
 
 /// AMDGPU and NVPTX number these address spaces alike.
@@ -31,7 +31,7 @@ pub struct Emitter<'a, 'c> {
     pub kernel: &'a Kernel,
     pub threads: u32,
     /// Whether anything copies straight from global to shared memory.
-    pub fetches: bool,
+    pub has_async_copies: bool,
     pub buffers: FxHashMap<BufferId, PointerValue<'c>>,
     pub tensor_maps: Vec<PointerValue<'c>>,
     pub vars: FxHashMap<Var, BasicValueEnum<'c>>,
@@ -99,9 +99,9 @@ impl<'a, 'c> Emitter<'a, 'c> {
             lines,
             kernel,
             threads: source.entry.threads,
-            fetches: visit::any(
+            has_async_copies: visit::any(
                 &kernel.body,
-                &mut |stmt| matches!(&stmt.op, Op::Call(call) if is_fetch(kernel, call)),
+                &mut |stmt| matches!(&stmt.op, Op::Call(call) if is_async_copy(kernel, call)),
             ),
             buffers: FxHashMap::default(),
             tensor_maps: Vec::new(),

@@ -10,8 +10,11 @@ use wavetile_ir::{Access, BufferId, Call, Combine, DType, Expr, ExprId, Intrinsi
 
 use crate::function::{Emitted, Emitter, SHARED, stored_type};
 
+/// The address space of constant memory.
+const CONSTANT: u16 = 4;
+
 /// Whether LLVM knows a call as a copy from global to shared memory.
-pub fn is_fetch(kernel: &Kernel, call: &Call) -> bool {
+pub fn is_async_copy(kernel: &Kernel, call: &Call) -> bool {
     let has =
         |buffers: &[BufferId], space| buffers.iter().any(|&buffer| kernel.buffers[buffer].space == space);
     matches!(call.intrinsic, Intrinsic::Llvm(_))
@@ -20,15 +23,15 @@ pub fn is_fetch(kernel: &Kernel, call: &Call) -> bool {
 }
 
 impl<'c> Emitter<'_, 'c> {
-    /// Marks the instruction just built as a fetch, or as another access to shared memory, and the two kinds as never
-    /// meeting. Our own waits order them; LLVM would wait for every fetch before any read.
-    fn keep_apart(&self, is_fetch: bool) {
-        let Some(instruction) = self.current_block().get_last_instruction().filter(|_| self.fetches) else {
+    /// Marks the instruction just built as an asynchronous copy, or as another access to shared memory, and the two kinds as never
+    /// meeting. Our own waits order them; LLVM would wait for every copy before any read.
+    fn keep_apart(&self, is_async_copy: bool) {
+        let Some(instruction) = self.current_block().get_last_instruction().filter(|_| self.has_async_copies) else {
             return;
         };
         let domain = self.context.metadata_node(&[self.context.metadata_string("shared memory").into()]);
-        for (kind, is_fetch) in [("alias.scope", is_fetch), ("noalias", !is_fetch)] {
-            let name = self.context.metadata_string(if is_fetch { "fetches" } else { "other accesses" });
+        for (kind, is_async_copy) in [("alias.scope", is_async_copy), ("noalias", !is_async_copy)] {
+            let name = self.context.metadata_string(if is_async_copy { "asynchronous copies" } else { "other accesses" });
             let scopes = self
                 .context
                 .metadata_node(&[self.context.metadata_node(&[name.into(), domain.into()]).into()]);
@@ -263,9 +266,21 @@ impl<'c> Emitter<'_, 'c> {
             Intrinsic::Llvm(name) => {
                 let returned = self.intrinsic(name, &arguments, &results)?;
                 if !shared.is_empty() {
-                    self.keep_apart(is_fetch(kernel, call));
+                    self.keep_apart(is_async_copy(kernel, call));
                 }
                 returned
+            }
+            Intrinsic::InvariantLoad(fallback) => {
+                let ty = self.context.ptr_type(CONSTANT.into());
+                let fallback = self.intrinsic(fallback, &[], &[ty.into()])?.expect("it gives a pointer");
+                let wanted = self.builder.build_int_to_ptr(arguments[0].into_int_value(), ty, "")?;
+                let pointer = self.builder.build_select(arguments[1].into_int_value(), wanted.into(), fallback, "")?;
+                let value = self.builder.build_load(results[0], pointer.into_pointer_value(), "")?;
+                let load = value.as_instruction_value().expect("a load is an instruction");
+                load.set_alignment(4).expect("it is a power of two");
+                let kind = self.context.get_kind_id("invariant.load");
+                load.set_metadata(self.context.metadata_node(&[]), kind).expect("it is a node");
+                Some(value)
             }
             Intrinsic::Outlined(_) => unreachable!("outlined code is inlined before selection"),
             Intrinsic::Fence(scope) => {

@@ -157,15 +157,6 @@ kernel void cache_policies(global uint4 *x, global uint4 *out) {
   *(global volatile uint4 *)&ROW(10) = *(global volatile uint4 *)(x + ITEM) + 10;
 }
 
-// Scalar loads through a buffer of 16 bytes, and through an empty one.
-uint scalar_word(uint4, int, int) __asm("llvm.amdgcn.s.buffer.load.i32");
-uint2 scalar_pair(uint4, int, int) __asm("llvm.amdgcn.s.buffer.load.v2i32");
-kernel void scalar_buffer_loads(global uint *x, global uint *out) {
-  uint4 some = {(ulong)x, (ulong)x >> 32, 16, RAW_BUFFER}, none = {some.x, some.y, 0, RAW_BUFFER};
-  uint2 pair = scalar_pair((uint4){some.x + 8, some.yzw}, 0, 0);
-  ROW(0) = scalar_word(some, 0, 0), ROW(1) = pair.x, ROW(2) = pair.y, ROW(3) = scalar_word(none, 0, 0);
-}
-
 // Atomics through a buffer, where every third lane is out of range. The first 256 cells of a row are each one
 // thread's, which keeps the old value; the last four are shared.
 #define BUFFER_ATOMIC(name, type, intrinsic)                                                           \

@@ -36,12 +36,6 @@ def swaps_of_rows(rng, _):
     return [x, y, Out(np.array(out))]
 
 
-@on(*ALL)
-def scalar_buffer_loads(rng, _):
-    x = bits(rng, U32)
-    return [x, rows(U32, *(np.full(N, word) for word in (x[0], x[2], x[3], 0)))]
-
-
 @on("gfx950")
 def random_bits(rng, _):
     x = bits(rng, U32)

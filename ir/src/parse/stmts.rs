@@ -163,6 +163,10 @@ impl<'t> Parser<'t> {
                 self.at.expect("call")?;
                 Intrinsic::Llvm(self.at.string()?.into())
             }
+            "invariant_load" => {
+                self.at.expect("invariant_load")?;
+                Intrinsic::InvariantLoad(self.at.string()?.into())
+            }
             "asm" => {
                 self.at.expect("asm")?;
                 Intrinsic::Assembly {

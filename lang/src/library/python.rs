@@ -3,7 +3,6 @@
 use num_integer::gcd;
 use std::cmp::Ordering;
 
-use num_integer::gcd;
 use ruff_python_ast::{CmpOp, Operator};
 use wavetile_ir::builder::Result;
 use wavetile_ir::{Binary, DType, Unary};

@@ -21,6 +21,7 @@ mod transport;
 mod wait_sinking;
 mod warp_specialization;
 
+pub(crate) use expander::predicate;
 pub(crate) use dependence::{Slice, Streams};
 pub use warp_specialization::{PRODUCER_THREADS, deepest_ring};
 use wavetile_ir::{Diagnostic, Op, Schedule, Stmt, visit};

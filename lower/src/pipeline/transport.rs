@@ -9,6 +9,7 @@
 //!
 //! An asynchronous copy is written out for each thread here, since only that shows whether it is made of whole pieces.
 
+use num_integer::gcd;
 use wavetile_ir::{
     Access, Axis, Block, BufferId, DType, Expr, ExprId, Layout, Op, Purpose, Space, Stmt, Var, visit,
 };
@@ -137,10 +138,6 @@ fn in_pieces(shape: &[u32], piece: u32, [lanes, waves]: [u32; 2], mut in_a_row: 
         layout.with(dim, Axis::Register, rest.max(1))
     });
     (0..=last).all(|dim| layout.padded(dim) == shape[dim]).then_some(layout)
-}
-
-fn gcd(a: u32, b: u32) -> u32 {
-    crate::simplify::gcd(a.into(), b.into()) as u32
 }
 
 /// Gives a shared tile a first dimension of stages.

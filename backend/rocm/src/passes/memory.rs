@@ -66,7 +66,7 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
     let (mut shared_loads, scalars) = (FxHashMap::default(), scalar_loads(cx));
     cx.replace(|cx, op| match *op {
         Op::Load { result, ref from } if scalars.contains(&result) => {
-            Some(vec![selector.scalar_load(cx, from)])
+            Some(vec![scalar_load(cx, from)])
         }
         Op::Load { result, ref from } if is_buffered(cx, from) => {
             let ty = cx.vars[result].ty;
@@ -120,6 +120,27 @@ fn scalar_loads(cx: &mut Context) -> FxHashSet<Var> {
         }
     });
     if found.len() > SCALAR_LOAD_LIMIT { FxHashSet::default() } else { found }
+}
+
+/// Emits a [scalar load](scalar_loads). It takes whole words, of which a narrow element is a part.
+fn scalar_load(cx: &mut Context, from: &Access) -> ExprId {
+    let dtype = cx.element_type(from.buffer);
+    let bytes = dtype.bits() / 8;
+    let (start, offset) =
+        (cx.intern(Expr::Address(from.buffer), DType::I64), cx.add(from.indices[0], from.indices[1]));
+    let address = cx.add_scaled(start, offset, bytes);
+    let base = if bytes < 4 { cx.binary_int(Binary::And, address, -4) } else { address };
+    let (mask, moved) = (from.mask.unwrap_or(cx.bool(true)), op::buffer_type(bytes.max(4)).0);
+    let mut bits = cx.call_on(op::SCALAR_LOAD, &[base, mask], &[moved], &[from.buffer], &[])[0];
+    if bytes < 4 {
+        let byte = cx.cast(address, moved.dtype);
+        let byte = cx.binary_int(Binary::And, byte, 3);
+        let shift = cx.binary_int(Binary::Mul, byte, 8);
+        let shifted = cx.binary(Binary::Shr, bits, shift);
+        bits = cx.cast(shifted, op::buffer_type(bytes).0.dtype);
+    }
+    let (value, zero) = (cx.reinterpret(bits, dtype), cx.zero(dtype.into()));
+    cx.select(mask, value, zero)
 }
 
 /// The words that describe a raw buffer of 32-bit data: `range` bytes from an `int64` address.
@@ -178,31 +199,6 @@ impl Selector {
         })?;
         cx.kernel.body.splice(..0, start);
         Ok(())
-    }
-
-    /// Emits a [scalar load](scalar_loads). It takes whole words, of which a narrow element is a part.
-    fn scalar_load(&self, cx: &mut Context, from: &Access) -> ExprId {
-        let dtype = cx.element_type(from.buffer);
-        let bytes = dtype.bits() / 8;
-        let (start, offset) =
-            (cx.intern(Expr::Address(from.buffer), DType::I64), cx.add(from.indices[0], from.indices[1]));
-        let address = cx.add_scaled(start, offset, bytes);
-        let base = if bytes < 4 { cx.binary_int(Binary::And, address, -4) } else { address };
-        let [full, empty] = [bytes.max(4), 0].map(|range| cx.int(DType::U32, range));
-        let range = from.mask.map_or(full, |mask| cx.select(mask, full, empty));
-        let words = descriptor(cx, base, range).map(|word| self.scalar(cx, word));
-        let (moved, suffix) = op::buffer_type(bytes.max(4));
-        let (name, operands) =
-            (format!("llvm.amdgcn.s.buffer.load.{suffix}"), [cx.vector(&words), cx.i32(0), cx.i32(0)]);
-        let mut bits = cx.call_on(Intrinsic::Llvm(name.into()), &operands, &[moved], &[from.buffer], &[])[0];
-        if bytes < 4 {
-            let byte = cx.cast(address, moved.dtype);
-            let byte = cx.binary_int(Binary::And, byte, 3);
-            let shift = cx.binary_int(Binary::Mul, byte, 8);
-            let shifted = cx.binary(Binary::Shr, bits, shift);
-            bits = cx.cast(shifted, op::buffer_type(bytes).0.dtype);
-        }
-        cx.reinterpret(bits, dtype)
     }
 
     /// A uniform word where a descriptor can use it. Without the hint LLVM would loop over the lanes' values.

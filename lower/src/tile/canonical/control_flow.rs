@@ -4,19 +4,20 @@
 //! iterations is *compacted*: it searches for the next one that runs, so that no stage is spent on the others.
 //!
 //! ```text
+//!                                 found = mask[0]
 //! for k in Pipelined(n):          for _ in Pipelined(n):
-//!     if mask[k]:                     while next < n and not mask[next]: next += 1
+//!     if mask[k]:                     while next < n and not found: next += 1; found = mask[next]
 //!         copy(x[k], xs)    ->        if next >= n: break
-//!         gemm(xs, ...)               k = next; next += 1
+//!         gemm(xs, ...)               k = next; next += 1; found = mask[next]
 //!                                     copy(x[k], xs); gemm(xs, ...)
 //! ```
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var};
+use wavetile_ir::{Access, Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var};
 
 use crate::Context;
-use crate::pipeline::Slice;
+use crate::pipeline::{Slice, predicate};
 use crate::tile::boxes::written;
 
 /// Each `continue` that becomes a branch nests the rest of the body deeper, so only so many do.
@@ -89,34 +90,89 @@ fn compact(cx: &mut Context, var: &mut Var, count: ExprId, body: &mut Block) {
     if visit::effects(&test).iter().any(is_changed) || !work.iter().any(|stmt| written(cx, stmt).is_some()) {
         return;
     }
-    let (index, dtype) = (cx.var(*var), cx.dtype(count));
-    let next = cx.temporary("next iteration", Space::Local, dtype, &[1]).buffer;
-    let (next, zero) = (cx.register(next, 0), cx.int(dtype, 0));
-    cx.emit(Op::Store { to: next.clone(), value: zero });
-    // Emits a block for the iteration `next`, after a `break` if there is none, and returns the one after it.
-    let at_next = |cx: &mut Context, block: &[Stmt]| {
-        let current = cx.load(next.clone(), 1);
-        let is_over = cx.binary(Binary::Le, count, current);
-        cx.when(is_over, |cx| cx.emit(Op::Break));
-        // This changes nothing, but tells later passes that the index still has its range.
-        let last = cx.binary_int(Binary::Sub, count, 1);
-        let clamped = cx.binary(Binary::Min, current, last);
-        let clamped = cx.binary(Binary::Max, clamped, zero);
-        let step = Op::Store { to: next.clone(), value: cx.binary_int(Binary::Add, clamped, 1) };
-        (visit::instantiate(block, cx, &mut FxHashMap::from_iter([(index, clamped)])), step)
-    };
+    let lookups = body.len() - 1;
+    let old = std::mem::take(body);
+    let cursor = Cursor::new(cx, *var, count, &old[..lookups]);
+    let dtype = cx.dtype(count);
+    let zero = cx.int(dtype, 0);
+    cursor.move_to(cx, zero);
     *body = cx.block(|cx| {
         let search = cx.block(|cx| {
-            let (test, step) = at_next(cx, &test);
+            let (is_over, mut test, following) = cursor.read(cx, &test[lookups..]);
+            // With one way out, the search is one basic block.
+            match &mut test[0].op {
+                Op::If { condition, then, .. } if then[0].op == Op::Break => {
+                    *condition = cx.binary(Binary::Or, is_over, *condition)
+                }
+                _ => cx.when(is_over, |cx| cx.emit(Op::Break)),
+            }
             cx.emit_all(test);
-            cx.emit(step);
+            cursor.move_to(cx, following);
         });
         cx.emit(Op::Loop { body: search });
-        let (work, step) = at_next(cx, &work);
-        cx.emit(step);
+        let (is_over, work, following) = cursor.read(cx, &work[lookups..]);
+        cx.when(is_over, |cx| cx.emit(Op::Break));
+        cursor.move_to(cx, following);
         cx.emit_all(work);
     });
     (*var, _) = cx.define("", dtype);
+}
+
+/// The iteration that a compacted loop will look at next. What its test needs is loaded as soon as it moves, so that
+/// an iteration's work covers the wait.
+struct Cursor<'a> {
+    index: ExprId,
+    count: ExprId,
+    next: Access,
+    /// The loads at the top of the loop's body, each with the variable that keeps its value.
+    lookups: Vec<(&'a Stmt, Access)>,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(cx: &mut Context, var: Var, count: ExprId, lookups: &'a [Stmt]) -> Cursor<'a> {
+        let mut variable = |name, like: Var| {
+            let dtype = cx.vars[like].ty.dtype;
+            let buffer = cx.temporary(name, Space::Local, dtype, &[1]).buffer;
+            cx.register(buffer, 0)
+        };
+        let next = variable("next iteration", var);
+        let lookups = lookups.iter().map(|load| (load, variable("looked up", load.op.defines()[0]))).collect();
+        Cursor { index: cx.var(var), count, next, lookups }
+    }
+
+    /// An iteration, in a form that tells later passes that it has the index's range.
+    fn in_range(&self, cx: &mut Context, iteration: ExprId) -> ExprId {
+        let ones = (cx.facts(self.count).high.max(1) as u128 + 1).next_power_of_two() - 1;
+        let (positive, last) =
+            (cx.binary_int(Binary::And, iteration, ones as i128), cx.binary_int(Binary::Sub, self.count, 1));
+        let last = cx.binary_int(Binary::Max, last, 0);
+        cx.binary(Binary::Min, positive, last)
+    }
+
+    fn move_to(&self, cx: &mut Context, iteration: ExprId) {
+        cx.emit(Op::Store { to: self.next.clone(), value: iteration });
+        // Past the end it looks at the last iteration again, which needs no mask unless there is none.
+        let is_empty = cx.binary_int(Binary::Le, self.count, 0);
+        let exists = cx.unary(Unary::Not, is_empty);
+        let (exists, mut values) = (cx.simplify(exists), FxHashMap::from_iter([(self.index, self.in_range(cx, iteration))]));
+        for (load, held) in &self.lookups {
+            let load = visit::instantiate(std::slice::from_ref(load), cx, &mut values).remove(0);
+            let (value, load) = (cx.var(load.op.defines()[0]), predicate(cx, load, exists));
+            cx.emit_all(vec![load]);
+            cx.emit(Op::Store { to: held.clone(), value });
+        }
+    }
+
+    /// Emits the loads of the variables. Returns whether the loop is over, a block for this iteration, and the next.
+    fn read(&self, cx: &mut Context, block: &[Stmt]) -> (ExprId, Block, ExprId) {
+        let current = cx.load(self.next.clone(), 1);
+        let mut values = FxHashMap::from_iter([(self.index, self.in_range(cx, current))]);
+        for (load, held) in &self.lookups {
+            values.insert(cx.var(load.op.defines()[0]), cx.load(held.clone(), 1));
+        }
+        let is_over = cx.binary(Binary::Le, self.count, current);
+        (is_over, visit::instantiate(block, cx, &mut values), cx.binary_int(Binary::Add, current, 1))
+    }
 }
 
 /// Moves the scalar statements that end a body above the GEMMs before them, which use none of a thread's own arrays.

@@ -130,7 +130,7 @@ pub fn reduce_fragment(cx: &mut Context, combine: Combine, from: BufferId, dim: 
     cx.kernel.buffers[totals].layout = Some(layout);
     let from = cx.whole(from);
     let primitive = Primitive::Reduce(Reduce { combine, absolute: false, from, dim, to, accumulate: false });
-    let site = Site { not_streamable: None, is_forced: false };
+    let site = Site { stream: Err("it is no copy"), is_forced: false };
     let best =
         variants(cx).into_iter().find(|variant| variant.accepts(cx, &primitive, &site) == Some(Ok(())));
     keep(cx, best.expect("the last variant of every primitive always works"), primitive);
