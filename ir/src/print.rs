@@ -369,7 +369,7 @@ impl<'a> Printer<'a> {
             }
             Intrinsic::Llvm(name) => format!("call {}({arguments})", quoted(name)),
             Intrinsic::Outlined(index) => format!("outlined_{index}({arguments})"),
-            Intrinsic::InvariantLoad(fallback) => format!("invariant_load {}({arguments})", quoted(fallback)),
+            Intrinsic::InvariantLoad => format!("invariant_load({arguments})"),
             Intrinsic::Fence(scope) => format!("fence({})", quoted(scope)),
             Intrinsic::Assembly { template, constraints } => {
                 format!("asm {} {}({arguments})", quoted(template), quoted(constraints))

@@ -200,10 +200,10 @@ pub enum Intrinsic {
     /// Stands for one of the kernel's [outlined](crate::Kernel::outlined) blocks. No file holds it.
     #[serde(skip)]
     Outlined(u32),
-    /// `(address, mask)`: a load from constant memory, which LLVM may move past any store. Without the mask it reads the
-    /// start of the memory that the LLVM intrinsic of this name points to, so it needs no branch. No file holds it.
+    /// `(address, mask)`: a load of up to 8 bytes that nothing changes, which LLVM may move past any store. Without the mask
+    /// it reads a constant zero, so nothing has to wait for it before its first use. No file holds it.
     #[serde(skip)]
-    InvariantLoad(Cow<'static, str>),
+    InvariantLoad,
     /// A fence that both acquires and releases, at this LLVM synchronisation scope.
     Fence(Cow<'static, str>),
     /// Inline assembly, which is never moved or removed.

@@ -26,12 +26,17 @@ impl<'c> Emitter<'_, 'c> {
     /// Marks the instruction just built as an asynchronous copy, or as another access to shared memory, and the two kinds as never
     /// meeting. Our own waits order them; LLVM would wait for every copy before any read.
     fn keep_apart(&self, is_async_copy: bool) {
-        let Some(instruction) = self.current_block().get_last_instruction().filter(|_| self.has_async_copies) else {
+        let Some(instruction) = self.current_block().get_last_instruction().filter(|_| self.has_async_copies)
+        else {
             return;
         };
         let domain = self.context.metadata_node(&[self.context.metadata_string("shared memory").into()]);
         for (kind, is_async_copy) in [("alias.scope", is_async_copy), ("noalias", !is_async_copy)] {
-            let name = self.context.metadata_string(if is_async_copy { "asynchronous copies" } else { "other accesses" });
+            let name = self.context.metadata_string(if is_async_copy {
+                "asynchronous copies"
+            } else {
+                "other accesses"
+            });
             let scopes = self
                 .context
                 .metadata_node(&[self.context.metadata_node(&[name.into(), domain.into()]).into()]);
@@ -238,6 +243,32 @@ impl<'c> Emitter<'_, 'c> {
         Ok(call.try_as_basic_value().basic())
     }
 
+    fn invariant_load(
+        &self,
+        address: IntValue<'c>,
+        mask: IntValue<'c>,
+        ty: BasicTypeEnum<'c>,
+    ) -> Emitted<BasicValueEnum<'c>> {
+        const NAME: &str = "wavetile.zero";
+        let zero = self.module.get_global(NAME).unwrap_or_else(|| {
+            let zero = self.module.add_global(self.context.i64_type(), Some(CONSTANT.into()), NAME);
+            zero.set_initializer(&self.context.i64_type().const_zero());
+            zero.set_constant(true);
+            zero.set_linkage(inkwell::module::Linkage::Private);
+            // Otherwise LLVM would fold the load of it, and choose between the two values after all.
+            zero.set_externally_initialized(true);
+            zero
+        });
+        let wanted = self.builder.build_int_to_ptr(address, self.context.ptr_type(CONSTANT.into()), "")?;
+        let pointer = self.builder.build_select(mask, wanted, zero.as_pointer_value(), "")?;
+        let value = self.builder.build_load(ty, pointer.into_pointer_value(), "")?;
+        let load = value.as_instruction_value().expect("a load is an instruction");
+        load.set_alignment(4).expect("it is a power of two");
+        let kind = self.context.get_kind_id("invariant.load");
+        load.set_metadata(self.context.metadata_node(&[]), kind).expect("it is a node");
+        Ok(value)
+    }
+
     pub fn vendor_call(&mut self, call: &Call) -> Emitted {
         let kernel = self.kernel;
         let is_shared = |&buffer: &BufferId| kernel.buffers[buffer].space == Space::Shared;
@@ -270,18 +301,11 @@ impl<'c> Emitter<'_, 'c> {
                 }
                 returned
             }
-            Intrinsic::InvariantLoad(fallback) => {
-                let ty = self.context.ptr_type(CONSTANT.into());
-                let fallback = self.intrinsic(fallback, &[], &[ty.into()])?.expect("it gives a pointer");
-                let wanted = self.builder.build_int_to_ptr(arguments[0].into_int_value(), ty, "")?;
-                let pointer = self.builder.build_select(arguments[1].into_int_value(), wanted.into(), fallback, "")?;
-                let value = self.builder.build_load(results[0], pointer.into_pointer_value(), "")?;
-                let load = value.as_instruction_value().expect("a load is an instruction");
-                load.set_alignment(4).expect("it is a power of two");
-                let kind = self.context.get_kind_id("invariant.load");
-                load.set_metadata(self.context.metadata_node(&[]), kind).expect("it is a node");
-                Some(value)
-            }
+            Intrinsic::InvariantLoad => Some(self.invariant_load(
+                arguments[0].into_int_value(),
+                arguments[1].into_int_value(),
+                results[0],
+            )?),
             Intrinsic::Outlined(_) => unreachable!("outlined code is inlined before selection"),
             Intrinsic::Fence(scope) => {
                 let ordering = LLVMAtomicOrdering::LLVMAtomicOrderingAcquireRelease;

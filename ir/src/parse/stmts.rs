@@ -163,9 +163,9 @@ impl<'t> Parser<'t> {
                 self.at.expect("call")?;
                 Intrinsic::Llvm(self.at.string()?.into())
             }
-            "invariant_load" => {
+            "invariant_load" if is_called => {
                 self.at.expect("invariant_load")?;
-                Intrinsic::InvariantLoad(self.at.string()?.into())
+                Intrinsic::InvariantLoad
             }
             "asm" => {
                 self.at.expect("asm")?;

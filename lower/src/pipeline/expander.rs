@@ -83,13 +83,28 @@ pub fn predicate(cx: &mut Context, mut stmt: Stmt, condition: ExprId) -> Stmt {
     stmt
 }
 
+/// Whether a statement is harmless past a loop's end: it only reads tensors and changes the compiler's own variables, and
+/// does not rest on the range of the loop's index.
+fn may_overrun(cx: &Context, stmt: &Stmt, index: Var) -> bool {
+    !visit::any(std::slice::from_ref(stmt), &mut |inner| {
+        let is_harmless = |(buffer, effect)| match cx.space(buffer) {
+            Space::Local => cx.purpose(buffer).is_temporary(),
+            space => (space, effect) == (Space::Global, visit::Effect::Read),
+        };
+        !inner.op.effects().into_iter().all(is_harmless)
+            || inner.op.exprs().into_iter().any(|expr| cx.any(expr, |node| *node == Expr::Var(index)))
+    })
+}
+
 /// Emits a scheduled loop.
 pub fn expand(cx: &mut Context, header: Header, mut steps: Vec<Step>, ends: Ends) {
     let (index, dtype) = (cx.var(header.var), cx.dtype(header.count));
     if ends == Ends::Masked {
         let exists = cx.binary(Binary::Lt, index, header.count);
         for step in steps.iter_mut().filter(|step| step.ahead > 0) {
-            step.stmt = predicate(cx, step.stmt.clone(), exists);
+            if !may_overrun(cx, &step.stmt, header.var) {
+                step.stmt = predicate(cx, step.stmt.clone(), exists);
+            }
         }
     }
     let expander = Expander { queues: queues(cx, index, &steps, ends), index, steps: &steps, ends };

@@ -21,8 +21,8 @@ mod transport;
 mod wait_sinking;
 mod warp_specialization;
 
-pub(crate) use expander::predicate;
 pub(crate) use dependence::{Slice, Streams};
+pub(crate) use expander::predicate;
 pub use warp_specialization::{PRODUCER_THREADS, deepest_ring};
 use wavetile_ir::{Diagnostic, Op, Schedule, Stmt, visit};
 

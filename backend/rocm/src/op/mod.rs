@@ -29,8 +29,6 @@ pub const WAIT_STORES: Intrinsic = Intrinsic::Assembly {
 pub const ORDER: Intrinsic = Intrinsic::Fence(Cow::Borrowed("wavefront"));
 /// Orders global memory within a workgroup.
 pub const FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("workgroup"));
-/// `s_load_dword` and its like, where the address is uniform. A masked one reads the kernel's arguments.
-pub const SCALAR_LOAD: Intrinsic = Intrinsic::InvariantLoad(Cow::Borrowed("llvm.amdgcn.kernarg.segment.ptr"));
 /// Keeps LLVM's scheduler from moving instructions across it: `(the kinds that may cross)`.
 pub const SCHEDULING_BARRIER: Intrinsic = llvm("llvm.amdgcn.sched.barrier");
 /// Emits nothing, but needs a word in a vector register at this point.

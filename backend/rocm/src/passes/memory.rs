@@ -65,9 +65,7 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
     selector.async_copies(cx)?;
     let (mut shared_loads, scalars) = (FxHashMap::default(), scalar_loads(cx));
     cx.replace(|cx, op| match *op {
-        Op::Load { result, ref from } if scalars.contains(&result) => {
-            Some(vec![scalar_load(cx, from)])
-        }
+        Op::Load { result, ref from } if scalars.contains(&result) => Some(vec![scalar_load(cx, from)]),
         Op::Load { result, ref from } if is_buffered(cx, from) => {
             let ty = cx.vars[result].ty;
             let (moved, suffix) = op::buffer_type(ty.bytes());
@@ -131,7 +129,7 @@ fn scalar_load(cx: &mut Context, from: &Access) -> ExprId {
     let address = cx.add_scaled(start, offset, bytes);
     let base = if bytes < 4 { cx.binary_int(Binary::And, address, -4) } else { address };
     let (mask, moved) = (from.mask.unwrap_or(cx.bool(true)), op::buffer_type(bytes.max(4)).0);
-    let mut bits = cx.call_on(op::SCALAR_LOAD, &[base, mask], &[moved], &[from.buffer], &[])[0];
+    let mut bits = cx.call_on(Intrinsic::InvariantLoad, &[base, mask], &[moved], &[from.buffer], &[])[0];
     if bytes < 4 {
         let byte = cx.cast(address, moved.dtype);
         let byte = cx.binary_int(Binary::And, byte, 3);
@@ -139,8 +137,7 @@ fn scalar_load(cx: &mut Context, from: &Access) -> ExprId {
         let shifted = cx.binary(Binary::Shr, bits, shift);
         bits = cx.cast(shifted, op::buffer_type(bytes).0.dtype);
     }
-    let (value, zero) = (cx.reinterpret(bits, dtype), cx.zero(dtype.into()));
-    cx.select(mask, value, zero)
+    cx.reinterpret(bits, dtype)
 }
 
 /// The words that describe a raw buffer of 32-bit data: `range` bytes from an `int64` address.

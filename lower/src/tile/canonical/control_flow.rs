@@ -14,7 +14,9 @@
 
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var};
+use wavetile_ir::{
+    Access, Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var,
+};
 
 use crate::Context;
 use crate::pipeline::{Slice, predicate};
@@ -136,7 +138,8 @@ impl<'a> Cursor<'a> {
             cx.register(buffer, 0)
         };
         let next = variable("next iteration", var);
-        let lookups = lookups.iter().map(|load| (load, variable("looked up", load.op.defines()[0]))).collect();
+        let lookups =
+            lookups.iter().map(|load| (load, variable("looked up", load.op.defines()[0]))).collect();
         Cursor { index: cx.var(var), count, next, lookups }
     }
 
@@ -154,7 +157,8 @@ impl<'a> Cursor<'a> {
         // Past the end it looks at the last iteration again, which needs no mask unless there is none.
         let is_empty = cx.binary_int(Binary::Le, self.count, 0);
         let exists = cx.unary(Unary::Not, is_empty);
-        let (exists, mut values) = (cx.simplify(exists), FxHashMap::from_iter([(self.index, self.in_range(cx, iteration))]));
+        let (exists, mut values) =
+            (cx.simplify(exists), FxHashMap::from_iter([(self.index, self.in_range(cx, iteration))]));
         for (load, held) in &self.lookups {
             let load = visit::instantiate(std::slice::from_ref(load), cx, &mut values).remove(0);
             let (value, load) = (cx.var(load.op.defines()[0]), predicate(cx, load, exists));
