@@ -127,7 +127,7 @@ def run(problems: list[Problem]) -> list[report.Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=["library", "scripted"], help="the second is only for Hopper")
+    parser.add_argument("suite", choices=["library", "loops", "scripted"], help="the last is only for Hopper")
     parser.add_argument("--only", default="", help="a pattern for the problems to run")
     parser.add_argument("--output", type=Path, help="gets every time, as JSON")
     options = parser.parse_args()

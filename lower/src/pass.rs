@@ -102,6 +102,7 @@ pub(crate) const SCOPE: &[Pass] =
 pub fn run(cx: &mut Context, passes: &[Pass], observer: &mut Observer) -> Result<(), Failure> {
     for pass in passes {
         tracing::debug_span!("pass", name = pass.name).in_scope(|| (pass.run)(cx))?;
+        tracing::trace!("after {}:\n{}", pass.name, cx.kernel);
         if let Some(hook) = &mut observer.after_pass {
             hook(pass.name, &cx.kernel);
         }

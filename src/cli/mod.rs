@@ -107,7 +107,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// With `WAVETILE_LOG=debug`, writes each pass and its time to standard error.
+/// With `WAVETILE_LOG=debug`, writes each pass and its time to standard error. `trace` adds the IR.
 fn start_log() {
     if let Some(level) =
         std::env::var("WAVETILE_LOG").ok().and_then(|level| level.parse::<LevelFilter>().ok())

@@ -24,7 +24,9 @@ def affine(a, b, rows, columns, dim, clear=True, threads=128):
         T.copy(b, shifts)
         T.fill(scale, 3)
         T.fill(shift, 5)
-        T.reduce((scales, shifts), (scale, shift), lambda a, b, c, d: (a * c, b * c + d), dim=dim, clear=clear)
+        T.reduce(
+            (scales, shifts), (scale, shift), lambda a, b, c, d: (a * c, b * c + d), dim=dim, clear=clear
+        )
         T.copy(scale, y[0, :])
         T.copy(shift, y[1, :])
     return y

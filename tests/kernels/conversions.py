@@ -1,4 +1,4 @@
-# Fragments that are read and written by indices that are not plain, in every way that a layout can be converted.
+# Fragments that are read and written by indices that are not plain, in every way of converting a layout.
 # targets: all
 # case read: index=pairs,halves,repeated,wrapped,partner,next,backwards,column columns=64,24
 # case read: index=partner,next dtype=float16,int64,int8 rows=3 columns=200 threads=96
@@ -28,7 +28,9 @@ def read(x, index, rows=12, columns=64, dtype="float32", threads=128):
             elif index == "next":
                 b[i, j] = a[i, j + 1] - a[i, j] if j + 1 < columns else 0
             else:
-                other = dict(wrapped=(j + count // 2) % count, partner=j ^ 4, backwards=count - 1 - j, column=5)
+                other = dict(
+                    wrapped=(j + count // 2) % count, partner=j ^ 4, backwards=count - 1 - j, column=5
+                )
                 b[i, j] = a[i, j] - 2 * a[i, other[index]]
         T.copy(b, y)
     return y

@@ -29,7 +29,9 @@ def extreme(x: T.Tensor((3, 700)), kind, reverse):
         tile = T.alloc_fragment((3, 700))
         for i, j in T.Parallel(3, 700):
             slope = (j if reverse == (kind == "cummin") else -j) // 8
-            tile[i, j] = T.if_then_else(x[i, j] > 5 or j < 3 or j > 400 + 150 * i, T.float32("nan"), x[i, j] + slope)
+            tile[i, j] = T.if_then_else(
+                x[i, j] > 5 or j < 3 or j > 400 + 150 * i, T.float32("nan"), x[i, j] + slope
+            )
         getattr(T, kind)(tile, y, dim=1, reverse=reverse)
     return y
 

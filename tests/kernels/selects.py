@@ -29,7 +29,7 @@ def lower_triangle(x, y, n=64):
 
 @T.jit
 def two_sources(x: T.Tensor((512,), T.int32), y: T.Tensor((512,), T.int32), source="tensor"):
-    """Each side loads what the other must not: an element outside the tile, or one that an iteration is writing."""
+    """Each side loads what the other must not: an element outside the tile, or one that is being written."""
     with T.Kernel(1, threads=128):
         s = T.alloc_shared((256,), T.int32)
         T.copy(x[:256], s)
@@ -133,6 +133,16 @@ def carried(x, y, n):
             before = own
             own = own * own
             y[i] = own - before
+
+
+@T.jit
+def in_scopes(x: T.Tensor((4, 96), T.int32), y: T.Tensor((4, 96), T.int32)):
+    with T.Kernel(1, threads=128), T.scope(32) as row:
+        for j in T.Parallel(96):
+            if x[row, j] > j % 5:
+                y[row, j] = x[row, j] + row
+            else:
+                y[row, j] = -j
 
 
 @T.jit

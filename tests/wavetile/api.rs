@@ -167,7 +167,8 @@ fn the_example_crate_counts_and_ranks() {
         let module = compiler.build("f", body).unwrap().into_module();
         assert_eq!(call(&module, HostTensor::from_slice(&[70, WORDS.into()], &words).unwrap()), expected);
         let ptx = String::from_utf8_lossy(module.code("sm_90a").unwrap()).into_owned();
-        assert!(ptx.contains("popc.b32") && !ptx.contains("shfl"), "{ptx}");
+        // The built-in sum would be a butterfly.
+        assert!(ptx.contains("popc.b32") && !ptx.contains("shfl.sync.bfly"), "{ptx}");
     }
     let source = include_str!("../../examples/extension/src/lib.rs");
     let line = source.lines().position(|line| line.contains("&[x.load([0])]")).unwrap() + 1;

@@ -128,7 +128,10 @@ fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
     let lacking = lacking!(unit; ir::Op, ir::Primitive, ir::Expr, ir::Unary, ir::Binary, ir::Combine, ir::Schedule,
         ir::WavePolicy, ir::Space, ir::Parameter, ir::DType, ir::intrinsic::Kind, ir::intrinsic::Passing, Step, Storage);
     // Only the passes make these.
-    assert_eq!(lacking, "call phase role async complete fetch fetched signal fma vector extract tensor_map");
+    assert_eq!(
+        lacking,
+        "call no_barrier wave_role fill_stage mma_wait async_copy async_wait signal fma vector extract tensor_map"
+    );
 
     let [first, module] = BUNDLES.map(|file| Module::load(file).unwrap());
     assert_eq!(internal::plans(&module)[0].names.weights, [("bias".to_owned(), false)].into());

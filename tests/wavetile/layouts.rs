@@ -4,7 +4,7 @@ use crate::amd::assembly;
 use crate::harness::Function;
 
 /// How many lines of a test kernel's assembly for gfx942 hold each of these texts.
-fn count<const N: usize>(script: &str, name: &str, defines: &str, texts: [&str; N]) -> [usize; N] {
+pub fn count<const N: usize>(script: &str, name: &str, defines: &str, texts: [&str; N]) -> [usize; N] {
     let code = assembly(&Function::load(&format!("tests/kernels/{script}.py"), name, defines), "gfx942");
     texts.map(|text| code.lines().filter(|line| line.contains(text)).count())
 }
@@ -42,7 +42,7 @@ fn a_conversion_within_a_wave_takes_no_shared_memory() {
             count("conversions", "read", &format!("index={index} rows=16"), ["ds_write", "s_barrier"]);
         assert_eq!(found, [0; 2], "{index}");
     }
-    assert_eq!(count("conversions", "written", "index=partner columns=64", ["ds_write"]), [0]);
+    assert_eq!(count("conversions", "written", "index=interleaved columns=64", ["ds_write"]), [0]);
 }
 
 #[test]

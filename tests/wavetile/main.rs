@@ -29,5 +29,7 @@ mod pitfalls;
 mod reference;
 mod rows;
 mod shipping;
+mod spellings;
+mod threads;
 mod tuner;
 mod witnesses;

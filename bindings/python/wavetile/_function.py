@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from wavetile import _frameworks, _native, _tuning
-from wavetile._call import PendingCall, Parameter, Reach, parameters_of
+from wavetile._call import Parameter, PendingCall, Reach, parameters_of
 from wavetile._errors import ArgumentError, CompileError
 from wavetile._reference import Checks
 from wavetile._script import Spelled, Writer, source_of
@@ -39,7 +39,9 @@ class _Callable(_native.Dispatcher, Spelled):
         """A call with some arguments, and with its configuration if that is known already."""
         raise NotImplementedError
 
-    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "PendingCall | tuple[Kernel, PendingCall]":
+    def _tuned(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> "PendingCall | tuple[Kernel, PendingCall]":
         """A call with all its arguments and its configuration. That of a factory comes after its kernel."""
         raise NotImplementedError
 
@@ -147,7 +149,9 @@ class Function(_Callable):
         call, _, is_tuned = self._given(args, kwargs, target)
         return _tuning.recorded(call, self._checks) if is_tuned else call
 
-    def _tuned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "PendingCall | tuple[Kernel, PendingCall]":
+    def _tuned(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> "PendingCall | tuple[Kernel, PendingCall]":
         call, is_factory, is_tuned = self._given(args, kwargs)
         if is_factory:
             return Kernel(call, is_tuned, self._checks), call

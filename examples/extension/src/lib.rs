@@ -22,7 +22,7 @@ pub fn compiler() -> Result<Compiler> {
     Ok(Compiler::new().tag(partition)?.intrinsic(popcount)?.variant(short_rows()))
 }
 
-/// Sums each row in one thread, which needs no shuffles.
+/// Sums each row in one thread.
 fn short_rows() -> Variant {
     let variant = Variant::new("short_rows", Primitive::Sum, |f, site| {
         let (from, to, shape) = (site.operand(0), site.operand(1), site.shape(0));

@@ -163,9 +163,8 @@ impl Builder {
         let (terms, shape) = self.terms(&source, dtype)?;
         let count = shape[axis];
         if !index_type.is_int() || number::int_range(index_type).1 < i128::from(count - 1) {
-            let name = self.name(to.array);
             return Err(self
-                .error(format!("`{name}` holds {index_type}, and must hold indices up to {}", count - 1))
+                .error(format!("the result is {index_type}, and must hold indices up to {}", count - 1))
                 .help("make it int32"));
         }
         let mut kept = shape.clone();

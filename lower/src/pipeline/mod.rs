@@ -24,7 +24,7 @@ mod warp_specialization;
 pub(crate) use dependence::{Slice, Streams};
 pub(crate) use expander::predicate;
 pub use warp_specialization::{PRODUCER_THREADS, deepest_ring};
-use wavetile_ir::{Diagnostic, Op, Schedule, Stmt, visit};
+use wavetile_ir::{Diagnostic, Op, Schedule, Span, Stmt, visit};
 
 use crate::thread::rasterize;
 use crate::{Context, remove_dead_code};
@@ -44,10 +44,10 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-fn say_fewer_stages(cx: &mut Context, stages: u32) {
+fn say_fewer_stages(cx: &mut Context, span: Span, stages: u32) {
     let message = format!(
         "this loop has {stages} stage(s), since more do not fit in the shared memory of {}",
         cx.target()
     );
-    cx.report.notes.push(cx.error(message));
+    cx.report.notes.push(Diagnostic::new(span, message));
 }

@@ -128,7 +128,7 @@ fn pipeline(cx: &mut Context, header: Header, asked: u32, body: Block, uses: &Us
             use_stage(cx, std::slice::from_mut(&mut step.stmt), &tiles, stage);
         }
         if stages < asked.min(Plan::FASTEST.async_stages) {
-            super::say_fewer_stages(cx, stages);
+            super::say_fewer_stages(cx, cx.span, stages);
         }
     }
     let scalars_at = steps.len();

@@ -15,8 +15,8 @@
 use rustc_hash::FxHashMap;
 use wavetile_ir::analysis::before_jumps;
 use wavetile_ir::{
-    Axis, Binary, Block, BufferId, DType, Layout, Op, Primitive, Purpose, Schedule, Signal, Space, Stmt,
-    Token, visit,
+    Axis, Binary, Block, BufferId, DType, Layout, Op, Primitive, Purpose, Schedule, Signal, Space, Span,
+    Stmt, Token, visit,
 };
 
 use super::Streams;
@@ -78,6 +78,13 @@ struct Ring {
     tiles: Vec<BufferId>,
 }
 
+/// A loop that asks for stages.
+#[derive(Clone, Copy)]
+struct Pipelined {
+    stages: u32,
+    span: Span,
+}
+
 struct Split {
     streams: Streams,
     rings: Vec<Ring>,
@@ -95,7 +102,7 @@ pub fn run(cx: &mut Context) {
         choose_gathers(cx, &streams);
     }
     let mut split = Split { streams, rings: Vec::new(), held: Vec::new() };
-    let (mut producer, consumers) = split.block(cx, cx.kernel.body.clone(), 0);
+    let (mut producer, consumers) = split.block(cx, cx.kernel.body.clone(), None);
     if split.rings.is_empty() {
         return;
     }
@@ -120,9 +127,8 @@ pub fn run(cx: &mut Context) {
 }
 
 impl Split {
-    /// The producer's and the consumers' parts of a block, which stands in a loop with this many stages, or in no
-    /// pipelined loop if that is 0.
-    fn block(&mut self, cx: &mut Context, mut block: Block, stages: u32) -> (Block, Block) {
+    /// The producer's and the consumers' parts of a block, which may stand in a pipelined loop.
+    fn block(&mut self, cx: &mut Context, mut block: Block, around: Option<Pipelined>) -> (Block, Block) {
         let (mut producer, mut consumers) = (Vec::new(), Vec::new());
         let held = self.held.len();
         block.reverse();
@@ -136,22 +142,24 @@ impl Split {
                     block[block.len() - near..].iter().take_while(|next| streamed(next).is_none()).count();
                 let run = block.split_off(block.len() - near + end).into_iter().chain([stmt]).rev();
                 let (copies, lookups): (Block, Block) = run.partition(|stmt| streamed(stmt).is_some());
-                let stages = ring_stages(cx, stages, &consumers, &block);
+                let stages = ring_stages(cx, around, &consumers, &block);
                 let (produce, consume) = self.ring(cx, copies, &mut block, stages);
                 producer.extend(lookups.iter().cloned().chain(produce));
                 consumers.extend(lookups.into_iter().chain(consume));
                 continue;
             }
             if self.streams.slice.follows(cx, &stmt) {
-                let stages = match stmt.op {
-                    Op::For { schedule: Schedule::Pipelined(stages), .. } => stages,
-                    Op::If { .. } => stages,
-                    _ => 0,
+                let around = match stmt.op {
+                    Op::For { schedule: Schedule::Pipelined(stages), .. } => {
+                        Some(Pipelined { stages, span: stmt.span })
+                    }
+                    Op::If { .. } => around,
+                    _ => None,
                 };
                 let blocks: Vec<Block> = stmt.op.blocks_mut().map(std::mem::take).collect();
                 let mut copy = stmt.clone();
                 for ((own, other), inner) in stmt.op.blocks_mut().zip(copy.op.blocks_mut()).zip(blocks) {
-                    (*other, *own) = self.block(cx, inner, stages);
+                    (*other, *own) = self.block(cx, inner, around);
                 }
                 producer.push(copy);
             } else if self.streams.slice.holds(cx, &stmt) {
@@ -258,12 +266,12 @@ impl Split {
     }
 }
 
-/// The stages of a ring in a loop that asks for so many, between these statements of its block and these, which are
-/// last first.
-fn ring_stages(cx: &mut Context, asked: u32, earlier: &[Stmt], later: &[Stmt]) -> u32 {
-    let stages = asked.min(cx.config.plan.ring_stages);
-    if stages < asked.min(STAGE_LIMIT) {
-        super::say_fewer_stages(cx, stages);
+/// The stages of a ring that stands between the `earlier` statements of its block and the `later` ones, which are last
+/// first.
+fn ring_stages(cx: &mut Context, around: Option<Pipelined>, earlier: &[Stmt], later: &[Stmt]) -> u32 {
+    let stages = around.map_or(0, |asked| asked.stages.min(cx.config.plan.ring_stages));
+    if let Some(asked) = around.filter(|asked| stages < asked.stages.min(STAGE_LIMIT)) {
+        super::say_fewer_stages(cx, asked.span, stages);
     }
     // A GEMM that runs on into the next iteration holds its stage meanwhile, so it gets one more. So does a copy outside
     // the loops, which the producer can then make for the next tile.

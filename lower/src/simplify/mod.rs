@@ -331,10 +331,21 @@ impl Simplifier<'_> {
         self.known.sums.get(&best).cloned().unwrap_or_else(|| Sum::term(best))
     }
 
+    /// An [exact sum](Self::exact_sum) that keeps apart the low bits of one that might wrap, since wrapping leaves them
+    /// alone. So the elements of a vector at `page * 64 + j` get one mask, whatever `page` is.
+    fn comparable(&mut self, id: ExprId) -> Sum {
+        let (sum, exact, dtype) = (self.sum(id), self.exact_sum(id), self.exprs.dtype(id));
+        if sum == exact {
+            return exact;
+        }
+        let (_, high, low) = self.split_low(&sum, 1 << (dtype.bits() - 1));
+        Sum::term(self.build(&high, dtype)).plus(1, &low)
+    }
+
     /// `a < b` or `a <= b`, decided, or as `own part < shared part` without the terms too small to matter.
     fn compare(&mut self, op: Binary, a: ExprId, b: ExprId) -> Option<ExprId> {
         let dtype = self.exprs.dtype(a);
-        let mut gap = self.exact_sum(a).plus(-1, &self.exact_sum(b));
+        let mut gap = self.comparable(a).plus(-1, &self.comparable(b));
         gap.constant -= i128::from(op == Binary::Le);
         let range = self.sum_facts(&gap);
         if range.low >= 0 {

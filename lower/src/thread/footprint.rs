@@ -138,6 +138,11 @@ impl Evaluator {
             return None;
         }
         let active = mask.map_or_else(|| active.clone(), |mask| self.narrow(cx, active, mask, true));
+        // LLVM may have every thread make a load whose address it knows, and discard what the others get.
+        let is_known = cx.as_int(indices[0]).is_some() || active.iter().filter(|&&is| is).count() == 1;
+        if matches!(op, Op::Load { .. }) && is_known && active.contains(&false) {
+            return None;
+        }
         Some(Site { offset: indices[0], length, is_atomic: matches!(op, Op::Atomic { .. }), active })
     }
 
