@@ -1,5 +1,5 @@
-# Barriers by address and owner. With its first value a kernel needs none that it does not ask for, and with its
-# last it does.
+# Barriers by address and owner. With its first value a kernel needs none that it does not ask for, and
+# with its last it does.
 # case own_rows: shift=0,1,16 dtype=bfloat16,int8
 # case halves: start=256,255,128
 # case guarded: second=128,127

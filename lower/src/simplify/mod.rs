@@ -373,8 +373,13 @@ impl Simplifier<'_> {
                     if range.uniform { coefficient > 0 } else { !self.facts(term).uniform }
                 },
             );
-        let shared = shared.times(-1);
-        (self.sum_facts(&own).fits(dtype) && self.sum_facts(&shared).fits(dtype)).then(|| {
+        // A term that fills its type has no room for the constant.
+        let (variable, constant) = (Sum { constant: 0, ..gap.clone() }, Sum::constant(gap.constant));
+        let splits = [(own, shared), (variable.clone(), constant.clone()), (constant, variable)];
+        let mut sides = splits.into_iter().map(|(left, right)| (left, right.times(-1)));
+        let fitting =
+            sides.find(|(left, right)| [left, right].iter().all(|side| self.sum_facts(side).fits(dtype)));
+        fitting.map(|(own, shared)| {
             let (own, shared) = (self.build(&own, dtype), self.build(&shared, dtype));
             self.exprs.binary(Binary::Lt, own, shared)
         })
