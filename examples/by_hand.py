@@ -10,7 +10,7 @@ def hopper(x, w, stages=4, clusters=66):
     x: T.Tensor((M, K), T.float16)
     w: T.Tensor((N, K), T.float16)
     y = T.empty((M, N), T.float16)
-    rows, columns, trips = T.ceildiv(M, 256), T.ceildiv(N, 256), T.ceildiv(K, 64)
+    rows, columns, iterations = T.ceildiv(M, 256), T.ceildiv(N, 256), T.ceildiv(K, 64)
     with T.Kernel(2 * clusters, threads=384) as b:
         T.cuda.cluster_size(2)
         xs = cuda.operand_tile((stages, 128, 64), T.float16)
@@ -25,9 +25,9 @@ def hopper(x, w, stages=4, clusters=66):
         if warp >= 8:
             T.ptx.setmaxnreg.dec(40)
             if warp == 8 and T.cuda.elect_sync():
-                for turn, k in T.grid(turns, trips):
+                for turn, k in T.grid(turns, iterations):
                     row, column = schedulers.banded(b // 2 + turn * clusters, rows, columns)
-                    stage = cuda.acquire(ring, turn * trips + k, (128 + 256) * 64 * 2)
+                    stage = cuda.acquire(ring, turn * iterations + k, (128 + 256) * 64 * 2)
                     copy, full = T.ptx.cp.async_.bulk.tensor, ring["full"]
                     copy.load_2d(xs[stage, 0, 0], x_map, full[stage], (k * 64, row * 256 + rank * 128))
                     at = (k * 64, column * 256 + rank * 128)
@@ -38,8 +38,8 @@ def hopper(x, w, stages=4, clusters=66):
             for register in T.unroll(128):
                 acc[register] = 0
             for turn in T.serial(turns):
-                for k in T.serial(trips):
-                    stage = cuda.wait(ring, turn * trips + k)
+                for k in T.serial(iterations):
+                    stage = cuda.wait(ring, turn * iterations + k)
                     T.ptx.wgmma.fence()
                     for step in T.unroll(4):
                         a = cuda.descriptor(xs, (stage, warp // 4 * 64, step * 16))
@@ -48,9 +48,9 @@ def hopper(x, w, stages=4, clusters=66):
                     T.ptx.wgmma.commit_group()
                     T.ptx.wgmma.wait_group(1)
                     if k > 0:
-                        cuda.release(ring, turn * trips + k - 1, cluster=2)
+                        cuda.release(ring, turn * iterations + k - 1, cluster=2)
                 cuda.wgmma_wait(acc)
-                cuda.release(ring, turn * trips + trips - 1, cluster=2)
+                cuda.release(ring, turn * iterations + iterations - 1, cluster=2)
                 row, column = schedulers.banded(b // 2 + turn * clusters, rows, columns)
                 for piece in (0, 1, 2, 3):
                     T.ptx.cp.async_.bulk.wait_group.read(0)

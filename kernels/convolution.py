@@ -106,7 +106,7 @@ def flipped(r, s, R, S, flip):
 
 
 def channel_depth(channels, dtype, block_k):
-    """Where it can, a tile stays within one tap, so that all its lanes move alike from trip to trip."""
+    """Where it can, a tile stays within one tap, so that all its lanes move alike in each iteration."""
     most = product_depth(1 << 20, dtype)
     return block_k or (math.gcd(channels, most) if channels % 32 == 0 else 32)
 
@@ -132,11 +132,11 @@ def plain_tile(channels, planar):
     return 2048 // n, n, 256
 
 
-def plain_sums(m, n, planar, trips, dtype, term, write):
+def plain_sums(m, n, planar, iterations, dtype, term, write):
     """Calls `write(sum, i, j)` with the sum of `term(i, j, k)`, for each pixel `i` and channel `j`."""
     acc = T.alloc_fragment((n, m) if planar else (m, n), total_type(dtype))
     T.clear(acc)
-    for k in T.serial(trips):
+    for k in T.serial(iterations):
         fill(acc, planar, lambda i, j: acc[(j, i) if planar else (i, j)] + term(i, j, k))
     for i, j in T.Parallel(*acc.shape):
         write(acc[i, j], *((j, i) if planar else (i, j)))
@@ -171,8 +171,8 @@ def conv2d(
         m, n, threads = plain_tile(K, planar)
         with T.Kernel(T.ceildiv(B * P * Q, m), T.ceildiv(K, n), threads=threads) as (bx, by):
 
-            def term(i, j, trip):
-                (r, s, c), k = digits(trip, S, C), by * n + j
+            def term(i, j, iteration):
+                (r, s, c), k = digits(iteration, S, C), by * n + j
                 seen = x[(*window(pixel(bx * m, i, (P, Q)), (r, s), both), k // N * C + c)]
                 return T.cast(seen, total_type(dtype)) * w[(k, *flipped(r, s, R, S, flip), c)]
 
@@ -271,15 +271,15 @@ def conv2d_data_gradient(
             else (by // (columns // groups), by % (columns // groups) * n)
         )
 
-        def trip(k):
+        def tap_and_chunk(k):
             return digits(k, T.max(column_taps, 1), chunks)
 
         def slope(i, k, channel):
-            (r, s, _), (image, row, column) = trip(k), pixel(bx * m, i, sizes)
+            (r, s, _), (image, row, column) = tap_and_chunk(k), pixel(bx * m, i, sizes)
             return dy[image, row_source(row, r)[1], column_source(column, s)[1], channel]
 
         def tap(k):
-            r, s, _ = trip(k)
+            r, s, _ = tap_and_chunk(k)
             return flipped(row_source(0, r)[0], column_source(0, s)[0], R, S, flip)
 
         def write(value, i, j):
@@ -304,11 +304,11 @@ def conv2d_data_gradient(
             else:
                 fill(tile, False, lambda i, j: w[(summed(k, i), *tap(k), first + j)])
 
-        trips = row_taps * column_taps * chunks
+        iterations = row_taps * column_taps * chunks
         if is_narrow:
-            plain_sums(m, n, planar, trips, dtype, term, write)
+            plain_sums(m, n, planar, iterations, dtype, term, write)
         else:
-            acc = multiply(gather, load_filters, trips, (m, n, depth), dtype, stages, (planar, False))
+            acc = multiply(gather, load_filters, iterations, (m, n, depth), dtype, stages, (planar, False))
             if pixels is not None:
                 T.copy(acc, pixels[bx * m, first])
             else:
@@ -353,7 +353,7 @@ def conv2d_weight_gradient(
     m, n, threads = product_tile(M, N, bundles, block_m, block_n, threads, steps)
     rows, columns = T.ceildiv(M, m), T.ceildiv(N, n)
     splits = split_k or splits_for(bundles * rows * columns, steps)
-    trips = T.ceildiv(B * P * Q, depth * splits)
+    iterations = T.ceildiv(B * P * Q, depth * splits)
     is_whole = groups == 1 and not flip and not epilogue
     parts = T.empty((splits, K, R * S * C), total_type(dtype)) if splits > 1 else None
     matrix = dw.reshape(K, N) if is_whole else None
@@ -366,7 +366,7 @@ def conv2d_weight_gradient(
         bundle, top = (by // rows, by % rows * m) if bundles > 1 else (0, by * m)
 
         def place(k, i):
-            return pixel((part * trips + k) * depth, i, (P, Q))
+            return pixel((part * iterations + k) * depth, i, (P, Q))
 
         def gather(k, tile):
             def element(i, j):
@@ -378,8 +378,14 @@ def conv2d_weight_gradient(
         def gather_dy(k, tile):
             fill(tile, is_planar(dy), lambda i, j: dy[(*place(k, i), bundle * M + top + j)])
 
-        load = gather_dy if pixels is None else along(pixels, (), bundle * M + top, part * trips, depth, True)
-        acc = multiply(load, gather, trips, (m, n, depth), dtype, stages, (not is_planar(dy), is_planar(x)))
+        load = (
+            gather_dy
+            if pixels is None
+            else along(pixels, (), bundle * M + top, part * iterations, depth, True)
+        )
+        acc = multiply(
+            load, gather, iterations, (m, n, depth), dtype, stages, (not is_planar(dy), is_planar(x))
+        )
         if groups == 1 and splits > 1:
             T.copy(acc, parts[part, top, bx * n])
         elif is_whole:

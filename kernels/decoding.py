@@ -91,9 +91,9 @@ def check_pages(table, lengths, cache, batch, part, threads):
         f"sequence {batch} has a length of {length}, and its row of `table` holds {room} tokens"
     )
     count = T.min((length - 1) // page + 1, table.shape[1])
-    for trip in T.serial(T.ceildiv(count - part * threads, CHECKERS * threads)):
+    for iteration in T.serial(T.ceildiv(count - part * threads, CHECKERS * threads)):
         for i in T.Parallel(threads):
-            run = (trip * CHECKERS + part) * threads + i
+            run = (iteration * CHECKERS + part) * threads + i
             number = table[batch, run]
             assert (run >= count) | (number >= 0) & (number < pages), (
                 f"`table[{batch}, {run}]` is {number}, and the cache has {pages} pages"
@@ -128,7 +128,7 @@ def merge(out, scale, batch, head):
     o, parts, peaks, totals = out
     splits, width = parts.shape[2:]
     rows = 16 if width <= 128 else 8
-    trips = T.ceildiv(splits, rows)
+    iterations = T.ceildiv(splits, rows)
     terms, sums = T.alloc_fragment((rows, width), T.float32), T.alloc_fragment((width,), T.float32)
     weights = T.alloc_fragment((rows,), T.float32)
     peak, total = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
@@ -137,18 +137,18 @@ def merge(out, scale, batch, head):
         return T.Select(part < splits, peaks[batch, head, part], -T.infinity(T.float32))
 
     T.fill(weights, FLOOR)
-    for trip in T.serial(trips):
+    for iteration in T.serial(iterations):
         for i in T.Parallel(rows):
-            weights[i] = T.max(weights[i], peak_of(trip * rows + i))
+            weights[i] = T.max(weights[i], peak_of(iteration * rows + i))
     T.reduce_max(weights, peak, dim=0)
     T.clear(weights)
     T.clear(terms)
-    for trip in T.serial(trips):
+    for iteration in T.serial(iterations):
         for i in T.Parallel(rows):
-            part = trip * rows + i
+            part = iteration * rows + i
             weights[i] += online.ratio(peak_of(part), peak[0], scale) * totals[batch, head, part]
         for i, j in T.Parallel(rows, width):
-            part = trip * rows + i
+            part = iteration * rows + i
             terms[i, j] += online.ratio(peak_of(part), peak[0], scale) * parts[batch, head, part, j]
     T.reduce_sum(weights, total, dim=0)
     T.reduce_sum(terms, sums, dim=0)

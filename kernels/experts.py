@@ -92,11 +92,11 @@ def sort_by_expert(experts, E, chunk=1024, threads=256):
     order, offsets = T.empty((M * top_k,), T.int32), T.empty((E + 1,), T.int32)
     # The places are cut into parts. `below[e, part]` counts those of a part whose expert is under `e`.
     parts = fit(8 * UNITS // E, 32, 2)
-    trips, below = T.ceildiv(M * top_k, chunk * parts), T.empty((E + 1, parts), T.int32)
+    iterations, below = T.ceildiv(M * top_k, chunk * parts), T.empty((E + 1, parts), T.int32)
 
     def each_chunk(part, counts, test, then):
-        for trip in T.serial(trips):
-            first = (part * trips + trip) * chunk
+        for iteration in T.serial(iterations):
+            first = (part * iterations + iteration) * chunk
             for i in T.Parallel(chunk):
                 counts[i] = T.int32((first + i < M * top_k) & test(flat[first + i]))
             then(first)

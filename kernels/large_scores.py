@@ -25,9 +25,9 @@ def is_any(count, test):
     """Whether `test(i)` holds for an `i` under `count`."""
     marks, most = T.alloc_fragment((SPAN,), T.int32), T.alloc_fragment((1,), T.int32)
     T.clear(marks)
-    for trip in T.serial(T.ceildiv(count, SPAN)):
+    for iteration in T.serial(T.ceildiv(count, SPAN)):
         for i in T.Parallel(SPAN):
-            marks[i] |= T.int32((trip * SPAN + i < count) & test(trip * SPAN + i))
+            marks[i] |= T.int32((iteration * SPAN + i < count) & test(iteration * SPAN + i))
     T.reduce_max(marks, most, dim=0)
     return most[0] != 0
 

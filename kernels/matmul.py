@@ -40,14 +40,16 @@ def result_type(dtype):
     return total_type(dtype) if dtype == T.int8 else T.bfloat16 if T.dtype(dtype).bits <= 8 else dtype
 
 
-def multiply(load_a, load_b, trips, tile, dtype, stages, transposed=(False, True)):
-    """Sums the products of a loop's tiles. `load_a(k, shared)` fills the tile of trip `k`."""
+def multiply(load_a, load_b, iterations, tile, dtype, stages, transposed=(False, True)):
+    """Sums the products of a loop's tiles. `load_a(k, shared)` fills the tile of iteration `k`."""
     m, n, depth = tile
     a_tile = T.alloc_shared((depth, m) if transposed[0] else (m, depth), dtype)
     b_tile = T.alloc_shared((n, depth) if transposed[1] else (depth, n), dtype)
     acc = T.alloc_fragment((m, n), total_type(dtype))
     T.clear(acc)
-    for k in T.Pipelined(trips, num_stages=stages or stages_for((m + n) * depth * T.dtype(dtype).bits // 8)):
+    for k in T.Pipelined(
+        iterations, num_stages=stages or stages_for((m + n) * depth * T.dtype(dtype).bits // 8)
+    ):
         load_a(k, a_tile)
         load_b(k, b_tile)
         T.gemm(a_tile, b_tile, acc, transpose_A=transposed[0], transpose_B=transposed[1])
@@ -115,7 +117,7 @@ def product(
     )
     tiles = T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n)
     splits = 1 if sizes else split_k or splits_for(tiles, K // depth)
-    trips = T.ceildiv(K, depth * splits)
+    iterations = T.ceildiv(K, depth * splits)
     parts = T.empty((splits, M, N), total_type(dtype)) if splits > 1 else None
     with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), splits * math.prod(sizes), threads=threads) as (
         bx,
@@ -128,9 +130,9 @@ def product(
             places = zip(batch, sizes, operand.shape)
             return [at // (size // has) if isinstance(has, int) else at for at, size, has in places]
 
-        load_a = along(a, own(a), by * m, part * trips, depth, transposed[0])
-        load_b = along(b, own(b), bx * n, part * trips, depth, not transposed[1])
-        acc = multiply(load_a, load_b, trips, (m, n, depth), dtype, stages, transposed)
+        load_a = along(a, own(a), by * m, part * iterations, depth, transposed[0])
+        load_b = along(b, own(b), bx * n, part * iterations, depth, not transposed[1])
+        acc = multiply(load_a, load_b, iterations, (m, n, depth), dtype, stages, transposed)
         if splits > 1:
             T.copy(acc, parts[part, by * m, bx * n])
         elif at_edges is not None and ((by + 1) * m > M) | ((bx + 1) * n > N):
@@ -218,9 +220,9 @@ def gemv(
     lanes = lanes or fit(T.ceildiv(K, 2 * width), threads, 8)
     n = block_n or max(1, threads // lanes) * (2 if N * lanes >= 8 * UNITS * threads else 1)
     matrices = [w] if gate is None else [w, gate]
-    trips = T.ceildiv(K, lanes * width)
-    # Several trips' loads are in flight at once.
-    unrolled = [count for count in (4, 3, 2, 1) if trips % count == 0][0]
+    iterations = T.ceildiv(K, lanes * width)
+    # Several iterations' loads are in flight at once.
+    unrolled = [count for count in (4, 3, 2, 1) if iterations % count == 0][0]
     with T.Kernel(T.ceildiv(N, n), threads=threads) as block:
         count = len(matrices) + (norm_weight is not None)
         sums = [[T.alloc_fragment((n, lanes), summed) for _ in range(count)] for _ in range(M)]
@@ -228,9 +230,9 @@ def gemv(
         terms = [T.alloc_fragment((n, lanes, width), summed) for _ in range(count)]
         for tile in [tile for tiles in sums for tile in tiles]:
             T.clear(tile)
-        for trip in T.serial(trips // unrolled):
+        for iteration in T.serial(iterations // unrolled):
             for step in T.unroll(unrolled):
-                first = (trip * unrolled + step) * lanes * width
+                first = (iteration * unrolled + step) * lanes * width
                 for tile, matrix in zip(weights, matrices):
                     for i, j, e in T.Parallel(n, lanes, width):
                         tile[i, j, e] = matrix[block * n + i, first + j * width + e]

@@ -170,7 +170,7 @@ def gemm_int4(
     n = block_n or (128 if m == 128 else 64)
     depth = [depth for depth in (128 if m <= 32 else 64, 64, 32) if group % depth == 0][0]
     splits = split_k or splits_for(T.ceildiv(known(M, 4096), m) * T.ceildiv(N, n) // 2, K // depth)
-    trips = T.ceildiv(K, depth * splits)
+    iterations = T.ceildiv(K, depth * splits)
     out = T.empty((splits, M, N), T.float32) if splits > 1 else c.reshape(1, M, N)
     threads = threads or WAVE * (8 if n >= 128 and WAVE == 32 else 4)
     with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), splits, threads=threads) as (bx, by, part):
@@ -180,8 +180,8 @@ def gemm_int4(
         # The product is transposed, since only its left operand can come from registers on every target.
         acc = T.alloc_fragment((n, m), T.float32)
         T.clear(acc)
-        for trip in T.Pipelined(trips, num_stages=stages or stages_for((m + n) * depth * 2)):
-            k = (part * trips + trip) * depth
+        for iteration in T.Pipelined(iterations, num_stages=stages or stages_for((m + n) * depth * 2)):
+            k = (part * iterations + iteration) * depth
             T.copy(a[by * m, k], a_tile)
             T.copy(b[bx * n, k // 2], packed)
             for i in T.Parallel(n):

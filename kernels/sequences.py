@@ -28,9 +28,9 @@ def find_segment(offsets, count, tile, size):
 
 def sweep(block, count, body):
     """Calls `body(index)` for this workgroup's share of the indices under `count`."""
-    for trip in T.serial(T.ceildiv(count - block * SWEPT, SWEEPERS * SWEPT)):
+    for iteration in T.serial(T.ceildiv(count - block * SWEPT, SWEEPERS * SWEPT)):
         for i in T.Parallel(SWEPT):
-            index = (trip * SWEEPERS + block) * SWEPT + i
+            index = (iteration * SWEEPERS + block) * SWEPT + i
             if index < count:
                 body(index)
 
@@ -56,10 +56,10 @@ def fill_outside(block, offsets, total, width, write):
     start, end = covered(offsets, total)
     columns = fit(width, 2048, 1)
     rows, count = 2048 // columns, total - (end - start)
-    for trip in T.serial(T.ceildiv(count - block * rows, SWEEPERS * rows)):
+    for iteration in T.serial(T.ceildiv(count - block * rows, SWEEPERS * rows)):
         for left in T.serial(0, width, columns):
             for i, j in T.Parallel(rows, columns):
-                index = (trip * SWEEPERS + block) * rows + i
+                index = (iteration * SWEEPERS + block) * rows + i
                 if (index < count) & (left + j < width):
                     write(T.Select(index < start, index, index - start + end), left + j)
 

@@ -87,10 +87,10 @@ def all_of(conditions):
     return conditions[0] if len(conditions) == 1 else conditions[0] & all_of(conditions[1:])
 
 
-def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None, trips=None):
+def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None, iterations=None):
     """Rows, columns and threads for `copies` products of M by N. What is given is kept.
 
-    With `trips`, the sum has so many steps, and may be split.
+    With `iterations`, the sum has so many steps, and may be split.
     """
     M, N = known(M, 4096), known(N, 4096)
     tiles = [(128, 128), (128, 64), (64, 128), (64, 64)]
@@ -105,9 +105,11 @@ def product_tile(M, N, copies=1, block_m=None, block_n=None, threads=None, trips
         # A tile costs its products, and its loads as if it had 48 more rows and columns.
         m, n = tile
         count, step = copies * T.ceildiv(M, m) * T.ceildiv(N, n), (m + 48) * (n + 48)
-        splits = splits_for(count, trips or 0)
+        splits = splits_for(count, iterations or 0)
         # Partial sums are written, and read by another launch.
-        return T.ceildiv(count, UNITS) * step / splits + (splits > 1) * (13 * m * n + 150000) / (trips or 1)
+        return T.ceildiv(count, UNITS) * step / splits + (splits > 1) * (13 * m * n + 150000) / (
+            iterations or 1
+        )
 
     m, n = sorted(tiles, key=time)[0]
     m, n = block_m or m, block_n or n
@@ -130,6 +132,6 @@ def stages_for(step_bytes):
     return max(2, min(7, (100000 if step_bytes <= 24576 else 200000) // step_bytes - 1))
 
 
-def splits_for(tiles, trips):
+def splits_for(tiles, iterations):
     """Into how many parts to cut a long sum, so that few tiles still fill the device."""
-    return max(1, min(UNITS // max(1, tiles), trips // 8, 64))
+    return max(1, min(UNITS // max(1, tiles), iterations // 8, 64))

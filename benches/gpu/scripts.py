@@ -43,15 +43,15 @@ def split_gemm(
     w: T.Tensor((N, K), dtype)
     y = T.empty((M, N), T.bfloat16)
     partial = T.alloc_global((parts, M, N), T.float32)
-    trips = T.ceildiv(K, parts * block_k)
+    iterations = T.ceildiv(K, parts * block_k)
     with T.Kernel(T.ceildiv(N, block_n), T.ceildiv(M, block_m), parts, threads=threads) as (bx, by, part):
         xs = T.alloc_shared((block_m, block_k), dtype)
         ws = T.alloc_shared((block_n, block_k), dtype)
         acc = T.alloc_fragment((block_m, block_n), T.float32)
         T.clear(acc)
-        for k in T.Pipelined(trips, num_stages=stages):
-            T.copy(x[by * block_m, (part * trips + k) * block_k], xs)
-            T.copy(w[bx * block_n, (part * trips + k) * block_k], ws)
+        for k in T.Pipelined(iterations, num_stages=stages):
+            T.copy(x[by * block_m, (part * iterations + k) * block_k], xs)
+            T.copy(w[bx * block_n, (part * iterations + k) * block_k], ws)
             T.gemm(xs, ws, acc, transpose_B=True, dispatch=dispatch)
         T.copy(acc, partial[part, by * block_m, bx * block_n])
     with T.Kernel(T.ceildiv(N, 1024), M, threads=256) as (bx, row):
