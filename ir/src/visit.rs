@@ -1,6 +1,6 @@
 //! Walks over statements: their blocks, expressions, variables and buffers.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::intrinsic::{Invocation, Passing};
 use crate::{Access, Block, BufferId, ExprId, Exprs, Op, Primitive, Region, Stmt, Var};
@@ -51,6 +51,12 @@ pub fn effects(block: &[Stmt]) -> Vec<(BufferId, Effect)> {
     let mut all = Vec::new();
     walk(block, &mut |stmt| all.extend(stmt.op.effects()));
     all
+}
+
+/// The buffers that a block writes or updates, at any depth.
+pub fn changed(block: &[Stmt]) -> FxHashSet<BufferId> {
+    let changes = effects(block).into_iter().filter(|&(_, effect)| effect != Effect::Read);
+    changes.map(|(buffer, _)| buffer).collect()
 }
 
 /// A copy of a block that defines fresh variables, with `replaced` applied as in [`Exprs::substitute`].

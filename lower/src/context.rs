@@ -125,6 +125,14 @@ impl<'a> Context<'a> {
         self.simplifier().facts(id)
     }
 
+    /// Whether an access is sure to lie inside its tile.
+    pub(crate) fn is_inside(&mut self, access: &Access) -> bool {
+        access.indices.iter().zip(self.kernel.shape(access.buffer)).all(|(&index, extent)| {
+            let facts = self.facts(index);
+            facts.low >= 0 && facts.high < extent.into()
+        })
+    }
+
     /// Tells the simplifier, afresh, what the kernel says of its parameters and indices. The thread index counts
     /// as under `threads`, so a role beyond them must not do arithmetic on it.
     pub(crate) fn learn(&mut self) {

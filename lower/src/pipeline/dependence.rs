@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::analysis::has_jump;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Access, Block, BufferId, Expr, Op, Primitive, Purpose, Schedule, Space, Stmt, Var};
+use wavetile_ir::{Block, BufferId, Expr, Op, Primitive, Purpose, Schedule, Space, Stmt, Var};
 
 use crate::Context;
 use crate::tile::boxes::{Overwrite, overwrites};
@@ -36,23 +36,10 @@ pub(crate) struct Slice {
     late: FxHashSet<Var>,
 }
 
-fn changed(block: &[Stmt]) -> FxHashSet<BufferId> {
-    let changes = visit::effects(block).into_iter().filter(|&(_, effect)| effect != Effect::Read);
-    changes.map(|(buffer, _)| buffer).collect()
-}
-
-/// Whether an access is sure to lie inside its tile.
-fn is_inside(cx: &mut Context, access: &Access) -> bool {
-    access.indices.iter().zip(cx.kernel.shape(access.buffer)).all(|(&index, extent)| {
-        let facts = cx.facts(index);
-        facts.low >= 0 && facts.high < extent.into()
-    })
-}
-
 impl Slice {
     /// What a producer can do of the kernel.
     pub fn of_kernel(cx: &mut Context) -> Slice {
-        let (body, changed) = (cx.kernel.body.clone(), changed(&cx.kernel.body));
+        let (body, changed) = (cx.kernel.body.clone(), visit::changed(&cx.kernel.body));
         let is_late = |&buffer: &BufferId| match cx.space(buffer) {
             Space::Global => changed.contains(&buffer),
             space => space != Space::Local,
@@ -64,7 +51,7 @@ impl Slice {
 
     /// What can be done of a loop's iteration while earlier ones have yet to run.
     pub fn of_loop(cx: &mut Context, body: &[Stmt]) -> Slice {
-        let (changed, may_overrun) = (changed(body), has_jump(body));
+        let (changed, may_overrun) = (visit::changed(body), has_jump(body));
         let is_late = |&buffer: &BufferId| {
             // A variable that runs on past a `break` ends with another value, so nothing may read it afterwards.
             let is_variable = cx.space(buffer) == Space::Local
@@ -150,7 +137,7 @@ impl Slice {
                         self.can_read(from.buffer)
                             && (cx.space(from.buffer) == Space::Global
                                 || place.is_known && !may_overrun
-                                || is_inside(cx, from))
+                                || cx.is_inside(from))
                     }
                     (Op::Store { .. }, _) => place.is_known,
                     (op, _) => is_followed || matches!(op, Op::Parallel { .. }),

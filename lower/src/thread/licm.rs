@@ -11,7 +11,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::analysis::has_jump;
-use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::visit::{self};
 use wavetile_ir::{Binary, Block, BufferId, Expr, ExprId, Intrinsic, Op, Parameter, Space, Stmt, Var};
 
 use crate::Context;
@@ -29,16 +29,11 @@ pub fn hoist_loads(cx: &mut Context, registers: u32) {
     let tensor =
         |parameter: &Parameter| if let Parameter::Tensor(buffer) = *parameter { Some(buffer) } else { None };
     let read_only = cx.kernel.parameters.iter().filter_map(tensor).collect::<FxHashSet<_>>();
-    let read_only = &read_only - &written(&cx.kernel.body);
+    let read_only = &read_only - &visit::changed(&cx.kernel.body);
     let mut pass = Pass { read_only, spare: registers, counted: FxHashSet::default() };
     let mut body = std::mem::take(&mut cx.kernel.body);
     pass.block(cx, &mut body, false);
     cx.kernel.body = body;
-}
-
-fn written(block: &[Stmt]) -> FxHashSet<BufferId> {
-    let effects = visit::effects(block).into_iter();
-    effects.filter(|&(_, effect)| effect != Effect::Read).map(|(buffer, _)| buffer).collect()
 }
 
 /// Calls `f` on each statement that runs whenever the block does.
@@ -90,7 +85,7 @@ impl Pass {
         if has_jump(body) || visit::any(body, &mut is_by_hand) {
             return chosen;
         }
-        let (written, mut inside) = (written(body), FxHashSet::from_iter([index]));
+        let (written, mut inside) = (visit::changed(body), FxHashSet::from_iter([index]));
         visit::walk(body, &mut |stmt| inside.extend(stmt.op.defines()));
         // For each invariant load from an array, the loads that must go with it, itself among them.
         let mut lookups = FxHashMap::<Var, Vec<Var>>::default();

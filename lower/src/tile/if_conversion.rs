@@ -13,7 +13,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::analysis::Uniformity;
-use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::visit::{self};
 use wavetile_ir::{
     Access, Binary, Block, BufferId, DType, Diagnostic, Expr, ExprId, Op, Parameter, Space, Span, Stmt,
     Unary, Var,
@@ -41,8 +41,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     if !visit::any(&cx.kernel.body, &mut |stmt| matches!(stmt.op, Op::If { .. })) {
         return Ok(());
     }
-    let effects = visit::effects(&cx.kernel.body).into_iter();
-    let written = effects.filter(|&(_, effect)| effect != Effect::Read).map(|(buffer, _)| buffer).collect();
+    let written = visit::changed(&cx.kernel.body);
     let mut pass = Pass { uniformity: Uniformity::of(&cx.kernel), written, has_changed: false };
     let mut body = std::mem::take(&mut cx.kernel.body);
     if cx.config.is_scope {
@@ -155,7 +154,7 @@ impl Pass {
         parallel: Option<&[Var]>,
     ) -> Option<bool> {
         match cx.space(from.buffer) {
-            Space::Local | Space::Fragment => is_inside(cx, from).then_some(false),
+            Space::Local | Space::Fragment => cx.is_inside(from).then_some(false),
             // The element may be one that nothing has written yet, or that another thread is writing.
             Space::Shared => Some(true),
             // Any element of a tensor that nothing writes can be read, and a vector is faster than its masked elements.
@@ -214,7 +213,7 @@ impl Branch {
     fn may_store(&self, cx: &mut Context, Store { to, values, .. }: &Store, is_parallel: bool) -> bool {
         let is_on_both_sides = values.iter().all(Option::is_some);
         if cx.space(to.buffer) == Space::Local {
-            return is_on_both_sides || to.mask.is_none() && is_inside(cx, to);
+            return is_on_both_sides || to.mask.is_none() && cx.is_inside(to);
         }
         // A buffer with an address may lie over another.
         if !is_on_both_sides || cx.kernel.buffers[to.buffer].address.is_some() {
@@ -265,14 +264,6 @@ fn are_distinct(cx: &mut Context, a: &Access, b: &Access) -> bool {
             let gap = cx.simplify(gap);
             cx.as_int(gap).is_some_and(|gap| gap != 0)
         })
-}
-
-/// Whether an access is sure to be inside its buffer.
-fn is_inside(cx: &mut Context, access: &Access) -> bool {
-    access.indices.iter().zip(cx.kernel.shape(access.buffer)).all(|(&index, extent)| {
-        let facts = cx.facts(index);
-        facts.low >= 0 && facts.high < extent.into()
-    })
 }
 
 /// Whether a mask would differ between the neighbouring elements that a parallel loop with these indices loads.

@@ -5,7 +5,7 @@
 //! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::visit::{self};
 use wavetile_ir::{
     Access, Binary, DType, Diagnostic, Expr, ExprId, Intrinsic, Op, Schedule, Space, Stmt, Var,
 };
@@ -105,8 +105,7 @@ fn scalar_loads(cx: &mut Context) -> FxHashSet<Var> {
     }) {
         return found;
     }
-    let effects = visit::effects(&body).into_iter().filter(|&(_, effect)| effect != Effect::Read);
-    let written: FxHashSet<_> = effects.map(|(buffer, _)| buffer).collect();
+    let written = visit::changed(&body);
     visit::walk(&body, &mut |stmt| {
         if let Op::Load { result, from } = &stmt.op
             && cx.space(from.buffer) == Space::Global

@@ -13,7 +13,7 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::visit::{self};
 use wavetile_ir::{
     Access, Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var,
 };
@@ -86,9 +86,8 @@ fn compact(cx: &mut Context, var: &mut Var, count: ExprId, body: &mut Block) {
     let slice = Slice::of_loop(cx, body);
     let Some((test, work)) = guarded(cx, &slice, body) else { return };
     // The search must not depend on anything that the iterations between two of its runs would have done.
-    let changes = visit::effects(&work);
-    let is_changed =
-        |&(read, _): &_| changes.iter().any(|&(buffer, effect)| buffer == read && effect != Effect::Read);
+    let changed = visit::changed(&work);
+    let is_changed = |(read, _): &_| changed.contains(read);
     if visit::effects(&test).iter().any(is_changed) || !work.iter().any(|stmt| written(cx, stmt).is_some()) {
         return;
     }
