@@ -291,9 +291,8 @@ impl<'a, 'c> Emitter<'a, 'c> {
                         this.vars.insert(*var, index.into());
                         this.branch(this.current_block(), this.new_block(), |this| {
                             this.block(&body[..place])?;
-                            let stays = this
-                                .int(leaves)
-                                .and_then(|leaves| Ok(this.builder.build_not(leaves, "")?))?;
+                            let stays =
+                                this.int(leaves).and_then(|leaves| this.builder.build_not(leaves, ""))?;
                             runs = this.builder.build_and(runs, stays, "")?;
                             Ok(())
                         })?;
