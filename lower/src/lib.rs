@@ -1,6 +1,6 @@
 //! The passes that every back end shares, and the [`Backend`] trait. No pass here names a vendor.
 //!
-//! [`pass`] has each of them as a value, and a back end lists those that it runs, with its own, in a [`Pipeline`].
+//! [`pass`](mod@pass) has each of them as a value, and a back end lists those that it runs, with its own, in a [`Pipeline`].
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 

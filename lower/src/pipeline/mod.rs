@@ -1,16 +1,16 @@
 //! Software pipelining: has the copies of a `T.Pipelined` loop run ahead of the work that needs them.
 //!
-//! [`dependence`] finds what can run early. Each copy then gets the first *transport* that can carry it:
+//! `dependence` finds what can run early. Each copy then gets the first *transport* that can carry it:
 //!
 //! | transport | who runs it | how far ahead |
 //! |---|---|---|
-//! | TMA, which dispatch has chosen | a producer's waves, by [`warp_specialization`] | as far as its ring has room |
+//! | TMA, which dispatch has chosen | a producer's waves, by `warp_specialization` | as far as its ring has room |
 //! | asynchronous copies of 16 bytes | likewise | likewise |
-//! | asynchronous copies of 16 bytes | the kernel's own threads, by [`prefetch`] | the loop's stages, less one |
+//! | asynchronous copies of 16 bytes | the kernel's own threads, by `prefetch` | the loop's stages, less one |
 //! | registers | likewise | one iteration |
 //!
-//! A *schedule* says how many iterations ahead each statement runs, and in which order. [`prefetch`] makes one for
-//! copies and [`rotation`] for asynchronous GEMMs, and the [`expander`] writes out prologue, steady loop and epilogue.
+//! A *schedule* says how many iterations ahead each statement runs, and in which order. `prefetch` makes one for
+//! copies and `rotation` for asynchronous GEMMs, and the `expander` writes out prologue, steady loop and epilogue.
 
 mod async_gemms;
 mod dependence;
