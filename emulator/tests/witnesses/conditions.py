@@ -31,6 +31,15 @@ kernel void three_words(global const uint *restrict x ALIGNED, global uint *rest
   out[i] = x[0] + 2 * x[1] - x[2];
 }
 
+kernel void with_scalars(global const float *restrict x, global float *restrict out) {
+  global const float *own = (global const float *)((global const char *)x + (4 * GROUP & 255));
+  float a = x[ITEM], b = x[256 + ITEM], c = x[512 + ITEM], d = x[768 + ITEM];
+  ROW(0) = a - own[2] - own[9] - own[20] - own[40];
+  ROW(1) = __builtin_fmaf(a, 3, c);
+  ROW(2) = __builtin_fmaf(b, 3, d);
+  ROW(3) = c * d;
+}
+
 #define PACKED(name, element) \\
   kernel void name(global const VECTOR(element, 2) *x, global VECTOR(element, 2) *out) { \\
     VECTOR(element, 2) a = x[ITEM], b = x[256 + ITEM]; \\
@@ -65,7 +74,9 @@ def branches(rng, given, form, sides):
             (f"!(b {text} c)", ~test(b, c)),
             (f"a {text} 100", test(a, 100)),
         ]
-    if given != "float":
+    if given == "float":
+        rows.append(("!__builtin_isunordered(a, b)", ~np.isnan(a) & ~np.isnan(b)))
+    else:
         for mask, value in (("1", 1), ("8", 8), ("1 << (b & 15)", 1 << (b & 15))):
             rows += [(f"a & {mask}", a & value != 0), (f"!(c & {mask})", c & value == 0)]
     # With two sides, LLVM tests the opposite of the condition.
@@ -89,6 +100,10 @@ def kernels(rng, target):
     yield "scalar_chains", OTHERS, FORMS["uniform"][1], [x, Out(chains), roots]
     first, second, third, _ = x.reshape(N, 4).T
     yield "three_words", "", FORMS["lanes"][1], [x, Out(first + 2 * second - third)]
+    p, q, r, s = floats = rng.integers(-999, 999, (4, N)).astype("f4")
+    own = sum(p[at : at + 2] for at in (2, 9, 20, 40)).repeat(N // 2)
+    rows = [p - own, 3 * p + r, 3 * q + s, r * s]
+    yield "with_scalars", "", FORMS["lanes"][1], [floats, Out(np.array(rows))]
     for given in ("short", "ushort"):
         pairs, info = bits(rng, TYPES[given], 2, 2 * N), np.iinfo(TYPES[given])
         p, q = pairs.astype(int)
