@@ -47,10 +47,10 @@ fn unconditional<'a>(block: &'a [Stmt], f: &mut impl FnMut(&'a Op)) {
 }
 
 /// Moves the loads of these variables out of a block, in order.
-fn take(block: &mut Block, vars: &FxHashSet<Var>, taken: &mut Block) {
+pub fn take_loads(block: &mut Block, vars: &FxHashSet<Var>, taken: &mut Block) {
     for mut stmt in std::mem::take(block) {
         if let Op::NoBarrier { body } = &mut stmt.op {
-            take(body, vars, taken);
+            take_loads(body, vars, taken);
         }
         let is_taken = matches!(stmt.op, Op::Load { result, .. } if vars.contains(&result));
         if is_taken { &mut *taken } else { &mut *block }.push(stmt);
@@ -66,7 +66,7 @@ impl Pass {
             if let Op::For { var, count, body, .. } = &mut stmt.op {
                 let vars = self.choose(cx, *var, body);
                 let start = block.len();
-                take(body, &vars, block);
+                take_loads(body, &vars, block);
                 mask_by_count(cx, &mut block[start..], *count);
             }
             if !is_in_loop {

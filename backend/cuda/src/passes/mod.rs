@@ -2,6 +2,7 @@
 
 mod accumulator_init;
 mod epilogue_elision;
+mod epilogue_prefetch;
 mod fp8;
 pub mod intrinsics;
 mod matrix_copies;
@@ -43,6 +44,7 @@ pub static PIPELINE: Pipeline = Pipeline {
         SWIZZLE,
         pass!("intrinsics", intrinsics::run),
         pass!("residency", registers::choose_residency),
+        pass!("epilogue-prefetch", epilogue_prefetch::run),
         RASTERIZE,
         pass!("drain-tma-stores", tma_stores::drain),
         pass!("tensor-memory", tensor_memory::run),

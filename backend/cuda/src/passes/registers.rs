@@ -12,6 +12,8 @@ use crate::target_tags::{Generation, SPARE_REGISTERS, TensorCores, shared_in_use
 const PRODUCER_REGISTERS: u32 = 32;
 const GATHERING_REGISTERS: u32 = 72;
 const FEWEST_REGISTERS: u32 = 24;
+/// A thread with an even share of this many claims no more.
+const MOST_REGISTERS: u32 = 248;
 
 /// The registers that each thread starts with.
 fn even_share(cx: &Context, workgroups: u32) -> u32 {
@@ -35,6 +37,11 @@ fn claimable(cx: &Context, workgroups: u32) -> u32 {
 /// About how many registers a consumer needs.
 fn needed(cx: &Context) -> u32 {
     cx.peak_registers().saturating_sub(store::converted_registers(cx)) + SPARE_REGISTERS
+}
+
+/// About how many registers a consumer has no use for, where its workgroup has the multiprocessor to itself.
+pub fn spare(cx: &Context) -> u32 {
+    claimable(cx, 1).min(MOST_REGISTERS).saturating_sub(needed(cx))
 }
 
 /// A kernel with a producer runs two workgroups on a multiprocessor if both fit, so that the epilogue of one
@@ -71,6 +78,6 @@ impl Budget {
         let even = even_share(cx, workgroups);
         let claimed = claimable(cx, workgroups);
         let kept = || (even * all - claimed * consumers) / (all - consumers) / 8 * 8;
-        Budget { exchange: (claimed > even && even < 248).then(|| [kept(), claimed]) }
+        Budget { exchange: (claimed > even && even < MOST_REGISTERS).then(|| [kept(), claimed]) }
     }
 }
