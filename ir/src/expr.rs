@@ -51,6 +51,8 @@ pub enum Unary {
     Abs,
     /// Every bit of an integer flipped, or a `bool` negated.
     Not,
+    /// How many bits of an unsigned integer are set.
+    Popcount,
     /// A float rounded down.
     Floor,
     /// A float rounded up.

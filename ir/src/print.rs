@@ -369,6 +369,7 @@ impl<'a> Printer<'a> {
             }
             Intrinsic::Llvm(name) => format!("call {}({arguments})", quoted(name)),
             Intrinsic::Outlined(index) => format!("outlined_{index}({arguments})"),
+            Intrinsic::Ballot => format!("ballot({arguments})"),
             Intrinsic::InvariantLoad => format!("invariant_load({arguments})"),
             Intrinsic::Fence(scope) => format!("fence({})", quoted(scope)),
             Intrinsic::Assembly { template, constraints } => {

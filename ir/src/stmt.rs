@@ -204,6 +204,10 @@ pub enum Intrinsic {
     /// it reads a constant zero, so nothing has to wait for it before its first use. No file holds it.
     #[serde(skip)]
     InvariantLoad,
+    /// `(condition)`: a bit from each lane of the wave. All waves must be giving the same conditions, so that the result is
+    /// uniform. No file holds it.
+    #[serde(skip)]
+    Ballot,
     /// A fence that both acquires and releases, at this LLVM synchronisation scope.
     Fence(Cow<'static, str>),
     /// Inline assembly, which is never moved or removed.

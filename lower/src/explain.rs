@@ -142,6 +142,7 @@ fn remark(cx: &Context, stmt: &Stmt) -> Option<Remark> {
                     .split_whitespace()
                     .filter(|word| word.starts_with(char::is_alphabetic))
                     .min_by_key(|word| std::cmp::Reverse(word.matches('.').count()))?,
+                Intrinsic::Ballot => "ballot",
                 Intrinsic::Fence(_) | Intrinsic::Outlined(_) | Intrinsic::InvariantLoad => return None,
             };
             let buffers = call.reads.iter().chain(&call.writes).copied().map(name).collect();

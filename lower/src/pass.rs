@@ -61,6 +61,8 @@ pub const VARIABLES: Pass = pass!("variables", tile::canonical::variables::run);
 pub const COPIES: Pass = pass!("copies", tile::canonical::copies::run);
 /// Gives each live range of a shared tile a tile of its own.
 pub const LIVE_RANGES: Pass = pass!("live-ranges", tile::canonical::live_ranges::run);
+/// Decides a pipelined loop's skips and exits before it, for many iterations at once.
+pub const BALLOT: Pass = pass!("ballot", tile::canonical::ballot::run);
 /// Straightens the bodies of pipelined loops.
 pub const CONTROL_FLOW: Pass = pass!("control-flow", tile::canonical::control_flow::run);
 /// Sends accesses to a fragment with an explicit layout straight to the thread's registers.

@@ -130,7 +130,7 @@ fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
     // Only the passes make these.
     assert_eq!(
         lacking,
-        "call no_barrier wave_role fill_stage mma_wait async_copy async_wait signal fma vector extract tensor_map"
+        "call no_barrier wave_role fill_stage mma_wait async_copy async_wait signal fma vector extract tensor_map popcount"
     );
 
     let [first, module] = BUNDLES.map(|file| Module::load(file).unwrap());

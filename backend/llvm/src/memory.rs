@@ -306,6 +306,7 @@ impl<'c> Emitter<'_, 'c> {
                 arguments[1].into_int_value(),
                 results[0],
             )?),
+            Intrinsic::Ballot => unreachable!("a back end selects its own"),
             Intrinsic::Outlined(_) => unreachable!("outlined code is inlined before selection"),
             Intrinsic::Fence(scope) => {
                 let ordering = LLVMAtomicOrdering::LLVMAtomicOrderingAcquireRelease;

@@ -157,6 +157,7 @@ impl<'c> Emitter<'_, 'c> {
             }
             Unary::Neg => Ok(self.builder.build_int_neg(a.into_int_value(), "")?.into()),
             Unary::Not => Ok(self.builder.build_not(a.into_int_value(), "")?.into()),
+            Unary::Popcount => self.overloaded("ctpop", &[a], dtype),
             Unary::Abs if dtype.is_float() => self.overloaded("fabs", &[a], dtype),
             Unary::Abs if dtype.is_signed() => {
                 self.overloaded("abs", &[a, self.context.bool_type().const_zero().into()], dtype)

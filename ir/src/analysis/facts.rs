@@ -73,6 +73,9 @@ impl Facts {
             (Expr::Unary(Unary::Not, _), &[a]) if dtype == DType::Bool => {
                 Facts::of_binary(Binary::Sub, Facts::constant(1), a)
             }
+            (Expr::Unary(Unary::Popcount, _), &[a]) => {
+                Some(Facts { uniform: a.uniform, ..Facts::between(0, dtype.bits().into()) })
+            }
             (Expr::Select(..), &[condition, a, b]) => {
                 Some(Facts { uniform: condition.uniform && a.uniform && b.uniform, ..a.either(b) })
             }

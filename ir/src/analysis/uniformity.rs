@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::divergent_jump;
-use crate::{BufferId, Expr, ExprId, Kernel, Op, Space, Stmt, Var};
+use crate::{BufferId, Expr, ExprId, Intrinsic, Kernel, Op, Space, Stmt, Var};
 
 /// The variables and per-thread buffers of a kernel that may differ between threads.
 #[derive(Default)]
@@ -76,7 +76,7 @@ impl Uniformity {
                 Op::Store { to, .. } if (varying || divergent) && is_private(to.buffer) => {
                     self.buffers.insert(to.buffer);
                 }
-                Op::Call(call) => {
+                Op::Call(call) if call.intrinsic != Intrinsic::Ballot => {
                     self.vars.extend(&call.results);
                     self.buffers.extend(call.writes.iter().filter(|&&buffer| is_private(buffer)));
                 }

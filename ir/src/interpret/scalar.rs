@@ -12,6 +12,7 @@ pub(super) fn unary(op: Unary, dtype: DType, bits: u64) -> u64 {
         return match op {
             Unary::Not if dtype == DType::Bool => bits ^ 1,
             Unary::Not => encode_int(dtype, !x),
+            Unary::Popcount => x.count_ones().into(),
             Unary::Neg => encode_int(dtype, -x),
             Unary::Abs => encode_int(dtype, x.abs()),
             _ => unreachable!("the verifier allows {op:?} only on floats"),
@@ -37,7 +38,7 @@ pub(super) fn unary(op: Unary, dtype: DType, bits: u64) -> u64 {
         Unary::Erf => libm::erf(x),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
-        Unary::Not => unreachable!("the verifier allows no `Not` on floats"),
+        Unary::Not | Unary::Popcount => unreachable!("the verifier allows {op:?} only on integers"),
     };
     encode_float(dtype, if dtype == DType::F64 { y } else { (y as f32).into() })
 }

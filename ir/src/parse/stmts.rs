@@ -167,6 +167,10 @@ impl<'t> Parser<'t> {
                 self.at.expect("invariant_load")?;
                 Intrinsic::InvariantLoad
             }
+            "ballot" if is_called => {
+                self.at.expect("ballot")?;
+                Intrinsic::Ballot
+            }
             "asm" => {
                 self.at.expect("asm")?;
                 Intrinsic::Assembly {

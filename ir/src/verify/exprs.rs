@@ -110,6 +110,7 @@ impl Verifier<'_> {
                 let applies = match op {
                     Unary::Neg | Unary::Abs => dtype != DType::Bool,
                     Unary::Not => !dtype.is_float(),
+                    Unary::Popcount => dtype.is_int() && !dtype.is_signed(),
                     _ => dtype.is_float(),
                 };
                 applies && is_scalar && types == [ty]

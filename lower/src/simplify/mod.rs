@@ -224,12 +224,13 @@ impl Simplifier<'_> {
                     (Binary::And, _, _, Some(mask)) => self.remainder(a, mask + 1),
                     (Binary::Lt | Binary::Le, ..) => return self.compare(op, a, b).unwrap_or(id),
                     (Binary::Min | Binary::Max, ..) => {
-                        let (smaller, larger) =
-                            match self.compare(Binary::Le, a, b).and_then(|le| self.exprs.as_int(le)) {
-                                Some(0) => (b, a),
-                                Some(_) => (a, b),
-                                None => return id,
-                            };
+                        let is_ordered = |&(low, high): &(ExprId, ExprId)| {
+                            self.compare(Binary::Le, low, high).and_then(|le| self.exprs.as_int(le))
+                                == Some(1)
+                        };
+                        let Some((smaller, larger)) = [(a, b), (b, a)].into_iter().find(is_ordered) else {
+                            return id;
+                        };
                         return if op == Binary::Min { smaller } else { larger };
                     }
                     (Binary::And | Binary::Xor, ..) => self.leftover(op, a, b),

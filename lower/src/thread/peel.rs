@@ -118,6 +118,7 @@ fn split(cx: &mut Context, var: Var, count: ExprId, schedule: Schedule, body: Bl
     // The steady iterations are whole periods, from a multiple of the period.
     let start = cx.binary(Binary::Min, start, all);
     let start = cx.binary_int(Binary::Add, start, period - 1);
+    let end = cx.binary(Binary::Max, end, zero);
     let [first, last] = [start, end].map(|iteration| cx.binary_int(Binary::Div, iteration, period));
     let rounds = cx.binary(Binary::Sub, last, first);
     let rounds = cx.binary(Binary::Max, rounds, zero);

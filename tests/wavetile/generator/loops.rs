@@ -4,15 +4,14 @@
 
 use fastrand::Rng;
 
-/// The most iterations of a loop, and the steps along K that the tensors have.
-const STEPS: u32 = 8;
-
 struct Writer {
     rng: Rng,
     /// The tile's rows, columns and depth.
     m: u32,
     n: u32,
     k: u32,
+    /// The most iterations of a loop, and the steps along K that the tensors have.
+    steps: u32,
     /// What tells apart the workgroups, or their groups of threads.
     worker: &'static str,
     depth: usize,
@@ -27,12 +26,14 @@ pub fn generate(seed: u64) -> String {
     let in_scope = rng.u32(..8) == 0;
     let (threads, m, n, k) = if in_scope { (128, 32, 16, 32) } else { shapes[rng.usize(..shapes.len())] };
     let worker = if in_scope { "(bx * 2 + group)" } else { "bx" };
-    let mut writer = Writer { rng, m, n, k, worker, depth: 2, text: String::new() };
+    // Some loops have more iterations than a wave has lanes.
+    let steps = if m * n * k <= 1 << 16 && rng.u32(..4) == 0 { 72 } else { 8 };
+    let mut writer = Writer { rng, m, n, k, steps, worker, depth: 2, text: String::new() };
     let (dtype, total) =
         if crate::harness::has_inexact_wmma() { ("int8", "int32") } else { ("float16", "float32") };
     let mark = writer.pick(&["int32", "float32", "int8", "int64", "float16"]);
-    let (rows, depth) = (4 * m - writer.pick(&[0, 0, 5]), STEPS * k - writer.pick(&[0, 0, 0, 16]));
-    let (count, workgroups) = (writer.rng.u32(..=STEPS), 2);
+    let (rows, depth) = (4 * m - writer.pick(&[0, 0, 5]), steps * k - writer.pick(&[0, 0, 0, 16]));
+    let (count, workgroups) = (writer.rng.u32(..=steps), 2);
     writer.text = format!(
         "# case main: | count={count}
 import wavetile.language as T
@@ -42,10 +43,10 @@ import wavetile.language as T
 def main(
     a: T.Tensor(({rows}, {depth}), T.{dtype}),
     b: T.Tensor(({n}, {depth}), T.{dtype}),
-    marks: T.Tensor((5, {STEPS}), T.{mark}),
+    marks: T.Tensor((5, {steps}), T.{mark}),
     table: T.Tensor(({m},), T.int32),
     y: T.Tensor(({rows}, {n}), T.{total}),
-    notes: T.Tensor((4, {STEPS} + 2), T.int32),
+    notes: T.Tensor((4, {steps} + 2), T.int32),
     count: T.int32,
 ):
     with T.Kernel({workgroups}, threads={threads}) as bx:
@@ -93,7 +94,8 @@ impl Writer {
 
     fn pipelined_loop(&mut self) {
         let (outer, stages) = (self.depth, self.pick(&[1, 2, 2, 3, 3, 4]));
-        let count = self.pick(&["count", "T.min(count, 8)", "7", "8", "8", "6 + bx", "1"]);
+        let count = self.pick(&["count", "T.min(count, N)", "N - 1", "N", "N", "N - 2 + bx", "1"]);
+        let count = count.replace('N', &self.steps.to_string());
         let restarts = self.chance(0.6);
         self.line(if restarts { "offset = 0" } else { "offset = offset % 128" });
         self.open(format!("for k in T.Pipelined({count}, num_stages={stages}):"));
@@ -133,12 +135,12 @@ impl Writer {
 
     /// Where an iteration's tiles start along K, and the statement that moves `offset` on.
     fn start(&mut self) -> (String, String) {
-        let k = self.k;
+        let (k, steps) = (self.k, self.steps);
         let (start, step) = match self.rng.u32(..8) {
             0..=1 => ("offset".to_owned(), format!("offset += {k}")),
-            2 => (format!("table[k] % {STEPS} * {k}"), "pass".to_owned()),
-            3 => (format!("offset % {STEPS} * {k}"), "offset += table[k] % 3".to_owned()),
-            4 => (format!("offset % {STEPS} * {k}"), "offset = table[(offset + k) % 16] + 7".to_owned()),
+            2 => (format!("table[k] % {steps} * {k}"), "pass".to_owned()),
+            3 => (format!("offset % {steps} * {k}"), "offset += table[k] % 3".to_owned()),
+            4 => (format!("offset % {steps} * {k}"), "offset = table[(offset + k) % 16] + 7".to_owned()),
             _ => (format!("k * {k}"), "pass".to_owned()),
         };
         (start, step)
@@ -164,7 +166,7 @@ impl Writer {
         let condition = self.condition();
         match self.rng.u32(..6) {
             0 => self.line(format!("if not ({condition}): continue")),
-            1..=2 => self.line(format!("if {condition} and k > 2: break")),
+            1..=2 => self.line(format!("if {condition} and k > {}: break", self.steps - 6)),
             3 => {
                 self.line(format!("if not ({condition}): done += 3"));
                 self.open("else:");
@@ -206,11 +208,11 @@ impl Writer {
     }
 
     fn maybe_other_work(&mut self) {
-        let worker = self.worker;
+        let (worker, steps) = (self.worker, self.steps);
         match self.rng.u32(..14) {
             0..=2 => self.line("done += 1"),
             3 => self.line("weight += marks[4, k]"),
-            4 => self.line(format!("if T.get_thread_binding() % 64 == 0: notes[{worker}, {STEPS}] = k")),
+            4 => self.line(format!("if T.get_thread_binding() % 64 == 0: notes[{worker}, {steps}] = k")),
             5 => {
                 self.line(format!("for i, j in T.Parallel({}, {}):", self.m, self.n));
                 self.line("    acc[i, j] = k - acc[i, j]");
@@ -229,7 +231,8 @@ impl Writer {
         };
         lines.into_iter().for_each(|line| self.line(line));
         if self.chance(0.6) {
-            self.line(format!("notes[{worker}, {STEPS} + 1] = done * 1000 + offset + T.int32(weight)"));
+            let steps = self.steps;
+            self.line(format!("notes[{worker}, {steps} + 1] = done * 1000 + offset + T.int32(weight)"));
         }
     }
 }

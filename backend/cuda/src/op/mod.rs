@@ -26,7 +26,7 @@ pub fn is_call(stmt: &Stmt, intrinsic: &Intrinsic) -> bool {
 pub fn text(call: &Call) -> &str {
     match &call.intrinsic {
         Intrinsic::Llvm(text) | Intrinsic::Fence(text) | Intrinsic::Assembly { template: text, .. } => text,
-        Intrinsic::Outlined(_) | Intrinsic::InvariantLoad => "",
+        Intrinsic::Outlined(_) | Intrinsic::InvariantLoad | Intrinsic::Ballot => "",
     }
 }
 

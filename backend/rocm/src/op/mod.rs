@@ -49,6 +49,8 @@ pub const SWAP_ROWS: Intrinsic = llvm("llvm.amdgcn.permlane16.swap");
 pub const SWAP_HALVES: Intrinsic = llvm("llvm.amdgcn.permlane32.swap");
 /// `v_readfirstlane_b32`.
 pub const FIRST_LANE: Intrinsic = llvm("llvm.amdgcn.readfirstlane.i32");
+/// The lanes' conditions as bits, in a wave of 32 and of 64.
+pub const BALLOTS: [Intrinsic; 2] = [llvm("llvm.amdgcn.ballot.i32"), llvm("llvm.amdgcn.ballot.i64")];
 /// `v_readlane_b32`: `(value, lane)`.
 pub const READ_LANE: Intrinsic = llvm("llvm.amdgcn.readlane.i32");
 /// `buffer_load ... lds`: `(descriptor, the wave's place, bytes, offset, scalar offset, immediate, cache policy)`.

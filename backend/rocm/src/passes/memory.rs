@@ -32,11 +32,13 @@ const HOISTED_REGISTERS: u32 = 64;
 /// With more loads of uniform elements than this, a kernel would run out of scalar registers for them.
 const SCALAR_LOAD_LIMIT: usize = 48;
 
+#[derive(Default)]
 struct Selector {
     /// The variables that loads and the like define, which are in vector registers even if they are uniform.
     computed: FxHashSet<Var>,
-    /// The indices of loops.
+    /// The indices of loops, and the other variables that their bodies define.
     indices: FxHashSet<Var>,
+    in_loops: FxHashSet<Var>,
     is_roomy: bool,
     /// Whether each access in a loop can have a descriptor of its own.
     has_descriptors: bool,
@@ -56,11 +58,13 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
         visit::effects(body).iter().filter(|&&(buffer, _)| cx.space(buffer) == Space::Global).count()
             > DESCRIPTOR_LIMIT
     });
-    let mut selector =
-        Selector { computed: FxHashSet::default(), indices: FxHashSet::default(), is_roomy, has_descriptors };
-    visit::walk(&cx.kernel.body, &mut |stmt| match stmt.op {
-        Op::For { var, .. } => drop(selector.indices.insert(var)),
-        ref op => selector.computed.extend(op.defines()),
+    let mut selector = Selector { is_roomy, has_descriptors, ..Selector::default() };
+    visit::walk(&cx.kernel.body, &mut |stmt| match &stmt.op {
+        Op::For { var, body, .. } => {
+            selector.indices.insert(*var);
+            selector.in_loops.extend(body.iter().flat_map(|inner| inner.op.defines()));
+        }
+        op => selector.computed.extend(op.defines()),
     });
     selector.async_copies(cx)?;
     let (mut shared_loads, scalars) = (FxHashMap::default(), scalar_loads(cx));
@@ -206,8 +210,13 @@ impl Selector {
     /// Splits what all threads share of an offset: what stands still, and what moves with a loop if that is in reach.
     fn moving(&self, cx: &mut Context, access: &Access, bytes: u32) -> (ExprId, Option<ExprId>) {
         let whole = cx.simplifier().sum(access.indices[0]);
-        let moves = |node: &Expr| matches!(node, Expr::Var(var) if self.indices.contains(var));
-        let (still, moving): (Sum, Sum) = whole.partition(|term, _| !cx.any(term, moves));
+        let mut moves = |term| {
+            let has = |vars: &FxHashSet<Var>| {
+                cx.any(term, |node| matches!(node, Expr::Var(var) if vars.contains(var)))
+            };
+            has(&self.indices) || has(&self.in_loops) && cx.facts(term).fits(DType::U16)
+        };
+        let (still, moving): (Sum, Sum) = whole.partition(|term, _| !moves(term));
         let (range, own) = (cx.simplifier().sum_facts(&moving), cx.facts(access.indices[1]));
         let end = range.high.saturating_add(own.high).saturating_mul(bytes.into());
         if moving.terms.is_empty() || range.low < 0 || end > (RANGE - 16).into() {

@@ -21,6 +21,7 @@ pub static PIPELINE: Pipeline = Pipeline {
         OWN_REGISTERS,
         VARIABLES,
         COPIES,
+        BALLOT,
         CONTROL_FLOW,
         LIVE_RANGES,
         pass!("operand-hoisting", operand_hoisting::run),

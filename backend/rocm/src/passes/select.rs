@@ -1,6 +1,6 @@
 //! Instruction selection: barriers, waits, shuffles and memory accesses as AMD's instructions.
 
-use wavetile_ir::{DType, Diagnostic, Op};
+use wavetile_ir::{DType, Diagnostic, Intrinsic, Op};
 use wavetile_lower::Context;
 
 use super::memory;
@@ -28,6 +28,10 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         }
         Op::Shuffle { value, lane, xor, width, .. } => {
             Some(vec![cx.by_words(value, |cx, word| lanes::shuffle(cx, word, lane, xor, width))])
+        }
+        Op::Call(ref call) if call.intrinsic == Intrinsic::Ballot => {
+            let bits = cx.vars[call.results[0]].ty;
+            Some(cx.call(op::BALLOTS[usize::from(cx.lanes() == 64)].clone(), &call.arguments, &[bits]))
         }
         _ => None,
     })?;

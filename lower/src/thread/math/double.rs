@@ -23,7 +23,9 @@ impl Math<'_> {
         use Unary::*;
         let one = self.like(x, 1.0);
         let result = match op {
-            Neg | Abs | Not | Floor | Ceil | Trunc | Round | Sqrt => return self.exprs.unary(op, x),
+            Neg | Abs | Not | Popcount | Floor | Ceil | Trunc | Round | Sqrt => {
+                return self.exprs.unary(op, x);
+            }
             Rsqrt | Reciprocal => {
                 let divisor = if op == Rsqrt { self.exprs.unary(Sqrt, x) } else { x };
                 return self.exprs.binary(Binary::Div, one, divisor);

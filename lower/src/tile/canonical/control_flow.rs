@@ -15,7 +15,7 @@
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self};
 use wavetile_ir::{
-    Access, Binary, Block, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var,
+    Access, Binary, Block, DType, Diagnostic, ExprId, Op, Primitive, Schedule, Space, Stmt, Unary, Var,
 };
 
 use crate::Context;
@@ -28,7 +28,7 @@ const CONTINUE_LIMIT: u32 = 8;
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     cx.rewrite(|cx, mut op| {
         if let Op::For { var, count, schedule: Schedule::Pipelined(stages), body } = &mut op {
-            remove_continues(cx, body, CONTINUE_LIMIT);
+            remove_continues(cx, body);
             if *stages > 1 {
                 compact(cx, var, *count, body);
             }
@@ -41,8 +41,13 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+/// Turns the `continue`s of a loop's body into branches.
+pub(super) fn remove_continues(cx: &mut Context, body: &mut Block) {
+    nest_continues(cx, body, CONTINUE_LIMIT);
+}
+
 /// In a block that ends an iteration, moves what a `continue` skips to the other side of its branch.
-fn remove_continues(cx: &mut Context, block: &mut Block, limit: u32) {
+fn nest_continues(cx: &mut Context, block: &mut Block, limit: u32) {
     let continues = |side: &Block| side.last().is_some_and(|last| last.op == Op::Continue);
     if continues(block) {
         block.pop();
@@ -53,8 +58,8 @@ fn remove_continues(cx: &mut Context, block: &mut Block, limit: u32) {
     let rest = block.split_off(place + 1);
     let Op::If { condition, then, otherwise } = &mut block[place].op else { return };
     if continues(then) { &mut *otherwise } else { &mut *then }.extend(rest);
-    remove_continues(cx, then, limit - 1);
-    remove_continues(cx, otherwise, limit - 1);
+    nest_continues(cx, then, limit - 1);
+    nest_continues(cx, otherwise, limit - 1);
     if then.is_empty() {
         *condition = cx.unary(Unary::Not, *condition);
         std::mem::swap(then, otherwise);
@@ -119,6 +124,21 @@ fn compact(cx: &mut Context, var: &mut Var, count: ExprId, body: &mut Block) {
     (*var, _) = cx.define("", dtype);
 }
 
+/// A new variable of the compiler's own.
+pub(super) fn variable(cx: &mut Context, name: &str, dtype: DType) -> Access {
+    let buffer = cx.temporary(name, Space::Local, dtype, &[1]).buffer;
+    cx.register(buffer, 0)
+}
+
+/// An iteration of a loop, in a form that tells later passes that it has the index's range.
+pub(super) fn in_range(cx: &mut Context, iteration: ExprId, count: ExprId) -> ExprId {
+    let ones = (cx.facts(count).high.max(1) as u128 + 1).next_power_of_two() - 1;
+    let (positive, last) =
+        (cx.binary_int(Binary::And, iteration, ones as i128), cx.binary_int(Binary::Sub, count, 1));
+    let last = cx.binary_int(Binary::Max, last, 0);
+    cx.binary(Binary::Min, positive, last)
+}
+
 /// The iteration that a compacted loop will look at next. What its test needs is loaded as soon as it moves, so that
 /// an iteration's work covers the wait.
 struct Cursor<'a> {
@@ -131,24 +151,10 @@ struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     fn new(cx: &mut Context, var: Var, count: ExprId, lookups: &'a [Stmt]) -> Cursor<'a> {
-        let mut variable = |name, like: Var| {
-            let dtype = cx.vars[like].ty.dtype;
-            let buffer = cx.temporary(name, Space::Local, dtype, &[1]).buffer;
-            cx.register(buffer, 0)
-        };
-        let next = variable("next iteration", var);
-        let lookups =
-            lookups.iter().map(|load| (load, variable("looked up", load.op.defines()[0]))).collect();
+        let next = variable(cx, "next iteration", cx.vars[var].ty.dtype);
+        let held = |load: &'a Stmt| (load, variable(cx, "looked up", cx.vars[load.op.defines()[0]].ty.dtype));
+        let lookups = lookups.iter().map(held).collect();
         Cursor { index: cx.var(var), count, next, lookups }
-    }
-
-    /// An iteration, in a form that tells later passes that it has the index's range.
-    fn in_range(&self, cx: &mut Context, iteration: ExprId) -> ExprId {
-        let ones = (cx.facts(self.count).high.max(1) as u128 + 1).next_power_of_two() - 1;
-        let (positive, last) =
-            (cx.binary_int(Binary::And, iteration, ones as i128), cx.binary_int(Binary::Sub, self.count, 1));
-        let last = cx.binary_int(Binary::Max, last, 0);
-        cx.binary(Binary::Min, positive, last)
     }
 
     fn move_to(&self, cx: &mut Context, iteration: ExprId) {
@@ -157,7 +163,7 @@ impl<'a> Cursor<'a> {
         let is_empty = cx.binary_int(Binary::Le, self.count, 0);
         let exists = cx.unary(Unary::Not, is_empty);
         let (exists, mut values) =
-            (cx.simplify(exists), FxHashMap::from_iter([(self.index, self.in_range(cx, iteration))]));
+            (cx.simplify(exists), FxHashMap::from_iter([(self.index, in_range(cx, iteration, self.count))]));
         for (load, held) in &self.lookups {
             let load = visit::instantiate(std::slice::from_ref(load), cx, &mut values).remove(0);
             let (value, load) = (cx.var(load.op.defines()[0]), predicate(cx, load, exists));
@@ -169,7 +175,7 @@ impl<'a> Cursor<'a> {
     /// Emits the loads of the variables. Returns whether the loop is over, a block for this iteration, and the next.
     fn read(&self, cx: &mut Context, block: &[Stmt]) -> (ExprId, Block, ExprId) {
         let current = cx.load(self.next.clone(), 1);
-        let mut values = FxHashMap::from_iter([(self.index, self.in_range(cx, current))]);
+        let mut values = FxHashMap::from_iter([(self.index, in_range(cx, current, self.count))]);
         for (load, held) in &self.lookups {
             values.insert(cx.var(load.op.defines()[0]), cx.load(held.clone(), 1));
         }
