@@ -1,6 +1,6 @@
 # Pipelined loops that skip iterations or end early, over more iterations than a wave has lanes.
-# case sparse: test=skip,nested,stop,both,staged | n=0 stop=0 | n=1 stop=5 | n=64 stop=63 | n=65 stop=64 | n=200 stop=130
-# case sparse: test=both threads=48 | n=200 stop=130
+# case sparse: test=skip,nested,stop,both,staged | n=0 stop=0 | n=64 stop=63 | n=65 stop=64 | n=200 stop=130
+# case sparse: test=both threads=48,128 | n=1 stop=5 | n=200 stop=130
 # targets: all
 import wavetile.language as T
 

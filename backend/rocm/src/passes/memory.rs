@@ -13,6 +13,7 @@ use wavetile_lower::Context;
 use wavetile_lower::simplify::Sum;
 use wavetile_lower::thread::licm;
 
+use super::lds_prefetch::pin;
 use crate::op;
 use crate::target_tags::{Features, register_limit};
 
@@ -31,6 +32,8 @@ const HOISTED_REGISTERS: u32 = 64;
 
 /// With more loads of uniform elements than this, a kernel would run out of scalar registers for them.
 const SCALAR_LOAD_LIMIT: usize = 48;
+/// LLVM's time to schedule a region is quadratic in its size, so one ends after this many stores.
+const STORES_PER_REGION: u32 = 64;
 
 #[derive(Default)]
 struct Selector {
@@ -67,7 +70,7 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
         op => selector.computed.extend(op.defines()),
     });
     selector.async_copies(cx)?;
-    let (mut shared_loads, scalars) = (FxHashMap::default(), scalar_loads(cx));
+    let (mut shared_loads, scalars, mut stores) = (FxHashMap::default(), scalar_loads(cx), 0);
     cx.replace(|cx, op| match *op {
         Op::Load { result, ref from } if scalars.contains(&result) => Some(vec![scalar_load(cx, from)]),
         Op::Load { result, ref from } if is_buffered(cx, from) => {
@@ -79,6 +82,10 @@ pub fn select(cx: &mut Context) -> Result<(), Diagnostic> {
             Some(vec![cx.reinterpret(bits, ty)])
         }
         Op::Store { ref to, value } if is_buffered(cx, to) => {
+            if stores > 0 && stores % STORES_PER_REGION == 0 {
+                pin(cx);
+            }
+            stores += 1;
             let ty = cx.ty(value);
             let (moved, suffix) = op::buffer_type(ty.bytes());
             let operands = [&[cx.reinterpret(value, moved)], &selector.operands(cx, to)[..]].concat();
