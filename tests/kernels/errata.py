@@ -6,6 +6,7 @@
 # case crossed:
 # case halves:
 # case neighbours: | n=3
+# case skipped_steps:
 import wavetile.language as T
 
 
@@ -108,3 +109,20 @@ def neighbours(x, n: T.int32):
         t = T.get_thread_binding()
         for k in T.serial(n):
             x[k + 1, t] = x[k, 127 - t] + 1
+
+
+@T.jit
+def skipped_steps(a, marks, y):
+    """A comparison of one float decides both a branch and, through SCC, the range of a load."""
+    a: T.Tensor((64, 256), T.int8)
+    marks: T.Tensor((8,), T.float16)
+    y: T.Tensor((2, 32, 32), T.int32)
+    with T.Kernel(1, threads=128), T.scope(64) as group:
+        tile, total = T.alloc_shared((32, 32), T.int8), T.alloc_fragment((32, 32), T.int32)
+        T.clear(total)
+        for k in T.Pipelined(8, num_stages=3):
+            if marks[k] > 0:
+                T.copy(a[group * 32, k * 32], tile)
+                if marks[k] > 0:
+                    T.gemm(tile, tile, total, transpose_B=True)
+        T.copy(total, y[group, :, :])

@@ -1,4 +1,7 @@
-// Runs LLVM's code generator as its C interface does, but cuts short two steps that are quadratic in a kernel that spills.
+// Runs LLVM's code generator as its C interface does, but avoids a fault of it, and cuts short two steps that are
+// quadratic in a kernel that spills.
+//
+// AMDGPU's last peephole pass deletes the `s_and` between a comparison and a branch even if the SCC that it sets is read.
 //
 // Before the greedy allocator evicts a value that lives in one basic block, it looks for another register for that value
 // ("local reassignment"). That makes one eviction quadratic in the registers, of which an AMD thread has 512, and a
@@ -11,8 +14,11 @@
 
 #include <llvm/CodeGen/MachineFrameInfo.h>
 #include <llvm/CodeGen/MachineFunction.h>
+#include <llvm/CodeGen/MachineFunctionPass.h>
+#include <llvm/CodeGen/MachineInstrBuilder.h>
 #include <llvm/CodeGen/MachineModuleInfo.h>
 #include <llvm/CodeGen/RegAllocEvictionAdvisor.h>
+#include <llvm/CodeGen/TargetInstrInfo.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/OptBisect.h>
@@ -91,6 +97,42 @@ private:
   const MachineModuleInfo &code;
 };
 
+// Hides each `s_and` whose SCC is read from the branch on its result, behind a definition that emits no code.
+struct KeepSCC : MachineFunctionPass {
+  static inline char ID = 0;
+  KeepSCC() : MachineFunctionPass(ID) {}
+
+  void getAnalysisUsage(AnalysisUsage &usage) const override {
+    usage.setPreservesAll();
+    MachineFunctionPass::getAnalysisUsage(usage);
+  }
+
+  bool runOnMachineFunction(MachineFunction &function) override {
+    const TargetInstrInfo &instructions = *function.getSubtarget().getInstrInfo();
+    const TargetRegisterInfo *registers = function.getSubtarget().getRegisterInfo();
+    for (MachineBasicBlock &block : function) {
+      auto branch = block.getFirstTerminator();
+      if (branch == block.end() || !instructions.getName(branch->getOpcode()).starts_with("S_CBRANCH_VCC"))
+        continue;
+      Register vcc = branch->implicit_operands().begin()->getReg();
+      auto before = reverse(make_range(block.begin(), branch));
+      auto last = find_if(before, [&](MachineInstr &earlier) { return earlier.modifiesRegister(vcc, registers); });
+      if (last != before.end() && instructions.getName(last->getOpcode()).starts_with("S_AND_B") &&
+          !last->allImplicitDefsAreDead())
+        BuildMI(block, branch, branch->getDebugLoc(), instructions.get(TargetOpcode::KILL), vcc).addReg(vcc);
+    }
+    return true;
+  }
+};
+
+struct Passes : legacy::PassManager {
+  void add(Pass *pass) override {
+    if (pass->getPassName() == "SI peephole optimizations")
+      PassManager::add(new KeepSCC);
+    PassManager::add(pass);
+  }
+};
+
 } // namespace
 
 // Passes the module's assembly text to `report`, or returns false if the target cannot write any.
@@ -98,7 +140,7 @@ extern "C" bool wavetile_generate(TargetMachine *machine, Module *module, void *
                                   void (*report)(void *, const char *, size_t)) {
   SmallString<0> text;
   raw_svector_ostream stream(text);
-  legacy::PassManager passes;
+  Passes passes;
   passes.add(new AdvisorPass(module->getContext()));
   auto *code = new MachineModuleInfoWrapperPass(machine);
   if (machine->addPassesToEmitFile(passes, stream, nullptr, CodeGenFileType::AssemblyFile, true, code))

@@ -5,20 +5,24 @@ use std::ops::Range;
 
 /// AGPRs are numbered from here, after the VGPRs.
 const FIRST_AGPR: u32 = 256;
+/// The scalar registers that have this name.
+pub const VCC: Range<u32> = 106..108;
 
 /// The vector registers that an operand names, which may be none.
 pub fn registers(operand: &str) -> Range<u32> {
-    let numbers = || {
-        let name = operand.trim_start_matches(['-', '|']).trim_start_matches("sext(");
-        let (bank, rest) = name
-            .strip_prefix('v')
-            .map(|rest| (0, rest))
-            .or(name.strip_prefix('a').map(|rest| (FIRST_AGPR, rest)))?;
-        let rest = rest.trim_matches(['[', ']', '|', ')']);
-        let (first, last) = rest.split_once(':').unwrap_or((rest, rest));
-        Some(bank + first.parse::<u32>().ok()?..bank + last.parse::<u32>().ok()? + 1)
-    };
-    numbers().unwrap_or(0..0)
+    numbered(operand, 'v', 0).or_else(|| numbered(operand, 'a', FIRST_AGPR)).unwrap_or(0..0)
+}
+
+/// The scalar registers that an operand names, which may be none.
+pub fn scalars(operand: &str) -> Range<u32> {
+    if operand.starts_with("vcc") { VCC } else { numbered(operand, 's', 0).unwrap_or(0..0) }
+}
+
+fn numbered(operand: &str, bank: char, start: u32) -> Option<Range<u32>> {
+    let rest = operand.trim_start_matches(['-', '|']).trim_start_matches("sext(").strip_prefix(bank)?;
+    let rest = rest.trim_matches(['[', ']', '|', ')']);
+    let (first, last) = rest.split_once(':').unwrap_or((rest, rest));
+    Some(start + first.parse::<u32>().ok()?..start + last.parse::<u32>().ok()? + 1)
 }
 
 pub fn overlap(a: &Range<u32>, b: &Range<u32>) -> bool {

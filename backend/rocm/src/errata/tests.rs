@@ -39,6 +39,22 @@ fn an_mfma_is_waited_for_on_the_shortest_path() {
 }
 
 #[test]
+fn other_hazards_are_counted_on_the_shortest_path() {
+    let skip = "s_cbranch_scc1 .LBB0_2; s_nop 7; .LBB0_2:";
+    for (first, padding, second) in [
+        ("v_readfirstlane_b32 s1, v3", 3, "buffer_load_dword v0, off, s[0:3], 0"),
+        ("v_add_co_u32_e64 v0, s[4:5], v0, v1", 2, "v_readlane_b32 s0, v9, s5"),
+        ("v_cmp_lt_f32_e32 vcc, v0, v1", 2, "v_div_fmas_f32 v0, v1, v2, v3"),
+        ("v_dot4_i32_i8 v0, v1, v2, v3", 1, "v_mov_b32_e32 v4, v0"),
+        ("v_mov_b32_e32 v1, 0", 0, "v_mov_b32_dpp v2, v1 row_shr:1"),
+        ("global_store_dwordx4 v[4:5], v[0:3], off", 0, "v_mov_b32_e32 v1, 0"),
+    ] {
+        check("gfx942", &format!("{first}; {skip}; [[|s_nop {padding}; ]]{second}"));
+        check("gfx942", &format!("{first}; {skip}; v_mov_b32_e32 v20, v21"));
+    }
+}
+
+#[test]
 fn a_pair_is_commuted_or_split() {
     check("gfx1100", "v_dual_add_f32 v0, v2, v5 :: v_dual_mul_f32 v1, v3, v4");
     check("gfx1201", "v_dual_mov_b32 v0, v2 :: v_dual_mov_b32 v1, v4");

@@ -2,16 +2,18 @@
 //!
 //! - A buffer store of over 8 bytes with an SGPR offset reads its data a cycle late.
 //! - Sums are forwarded only between MFMAs of one kind.
-//! - LLVM's search for an earlier MFMA visits each block once, so where paths join it may not measure the shortest.
+//! - LLVM's search for an earlier instruction visits each block once, so where paths join it may not measure the shortest.
+//!   So an MFMA's wait states are counted again on every path, and the others on every path that has a branch.
 
 use std::ops::Range;
 
-use super::listing::{Instruction, Listing, overlap};
+use super::listing::{Instruction, Listing, VCC, overlap, scalars};
 use crate::target_tags::Generation::{self, *};
 
 /// An instruction that goes on using registers after it has issued.
 enum Pending<'a> {
-    Store { data: Range<u32> },
+    Store { data: Range<u32>, delay: u32 },
+    Arithmetic { result: Range<u32>, scalar: Range<u32>, is_dot: bool },
     Product { name: &'a str, result: Range<u32>, addend: Range<u32>, delays: Delays },
 }
 
@@ -50,9 +52,10 @@ impl Delays {
     }
 }
 
-fn is_wide_store(instruction: &Instruction) -> bool {
-    let offset = instruction.operands.last().expect("an instruction has operands");
-    instruction.registers(0).len() > 2 && offset.starts_with(|letter: char| letter.is_ascii_alphabetic())
+/// Whether a store's last operand, its offset, is a register.
+fn has_scalar_offset(store: &Instruction) -> bool {
+    let offset = store.operands.last().expect("an instruction has operands");
+    store.name.starts_with("buffer_") && offset.starts_with(|letter: char| letter.is_ascii_alphabetic())
 }
 
 /// An instruction with scales is the one without, after a prefix that loads them.
@@ -71,25 +74,56 @@ impl<'a> Pending<'a> {
                 delays: Delays::of(first, generation),
             });
         }
-        let stores = first.name.starts_with("buffer_store") || first.name.starts_with("buffer_atomic");
-        (stores && generation != Cdna2 && is_wide_store(first))
-            .then(|| Pending::Store { data: first.registers(0) })
+        let has = |parts: &[&str]| parts.iter().any(|part| first.name.contains(part));
+        if first.name.starts_with("v_") {
+            let carries = has(&["_co_", "mad_u64", "mad_i64", "div_scale"]);
+            let scalar = first.operands.get(usize::from(carries)).map_or(0..0, |operand| scalars(operand));
+            return Some(Pending::Arithmetic { result: first.registers(0), scalar, is_dot: has(&["v_dot"]) });
+        }
+        let data = first.registers(usize::from(!first.name.starts_with("buffer_")));
+        let delay = if has_scalar_offset(first) { 1 } else { 2 };
+        (has(&["_store", "_atomic"]) && generation != Cdna2 && data.len() > 2)
+            .then_some(Pending::Store { data, delay })
     }
 
     fn longest(&self) -> u32 {
         match self {
-            Pending::Store { .. } => 1,
+            Pending::Store { delay, .. } => *delay,
+            Pending::Arithmetic { .. } => 5,
             Pending::Product { delays, .. } => delays.read.max(delays.memory),
         }
     }
 
-    fn wait_states_before(&self, second: &Step) -> u32 {
+    fn wait_states_before(&self, second: &Step, has_branched: bool) -> u32 {
         let name = second.instruction.name;
         let touches =
             |operands: &[Range<u32>], registers| operands.iter().any(|operand| overlap(operand, registers));
         let (writes, reads) = second.registers.split_at(second.results);
         match self {
-            Pending::Store { data } => u32::from(name.starts_with("v_") && touches(writes, data)),
+            Pending::Store { data, delay } if name.starts_with("v_") && touches(writes, data) => *delay,
+            Pending::Store { .. } => 0,
+            Pending::Arithmetic { .. } if !has_branched || name.starts_with("s_") => 0,
+            Pending::Arithmetic { result, scalar, is_dot } => {
+                let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+                let takes_scalar = second.instruction.operands[second.results..]
+                    .iter()
+                    .any(|operand| overlap(&scalars(operand), scalar));
+                let rules = [
+                    (takes_scalar && !name.starts_with("v_"), 5),
+                    (
+                        takes_scalar && has(&["readlane", "writelane"])
+                            || has(&["div_fmas"]) && *scalar == VCC,
+                        4,
+                    ),
+                    (*is_dot && touches(&second.registers, result), 3),
+                    (
+                        takes_scalar
+                            || has(&["dpp", "mfma", "permlane"]) && touches(&second.registers, result),
+                        2,
+                    ),
+                ];
+                rules.into_iter().find_map(|(applies, delay)| applies.then_some(delay)).unwrap_or(0)
+            }
             Pending::Product { name: own, result, delays, .. } if name.starts_with("v_mfma") => match reads {
                 [a, b, _, scales @ ..]
                     if overlap(a, result) || overlap(b, result) || touches(scales, result) =>
@@ -157,22 +191,22 @@ pub fn run(listing: &mut Listing, generation: Generation) {
     let steps: Vec<_> = steps.collect();
     for (start, first) in steps.iter().enumerate() {
         let Some(pending) = Pending::of(&first.instruction, generation) else { continue };
-        // Each path, as its next step and the wait states so far. Every step adds one, so a path ends.
-        let mut paths = vec![(start + 1, 0)];
-        while let Some((index, mut passed)) = paths.pop() {
+        // Each path, as its next step, the wait states so far and whether it has branched. Every step adds one, so a path ends.
+        let mut paths = vec![(start + 1, 0, false)];
+        while let Some((index, mut passed, has_branched)) = paths.pop() {
             let Some(step) = steps.get(index) else { continue };
             let padding = &mut listing.lines[step.line].padding;
-            *padding = pending.wait_states_before(step).saturating_sub(passed).max(*padding);
+            *padding = pending.wait_states_before(step, has_branched).saturating_sub(passed).max(*padding);
             passed += *padding + step.wait_states();
             if passed >= pending.longest() {
                 continue;
             }
             let Instruction { name, operands, .. } = &step.instruction;
             if let Some(&label) = name.contains("branch").then(|| labels.get(operands[0])).flatten() {
-                paths.push((steps.partition_point(|step| step.line < label), passed));
+                paths.push((steps.partition_point(|step| step.line < label), passed, true));
             }
             if !matches!(*name, "s_branch" | "s_endpgm" | "s_setpc_b64") {
-                paths.push((index + 1, passed));
+                paths.push((index + 1, passed, has_branched || name.contains("branch")));
             }
         }
     }
