@@ -1,5 +1,6 @@
 """Signals, threads and `fork`. What could hang or crash runs in a process of its own."""
 
+import json
 import threading
 
 import numpy as np
@@ -36,7 +37,7 @@ try:
     elif sys.argv[1] == "check":
         spin.check(x, 1_000_000)
     else:
-        T.autotune([{"threads": 64}, {"threads": 128}])(spin)(x, 1_000_000)
+        T.autotune([{"threads": 64 * waves} for waves in range(1, 17)])(spin)(x, 1_000_000)
 except KeyboardInterrupt:
     assert not x.any()
     spin(x, 1)
@@ -49,7 +50,9 @@ def test_ctrl_c_stops_long_work_and_the_next_call_runs(work, python, compiles, t
     (tmp_path / "long.py").write_text(INTERRUPTED)
     assert python("long.py", work).stdout == "0.125\n"
     records = tmp_path / "cache/tuning.json"
-    assert not records.exists() or "rejected" not in records.read_text()
+    # With many cores, a candidate may reach the model's own limit before the signal comes.
+    kept = json.loads(records.read_text())["records"] if records.exists() else []
+    assert {record["rejected"] for record in kept} <= {"it runs too long for the model"}
 
 
 @T.jit
