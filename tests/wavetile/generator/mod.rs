@@ -42,7 +42,7 @@ fn check(name: &str, generate: fn(u64) -> String, usual_seeds: &str) {
             else {
                 return Ok(());
             };
-            // The scratch that a change of layout takes is the compiler's choice, so a script cannot be sure to fit.
+            // Each group of a scope has its own copy of a tile, so a script with many small groups may not fit.
             if found.stage == Stage::Compile && found.to_string().contains("bytes of shared memory") {
                 too_large.fetch_add(stage.get().is_none().into(), Relaxed);
                 return Ok(());
