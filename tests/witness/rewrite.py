@@ -117,6 +117,13 @@ class Spellings(ast.NodeTransformer):
         return node
 
 
+def returns_value(node: ast.AST) -> bool:
+    """Whether a statement gives its function a result. A function inside it has its own."""
+    if isinstance(node, ast.Return):
+        return node.value is not None
+    return not isinstance(node, ast.FunctionDef) and any(map(returns_value, ast.iter_child_nodes(node)))
+
+
 class Steps:
     """Makes generators of each kernel's body, and of each function that returns nothing."""
 
@@ -143,7 +150,7 @@ class Steps:
     def _function(self, node: ast.FunctionDef) -> None:
         if any(isinstance(it, ast.With) for it in node.body):
             node.body = self.outside(node.body)
-        elif not any(isinstance(it, ast.Return) and it.value for it in ast.walk(node)):
+        elif not any(map(returns_value, node.body)):
             node.body = self._block(node.body, [])
 
     def _next(self) -> Any:
