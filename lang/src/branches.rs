@@ -89,10 +89,8 @@ impl<'a> Evaluator<'a> {
         mark: &Mark,
         run: impl FnOnce(&mut Self) -> Result<Flow<'a>>,
     ) -> Result<Option<Side<'a>>> {
-        self.open_journal(false);
-        let flow = run(self);
-        let (_, changes) = self.close_journal();
-        if matches!(flow?, Flow::Jumped) {
+        let (flow, _, changes) = self.recorded(run)?;
+        if matches!(flow, Flow::Jumped) {
             return Ok(None);
         }
         self.spend(changes.len())?;
@@ -179,11 +177,10 @@ impl<'a> Evaluator<'a> {
 
     /// One side of a choice, which may give a number and change nothing.
     fn chosen(&mut self, run: impl FnOnce(&mut Self) -> Result<Value<'a>>) -> Result<builder::Value> {
-        self.open_journal(false);
-        let value = run(self).and_then(|value| self.scalar(value));
-        match (value?, self.close_journal().1.first()) {
-            (value, None) => Ok(value),
-            (_, Some((slot, _))) => Err(self
+        let (value, _, changes) = self.recorded(|this| run(this).and_then(|value| this.scalar(value)))?;
+        match changes.first() {
+            None => Ok(value),
+            Some((slot, _)) => Err(self
                 .error(format!(
                     "this changes {}, and whether it is evaluated is not known until run time",
                     slot.describe()

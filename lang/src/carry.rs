@@ -58,24 +58,28 @@ impl<'a> Evaluator<'a> {
             (Vec::<(Slot<'a>, Kind)>::new(), self.builder.span(), self.builder.nesting());
         loop {
             let mark = self.builder.at(span).mark();
-            let (journal, (changes, places)) = (self.journals.len(), Default::default());
-            self.open_journal(false);
-            self.loops.push(Building {
-                mark,
-                journal,
-                began: self.clock,
-                is_parallel,
-                is_sure: false,
-                has_jumps: false,
-                changes,
-                places,
-            });
-            let built = begin(self).and_then(|indices| {
-                self.start_iteration(&carried)?;
-                if matches!(body(self, indices)?, Flow::Jumped) { Ok(()) } else { self.end_iteration(false) }
-            });
-            let (building, (journal, _)) = (self.loops.pop().expect("it was pushed"), self.close_journal());
-            built?;
+            let (building, journal, _) = self.recorded(|this| {
+                this.loops.push(Building {
+                    mark,
+                    journal: this.journals.len() - 1,
+                    began: this.clock,
+                    is_parallel,
+                    is_sure: false,
+                    has_jumps: false,
+                    changes: Vec::new(),
+                    places: FxHashMap::default(),
+                });
+                let built = begin(this).and_then(|indices| {
+                    this.start_iteration(&carried)?;
+                    if matches!(body(this, indices)?, Flow::Jumped) {
+                        Ok(())
+                    } else {
+                        this.end_iteration(false)
+                    }
+                });
+                let building = this.loops.pop().expect("it was pushed");
+                built.map(|()| building)
+            })?;
             let needed = self.needed(&building, &journal)?;
             if needed.len() == carried.len() && needed.iter().zip(&carried).all(|(new, old)| new.1 == old.1) {
                 (nesting..self.builder.nesting()).try_for_each(|_| self.builder.end())?;

@@ -143,17 +143,28 @@ impl<'a> Evaluator<'a> {
         Err(self.with_remedy(error, Remedy::Unrolling))
     }
 
-    pub fn open_journal(&mut self, is_tentative: bool) {
+    fn open_journal(&mut self, is_tentative: bool) {
         let (began, scopes, (old, changed, reads)) = (self.tick(), self.scopes.len(), Default::default());
         self.journals.push(Journal { began, scopes, is_tentative, is_final: false, old, changed, reads });
     }
 
     /// Takes back the innermost block's changes. Gives its journal, and what each slot in it held at the end.
-    pub fn close_journal(&mut self) -> (Journal<'a>, Vec<Entry<'a>>) {
+    fn close_journal(&mut self) -> (Journal<'a>, Vec<Entry<'a>>) {
         let journal = self.journals.pop().expect("a journal is open");
         let new = journal.old.iter().map(|&(slot, _)| (slot, self.get(slot))).collect();
         journal.old.iter().for_each(|&(slot, old)| self.put(slot, old));
         (journal, new)
+    }
+
+    /// Evaluates a run-time block, and takes back its changes, also after an error: its loop may be tried another way.
+    pub fn recorded<T>(
+        &mut self,
+        run: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, Journal<'a>, Vec<Entry<'a>>)> {
+        self.open_journal(false);
+        let result = run(self);
+        let (journal, new) = self.close_journal();
+        result.map(|value| (value, journal, new))
     }
 
     /// Runs `run`. If `keep` says no to its result, takes back all that it did, and gives that result as an error.

@@ -162,6 +162,24 @@ def test_tiles_swap_places_in_a_list_in_a_constant_loop():
     assert_array_equal(double_four_times(one_to(8)), one_to(8) * 16)
 
 
+def test_loop_that_a_choice_of_tiles_unrolls_starts_from_what_names_held_before_it():
+    @kernel
+    def alternate(x: T.Tensor((2, 8))):
+        y = T.empty((3, 8))
+        with T.Kernel(1):
+            tiles, row = [T.alloc_shared((8,)), T.alloc_shared((8,))], 0
+            T.copy(x[0, :], tiles[0])
+            T.copy(x[1, :], tiles[1])
+            for k in range(3):
+                tiles[0], tiles[1] = tiles[1], tiles[0]
+                row += 1
+                T.copy(tiles[0] if k else tiles[1], y[row - 1, :])
+        return y
+
+    x = one_to(16).reshape(2, 8)
+    assert_array_equal(alternate(x), x[[0, 0, 1]])
+
+
 def test_dict_changed_under_a_condition_is_carried():
     @kernel
     def boost(x: T.Tensor((8,))):
