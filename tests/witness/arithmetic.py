@@ -149,6 +149,9 @@ def compare(operation: Operation, a: Number, b: Any) -> bool:
         if type(b) is not Number:
             raise Undefined("a literal widens in arithmetic, and the manual does not say so of comparisons")
     dtype = common_type(a, b)
+    if dtype is np.uint64 and type(b) is Number:
+        # No type holds both, and NumPy compares the numbers.
+        return bool(operation(upper_bits(a), upper_bits(b)))
     return bool(operation(convert(a, dtype), convert(b, dtype)))
 
 
