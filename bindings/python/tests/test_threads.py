@@ -199,6 +199,46 @@ def test_updates_at_loaded_indices_are_all_kept(space, update, dtype):
     assert_array_equal(y, want)
 
 
+@pytest.mark.parametrize("space", ["tensor", "shared"])
+@pytest.mark.parametrize(
+    "update, dtype",
+    [
+        pytest.param(lambda old, new: old + new, "int32", id="the same kind"),
+        pytest.param(lambda old, new: max(old, new), "int32", id="another kind"),
+        pytest.param(lambda old, new: old ^ new, "int64", id="with no atomic"),
+    ],
+)
+def test_accumulation_that_meets_an_atomic_is_kept(space, update, dtype):
+    @kernel
+    def both(x: T.Tensor((200,), dtype), y: T.Tensor((200,), T.int32)):
+        with T.Kernel(1, threads=128):
+            to = y if space == "tensor" else T.alloc_shared((200,), T.int32)
+            T.copy(y, to)
+            for i in T.Parallel(200):
+                T.atomic_add(to[199 - i], 5)
+                to[i] = update(to[i], x[i])
+            T.copy(to, y)
+
+    x, (y, want) = one_to(200, dtype), np.ones((2, 200), np.int32)
+    for i in range(200):
+        want[199 - i] += 5
+        want[i] = update(want[i], x[i])
+    both(x, y)
+    assert_array_equal(y, want)
+
+
+def test_store_that_meets_an_atomic_is_refused():
+    @kernel
+    def racing(y: T.Tensor((200,), T.int32)):
+        with T.Kernel(1):
+            for i in T.Parallel(200):
+                y[i] = 0
+                T.atomic_add(y[199 - i], 5)
+
+    with refused("write different values"):
+        racing(one_to(200, np.int32))
+
+
 def test_rows_are_summed_in_a_parallel_loop():
     @kernel
     def sums(x: T.Tensor((16, 48))):

@@ -348,18 +348,20 @@ impl Builder {
         })
     }
 
-    /// Turns accumulations into atomics, if they all have one.
+    /// Turns accumulations into atomics, if they all have one, and their order with the loop's own does not matter.
     fn make_atomic(&mut self, body: &mut Block, buffer: BufferId, accumulations: &[Accumulation]) -> bool {
         let (mut changed, mut each, mut can) = (body.clone(), accumulations.iter(), true);
-        visit::walk_mut(&mut changed, &mut |stmt| {
-            if let Op::Store { to, .. } = &stmt.op
-                && to.buffer == buffer
-            {
+        visit::walk_mut(&mut changed, &mut |stmt| match &stmt.op {
+            Op::Store { to, .. } if to.buffer == buffer => {
                 match self.as_atomic(to, each.next().expect("one for each store")) {
                     Some(atomic) => stmt.op = atomic,
                     None => can = false,
                 }
             }
+            Op::Atomic { combine, to, .. } if to.buffer == buffer => {
+                can &= accumulations.iter().all(|each| each.op == combine.operation());
+            }
+            _ => {}
         });
         if can {
             visit::retain(&mut changed, &|op| !matches!(op, Op::Load { from, .. } if from.buffer == buffer));

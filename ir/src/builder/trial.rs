@@ -61,9 +61,27 @@ struct Touch {
 
 #[derive(Default)]
 struct Element {
-    /// By the first two iterations that make any.
-    reads: Vec<Touch>,
+    reads: Touches,
+    atomics: Touches,
     write: Option<Touch>,
+}
+
+/// Those of the first two iterations that make any.
+#[derive(Clone, Copy, Default)]
+struct Touches([Option<Touch>; 2]);
+
+impl Touches {
+    fn add(&mut self, touch: Touch) {
+        let place =
+            self.0.iter_mut().find(|known| known.is_none_or(|known| known.iteration == touch.iteration));
+        if let Some(place) = place {
+            place.get_or_insert(touch);
+        }
+    }
+
+    fn all(self) -> impl Iterator<Item = Touch> {
+        self.0.into_iter().flatten()
+    }
 }
 
 /// Two iterations that are sure to meet, in a way that makes the result depend on their order.
@@ -263,11 +281,12 @@ impl Trial<'_> {
                             element,
                             if this.guard == 0 { value } else { Term::unknown((old, value, this.guard)) },
                         );
-                    } else if matches!(stmt.op, Op::Store { .. })
-                        && this.watched.contains(&to.buffer)
-                        && value != element
-                    {
-                        this.write(to.buffer, element, value, stmt.span);
+                    } else if this.watched.contains(&to.buffer) {
+                        match stmt.op {
+                            Op::Atomic { .. } => this.atomic(to.buffer, element, stmt.span),
+                            _ if value != element => this.write(to.buffer, element, value, stmt.span),
+                            _ => {}
+                        }
                     }
                 });
                 let fresh = self.fresh();
@@ -340,25 +359,31 @@ impl Trial<'_> {
         Some(element)
     }
 
+    fn touch(&self, value: Term, span: Span) -> Touch {
+        Touch { iteration: self.iterations.len() - 1, guard: self.guard, span, value }
+    }
+
     fn read(&mut self, buffer: BufferId, element: Term, span: Span) {
-        let touch = Touch { iteration: self.iterations.len() - 1, guard: self.guard, span, value: element };
-        let known = self.elements.entry(element).or_default();
-        if known.reads.len() < 2 && known.reads.iter().all(|read| read.iteration != touch.iteration) {
-            known.reads.push(touch);
-        }
-        if let Some(write) = known.write {
-            self.meet(buffer, write, touch, true);
-        }
+        let (touch, known) = (self.touch(element, span), self.elements.entry(element).or_default());
+        known.reads.add(touch);
+        known.atomics.all().chain(known.write).for_each(|write| self.meet(buffer, write, touch, true));
     }
 
     fn write(&mut self, buffer: BufferId, element: Term, value: Term, span: Span) {
-        let touch = Touch { iteration: self.iterations.len() - 1, guard: self.guard, span, value };
-        let known = self.elements.entry(element).or_default();
-        let (reads, earlier) = (known.reads.clone(), known.write.replace(touch));
-        reads.into_iter().for_each(|read| self.meet(buffer, touch, read, true));
-        if let Some(earlier) = earlier.filter(|earlier| earlier.value != value) {
-            self.meet(buffer, touch, earlier, false);
-        }
+        let (touch, known) = (self.touch(value, span), self.elements.entry(element).or_default());
+        let earlier = known.write.replace(touch).filter(|earlier| earlier.value != value);
+        let (reads, writes) = (known.reads.all(), known.atomics.all().chain(earlier));
+        reads.for_each(|read| self.meet(buffer, touch, read, true));
+        writes.for_each(|write| self.meet(buffer, touch, write, false));
+    }
+
+    /// An atomic may meet other atomics, but no plain read or write.
+    fn atomic(&mut self, buffer: BufferId, element: Term, span: Span) {
+        let (touch, known) = (self.touch(element, span), self.elements.entry(element).or_default());
+        known.atomics.add(touch);
+        let (reads, write) = (known.reads.all(), known.write);
+        reads.for_each(|read| self.meet(buffer, touch, read, true));
+        write.into_iter().for_each(|write| self.meet(buffer, touch, write, false));
     }
 
     fn meet(&mut self, buffer: BufferId, write: Touch, other: Touch, is_read: bool) {
