@@ -57,7 +57,8 @@ class Number:
         return operator.index(self.value)
 
     def __neg__(self) -> Any:
-        return apply(operator.sub, Number(type(self.value)(0)), self)
+        # A float's zero changes its sign too.
+        return apply(operator.sub, Number(type(self.value)(-0.0)), self)
 
     def __invert__(self) -> Any:
         return apply(operator.xor, self, Number(~type(self.value)(0)))

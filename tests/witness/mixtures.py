@@ -153,7 +153,9 @@ class Mixture:
             )
         if kind < 0.8:
             factor = w.pick(self.python_integer(2), f"(({self._i} + 1) / 3)", "(1 / N)", f"({self._i} * 0.1)")
-            return f"{self.load('float64')} {w.pick('*', '+')} {factor}", "float64"
+            load, operation = self.load("float64"), w.pick("*", "+")
+            # A GPU may fuse a product into a sum, and a Python float does not say that it was rounded.
+            return f"{load} {'*' if '0.1' in factor else operation} {factor}", "float64"
         return self.real(w.between(1, 2)), w.pick("float64", "float64", *FLOAT_TYPES)
 
 
