@@ -168,9 +168,11 @@ impl Builder {
             }
         }
         if dtype == DType::I64
+            && !op.compares()
             && operands.iter().any(|side| side.literal().is_some() && self.dtype(*side) == dtype)
         {
-            // A loaded index that meets a size past 2³¹ must not have wrapped on its way there.
+            // A loaded index that meets a size past 2³¹ must not have wrapped on its way there. NumPy refuses such
+            // arithmetic, but it has a meaning for a comparison.
             for operand in &mut operands {
                 if operand.origin() == Origin::Typed && self.dtype(*operand) == DType::I32 {
                     *operand = self.expr(*operand).map(|id| Value::of(self.widen(id)))?;
