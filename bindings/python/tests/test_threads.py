@@ -466,3 +466,134 @@ def test_one_number_from_all_threads_is_refused_until_a_reducer_is_finalized(is_
             total(one_to(64))
     else:
         assert total(one_to(64)) == 64 * 65 / 2 + 1
+
+
+@pytest.mark.parametrize("space", ["tensor", "shared", "reducer"])
+@pytest.mark.parametrize(
+    "update, dtype, part",
+    [
+        pytest.param(lambda old, new: old | 1 << new, "int32", "int32", id="bits"),
+        pytest.param(lambda old, new: old * (new * 2 + 1), "int32", "int32", id="product"),
+        pytest.param(lambda old, new: old + new, "uint8", "uint8", id="bytes"),
+        pytest.param(lambda old, new: min(old, -new), "int32", "int64", id="minimum of wider numbers"),
+    ],
+)
+def test_threads_accumulate_where_no_atomic_can(space, update, dtype, part):
+    @kernel
+    def scatter(x: T.Tensor((128,), part), at: T.Tensor((128,), T.int32), y: T.Tensor((5,), dtype)):
+        with T.Kernel(1, threads=128):
+            t = T.get_thread_binding()
+            to = (
+                y
+                if space == "tensor"
+                else (T.alloc_shared if space == "shared" else T.alloc_reducer)((5,), dtype)
+            )
+            T.copy(y, to)
+            if t % 3:
+                to[at[t]] = update(to[at[t]], x[t])
+            T.copy(to, y)
+
+    rng = np.random.default_rng(0)
+    x, at = rng.integers(0, 31, 128).astype(part), rng.integers(0, 5, 128, np.int32)
+    y, want = np.ones((2, 5), dtype)
+    with np.errstate(over="ignore"):
+        for t in filter(lambda t: t % 3, range(128)):
+            want[at[t]] = update(want[at[t]], x[t])
+    scatter(x, at, y)
+    assert_array_equal(y, want)
+
+
+def overwrite(y, k, j):
+    old = y[k]
+    y[k] = 0
+    y[k] = old + 1
+
+
+def store_twice(y, k, j):
+    old = y[k]
+    y[k] = old + 1
+    y[k] = old + 2
+
+
+def store_in_a_loop(y, k, j):
+    old = y[k]
+    for step in range(3):
+        y[k] = old + step
+
+
+def store_to_both(y, k, j):
+    y[k], y[j] = y[k] + 1, y[j] + 1
+
+
+@pytest.mark.parametrize("by", ["threads", "iterations"])
+@pytest.mark.parametrize("update", [overwrite, store_twice, store_in_a_loop, store_to_both])
+def test_value_that_was_loaded_before_a_store_is_no_accumulation(by, update):
+    macro = T.macro(update)
+
+    @kernel
+    def scatter(at: T.Tensor((2, 64), T.int32), y: T.Tensor((64,), T.int32)):
+        with T.Kernel(1, threads=64):
+            for i in [T.get_thread_binding()] if by == "threads" else T.Parallel(64):
+                macro(y, at[0, i], at[1, i])
+
+    at, (y, want) = one_to(64, np.int32)[::-1] - 1, np.full((2, 64), 10, np.int32)
+    at = at if by == "threads" else at // 2
+    for k in at:
+        update(want, k, k)
+    if by == "threads" and update in (store_twice, store_to_both):
+        with refused("read before another update"):
+            scatter(np.stack([at, at]), y)
+    else:
+        scatter(np.stack([at, at]), y)
+        assert_array_equal(y, want)
+
+
+@pytest.mark.parametrize("form", ["strided loop", "while", "waves"])
+def test_threads_take_turns_on_paths_of_their_own(form):
+    @kernel
+    def bitmap(ids: T.Tensor((300,), T.int32), y: T.Tensor((8,), T.int32)):
+        with T.Kernel(1, threads=128):
+            t = T.get_thread_binding()
+            if form == "strided loop":
+                for i in range(t, 300, 128):
+                    y[ids[i] // 30] |= 1 << ids[i] % 30
+            elif form == "while":
+                while t < 300:
+                    y[ids[t] // 30] |= 1 << ids[t] % 30
+                    t += 128
+            else:
+                with T.wave() as wave:
+                    if wave == 1:
+                        for i in range(T.lane_id(), 300, T.wave_size()):
+                            y[ids[i] // 30] |= 1 << ids[i] % 30
+
+    ids, (y, want) = np.random.default_rng(0).integers(0, 240, 300, np.int32), np.zeros((2, 8), np.int32)
+    np.bitwise_or.at(want, ids // 30, 1 << ids % 30)
+    bitmap(ids, y)
+    assert_array_equal(y, want)
+
+
+@pytest.mark.parametrize("through", ["variable", "copy", "branch", "masked load"])
+def test_threads_that_meet_by_data_from_their_registers_all_count(through):
+    @kernel
+    def histogram(x: T.Tensor((120,), T.int32), counts: T.Tensor((5,), T.int32)):
+        with T.Kernel(1, threads=128):
+            t = T.get_thread_binding()
+            if through == "variable":
+                bucket = T.alloc_var(T.int32, init=x[min(t, 119)])
+            elif through == "copy":
+                own = T.alloc_local((2,), T.int32)
+                T.copy(x[t : t + 2], own)
+                bucket = own[0]
+            elif through == "branch":
+                bucket = 0
+                if t < 120:
+                    bucket = x[t]
+            else:
+                bucket = x[t]
+            if t < 120:
+                counts[bucket] += 1
+
+    x, counts = one_to(120, np.int32) ** 2 % 5, np.zeros(5, np.int32)
+    histogram(x, counts)
+    assert_array_equal(counts, np.bincount(x, minlength=5))

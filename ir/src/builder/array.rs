@@ -6,7 +6,7 @@ use super::{Builder, MAX_NODES, MAX_RANK, MAX_TILE_ELEMENTS, Result, Value};
 use crate::{Access, Binary, Buffer, BufferId, Combine, DType, ExprId, Op, Space, Stmt, Var, visit};
 
 /// How many statements back a load is looked for.
-const MAX_RECALLED: usize = 32;
+pub(super) const MAX_RECALLED: usize = 32;
 
 /// A tensor, a tile, or a view of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -313,42 +313,14 @@ impl Builder {
         }
         let to = self.access(array, indices, mask);
         if (self.data(array).backing == Backing::Reducer || self.may_meet_by_data(&to))
-            && let Some(atomic) = self.contribution(&to, value)?
+            && self.contribute(&to, value)?
         {
-            return self.emit(atomic);
+            return Ok(());
         }
         if self.data(array).backing != Backing::Registers {
             self.note_store(&to, value)?;
         }
         self.emit(Op::Store { to, value })
-    }
-
-    /// The atomic for `r[i] += x`, where each thread has something of its own to add.
-    fn contribution(&mut self, to: &Access, value: ExprId) -> Result<Option<Op>> {
-        let load = |stmt: &Stmt| {
-            if let Op::Load { result, from } = &stmt.op { Some((*result, from.clone())) } else { None }
-        };
-        let recent = self.open.last().into_iter().flat_map(|open| open.body.iter().rev().take(MAX_RECALLED));
-        let loads: Vec<_> = recent.filter_map(load).collect();
-        let accumulation = self.accumulation(to, value, &loads).filter(|_| !self.in_parallel());
-        let Some(atomic) = accumulation.and_then(|each| self.as_atomic(to, &each)) else { return Ok(None) };
-        let is_own = atomic.exprs().into_iter().any(|id| self.diverges(id) || self.facts(id).private);
-        if is_own || !self.control_grain(0).is_multiple_of(self.scope_threads()) {
-            return Ok(Some(atomic));
-        }
-        let is_sum = matches!(atomic, Op::Atomic { combine: Combine::Sum, .. });
-        if is_sum
-            && (self.kernel.knows_threads || self.kernel.is_for_tilelang)
-            && !self.kernel.finalized.contains(&to.buffer)
-        {
-            return Err(self
-                .error(format!(
-                    "every thread adds the same number to `{}`, which could count once or once for each",
-                    self.buffers[to.buffer].name
-                ))
-                .help("add it under a condition on the thread, or use `T.atomic_add` to count each"));
-        }
-        Ok(None)
     }
 
     /// Ends the contributions to a reducer, which is an ordinary tile until it is filled again.

@@ -168,9 +168,7 @@ impl Builder {
         self.effort += 10;
         let store = |buffer| {
             let (to, value) = (self.only_element(buffer), self.expr_as(value, self.buffers[buffer].dtype)?);
-            if self.facts(value).exchanged {
-                self.kernel.exchanged_arrays.insert(buffer);
-            }
+            self.note_held(buffer, value);
             Ok(Stmt { op: Op::Store { to, value }, span: self.span })
         };
         std::iter::once(carrier.buffer).chain(carrier.digits).map(store).collect()

@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Builder, Result, Value};
 use crate::analysis::divergent_jump;
-use crate::{Access, Block, Diagnostic, Expr, ExprId, Op, Space, Span, Stmt, Unary, Var, visit};
+use crate::{Access, Block, BufferId, Diagnostic, Expr, ExprId, Op, Space, Span, Stmt, Unary, Var, visit};
 
 fn is_collective(stmt: &Stmt) -> bool {
     matches!(stmt.op, Op::Tile { .. } | Op::Parallel { .. } | Op::Scope { .. } | Op::Barrier { .. })
@@ -91,6 +91,9 @@ impl Builder {
     pub(super) fn loaded(&mut self, from: &Access) -> (Var, ExprId) {
         let mut grain = self.kernel.per_thread_arrays.get(&from.buffer).copied().unwrap_or(0);
         let mut private = self.buffers[from.buffer].space == Space::Local;
+        let is_data = !private
+            || self.kernel.own_data_arrays.contains(&from.buffer)
+            || from.indices.iter().any(|&index| self.facts(index).own_data);
         let mut exchanged = self.kernel.exchanged_arrays.contains(&from.buffer);
         for &index in &from.indices {
             grain = if self.diverges(index) { gcd(grain, self.facts(index).grain) } else { grain };
@@ -101,6 +104,7 @@ impl Builder {
         let (result, id) = self.define("", self.buffers[from.buffer].dtype);
         self.kernel.per_thread.extend((grain > 0).then_some((result, grain)));
         self.kernel.private.extend(private.then_some(result));
+        self.kernel.own_data.extend(is_data.then_some(result));
         self.kernel.exchanged.extend(exchanged.then_some(result));
         (result, id)
     }
@@ -108,11 +112,18 @@ impl Builder {
     /// Whether what each thread has loaded for itself decides which of them touch an element of memory.
     pub(super) fn may_meet_by_data(&mut self, to: &Access) -> bool {
         let is_common = to.indices.iter().all(|&index| !self.diverges(index) && !self.facts(index).private);
-        let is_own = |node: &Expr| matches!(node, Expr::Var(var) if self.kernel.per_thread.get(var) == Some(&1) && !self.kernel.private.contains(var));
         let around =
             self.open.iter().filter(|_| is_common).filter_map(|open| open.op.as_ref()).flat_map(Op::exprs);
+        let deciding: Vec<_> = to.indices.iter().copied().chain(around).collect();
         matches!(self.buffers[to.buffer].space, Space::Global | Space::Shared)
-            && to.indices.iter().copied().chain(around).any(|id| self.exprs.any(id, is_own))
+            && deciding.into_iter().any(|id| self.facts(id).own_data)
+    }
+
+    /// Notes where a value that is put in a thread's own array has come from.
+    pub(super) fn note_held(&mut self, array: BufferId, value: ExprId) {
+        let facts = self.facts(value);
+        self.kernel.exchanged_arrays.extend(facts.exchanged.then_some(array));
+        self.kernel.own_data_arrays.extend(facts.own_data.then_some(array));
     }
 
     /// Follows a value that depends on the thread into a variable, and refuses it where the threads would all put
@@ -124,9 +135,8 @@ impl Builder {
             let is_whole = self.open.len() == 1
                 && self.buffers[to.buffer].shape.iter().all(|&extent| self.exprs.as_int(extent) == Some(1));
             let old = self.kernel.per_thread_arrays.remove(&to.buffer).filter(|_| !is_whole).unwrap_or(0);
-            if self.facts(value).exchanged {
-                self.kernel.exchanged_arrays.insert(to.buffer);
-            } else {
+            self.note_held(to.buffer, value);
+            if !self.facts(value).exchanged {
                 self.kernel.per_thread_arrays.insert(to.buffer, [grain, control].into_iter().fold(old, gcd));
             }
             return Ok(());

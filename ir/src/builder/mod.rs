@@ -27,6 +27,7 @@
 //! ends, a [`Kernel`](crate::Kernel) that stands alone is cut out of the arena. A builder that has returned an
 //! error may be left in the middle of a block, and handles mean nothing to another builder.
 
+mod accumulation;
 mod aliases;
 mod arithmetic;
 mod array;
@@ -125,6 +126,8 @@ struct Facts {
     grain: u32,
     /// Whether it may differ between threads in ways that are not followed.
     private: bool,
+    /// Whether it is made of data that each thread has loaded for itself.
+    own_data: bool,
     /// Whether it comes from a shuffle, after which threads may agree again.
     exchanged: bool,
 }
@@ -173,6 +176,9 @@ struct Launching {
     exchanged_arrays: FxHashSet<BufferId>,
     /// The variables that are [private](Facts::private).
     private: FxHashSet<Var>,
+    /// The variables, and the threads' own arrays, that hold [their own data](Facts::own_data).
+    own_data: FxHashSet<Var>,
+    own_data_arrays: FxHashSet<BufferId>,
     /// When some threads, but perhaps not all, last met a `break` or a `continue`.
     jumped: u32,
     log: Option<report::Log>,
@@ -398,6 +404,7 @@ impl Builder {
                 symbolic: false,
                 grain: 0,
                 private: false,
+                own_data: false,
                 exchanged: false,
             };
             match &self.exprs[ExprId::new(index)] {
@@ -406,6 +413,8 @@ impl Builder {
                     facts.symbolic = self.sizes.is_symbol(*var);
                     facts.grain = self.kernel.per_thread.get(var).copied().unwrap_or(0);
                     facts.private = self.kernel.private.contains(var);
+                    facts.own_data =
+                        facts.grain == 1 && (!facts.private || self.kernel.own_data.contains(var));
                     facts.exchanged = self.kernel.exchanged.contains(var);
                 }
                 Expr::Thread => (facts.scope, facts.grain) = (Scope::ANY_KERNEL, 1),
@@ -421,6 +430,7 @@ impl Builder {
                     facts.symbolic |= operand.symbolic;
                     facts.grain = gcd(facts.grain, operand.grain);
                     facts.private |= operand.private;
+                    facts.own_data |= operand.own_data;
                     facts.exchanged |= operand.exchanged;
                 }),
             }

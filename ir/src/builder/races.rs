@@ -15,8 +15,7 @@ use super::trial::Race;
 use super::{Builder, Result};
 use crate::visit::{self, Effect};
 use crate::{
-    Access, Binary, Block, BufferId, Combine, Diagnostic, Expr, ExprId, Op, Schedule, Space, Span, Stmt,
-    Unary, Var,
+    Access, Binary, Block, BufferId, Diagnostic, Expr, ExprId, Op, Schedule, Space, Span, Stmt, Unary, Var,
 };
 
 /// The most different elements of one buffer that are compared with each other.
@@ -29,15 +28,8 @@ pub(super) struct Nest {
     pub body: Block,
 }
 
-/// A store of `op(old, part)` to the element that `old` was loaded from.
-pub(super) struct Accumulation {
-    old: Var,
-    op: Binary,
-    part: ExprId,
-}
-
 /// The variables that may differ between iterations, each with whether data decides it.
-type Varying = FxHashMap<Var, bool>;
+pub(super) type Varying = FxHashMap<Var, bool>;
 
 fn is_unchanged(effects: &FxHashSet<(BufferId, Effect)>, buffer: BufferId) -> bool {
     [Effect::Write, Effect::Atomic].iter().all(|&effect| !effects.contains(&(buffer, effect)))
@@ -206,7 +198,7 @@ impl Builder {
     }
 
     /// Whether two indices differ, whichever iterations they are of.
-    fn never_equal(&mut self, a: ExprId, b: ExprId, varying: &Varying) -> bool {
+    pub(super) fn never_equal(&mut self, a: ExprId, b: ExprId, varying: &Varying) -> bool {
         let (a, b) = (self.sum(a), self.sum(b));
         let (mut low, mut high, mut step) = (a.constant - b.constant, a.constant - b.constant, 0);
         for (sum, other, sign) in [(&a, &b, 1), (&b, &a, -1)] {
@@ -255,119 +247,6 @@ impl Builder {
             }
         }
         known
-    }
-
-    /// A store as an accumulation, given the loads that came before it.
-    pub(super) fn accumulation(
-        &mut self,
-        to: &Access,
-        value: ExprId,
-        loads: &[(Var, Access)],
-    ) -> Option<Accumulation> {
-        let own = |&&(var, ref from): &&(Var, Access)| {
-            from == to && self.exprs.any(value, |node| *node == Expr::Var(var))
-        };
-        let &(old, _) = loads.iter().rev().find(own)?;
-        let value = self.uncast(value)?;
-        // Python's `max` and `min` of floats are selections, whose result depends on the order only beside a NaN.
-        let value = match self.exprs[value] {
-            Expr::Select(test, a, b) if self.exprs[test] == Expr::Binary(Binary::Lt, b, a) => {
-                self.exprs.binary(Binary::Max, a, b)
-            }
-            Expr::Select(test, a, b) if self.exprs[test] == Expr::Binary(Binary::Lt, a, b) => {
-                self.exprs.binary(Binary::Min, a, b)
-            }
-            _ => value,
-        };
-        let Expr::Binary(op, ..) = self.exprs[value] else { return None };
-        let op = if op == Binary::Sub { Binary::Add } else { op };
-        let commutes = matches!(
-            op,
-            Binary::Add | Binary::Mul | Binary::Max | Binary::Min | Binary::And | Binary::Or | Binary::Xor
-        );
-        Some(Accumulation { old, op, part: self.without(value, old, op).filter(|_| commutes)? })
-    }
-
-    /// An expression without the conversion around it, unless that is between a float and an integer.
-    fn uncast(&self, id: ExprId) -> Option<ExprId> {
-        let Expr::Cast(inner) = self.exprs[id] else { return Some(id) };
-        (self.exprs.dtype(inner).is_float() == self.exprs.dtype(id).is_float()).then_some(inner)
-    }
-
-    /// The other operands of a chain of `op` that has `old` as one.
-    fn without(&mut self, id: ExprId, old: Var, op: Binary) -> Option<ExprId> {
-        let Expr::Binary(own, a, b) = self.exprs[id] else { return None };
-        let has_old = |side| self.exprs.any(side, |node| *node == Expr::Var(old));
-        let (with, other) = match (own, has_old(a), has_old(b)) {
-            (Binary::Sub, true, false) if op == Binary::Add => (a, self.exprs.unary(Unary::Neg, b)),
-            (_, true, false) if own == op => (a, b),
-            (_, false, true) if own == op => (b, a),
-            _ => return None,
-        };
-        if self.exprs[self.uncast(with)?] == Expr::Var(old) {
-            return Some(other);
-        }
-        self.without(with, old, op).map(|rest| self.exprs.binary(op, rest, other))
-    }
-
-    /// A loop's stores to a buffer, if all are accumulations of one kind, and it does nothing else with the buffer.
-    fn accumulations(&mut self, body: &Block, buffer: BufferId) -> Option<Vec<Accumulation>> {
-        let (mut loads, mut found, mut others) = (Vec::new(), Some(Vec::<Accumulation>::new()), Vec::new());
-        visit::walk(body, &mut |stmt| match &stmt.op {
-            Op::Load { result, from } if from.buffer == buffer => loads.push((*result, from.clone())),
-            Op::Store { to, value } if to.buffer == buffer => {
-                let next = self.accumulation(to, *value, &loads);
-                found = found.take().zip(next).map(|(mut all, next)| {
-                    all.push(next);
-                    all
-                });
-                others.extend(to.indices.iter().chain(&to.mask));
-            }
-            op => others.extend(op.exprs()),
-        });
-        let found = found?;
-        others.extend(found.iter().map(|each| each.part));
-        let is_old = |node: &Expr| loads.iter().any(|&(old, _)| *node == Expr::Var(old));
-        let is_plain =
-            found.iter().map(|each| (each.old, each.op)).eq(loads.iter().map(|&(old, _)| (old, found[0].op)));
-        (is_plain && !others.into_iter().any(|id| self.exprs.any(id, is_old))).then_some(found)
-    }
-
-    /// The atomic that does an accumulation's work, if there is one.
-    pub(super) fn as_atomic(&mut self, to: &Access, accumulation: &Accumulation) -> Option<Op> {
-        let (dtype, part) = (self.buffers[to.buffer].dtype, accumulation.part);
-        let combine = [Combine::Sum, Combine::Max, Combine::Min]
-            .into_iter()
-            .find(|combine| combine.operation() == accumulation.op)?;
-        let keeps_order = dtype.is_float() || self.always_fits(part, dtype);
-        (dtype.bits() >= 16 && (combine == Combine::Sum || keeps_order)).then(|| Op::Atomic {
-            combine,
-            to: to.clone(),
-            value: self.exprs.cast(part, dtype),
-            result: None,
-        })
-    }
-
-    /// Turns accumulations into atomics, if they all have one, and their order with the loop's own does not matter.
-    fn make_atomic(&mut self, body: &mut Block, buffer: BufferId, accumulations: &[Accumulation]) -> bool {
-        let (mut changed, mut each, mut can) = (body.clone(), accumulations.iter(), true);
-        visit::walk_mut(&mut changed, &mut |stmt| match &stmt.op {
-            Op::Store { to, .. } if to.buffer == buffer => {
-                match self.as_atomic(to, each.next().expect("one for each store")) {
-                    Some(atomic) => stmt.op = atomic,
-                    None => can = false,
-                }
-            }
-            Op::Atomic { combine, to, .. } if to.buffer == buffer => {
-                can &= accumulations.iter().all(|each| each.op == combine.operation());
-            }
-            _ => {}
-        });
-        if can {
-            visit::retain(&mut changed, &|op| !matches!(op, Op::Load { from, .. } if from.buffer == buffer));
-            *body = changed;
-        }
-        can
     }
 
     /// Leaves only these dimensions parallel. Each iteration of those runs the others in order.
