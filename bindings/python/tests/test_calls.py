@@ -227,9 +227,8 @@ def test_notes_are_logged_once(caplog):
 
 def test_a_forked_child_has_its_own_emulator(python):
     script = "import os, numpy as np, wavetile.kernels as k; x = np.zeros((9, 8), np.float32)"
-    script += (
-        "; k.softmax(x, rows=1); child = os.fork(); print(k.softmax(x, rows=1)[8, 0]); child and os.wait()"
-    )
+    script += "; k.softmax(x, rows=1); child = os.fork(); y = k.softmax(x, rows=1)"
+    script += "; child and os.wait(); print(y[8, 0])"
     assert python("-c", script).stdout.split() == ["0.125"] * 2
 
 
