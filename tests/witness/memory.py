@@ -161,6 +161,7 @@ class Region:
 
 def paired(source: Region, destination: Region) -> list[tuple[Place, Any]]:
     """Each place that a copy writes, with its value or else `None`. All are read before any is written."""
+    has_start = not (source.shape and destination.shape)
     if not source.shape:
         source = source.extended(destination.shape)
     elif not destination.shape:
@@ -172,7 +173,7 @@ def paired(source: Region, destination: Region) -> list[tuple[Place, Any]]:
         raise Undefined("extents of 1 are dropped before the rest pair, but only if they are constants")
     is_nearer = NEARNESS[destination.memory.kind] > NEARNESS[source.memory.kind]
     leader, other = (destination, source) if is_nearer else (source, destination)
-    if leader.is_cut and leader.shape != other.shape:
+    if leader.is_cut and (has_start or leader.shape != other.shape):
         raise Undefined("such a slice may end where it says or where its tensor does")
     pairs = []
     for offsets in itertools.product(*map(range, leader.shape)):
