@@ -172,6 +172,9 @@ def test_float_division_has_numpys_signs_and_special_values(dtype):
     with np.errstate(all="ignore"):
         assert_array_equal(elementwise(lambda a, b: a % b, a, b, dtype), a % b)
         assert_array_equal(elementwise(lambda a, b: a // b, a, b, dtype), a // b)
+        for f in (lambda a, b: a % b, lambda a, b: a // b):
+            zeros = f(a, b) == 0
+            assert_array_equal(np.signbit(elementwise(f, a, b, dtype)[zeros]), np.signbit(f(a, b)[zeros]))
         assert_allclose(
             elementwise(lambda a, b: a**b, a, b, dtype),
             a**b,
@@ -196,6 +199,16 @@ def test_narrow_integer_wraps_once_it_is_named():
 def test_mask_of_a_signed_byte_is_not_negative():
     a = np.int8([-16])
     assert_array_equal(elementwise(lambda a, b: (a & 0xF0) >> 4, a, a, "int32"), [15])
+
+
+@pytest.mark.parametrize("dtype, mask", [("int8", 0xFF), ("int16", 0xFFFF), ("int32", 0xFFFFFFFF)])
+def test_mask_that_a_signed_type_cannot_hold_gives_a_python_integer(dtype, mask):
+    def f(a, b):
+        shifted = (a & mask) << 4
+        return -shifted
+
+    a = np.array([-16, 5], dtype)
+    assert_array_equal(elementwise(f, a, a, "int64"), [f(-16, 0), f(5, 0)])
 
 
 def test_narrow_float_does_not_round_a_large_integer():

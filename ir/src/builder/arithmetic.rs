@@ -232,12 +232,11 @@ impl Builder {
             else {
                 continue;
             };
-            if fits(own, int) || !is_shift && (-(1 << (own.bits() - 1))..1 << own.bits()).contains(&int) {
-                // What such a mask leaves is never negative.
-                let dtype =
-                    if op == Binary::And && int > 0 && !fits(own, int) { unsigned(own.bits()) } else { own };
-                operands[side] = self.cast(operands[side], dtype)?;
-                return Ok(dtype);
+            // What a mask such as `0xFF` leaves of an `int8` is never negative, so it needs a wider type.
+            let is_bits = !is_shift && (op != Binary::And || int < 0);
+            if fits(own, int) || is_bits && (-(1 << (own.bits() - 1))..1 << own.bits()).contains(&int) {
+                operands[side] = self.cast(operands[side], own)?;
+                return Ok(own);
             }
         }
         let [value, count] = operands.map(|operand| self.dtype(operand));
@@ -315,6 +314,10 @@ impl Builder {
             let minus_one = exprs.int(working, -1);
             let by_infinity = exprs.select(is_number, minus_one, rest);
             let special = exprs.select(by_zero, plain, by_infinity);
+            // A zero has the sign of the plain quotient.
+            let (is_zero, zero) =
+                (exprs.binary_int(Binary::Eq, quotient, 0), exprs.binary_int(Binary::Mul, plain, 0));
+            let quotient = exprs.select(is_zero, zero, quotient);
             let result = exprs.select(is_nan, special, quotient);
             builder.cast(Value::of(result), dtype)
         })
