@@ -52,6 +52,8 @@ def test_bfloat16_times_float16_is_float32():
         pytest.param(lambda a, b: a > -1, np.uint32([7]), np.int32([0]), id="uint32 > -1"),
         pytest.param(lambda a, b: a >> b, np.int32([-8]), np.uint32([1]), id="int32 >> uint32"),
         pytest.param(lambda a, b: a - b, np.uint8([3]), np.int8([8]), id="uint8 - int8"),
+        pytest.param(lambda a, b: a**b, np.int32([-70000]), np.uint32([3]), id="int32 ** uint32"),
+        pytest.param(lambda a, b: ~(a**b), np.uint16([3]), np.uint16([2]), id="uint16 ** uint16"),
         pytest.param(lambda a, b: a + b < 2**31, np.int32([2**31 - 1]), np.int32([9]), id="int32 < 2**31"),
     ],
 )

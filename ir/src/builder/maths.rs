@@ -105,14 +105,16 @@ impl Builder {
     fn integer_power(&mut self, x: Value, y: Value) -> Result<Value> {
         let is_count = x.is_count() && y.is_count();
         let x = if y.is_count() && self.dtype(x).bits() < 32 { self.cast(x, DType::I32)? } else { x };
-        let dtype = promote(promote(self.dtype(x), self.dtype(y)), DType::I8);
+        let (own, dtype) = (self.dtype(x), promote(self.dtype(x), self.dtype(y)));
         let dtype = match self.constant(y) {
             Some(Number::Int(count @ 0..=64)) => {
                 let first = if count == 0 { self.cast(1.into(), self.dtype(x))? } else { x };
                 return (1..count).try_fold(first, |product, _| self.binary(Binary::Mul, product, x));
             }
             _ if is_count => DType::I64,
-            _ if self.dtype(x).bits() >= 32 && self.dtype(x).bits() >= self.dtype(y).bits() => self.dtype(x),
+            _ if dtype == DType::Bool => DType::I8,
+            _ if dtype == DType::U64 && own.is_signed() => DType::I64,
+            _ if y.is_count() && own.bits() >= self.dtype(y).bits() => own,
             _ => dtype,
         };
         let (base, exponent) = (self.expr_as(x, dtype)?, self.integer(y, "an exponent")?);
