@@ -227,6 +227,17 @@ def test_accumulation_that_meets_an_atomic_is_kept(space, update, dtype):
     assert_array_equal(y, want)
 
 
+def test_load_that_nothing_uses_is_no_race():
+    @kernel
+    def clear(y: T.Tensor((8,), T.int32)):
+        with T.Kernel(1):
+            for i in T.Parallel(136):
+                y[i % 8] &= 0
+
+    clear(y := one_to(8, np.int32))
+    assert_array_equal(y, 0)
+
+
 def test_store_that_meets_an_atomic_is_refused():
     @kernel
     def racing(y: T.Tensor((200,), T.int32)):

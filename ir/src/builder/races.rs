@@ -62,6 +62,7 @@ impl Builder {
         if elements.is_empty() {
             return Ok(());
         }
+        self.drop_unused_loads(&mut nest.body);
         let findings =
             self.try_out((&nest.vars, &nest.extents), &nest.body, &elements.keys().copied().collect());
         let is_annotated = effects.iter().any(|(buffer, _)| self.kernel.annotated.contains(buffer));
@@ -94,6 +95,19 @@ impl Builder {
             self.serialise(nest, &apart, span);
         }
         Ok(())
+    }
+
+    /// A load that nothing uses, such as that of `x[i] &= 0`, would be reported as a race when the loop runs.
+    fn drop_unused_loads(&self, body: &mut Block) {
+        let (mut pending, mut seen, mut used) = (Vec::new(), FxHashSet::default(), FxHashSet::default());
+        visit::walk(body, &mut |stmt| pending.extend(stmt.op.exprs()));
+        while let Some(id) = pending.pop() {
+            match &self.exprs[id] {
+                Expr::Var(var) => _ = used.insert(*var),
+                node => node.for_each(|operand| pending.extend(seen.insert(operand).then_some(operand))),
+            }
+        }
+        visit::retain(body, &|op| !matches!(op, Op::Load { result, .. } if !used.contains(result)));
     }
 
     /// For each value that a loop loads again from what it does not change, the first such value.
