@@ -227,6 +227,26 @@ def test_accumulation_that_meets_an_atomic_is_kept(space, update, dtype):
     assert_array_equal(y, want)
 
 
+@pytest.mark.parametrize("form", ["one trip", "one workgroup", "all but the first trip", "times the trip"])
+def test_iterations_that_meet_only_at_some_outer_indices_all_count(form):
+    def counts(b, k):
+        return {"one trip": k == 5, "one workgroup": b == 4, "all but the first trip": k > 0}.get(form, True)
+
+    @kernel
+    def total(n: T.int32, y: T.Tensor((8,), T.int32)):
+        with T.Kernel(8) as b:
+            for k in range(n):
+                for i in T.Parallel(100):
+                    if counts(b, k):
+                        y[b] += k if form == "times the trip" else i
+
+    total(7, y := np.zeros(8, np.int32))
+    each = np.fromfunction(
+        lambda b, k, i: counts(b, k) * (k if form == "times the trip" else i), (8, 7, 100), dtype=int
+    )
+    assert_array_equal(y, each.sum((1, 2)))
+
+
 def test_load_that_nothing_uses_is_no_race():
     @kernel
     def clear(y: T.Tensor((8,), T.int32)):

@@ -17,7 +17,7 @@ const MAX_STEPS: u32 = 200_000;
 const MAX_TRIPS: i128 = 16;
 /// A dynamic size is the first if the loop's extents depend on it, and otherwise the second.
 const SIZES: [i128; 2] = [256, 1 << 20];
-/// What the integer arguments are in the last trial. In the others they are symbols.
+/// What the integer arguments are in one trial. In the others they are symbols.
 const SCALAR: i128 = 4;
 
 /// `symbol + offset`. A symbol is a hash of how an unknown number came about, and zero stands for none.
@@ -123,7 +123,8 @@ struct Trial<'a> {
 }
 
 impl Builder {
-    /// Tries a parallel loop that has just ended, in the first, an early and the last of the iterations around it.
+    /// Tries a parallel loop that has just ended, in the first, an early and the last of the iterations around it, and
+    /// then in any of them, with their indices and the sizes as symbols.
     pub(super) fn try_out(
         &mut self,
         (vars, extents): (&[Var], &[ExprId]),
@@ -132,8 +133,15 @@ impl Builder {
     ) -> Findings {
         let (mut findings, mut tried, mut effort) = (Findings::default(), Vec::new(), 0);
         let mut is_settled = false;
-        for (outer_index, scalar) in [(0, None), (2, None), (i128::MAX, None), (0, Some(SCALAR))] {
-            let sure = findings.races.len();
+        let trials = [
+            (Some(0), None),
+            (Some(2), None),
+            (Some(i128::MAX), None),
+            (Some(0), Some(SCALAR)),
+            (None, None),
+        ];
+        for (outer_index, scalar) in trials {
+            let (sure, unsettled) = (findings.races.len(), findings.unsettled.clone());
             let mut trial = Trial {
                 builder: self,
                 watched,
@@ -150,13 +158,19 @@ impl Builder {
                 findings: &mut findings,
             };
             if trial.enter(extents, outer_index, scalar) && !tried.contains(&trial.outer) {
-                is_settled = trial.run(vars, extents, body) && (is_settled || tried.is_empty());
+                let is_whole = trial.run(vars, extents, body);
+                if outer_index.is_some() {
+                    is_settled = is_whole && (is_settled || tried.is_empty());
+                }
                 tried.push(trial.outer);
                 effort += u64::from(trial.steps / 16);
             }
-            // No call may ever pass that number.
-            if scalar.is_some() {
+            // No call may ever pass that number, or reach those indices.
+            if scalar.is_some() || outer_index.is_none() {
                 findings.races.truncate(sure);
+            }
+            if outer_index.is_none() {
+                findings.unsettled = unsettled;
             }
         }
         self.effort += effort;
@@ -166,14 +180,14 @@ impl Builder {
 }
 
 impl Trial<'_> {
-    /// Gives values to what is outside the loop. False if the loop is not reached with those.
-    fn enter(&mut self, extents: &[ExprId], index: i128, scalar: Option<i128>) -> bool {
+    /// Gives values to what is outside the loop, if there is an index. False if the loop is not reached with those.
+    fn enter(&mut self, extents: &[ExprId], index: Option<i128>, scalar: Option<i128>) -> bool {
         let builder = self.builder;
         for (&var, &place) in &builder.sizes.scalars {
             if builder.plan.scalars[place as usize].is_size {
                 let is_extent =
                     extents.iter().any(|&extent| builder.exprs.any(extent, |node| *node == Expr::Var(var)));
-                self.outer.insert(Expr::Var(var), SIZES[usize::from(!is_extent)]);
+                self.outer.extend(index.map(|_| (Expr::Var(var), SIZES[usize::from(!is_extent)])));
             } else if builder.exprs.vars[var].ty.dtype.is_int() {
                 self.outer.extend(scalar.map(|value| (Expr::Var(var), value)));
             }
@@ -184,10 +198,9 @@ impl Trial<'_> {
             _ => None,
         });
         for (leaf, count) in grid.chain(loops) {
-            match self.eval(count).known() {
-                Some(..=0) => return false,
-                Some(count) => _ = self.outer.insert(leaf, index.min(count - 1)),
-                None => _ = self.outer.insert(leaf, 0),
+            match self.eval(count).known().unwrap_or(1) {
+                ..=0 => return false,
+                count => self.outer.extend(index.map(|index| (leaf, index.min(count - 1)))),
             }
         }
         let conditions = builder.open.iter().filter_map(|open| match open.op {
