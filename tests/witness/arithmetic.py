@@ -173,7 +173,10 @@ def apply(operation: Operation, a: Any, b: Any) -> Number:
             dtype = type(a.value)
         elif dtype is np.uint64 and a < 0:
             dtype = np.int64
-    elif operation in (operator.or_, operator.xor) and not Rules.exact and type(a) is not type(b):
+    elif operation is operator.pow and dtype is np.uint64 and type(a) is Number and a.value < 0:
+        # NumPy goes on to `float64`, which keeps the sign.
+        dtype = np.int64
+    elif operation in (operator.or_, operator.xor) and type(a) is not type(b):
         data, literal = (a, b) if type(a) is Number else (b, a)
         if literal not in RANGE[type(data.value)]:
             raise Undefined("NumPy refuses a literal that the type does not hold, and PyTorch takes its bits")
