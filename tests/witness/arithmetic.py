@@ -173,7 +173,11 @@ def apply(operation: Operation, a: Any, b: Any) -> Number:
             dtype = type(a.value)
         elif dtype is np.uint64 and a < 0:
             dtype = np.int64
-    elif operation is operator.pow and dtype is np.uint64 and type(a) is Number and a.value < 0:
+    elif (
+        operation is operator.pow
+        and dtype is np.uint64
+        and isinstance(getattr(a, "value", 0), np.signedinteger)
+    ):
         # NumPy goes on to `float64`, which keeps the sign.
         dtype = np.int64
     elif operation in (operator.or_, operator.xor) and type(a) is not type(b):
