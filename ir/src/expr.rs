@@ -459,19 +459,19 @@ impl Exprs {
         result
     }
 
+    /// These expressions and all those under them, each once.
+    pub fn reachable(&self, mut pending: Vec<ExprId>) -> impl Iterator<Item = ExprId> {
+        let mut seen = rustc_hash::FxHashSet::default();
+        std::iter::from_fn(move || {
+            let id = std::iter::from_fn(|| pending.pop()).find(|&id| seen.insert(id))?;
+            self[id].for_each(|operand| pending.push(operand));
+            Some(id)
+        })
+    }
+
     /// Whether `test` holds for `id` or for any expression under it.
     pub fn any(&self, id: ExprId, mut test: impl FnMut(&Expr) -> bool) -> bool {
-        let mut seen = rustc_hash::FxHashSet::default();
-        let mut pending = vec![id];
-        while let Some(id) = pending.pop() {
-            if seen.insert(id) {
-                if test(&self[id]) {
-                    return true;
-                }
-                self[id].for_each(|operand| pending.push(operand));
-            }
-        }
-        false
+        self.reachable(vec![id]).any(|id| test(&self[id]))
     }
 
     /// `id` as the host computes it, given the index of each variable, or `None` if the host cannot.

@@ -99,14 +99,10 @@ impl Builder {
 
     /// A load that nothing uses, such as that of `x[i] &= 0`, would be reported as a race when the loop runs.
     fn drop_unused_loads(&self, body: &mut Block) {
-        let (mut pending, mut seen, mut used) = (Vec::new(), FxHashSet::default(), FxHashSet::default());
-        visit::walk(body, &mut |stmt| pending.extend(stmt.op.exprs()));
-        while let Some(id) = pending.pop() {
-            match &self.exprs[id] {
-                Expr::Var(var) => _ = used.insert(*var),
-                node => node.for_each(|operand| pending.extend(seen.insert(operand).then_some(operand))),
-            }
-        }
+        let mut roots = Vec::new();
+        visit::walk(body, &mut |stmt| roots.extend(stmt.op.exprs()));
+        let var = |id| if let Expr::Var(var) = self.exprs[id] { Some(var) } else { None };
+        let used: FxHashSet<Var> = self.exprs.reachable(roots).filter_map(var).collect();
         visit::retain(body, &|op| !matches!(op, Op::Load { result, .. } if !used.contains(result)));
     }
 

@@ -9,7 +9,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
-use rustc_hash::FxHashSet;
 
 use super::memory::{Memory, Window};
 use super::race::{Races, Use};
@@ -291,13 +290,7 @@ impl<'a> Workgroup<'a> {
     fn order(&mut self, root: ExprId) -> Rc<[ExprId]> {
         let exprs = &self.kernel.exprs;
         let order = self.orders[root].get_or_insert_with(|| {
-            let (mut pending, mut seen) = (vec![root], FxHashSet::default());
-            while let Some(id) = pending.pop() {
-                if seen.insert(id) {
-                    exprs[id].for_each(|operand| pending.push(operand));
-                }
-            }
-            let mut order: Vec<ExprId> = seen.into_iter().collect();
+            let mut order: Vec<ExprId> = exprs.reachable(vec![root]).collect();
             order.sort();
             order.into()
         });

@@ -19,20 +19,16 @@ use crate::Context;
 
 /// The variables and indices that a block uses and does not define.
 fn free_leaves(cx: &Context, block: &[Stmt]) -> Vec<ExprId> {
-    let (mut pending, mut defined) = (Vec::new(), FxHashSet::default());
+    let (mut roots, mut defined) = (Vec::new(), FxHashSet::default());
     visit::walk(block, &mut |stmt| {
-        pending.extend(stmt.op.exprs());
+        roots.extend(stmt.op.exprs());
         defined.extend(stmt.op.defines().iter().copied());
     });
-    let (mut seen, mut leaves) = (FxHashSet::default(), Vec::new());
-    while let Some(id) = pending.pop() {
-        match &cx[id] {
-            _ if !seen.insert(id) => {}
-            Expr::Var(var) if defined.contains(var) => {}
-            Expr::Var(_) | Expr::Thread | Expr::Workgroup(_) => leaves.push(id),
-            node => node.for_each(|operand| pending.push(operand)),
-        }
-    }
+    let is_free = |&id: &ExprId| match &cx[id] {
+        Expr::Var(var) => !defined.contains(var),
+        node => matches!(node, Expr::Thread | Expr::Workgroup(_)),
+    };
+    let mut leaves: Vec<_> = cx.reachable(roots).filter(is_free).collect();
     leaves.sort();
     leaves
 }
