@@ -119,7 +119,7 @@ struct Trial<'a> {
     iterations: Vec<Vec<i128>>,
     guard: u64,
     steps: u32,
-    findings: &'a mut Findings,
+    findings: Findings,
 }
 
 impl Builder {
@@ -141,7 +141,6 @@ impl Builder {
             (None, None),
         ];
         for (outer_index, scalar) in trials {
-            let (sure, unsettled) = (findings.races.len(), findings.unsettled.clone());
             let mut trial = Trial {
                 builder: self,
                 watched,
@@ -155,23 +154,21 @@ impl Builder {
                 iterations: Vec::new(),
                 guard: 0,
                 steps: 0,
-                findings: &mut findings,
+                findings: Findings::default(),
             };
-            if trial.enter(extents, outer_index, scalar) && !tried.contains(&trial.outer) {
-                let is_whole = trial.run(vars, extents, body);
-                if outer_index.is_some() {
-                    is_settled = is_whole && (is_settled || tried.is_empty());
-                }
-                tried.push(trial.outer);
-                effort += u64::from(trial.steps / 16);
+            if !trial.enter(extents, outer_index, scalar) || tried.contains(&trial.outer) {
+                continue;
             }
-            // No call may ever pass that number, or reach those indices.
-            if scalar.is_some() || outer_index.is_none() {
-                findings.races.truncate(sure);
+            let is_whole = trial.run(vars, extents, body);
+            findings.met.extend(trial.findings.met);
+            // Symbols show only who may meet. And a race is sure only if it needs no argument to be `SCALAR`.
+            if outer_index.is_some() {
+                is_settled = is_whole && (is_settled || tried.is_empty());
+                findings.unsettled.extend(trial.findings.unsettled);
+                findings.races.extend(trial.findings.races.into_iter().filter(|_| scalar.is_none()));
             }
-            if outer_index.is_none() {
-                findings.unsettled = unsettled;
-            }
+            tried.push(trial.outer);
+            effort += u64::from(trial.steps / 16);
         }
         self.effort += effort;
         findings.unsettled.extend(watched.iter().filter(|_| !is_settled));
