@@ -203,7 +203,9 @@ impl Builder {
         let Some(accumulation) = self.accumulation(to, value, &loads) else { return Ok(None) };
         let is_later = |stmt: &&Stmt| stmt.op.defines() != [accumulation.old];
         let body = &self.open.last().expect("it holds the load").body;
-        let mut changes: Block = body.iter().rev().take_while(is_later).cloned().collect();
+        let changes_buffer = |stmt: &&Stmt| visit::changed(std::slice::from_ref(stmt)).contains(&to.buffer);
+        let mut changes: Block =
+            body.iter().rev().take_while(is_later).filter(changes_buffer).cloned().collect();
         if !changes.is_empty() {
             let varying = self.kernel.per_thread.keys().map(|&var| (var, true)).collect();
             changes.retain(|stmt| self.may_change(stmt, to, &varying));

@@ -111,12 +111,14 @@ impl Builder {
 
     /// Whether what each thread has loaded for itself decides which of them touch an element of memory.
     pub(super) fn may_meet_by_data(&mut self, to: &Access) -> bool {
+        if !matches!(self.buffers[to.buffer].space, Space::Global | Space::Shared) {
+            return false;
+        }
         let is_common = to.indices.iter().all(|&index| !self.diverges(index) && !self.facts(index).private);
         let around =
             self.open.iter().filter(|_| is_common).filter_map(|open| open.op.as_ref()).flat_map(Op::exprs);
         let deciding: Vec<_> = to.indices.iter().copied().chain(around).collect();
-        matches!(self.buffers[to.buffer].space, Space::Global | Space::Shared)
-            && deciding.into_iter().any(|id| self.facts(id).own_data)
+        deciding.into_iter().any(|id| self.facts(id).own_data)
     }
 
     /// Notes where a value that is put in a thread's own array has come from.
