@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use wavetile_lower::Observer;
 use wavetile_runtime::internal::{self, error, write_whole};
 
-use crate::compiler::{lower, on_large_stack};
+use crate::compilation::lower;
+use crate::compiler::on_large_stack;
 use crate::{Compiler, DType, ErrorKind, Parameter, ParameterKind, Result, Script, Signature};
 
 impl Compiler {

@@ -15,7 +15,8 @@ use wavetile_lower::Observer;
 use wavetile_runtime::internal::error;
 use wavetile_target_tags::Target;
 
-use crate::compiler::{self, lower, on_large_stack, verified};
+use crate::compilation::lower;
+use crate::compiler::{self, on_large_stack, verified};
 use crate::inputs::{Input, Inputs, refusal};
 use crate::reference::{self, Extra, Reference};
 use crate::tuner::Judge;
@@ -198,9 +199,10 @@ impl Translation {
     pub fn with_folders(&self, failure: Error) -> Error {
         let files = &self.unit.sources.files;
         let text = files.iter().fold(failure.to_string(), |text, file| {
-            let name = compiler::short_name(&file.path);
-            let is_sure =
-                files.iter().all(|it| it.path == file.path || compiler::short_name(&it.path) != name);
+            let name = crate::compilation::short_name(&file.path);
+            let is_sure = files
+                .iter()
+                .all(|it| it.path == file.path || crate::compilation::short_name(&it.path) != name);
             if is_sure { text.replace(&format!("--> {name}:"), &format!("--> {}:", file.path)) } else { text }
         });
         error(failure.kind(), text)

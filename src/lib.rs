@@ -51,6 +51,7 @@ pub mod builder;
 mod cache;
 mod check;
 mod cli;
+mod compilation;
 mod compiler;
 mod embed;
 mod inputs;
@@ -64,7 +65,8 @@ mod script;
 mod tag;
 mod tuner;
 
-pub use compiler::{Compilation, Compiler};
+pub use compilation::Compilation;
+pub use compiler::Compiler;
 pub use intrinsic::Intrinsic;
 pub use script::{Constant, Script};
 pub use tag::Tag;

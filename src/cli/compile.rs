@@ -11,7 +11,8 @@ use wavetile_target_tags::Vendor;
 use super::source::{self, Source};
 use super::{assignment, files, print, refusal, say};
 use crate::Result;
-use crate::compiler::{self, lower};
+use crate::compilation::lower;
+use crate::compiler::{self};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -10,7 +10,8 @@ use wavetile_runtime::internal::{self, write_whole};
 use super::source::{self, Source};
 use super::{assignment, emulate, files, print, refusal, run, say};
 use crate::Result;
-use crate::compiler::{self, lower};
+use crate::compilation::lower;
+use crate::compiler::{self};
 
 #[derive(clap::Args)]
 #[command(mut_args(|arg| if arg.is_positional() { arg } else { arg.required(false) }))]

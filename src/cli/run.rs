@@ -14,7 +14,8 @@ use wavetile_runtime::internal;
 
 use super::source::{self, Source};
 use super::{assignment, files, print, refusal, say};
-use crate::compiler::{self, lower};
+use crate::compilation::lower;
+use crate::compiler::{self};
 use crate::inputs::{Inputs, array};
 use crate::reference::{self, Extra, Reference};
 use crate::{Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result};

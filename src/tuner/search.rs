@@ -16,7 +16,8 @@ use super::knobs::{Chosen, Settings};
 use super::records::{Key, Outcome, Record, Records, Store};
 use super::trial::{self, Bench, Trials};
 use super::{Basis, Candidate, Tuner, Tuning};
-use crate::compiler::{self, STACK_BYTES, on_large_stack};
+use crate::compilation::lower;
+use crate::compiler::{STACK_BYTES, on_large_stack};
 use crate::inputs::Inputs;
 use crate::{Compilation, Device, ErrorKind, Result};
 
@@ -132,7 +133,7 @@ impl Search<'_> {
 
     pub fn lower(&self, unit: Unit) -> Result<Compilation> {
         self.tuner.go_on()?;
-        on_large_stack(|| compiler::lower(&[(self.target.clone(), unit)], &mut Observer::default()))
+        on_large_stack(|| lower(&[(self.target.clone(), unit)], &mut Observer::default()))
     }
 
     /// Tries each candidate that has no record, and saves each result as it comes. They are compared with the first of
