@@ -19,16 +19,15 @@ impl<'a> Evaluator<'a> {
             return Ok(value);
         }
         let methods = library::methods(object);
-        if let Some(method) = methods.iter().find(|method| method.is_called(name)) {
+        let methods = methods.into_iter().flatten();
+        if let Some(method) = methods.clone().find(|method| method.is_called(name)) {
             return Ok(Value::Method(method, self.arena.alloc(object)));
         }
         if let Value::Pending(_) = object {
             return Err(self.expected("", object));
         }
-        let known = fields
-            .iter()
-            .map(|&(name, _)| name)
-            .chain(methods.iter().flat_map(|method| method.name.split('|')));
+        let known =
+            fields.iter().map(|&(name, _)| name).chain(methods.flat_map(|method| method.name.split('|')));
         Err(suggest(self.error(format!("{} has no attribute `{name}`", object.kind())), name, known))
     }
 
@@ -47,13 +46,17 @@ impl<'a> Evaluator<'a> {
         Ok(match object {
             Value::Record(fields) => fields.to_vec(),
             Value::Scalar(value) => vec![typed(self.builder.dtype(value))],
-            Value::Place(array, _) => vec![typed(self.builder.element_type(array))],
-            Value::Array(array) => {
-                let (shape, strides) = (self.builder.shape(array), self.builder.strides(array));
+            Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
+                let tile = self.operand(object)?;
+                let (dtype, shape) = (self.builder.dtype_of(&tile), self.builder.shape_of(&tile)?);
                 let reversed: Vec<usize> = (0..shape.len()).rev().collect();
-                let transposed = if wanted == "T" { self.host()?.permute(array, &reversed)? } else { array };
-                let mut fields = shaped(self, self.builder.element_type(array), shape, strides);
-                fields.extend([("data", object), ("T", transposed.into())]);
+                let transposed =
+                    if wanted == "T" { library::permuted(self, object, &reversed)? } else { object };
+                let strides =
+                    if let Value::Array(array) = object { Some(self.builder.strides(array)) } else { None };
+                let mut fields = shaped(self, dtype, shape, strides.clone().unwrap_or_default());
+                fields.retain(|(name, _)| *name != "strides" || strides.is_some());
+                fields.extend([("data", object), ("T", transposed)]);
                 fields
             }
             Value::TensorType(tensor) => {

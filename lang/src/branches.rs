@@ -1,7 +1,7 @@
 //! `if`, and the expressions that choose. After a run-time choice, a name holds what the side that ran left in it.
 
 use ruff_python_ast::{self as ast, Expr, Stmt};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wavetile_ir::DType;
 use wavetile_ir::builder::{self, Carrier, Mark, Result};
 
@@ -56,10 +56,13 @@ impl<'a> Evaluator<'a> {
         };
         let mark = self.builder.mark();
         self.builder.begin_if(condition)?;
-        let first = self.side(&mark, |this| this.execute_all(body))?;
+        let mut first = self.side(&mark, |this| this.execute_all(body))?;
         self.builder.otherwise()?;
-        let second = self.side(&mark, otherwise)?;
+        let mut second = self.side(&mark, otherwise)?;
         self.at(test);
+        if let (Some(first), Some(second)) = (&mut first, &mut second) {
+            self.merge_tiles([first, second])?;
+        }
         self.builder.end()?;
         match [first, second].map(|side| side.map(|side| self.outside(side))) {
             [None, None] => return Ok(Flow::Jumped),
@@ -95,17 +98,52 @@ impl<'a> Evaluator<'a> {
         }
         self.spend(changes.len())?;
         let mut side = Side::new();
-        for (slot, new) in changes {
+        for (slot, mut new) in changes {
             let number = new.and_then(|new| self.number_in(new));
             let carrier = match number.filter(|&number| !self.builder.reaches(number, mark)) {
                 Some(number) => Some(self.builder.carry_out(slot.name(), number, mark)?),
                 None => None,
             };
+            if let Some(Binding { value: Value::Tile(tile), .. }) = &mut new
+                && self.builder.is_new(*tile)
+                && self.builder.tile_kind(&[(*tile).into()], None).is_some()
+            {
+                *tile = self.builder.stored_tile(*tile)?;
+            }
             let block =
                 if number.is_some() { mark.scope() } else { new.map_or(mark.scope(), |new| new.block) };
             side.push((slot, new.map(|new| Binding { block, ..new }), carrier));
         }
         Ok(Some(side))
+    }
+
+    /// Where a side leaves a new tile in a slot, has both leave one that holds what the side that ran made.
+    fn merge_tiles(&mut self, mut sides: [&mut Side<'a>; 2]) -> Result<()> {
+        let changes: Vec<_> =
+            sides.iter().flat_map(|side| side.iter()).map(|&(slot, new, _)| (slot, new)).collect();
+        let mut seen = FxHashSet::default();
+        for (slot, new) in changes {
+            let Some(new) = new.filter(|&new| self.new_tile_in(new).is_some() && seen.insert(slot.key()))
+            else {
+                continue;
+            };
+            let places = sides.each_ref().map(|side| side.iter().position(|own| own.0.key() == slot.key()));
+            let held = [0, 1].map(|nth| places[nth].map_or(self.get(slot), |place| sides[nth][place].1));
+            let [Some(first), Some(second)] = held.map(|held| self.operand_in(held?)) else { continue };
+            let Some(tile) = self.builder.merge_tiles(slot.name(), &[first, second])? else { continue };
+            for ((side, place), held) in sides.iter_mut().zip(places).zip(held) {
+                let merged = (
+                    slot,
+                    held.map(|held| Binding { value: Value::Tile(tile), span: new.span, ..held }),
+                    None,
+                );
+                match place {
+                    Some(place) => side[place] = merged,
+                    None => side.push(merged),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A side's changes as they can be used after the `if`.

@@ -1,7 +1,7 @@
 //! Functions: defining them, and matching a call's arguments with their parameters.
 
 use ruff_python_ast::{self as ast, Expr};
-use wavetile_ir::builder::Result;
+use wavetile_ir::builder::{Formula, Result};
 
 use crate::evaluator::{Evaluator, Frame, Parent, suggest};
 use crate::statement::Flow;
@@ -196,6 +196,11 @@ impl<'a> Evaluator<'a> {
             return self.call(callee, arguments);
         };
         let condition = self.eval_truth(condition)?;
+        if self.is_tile(condition) {
+            let operands = [condition, self.eval(first)?, self.eval(second)?];
+            self.at(call);
+            return self.formula(Formula::Select, &operands);
+        }
         self.at(call);
         match self.decided(condition)? {
             Some(truth) => self.eval(if truth { first } else { second }),
@@ -212,13 +217,13 @@ impl<'a> Evaluator<'a> {
             }
             Value::Function(function) => self.call_function(function, arguments),
             Value::Str(name) if let Some(dtype) = dtype_named(name) => match arguments.positional[..] {
-                [Value::Str(text)] => {
-                    self.parse_float(text).and_then(|value| self.builder.cast(value.into(), dtype))
-                }
-                [value] => self.scalar(value).and_then(|value| self.builder.cast(value, dtype)),
+                [Value::Str(text)] => self
+                    .parse_float(text)
+                    .and_then(|value| self.builder.cast(value.into(), dtype))
+                    .map(Value::from),
+                [value] => self.formula(Formula::Cast(dtype), &[value]),
                 _ => Err(self.error(format!("`T.{name}` takes one number"))),
-            }
-            .map(Value::from),
+            },
             Value::Path(path) if self.is_instruction(path) => self.invoke(path, arguments),
             Value::Path(path) if crate::library::is_random_tensor(path) => {
                 let shape = match arguments.positional[..] {

@@ -10,7 +10,7 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use wavetile_ir::builder::{Carrier, Kind, Mark, Result};
+use wavetile_ir::builder::{Array, Carrier, Kind, Mark, Result, TileKind};
 use wavetile_ir::{Diagnostic, Span};
 
 use crate::evaluator::{Binding, Evaluator};
@@ -30,6 +30,16 @@ struct Change<'a> {
     is_carried: bool,
     /// The kind that holds its values, while they are all numbers.
     kind: Option<Kind>,
+    /// The same two, where its values are new tiles.
+    tile_carrier: Option<Array>,
+    tile_kind: Option<TileKind>,
+}
+
+/// What a slot is carried as.
+#[derive(Clone, PartialEq)]
+enum Carried {
+    Number(Kind),
+    Tile(TileKind),
 }
 
 /// A run-time loop whose body is being built.
@@ -55,7 +65,7 @@ impl<'a> Evaluator<'a> {
         body: impl Fn(&mut Self, I) -> Result<Flow<'a>>,
     ) -> Result<()> {
         let (mut carried, span, nesting) =
-            (Vec::<(Slot<'a>, Kind)>::new(), self.builder.span(), self.builder.nesting());
+            (Vec::<(Slot<'a>, Carried)>::new(), self.builder.span(), self.builder.nesting());
         loop {
             let mark = self.builder.at(span).mark();
             let (building, journal, _) = self.recorded(|this| {
@@ -69,8 +79,9 @@ impl<'a> Evaluator<'a> {
                     changes: Vec::new(),
                     places: FxHashMap::default(),
                 });
-                let built = begin(this).and_then(|indices| {
-                    this.start_iteration(&carried)?;
+                let built = this.tile_carriers(&carried).and_then(|tiles| {
+                    let indices = begin(this)?;
+                    this.start_iteration(&carried, tiles)?;
                     if matches!(body(this, indices)?, Flow::Jumped) {
                         Ok(())
                     } else {
@@ -81,34 +92,46 @@ impl<'a> Evaluator<'a> {
                 built.map(|()| building)
             })?;
             let needed = self.needed(&building, &journal)?;
-            if needed.len() == carried.len() && needed.iter().zip(&carried).all(|(new, old)| new.1 == old.1) {
+            let is_settled = needed.iter().map(|new| &new.1).eq(carried.iter().map(|old| &old.1));
+            if is_settled && !self.builder.is_outdated(&building.mark) {
                 (nesting..self.builder.nesting()).try_for_each(|_| self.builder.end())?;
-                building.changes.iter().for_each(|change| self.leave_loop(&building, change));
-                return Ok(());
+                return building.changes.iter().try_for_each(|change| self.leave_loop(&building, change));
             }
             carried = needed;
             self.builder.rewind(&building.mark);
         }
     }
 
-    fn start_iteration(&mut self, carried: &[(Slot<'a>, Kind)]) -> Result<()> {
+    /// Before a loop, makes a carrier for each slot that is carried as a tile.
+    fn tile_carriers(&mut self, carried: &[(Slot<'a>, Carried)]) -> Result<Vec<Option<Array>>> {
+        let each = |(slot, carried): &(Slot<'a>, Carried)| {
+            let Carried::Tile(kind) = carried else { return Ok(None) };
+            let first = self.get(*slot).and_then(|before| self.operand_in(before));
+            self.builder.tile_carrier(slot.name(), kind, first.as_ref()).map(Some)
+        };
+        carried.iter().map(each).collect()
+    }
+
+    fn start_iteration(&mut self, carried: &[(Slot<'a>, Carried)], tiles: Vec<Option<Array>>) -> Result<()> {
         let mut building = self.loops.pop().expect("a loop is being built");
         building.is_sure = self.builder.is_sure_to_run(&building.mark);
-        let outcome = carried.iter().try_for_each(|&(slot, kind)| {
-            let before = self.get(slot);
-            let first = before.and_then(|before| self.number_in(before)).unwrap_or(0.into());
-            let carrier = self.builder.carrier(slot.name(), kind, first, &building.mark)?;
-            let value = self.builder.get(carrier).into();
+        let outcome = carried.iter().zip(tiles).try_for_each(|(&(slot, ref carried), tile_carrier)| {
+            let mut change = Change { is_carried: true, tile_carrier, ..Change::new(slot, self.get(slot)) };
+            let value = match carried {
+                &Carried::Number(kind) => {
+                    let first = change.before.and_then(|before| self.number_in(before)).unwrap_or(0.into());
+                    let carrier = self.builder.carrier(slot.name(), kind, first, &building.mark)?;
+                    (change.carrier, change.kind) = (Some(carrier), Some(kind));
+                    self.builder.get(carrier).into()
+                }
+                Carried::Tile(kind) => {
+                    change.tile_kind = Some(kind.clone());
+                    Value::Tile(self.builder.get_tile(tile_carrier.expect("it has been made"))?)
+                }
+            };
             self.bind_slot(slot, value);
             building.places.insert(slot.key(), building.changes.len());
-            building.changes.push(Change {
-                slot,
-                before,
-                values: Vec::new(),
-                carrier: Some(carrier),
-                is_carried: true,
-                kind: Some(kind),
-            });
+            building.changes.push(change);
             Ok(())
         });
         self.loops.push(building);
@@ -136,17 +159,11 @@ impl<'a> Evaluator<'a> {
         let (now, next) = (self.get(slot), building.changes.len());
         let place = *building.places.entry(slot.key()).or_insert(next);
         if place == next {
-            building.changes.push(Change {
-                slot,
-                before,
-                values: Vec::new(),
-                carrier: None,
-                is_carried: false,
-                kind: None,
-            });
+            building.changes.push(Change::new(slot, before));
         }
         let change = &mut building.changes[place];
         change.values.push(now);
+        self.store_tile(change, now.filter(|_| !building.is_parallel))?;
         let is_number = change.kind.is_some() || change.values.len() == 1;
         let Some(number) =
             now.and_then(|now| self.number_in(now)).filter(|_| is_number && !building.is_parallel)
@@ -167,6 +184,22 @@ impl<'a> Evaluator<'a> {
         self.builder.set(change.carrier.expect("it has been made"), number)
     }
 
+    /// Follows a slot for as long as it holds new tiles of one shape.
+    fn store_tile(&mut self, change: &mut Change<'a>, now: Option<Binding<'a>>) -> Result<()> {
+        let known = change.tile_kind.take();
+        let tile =
+            now.and_then(|now| self.new_tile_in(now)).filter(|_| known.is_some() || change.values.len() == 1);
+        let (Some(tile), Some(first)) = (tile, change.before.and_then(|before| self.operand_in(before)))
+        else {
+            return Ok(());
+        };
+        change.tile_kind = self.builder.tile_kind(&[first, tile.clone()], known.as_ref());
+        match change.tile_carrier.filter(|_| change.tile_kind == known) {
+            Some(carrier) => self.builder.set_tile(carrier, &tile),
+            None => Ok(()),
+        }
+    }
+
     /// Whether an iteration may see what a slot held before it.
     fn reads_before(&self, journal: usize, change: &Change<'a>) -> bool {
         let journal = &self.journals[journal];
@@ -185,7 +218,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The slots that each iteration must read from a carrier, now that the body has been seen.
-    fn needed(&mut self, building: &Building<'a>, journal: &Journal<'a>) -> Result<Vec<(Slot<'a>, Kind)>> {
+    fn needed(&mut self, building: &Building<'a>, journal: &Journal<'a>) -> Result<Vec<(Slot<'a>, Carried)>> {
         let mut needed = Vec::new();
         for change in &building.changes {
             let read = match (change.slot, change.before) {
@@ -211,7 +244,15 @@ impl<'a> Evaluator<'a> {
                         || has_grown
                         || was_number && change.inherits(journal.began) =>
                 {
-                    needed.push((change.slot, kind));
+                    needed.push((change.slot, Carried::Number(kind)));
+                }
+                _ if let Some(kind) = &change.tile_kind
+                    && (is_stale
+                        || change.is_carried
+                        || !building.is_sure
+                        || change.inherits(journal.began)) =>
+                {
+                    needed.push((change.slot, Carried::Tile(kind.clone())));
                 }
                 _ if is_stale && building.is_parallel => {
                     return Err(change
@@ -220,7 +261,7 @@ impl<'a> Evaluator<'a> {
                 }
                 _ if is_stale || change.is_carried => {
                     let error = change
-                        .refusal("only a number can be carried through a run-time loop", read)
+                        .refusal("only a number, or a new tile of one shape, can be carried through a run-time loop", read)
                         .help("make the loop's length a constant, or give one tile another dimension and index that");
                     return Err(self.with_remedy(error, Remedy::Unrolling));
                 }
@@ -231,18 +272,18 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Puts in a slot what it holds after the loop.
-    fn leave_loop(&mut self, building: &Building<'a>, change: &Change<'a>) {
+    fn leave_loop(&mut self, building: &Building<'a>, change: &Change<'a>) -> Result<()> {
         let Some(&Some(last)) = change.values.last() else {
             if !change.values.is_empty() {
                 self.set(change.slot, None);
             }
-            return;
+            return Ok(());
         };
         let before = change
             .before
             .filter(|&before| !self.is_usable(before) || !self.always_holds(building, change, before.value));
         if before.is_none() && change.before.is_some() {
-            return;
+            return Ok(());
         }
         let is_replaced = building.is_sure && !change.is_carried && !change.inherits(building.began);
         let since = if is_replaced { last.since } else { before.map_or(0, |before| before.since) };
@@ -255,6 +296,9 @@ impl<'a> Evaluator<'a> {
             || !change.inherits(building.began)
                 && (is_replaced || before.is_none_or(|before| self.number_in(before).is_some()));
         match change.carrier.filter(|_| change.kind.is_some() && is_stored) {
+            _ if let Some(carrier) = change.tile_carrier => {
+                after.value = Value::Tile(self.builder.get_tile(carrier)?)
+            }
             _ if is_one_value => {
                 after.block = if matches!(last.value, Value::Place(..)) { last.block } else { after.block }
             }
@@ -262,10 +306,16 @@ impl<'a> Evaluator<'a> {
             None => after.undecided = true,
         }
         self.set(change.slot, Some(after));
+        Ok(())
     }
 }
 
 impl<'a> Change<'a> {
+    fn new(slot: Slot<'a>, before: Option<Binding<'a>>) -> Change<'a> {
+        let (values, carrier, is_carried, kind, tile_carrier, tile_kind) = Default::default();
+        Change { slot, before, values, carrier, is_carried, kind, tile_carrier, tile_kind }
+    }
+
     /// Whether an iteration that began then may leave the slot as it found it, under a condition.
     fn inherits(&self, began: u32) -> bool {
         self.values.iter().flatten().any(|value| value.since < began)

@@ -397,15 +397,12 @@ impl<'a> Evaluator<'a> {
             Value::Int(value) => Ok(value.into()),
             Value::Float(value) => Ok(value.into()),
             Value::Scalar(value) => Ok(value),
-            Value::Variable(array) => self.builder.load(array, &[0.into()]),
-            Value::Place(array, _) if let Some(indices) = self.element(&self.place(value)?) => {
-                self.builder.load(array, &indices)
-            }
             Value::Array(array) if self.builder.shape(array).is_empty() => Err(self
                 .expected("a number", value)
                 .help("in a kernel, `[()]` is the element of a tensor with no axes")),
-            Value::Array(_) | Value::Place(..) => {
-                Err(self.expected("a number", value).help("work on its elements, in a `T.Parallel` loop"))
+            Value::Array(_) if !self.builder.in_kernel() => Err(self.expected("a number", value)),
+            Value::Variable(_) | Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
+                self.operand(value).and_then(|operand| self.builder.number(&operand))
             }
             _ => Err(self.expected("a number", value)),
         }
@@ -463,7 +460,12 @@ impl<'a> Evaluator<'a> {
                 first.is_some()
             }
             Value::Loop(Loop::Range(range)) => self.range(range)?.1 > 0,
-            Value::Scalar(_) | Value::Variable(_) | Value::Place(..) => return Ok(None),
+            Value::Place(..) | Value::Tile(_) if self.is_tile(value) => {
+                return Err(self
+                    .expected("a condition", value)
+                    .help("`T.where` chooses for each element, and `.any()` and `.all()` give one truth"));
+            }
+            Value::Scalar(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_) => return Ok(None),
             Value::Path(_) | Value::Array(_) | Value::Pending(_) => {
                 return Err(self.expected("a condition", value));
             }
@@ -494,19 +496,6 @@ impl<'a> Evaluator<'a> {
             }
             _ => self.expected("an element type", value),
         })
-    }
-
-    pub fn array(&self, value: Value<'a>) -> Result<Array> {
-        if let Value::Array(array) = value { Ok(array) } else { Err(self.expected("a whole buffer", value)) }
-    }
-
-    pub fn place(&self, value: Value<'a>) -> Result<Place> {
-        match value {
-            Value::Array(array) => Ok(array.into()),
-            Value::Variable(array) => Ok(Place::at(array, &[0.into()])),
-            Value::Place(array, indices) => Ok(Place { array, indices: indices.to_vec() }),
-            _ => Err(self.expected("a buffer, a slice or an element", value)),
-        }
     }
 
     /// A compile-time range's start, length and step.

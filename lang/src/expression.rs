@@ -22,8 +22,8 @@ impl<'a> Evaluator<'a> {
     /// The value of a variable or an element. Anything else is itself.
     pub fn read(&mut self, value: Value<'a>) -> Result<Value<'a>> {
         match value {
-            Value::Place(..) if self.element(&self.place(value)?).is_none() => Ok(value),
-            Value::Variable(_) | Value::Place(..) => Ok(self.scalar(value)?.into()),
+            Value::Place(..) | Value::Tile(_) if self.is_tile(value) => Ok(value),
+            Value::Variable(_) | Value::Place(..) | Value::Tile(_) => Ok(self.scalar(value)?.into()),
             _ => Ok(value),
         }
     }

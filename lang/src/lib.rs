@@ -41,6 +41,7 @@ mod report;
 mod statement;
 mod subscript;
 mod syntax;
+mod tile;
 mod touches;
 mod value;
 mod vendor;

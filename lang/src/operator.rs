@@ -3,11 +3,35 @@
 use std::cmp::Ordering;
 
 use ruff_python_ast::{CmpOp, Operator, UnaryOp};
-use wavetile_ir::builder::Result;
+use wavetile_ir::builder::{Formula, Result};
 use wavetile_ir::{Binary, DType, Diagnostic, Unary};
 
 use crate::evaluator::Evaluator;
 use crate::value::{Value, dtype_named};
+
+/// What an operator computes at run time. `@` is no function of elements.
+pub fn formula(op: Operator) -> Option<Formula> {
+    Some(Formula::Binary(match op {
+        Operator::Add => Binary::Add,
+        Operator::Sub => Binary::Sub,
+        Operator::Mult => Binary::Mul,
+        Operator::Mod => Binary::Mod,
+        Operator::LShift => Binary::Shl,
+        Operator::RShift => Binary::Shr,
+        Operator::BitOr => Binary::Or,
+        Operator::BitXor => Binary::Xor,
+        Operator::BitAnd => Binary::And,
+        Operator::Div => return Some(Formula::Divide),
+        Operator::FloorDiv => return Some(Formula::FloorDivide),
+        Operator::Pow => return Some(Formula::Power),
+        Operator::MatMult => return None,
+    }))
+}
+
+/// Whether arithmetic on a value is built, and not done now.
+fn is_built(value: Value) -> bool {
+    value.is_run_time() || matches!(value, Value::Array(_))
+}
 
 impl<'a> Evaluator<'a> {
     pub fn overflow(&self) -> Diagnostic {
@@ -16,21 +40,20 @@ impl<'a> Evaluator<'a> {
 
     /// `op(a, b)` at run time.
     pub fn build(&mut self, op: Binary, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
-        let (a, b) = (self.scalar(a)?, self.scalar(b)?);
-        self.builder.binary(op, a, b).map(Value::from)
+        self.formula(Formula::Binary(op), &[a, b])
     }
 
     pub fn unary(&mut self, op: UnaryOp, value: Value<'a>) -> Result<Value<'a>> {
-        if value.is_run_time() {
-            let value = self.scalar(value)?;
-            let logical = op == UnaryOp::Not;
-            let value = if logical { self.builder.cast(value, DType::Bool)? } else { value };
+        if value.is_run_time() || matches!(value, Value::Array(_)) {
             return match op {
-                UnaryOp::UAdd => Ok(value),
-                UnaryOp::USub => self.builder.unary(Unary::Neg, value),
-                UnaryOp::Not | UnaryOp::Invert => self.builder.unary(Unary::Not, value),
-            }
-            .map(Value::from);
+                UnaryOp::UAdd => self.read(value),
+                UnaryOp::USub => self.formula(Formula::Unary(Unary::Neg), &[value]),
+                UnaryOp::Invert => self.formula(Formula::Unary(Unary::Not), &[value]),
+                UnaryOp::Not => {
+                    let truth = self.scalar(value).and_then(|value| self.builder.cast(value, DType::Bool))?;
+                    self.builder.unary(Unary::Not, truth).map(Value::from)
+                }
+            };
         }
         match (op, value, value.as_int()) {
             (UnaryOp::Not, ..) => self.truth(value).map(|truth| Value::Bool(!truth)),
@@ -69,16 +92,20 @@ impl<'a> Evaluator<'a> {
             {
                 Ok(tensor)
             }
-            _ if a.is_run_time() || b.is_run_time() => self.run_time_binary(op, a, b),
+            _ if is_built(a) || is_built(b) => match formula(op) {
+                Some(formula) => self.formula(formula, &[a, b]),
+                None => {
+                    let (a, b) = (self.operand(a)?, self.operand(b)?);
+                    self.builder.matrix_product(&a, &b).map(Value::Tile)
+                }
+            },
             (BitAnd | BitOr | BitXor, Value::Bool(x), Value::Bool(y)) => {
                 self.int_binary(op, x.into(), y.into()).and_then(|bit| self.truth(bit)).map(Value::Bool)
             }
             _ if let (Some(x), Some(y)) = (a.as_int(), b.as_int()) => self.int_binary(op, x, y),
             _ if let (Some(x), Some(y)) = (a.as_float(), b.as_float()) => self.float_binary(op, x, y),
-            (_, odd @ (Value::Path(_) | Value::Pending(_) | Value::Array(_)), _)
-            | (_, _, odd @ (Value::Path(_) | Value::Pending(_) | Value::Array(_))) => {
-                self.scalar(odd).map(Value::from)
-            }
+            (_, odd @ (Value::Path(_) | Value::Pending(_)), _)
+            | (_, _, odd @ (Value::Path(_) | Value::Pending(_))) => self.scalar(odd).map(Value::from),
             _ => Err(self.error(format!(
                 "`{}` cannot be applied to {} and {}",
                 op.as_str(),
@@ -101,28 +128,6 @@ impl<'a> Evaluator<'a> {
             Value::Str(text) => self.text(&text.repeat(count)),
             _ => Ok(self.sequence_like(sequence, items.repeat(count))),
         }
-    }
-
-    fn run_time_binary(&mut self, op: Operator, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
-        let (x, y) = (self.scalar(a)?, self.scalar(b)?);
-        let op = match op {
-            Operator::Add => Binary::Add,
-            Operator::Sub => Binary::Sub,
-            Operator::Mult => Binary::Mul,
-            Operator::Mod => Binary::Mod,
-            Operator::LShift => Binary::Shl,
-            Operator::RShift => Binary::Shr,
-            Operator::BitOr => Binary::Or,
-            Operator::BitXor => Binary::Xor,
-            Operator::BitAnd => Binary::And,
-            Operator::Div => return self.builder.divide(x, y).map(Value::from),
-            Operator::FloorDiv => return self.builder.floordiv(x, y).map(Value::from),
-            Operator::Pow => return self.builder.power(x, y).map(Value::from),
-            Operator::MatMult => {
-                return Err(self.error("`@` is not supported in a script").help("use `T.gemm`"));
-            }
-        };
-        self.builder.binary(op, x, y).map(Value::from)
     }
 
     fn int_binary(&self, op: Operator, a: i128, b: i128) -> Result<Value<'a>> {
@@ -171,7 +176,7 @@ impl<'a> Evaluator<'a> {
 
     pub fn compare(&mut self, op: CmpOp, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
         use CmpOp::*;
-        let is_number = |value: Value| value.is_run_time() || value.as_float().is_some();
+        let is_number = |value: Value| is_built(value) || value.as_float().is_some();
         if let (Value::Path(_), other) | (other, Value::Path(_)) = (a, b)
             && !matches!(other, Value::Path(_))
         {
@@ -189,7 +194,7 @@ impl<'a> Evaluator<'a> {
                 return if op == In { Ok(any) } else { self.unary(UnaryOp::Not, any) };
             }
             In | NotIn => self.contains(b, a)? == (op == In),
-            _ if (a.is_run_time() || b.is_run_time()) && is_number(a) && is_number(b) => {
+            _ if (is_built(a) || is_built(b)) && is_number(a) && is_number(b) => {
                 let same = matches!((a, b), (Value::Scalar(x), Value::Scalar(y))
                     if !self.builder.dtype(x).is_float() && self.builder.same(x, y));
                 return match op {
@@ -232,6 +237,7 @@ impl<'a> Evaluator<'a> {
             }
             (Value::Path(a), Value::Path(b)) => a == b,
             (Value::Array(a), Value::Array(b)) => a == b,
+            (Value::Tile(a), Value::Tile(b)) => a == b,
             (Value::Pool(a), Value::Pool(b)) => a == b,
             (Value::Function(a), Value::Function(b)) => std::ptr::eq(a, b),
             (Value::Builtin(a), Value::Builtin(b)) => a.name == b.name,

@@ -16,7 +16,7 @@ impl<'a> Evaluator<'a> {
     fn part(&mut self, value: Value<'a>) -> Result<Part<'a>> {
         Ok(match self.read(value).map(|value| self.known(value))? {
             Value::Scalar(value) => Part::Piece(value.into()),
-            elements @ (Value::Array(_) | Value::Place(..)) => Part::Elements(elements),
+            elements @ (Value::Array(_) | Value::Place(..) | Value::Tile(_)) => Part::Elements(elements),
             other => Part::Piece(Piece::Text(self.display(other)?)),
         })
     }
@@ -68,7 +68,7 @@ impl<'a> Evaluator<'a> {
             match part {
                 Part::Piece(piece) => line.push(piece),
                 Part::Elements(elements) => {
-                    let place = self.place(elements)?;
+                    let place = self.source(elements)?;
                     self.builder.print_elements(&std::mem::take(&mut line), &place)?;
                     is_bare = false;
                 }

@@ -139,11 +139,11 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The variable that assigning to a name writes, if any.
-    fn variable(&self, name: &str) -> Option<Value<'a>> {
+    fn variable(&mut self, name: &str) -> Option<Value<'a>> {
         let binding = self.assigned(name)?;
         let is_reference = match binding.value {
             Value::Variable(_) => true,
-            Value::Place(..) => self.place(binding.value).is_ok_and(|place| self.element(&place).is_some()),
+            Value::Place(..) => !self.is_tile(binding.value),
             _ => false,
         };
         (is_reference && self.builder.is_open(binding.block)).then_some(binding.value)
@@ -217,6 +217,7 @@ impl<'a> Evaluator<'a> {
             Value::Scalar(scalar) if self.frame.staged || !self.frame.module.imports_tilelang => {
                 self.builder.settled(scalar, name).map(Value::from)
             }
+            Value::Tile(tile) => self.builder.name_tile(tile, name).map(|()| value),
             _ => Ok(value),
         }
     }
@@ -250,9 +251,15 @@ impl<'a> Evaluator<'a> {
             self.will_resize(old)?;
             return self.items(operand).map(|items| list.borrow_mut().extend(items));
         }
+        if self.is_tile(old) {
+            let (to, operand) = (self.operand(old)?, self.operand(operand)?);
+            let formula = crate::operator::formula(update.op);
+            let formula = formula.ok_or_else(|| self.error("`@=` is not supported; write `a = a @ b`"))?;
+            return self.builder.update(&to, formula, &operand);
+        }
         let new = self.binary(update.op, old, operand)?;
         match (target, item) {
-            (Value::Variable(_) | Value::Place(..), _) => self.write(target, new),
+            (Value::Variable(_) | Value::Place(..) | Value::Tile(_), _) => self.write(target, new),
             (_, Some((object, index))) => self.set_item(object, index, new),
             (_, None) => self.assign(&update.target, new),
         }

@@ -1,7 +1,6 @@
 //! `object[index]`: reading and writing the items of sequences, dicts, buffers and checkpoints.
 
-use wavetile_ir::Space;
-use wavetile_ir::builder::{Array, Index, Result};
+use wavetile_ir::builder::{Index, Operand, Result, Subscript};
 use wavetile_ir::host::Checkpoint;
 
 use crate::call::Arguments;
@@ -12,20 +11,15 @@ use crate::value::{Loop, Value};
 impl<'a> Evaluator<'a> {
     pub fn subscript(&mut self, object: Value<'a>, index: Value<'a>) -> Result<Value<'a>> {
         match (object, self.known(index)) {
-            (Value::Array(array), _) => {
-                let indices = self.indices(array, index)?;
-                let place = Value::Place(array, self.keep(&indices));
-                if self.builder.in_kernel() || self.builder.space(array) != Space::Global {
-                    return Ok(place);
-                }
-                let place = self.place(place)?;
-                self.host()?.slice(&place).map(Value::from)
-            }
-            (Value::Place(array, _), _) => {
-                let (outer, inner) = (self.place(object)?, self.indices(array, index)?);
-                self.builder
-                    .subscript(&outer, &inner)
-                    .map(|place| Value::Place(array, self.keep(&place.indices)))
+            (Value::Array(_) | Value::Place(..) | Value::Tile(_), _) => {
+                let (object, subscripts) = (self.operand(object)?, self.subscripts(index)?);
+                let builder = if self.builder.in_kernel() { &mut self.builder } else { self.host()? };
+                Ok(match builder.index(&object, &subscripts)? {
+                    Operand::Place(place) if self.builder.in_kernel() => {
+                        Value::Place(place.array, self.keep(&place.indices))
+                    }
+                    other => self.value_of(other),
+                })
             }
             (Value::Weights, _) => self.weight(self.str(index)?),
             (Value::Dict(_), _) => match self.get_item(object, index)? {
@@ -110,30 +104,27 @@ impl<'a> Evaluator<'a> {
             .ok_or_else(|| self.error(format!("index {index} is outside a sequence of {length} items")))
     }
 
-    fn indices(&mut self, array: Array, index: Value<'a>) -> Result<Vec<Index>> {
+    fn subscripts(&mut self, index: Value<'a>) -> Result<Vec<Subscript>> {
         let items =
             if matches!(index, Value::Tuple(_) | Value::List(_)) { self.items(index)? } else { vec![index] };
-        let mut indices = Vec::new();
-        for &item in &items {
-            match item {
-                Value::Ellipsis => {
-                    let skipped = (self.builder.shape(array).len() + 1).saturating_sub(items.len());
-                    indices.extend(vec![Index::Range(None, None); skipped]);
-                }
+        let each = |item| {
+            Ok(match item {
+                Value::Ellipsis => Subscript::Rest,
+                Value::None => Subscript::NewAxis,
                 Value::Slice(&[start, stop, step]) => {
-                    if !self.equal(step.or(Value::Int(1)), Value::Int(1))? {
-                        return Err(self
-                            .error("a buffer's slice cannot have a step")
-                            .help("index its elements in `T.Parallel`"));
-                    }
                     let mut bound =
                         |bound: Value<'a>| (!bound.is_none()).then(|| self.scalar(bound)).transpose();
-                    indices.push(Index::Range(bound(start)?, bound(stop)?));
+                    let (start, stop) = (bound(start)?, bound(stop)?);
+                    match self.small(step.or(Value::Int(1)), "a slice's step")? {
+                        1 => Subscript::Plain(Index::Range(start, stop)),
+                        step => Subscript::Stepped(start, stop, step),
+                    }
                 }
-                _ => indices.push(Index::At(self.scalar(item)?)),
-            }
-        }
-        Ok(indices)
+                _ if self.is_tile(item) => Subscript::Gather(self.operand(item)?),
+                _ => Subscript::Plain(Index::At(self.scalar(item)?)),
+            })
+        };
+        items.into_iter().map(each).collect()
     }
 
     pub fn entries(&mut self, dict: Value<'a>) -> Result<Vec<(Value<'a>, Value<'a>)>> {
@@ -174,7 +165,7 @@ impl<'a> Evaluator<'a> {
                     .error(format!("`{name}` can only be written inside a kernel"))
                     .help("put this under `with T.Kernel(...):`"))
             }
-            Value::Array(_) | Value::Place(..) => {
+            Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
                 self.subscript(object, index).and_then(|place| self.write(place, value))
             }
             _ => Err(self.expected("a buffer, a list or a dict", object)),
@@ -194,19 +185,12 @@ impl<'a> Evaluator<'a> {
 
     /// Assigns to a variable, an element or a slice.
     pub fn write(&mut self, target: Value<'a>, value: Value<'a>) -> Result<()> {
-        let place = self.place(target)?;
-        match (self.element(&place), value) {
-            (Some(indices), _) => {
-                self.scalar(value).and_then(|value| self.builder.store(place.array, &indices, value))
-            }
-            (None, Value::Array(_) | Value::Place(..)) => {
-                self.place(value).and_then(|from| self.builder.copy(&from, &place))
-            }
-            (None, Value::Tuple(_) | Value::List(_)) => {
-                self.scalars(value).and_then(|values| self.builder.store_each(&place, values))
-            }
-            (None, _) => self.scalar(value).and_then(|value| self.builder.fill(&place, value)),
+        if matches!(value, Value::Tuple(_) | Value::List(_)) && self.is_tile(target) {
+            let (place, values) = (self.place(target)?, self.scalars(value)?);
+            return self.builder.store_each(&place, values);
         }
+        let (to, from) = (self.operand(target)?, self.operand(value)?);
+        self.builder.assign(&to, &from)
     }
 
     pub fn checkpoint(&self) -> Result<&'a Checkpoint> {

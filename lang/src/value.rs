@@ -50,6 +50,8 @@ pub enum Value<'a> {
     Variable(Array),
     /// A slice of an array, or an element that has not been read.
     Place(Array, &'a [Index]),
+    /// A tile expression, or a view that is no plain slice.
+    Tile(builder::Tile),
     TensorType(&'a TensorType<'a>),
     /// What a `for` can run at run time, `range` included.
     Loop(&'a Loop<'a>),
@@ -180,6 +182,7 @@ impl Value<'_> {
             Value::Record(_) => "an object",
             Value::Scalar(_) | Value::Variable(_) => "a run-time value",
             Value::Array(_) => "a buffer",
+            Value::Tile(_) => "a tile",
             Value::TensorType(_) => "a tensor type",
             Value::Loop(_) => "a range",
             Value::Launch(..) => "a `T.Kernel`",
@@ -220,7 +223,7 @@ impl Value<'_> {
     }
 
     pub fn is_run_time(&self) -> bool {
-        matches!(self, Value::Scalar(_) | Value::Variable(_) | Value::Place(..))
+        matches!(self, Value::Scalar(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_))
     }
 
     pub fn as_int(&self) -> Option<i128> {

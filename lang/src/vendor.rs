@@ -89,7 +89,9 @@ impl<'a> Evaluator<'a> {
             return Err(if names.contains(name) { error } else { suggest(error, name, names) });
         }
         let given = |value| match value {
-            Value::Array(_) | Value::Place(..) | Value::Variable(_) => self.place(value).map(Given::Place),
+            Value::Array(_) | Value::Place(..) | Value::Variable(_) | Value::Tile(_) => {
+                self.place(value).map(Given::Place)
+            }
             _ => self.scalars(value).map(|values| Given::Values(values.to_vec())),
         };
         let given = values.into_iter().map(given).collect::<Result<Vec<_>>>()?;

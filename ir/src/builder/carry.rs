@@ -13,8 +13,10 @@ use crate::{Access, Block, Buffer, BufferId, DType, Expr, ExprId, Op, Space, Stm
 /// A place in the kernel being built.
 pub struct Mark {
     scope: Scope,
-    depth: usize,
+    pub(super) depth: usize,
     length: usize,
+    tiles: usize,
+    pub(super) revised: usize,
     statements: usize,
     launches: usize,
     filled: FxHashSet<BufferId>,
@@ -47,6 +49,8 @@ impl Builder {
             scope: self.scope(),
             depth: self.open.len(),
             length: self.open.last().map_or(0, |open| open.body.len()),
+            tiles: self.tiles.len(),
+            revised: self.kernel.revised.len(),
             statements: self.kernel.statements,
             launches: self.kernel.launches,
             filled: self.kernel.filled.clone(),
@@ -62,6 +66,7 @@ impl Builder {
         }
         self.open.truncate(mark.depth);
         self.open[mark.depth - 1].body.truncate(mark.length);
+        self.open[mark.depth - 1].realized.retain(|(_, tile, _)| (tile.0 as usize) < mark.tiles);
         (self.kernel.statements, self.pools) = (mark.statements, mark.pools.clone());
         (self.kernel.filled, self.kernel.remaps) = (mark.filled.clone(), mark.remaps.clone());
         true
@@ -240,6 +245,11 @@ impl Mark {
 }
 
 impl Kind {
+    /// The type of the numbers.
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
     pub(super) fn under(self, grain: u32) -> Kind {
         Kind { grain: num_integer::gcd(self.grain, grain), ..self }
     }

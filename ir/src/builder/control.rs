@@ -24,6 +24,7 @@ impl Builder {
             span: self.span,
             scope,
             body: Block::new(),
+            realized: Vec::new(),
             second: false,
             first_buffer: self.buffers.len(),
             first_statement: self.kernel.statements,
@@ -121,7 +122,7 @@ impl Builder {
         })
     }
 
-    fn define_index(&mut self, name: &str, count: ExprId) -> (Var, ExprId) {
+    pub(super) fn define_index(&mut self, name: &str, count: ExprId) -> (Var, ExprId) {
         let (var, index) = self.define(name, self.exprs.dtype(count));
         let last = (self.range(count).1 - 1).max(0);
         self.var_ranges.insert(var, (0, last));
@@ -241,22 +242,29 @@ impl Builder {
     /// Goes on to the second side of the innermost condition or choice.
     pub fn otherwise(&mut self) -> Result<()> {
         let (fresh, around) = (Scope(self.tick()), self.open.iter().rev().nth(1).map(|open| open.scope));
-        let Some(Open { op: Some(Op::If { then, .. }), body, second: second @ false, scope, .. }) =
-            self.open.last_mut()
+        let first = self.open.last_mut().filter(|open| !open.second).map(Open::take_body);
+        let (Some(Open { op: Some(Op::If { then, .. }), second, scope, .. }), Some(first)) =
+            (self.open.last_mut(), first)
         else {
             return Err(self.error("`else` has no `if`"));
         };
-        (*then, *second) = (std::mem::take(body), true);
+        (*then, *second) = (first, true);
         if Some(*scope) != around {
             *scope = fresh;
         }
         Ok(())
     }
 
+    fn close(&mut self) -> Option<Open> {
+        let mut open = self.open.pop()?;
+        open.body = open.take_body();
+        Some(open)
+    }
+
     /// Ends a choice, and gives the chosen value, promoted.
     pub fn end_choice(&mut self, first: Value, second: Value) -> Result<Value> {
         let Some(Open { op: Some(Op::If { condition, then, .. }), body, second: true, span, .. }) =
-            self.open.pop()
+            self.close()
         else {
             return Err(self.error("no choice is ready to end"));
         };
@@ -336,6 +344,7 @@ impl Builder {
     /// Checks a kernel's body and launches it.
     pub(super) fn end_kernel(&mut self, mut body: Block, span: Span, scope: Scope) -> Result<()> {
         self.drop_idle_carriers(&mut body, 0);
+        self.coalesce(&mut body)?;
         // A lifted load must not meet a write that the script kept it from.
         let written: FxHashSet<BufferId> = visit::effects(&body)
             .into_iter()
@@ -362,7 +371,7 @@ impl Builder {
 
     /// Ends the innermost block. If that is a kernel, the function launches it here.
     pub fn end(&mut self) -> Result<()> {
-        let Some(Open { op, span, scope, body, second, first_buffer, first_statement, .. }) = self.open.pop()
+        let Some(Open { op, span, scope, body, second, first_buffer, first_statement, .. }) = self.close()
         else {
             return Err(self.error("no block is open"));
         };

@@ -75,6 +75,20 @@ impl Builder {
         self.end().map(|()| result)
     }
 
+    /// A new tensor whose elements are all one number.
+    pub(super) fn filled_tensor(&mut self, shape: &[Value], value: Value, dtype: DType) -> Result<Array> {
+        let tensor = self.empty("", dtype, shape)?;
+        let flat = self.view(tensor, &[(-1).into()], dtype)?;
+        let (count, side) = (self.shape(flat)[0], ELEMENTS_PER_WORKGROUP.into());
+        let grid = self.ceildiv(count, side)?;
+        let block = self.begin_kernel("fill", &[grid], &[256])?[0];
+        let (block, offset) = (self.cast(block, self.dtype(count))?, self.begin_parallel(&[("", side)])?[0]);
+        let at = self.scaled(block, side, offset)?;
+        self.store(flat, &[at], value)?;
+        self.end()?;
+        self.end().map(|()| tensor)
+    }
+
     /// Loads the tile at `[row, column]`, counted in tiles, of the matrix whose rows are the windows
     /// (n, oh, ow) of an NHWC image and whose columns are their taps (kh, kw, c).
     pub fn im2col(&mut self, image: Array, to: Array, tile: [Value; 2], window: Window) -> Result<()> {

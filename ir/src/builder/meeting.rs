@@ -1,6 +1,6 @@
 //! Where threads meet: barriers and shuffles.
 
-use super::{Builder, MAX_THREADS, Open, Result, Scope, Value};
+use super::{Builder, MAX_THREADS, Result, Scope, Value};
 use crate::{Binary, DType, Op, Space};
 
 impl Builder {
@@ -16,10 +16,10 @@ impl Builder {
     /// tensors keeps its contents.
     pub fn grid_barrier(&mut self) -> Result<()> {
         self.need_kernel("a grid barrier")?;
-        let [Open { body, span, .. }] = &mut self.open[..] else {
+        let [open] = &mut self.open[..] else {
             return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
         };
-        let (body, span) = (std::mem::take(body), *span);
+        let (body, span) = (open.take_body(), open.span);
         self.end_kernel(body, span, self.scope())?;
         // What was loaded before is gone, like the tiles.
         let (scope, closed) = (self.scope(), Scope(self.tick()));

@@ -37,6 +37,7 @@ mod control;
 mod copy;
 mod derived;
 mod divergence;
+mod expression;
 mod extract;
 mod function;
 mod generated;
@@ -67,6 +68,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
 pub use carry::{Carrier, Kind, Mark};
+pub use expression::{Formula, Operand, Reducing, Subscript, Tile, TileKind};
 pub use generated::Window;
 pub use invoke::Given;
 pub use maths::Function;
@@ -139,6 +141,8 @@ struct Open {
     span: Span,
     scope: Scope,
     body: Block,
+    /// The loops that store tile expressions, each with the position in the body that it goes to.
+    realized: Vec<(usize, Tile, Block)>,
     /// Whether this is the second block of an `If`.
     second: bool,
     /// How many buffers there were when it began.
@@ -198,6 +202,11 @@ struct Launching {
     filled: FxHashSet<BufferId>,
     /// Each load of a tensor that was lifted out of a choice unmasked, with its side's condition.
     lifted: FxHashMap<Var, ExprId>,
+    /// The tiles that hold expressions, and those of them that carry one out of a block.
+    temporaries: FxHashSet<BufferId>,
+    moved_to: FxHashSet<BufferId>,
+    /// For each expression that was stored after a loop had computed it, the depth of the block that made it.
+    revised: Vec<usize>,
 }
 
 /// Adds one function to a [`Unit`].
@@ -217,6 +226,7 @@ pub struct Builder {
     widened: FxHashMap<ExprId, ExprId>,
     buffers: PrimaryMap<BufferId, Buffer>,
     arrays: Vec<array::ArrayData>,
+    tiles: Vec<expression::TileData>,
     globals: FxHashMap<BufferId, function::Global>,
     sizes: sizes::Sizes,
     /// Counts blocks and declarations, to order them.
@@ -248,6 +258,7 @@ impl Builder {
             widened: FxHashMap::default(),
             buffers: PrimaryMap::new(),
             arrays: Vec::new(),
+            tiles: Vec::new(),
             globals: FxHashMap::default(),
             sizes: sizes::Sizes::default(),
             clock: Scope::ANY_KERNEL.0,

@@ -16,7 +16,7 @@ pub(super) struct Part {
 
 impl Builder {
     /// Whether an integer is written as a negative one: `-n`, or that less something more.
-    fn is_negation(&self, id: ExprId) -> bool {
+    pub(super) fn is_negation(&self, id: ExprId) -> bool {
         match self.exprs[id] {
             Expr::Unary(Unary::Neg | Unary::Not, _) => true,
             Expr::Binary(Binary::Sub, a, _) | Expr::Cast(a) => self.is_negation(a),
@@ -85,7 +85,12 @@ impl Builder {
 
     /// Where a slice starts and stops. In a window such as `x[k - 1 : k + 63]`, both move together over the zeros
     /// around the array, and neither counts from the end.
-    fn range_of(&mut self, start: Option<Value>, stop: Option<Value>, extent: ExprId) -> Result<[ExprId; 2]> {
+    pub(super) fn range_of(
+        &mut self,
+        start: Option<Value>,
+        stop: Option<Value>,
+        extent: ExprId,
+    ) -> Result<[ExprId; 2]> {
         if let (Some(start), Some(stop)) = (start, stop)
             && start.id().is_some_and(|start| !self.is_negation(start))
         {

@@ -349,7 +349,7 @@ impl Builder {
         self.strided_window(array, pick(&shape), pick(&strides), start)
     }
 
-    fn strided_window(
+    pub(super) fn strided_window(
         &mut self,
         array: Array,
         shape: Vec<ExprId>,

@@ -8,18 +8,19 @@ use super::{Builtin, row};
 use crate::evaluator::Evaluator;
 use crate::value::{Items, Value};
 
-pub fn methods(object: Value) -> &'static [Builtin] {
-    match object {
+pub fn methods(object: Value) -> [&'static [Builtin]; 2] {
+    let own = match object {
         Value::Int(_) | Value::Bool(_) | Value::Float(_) | Value::Scalar(_) => NUMBER,
         Value::Str(_) => STRING,
         Value::Tuple(_) => &LIST[..2],
         Value::List(_) => LIST,
         Value::Dict(_) => DICT,
-        Value::Array(_) => ARRAY,
+        Value::Array(_) | Value::Place(..) | Value::Tile(_) => return [super::expressions::METHODS, ARRAY],
         Value::Pool(_) => super::explicit::POOL,
         Value::Weights => WEIGHTS,
         _ => &[],
-    }
+    };
+    [own, &[]]
 }
 
 /// Whether a method of this name changes a list or a dict.
@@ -124,24 +125,12 @@ const DICT: &[Builtin] = &[
 ];
 
 const ARRAY: &[Builtin] = &[
-    row("astype|to", "self dtype", super::scalars::cast),
     row("contiguous", "self", |e, a| {
-        super::scalars::cast(e, &[a[0], Value::Str(e.builder.element_type(e.array(a[0])?).name())])
+        e.attribute(a[0], "dtype").and_then(|dtype| super::scalars::cast(e, &[a[0], dtype]))
     }),
     row("reshape|view", "self *shape", |e, a| match spread(a[1]) {
         dtype @ Value::Str(_) => super::tiles::view(e, &[a[0], Value::None, dtype]),
         shape => super::tiles::view(e, &[a[0], shape, Value::None]),
-    }),
-    row("permute", "self *dims", |e, a| {
-        let (array, dims) = (e.array(a[0])?, e.items(spread(a[1]))?);
-        let order = dims.into_iter().map(|dim| dimension(e, a[0], dim)).collect::<Result<Vec<_>>>()?;
-        e.host()?.permute(array, &order).map(Value::from)
-    }),
-    row("transpose", "self dim0 dim1", |e, a| {
-        let array = e.array(a[0])?;
-        let mut order: Vec<usize> = (0..e.builder.shape(array).len()).collect();
-        order.swap(dimension(e, a[0], a[1])?, dimension(e, a[0], a[2])?);
-        e.host()?.permute(array, &order).map(Value::from)
     }),
     row("size", "self dim=", |e, a| one_or_all(e, a, "shape")),
     row("stride", "self dim=", |e, a| one_or_all(e, a, "strides")),
@@ -150,7 +139,7 @@ const ARRAY: &[Builtin] = &[
             .and_then(|shape| super::python::fold(e, Operator::Mult, Value::Int(1), shape))
     }),
     row("scope", "self", |e, a| {
-        Ok(Value::Str(match e.builder.space(e.array(a[0])?) {
+        Ok(Value::Str(match e.place(a[0]).map(|place| e.builder.space(place.array))? {
             Space::Global => "global",
             Space::Shared => "shared",
             Space::Fragment => "local.fragment",
@@ -196,11 +185,6 @@ fn affix<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], test: fn(&str, &str) -> boo
     let choices = choices.into_iter().map(|choice| e.str(choice)).collect::<Result<Vec<_>>>()?;
     e.spend(choices.iter().map(|choice| choice.len() / 256).sum())?;
     Ok(Value::Bool(choices.into_iter().any(|choice| test(text, choice))))
-}
-
-fn dimension<'a>(e: &mut Evaluator<'a>, array: Value<'a>, dim: Value<'a>) -> Result<usize> {
-    let (dim, rank) = (e.int(dim)?, e.builder.shape(e.array(array)?).len());
-    e.offset(dim, rank).map_err(|_| e.error(format!("a buffer of {rank} dimensions has no dimension {dim}")))
 }
 
 fn one_or_all<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], field: &'a str) -> Result<Value<'a>> {

@@ -2,6 +2,7 @@
 
 mod device;
 mod explicit;
+mod expressions;
 mod methods;
 mod python;
 mod scalars;
@@ -12,6 +13,7 @@ use wavetile_ir::DType;
 use wavetile_ir::builder::Result;
 use wavetile_ir::spelling::misspelt;
 
+pub use expressions::permuted;
 pub use methods::{changes_its_object, methods};
 
 use crate::call::Arguments;
@@ -61,7 +63,8 @@ const HINTS: &[&str] = &[
 const OWN_ROOTS: &[&str] = &["wavetile", "tilelang", "tvm"];
 const OTHER_ROOTS: &[&str] =
     &["math", "itertools", "functools", "types", "typing", "torch", "numpy", "triton"];
-const OWN: &[&[Builtin]] = &[structure::TABLE, tiles::TABLE, scalars::TABLE, device::TABLE, explicit::TABLE];
+const OWN: &[&[Builtin]] =
+    &[structure::TABLE, tiles::TABLE, expressions::TABLE, scalars::TABLE, device::TABLE, explicit::TABLE];
 
 impl Builtin {
     pub fn is_called(&self, name: &str) -> bool {
@@ -157,6 +160,7 @@ pub fn own_signatures() -> impl Iterator<Item = (&'static str, Vec<(&'static str
     let subjects = [
         "Functions, tensors and loops",
         "Tiles",
+        "Tile expressions",
         "Numbers",
         "Threads and the device",
         "Scopes and pools",

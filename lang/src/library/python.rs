@@ -4,7 +4,7 @@ use num_integer::gcd;
 use std::cmp::Ordering;
 
 use ruff_python_ast::{CmpOp, Operator};
-use wavetile_ir::builder::Result;
+use wavetile_ir::builder::{Formula, Result};
 use wavetile_ir::{Binary, DType, Unary};
 
 use super::{Builtin, row};
@@ -23,8 +23,9 @@ pub const BUILTINS: &[Builtin] = &[
     }),
     row("len", "x", |e, a| {
         Ok(Value::Int(match a[0] {
-            Value::Array(array) => {
-                return Ok(e.builder.shape(array).first().map_or(Value::Int(0), |&extent| extent.into()));
+            Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
+                let shape = e.operand(a[0]).and_then(|tile| e.builder.shape_of(&tile))?;
+                return Ok(shape.first().map_or(Value::Int(0), |&extent| extent.into()));
             }
             Value::List(items) => items.borrow().len(),
             other => e.items(other)?.len(),
@@ -35,7 +36,9 @@ pub const BUILTINS: &[Builtin] = &[
     row("sum", "values start=", |e, a| fold(e, Operator::Add, a[1].or(Value::Int(0)), a[0])),
     row("abs", "x", |e, a| match a[0] {
         Value::Float(value) => Ok(Value::Float(value.abs())),
-        Value::Scalar(value) => e.builder.unary(Unary::Abs, value).map(Value::from),
+        Value::Scalar(_) | Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
+            e.formula(Formula::Unary(Unary::Abs), a)
+        }
         other => e.int(other)?.checked_abs().map(Value::Int).ok_or_else(|| e.overflow()),
     }),
     row("int", "x= base=", |e, a| match e.known(a[0].or(Value::Int(0))) {

@@ -1,12 +1,14 @@
 //! The names in `T` that compute on numbers.
 
 use ruff_python_ast::{CmpOp, Operator, UnaryOp};
-use wavetile_ir::builder::{Function, Result};
-use wavetile_ir::{Binary, DType, Unary, number};
+use wavetile_ir::builder::{Formula, Function, Reducing, Result};
+use wavetile_ir::{Binary, Combine, DType, Unary, number};
 
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
 use crate::value::Value;
+
+const EXTREME: &str = "a b= axis|dim= keepdims|keepdim=";
 
 pub const TABLE: &[Builtin] = &[
     row("exp|__exp", "x", |e, a| unary(e, a, Unary::Exp)),
@@ -33,12 +35,9 @@ pub const TABLE: &[Builtin] = &[
     row("isnan", "x", |e, a| function(e, a, Function::IsNan)),
     row("isinf", "x", |e, a| function(e, a, Function::IsInf)),
     row("isfinite", "x", |e, a| function(e, a, Function::IsFinite)),
-    row("pow|power", "x y", |e, a| {
-        let (x, y) = (e.scalar(a[0])?, e.scalar(a[1])?);
-        e.builder.power(x, y).map(Value::from)
-    }),
-    row("max", "a b", |e, a| extreme(e, Binary::Max, a[0], a[1])),
-    row("min", "a b", |e, a| extreme(e, Binary::Min, a[0], a[1])),
+    row("pow|power", "x y", |e, a| e.formula(Formula::Power, a)),
+    row("max|maximum", EXTREME, |e, a| extreme_or_reduced(e, a, Combine::Max)),
+    row("min|minimum", EXTREME, |e, a| extreme_or_reduced(e, a, Combine::Min)),
     row("clamp", "x|dst lo|min_val hi|max_val", |e, a| {
         extreme(e, Binary::Max, a[0], a[1]).and_then(|x| extreme(e, Binary::Min, x, a[2]))
     }),
@@ -74,8 +73,7 @@ pub const TABLE: &[Builtin] = &[
         if let Value::Str("handle") = dtype {
             return Ok(Value::None);
         }
-        let (value, dtype) = (e.scalar(value)?, e.dtype(dtype)?);
-        e.builder.reinterpret(value, dtype).map(Value::from)
+        e.formula(Formula::Reinterpret(e.dtype(dtype)?), &[value])
     }),
     row("infinity", "dtype", |e, a| match e.dtype(a[0])? {
         dtype if dtype.is_float() => cast(e, &[Value::Float(f64::INFINITY), a[0]]),
@@ -101,21 +99,31 @@ pub fn cast<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let dtype = e.dtype(a[1])?;
     match a[0] {
         Value::Array(tensor) if !e.builder.in_kernel() => e.host()?.convert(tensor, dtype).map(Value::from),
-        value => e.scalar(value).and_then(|value| e.builder.cast(value, dtype)).map(Value::from),
+        value => e.formula(Formula::Cast(dtype), &[value]),
     }
 }
 
 fn unary<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], op: Unary) -> Result<Value<'a>> {
-    e.scalar(a[0]).and_then(|x| e.builder.unary(op, x)).map(Value::from)
+    e.formula(Formula::Unary(op), a)
 }
 
 fn function<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], function: Function) -> Result<Value<'a>> {
-    e.scalar(a[0]).and_then(|x| e.builder.function(function, x)).map(Value::from)
+    e.formula(Formula::Function(function), a)
 }
 
 fn select<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
-    let values = e.scalars(e.tuple(a))?;
-    e.builder.select(values[0], values[1], values[2]).map(Value::from)
+    e.formula(Formula::Select, a)
+}
+
+/// The greater or the lesser of two, or the extreme of one tile.
+fn extreme_or_reduced<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
+    match a[1] {
+        Value::None => super::expressions::reduced(e, &[a[0], a[2], a[3]], Reducing::Total(combine)),
+        _ if !a[2].is_none() || !a[3].is_none() => {
+            Err(e.error("this takes two operands, or one and a dimension"))
+        }
+        _ => extreme(e, if combine == Combine::Max { Binary::Max } else { Binary::Min }, a[0], a[1]),
+    }
 }
 
 fn extreme<'a>(e: &mut Evaluator<'a>, op: Binary, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
@@ -132,11 +140,9 @@ fn ceildiv<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
             e.unary(UnaryOp::USub, a[0]).and_then(|negated| e.binary(Operator::FloorDiv, negated, a[1]))?;
         return e.unary(UnaryOp::USub, floor);
     }
-    let (a, b) = (e.scalar(a[0])?, e.scalar(a[1])?);
-    e.builder.ceildiv(a, b).map(Value::from)
+    e.formula(Formula::CeilDivide, a)
 }
 
 fn truncdiv<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
-    let (a, b) = (e.scalar(a[0])?, e.scalar(a[1])?);
-    e.builder.truncdiv(a, b).map(Value::from)
+    e.formula(Formula::TruncDivide, a)
 }

@@ -45,11 +45,9 @@ pub const TABLE: &[Builtin] = &[
         let (condition, text) = (e.scalar(a[0])?, e.str(a[1].or(Value::Str("an assumption")))?);
         e.host()?.assume(condition, text).map(Value::from)
     }),
-    row("empty", "*shape dtype= device=", |e, a| match (a[0], a[1]) {
-        (Value::Tuple([shape @ .., dtype]), Value::None) if e.as_dtype(*dtype).is_some() => {
-            empty(e, spread(Value::Tuple(shape)), *dtype)
-        }
-        (shape, dtype) => empty(e, spread(shape), dtype),
+    row("empty", "*shape dtype= device=", |e, a| {
+        let (shape, dtype) = shape_and_type(e, a[0], a[1]);
+        empty(e, shape, dtype)
     }),
     row("empty_like", "tensor dtype=", |e, a| {
         let (shape, dtype) = (e.attribute(a[0], "shape")?, e.attribute(a[0], "dtype")?);
@@ -134,6 +132,16 @@ fn tensor<'a>(
     let (shape, dtype) = (e.scalars(shape)?, e.dtype(dtype.or(Value::Str("float32")))?);
     let strides = (!strides.is_none()).then(|| e.scalars(strides)).transpose()?;
     Ok(Value::TensorType(e.arena.alloc(TensorType { dtype, shape, strides })))
+}
+
+/// The arguments of `*shape dtype=`, where the type may be the last of the first.
+pub fn shape_and_type<'a>(e: &Evaluator<'a>, shape: Value<'a>, dtype: Value<'a>) -> (Value<'a>, Value<'a>) {
+    match (shape, dtype) {
+        (Value::Tuple([shape @ .., dtype]), Value::None) if e.as_dtype(*dtype).is_some() => {
+            (spread(Value::Tuple(shape)), *dtype)
+        }
+        _ => (spread(shape), dtype),
+    }
 }
 
 pub fn empty<'a>(e: &mut Evaluator<'a>, shape: Value<'a>, dtype: Value<'a>) -> Result<Value<'a>> {

@@ -1,7 +1,9 @@
 //! The names in `T` that allocate tiles and work on them.
 
-use wavetile_ir::builder::{Builder, GemmOptions, Index, Place, ReduceOptions, Result, Window, Work};
-use wavetile_ir::{Binary, Combine, DType, Space, WavePolicy};
+use wavetile_ir::builder::{
+    Builder, Formula, GemmOptions, Index, Place, ReduceOptions, Reducing, Result, Window, Work,
+};
+use wavetile_ir::{Binary, Combine, DType, Space, Unary, WavePolicy};
 
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
@@ -11,8 +13,8 @@ pub const POLICIES: [(&str, WavePolicy); 3] =
     [("Square", WavePolicy::Square), ("FullRow", WavePolicy::FullRow), ("FullCol", WavePolicy::FullColumn)];
 
 const ALLOCATE: &str = "shape dtype= scope= layout=";
-const REDUCE: &str = "&buffer &out dim= clear= nan_propagate= dispatch= ~";
-const REDUCE_TO_INDEX: &str = "&buffer &out dim= nan_propagate=";
+const REDUCE: &str = "&buffer &out= dim= clear= nan_propagate= dispatch= ~";
+const REDUCE_TO_INDEX: &str = "&buffer &out= dim= nan_propagate=";
 const SCAN: &str = "&src &dst= dim= reverse= dispatch=";
 const ATOMIC: &str = "&dst &value memory_order= return_prev= ~";
 
@@ -38,8 +40,8 @@ pub const TABLE: &[Builtin] = &[
     row("reshape", "src shape", |e, a| view(e, &[a[0], a[1], Value::None])),
     row("view", "src shape= dtype=", view),
     row("copy|async_copy", "&src &dst dispatch= ~", |e, a| {
-        let (from, to) = (e.place(a[0])?, e.place(a[1])?);
-        dispatch(e, Work::Copy, a[2], |b| b.copy(&from, &to))
+        let [from, to] = e.sides(a[0], a[1])?;
+        dispatch(e, Work::Copy, a[2], |b| b.copy_operand(&from, &to))
     }),
     row("fill", "&buffer value dispatch=", fill),
     row("clear", "&buffer dispatch=", |e, a| fill(e, &[a[0], Value::Int(0), a[1]])),
@@ -145,6 +147,9 @@ fn dispatch<'a>(
 }
 
 fn fill<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    if matches!(a[0], Value::Tile(_)) && a[2].is_none() {
+        return e.write(a[0], a[1]).map(Value::from);
+    }
     let (to, value) = (e.place(a[0])?, e.scalar(a[1])?);
     dispatch(e, Work::Fill, a[2], |b| b.fill(&to, value))
 }
@@ -159,17 +164,27 @@ fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let clear = (!a[6].is_none()).then(|| e.scalar(a[6])).transpose()?;
     let scales = match (a[8].is_none(), a[9].is_none()) {
         (true, true) => None,
-        (false, false) => Some([e.place(a[8])?, e.place(a[9])?]),
+        (false, false) => Some([e.source(a[8])?, e.source(a[9])?]),
         _ => return Err(e.error("a GEMM takes both `scale_A` and `scale_B`, or neither")),
     };
-    let (transpose_a, transpose_b) = (e.truth(a[3])?, e.truth(a[4])?);
-    let options = GemmOptions { transpose_a, transpose_b, policy, clear, scales };
-    let operands = [e.place(a[0])?, e.place(a[1])?, e.place(a[2])?];
-    dispatch(e, Work::Gemm, a[7], |b| b.gemm(&operands[0], &operands[1], &operands[2], &options))
+    let mut matrix = |value, transposed| -> Result<_> {
+        let (place, is_transposed) = match value {
+            Value::Tile(tile) => e.builder.matrix_of(&tile.into())?,
+            _ => (e.source(value)?, false),
+        };
+        Ok((place, is_transposed != e.truth(transposed)?))
+    };
+    let ((left, transpose_a), (right, transpose_b)) = (matrix(a[0], a[3])?, matrix(a[1], a[4])?);
+    let (sums, options) = (e.place(a[2])?, GemmOptions { transpose_a, transpose_b, policy, clear, scales });
+    dispatch(e, Work::Gemm, a[7], |b| b.gemm(&left, &right, &sums, &options))
 }
 
 fn reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine, absolute: bool) -> Result<Value<'a>> {
-    let (from, to, dim) = (e.place(a[0])?, e.place(a[1])?, e.small(a[2].or(Value::Int(-1)), "a dimension")?);
+    if a[1].is_none() {
+        let tile = if absolute { e.formula(Formula::Unary(Unary::Abs), &a[..1])? } else { a[0] };
+        return as_new_tile(e, tile, a[2], &a[3..], Reducing::Total(combine));
+    }
+    let (from, to, dim) = (e.source(a[0])?, e.place(a[1])?, e.small(a[2].or(Value::Int(-1)), "a dimension")?);
     let options = ReduceOptions { combine, absolute, dim, accumulate: !e.truth(a[3].or(Value::Bool(true)))? };
     match e.truth(a[4])? && combine != Combine::Sum {
         true => e.builder.reduce_keeping_nans(&from, &to, options).map(Value::from),
@@ -177,8 +192,25 @@ fn reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine, absolute
     }
 }
 
+/// A reduction with no `out`, which can have none of the `options` that concern it.
+fn as_new_tile<'a>(
+    e: &mut Evaluator<'a>,
+    tile: Value<'a>,
+    dim: Value<'a>,
+    options: &[Value<'a>],
+    how: Reducing,
+) -> Result<Value<'a>> {
+    if !options.iter().all(Value::is_none) {
+        return Err(e.error("a reduction with no `out` takes only `dim`"));
+    }
+    super::expressions::reduced(e, &[tile, dim.or(Value::Int(-1)), Value::None], how)
+}
+
 fn reduce_to_index<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
-    let (from, to) = (e.place(a[0])?, e.place(a[1])?);
+    if a[1].is_none() {
+        return as_new_tile(e, a[0], a[2], &a[3..], Reducing::Index(combine));
+    }
+    let (from, to) = (e.source(a[0])?, e.place(a[1])?);
     let (dim, keeps_nans) = (e.small(a[2].or(Value::Int(-1)), "a dimension")?, e.truth(a[3])?);
     e.builder.reduce_to_index(combine, &from, &to, dim, keeps_nans).map(Value::from)
 }
@@ -208,17 +240,23 @@ fn reduce_with<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> 
 }
 
 fn scan<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
-    let (from, to) = (e.place(a[0])?, e.place(a[1].or(a[0]))?);
+    let (to, from) = (e.place(a[1].or(a[0]))?, e.source(a[0])?);
     let (dim, reverse) = (e.small(a[2].or(Value::Int(0)), "a dimension")?, e.truth(a[3])?);
     dispatch(e, Work::Scan, a[4], |b| b.scan(combine, &from, &to, dim, reverse))
 }
 
 fn atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
-    let (to, fetch) = (e.place(a[0])?, e.truth(a[3])?);
+    let fetch = e.truth(a[3])?;
     if !matches!(a[2], Value::None | Value::Str("relaxed")) {
         return Err(e.error("atomics are relaxed, and no other `memory_order` is supported"));
     }
-    let from = e.place(a[1]).ok();
+    if !fetch && a[..2].iter().any(|&side| matches!(side, Value::Tile(_)) && e.is_tile(side)) {
+        let (to, from) = (e.operand(a[0])?, e.operand(a[1])?);
+        let to = e.builder.starting_at(&to, &from)?;
+        return e.builder.atomic_each(combine, &to, &from).map(Value::from);
+    }
+    let to = e.place(a[0])?;
+    let from = if let Value::Tile(_) = a[1] { None } else { e.place(a[1]).ok() };
     match (e.element(&to), from) {
         (Some(indices), from) if from.as_ref().is_none_or(|from| e.element(from).is_some()) => {
             let value = e.scalar(a[1])?;

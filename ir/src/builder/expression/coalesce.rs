@@ -1,0 +1,215 @@
+//! Copy coalescing, as in Chaitin's register allocator. Two fragments of the compiler's, of which one is moved into the
+//! other, become one unless their live ranges interfere.
+//!
+//! ```text
+//! old = carrier
+//! new = old * alpha         ->      carrier = carrier * alpha
+//! gemm(p, v, new)                   gemm(p, v, carrier)
+//! carrier = new
+//! ```
+//!
+//! A move stands for Python's giving a name to the same array. That differs from a copy only if both stay in use and one
+//! is changed in place, which is refused.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::builder::{Builder, Result};
+use crate::visit::{self, Effect};
+use crate::{Block, BufferId, Diagnostic, Op, Primitive, Space, Stmt};
+
+/// What may still happen to buffers, from some point on, before they are replaced.
+#[derive(Clone, Default, PartialEq)]
+struct Future {
+    read: FxHashSet<BufferId>,
+    changed: FxHashSet<BufferId>,
+}
+
+impl Future {
+    fn join(&mut self, other: &Future) {
+        self.read.extend(&other.read);
+        self.changed.extend(&other.changed);
+    }
+}
+
+/// A backward analysis of liveness.
+struct Liveness<'b> {
+    builder: &'b Builder,
+    /// The buffers that take part in a move.
+    moved: FxHashSet<BufferId>,
+    /// The future at the head of each loop, as far as it is known.
+    heads: FxHashMap<*const Stmt, Future>,
+    has_grown: bool,
+    /// The moves whose tiles are read.
+    needed: FxHashSet<*const Stmt>,
+    interfering: FxHashSet<(BufferId, BufferId)>,
+    fault: Option<Diagnostic>,
+}
+
+impl Liveness<'_> {
+    /// Takes a future from the end of a block to its start. `jumps` has those of a `break` and a `continue`.
+    fn block(&mut self, block: &[Stmt], mut future: Future, jumps: [&Future; 2]) -> Future {
+        for stmt in block.iter().rev() {
+            match &stmt.op {
+                Op::Break => future = jumps[0].clone(),
+                Op::Continue => future = jumps[1].clone(),
+                Op::If { then, otherwise, .. } => {
+                    let first = self.block(then, future.clone(), jumps);
+                    future = self.block(otherwise, future, jumps);
+                    future.join(&first);
+                }
+                Op::For { body, .. } | Op::Loop { body } => {
+                    let mut head = self.heads.remove(&std::ptr::from_ref(stmt)).unwrap_or_default();
+                    head.join(&future);
+                    let mut start = self.block(body, head.clone(), [&future, &head]);
+                    start.join(&head);
+                    self.has_grown |= start != head;
+                    self.heads.insert(stmt, start.clone());
+                    future = start;
+                }
+                Op::Scope { body, .. } if self.builder.has_only_own(body, &self.moved) => {
+                    future = self.block(body, future, jumps);
+                }
+                _ => self.statement(stmt, &mut future),
+            }
+        }
+        future
+    }
+
+    fn statement(&mut self, stmt: &Stmt, future: &mut Future) {
+        let (builder, effects) = (self.builder, visit::effects(std::slice::from_ref(stmt)));
+        let effects = effects.into_iter().filter(|(buffer, _)| self.moved.contains(buffer));
+        let (reads, writes): (Vec<_>, Vec<_>) = effects.partition(|&(_, effect)| effect == Effect::Read);
+        let (source, filled) = (builder.as_move(stmt).map(|[from, _]| from), builder.fills(&stmt.op));
+        if source.is_some() {
+            if !future.read.contains(&writes[0].0) {
+                return;
+            }
+            self.needed.insert(stmt);
+        }
+        let mut is_changed_later = false;
+        for &(written, _) in &writes {
+            let beside = reads.iter().chain(&writes).map(|&(buffer, _)| buffer);
+            let beside = beside.filter(|&other| !is_elementwise(stmt, other, filled.contains(&written)));
+            let others = future.read.iter().copied().chain(beside).filter(|&other| Some(other) != source);
+            self.interfering.extend(others.flat_map(|other| [(written, other), (other, written)]));
+            is_changed_later |= future.changed.contains(&written);
+        }
+        if let Some(source) = source {
+            let data = &builder.buffers[source];
+            let is_kept = future.read.contains(&source) || data.space == Space::Global;
+            if is_kept && (is_changed_later || future.changed.contains(&source)) {
+                let name = &builder.buffers[writes[0].0].name;
+                let message = format!(
+                    "whether `{name}` is the same tile as another depends on this block, and one of them is changed in place"
+                );
+                self.fault = Some(Diagnostic::new(stmt.span, message).help("give each its own `.copy()`"));
+            }
+        }
+        for &(written, _) in &writes {
+            let is_definition =
+                builder.kernel.temporaries.contains(&written) && builder.buffers[written].span == stmt.span;
+            if filled.contains(&written) {
+                future.read.remove(&written);
+            }
+            match is_definition {
+                true => future.changed.remove(&written),
+                false => future.changed.insert(written),
+            };
+        }
+        future.changed.extend(source.filter(|_| is_changed_later));
+        future.read.extend(
+            reads
+                .iter()
+                .chain(writes.iter().filter(|(_, effect)| *effect == Effect::Atomic))
+                .map(|pair| pair.0),
+        );
+    }
+}
+
+/// Whether a loop that fills a tile, in its last statement, reads only the same element of a buffer before that.
+fn is_elementwise(stmt: &Stmt, buffer: BufferId, fills: bool) -> bool {
+    let Op::Parallel { body, .. } = &stmt.op else { return false };
+    let Some((Stmt { op: Op::Store { to, .. }, .. }, before)) = body.split_last() else { return false };
+    let is_same = |stmt: &Stmt| matches!(&stmt.op, Op::Load { from, .. } if from.buffer != buffer || from.indices == to.indices);
+    fills && before.iter().all(is_same)
+}
+
+impl Builder {
+    /// The source and the destination of a statement that moves a tile into a carrier.
+    fn as_move(&self, stmt: &Stmt) -> Option<[BufferId; 2]> {
+        let Op::Tile { primitive: Primitive::Copy { from, to }, .. } = &stmt.op else { return None };
+        let is_move = self.kernel.moved_to.contains(&to.buffer) && self.buffers[to.buffer].span == stmt.span;
+        is_move.then_some([from.buffer, to.buffer])
+    }
+
+    /// Whether, of some buffers, a scope uses only those that each of its groups has for itself.
+    fn has_only_own(&self, body: &Block, buffers: &FxHashSet<BufferId>) -> bool {
+        let mut used = visit::effects(body).into_iter().filter(|(buffer, _)| buffers.contains(buffer));
+        used.all(|(buffer, _)| self.buffers[buffer].group.is_some())
+    }
+
+    pub(in crate::builder) fn coalesce(&mut self, body: &mut Block) -> Result<()> {
+        let mut moves = Vec::new();
+        if !self.kernel.moved_to.is_empty() {
+            visit::walk(body, &mut |stmt| moves.extend(self.as_move(stmt).map(|pair| (pair, stmt))));
+        }
+        let moved: FxHashSet<BufferId> = moves.iter().flat_map(|(pair, _)| *pair).collect();
+        let (heads, needed, interfering) = Default::default();
+        let mut liveness = Liveness {
+            builder: self,
+            has_grown: !moved.is_empty(),
+            moved,
+            heads,
+            needed,
+            interfering,
+            fault: None,
+        };
+        while std::mem::take(&mut liveness.has_grown) {
+            liveness.block(body, Future::default(), [&Future::default(); 2]);
+        }
+        let Liveness { needed, interfering, fault, .. } = liveness;
+        fault.map_or(Ok(()), Err)?;
+
+        let mut groups: FxHashMap<BufferId, Vec<BufferId>> = FxHashMap::default();
+        let mut leaders: FxHashMap<BufferId, BufferId> = FxHashMap::default();
+        let (moves, idle): (Vec<_>, Vec<_>) =
+            moves.into_iter().partition(|&(_, stmt)| needed.contains(&std::ptr::from_ref(stmt)));
+        let idle: FxHashSet<*const Stmt> =
+            idle.into_iter().map(|(_, stmt)| std::ptr::from_ref(stmt)).collect();
+        for (pair, stmt) in moves {
+            let [a, b] = pair.map(|buffer| &self.buffers[buffer]);
+            let are_alike = pair.iter().all(|buffer| self.kernel.temporaries.contains(buffer))
+                && (a.space, a.dtype, &a.shape, a.group) == (b.space, b.dtype, &b.shape, b.group)
+                && stmt
+                    .op
+                    .regions()
+                    .all(|region| region.start.iter().all(|&at| self.exprs.as_int(at) == Some(0)));
+            let [first, second] = pair.map(|buffer| *leaders.get(&buffer).unwrap_or(&buffer));
+            let [kept, merged] =
+                [first, second].map(|leader| groups.get(&leader).cloned().unwrap_or(vec![leader]));
+            let clash = || kept.iter().any(|&a| merged.iter().any(|&b| interfering.contains(&(a, b))));
+            if are_alike && first != second && !clash() {
+                leaders.extend(merged.iter().map(|&buffer| (buffer, first)));
+                groups.insert(first, [kept, merged].concat());
+            }
+        }
+        if leaders.is_empty() && idle.is_empty() {
+            return Ok(());
+        }
+        let rename = |buffer: &mut BufferId| *buffer = *leaders.get(buffer).unwrap_or(buffer);
+        visit::walk_mut(body, &mut |stmt| {
+            let is_idle = idle.contains(&std::ptr::from_ref(stmt));
+            if let (Op::Tile { primitive: Primitive::Copy { from, to }, .. }, true) = (&mut stmt.op, is_idle)
+            {
+                from.clone_from(to);
+            }
+            stmt.op.accesses_mut().for_each(|access| rename(&mut access.buffer));
+            stmt.op.regions_mut().for_each(|region| rename(&mut region.buffer));
+        });
+        visit::retain(
+            body,
+            &|op| !matches!(op, Op::Tile { primitive: Primitive::Copy { from, to }, .. } if from == to),
+        );
+        Ok(())
+    }
+}

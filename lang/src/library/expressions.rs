@@ -1,0 +1,128 @@
+//! The names in `T`, and the methods, that give a new tile.
+
+use wavetile_ir::builder::{Formula, Reducing, Result};
+use wavetile_ir::{Combine, DType, Space, Unary};
+
+use super::methods::spread;
+use super::{Builtin, row};
+use crate::evaluator::Evaluator;
+use crate::value::Value;
+
+const REDUCE: &str = "x axis|dim= keepdims|keepdim=";
+const SCAN: &str = "x axis|dim reverse=";
+
+pub const TABLE: &[Builtin] = &[
+    row("zeros", "*shape dtype=", |e, a| filled(e, a, 0)),
+    row("ones", "*shape dtype=", |e, a| filled(e, a, 1)),
+    row("full", "shape fill_value|value dtype=", |e, a| {
+        let own = e.scalar(a[1]).map(|value| e.builder.dtype(value))?;
+        full(e, a[0], a[1], a[2].or(Value::Str(own.name())))
+    }),
+    row("zeros_like", "x dtype=", |e, a| like(e, a[0], Value::Int(0), a[1])),
+    row("full_like", "x fill_value|value dtype=", |e, a| like(e, a[0], a[1], a[2])),
+    row("arange", "start stop= step=", |e, a| {
+        let (start, stop) = if a[1].is_none() { (Value::Int(0), a[0]) } else { (a[0], a[1]) };
+        let bounds = [e.scalar(start)?, e.scalar(stop)?, e.scalar(a[2].or(Value::Int(1)))?];
+        e.builder.range_tile(bounds).map(Value::Tile)
+    }),
+    row("dot|matmul", "a b", |e, a| e.binary(ruff_python_ast::Operator::MatMult, a[0], a[1])),
+    row("to_shared", "x", |e, a| copy(e, a[0], Space::Shared)),
+    SUM,
+    MEAN,
+    ARGMAX,
+    ARGMIN,
+];
+
+const SUM: Builtin = row("sum", REDUCE, |e, a| reduced(e, a, Reducing::Total(Combine::Sum)));
+const MEAN: Builtin = row("mean", REDUCE, |e, a| reduced(e, a, Reducing::Mean));
+const ARGMAX: Builtin = row("argmax", REDUCE, |e, a| reduced(e, a, Reducing::Index(Combine::Max)));
+const ARGMIN: Builtin = row("argmin", REDUCE, |e, a| reduced(e, a, Reducing::Index(Combine::Min)));
+
+/// The methods of arrays, slices and expressions alike.
+pub const METHODS: &[Builtin] = &[
+    SUM,
+    MEAN,
+    ARGMAX,
+    ARGMIN,
+    row("max|amax", REDUCE, |e, a| reduced(e, a, Reducing::Total(Combine::Max))),
+    row("min|amin", REDUCE, |e, a| reduced(e, a, Reducing::Total(Combine::Min))),
+    row("any", REDUCE, |e, a| reduced(e, a, Reducing::Any)),
+    row("all", REDUCE, |e, a| reduced(e, a, Reducing::All)),
+    row("cumsum", SCAN, |e, a| {
+        let (tile, dim, reverse) = (e.operand(a[0])?, e.small(a[1], "a dimension")?, e.truth(a[2])?);
+        e.builder.scanned(Combine::Sum, &tile, dim, reverse).map(Value::Tile)
+    }),
+    row("copy|clone", "x", |e, a| copy(e, a[0], Space::Fragment)),
+    row("abs", "x", |e, a| e.formula(Formula::Unary(Unary::Abs), a)),
+    row("astype|to", "x dtype", super::scalars::cast),
+    row("permute", "x *dims", |e, a| {
+        let dims = e.items(spread(a[1]))?;
+        let order = dims.into_iter().map(|dim| dimension(e, a[0], dim)).collect::<Result<Vec<_>>>()?;
+        permuted(e, a[0], &order)
+    }),
+    row("transpose", "x dim0 dim1", |e, a| {
+        let mut order: Vec<usize> = (0..rank(e, a[0])?).collect();
+        order.swap(dimension(e, a[0], a[1])?, dimension(e, a[0], a[2])?);
+        permuted(e, a[0], &order)
+    }),
+];
+
+fn rank<'a>(e: &mut Evaluator<'a>, tile: Value<'a>) -> Result<usize> {
+    e.operand(tile).and_then(|tile| e.builder.shape_of(&tile)).map(|shape| shape.len())
+}
+
+fn dimension<'a>(e: &mut Evaluator<'a>, tile: Value<'a>, dim: Value<'a>) -> Result<usize> {
+    let (dim, rank) = (e.int(dim)?, rank(e, tile)?);
+    e.offset(dim, rank).map_err(|_| e.error(format!("a buffer of {rank} dimensions has no dimension {dim}")))
+}
+
+pub fn permuted<'a>(e: &mut Evaluator<'a>, tile: Value<'a>, order: &[usize]) -> Result<Value<'a>> {
+    let tile = e.operand(tile)?;
+    e.host()?.permuted(&tile, order).map(|view| e.value_of(view))
+}
+
+fn copy<'a>(e: &mut Evaluator<'a>, tile: Value<'a>, space: Space) -> Result<Value<'a>> {
+    e.operand(tile).and_then(|tile| e.builder.copy_of(&tile, space)).map(Value::Tile)
+}
+
+/// `T.zeros((m, n), dtype)` and `T.zeros(m, n, dtype=dtype)` alike.
+fn filled<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], value: i128) -> Result<Value<'a>> {
+    let (shape, dtype) = super::structure::shape_and_type(e, a[0], a[1]);
+    full(e, shape, Value::Int(value), dtype.or(Value::Str(DType::F32.name())))
+}
+
+fn like<'a>(
+    e: &mut Evaluator<'a>,
+    model: Value<'a>,
+    value: Value<'a>,
+    dtype: Value<'a>,
+) -> Result<Value<'a>> {
+    let (shape, own) = (e.attribute(model, "shape")?, e.attribute(model, "dtype")?);
+    full(e, shape, value, dtype.or(own))
+}
+
+fn full<'a>(
+    e: &mut Evaluator<'a>,
+    shape: Value<'a>,
+    value: Value<'a>,
+    dtype: Value<'a>,
+) -> Result<Value<'a>> {
+    let (shape, value, dtype) = (e.scalars(shape)?, e.scalar(value)?, e.dtype(dtype)?);
+    e.host()?.full(shape, value, dtype).map(|tile| e.value_of(tile))
+}
+
+/// Takes a tile, its dimensions and whether they are kept.
+pub fn reduced<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], how: Reducing) -> Result<Value<'a>> {
+    if !e.is_tile(a[0]) {
+        return Err(e.expected("a tile", a[0]));
+    }
+    let dims = match a[1] {
+        Value::None => None,
+        Value::Tuple(_) | Value::List(_) => Some(e.items(a[1])?),
+        dim => Some(vec![dim]),
+    };
+    let small = |dims: Vec<Value<'a>>| dims.into_iter().map(|dim| e.small(dim, "a dimension")).collect();
+    let dims: Option<Vec<i64>> = dims.map(small).transpose()?;
+    let (tile, keeps) = (e.operand(a[0])?, e.truth(a[2])?);
+    e.builder.reduced(how, &tile, dims.as_deref(), keeps).map(|result| e.value_of(result))
+}
