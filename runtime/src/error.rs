@@ -1,7 +1,9 @@
 //! The runtime's one error type.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
+use std::sync::Arc;
 
 use wavetile_ir::bind::BindError;
 use wavetile_ir::spelling;
@@ -18,7 +20,22 @@ pub struct Error(Box<Contents>);
 struct Contents {
     kind: ErrorKind,
     message: String,
+    cause: Option<Cause>,
 }
+
+type Foreign = Box<dyn std::error::Error + Send + Sync>;
+
+/// The error behind one of ours. It is only ever read, so a panic cannot leave it half changed.
+#[derive(Clone)]
+struct Cause(Arc<AssertUnwindSafe<Foreign>>);
+
+impl PartialEq for Cause {
+    fn eq(&self, other: &Cause) -> bool {
+        self.0.to_string() == other.0.to_string()
+    }
+}
+
+impl Eq for Cause {}
 
 /// The sorts of [`Error`] that a program may want to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,12 +68,36 @@ pub enum ErrorKind {
     Forked,
     /// The driver refused for some other reason.
     Driver,
+    /// An error of the caller's own, from [`Error::other`].
+    Other,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error(Box::new(Contents { kind, message: message.into() }))
+        Error(Box::new(Contents { kind, message: message.into(), cause: None }))
+    }
+
+    /// Wraps an error of your own, so that it can pass through code that returns this type. It prints as `cause`
+    /// does, and [`source`](std::error::Error::source) gives `cause` back.
+    ///
+    /// ```
+    /// use std::error::Error as _;
+    /// use wavetile_runtime::{Error, ErrorKind};
+    ///
+    /// let error = "many".parse::<u32>().map_err(Error::other).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Other);
+    /// assert!(error.source().unwrap().is::<std::num::ParseIntError>());
+    /// ```
+    pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+        Error::from_cause(ErrorKind::Other, cause.into())
+    }
+
+    /// An error that prints as its cause does.
+    fn from_cause(kind: ErrorKind, cause: Foreign) -> Error {
+        let mut error = Error::new(kind, cause.to_string());
+        error.0.cause = Some(Cause(Arc::new(AssertUnwindSafe(cause))));
+        error
     }
 
     /// `cannot read `path`: cause`, where `verb` is "read".
@@ -65,8 +106,9 @@ impl Error {
     }
 
     /// Says what was being done: `doing: message`.
-    pub(crate) fn during(self, doing: impl fmt::Display) -> Error {
-        Error::new(self.0.kind, format!("{doing}: {}", self.0.message))
+    pub(crate) fn during(mut self, doing: impl fmt::Display) -> Error {
+        self.0.message = format!("{doing}: {}", self.0.message);
+        self
     }
 
     /// What sort of failure this is.
@@ -118,4 +160,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_ref().map(|Cause(cause)| &*cause.0 as _)
+    }
+}
