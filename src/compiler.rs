@@ -209,8 +209,7 @@ pub fn device_target(device: &wavetile_runtime::Device) -> String {
 
 /// A diagnostic as an error, whose reader adds its own `error: `.
 pub(crate) fn refused(fault: &Diagnostic, sources: &Sources) -> Error {
-    let text = fault.render(sources);
-    error(ErrorKind::Compile, text.strip_prefix("error: ").unwrap_or(&text))
+    internal::diagnosed(ErrorKind::Compile, fault, sources)
 }
 
 pub(crate) fn verified(unit: Unit) -> Result<Unit> {

@@ -73,8 +73,8 @@ pub use tag::Tag;
 pub use tuner::{Candidate, Knob, Tuner, Tuning};
 pub use wavetile_runtime::{
     Arg, Args, Checkpoint, DType, Device, Element, Error, ErrorKind, Event, Extent, Function, HostTensor,
-    LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Stream,
-    Tensor, args,
+    LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Span,
+    Stream, Tensor, args,
 };
 
 /// Opens an emulated AMD GPU, named as [`Compiler::target`] names one. It runs the bytes that the GPU would get on

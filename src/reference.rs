@@ -7,10 +7,9 @@ use std::sync::atomic::AtomicBool;
 use wavetile_ir::host::{Parameter, Plan};
 use wavetile_ir::interpret::{self, Argument, Interpreter, Output};
 use wavetile_ir::{Diagnostic, Kernel, Unit};
-use wavetile_runtime::internal::error;
+use wavetile_runtime::internal::{diagnosed, io_error};
 
 use crate::check::{self, Comparison};
-use crate::compiler::refused;
 use crate::inputs::{Input, Inputs, array, refusal};
 use crate::{Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result, library};
 
@@ -49,7 +48,7 @@ impl Reference<'_> {
             weight.map(|tensor| array(&tensor)).map_err(|failure| failure.to_string())
         };
         work(Interpreter::new(self.unit).weights(&weights).stop_when(self.stop))
-            .map_err(|fault| error(ErrorKind::Fault, refused(&fault, &self.unit.sources).to_string()))
+            .map_err(|fault| diagnosed(ErrorKind::Fault, &fault, &self.unit.sources))
     }
 
     pub fn run(self, inputs: &Inputs, extra: Extra) -> Result<Vec<Output>> {
@@ -128,5 +127,5 @@ pub fn execute(
 /// A temporary file for what a function stores, if it stores anything.
 pub fn store_for(plan: &Plan) -> Result<Option<tempfile::NamedTempFile>> {
     let store = plan.stores().next().map(|_| tempfile::NamedTempFile::new()).transpose();
-    store.map_err(|cause| error(ErrorKind::Io, format!("cannot make a temporary file (see TMPDIR): {cause}")))
+    store.map_err(|cause| io_error("make a temporary file (see TMPDIR) in", &std::env::temp_dir(), cause))
 }

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use wavetile_ir::SourceFile;
 use wavetile_lang::Definition;
-use wavetile_runtime::internal::error;
+use wavetile_runtime::internal::io_error;
 
-use crate::{DType, ErrorKind, Result, library};
+use crate::{DType, Result, library};
 
 /// More than the front end takes, so that this limit only stops an endless file.
 const MAX_BYTES: u64 = 16 << 20;
@@ -50,8 +50,7 @@ impl Script {
     /// Reads a script in UTF-8. It can import the scripts in its folder, which are read when it is compiled.
     pub fn load(path: impl AsRef<Path>) -> Result<Script> {
         let path = path.as_ref();
-        let file = read(path)
-            .map_err(|cause| error(ErrorKind::Io, format!("cannot read `{}`: {cause}", path.display())))?;
+        let file = read(path).map_err(|cause| io_error("read", path, cause))?;
         Ok(Script::among(file, BTreeMap::new(), path.parent().map(Path::to_owned)))
     }
 

@@ -152,10 +152,8 @@ impl Assertions {
             match log::failure(&state.messages, &words) {
                 None if start.elapsed() < PATIENCE => std::thread::yield_now(),
                 text => {
-                    return Err(Error::new(
-                        ErrorKind::Assertion,
-                        text.as_deref().unwrap_or(log::UNKNOWN_FAILURE),
-                    ));
+                    let report = text.as_deref().unwrap_or(log::UNKNOWN_FAILURE);
+                    return Err(Error::placed(ErrorKind::Assertion, report));
                 }
             }
         }

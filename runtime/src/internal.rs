@@ -4,10 +4,12 @@ pub mod ffi;
 
 use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
+use wavetile_ir::{Diagnostic, Sources};
 
 pub use crate::call::RecordedCall;
 pub use crate::device::{DRIVERS, Entrance, check_assertions};
 use crate::driver::{Hip, Hsa};
+use crate::error::Foreign;
 pub use crate::error::suggestion;
 pub use crate::files::write_whole;
 pub use crate::memory::Allocation;
@@ -17,6 +19,16 @@ use crate::{Checkpoint, Device, Error, ErrorKind, Module, Result, hip, hipfile, 
 /// An error of another crate's, so that users meet one type.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
+}
+
+/// A diagnostic as an error, with its span and its help.
+pub fn diagnosed(kind: ErrorKind, fault: &Diagnostic, sources: &Sources) -> Error {
+    Error::diagnosed(kind, fault, sources)
+}
+
+/// ``cannot read `path`: cause``, where `verb` is "read", with the cause as its source.
+pub fn io_error(verb: &str, path: &std::path::Path, cause: impl Into<Foreign>) -> Error {
+    Error::io(verb, path, cause)
 }
 
 /// The GPU that HIP has as this thread's current one.

@@ -21,10 +21,10 @@ pub use checkpoint::Checkpoint;
 pub use shard::safetensors_type;
 pub(crate) use store::Store;
 
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::memory::Block;
 use crate::tensor::{Geometry, Place};
-use crate::{Device, Result, Tensor};
+use crate::{Device, Error, Result, Tensor};
 
 /// A read-only cache of a [`Checkpoint`] on a device, to pass for a function's `T.Params`.
 ///
@@ -147,7 +147,7 @@ impl Params {
             // Hold every weight until the end, so that loading a later one cannot evict it.
             let wait = move || sender.send(ids.iter().map(|id| self.memory(*id)).collect::<Result<Vec<_>>>());
             let started = std::thread::Builder::new().spawn_scoped(scope, wait);
-            started.map_err(|cause| error!(Io, "cannot start a thread: {cause}"))?;
+            started.map_err(|cause| Error::system("cannot start a thread", cause))?;
             loop {
                 match receiver.recv_timeout(Duration::from_millis(100)) {
                     Err(mpsc::RecvTimeoutError::Timeout) => {

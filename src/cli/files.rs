@@ -9,21 +9,18 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 use wavetile_ir::bind::tuple;
-use wavetile_runtime::internal::{error, safetensors_type, write_whole};
+pub use wavetile_runtime::internal::io_error as failure;
+use wavetile_runtime::internal::{safetensors_type, write_whole};
 
 use super::npy;
 use crate::inputs::{Input, Inputs, array, number, refusal, stored_type};
-use crate::{Checkpoint, DType, Error, ErrorKind, HostTensor, Result};
+use crate::{Checkpoint, DType, HostTensor, Result};
 
 /// The most bytes that are taken from a pipe, whose length is not known beforehand.
 const MAX_PIPED_BYTES: u64 = 1 << 32;
 
 /// How many of a tensor's values are shown where it is not saved.
 const SHOWN: usize = 6;
-
-pub fn failure(verb: &str, path: &Path, cause: impl fmt::Display) -> Error {
-    error(ErrorKind::Io, format!("cannot {verb} `{}`: {cause}", path.display()))
-}
 
 /// The contents of a file or a pipe.
 pub fn read(path: &Path) -> Result<Vec<u8>> {

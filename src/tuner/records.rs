@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use wavetile_runtime::internal::{error, write_whole};
+use wavetile_runtime::internal::{error, io_error, write_whole};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
@@ -94,9 +94,7 @@ impl Records {
             }
             Ok(serde_json::from_slice::<Contents<Vec<Record>>>(&bytes)?.records.into_iter().collect())
         };
-        attempt().map_err(|cause: io::Error| {
-            error(ErrorKind::Io, format!("cannot read tuning records from `{}`: {cause}", path.display()))
-        })
+        attempt().map_err(|cause: io::Error| io_error("read tuning records from", path, cause))
     }
 
     fn read_if_there(path: &Path) -> Result<Records> {
@@ -132,7 +130,7 @@ impl Records {
 
     /// Adds these to a file. Processes take turns, so none loses another's records.
     pub fn add_to(&self, path: &Path) -> Result<()> {
-        let failure = |cause| error(ErrorKind::Io, format!("cannot write `{}`: {cause}", path.display()));
+        let failure = |cause| io_error("write", path, cause);
         // The file itself is replaced, so the lock is on its folder.
         let folder = path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
         let turn = fs::create_dir_all(folder).and_then(|()| File::open(folder)).map_err(failure)?;

@@ -460,7 +460,7 @@ impl<'a> Execution<'a> {
         // A closed output is no reason for a call to fail.
         _ = std::io::Write::write_all(&mut std::io::stdout(), report.printed.as_bytes());
         self.queue.context.assertions.check()?;
-        report.failure.map_or(Ok(()), |failure| Err(Error::new(ErrorKind::Assertion, failure)))
+        report.failure.map_or(Ok(()), |failure| Err(Error::placed(ErrorKind::Assertion, &failure)))
     }
 
     fn result(&self, index: u32) -> Result<Tensor> {

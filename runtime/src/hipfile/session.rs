@@ -68,7 +68,7 @@ impl Session {
 
     /// Registers a file, which may be open with or without `O_DIRECT`.
     pub fn register(&self, file: &File) -> Result<FileHandle> {
-        let file = file.try_clone().map_err(|cause| error!(Io, "cannot copy a file descriptor: {cause}"))?;
+        let file = file.try_clone().map_err(|cause| Error::system("cannot copy a file descriptor", cause))?;
         let mut descr =
             Descr { kind: HANDLE_TYPE_OPAQUE_FD, handle: OsHandle { fd: file.as_raw_fd() }, fs_ops: null() };
         let mut raw = null_mut();

@@ -8,7 +8,6 @@ use std::thread::{self, JoinHandle};
 use parking_lot::{Condvar, Mutex};
 
 use super::paths::{CHUNK, Paths, Worker};
-use crate::error::error;
 use crate::stream::Fence;
 use crate::{Checkpoint, Device, Error, ParamsReport, Result};
 
@@ -19,7 +18,7 @@ pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
     thread::Builder::new()
         .name(name.to_owned())
         .spawn(work)
-        .map_err(|cause| error!(Io, "cannot start a thread: {cause}"))
+        .map_err(|cause| Error::system("cannot start a thread", cause))
 }
 
 /// The read of one weight. The memory must outlive it, which [`Job::stop`] is for.
