@@ -1,21 +1,21 @@
-//! Random inputs, and how near one result must come to another, for `run --check` and the tuner.
+//! Random inputs, and how near one result must come to another, for the checks and the tuner.
 
 use std::fmt;
 
 use serde_json::{Value, json};
 use wavetile_ir::interpret::{Array, Output};
-use wavetile_ir::{DType, Expr, Op, Primitive, Unit, number, visit};
+use wavetile_ir::{DType, Expr, Kernel, Op, Primitive, number, visit};
 
 /// A number from the standard normal distribution.
 pub fn normal(rng: &mut fastrand::Rng) -> f64 {
     (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()
 }
 
-/// The relative error that a unit's results may have. It follows the narrowest type that the kernels round to,
+/// The relative error that these kernels' results may have. It follows the narrowest type that the kernels round to,
 /// since a difference in the last bit of a sum can tip such a rounding. Reading a narrow type costs nothing.
-pub fn tolerance(unit: &Unit) -> f64 {
+pub fn tolerance<'a>(kernels: impl IntoIterator<Item = &'a Kernel>) -> f64 {
     let mut rounded = Vec::new();
-    for kernel in &unit.kernels {
+    for kernel in kernels {
         let exprs = &kernel.exprs;
         let computed =
             exprs.ids().filter(|&id| matches!(exprs[id], Expr::Unary(..) | Expr::Binary(..) | Expr::Cast(_)));
@@ -41,9 +41,32 @@ pub fn tolerance(unit: &Unit) -> f64 {
     rounded.into_iter().map(allowed).fold(0.0, f64::max)
 }
 
+/// How a call's outputs compare with the interpreter's. It prints as a line for each.
+#[derive(Clone, Debug)]
+pub struct Check(pub(crate) Vec<(String, Comparison)>);
+
+impl Check {
+    /// Each output by its name: the results, then the arguments that the function writes, and then what it stores.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &Comparison)> {
+        self.0.iter().map(|(name, comparison)| (name.as_str(), comparison))
+    }
+
+    pub(crate) fn has_passed(&self) -> bool {
+        self.0.iter().all(|(_, comparison)| comparison.wrong == 0)
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.outputs().map(|(name, comparison)| format!("{name} {comparison}")).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
 /// How a tensor compares with the interpreter's, over the elements that the interpreter wrote.
+#[derive(Clone, Debug)]
 pub struct Comparison {
-    pub wrong: usize,
+    pub(crate) wrong: usize,
     compared: usize,
     /// The first wrong element: its indices, the value found and the value expected.
     first: Option<(Vec<u64>, f64, f64)>,
@@ -55,7 +78,7 @@ pub struct Comparison {
 impl Comparison {
     /// Integers must be equal. A float may be off by `tolerance` times the sum of its own magnitude and the
     /// tensor's root mean square, which makes room for sums that cancel.
-    pub fn new(found: &Array, expected: &Output, tolerance: f64) -> Comparison {
+    pub(crate) fn new(found: &Array, expected: &Output, tolerance: f64) -> Comparison {
         let tolerance = if found.dtype.is_float() { tolerance } else { 0.0 };
         let defined = || expected.defined.iter();
         let compared = defined().filter(|is_defined| **is_defined).count();
@@ -95,7 +118,28 @@ impl Comparison {
         Comparison { relative_l2: if error_norm == 0.0 { 0.0 } else { error_norm / norm }, ..comparison }
     }
 
-    pub fn json(&self) -> Value {
+    /// How many elements were compared.
+    pub fn compared(&self) -> usize {
+        self.compared
+    }
+
+    /// The largest absolute difference of an element.
+    pub fn largest_error(&self) -> f64 {
+        self.largest_error
+    }
+
+    /// The norm of the differences, over the norm of the interpreter's tensor.
+    pub fn relative_l2(&self) -> f64 {
+        self.relative_l2
+    }
+
+    /// How far off an element may be, as a part of the sum of its magnitude and the tensor's root mean square. It
+    /// follows the narrowest type that the kernels round to, and is 0 for integers.
+    pub fn tolerance(&self) -> f64 {
+        self.tolerance
+    }
+
+    pub(crate) fn json(&self) -> Value {
         json!({
             "passed": self.wrong == 0,
             "compared": self.compared,

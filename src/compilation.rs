@@ -1,21 +1,51 @@
 //! Tile IR to a module, through the compile cache and the back ends.
 
-use wavetile_ir::launch::Entry;
+use std::fmt;
+use std::sync::Arc;
+
 use wavetile_ir::{Unit, json};
 use wavetile_lower::{Backend, Observer};
 use wavetile_runtime::internal::{self, error};
 use wavetile_target_tags::{Target, Vendor};
 
 use crate::cache::{Cache, Key};
-use crate::compiler::refused;
+use crate::compiler::{self, on_large_stack, refused};
 use crate::{ErrorKind, Module, Result};
 
-/// A module, with what the compiler has to say about it.
-#[derive(Clone, Debug)]
+/// The tile IR for each target.
+pub(crate) type Units = Arc<[(Target, Unit)]>;
+
+/// A module, with the tile IR that it was made from and what the compiler has to say about it.
+///
+/// It has the tools of the command line, for a script and for a function that is built in Rust alike. They speak of
+/// the compiler's first target, or of the one that [`for_target`](Self::for_target) names.
+///
+/// ```
+/// use wavetile::{Compiler, Script};
+///
+/// let compiler = Compiler::new().target("amd/mi300x")?.target("nvidia/h100")?;
+/// let script = Script::load("examples/linear.py")?;
+/// let compilation = compiler.define("N", 1536).define("K", 384).compile_all(&script, &["linear"])?;
+/// println!("{}{}", compilation.ir()?, compilation.explain()?);
+/// assert!(compilation.assembly()?.contains("v_mfma"));
+/// assert!(compilation.for_target("nvidia/h100")?.assembly()?.contains("mma"));
+/// # Ok::<(), wavetile::Error>(())
+/// ```
+#[derive(Clone)]
 pub struct Compilation {
     module: Module,
     notes: Vec<String>,
     instructions: Vec<String>,
+    units: Units,
+    /// Which of the units the tools speak of.
+    chosen: usize,
+}
+
+/// A text that a back end writes on its way to code.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Listing {
+    Llvm,
+    Assembly,
 }
 
 impl Compilation {
@@ -40,13 +70,50 @@ impl Compilation {
         self.instructions.iter().map(String::as_str)
     }
 
-    /// Whether an AMD kernel keeps values in memory for want of registers. PTX does not show it.
-    pub(crate) fn spills(&self) -> bool {
-        internal::codes(&self.module).iter().any(|code| {
-            let scratch =
-                |entries: &Vec<Entry>| wavetile_rocm::Rocm.scratch_bytes(&code.bytes, &entries[0].symbol);
-            code.kernels.iter().any(|entries| scratch(entries) > Some(0))
+    /// The same compilation, whose tools speak of another of its targets.
+    pub fn for_target(&self, target: impl AsRef<str>) -> Result<Compilation> {
+        let name = target.as_ref();
+        // A tag that the user added is known only by its name.
+        let named = self.units.iter().find(|(target, _)| target.to_string() == name);
+        let target = named.map_or_else(|| compiler::target(name), |(target, _)| Ok(target.clone()))?;
+        self.with_id(&target.id()).ok_or_else(|| {
+            let own: Vec<_> = self.units.iter().map(|(target, _)| target.to_string()).collect();
+            error(ErrorKind::Target, format!("this was compiled for {}, and not for {name}", own.join(", ")))
         })
+    }
+
+    /// The same, for the first target that has this id, which is the one that the code was made for.
+    pub(crate) fn with_id(&self, id: &str) -> Option<Compilation> {
+        let chosen = self.units.iter().position(|(target, _)| target.id() == id)?;
+        Some(Compilation { chosen, ..self.clone() })
+    }
+
+    /// The tile IR, as text to read. Its form may change in any release.
+    pub fn ir(&self) -> Result<String> {
+        on_large_stack(|| Ok(self.unit().1.to_string()))
+    }
+
+    /// The optimised LLVM IR. The text is not kept, so this runs the back end again.
+    pub fn llvm(&self) -> Result<String> {
+        self.listing(Listing::Llvm)
+    }
+
+    /// AMD's assembly, or PTX. The text is not kept, so this runs the back end again.
+    pub fn assembly(&self) -> Result<String> {
+        self.listing(Listing::Assembly)
+    }
+
+    fn listing(&self, listing: Listing) -> Result<String> {
+        on_large_stack(|| Ok(lower_with_listing(self.unit().clone(), listing)?.1))
+    }
+
+    /// What the tools speak of.
+    pub(crate) fn unit(&self) -> &(Target, Unit) {
+        &self.units[self.chosen]
+    }
+
+    pub(crate) fn units(&self) -> &[(Target, Unit)] {
+        &self.units
     }
 
     pub(crate) fn with_module(self, module: Module) -> Compilation {
@@ -55,35 +122,55 @@ impl Compilation {
 
     /// A line of JSON, and then the bundle.
     fn to_entry(&self) -> Option<Vec<u8>> {
-        let Compilation { module, notes, instructions } = self;
+        let Compilation { module, notes, instructions, .. } = self;
         Some([serde_json::to_vec(&(notes, instructions)).ok()?, module.to_bytes().ok()?].join(&b'\n'))
     }
 
-    fn from_entry(entry: &[u8]) -> Option<Compilation> {
+    fn from_entry(entry: &[u8], units: &Units) -> Option<Compilation> {
         let (line, bundle) = entry.split_at(entry.iter().position(|byte| *byte == b'\n')? + 1);
         let (notes, instructions) = serde_json::from_slice(line).ok()?;
-        Some(Compilation { module: Module::from_bytes(bundle).ok()?, notes, instructions })
+        let module = Module::from_bytes(bundle).ok()?;
+        Some(Compilation { module, notes, instructions, units: units.clone(), chosen: 0 })
+    }
+}
+
+impl fmt::Debug for Compilation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compilation")
+            .field("module", &self.module)
+            .field("notes", &self.notes)
+            .field("instructions", &self.instructions)
+            .finish_non_exhaustive()
     }
 }
 
 /// Takes each target's tile IR through its back end, into one module, unless the cache has that.
 ///
 /// The key is all that a back end is given. The IR holds the scripts' text and all that was defined or imported.
-pub(crate) fn lower(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Compilation> {
-    let is_watched = !matches!(observer, Observer { after_pass: None, llvm: None, assembly: None });
-    let Some((cache, key)) = Cache::open().ok().filter(|_| !is_watched).zip(Key::new()) else {
-        return lower_afresh(units, observer);
+pub(crate) fn lower(units: impl Into<Units>) -> Result<Compilation> {
+    let units = units.into();
+    let Some((cache, key)) = Cache::open().ok().zip(Key::new()) else {
+        return lower_afresh(units, &mut Observer::default());
     };
     let key = key.and(std::env::var_os("WAVETILE_LINKER").unwrap_or_default().as_encoded_bytes());
     let key =
         units.iter().fold(key, |key, (target, unit)| key.and(format!("{target:?}")).and(json::write(unit)));
-    if let Some(compilation) = cache.get(&key).and_then(|entry| Compilation::from_entry(&entry)) {
+    if let Some(compilation) = cache.get(&key).and_then(|entry| Compilation::from_entry(&entry, &units)) {
         return Ok(compilation);
     }
-    let compilation = lower_afresh(units, observer)?;
+    let compilation = lower_afresh(units, &mut Observer::default())?;
     // A cache that is full or cannot be written costs only time.
     _ = compilation.to_entry().map(|entry| cache.put(&key, &entry));
     Ok(compilation)
+}
+
+/// Takes one target's tile IR through its back end, past the cache, which keeps no listing.
+pub(crate) fn lower_with_listing(unit: (Target, Unit), listing: Listing) -> Result<(Compilation, String)> {
+    let wanted = |kind| (listing == kind).then(String::new);
+    let mut observer =
+        Observer { llvm: wanted(Listing::Llvm), assembly: wanted(Listing::Assembly), ..Observer::default() };
+    let compilation = lower_afresh([unit].into(), &mut observer)?;
+    Ok((compilation, observer.llvm.or(observer.assembly).expect("one was asked for")))
 }
 
 /// What compiled code calls a source file.
@@ -107,7 +194,7 @@ fn without_folders(unit: &Unit) -> Unit {
     Unit { plans: serde_json::from_str(&plans).expect("only text in strings has changed"), ..unit }
 }
 
-fn lower_afresh(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Compilation> {
+fn lower_afresh(units: Units, observer: &mut Observer) -> Result<Compilation> {
     let (first, unit) =
         units.first().ok_or_else(|| error(ErrorKind::Target, "the compiler has no target to compile for"))?;
     let plans = without_folders(unit).plans;
@@ -144,5 +231,5 @@ fn lower_afresh(units: &[(Target, Unit)], observer: &mut Observer) -> Result<Com
     }
     instructions.sort();
     instructions.dedup();
-    Ok(Compilation { module: internal::module(plans, codes)?, notes, instructions })
+    Ok(Compilation { module: internal::module(plans, codes)?, notes, instructions, units, chosen: 0 })
 }

@@ -8,7 +8,7 @@ use wavetile_ir::builder::UserVariants;
 use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{Diagnostic, Sources, Unit, verify};
 use wavetile_lang::{KnownTensor, Request};
-use wavetile_lower::{Backend, Observer};
+use wavetile_lower::Backend;
 use wavetile_runtime::internal::{self, error};
 use wavetile_target_tags::{Target, TargetError, Vendor};
 
@@ -118,7 +118,7 @@ impl Compiler {
             let unit = |target: &Target| {
                 Ok((target.clone(), self.translate(script, functions, target, Vec::new())?))
             };
-            lower(&self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?, &mut Observer::default())
+            lower(self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?)
         })
     }
 
@@ -129,7 +129,7 @@ impl Compiler {
         let units = self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?;
         on_large_stack(|| {
             let units = units.into_iter().map(|(target, unit)| Ok((target, verified(unit)?)));
-            lower(&units.collect::<Result<Vec<_>>>()?, &mut Observer::default())
+            lower(units.collect::<Result<Vec<_>>>()?)
         })
     }
 

@@ -2,11 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use wavetile_lower::Observer;
 use wavetile_runtime::internal::{self, error, write_whole};
 
-use crate::compilation::lower;
-use crate::compiler::on_large_stack;
 use crate::{Compiler, DType, ErrorKind, Parameter, ParameterKind, Result, Script, Signature};
 
 impl Compiler {
@@ -42,15 +39,9 @@ impl Compiler {
         let folder = std::env::var_os("OUT_DIR").map(PathBuf::from);
         let folder =
             folder.ok_or_else(|| refusal("`embed` is for build scripts, and OUT_DIR is not set".into()))?;
-        let (units, compilation) = on_large_stack(|| {
-            let unit = |target: &wavetile_target_tags::Target| {
-                Ok((target.clone(), self.translate(script, functions, target, Vec::new())?))
-            };
-            let units = self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?;
-            lower(&units, &mut Observer::default()).map(|compilation| (units, compilation))
-        })?;
-        let scripts =
-            units.iter().flat_map(|(_, unit)| &unit.sources.files).map(|file| Path::new(&file.path));
+        let compilation = self.compile_all(script, functions)?;
+        let files = compilation.units().iter().flat_map(|(_, unit)| &unit.sources.files);
+        let scripts = files.map(|file| Path::new(&file.path));
         // Cargo runs a script every time for a file that is not there, as those of the kernel library are not.
         for path in
             scripts.chain(self.checkpoint.iter().map(internal::checkpoint_path)).filter(|path| path.exists())

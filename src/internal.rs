@@ -5,7 +5,7 @@ use std::path::PathBuf;
 pub use wavetile_emulator::stop_when;
 pub use wavetile_lang::{KnownTensor, dtype_named};
 
-pub use crate::cli::{capture, command_line, explain};
+pub use crate::cli::{capture, command_line};
 pub use crate::compiler::device_target;
 pub use crate::inputs::{Input, Inputs};
 pub use crate::jit::{Slices, Specialization, Translation, WeightsFile};

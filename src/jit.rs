@@ -11,16 +11,16 @@ use wavetile_ir::host::{Operand, Storage};
 use wavetile_ir::interpret::Argument;
 use wavetile_ir::{Parameter, SourceFile, Unit, json};
 use wavetile_lang::{Configuration, Failure, KnownTensor, Outline, Request};
-use wavetile_lower::Observer;
 use wavetile_runtime::internal::error;
 use wavetile_target_tags::Target;
 
-use crate::compilation::lower;
+use crate::compilation::{Listing, lower, lower_with_listing};
 use crate::compiler::{self, on_large_stack, verified};
 use crate::inputs::{Input, Inputs, refusal};
-use crate::reference::{self, Extra, Reference};
+use crate::reference::{self, Reference};
+use crate::report::Explanation;
 use crate::tuner::Judge;
-use crate::{Checkpoint, Compilation, Compiler, Constant, Device, Error, ErrorKind, Result, Script, Tuner};
+use crate::{Checkpoint, Compilation, Compiler, Constant, Device, Error, Result, Script, Tuner};
 
 /// For some weights, an axis and the start and the end of a range along it.
 pub type Slices = BTreeMap<String, (usize, u64, u64)>;
@@ -72,7 +72,7 @@ pub struct Specialization {
 
 /// The tile IR of a [`Specialization`].
 pub struct Translation {
-    pub(crate) target: Target,
+    target: Target,
     /// It has one plan.
     pub unit: Unit,
     /// Whether it may depend on extents that its plan calls dynamic.
@@ -156,17 +156,17 @@ impl Translation {
             .into()
     }
 
-    fn lower(&self, observer: &mut Observer) -> Result<Compilation> {
-        lower(&[(self.target.clone(), self.unit.clone())], observer)
+    fn copy_of_unit(&self) -> (Target, Unit) {
+        (self.target.clone(), self.unit.clone())
     }
 
     /// Runs the back end, unless the compile cache has the result.
     pub fn compile(&self) -> Result<Compilation> {
-        on_large_stack(|| self.lower(&mut Observer::default()))
+        on_large_stack(|| lower([self.copy_of_unit()]))
     }
 
     fn reference<'a>(&'a self, stop: &'a AtomicBool) -> Reference<'a> {
-        Reference { unit: &self.unit, checkpoint: self.checkpoint.as_ref(), stop }
+        Reference { unit: &self.unit, plan: &self.unit.plans[0], checkpoint: self.checkpoint.as_ref(), stop }
     }
 
     /// Looks for indices outside tiles and for races in one call.
@@ -180,19 +180,9 @@ impl Translation {
 
     /// Compares a call on a device with the interpreter, and gives a line for each output.
     pub fn check(&self, device: &Device, inputs: &Inputs, stop: &AtomicBool) -> Result<String> {
-        let (reference, plan) = (self.reference(stop), &self.unit.plans[0]);
-        let (compilation, expected) = (self.compile()?, reference.run(inputs, Extra::Nothing)?);
-        // The interpreter ran the workgroups one after another, so races between them need a check of their own.
-        reference.sanitize(|| reference::arguments(inputs))?;
-        let weights = reference::weights(device, plan, self.checkpoint.as_ref())?;
-        let found = reference::execute(device, compilation.module(), plan, inputs, weights.as_ref())?;
-        let comparisons = reference.compare(&found, &expected);
-        let verdicts = reference::verdicts(&found, &comparisons).trim_end().to_owned();
-        if comparisons.iter().all(|it| it.wrong == 0) {
-            Ok(verdicts)
-        } else {
-            Err(error(ErrorKind::Fault, verdicts))
-        }
+        let (reference, compilation) = (self.reference(stop), self.compile()?);
+        let weights = reference::weights(device, reference.plan, reference.checkpoint)?;
+        Ok(reference.check(device, compilation.module(), inputs, weights.as_ref())?.to_string())
     }
 
     /// An error of its compiled code, which knows no folders, with each file's whole path.
@@ -210,9 +200,12 @@ impl Translation {
 
     /// AMD's assembly, or PTX.
     pub fn assembly(&self) -> Result<String> {
-        on_large_stack(|| {
-            let mut observer = Observer { assembly: Some(String::new()), ..Observer::default() };
-            self.lower(&mut observer).map(|_| observer.assembly.unwrap_or_default())
-        })
+        on_large_stack(|| Ok(lower_with_listing(self.copy_of_unit(), Listing::Assembly)?.1))
+    }
+
+    /// What `wavetile explain` would print, and the same as HTML for a notebook.
+    pub fn explain(&self) -> Result<(String, String)> {
+        let explanation = Explanation::of(&self.target, &self.unit)?;
+        Ok((explanation.to_string(), explanation.to_html_fragment()))
     }
 }

@@ -37,6 +37,7 @@
 //! |---|---|
 //! | call the kernel library | [`Script::library`] |
 //! | stream a checkpoint's weights | [`Compiler::params`], [`Params`] |
+//! | read the IR or the assembly, check a call, or profile it | [`Compilation`], [`report`] |
 //! | choose among tiles | [`Tuner`] |
 //! | ship a program with no compiler in it | [`Module::save`], or [`Compiler::embed`] in a build script |
 //! | write a kernel in Rust | [`builder`] |
@@ -61,6 +62,7 @@ mod intrinsic;
 mod jit;
 mod library;
 mod reference;
+pub mod report;
 mod script;
 mod tag;
 mod tuner;

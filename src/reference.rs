@@ -7,18 +7,19 @@ use std::sync::atomic::AtomicBool;
 use wavetile_ir::host::{Parameter, Plan};
 use wavetile_ir::interpret::{self, Argument, Interpreter, Output};
 use wavetile_ir::{Diagnostic, Kernel, Unit};
-use wavetile_runtime::internal::{diagnosed, io_error};
+use wavetile_runtime::internal::{diagnosed, error, io_error};
 
-use crate::check::{self, Comparison};
+use crate::check::{self, Check, Comparison};
 use crate::inputs::{Input, Inputs, array, refusal};
 use crate::{Checkpoint, Device, ErrorKind, HostTensor, Module, Params, Result, library};
 
 pub const NEEDS_PARAMS: &str = "this function takes weights: name a checkpoint with `--params PATH`";
 
-/// The interpreter, for a unit's first function.
+/// The interpreter, for one function of a unit.
 #[derive(Clone, Copy)]
 pub struct Reference<'a> {
     pub unit: &'a Unit,
+    pub plan: &'a Plan,
     pub checkpoint: Option<&'a Checkpoint>,
     /// Once this is set, a run ends early.
     pub stop: &'a AtomicBool,
@@ -58,7 +59,7 @@ impl Reference<'_> {
                 Extra::Print(print) => interpreter.print(print),
                 Extra::FindNan(first) => interpreter.first_nan(first),
             };
-            interpreter.run(&self.unit.plans[0], &arguments(inputs))
+            interpreter.run(self.plan, &arguments(inputs))
         })
     }
 
@@ -73,25 +74,52 @@ impl Reference<'_> {
             file.is_some_and(|file| library::script(&file.path).is_some())
         };
         self.with_interpreter(|interpreter| {
-            let found = interpreter.sanitize(&self.unit.plans[0], is_ours, arguments);
+            let found = interpreter.sanitize(self.plan, is_ours, arguments);
             found.map_err(|fault| fault.help("if this is meant, WAVETILE_NO_CHECK=1 turns the check off"))
         })
     }
 
     /// How each output of a device compares with what is expected.
-    pub fn compare(self, found: &[(String, HostTensor)], expected: &[Output]) -> Vec<Comparison> {
-        let (tolerance, pairs) = (check::tolerance(self.unit), found.iter().zip(expected));
-        pairs.map(|((_, found), expected)| Comparison::new(&array(found), expected, tolerance)).collect()
+    pub fn compare(self, found: &[(String, HostTensor)], expected: &[Output]) -> Check {
+        // Another function's narrow types must not loosen the check. A unit that the tuner made has one function,
+        // whose code may run a kernel that its plan does not name.
+        let is_own = |index: u32| {
+            self.unit.plans.len() == 1 || self.plan.all_launches().any(|(launch, _)| launch.kernel == index)
+        };
+        let kernels = (0..).zip(&self.unit.kernels).filter(|(index, _)| is_own(*index));
+        let tolerance = check::tolerance(kernels.map(|(_, kernel)| kernel));
+        let compare = |((name, found), expected): (&(String, HostTensor), _)| {
+            (name.clone(), Comparison::new(&array(found), expected, tolerance))
+        };
+        Check(found.iter().zip(expected).map(compare).collect())
+    }
+
+    /// Makes a call here and on a device. Any finding or difference is an error.
+    pub fn check(
+        self,
+        device: &Device,
+        module: &Module,
+        inputs: &Inputs,
+        weights: Option<&Params>,
+    ) -> Result<Check> {
+        let expected = self.run(inputs, Extra::Nothing)?;
+        // The interpreter ran the workgroups one after another, so races between them need a check of their own.
+        self.sanitize(|| arguments(inputs))?;
+        let check = self.compare(&execute(device, module, self.plan, inputs, weights)?, &expected);
+        if check.has_passed() { Ok(check) } else { Err(error(ErrorKind::Fault, check.to_string())) }
     }
 }
 
-/// A line for each output that was compared.
-pub fn verdicts(found: &[(String, HostTensor)], comparisons: &[Comparison]) -> String {
-    found.iter().zip(comparisons).map(|((name, _), comparison)| format!("{name} {comparison}\n")).collect()
+/// The interpreter's outputs, by name.
+pub fn named(plan: &Plan, outputs: Vec<Output>) -> Result<Vec<(String, HostTensor)>> {
+    let host = |(name, Output { array, .. })| {
+        Ok((name, HostTensor::from_bytes(array.dtype, &array.shape, array.bytes)?))
+    };
+    output_names(plan).zip(outputs).map(host).collect()
 }
 
 /// The names of a call's outputs, in the interpreter's order.
-pub fn output_names(plan: &Plan) -> impl Iterator<Item = String> {
+fn output_names(plan: &Plan) -> impl Iterator<Item = String> {
     let names = interpret::outputs(plan).into_iter().map(|index| plan.tensors[index as usize].name.clone());
     names.chain(plan.stores().map(|(_, name)| name.to_owned()))
 }

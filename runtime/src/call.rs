@@ -9,6 +9,7 @@ mod check;
 mod execute;
 mod graphs;
 mod launch;
+mod named;
 mod prepare;
 mod recording;
 
@@ -25,6 +26,7 @@ use wavetile_ir::launch::Entry;
 
 use self::check::Checked;
 use self::graphs::GraphCache;
+pub use self::named::NamedArgs;
 use self::prepare::Prepared;
 pub use self::recording::RecordedCall;
 use crate::driver::Handle;

@@ -6,7 +6,7 @@ use wavetile_ir::host::{self, Plan};
 use wavetile_ir::launch::Code;
 use wavetile_ir::{Diagnostic, Sources};
 
-pub use crate::call::RecordedCall;
+pub use crate::call::{NamedArgs, RecordedCall};
 pub use crate::device::{DRIVERS, Entrance, check_assertions};
 use crate::driver::{Hip, Hsa};
 use crate::error::Foreign;
@@ -59,6 +59,11 @@ pub fn plans(module: &Module) -> &[Plan] {
 /// A module's code for each of its targets.
 pub fn codes(module: &Module) -> &[Code] {
     module.codes()
+}
+
+/// The code that a device with this target id is given.
+pub fn code_for<'a>(module: &'a Module, device: &str) -> Result<&'a Code> {
+    Ok(&module.codes()[module.code_for(device)?])
 }
 
 /// What a compiler needs to know of a checkpoint: its weights' headers, and its `config.json`.

@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind as Usage;
 use serde_json::json;
-use wavetile_lower::Observer;
 use wavetile_runtime::internal::write_whole;
 use wavetile_target_tags::Vendor;
 
 use super::source::{self, Source};
 use super::{assignment, files, print, refusal, say};
 use crate::Result;
-use crate::compilation::lower;
+use crate::compilation::{Listing, lower, lower_with_listing};
 use crate::compiler::{self};
 
 #[derive(clap::Args)]
@@ -119,7 +118,7 @@ pub fn run(options: Options) -> Result<()> {
     let source = Source::open(options.file.as_deref().expect("the options are complete"), &options.settings)?;
     let source = if emit == Emit::Bundle { source.untuned() } else { source };
     let inputs = files::read_inputs(&source.inputs(&options.inputs))?;
-    let units = targets
+    let mut units = targets
         .iter()
         .map(|target| Ok((target.clone(), source.unit(target, inputs.known())?)))
         .collect::<Result<Vec<_>>>()?;
@@ -129,17 +128,19 @@ pub fn run(options: Options) -> Result<()> {
         Emit::Ir => units[0].1.to_string().into_bytes(),
         Emit::IrJson => wavetile_ir::json::write(&units[0].1).into_bytes(),
         _ => {
-            let wanted = |kind| (emit == kind).then(String::new);
-            let mut observer =
-                Observer { llvm: wanted(Emit::Llvm), assembly: wanted(Emit::Asm), ..Observer::default() };
-            let compilation = lower(&units, &mut observer)?;
+            let listed = |unit, listing| lower_with_listing(unit, listing).map(|(it, text)| (it, Some(text)));
+            let (compilation, text) = match emit {
+                Emit::Llvm => listed(units.remove(0), Listing::Llvm)?,
+                Emit::Asm => listed(units.remove(0), Listing::Assembly)?,
+                _ => (lower(units)?, None),
+            };
             let module = compilation.module();
             compilation.notes().for_each(say);
             report["targets"] = module.targets().collect();
             report["signatures"] = module.signatures().iter().map(ToString::to_string).collect();
             report["matrix_instructions"] = compilation.matrix_instructions().collect();
             report["notes"] = compilation.notes().collect();
-            match observer.llvm.or(observer.assembly) {
+            match text {
                 Some(text) => text.into_bytes(),
                 None if emit == Emit::Bundle => module.to_bytes()?,
                 None => module.code(&targets[0].id())?.to_vec(),

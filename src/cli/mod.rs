@@ -24,7 +24,6 @@ use tracing_subscriber::fmt::time::Uptime;
 use wavetile_runtime::internal::error;
 
 pub use self::capture::capture;
-pub use self::explain::explain;
 use crate::inputs::refusal;
 use crate::{ErrorKind, Result};
 

@@ -2,9 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-use wavetile_emulator::{Profile, profiling_device};
-use wavetile_lower::Observer;
 use wavetile_runtime::internal::{self, write_whole};
 
 use super::source::{self, Source};
@@ -12,6 +9,7 @@ use super::{assignment, emulate, files, print, refusal, run, say};
 use crate::Result;
 use crate::compilation::lower;
 use crate::compiler::{self};
+use crate::report::Profile;
 
 #[derive(clap::Args)]
 #[command(mut_args(|arg| if arg.is_positional() { arg } else { arg.required(false) }))]
@@ -38,8 +36,8 @@ pub struct Options {
     call: Option<emulate::LaunchOptions>,
 }
 
-/// Calls a function once, and gives a profile for each launch that it makes.
-fn of_function(options: &Options) -> Result<Vec<Profile>> {
+/// Calls a function once, and profiles each launch that it makes.
+fn of_function(options: &Options) -> Result<Profile> {
     if options.file.ends_with(".hsaco") {
         return Err(refusal(
             "a code object needs its launch: give --kernel, --grid, --block and the arguments",
@@ -57,45 +55,39 @@ fn of_function(options: &Options) -> Result<Vec<Profile>> {
             .or(source.captured_amd_target())
             .unwrap_or(source::DEFAULT_TARGET),
     )?;
-    let (device, profiles) = profiling_device(&target.id()).map_err(|error| refusal(error.to_string()))?;
-    let module = match source.bundle() {
-        Some(module) => module.clone(),
-        None => {
-            let unit = source.unit(&target, inputs.known())?;
-            let compilation = lower(&[(target, unit)], &mut Observer::default())?;
-            compilation.notes().for_each(say);
-            compilation.into_module()
-        }
-    };
-    options.trace.iter().try_for_each(|path| source.spare(path, &options.inputs))?;
-    let plan = source.only(internal::plans(&module))?;
-    inputs.complete(plan, true)?;
-    run::execute(&device, &module, plan, &inputs, source.checkpoint.as_ref())?;
-    Ok(profiles.take())
+    Profile::of(&target, |device| {
+        let module = match source.bundle() {
+            Some(module) => module.clone(),
+            None => {
+                let compilation = lower([(target.clone(), source.unit(&target, inputs.known())?)])?;
+                compilation.notes().for_each(say);
+                compilation.into_module()
+            }
+        };
+        options.trace.iter().try_for_each(|path| source.spare(path, &options.inputs))?;
+        let plan = source.only(internal::plans(&module))?;
+        inputs.complete(plan, true)?;
+        run::execute(device, &module, plan, &inputs, source.checkpoint.as_ref()).map(drop)
+    })
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let profiles = match &options.call {
+    let profile = match &options.call {
         Some(call) => {
             options.trace.iter().try_for_each(|path| call.spare(path, Path::new(&options.file)))?;
             let code = emulate::load(Path::new(&options.file))?;
-            vec![call.make(|kernel, launch, arguments| code.profile(kernel, &launch, arguments))?.0]
+            Profile(vec![call.make(|kernel, launch, arguments| code.profile(kernel, &launch, arguments))?.0])
         }
         None => of_function(&options)?,
     };
     if let Some(path) = &options.trace {
-        if profiles.iter().all(|profile| profile.modelled.is_none()) {
-            return Err(refusal(
-                "there is no timeline to write: no launch has a model, which only CDNA gets",
-            ));
-        }
-        write_whole(path, Profile::trace(&profiles).as_bytes())?;
+        write_whole(path, profile.to_trace()?.as_bytes())?;
     }
     if options.json {
-        return print(format!("{:#}\n", json!({ "launches": profiles })));
+        return print(profile.to_json());
     }
-    if profiles.is_empty() {
+    if profile.launches().len() == 0 {
         say("note: with these sizes the function launches no kernel");
     }
-    print(profiles.iter().map(|profile| format!("{profile}\n")).collect::<Vec<_>>().join("\n"))
+    print(profile.to_string())
 }

@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use wavetile_ir::host::Plan;
-use wavetile_ir::interpret::Output;
-use wavetile_lower::Observer;
 use wavetile_runtime::internal;
 
 use super::source::{self, Source};
 use super::{assignment, files, print, refusal, say};
-use crate::compilation::lower;
+use crate::check::Check;
+use crate::compilation::{Units, lower};
 use crate::compiler::{self};
 use crate::inputs::{Inputs, array};
 use crate::reference::{self, Extra, Reference};
@@ -179,22 +178,21 @@ pub fn run(options: Options) -> Result<()> {
         (None, bundle) => bundle.iter().flat_map(|module| module.targets()).map(str::to_owned).collect(),
     };
     let device = open(options.device, &targets)?;
-    let mut units = Vec::new();
-    let plan = match bundle {
-        Some(module) => source.only(internal::plans(module))?,
+    let units: Units = match bundle {
+        Some(_) => [].into(),
         None => {
             let own = device.as_ref().map(compiler::device_target);
             let target = target
                 .map_or_else(|| compiler::target(own.as_deref().unwrap_or(source::DEFAULT_TARGET)), Ok)?;
-            units.push((target.clone(), source.unit(&target, known.clone())?));
-            source.only(&units[0].1.plans)?
+            [(target.clone(), source.unit(&target, known.clone())?)].into()
         }
     };
+    let plan = source.only(bundle.map_or_else(|| &units[0].1.plans[..], internal::plans))?;
     inputs.complete(plan, options.check)?;
     let checkpoint = source.checkpoint.as_ref();
     checkpoint.iter().try_for_each(|checkpoint| wavetile_runtime::internal::check_fits(checkpoint, plan))?;
     let stop = AtomicBool::new(false);
-    let reference = |unit| Reference { unit, checkpoint, stop: &stop };
+    let reference = |unit| Reference { unit, plan, checkpoint, stop: &stop };
     let expected = match device {
         None => reference(&units[0].1).run(&inputs, Extra::Print(&|text| _ = print(text)))?,
         Some(_) if options.check => reference(&units[0].1).run(&inputs, Extra::Nothing)?,
@@ -210,21 +208,18 @@ pub fn run(options: Options) -> Result<()> {
     if expected.iter().any(|output| output.array.values().any(f64::is_nan)) {
         let traced = source.traced_unit(&units[0].0, known);
         let unit = traced.as_ref().unwrap_or(&units[0].1);
-        first_nan(Reference { unit, checkpoint, stop: &stop }, &inputs).iter().for_each(say);
+        first_nan(Reference { unit, plan: &unit.plans[0], checkpoint, stop: &stop }, &inputs)
+            .iter()
+            .for_each(say);
     }
     let outputs = match (&device, bundle) {
         (Some(device), Some(module)) => execute(device, module, plan, &inputs, checkpoint)?,
         (Some(device), None) => {
-            let compilation = lower(&units, &mut Observer::default())?;
+            let compilation = lower(units.clone())?;
             compilation.notes().for_each(say);
             execute(device, compilation.module(), plan, &inputs, checkpoint)?
         }
-        (None, _) => {
-            let host = |(name, Output { array, .. }): (String, &Output)| {
-                Ok((name, HostTensor::from_bytes(array.dtype, &array.shape, array.bytes.clone())?))
-            };
-            reference::output_names(plan).zip(&expected).map(host).collect::<Result<_>>()?
-        }
+        (None, _) => reference::named(plan, expected.clone())?,
     };
     // The sanitizer's finding comes last, so that a failed `assert` which explains it is reported in its place.
     finding.transpose()?;
@@ -232,13 +227,13 @@ pub fn run(options: Options) -> Result<()> {
     if expected.is_empty() && source.captured_target().is_some() && outputs.iter().any(has_nan) {
         say("note: a result holds NaN, and `--device interpreter` names the line of the first");
     }
-    let mut comparisons = Vec::new();
+    let mut check = Check(Vec::new());
     if options.check && device.is_none() {
         say("note: the interpreter is the reference, so there is nothing to compare it with");
     } else if options.check {
-        comparisons = reference(&units[0].1).compare(&outputs, &expected);
+        check = reference(&units[0].1).compare(&outputs, &expected);
     }
-    let passed = comparisons.iter().all(|comparison| comparison.wrong == 0);
+    let passed = check.has_passed();
     let saved = files::save_tensors(options.output.as_deref().filter(|_| passed), &outputs, |path| {
         source.spare(path, &options.inputs)
     })?;
@@ -246,8 +241,8 @@ pub fn run(options: Options) -> Result<()> {
         let mut entries: Vec<_> = saved.iter().map(files::Saved::json).collect();
         entries
             .iter_mut()
-            .zip(&comparisons)
-            .for_each(|(entry, comparison)| entry["check"] = comparison.json());
+            .zip(check.outputs())
+            .for_each(|(entry, (_, comparison))| entry["check"] = comparison.json());
         let (name, target) =
             (device.as_ref().map_or("interpreter", Device::name), device.as_ref().map(Device::target));
         print(format!(
@@ -256,7 +251,7 @@ pub fn run(options: Options) -> Result<()> {
         ))?;
     } else {
         let lines: String = saved.iter().map(|saved| format!("{saved}\n")).collect();
-        print(lines + &reference::verdicts(&outputs, &comparisons))?;
+        print(if check.0.is_empty() { lines } else { format!("{lines}{check}\n") })?;
     }
     if passed { Ok(()) } else { Err(refusal("the check failed, so nothing was written")) }
 }

@@ -6,7 +6,6 @@ use rayon::prelude::*;
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use wavetile_ir::Unit;
 use wavetile_ir::host::Step;
-use wavetile_lower::Observer;
 use wavetile_runtime::internal::error;
 use wavetile_target_tags::{Target, Vendor};
 
@@ -133,7 +132,7 @@ impl Search<'_> {
 
     pub fn lower(&self, unit: Unit) -> Result<Compilation> {
         self.tuner.go_on()?;
-        on_large_stack(|| lower(&[(self.target.clone(), unit)], &mut Observer::default()))
+        on_large_stack(|| lower([(self.target.clone(), unit)]))
     }
 
     /// Tries each candidate that has no record, and saves each result as it comes. They are compared with the first of

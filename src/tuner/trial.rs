@@ -182,7 +182,7 @@ impl<'a> Trials<'a> {
                 .flat_map(|file| plan.stores().map(|(_, name)| on.device.upload(&file.read(name)?)));
             let stored = stored.collect::<Result<Vec<_>>>()?;
             let outputs: Vec<&Tensor> = returned.iter().chain(written).chain(&stored).collect();
-            let tolerance = crate::check::tolerance(unit);
+            let tolerance = crate::check::tolerance(&unit.kernels);
             let fault = match (&self.tuner.judge, &self.reference) {
                 (Some(judge), _) => (judge.verdict)(&outputs)?,
                 // A candidate that rounds to a narrower type does not get a looser tolerance for it.

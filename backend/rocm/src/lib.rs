@@ -9,6 +9,7 @@ mod operator;
 mod passes;
 mod script;
 mod target_tags;
+mod usage;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use wavetile_ir::Unit;
@@ -20,6 +21,7 @@ use wavetile_target_tags::Target;
 use crate::errata::Unsafe;
 pub use crate::lang::SCRIPT;
 use crate::target_tags::Features;
+pub use crate::usage::Usage;
 
 /// Compiles for AMD GPUs.
 pub struct Rocm;

@@ -204,7 +204,7 @@ impl Translation {
 
     /// The text, and the same as HTML.
     fn explain(&self, py: Python) -> PyResult<(String, String)> {
-        with(py, &self.0, internal::explain)
+        with(py, &self.0, internal::Translation::explain)
     }
 
     /// Compares a call on copies of these values with the interpreter, and gives a line for each output.

@@ -8,7 +8,7 @@ use super::args::{Role, Value};
 use super::prepare::Prepared;
 use crate::error::{ensure, error, suggestion};
 use crate::tensor::Geometry;
-use crate::{Args, Device, Error, Function, Params, Result, Tensor};
+use crate::{Args, Device, Error, Function, Params, Result, Signature, Tensor};
 
 /// A call's arguments, each in its place.
 pub(super) struct Checked<'a> {
@@ -59,7 +59,7 @@ impl<'a> Checked<'a> {
 
     #[cold]
     fn in_call(&self, error: Error) -> Error {
-        Error::new(error.kind(), format!("in the call of `{}`, {error}", self.plan.name))
+        in_call(self.function.signature(), error)
     }
 
     fn name(&self, index: u32) -> &'a str {
@@ -68,21 +68,12 @@ impl<'a> Checked<'a> {
 
     #[inline]
     fn sort(&mut self, args: &'a Args) -> Result<()> {
-        let Plan { parameters, results, .. } = self.plan;
-        // Parameters are numbered first, and results after them.
-        let mut positions = 0..parameters.len();
-        let mut outputs = parameters.len()..parameters.len() + results.len();
-        for arg in args.listed {
-            self.place(positions.next().ok_or_else(|| self.no_place(&Role::Positional))?, &arg.0)?;
-        }
-        for (role, value) in &args.values {
-            let position = match role {
-                Role::Positional => positions.next(),
-                Role::Output => outputs.next(),
-                Role::Named(name) => self.names().position(|known| known == *name),
-            };
-            self.place(position.ok_or_else(|| self.no_place(role))?, value)?;
-        }
+        each_in_place(
+            args,
+            self.function.signature(),
+            #[inline(always)]
+            |position, value| self.place(position, value),
+        )?;
         if self.missing == 0 { Ok(()) } else { Err(self.first_missing()) }
     }
 
@@ -103,23 +94,6 @@ impl<'a> Checked<'a> {
             (None, _) => self.result(results[position - parameters.len()], value),
         };
         placed.map_err(|error| self.in_call(error))
-    }
-
-    fn names(&self) -> impl Iterator<Item = &'a str> {
-        let signature = self.function.signature();
-        signature.parameters().iter().chain(signature.results()).map(|parameter| parameter.name())
-    }
-
-    #[cold]
-    fn no_place(&self, role: &Role) -> Error {
-        let signature = self.function.signature();
-        self.in_call(match role {
-            Role::Positional => error!(Argument, "there are too many arguments for {signature}"),
-            Role::Output => error!(Argument, "there are too many outputs for {signature}"),
-            Role::Named(name) => {
-                error!(Argument, "there is no parameter or result `{name}`{}", suggestion(name, self.names()))
-            }
-        })
     }
 
     #[cold]
@@ -238,8 +212,52 @@ pub(super) fn aliases<'a>(
     None
 }
 
+/// Hands each argument to `place` with its position. Parameters are numbered first, and results after them.
+#[inline(always)]
+pub(super) fn each_in_place<'a>(
+    args: &'a Args,
+    signature: &Signature,
+    mut place: impl FnMut(usize, &Value<'a>) -> Result<()>,
+) -> Result<()> {
+    let mut positions = 0..signature.parameters().len();
+    let mut outputs = positions.end..positions.end + signature.results().len();
+    for arg in args.listed {
+        place(positions.next().ok_or_else(|| no_place(signature, &Role::Positional))?, &arg.0)?;
+    }
+    for (role, value) in &args.values {
+        let position = match role {
+            Role::Positional => positions.next(),
+            Role::Output => outputs.next(),
+            Role::Named(name) => names(signature).position(|known| known == *name),
+        };
+        place(position.ok_or_else(|| no_place(signature, role))?, value)?;
+    }
+    Ok(())
+}
+
+fn names(signature: &Signature) -> impl Iterator<Item = &str> {
+    signature.parameters().iter().chain(signature.results()).map(|parameter| parameter.name())
+}
+
 #[cold]
-fn wrong_kind(name: &str, expected: &str, value: &Value) -> Error {
+fn no_place(signature: &Signature, role: &Role) -> Error {
+    let error = match role {
+        Role::Positional => error!(Argument, "there are too many arguments for {signature}"),
+        Role::Output => error!(Argument, "there are too many outputs for {signature}"),
+        Role::Named(name) => {
+            error!(Argument, "there is no parameter or result `{name}`{}", suggestion(name, names(signature)))
+        }
+    };
+    in_call(signature, error)
+}
+
+#[cold]
+pub(super) fn in_call(signature: &Signature, error: Error) -> Error {
+    Error::new(error.kind(), format!("in the call of `{}`, {error}", signature.name()))
+}
+
+#[cold]
+pub(super) fn wrong_kind(name: &str, expected: &str, value: &Value) -> Error {
     let found = match value {
         Value::Tensor(tensor) => format!("{tensor:?}"),
         Value::Scalar(number) => number.number().to_string(),

@@ -84,7 +84,7 @@ pub fn pool(report: &Report) -> String {
     let mut lines: Vec<String> = Vec::new();
     let step = |&span| {
         let place = report.place(span);
-        if lines.last().is_none_or(|last| *last != place && span != report.kernel.span) {
+        if lines.last().is_none_or(|last| *last != place && span != report.span) {
             lines.push(place);
         }
         lines.len() - 1

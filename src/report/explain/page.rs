@@ -56,7 +56,7 @@ pub fn fragment(reports: &[Report]) -> String {
 
 fn kernel(report: &Report) -> String {
     let open = if report.is_fallback { "" } else { " open" };
-    let (name, summary) = (Text(&report.kernel.name), Text(report.summary()));
+    let (name, summary) = (Text(&report.name), Text(report.summary()));
     let mut page =
         format!("<details{open}>\n<summary><h2>{name}</h2> {summary}</summary>\n<h3>By line</h3>\n<table>\n");
     for remarks in report.lines() {
@@ -81,7 +81,7 @@ fn kernel(report: &Report) -> String {
     for tile in &report.found.tiles {
         let (name, place, facts) =
             (Text(&tile.name), Text(report.place(tile.span)), Text(report.describe(tile)));
-        let (picture, key) = pictures::layout(tile, report.target);
+        let (picture, key) = pictures::layout(tile, &report.target);
         let layout = Text(&tile.layout);
         page += &format!(
             "<figure><figcaption><b>{name}</b>, line {place}: {facts}<br><code>{layout}</code></figcaption>\n{picture}<small>{key}</small></figure>\n"

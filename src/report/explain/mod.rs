@@ -1,56 +1,101 @@
-//! `wavetile explain`: what the compiler decided, beside the lines that it decided it for.
+//! What the compiler decided, beside the lines that it decided it for.
 
 mod page;
 mod pictures;
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use wavetile_ir::visit::Effect;
-use wavetile_ir::{Kernel, Sources, Space, Span, Unit, bind};
+use wavetile_ir::{Sources, Space, Span, Unit, bind};
 use wavetile_lower::Remark;
-use wavetile_lower::explain::{self, Explanation, Tile};
-use wavetile_runtime::internal::write_whole;
+use wavetile_lower::explain::{self, Tile};
 use wavetile_target_tags::Target;
 
-use super::source::{self, Source};
-use super::{assignment, print, say};
-use crate::Result;
 use crate::compiler::{self, on_large_stack, refused};
-use crate::jit::Translation;
+use crate::{Compilation, Result};
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// A script or IR JSON file, and which of its functions [default: its only program, or else its only kernel]
-    #[arg(value_name = "FILE[:FUNC,...]")]
-    file: String,
-    /// What to compile for
-    #[arg(short, long, value_name = "TAG", default_value = source::DEFAULT_TARGET)]
-    target: String,
-    #[command(flatten)]
-    settings: source::Settings,
-    /// A tensor like one that will be passed, from which sizes are read
-    #[arg(short, long = "input", value_name = "NAME=FILE", value_parser = assignment)]
-    inputs: Vec<(String, String)>,
-    /// Give JSON
-    #[arg(long)]
-    json: bool,
-    /// Give a page, with pictures of each layout and of shared memory over time
-    #[arg(long, value_name = "OUT", num_args = 0..=1, conflicts_with = "json")]
-    html: Option<Option<PathBuf>>,
-    /// Where to write [default: standard output]
-    #[arg(short, long, value_name = "OUT")]
-    output: Option<PathBuf>,
+/// What the compiler decided for each line of each kernel: variants and why better ones declined, pipelining, vector
+/// widths, masks, barriers, layouts and shared memory. It prints as `wavetile explain` does.
+pub struct Explanation {
+    /// The names of the functions.
+    title: String,
+    target: Target,
+    reports: Vec<Report>,
+}
+
+impl Compilation {
+    /// What the compiler decided, line by line. This runs its passes again.
+    pub fn explain(&self) -> Result<Explanation> {
+        let (target, unit) = self.unit();
+        Explanation::of(target, unit)
+    }
+}
+
+impl Explanation {
+    pub(crate) fn of(target: &Target, unit: &Unit) -> Result<Explanation> {
+        let (sources, mut reports) = (Arc::new(unit.sources.clone()), Vec::new());
+        on_large_stack(|| {
+            for kernel in &unit.kernels {
+                let all = explain::explain(kernel, target, compiler::backend(target.architecture.vendor));
+                let all = all.map_err(|fault| refused(&fault, &sources))?;
+                reports.extend(all.into_iter().enumerate().map(|(place, found)| Report {
+                    name: kernel.name.clone(),
+                    span: kernel.span,
+                    target: target.clone(),
+                    sources: sources.clone(),
+                    found,
+                    is_fallback: place > 0,
+                }));
+            }
+            Ok(())
+        })?;
+        let title = unit.plans.iter().map(|plan| plan.name.as_str()).collect::<Vec<_>>().join(", ");
+        Ok(Explanation { title, target: target.clone(), reports })
+    }
+
+    /// The same facts, as `wavetile explain --json` gives them.
+    pub fn to_json(&self) -> String {
+        let kernels = Value::from_iter(self.reports.iter().map(Report::json));
+        format!("{:#}\n", json!({ "target": self.target.to_string(), "kernels": kernels }))
+    }
+
+    /// A page that needs no other file, with pictures of each layout and of shared memory over time.
+    pub fn to_html(&self) -> String {
+        self.page(&self.title)
+    }
+
+    pub(crate) fn page(&self, title: &str) -> String {
+        page::write(title, &self.reports)
+    }
+
+    /// The same as an element for another's page, such as a notebook. Its style reaches nothing outside it.
+    pub fn to_html_fragment(&self) -> String {
+        page::fragment(&self.reports)
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reports.iter().map(Report::text).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl fmt::Debug for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Explanation({} on {})", self.title, self.target)
+    }
 }
 
 /// One specialization of a kernel, with all that its report needs.
-struct Report<'a> {
-    kernel: &'a Kernel,
-    target: &'a Target,
-    sources: &'a Sources,
-    found: Explanation,
+struct Report {
+    name: String,
+    span: Span,
+    target: Target,
+    sources: Arc<Sources>,
+    found: explain::Explanation,
     /// Whether an earlier specialization takes the usual sizes.
     is_fallback: bool,
 }
@@ -58,7 +103,7 @@ struct Report<'a> {
 /// The remarks about one line.
 type Line<'r> = &'r [(Span, Remark, u32)];
 
-impl Report<'_> {
+impl Report {
     fn path(&self, span: Span) -> &str {
         self.sources.files.get(span.file as usize).map_or("", |file| &file.path)
     }
@@ -72,7 +117,7 @@ impl Report<'_> {
 
     /// A line's number, after its file's name unless that is the kernel's.
     fn place(&self, span: Span) -> String {
-        if span.file == self.kernel.span.file {
+        if span.file == self.span.file {
             span.line.to_string()
         } else {
             format!("{}:{}", self.path(span), span.line)
@@ -84,14 +129,14 @@ impl Report<'_> {
     }
 
     fn summary(&self) -> String {
-        let Explanation { requires, threads, shared_bytes, .. } = &self.found;
-        let (span, has) = (self.kernel.span, self.target.architecture.shared_bytes);
+        let explain::Explanation { requires, threads, shared_bytes, .. } = &self.found;
+        let (span, has) = (self.span, self.target.architecture.shared_bytes);
         let when = match (self.is_fallback, requires.is_empty()) {
             (_, false) => format!(", where {}", requires.join(" and ")),
             (true, true) => ", for any other sizes".to_owned(),
             (false, true) => String::new(),
         };
-        let (path, target) = (self.path(span), self.target);
+        let (path, target) = (self.path(span), &self.target);
         format!(
             "{path}:{} on {target}{when}: {threads} threads, {shared_bytes} of {has} bytes of shared memory",
             span.line
@@ -99,7 +144,7 @@ impl Report<'_> {
     }
 
     fn text(&self) -> String {
-        let mut text = format!("kernel {}, {}\n\n", self.kernel.name, self.summary());
+        let mut text = format!("kernel {}, {}\n\n", self.name, self.summary());
         let mut line = |line: String| {
             writeln!(text, "{}", line.replace(char::is_control, " ").trim_end())
                 .expect("a string takes any text")
@@ -135,13 +180,13 @@ impl Report<'_> {
 
     /// The first and last lines of the kernel's own file among some statements of the timeline.
     fn live_lines(&self, life: &RangeInclusive<usize>) -> [u32; 2] {
-        let own = self.found.timeline[life.clone()].iter().filter(|span| span.file == self.kernel.span.file);
+        let own = self.found.timeline[life.clone()].iter().filter(|span| span.file == self.span.file);
         let lines = own.map(|span| span.line).filter(|&line| line > 0);
-        [lines.clone().min(), lines.max()].map(|line| line.unwrap_or(self.kernel.span.line))
+        [lines.clone().min(), lines.max()].map(|line| line.unwrap_or(self.span.line))
     }
 
     fn json(&self) -> Value {
-        let Explanation { requires, threads, shared_bytes, tiles, .. } = &self.found;
+        let explain::Explanation { requires, threads, shared_bytes, tiles, .. } = &self.found;
         let remark = |(_, remark, count): &(Span, Remark, u32)| {
             let mut value = match remark {
                 Remark::Variant { primitive, chosen, declined } => {
@@ -179,9 +224,9 @@ impl Report<'_> {
             value
         };
         json!({
-            "name": self.kernel.name,
-            "file": self.path(self.kernel.span),
-            "line": self.kernel.span.line,
+            "name": self.name,
+            "file": self.path(self.span),
+            "line": self.span.line,
             "requires": requires,
             "threads": threads,
             "shared_bytes": shared_bytes,
@@ -242,46 +287,4 @@ fn reasons(remark: &Remark) -> Vec<String> {
         return Vec::new();
     };
     declined.iter().map(|(variant, reason)| format!("`{variant}` declined: {reason}")).collect()
-}
-
-fn reports<'a>(unit: &'a Unit, target: &'a Target) -> Result<Vec<Report<'a>>> {
-    let mut reports = Vec::new();
-    for kernel in &unit.kernels {
-        let all = explain::explain(kernel, target, compiler::backend(target.architecture.vendor));
-        for (place, found) in all.map_err(|fault| refused(&fault, &unit.sources))?.into_iter().enumerate() {
-            reports.push(Report { kernel, target, sources: &unit.sources, found, is_fallback: place > 0 });
-        }
-    }
-    Ok(reports)
-}
-
-fn text(reports: &[Report]) -> String {
-    reports.iter().map(Report::text).collect::<Vec<_>>().join("\n")
-}
-
-/// What the command would print, and the same as HTML for a notebook.
-pub fn explain(Translation { unit, target, .. }: &Translation) -> Result<(String, String)> {
-    on_large_stack(|| reports(unit, target).map(|reports| (text(&reports), page::fragment(&reports))))
-}
-
-pub fn run(options: Options) -> Result<()> {
-    let (target, source) =
-        (compiler::target(&options.target)?, Source::open(&options.file, &options.settings)?);
-    let unit = source.unit(&target, super::files::read_inputs(&source.inputs(&options.inputs))?.known())?;
-    let reports = reports(&unit, &target)?;
-    let text = if options.html.is_some() {
-        page::write(&options.file, &reports)
-    } else if options.json {
-        let kernels = Value::from_iter(reports.iter().map(Report::json));
-        format!("{:#}\n", json!({ "target": target.to_string(), "kernels": kernels }))
-    } else {
-        text(&reports)
-    };
-    let Some(path) = options.html.flatten().or(options.output).filter(|path| path != "-") else {
-        return print(text);
-    };
-    source.spare(&path, &options.inputs)?;
-    write_whole(&path, text.as_bytes())?;
-    say(format_args!("wrote {} ({} bytes)", path.display(), text.len()));
-    Ok(())
 }
