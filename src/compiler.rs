@@ -46,9 +46,10 @@ impl Compiler {
         Compiler::default()
     }
 
-    /// Adds a target: a tag such as `amd/mi300x`, or an architecture such as `gfx942:xnack-` or `sm_90a`. A module
-    /// gets code for each.
-    pub fn target(mut self, name: &str) -> Result<Compiler> {
+    /// Adds a target: a [`Gpu`](crate::backend::Gpu), a tag such as `amd/mi300x`, or an architecture such as
+    /// `gfx942:xnack-` or `sm_90a`. A module gets code for each.
+    pub fn target(mut self, name: impl AsRef<str>) -> Result<Compiler> {
+        let name = name.as_ref();
         let added = self.tags.iter().rfind(|target| target.tag.is_some_and(|tag| tag.name == name));
         self.targets.push(added.cloned().map_or_else(|| target(name), Ok)?);
         Ok(self)

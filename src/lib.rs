@@ -41,7 +41,7 @@
 //! | choose among tiles | [`Tuner`] |
 //! | ship a program with no compiler in it | [`Module::save`], or [`Compiler::embed`] in a build script |
 //! | write a kernel in Rust | [`builder`] |
-//! | list a vendor's GPUs and instructions | [`backend`] |
+//! | name or list a vendor's GPUs, variants and instructions | [`backend`] |
 //! | add one | [`Tag`], [`Intrinsic`] |
 //!
 //! What this reference does not show is no part of the API, and neither are the crates that this one is made of,
@@ -83,7 +83,7 @@ pub use wavetile_runtime::{
 /// the CPU, through the same runtime, and reports a race, a missing wait or a stray address as an error.
 ///
 /// Nothing else in this library ever gives an emulated device.
-pub fn emulator(target: &str) -> Result<Device> {
-    wavetile_emulator::device(&compiler::target(target)?.id())
+pub fn emulator(target: impl AsRef<str>) -> Result<Device> {
+    wavetile_emulator::device(&compiler::target(target.as_ref())?.id())
         .map_err(|cause| wavetile_runtime::internal::error(ErrorKind::NoDevice, cause.to_string()))
 }

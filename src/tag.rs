@@ -17,8 +17,8 @@ pub struct Tag {
 
 impl Tag {
     /// A GPU with a name of the form `maker/product`, that is like a known tag or architecture.
-    pub fn new(name: &str, like: &str) -> Tag {
-        Tag { name: name.to_owned(), like: like.to_owned(), compute_units: None }
+    pub fn new(name: &str, like: impl AsRef<str>) -> Tag {
+        Tag { name: name.to_owned(), like: like.as_ref().to_owned(), compute_units: None }
     }
 
     /// Sets how many compute units it has, which persistent kernels and scripts plan for.

@@ -82,7 +82,7 @@ pub fn fitting_gpu(targets: &[String]) -> Option<Device> {
 /// Opens the chosen device for code of one of these targets; with none, any will do.
 pub fn open(choice: Choice, targets: &[String]) -> Result<Option<Device>> {
     let emulator = || {
-        let mut attempts = targets.iter().map(|target| crate::emulator(target));
+        let mut attempts = targets.iter().map(crate::emulator);
         let first = attempts.next().unwrap_or_else(|| crate::emulator(source::DEFAULT_TARGET));
         attempts.fold(first, Result::or)
     };

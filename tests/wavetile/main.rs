@@ -5,6 +5,7 @@
 mod amd;
 mod api;
 mod architecture;
+mod backend;
 mod cache;
 mod cases;
 mod checkpoints;
@@ -31,5 +32,6 @@ mod rows;
 mod shipping;
 mod spellings;
 mod threads;
+mod tools;
 mod tuner;
 mod witnesses;

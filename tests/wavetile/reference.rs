@@ -1,6 +1,6 @@
 //! Writes the tables in `docs/reference/` from the compiler's own, and checks that the kept ones are current.
 
-use wavetile::backend::{cuda, rocm};
+use wavetile::backend::{Operator, cuda, rocm};
 use wavetile_ir::DType;
 use wavetile_ir::intrinsic::{Kind, Row};
 use wavetile_lower::Backend;
@@ -94,6 +94,7 @@ fn vendor_pages(
     backend: &dyn Backend,
     script: &str,
     names: Vec<String>,
+    operators: &[Operator],
 ) {
     let page = |name, text: String| page(&format!("{module}/{name}"), &text);
     let tags = TAGS.iter().filter(|tag| tag.architecture.vendor == vendor).map(|tag| {
@@ -107,16 +108,21 @@ fn vendor_pages(
     });
     let tags =
         table("tag | architecture | wave size | compute units | shared memory, KiB | memory, GiB", tags);
-    page("target_tags", format!("# {maker}'s GPUs\n\nA target is a tag or an architecture.\n\n{tags}"));
+    let intro = format!(
+        "A target is a tag or an architecture. In Rust each tag is a constant of `wavetile::backend::{module}::target_tags`,
+named as its product is, in capitals and with `_` for `-`."
+    );
+    page("target_tags", format!("# {maker}'s GPUs\n\n{intro}\n\n{tags}"));
 
-    let variants = backend.variants().iter().map(|own| format!("`{}` | {}", own.name(), own.priority()));
-    let intro = "A tile primitive gets the variant of highest priority that accepts it, or the one that `dispatch=` names. The
-portable ones always work and have priority 0, so any below that is taken only by name. `wavetile explain` says why each declined.";
+    let variants = operators.iter().map(|own| format!("`{own}` | {} | {}", own.primitive(), own.priority()));
+    let intro = format!("A tile primitive gets the variant of highest priority that accepts it, or the one that `dispatch=` names. The
+portable ones always work and have priority 0, so any below that is taken only by name. `wavetile explain` says why each declined.
+In Rust each is a constant of `wavetile::backend::{module}::operator`.");
     page(
         "operator",
         format!(
             "# {maker}'s variants of the tile primitives\n\n{intro}\n\n{}",
-            table("variant | priority", variants)
+            table("variant | primitive | priority", variants)
         ),
     );
 
@@ -128,7 +134,8 @@ instructions. A range stands for a compile-time integer.";
     let mut names: Vec<String> = names.iter().map(|name| family(name)).collect();
     names.sort();
     names.dedup();
-    let intro = "What a script can call, one name for each instruction. A part that is a keyword of Python is written with a final `_`.";
+    let intro = format!("What a script can call, one name for each instruction. A part that is a keyword of Python is written with a final `_`.
+In Rust, `wavetile::backend::{module}::script::instructions()` gives each with its signature and its architectures.");
     let names: String = names.iter().map(|name| format!("- `{name}`\n")).collect();
     page("script", format!("# Script names for {maker}\n\n{intro}\n\n{names}"));
 
@@ -151,6 +158,7 @@ fn the_tables_of_each_vendor_are_current() {
         &wavetile_rocm::Rocm,
         wavetile_rocm::SCRIPT.1,
         rocm::script::names(),
+        rocm::operator::ALL,
     );
     vendor_pages(
         "cuda",
@@ -159,5 +167,6 @@ fn the_tables_of_each_vendor_are_current() {
         &wavetile_cuda::Cuda,
         wavetile_cuda::SCRIPT.1,
         cuda::script::names(),
+        cuda::operator::ALL,
     );
 }

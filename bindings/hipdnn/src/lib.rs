@@ -149,7 +149,7 @@ exports! {
             let device = current_hip_device()?;
             // SAFETY: the null stream is always there.
             let stream = Mutex::new(unsafe { device.borrow_stream(std::ptr::null_mut()) }?);
-            let compiler = Compiler::new().target(&wavetile::internal::device_target(&device));
+            let compiler = Compiler::new().target(wavetile::internal::device_target(&device));
             Ok(Box::new(Handle { device, compiler, stream, details: Mutex::default() }))
         })
     }

@@ -37,7 +37,7 @@ def of_kind(kind: str, message: str) -> Error:
         return (ArgumentError if message.startswith("argument `") else CompileError)(message)
     if kind == "Argument":
         return ArgumentError(message.replace("; give it with `-i NAME=VALUE`", ""))
-    return (Error if kind in ("Io", "Module", "Target", "Weights") else DeviceError)(message)
+    return (Error if kind in ("Io", "Module", "Other", "Target", "Weights") else DeviceError)(message)
 
 
 def _as_call(help: str) -> str:
