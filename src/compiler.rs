@@ -8,7 +8,7 @@ use wavetile_ir::builder::UserVariants;
 use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{Diagnostic, Sources, Unit, verify};
 use wavetile_lang::{KnownTensor, Request};
-use wavetile_lower::{Backend, Observer};
+use wavetile_lower::Backend;
 use wavetile_runtime::internal::{self, error};
 use wavetile_target_tags::{Target, TargetError, Vendor};
 
@@ -46,9 +46,10 @@ impl Compiler {
         Compiler::default()
     }
 
-    /// Adds a target: a tag such as `amd/mi300x`, or an architecture such as `gfx942:xnack-` or `sm_90a`. A module
-    /// gets code for each.
-    pub fn target(mut self, name: &str) -> Result<Compiler> {
+    /// Adds a target: a [`Gpu`](crate::backend::Gpu), a tag such as `amd/mi300x`, or an architecture such as
+    /// `gfx942:xnack-` or `sm_90a`. A module gets code for each.
+    pub fn target(mut self, name: impl AsRef<str>) -> Result<Compiler> {
+        let name = name.as_ref();
         let added = self.tags.iter().rfind(|target| target.tag.is_some_and(|tag| tag.name == name));
         self.targets.push(added.cloned().map_or_else(|| target(name), Ok)?);
         Ok(self)
@@ -118,7 +119,7 @@ impl Compiler {
             let unit = |target: &Target| {
                 Ok((target.clone(), self.translate(script, functions, target, Vec::new())?))
             };
-            lower(&self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?, &mut Observer::default())
+            lower(self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?)
         })
     }
 
@@ -129,7 +130,7 @@ impl Compiler {
         let units = self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?;
         on_large_stack(|| {
             let units = units.into_iter().map(|(target, unit)| Ok((target, verified(unit)?)));
-            lower(&units.collect::<Result<Vec<_>>>()?, &mut Observer::default())
+            lower(units.collect::<Result<Vec<_>>>()?)
         })
     }
 
@@ -209,8 +210,7 @@ pub fn device_target(device: &wavetile_runtime::Device) -> String {
 
 /// A diagnostic as an error, whose reader adds its own `error: `.
 pub(crate) fn refused(fault: &Diagnostic, sources: &Sources) -> Error {
-    let text = fault.render(sources);
-    error(ErrorKind::Compile, text.strip_prefix("error: ").unwrap_or(&text))
+    internal::diagnosed(ErrorKind::Compile, fault, sources)
 }
 
 pub(crate) fn verified(unit: Unit) -> Result<Unit> {

@@ -37,10 +37,11 @@
 //! |---|---|
 //! | call the kernel library | [`Script::library`] |
 //! | stream a checkpoint's weights | [`Compiler::params`], [`Params`] |
+//! | read the IR or the assembly, check a call, or profile it | [`Compilation`], [`report`] |
 //! | choose among tiles | [`Tuner`] |
 //! | ship a program with no compiler in it | [`Module::save`], or [`Compiler::embed`] in a build script |
 //! | write a kernel in Rust | [`builder`] |
-//! | list a vendor's GPUs and instructions | [`backend`] |
+//! | name or list a vendor's GPUs, variants and instructions | [`backend`] |
 //! | add one | [`Tag`], [`Intrinsic`] |
 //!
 //! What this reference does not show is no part of the API, and neither are the crates that this one is made of,
@@ -61,6 +62,7 @@ mod intrinsic;
 mod jit;
 mod library;
 mod reference;
+pub mod report;
 mod script;
 mod tag;
 mod tuner;
@@ -73,15 +75,15 @@ pub use tag::Tag;
 pub use tuner::{Candidate, Knob, Tuner, Tuning};
 pub use wavetile_runtime::{
     Arg, Args, Checkpoint, DType, Device, Element, Error, ErrorKind, Event, Extent, Function, HostTensor,
-    LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Stream,
-    Tensor, args,
+    LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Span,
+    Stream, Tensor, args,
 };
 
 /// Opens an emulated AMD GPU, named as [`Compiler::target`] names one. It runs the bytes that the GPU would get on
 /// the CPU, through the same runtime, and reports a race, a missing wait or a stray address as an error.
 ///
 /// Nothing else in this library ever gives an emulated device.
-pub fn emulator(target: &str) -> Result<Device> {
-    wavetile_emulator::device(&compiler::target(target)?.id())
+pub fn emulator(target: impl AsRef<str>) -> Result<Device> {
+    wavetile_emulator::device(&compiler::target(target.as_ref())?.id())
         .map_err(|cause| wavetile_runtime::internal::error(ErrorKind::NoDevice, cause.to_string()))
 }
