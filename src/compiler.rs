@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use wavetile_ir::builder::UserVariants;
 use wavetile_ir::intrinsic::Namespace;
-use wavetile_ir::{Diagnostic, Sources, Unit, verify};
-use wavetile_lang::{KnownTensor, Request};
+use wavetile_ir::{Diagnostic, KnownTensor, Sources, Unit, verify};
 use wavetile_lower::Backend;
 use wavetile_runtime::internal::{self, error};
 use wavetile_target_tags::{Target, TargetError, Vendor};
 
-use crate::builder::{Builder, Setting, Variant};
+use crate::builder::{Builder, Outcome, Setting, Variant, result_of};
 use crate::compilation::{Compilation, lower};
-use crate::{Checkpoint, Constant, Error, ErrorKind, Intrinsic, Module, Result, Script, Tag};
+use crate::{Checkpoint, Constant, Error, ErrorKind, Intrinsic, Module, Result, Source, Tag};
 
 /// Room for the deepest nesting that the limits allow, in any build. Only the pages that are used take memory.
 pub(crate) const STACK_BYTES: usize = 256 << 20;
@@ -107,26 +105,39 @@ impl Compiler {
         Compiler { checkpoint: Some(checkpoint.clone()), ..self }
     }
 
-    /// Compiles one function of a script.
-    pub fn compile(&self, script: &Script, function: &str) -> Result<Module> {
-        self.compile_all(script, &[function]).map(Compilation::into_module)
+    /// Compiles one function.
+    pub fn compile(&self, source: &Source, function: &str) -> Result<Module> {
+        self.compile_all(source, &[function]).map(Compilation::into_module)
     }
 
-    /// Compiles these functions of a script into one module, and keeps the compiler's notes. To name none means the
-    /// script's only program, or else its only kernel.
-    pub fn compile_all(&self, script: &Script, functions: &[&str]) -> Result<Compilation> {
+    /// Compiles these functions into one module, and keeps what the compiler has to say of them. To name none means all
+    /// those in Rust, or else a script's only program, or else its only kernel.
+    pub fn compile_all(&self, source: &Source, functions: &[&str]) -> Result<Compilation> {
+        self.compile_for(source, functions, &[])
+    }
+
+    /// The same, with the sizes that these tensors settle.
+    pub(crate) fn compile_for(
+        &self,
+        source: &Source,
+        functions: &[&str],
+        tensors: &[KnownTensor],
+    ) -> Result<Compilation> {
         on_large_stack(|| {
             let unit = |target: &Target| {
-                Ok((target.clone(), self.translate(script, functions, target, Vec::new())?))
+                Ok((target.clone(), self.translate(source, functions, target, tensors.to_vec())?))
             };
             lower(self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?)
         })
     }
 
-    /// Compiles the function that `body` writes with the [builder](crate::builder), once for each target.
-    pub fn build(&self, name: &str, body: impl Fn(&Builder)) -> Result<Compilation> {
-        let unit =
-            |target: &Target| Ok((target.clone(), Builder::write(name, self.setting(target)?, &body)?));
+    /// Compiles the function that `body` writes with the [builder](crate::builder), once for each target. Unlike that of a
+    /// [`Source`], this closure may borrow.
+    pub fn build<R: Outcome>(&self, name: &str, body: impl Fn(&Builder) -> R) -> Result<Compilation> {
+        let unit = |target: &Target| {
+            let setting = self.setting(target, Vec::new())?;
+            Ok((target.clone(), Builder::write(Unit::default(), name, setting, &|f| result_of(body(f)))?.0))
+        };
         let units = self.targets.iter().map(unit).collect::<Result<Vec<_>>>()?;
         on_large_stack(|| {
             let units = units.into_iter().map(|(target, unit)| Ok((target, verified(unit)?)));
@@ -134,7 +145,7 @@ impl Compiler {
         })
     }
 
-    fn setting(&self, target: &Target) -> Result<Setting> {
+    pub(crate) fn setting(&self, target: &Target, tensors: Vec<KnownTensor>) -> Result<Setting> {
         Ok(Setting {
             target: target.clone(),
             checkpoint: self.checkpoint.as_ref().map(internal::headers).transpose()?.map(Rc::new),
@@ -143,43 +154,20 @@ impl Compiler {
                 added => NAMESPACES.iter().chain(added).cloned().collect(),
             },
             variants: self.variants.clone(),
+            definitions: self.defines.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
+            tensors,
         })
     }
 
-    /// The tile IR of a script's functions, with the sizes that these tensors settle.
+    /// The tile IR of some functions, with the sizes that these tensors settle.
     pub(crate) fn translate(
         &self,
-        script: &Script,
+        source: &Source,
         functions: &[&str],
         target: &Target,
         tensors: Vec<KnownTensor>,
     ) -> Result<Unit> {
-        verified(self.request(script, functions, target, tensors, wavetile_lang::compile)?)
-    }
-
-    /// Asks the front end something about a script's functions.
-    pub(crate) fn request<T>(
-        &self,
-        script: &Script,
-        functions: &[&str],
-        target: &Target,
-        tensors: Vec<KnownTensor>,
-        ask: fn(&Request) -> Result<T, wavetile_lang::Failure>,
-    ) -> Result<T> {
-        let setting = self.setting(target)?;
-        let variants: UserVariants =
-            &|builder, work, offer, name| setting.dispatch(builder, work, offer, name);
-        let request = Request {
-            functions: functions.iter().map(|&name| name.to_owned()).collect(),
-            definitions: self.defines.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
-            tensors,
-            checkpoint: setting.checkpoint.as_deref(),
-            namespaces: &setting.namespaces,
-            variants: (!self.variants.is_empty()).then_some(variants),
-            loader: &|relative| script.sibling(relative),
-            ..Request::new(&script.file.path, &script.file.text, target)
-        };
-        ask(&request).map_err(|failure| refused(&failure.diagnostic, &failure.sources))
+        verified(source.translate(functions, &self.setting(target, tensors)?)?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use wavetile_runtime::internal::{self, error, write_whole};
 
-use crate::{Compiler, DType, ErrorKind, Parameter, ParameterKind, Result, Script, Signature};
+use crate::{Compiler, DType, ErrorKind, Parameter, ParameterKind, Result, Signature, Source};
 
 impl Compiler {
     /// In a build script: compiles functions into `NAME.wtb` in cargo's `OUT_DIR`, and writes `NAME.rs` beside it.
@@ -30,7 +30,7 @@ impl Compiler {
     ///
     /// Cargo is told to run the script again when a script, an import or the checkpoint changes, and is given the
     /// compiler's notes as warnings.
-    pub fn embed(&self, script: &Script, functions: &[&str], name: &str) -> Result<()> {
+    pub fn embed(&self, source: &Source, functions: &[&str], name: &str) -> Result<()> {
         let refusal = |message: String| error(ErrorKind::Argument, message);
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         {
@@ -39,7 +39,7 @@ impl Compiler {
         let folder = std::env::var_os("OUT_DIR").map(PathBuf::from);
         let folder =
             folder.ok_or_else(|| refusal("`embed` is for build scripts, and OUT_DIR is not set".into()))?;
-        let compilation = self.compile_all(script, functions)?;
+        let compilation = self.compile_all(source, functions)?;
         let files = compilation.units().iter().flat_map(|(_, unit)| &unit.sources.files);
         let scripts = files.map(|file| Path::new(&file.path));
         // Cargo runs a script every time for a file that is not there, as those of the kernel library are not.
@@ -52,7 +52,7 @@ impl Compiler {
         compilation.module().save(folder.join(format!("{name}.wtb")))?;
         write_whole(
             &folder.join(format!("{name}.rs")),
-            source(name, compilation.module().signatures()).as_bytes(),
+            wrapper(name, compilation.module().signatures()).as_bytes(),
         )
     }
 }
@@ -119,7 +119,7 @@ fn method(index: usize, name: &str, signature: &Signature) -> String {
     )
 }
 
-fn source(name: &str, signatures: &[Signature]) -> String {
+fn wrapper(name: &str, signatures: &[Signature]) -> String {
     let names = identifiers(
         signatures.iter().map(Signature::name),
         &["load", "of", "on", "with_graphs", "call", "BUNDLE"],

@@ -93,8 +93,13 @@ impl Specialization {
 
     fn ask<T: Send>(&self, question: fn(&Request) -> Result<T, Failure>) -> Result<(Target, T)> {
         let (target, compiler) = (compiler::target(&self.target)?, define(self.compiler(), &self.tuned));
-        let ask =
-            || compiler.request(&self.script()?, &[&self.function], &target, self.tensors.clone(), question);
+        let ask = || {
+            self.script()?.text().ask(
+                &compiler.setting(&target, self.tensors.clone())?,
+                &[&self.function],
+                question,
+            )
+        };
         on_large_stack(ask).map(|answer| (target, answer))
     }
 
@@ -129,7 +134,7 @@ impl Specialization {
     /// A tuner of the function, for these inputs. It ends with an error once `stop` is set. Its caller must ask again
     /// for any other sizes, since the code that it gives is not kept to these.
     pub fn tuner(&self, inputs: Inputs, judge: Option<Judge>, stop: Arc<AtomicBool>) -> Result<Tuner> {
-        let mut tuner = Tuner::new(&self.compiler().target(&self.target)?, &self.script()?, &self.function);
+        let mut tuner = Tuner::new(&self.compiler().target(&self.target)?, &*self.script()?, &self.function);
         (tuner.judge, tuner.stop, tuner.confines) = (judge, stop, false);
         Ok(inputs.into_iter().fold(tuner, |tuner, (name, input)| match input {
             Input::Tensor(tensor, _) => tuner.tensor(&name, tensor),

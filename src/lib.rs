@@ -54,6 +54,7 @@ mod check;
 mod cli;
 mod compilation;
 mod compiler;
+mod constant;
 mod embed;
 mod inputs;
 #[doc(hidden)]
@@ -64,13 +65,16 @@ mod library;
 mod reference;
 pub mod report;
 mod script;
+mod source;
 mod tag;
 mod tuner;
 
 pub use compilation::Compilation;
 pub use compiler::Compiler;
+pub use constant::Constant;
 pub use intrinsic::Intrinsic;
-pub use script::{Constant, Script};
+pub use script::Script;
+pub use source::Source;
 pub use tag::Tag;
 pub use tuner::{Candidate, Knob, Tuner, Tuning};
 pub use wavetile_runtime::{

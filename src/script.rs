@@ -1,30 +1,46 @@
-//! A script's text, the scripts beside it that it may import, and the values that are defined for it.
+//! A script's text, and the scripts beside it that it may import.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use wavetile_ir::SourceFile;
-use wavetile_lang::Definition;
+use wavetile_ir::builder::UserVariants;
+use wavetile_lang::{Failure, Request};
 use wavetile_runtime::internal::io_error;
 
-use crate::{DType, Result, library};
+use crate::builder::Setting;
+use crate::compiler::refused;
+use crate::{Result, Source, library};
 
 /// More than the front end takes, so that this limit only stops an endless file.
 const MAX_BYTES: u64 = 16 << 20;
 
-/// Kernels in Python syntax. No Python runs them: the compiler reads them itself.
+/// Kernels in Python syntax, as a [`Source`]. No Python runs them: the compiler reads them itself.
 #[derive(Clone, Debug)]
-pub struct Script {
-    pub(crate) file: SourceFile,
+pub struct Script(Source);
+
+impl Deref for Script {
+    type Target = Source;
+
+    fn deref(&self) -> &Source {
+        &self.0
+    }
+}
+
+/// A script's own text, and where its imports are.
+#[derive(Debug)]
+pub(crate) struct Text {
+    pub file: SourceFile,
     /// Scripts that it can import, by their relative paths.
     others: BTreeMap<String, SourceFile>,
     /// Where any other import is looked for.
     folder: Option<PathBuf>,
-    /// The files there that it or any clone has imported.
-    imported: Arc<Mutex<BTreeSet<PathBuf>>>,
+    /// The files there that it has imported.
+    imported: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Script {
@@ -38,7 +54,7 @@ impl Script {
         others: BTreeMap<String, SourceFile>,
         folder: Option<PathBuf>,
     ) -> Script {
-        Script { file, others, folder, imported: Arc::default() }
+        Script(Source::of_script(Text { file, others, folder, imported: Mutex::default() }))
     }
 
     /// The kernel library, `wavetile.kernels`, whose functions are compiled by name.
@@ -54,8 +70,46 @@ impl Script {
         Ok(Script::among(file, BTreeMap::new(), path.parent().map(Path::to_owned)))
     }
 
+    pub(crate) fn text(&self) -> &Text {
+        &self.0.scripts[0]
+    }
+}
+
+impl Text {
+    /// Does some work with a request for these functions.
+    pub fn with_request<T>(
+        &self,
+        setting: &Setting,
+        functions: &[&str],
+        work: impl FnOnce(&Request) -> T,
+    ) -> T {
+        let variants: UserVariants =
+            &|builder, work, offer, name| setting.dispatch(builder, work, offer, name);
+        work(&Request {
+            functions: functions.iter().map(|&name| name.to_owned()).collect(),
+            definitions: setting.definitions.clone().into_iter().collect(),
+            tensors: setting.tensors.clone(),
+            checkpoint: setting.checkpoint.as_deref(),
+            namespaces: &setting.namespaces,
+            variants: (!setting.variants.is_empty()).then_some(variants),
+            loader: &|relative| self.sibling(relative),
+            ..Request::new(&self.file.path, &self.file.text, &setting.target)
+        })
+    }
+
+    /// Asks the front end something about these functions.
+    pub fn ask<T>(
+        &self,
+        setting: &Setting,
+        functions: &[&str],
+        question: impl FnOnce(&Request) -> Result<T, Failure>,
+    ) -> Result<T> {
+        self.with_request(setting, functions, question)
+            .map_err(|failure| refused(&failure.diagnostic, &failure.sources))
+    }
+
     /// The script that an import means, given a relative path that is made of Python names.
-    pub(crate) fn sibling(&self, relative: &str) -> Option<SourceFile> {
+    fn sibling(&self, relative: &str) -> Option<SourceFile> {
         if relative.starts_with("wavetile/") {
             return library::script(relative);
         }
@@ -68,7 +122,7 @@ impl Script {
         Some(file)
     }
 
-    pub(crate) fn imported(&self) -> BTreeSet<PathBuf> {
+    pub fn imported(&self) -> BTreeSet<PathBuf> {
         self.imported.lock().expect("nothing panics under the lock").clone()
     }
 }
@@ -83,50 +137,4 @@ fn read(path: &Path) -> io::Result<SourceFile> {
         io::Error::other(format!("line {} is not UTF-8 text", before.split(|&byte| byte == b'\n').count()))
     })?;
     Ok(SourceFile { path: path.display().to_string(), text })
-}
-
-/// A compile-time value: a number, a `bool`, a string, an element type, or an array of those for a tuple.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Constant(pub(crate) Definition);
-
-impl Constant {
-    /// A Python literal, such as `(2, 3)` or `None`. Any other text is a string.
-    pub fn parse(text: &str) -> Constant {
-        Constant(Definition::Text(text.to_owned()))
-    }
-}
-
-macro_rules! constants {
-    ($($variant:ident: $($type:ty),*;)*) => {$($(
-        impl From<$type> for Constant {
-            fn from(value: $type) -> Constant {
-                Constant(Definition::$variant(value.into()))
-            }
-        }
-    )*)*};
-}
-
-constants! {
-    Bool: bool;
-    Int: i8, u8, i16, u16, i32, u32, i64, u64;
-    Float: f32, f64;
-    Str: &str, String;
-}
-
-impl From<usize> for Constant {
-    fn from(value: usize) -> Constant {
-        (value as u64).into()
-    }
-}
-
-impl From<DType> for Constant {
-    fn from(dtype: DType) -> Constant {
-        dtype.name().into()
-    }
-}
-
-impl<T: Into<Constant>, const N: usize> From<[T; N]> for Constant {
-    fn from(items: [T; N]) -> Constant {
-        Constant(Definition::Tuple(items.into_iter().map(|item| item.into().0).collect()))
-    }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
+use crate::rust_spelling::in_rust;
 use crate::{Sources, Span};
 
 /// A message with places in the source.
@@ -38,14 +39,28 @@ impl Diagnostic {
         self
     }
 
+    /// The same, with Rust's names for a script's if its main place is in a Rust file.
+    pub fn for_its_language(&self, sources: &Sources) -> Diagnostic {
+        let main = self.labels.first().filter(|(span, _)| span.line > 0);
+        let file = main.and_then(|(span, _)| sources.files.get(span.file as usize));
+        if !file.is_some_and(crate::SourceFile::is_rust) {
+            return self.clone();
+        }
+        Diagnostic {
+            message: in_rust(&self.message),
+            labels: self.labels.iter().map(|(span, remark)| (*span, in_rust(remark))).collect(),
+            help: self.help.as_deref().map(in_rust),
+        }
+    }
+
     /// The text of an error, with the source lines that it points at. A place that `sources` lacks is left out.
     pub fn render(&self, sources: &Sources) -> String {
-        self.render_as(Level::ERROR, sources)
+        self.for_its_language(sources).render_as(Level::ERROR, sources)
     }
 
     /// The same as a note, for something that the compiler did and the user may want to know.
     pub fn render_note(&self, sources: &Sources) -> String {
-        self.render_as(Level::NOTE, sources)
+        self.for_its_language(sources).render_as(Level::NOTE, sources)
     }
 
     fn render_as(&self, level: Level<'static>, sources: &Sources) -> String {

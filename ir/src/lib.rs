@@ -5,6 +5,7 @@
 pub mod analysis;
 pub mod bind;
 pub mod builder;
+mod definition;
 mod diagnostic;
 mod dtype;
 mod expr;
@@ -19,6 +20,7 @@ pub mod log;
 pub mod number;
 pub mod parse;
 mod print;
+mod rust_spelling;
 mod size;
 mod source;
 pub mod spelling;
@@ -26,6 +28,7 @@ mod stmt;
 pub mod verify;
 pub mod visit;
 
+pub use definition::{Definition, KnownTensor, unused_definition};
 pub use diagnostic::Diagnostic;
 pub use dtype::DType;
 pub use expr::{Binary, Expr, ExprId, Exprs, Type, Unary, Var, VarData};

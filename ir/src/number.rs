@@ -91,6 +91,17 @@ pub fn encode_float(dtype: DType, value: f64) -> u64 {
     if negative { sign | magnitude } else { magnitude }
 }
 
+/// The least and the greatest finite values of a type.
+pub fn limits(dtype: DType) -> [crate::bind::Number; 2] {
+    let most = match (dtype, format(dtype)) {
+        (_, Some(format)) => decode_float(dtype, format.largest),
+        (DType::F32, _) => f32::MAX.into(),
+        (DType::F64, _) => f64::MAX,
+        _ => return <[i128; 2]>::from(int_range(dtype)).map(crate::bind::Number::Int),
+    };
+    [-most, most].map(crate::bind::Number::Float)
+}
+
 /// The least and greatest values of an integer type or `bool`.
 pub fn int_range(dtype: DType) -> (i128, i128) {
     match dtype {

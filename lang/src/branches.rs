@@ -104,11 +104,11 @@ impl<'a> Evaluator<'a> {
                 Some(number) => Some(self.builder.carry_out(slot.name(), number, mark)?),
                 None => None,
             };
-            if let Some(Binding { value: Value::Tile(tile), .. }) = &mut new
-                && self.builder.is_new(*tile)
-                && self.builder.tile_kind(&[(*tile).into()], None).is_some()
+            if let Some(new) = &mut new
+                && let Some(tile) = self.new_tile_in(*new)
+                && self.builder.tile_kind(std::slice::from_ref(&tile), None).is_some()
             {
-                *tile = self.builder.stored_tile(*tile)?;
+                new.value = self.builder.stored_tile(&tile).map(|stored| self.value_of(stored))?;
             }
             let block =
                 if number.is_some() { mark.scope() } else { new.map_or(mark.scope(), |new| new.block) };

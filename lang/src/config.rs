@@ -11,18 +11,13 @@ use crate::value::Value;
 
 impl<'a> Evaluator<'a> {
     pub fn has_weight(&mut self, name: &str) -> Result<bool> {
-        let is_there = self.checkpoint()?.weights.contains_key(name);
-        self.builder.assumed_names().weights.insert(name.to_owned(), is_there);
-        Ok(is_there)
+        self.checkpoint().map(|checkpoint| self.builder.has_weight(checkpoint, name))
     }
 
     pub fn weight_names(&mut self) -> Result<Vec<Value<'a>>> {
-        let weights = &self.checkpoint()?.weights;
-        let assumed = self.builder.assumed_names();
-        if !std::mem::replace(&mut assumed.lists_weights, true) {
-            assumed.weights.extend(weights.keys().map(|name| (name.clone(), true)));
-        }
-        Ok(weights.keys().map(|name| Value::Str(name)).collect())
+        let checkpoint = self.checkpoint()?;
+        self.builder.list_weights(checkpoint);
+        Ok(checkpoint.weights.keys().map(|name| Value::Str(name)).collect())
     }
 
     pub fn config(&mut self) -> Result<Value<'a>> {

@@ -6,8 +6,7 @@ use std::collections::BTreeSet;
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use ruff_text_size::Ranged;
 use wavetile_ir::builder::{self, Builder, Result};
-use wavetile_ir::spelling::misspelt;
-use wavetile_ir::{DType, Diagnostic, Span, Unit, bind};
+use wavetile_ir::{DType, Diagnostic, Span, Unit, bind, unused_definition};
 
 use crate::call::Bound;
 use crate::evaluator::{Evaluator, suggest};
@@ -19,8 +18,11 @@ use crate::{Configuration, Definition, Failure, Outline, Parameter, Request, syn
 /// The most factories that may stand between the named function and its kernel function.
 const MAX_FACTORIES: usize = 8;
 
-pub fn compile(request: &Request) -> std::result::Result<Unit, Failure> {
-    let (mut unit, mut definable) = (Unit::default(), BTreeSet::new());
+pub fn compile(
+    request: &Request,
+    mut unit: Unit,
+    mut definable: BTreeSet<String>,
+) -> std::result::Result<Unit, Failure> {
     let names: Vec<Option<&str>> = if request.functions.is_empty() {
         vec![None]
     } else {
@@ -35,24 +37,10 @@ pub fn compile(request: &Request) -> std::result::Result<Unit, Failure> {
             })?;
         }
     }
-    match unused_definition(request, &definable) {
+    match unused_definition(request.definitions.iter().map(|(name, _)| name), &definable) {
         Some(diagnostic) => Err(Failure { diagnostic, sources: unit.sources }),
         None => Ok(unit),
     }
-}
-
-fn unused_definition(request: &Request, definable: &BTreeSet<String>) -> Option<Diagnostic> {
-    let (name, _) = request.definitions.iter().find(|(name, _)| !definable.contains(name))?;
-    let error = Diagnostic::new(
-        Span::default(),
-        format!("`{name}` is defined, but no argument, size or constant has that name"),
-    );
-    let known: Vec<&str> = definable.iter().map(String::as_str).collect();
-    Some(error.help(match misspelt(name, known.iter().copied()) {
-        Some(known) => format!("did you mean `{known}`?"),
-        None if known.is_empty() => "there is nothing to define".to_owned(),
-        None => format!("the arguments and sizes are {}", known.join(", ")),
-    }))
 }
 
 pub fn configurations(request: &Request) -> std::result::Result<Vec<Configuration>, Failure> {
@@ -72,19 +60,26 @@ fn evaluate<T>(
     unit: Unit,
     work: impl for<'a> FnOnce(&mut Evaluator<'a>) -> Result<T>,
 ) -> std::result::Result<T, Failure> {
-    let scripts: Vec<OnceCell<_>> = (0..MAX_MODULES).map(|_| OnceCell::new()).collect();
-    let arena = bumpalo::Bump::new();
     let mut builder = Builder::new(unit, "");
-    let modules = Modules::new(
-        Shelf { scripts: &scripts, used: 0 },
-        &mut builder,
-        &arena,
-        [request.path, request.text],
-    )
-    .map_err(|diagnostic| Failure { diagnostic, sources: builder.sources().clone() })?;
-    let mut evaluator = Evaluator::new(request, &arena, builder, modules);
-    work(&mut evaluator)
-        .map_err(|diagnostic| Failure { diagnostic, sources: evaluator.builder.sources().clone() })
+    let result = with_evaluator(request, &mut builder, work);
+    result.map_err(|diagnostic| Failure { diagnostic, sources: builder.sources().clone() })
+}
+
+/// Lends a builder to an evaluator of the request's script.
+pub fn with_evaluator<T>(
+    request: &Request,
+    builder: &mut Builder,
+    work: impl for<'a> FnOnce(&mut Evaluator<'a>) -> Result<T>,
+) -> Result<T> {
+    let scripts: Vec<OnceCell<_>> = (0..MAX_MODULES).map(|_| OnceCell::new()).collect();
+    let (arena, shelf) = (bumpalo::Bump::new(), Shelf { scripts: &scripts, used: 0 });
+    let modules = Modules::new(shelf, builder, &arena, [request.path, request.text])?;
+    let lent = std::mem::replace(builder, Builder::new(Unit::default(), ""));
+    let mut evaluator = Evaluator::new(request, &arena, lent, modules);
+    evaluator.renew_steps();
+    let result = work(&mut evaluator);
+    *builder = evaluator.builder;
+    result
 }
 
 /// Whether a parameter is `None` by default, and is annotated only inside a block such as `if bias is not None`.
@@ -103,19 +98,7 @@ impl<'a> Evaluator<'a> {
             self.definitions.push((name, value));
         }
         let name = name.map_or_else(|| self.only_function(), Ok)?;
-        let function = match self.global(self.modules.main, name, usize::MAX)? {
-            Some(Value::Function(function)) => function,
-            Some(other) => {
-                return Err(self.error(format!("`{name}` is {}, and not a kernel function", other.kind())));
-            }
-            None => {
-                let known: Vec<&str> = self.functions().into_iter().map(|(name, _)| name).collect();
-                let error = self.error(format!("{} has no function `{name}`", self.request.path));
-                let error =
-                    if known.is_empty() { error } else { error.help(format!("it has {}", known.join(", "))) };
-                return Err(suggest(error, name, known));
-            }
-        };
+        let function = self.named_function(name)?;
         self.activation.name = name;
         if !self.request.tensors.is_empty() {
             self.activation.solved = self.probe(
@@ -131,6 +114,22 @@ impl<'a> Evaluator<'a> {
             );
         }
         Ok(function)
+    }
+
+    pub fn named_function(&mut self, name: &'a str) -> Result<&'a Function<'a>> {
+        match self.global(self.modules.main, name, usize::MAX)? {
+            Some(Value::Function(function)) => Ok(function),
+            Some(other) => {
+                Err(self.error(format!("`{name}` is {}, and not a kernel function", other.kind())))
+            }
+            None => {
+                let known: Vec<&str> = self.functions().into_iter().map(|(name, _)| name).collect();
+                let error = self.error(format!("{} has no function `{name}`", self.request.path));
+                let error =
+                    if known.is_empty() { error } else { error.help(format!("it has {}", known.join(", "))) };
+                Err(suggest(error, name, known))
+            }
+        }
     }
 
     fn outline(&mut self, name: Option<&'a str>) -> Result<Outline> {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use bumpalo::Bump;
 use ruff_text_size::Ranged;
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetile_ir::builder::{self, Array, Builder, Place, Result};
+use wavetile_ir::builder::{self, Builder, Place, Result};
 use wavetile_ir::spelling::misspelt;
 use wavetile_ir::{DType, Diagnostic, Span};
 
@@ -100,7 +100,6 @@ pub struct Evaluator<'a> {
     pub definitions: Vec<(&'a str, Value<'a>)>,
     /// The names that definitions have been sought for, each with whether it is an argument or a size.
     pub definable: FxHashMap<&'a str, bool>,
-    pub weights: FxHashMap<&'a str, Array>,
     pub config: Option<Value<'a>>,
     /// By its address, where each dict of the configuration lies in it, and what it held.
     pub config_objects: FxHashMap<usize, (String, &'a serde_json::Map<String, serde_json::Value>)>,
@@ -152,7 +151,6 @@ impl<'a> Evaluator<'a> {
             activation: Activation { outermost: true, ..Activation::default() },
             definitions: Vec::new(),
             definable: FxHashMap::default(),
-            weights: FxHashMap::default(),
             config: None,
             config_objects: FxHashMap::default(),
             reducer: None,

@@ -5,7 +5,7 @@
 
 use ruff_python_ast::{self as ast, Expr};
 use wavetile_ir::builder::{self, Result};
-use wavetile_ir::{DType, bind, number};
+use wavetile_ir::{DType, bind};
 
 use crate::call::{Arguments, Bound};
 use crate::evaluator::{Activation, Evaluator};
@@ -144,18 +144,7 @@ impl<'a> Evaluator<'a> {
             }
             _ => {
                 let (dtype, value) = (self.dtype(annotation)?, self.scalar(given)?);
-                if self.builder.dtype(value).is_float() && !dtype.is_float() {
-                    return Err(self.error(format!("argument `{name}` must be {dtype}, and is a float")));
-                }
-                let (least, most) = number::int_range(dtype);
-                if let Some(int) =
-                    self.known(given).as_int().filter(|int| dtype.is_int() && !(least..=most).contains(int))
-                {
-                    return Err(
-                        self.error(format!("argument `{name}` must be {dtype}, which cannot hold {int}"))
-                    );
-                }
-                self.builder.cast(value, dtype)?.into()
+                self.builder.expect_number(value, name, dtype)?.into()
             }
         };
         self.bind(name, value);

@@ -31,6 +31,7 @@ mod entry;
 mod evaluator;
 mod expression;
 mod format;
+mod guest;
 mod journal;
 mod launch;
 mod library;
@@ -47,48 +48,21 @@ mod value;
 mod vendor;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fmt;
 
+use wavetile_ir::builder::{Builder, Datum};
 use wavetile_ir::host::Checkpoint;
 use wavetile_ir::intrinsic::Namespace;
-use wavetile_ir::{DType, Diagnostic, SourceFile, Sources, Unit};
+use wavetile_ir::{Diagnostic, SourceFile, Sources, Unit};
 use wavetile_target_tags::{Target, Vendor};
 
 pub use library::{own_names, own_signatures};
 pub use value::dtype_named;
+pub use wavetile_ir::{Definition, KnownTensor};
 
 /// The stack that the evaluator runs on. Only the part that it reaches is ever backed by memory.
 const STACK_BYTES: usize = 256 << 20;
-
-/// The value of a compile-time argument or a `T.const` size.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Definition {
-    /// A Python literal, or else a bare word, which is a string: what follows `-D NAME=`.
-    Text(String),
-    /// True or false.
-    Bool(bool),
-    /// An integer.
-    Int(i128),
-    /// A float.
-    Float(f64),
-    /// A string. An element type is given by its name.
-    Str(String),
-    /// A tuple.
-    Tuple(Vec<Definition>),
-}
-
-/// What is known, before compiling, of a tensor that will be passed.
-#[derive(Clone, Debug, PartialEq)]
-pub struct KnownTensor {
-    /// The parameter's name.
-    pub name: String,
-    /// The element type.
-    pub dtype: DType,
-    /// The extents, outermost first.
-    pub shape: Vec<u64>,
-    /// Strides in elements; `None` is contiguous and row-major.
-    pub strides: Option<Vec<u64>>,
-}
 
 /// Finds a script that another imports. It is given a relative path made of Python names, such as
 /// `layers.py` or `ops/norm.py` beside the main script, or `wavetile/kernels/gemm.py` in the kernel library.
@@ -163,7 +137,24 @@ impl std::error::Error for Failure {}
 
 /// Compiles functions of a script to tile IR: a plan for each, in the order asked, and their kernels.
 pub fn compile(request: &Request) -> Result<Unit, Failure> {
-    stacker::grow(STACK_BYTES, || entry::compile(request))
+    compile_into(Unit::default(), BTreeSet::new(), request)
+}
+
+/// The same, after the functions that a unit has, which take the definitions of these names.
+pub fn compile_into(unit: Unit, definable: BTreeSet<String>, request: &Request) -> Result<Unit, Failure> {
+    stacker::grow(STACK_BYTES, || entry::compile(request, unit, definable))
+}
+
+/// Calls the request's one function from the function that a builder is in the middle of.
+pub fn call(
+    request: &Request,
+    builder: &mut Builder,
+    arguments: &[(Option<String>, Datum)],
+) -> Result<Datum, Diagnostic> {
+    let name = request.functions.first().map_or("", String::as_str);
+    stacker::grow(STACK_BYTES, || {
+        entry::with_evaluator(request, builder, |evaluator| evaluator.call_as_guest(name, arguments))
+    })
 }
 
 /// How a function is called.

@@ -201,17 +201,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn weight(&mut self, name: &'a str) -> Result<Value<'a>> {
-        if let Some(&known) = self.weights.get(name) {
-            return Ok(known.into());
-        }
-        let weights = &self.checkpoint()?.weights;
-        let Some((dtype, shape)) = weights.get(name) else {
-            let error = self.error(format!("the checkpoint has no weight `{name}`"));
-            return Err(suggest(error, name, weights.keys().map(String::as_str)));
-        };
-        let dtype = dtype.as_ref().map_err(|why| self.error(why.clone()))?;
-        let weight = self.host()?.weight(name, *dtype, shape)?;
-        self.weights.insert(name, weight);
-        Ok(weight.into())
+        let checkpoint = self.checkpoint()?;
+        self.host()?.weight(checkpoint, name).map(Value::from)
     }
 }

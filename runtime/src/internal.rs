@@ -23,7 +23,7 @@ pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
 
 /// A diagnostic as an error, with its span and its help.
 pub fn diagnosed(kind: ErrorKind, fault: &Diagnostic, sources: &Sources) -> Error {
-    Error::diagnosed(kind, fault, sources)
+    Error::diagnosed(kind, &fault.for_its_language(sources), sources)
 }
 
 /// ``cannot read `path`: cause``, where `verb` is "read", with the cause as its source.

@@ -1,222 +1,260 @@
-//! Tensors and tiles: their elements, and the primitives on them.
+//! Tensors, tiles and tile expressions: questions about them, their elements, and their views.
 
-use wavetile_ir::builder::{self as inner, Builder as Inner, GemmOptions, Index, Place, ReduceOptions};
-use wavetile_ir::{Binary, Combine};
+use wavetile_ir::builder::{self as inner, Builder as Inner, Index};
+use wavetile_ir::{Binary, Space};
 
-use super::{Builder, Operand, Primitive, Value};
+use super::{Builder, List, Operand, Subscript, Value};
 use crate::DType;
 
-/// A tensor or a tile, or [a place in one](Self::at).
-#[derive(Clone)]
+/// A tensor, a tile, a view of one, or an expression of them.
+///
+/// It is a handle, like a reference: a copy of it names the same elements. Arithmetic and reductions give new tiles,
+/// by NumPy's rules, and [indexing](Subscript) gives views.
+#[derive(Clone, Copy)]
 pub struct Array<'b> {
     pub(super) builder: &'b Builder,
-    /// `None` once the function has failed.
-    pub(super) place: Option<Place>,
+    index: usize,
 }
 
-impl<'b> Array<'b> {
-    /// Does a step with the places of these arrays.
-    #[track_caller]
-    fn step<const N: usize, T>(
-        arrays: [&Array; N],
-        work: impl FnOnce(&mut Inner, [&Place; N]) -> inner::Result<T>,
-    ) -> Option<T> {
-        for array in arrays {
-            arrays[0].builder.admit(array.builder);
-        }
-        let places = || arrays.map(|array| array.place.as_ref().expect("steps stop at the first that fails"));
-        arrays[0].builder.step(|state| work(&mut state.inner, places()))
-    }
+/// An [`Operand`] or an [`Array`].
+pub trait Term: sealed::Term {}
 
-    /// Does a step that needs a whole array.
-    #[track_caller]
-    fn whole<T>(&self, work: impl FnOnce(&mut Inner, inner::Array) -> inner::Result<T>) -> Option<T> {
-        Array::step([self], |inner, [place]| match place.indices[..] {
-            [] => work(inner, place.array),
-            _ => Err(inner.error("this needs a whole array, not a place in one")),
-        })
+mod sealed {
+    pub trait Term {
+        #[track_caller]
+        fn term(&self, f: &super::Builder) -> super::inner::Operand;
     }
+}
 
-    /// Does a step with an element. A variant's operand counts its indices from its own start.
-    #[track_caller]
-    fn element<T, const N: usize>(
-        &self,
-        indices: [impl Operand; N],
-        work: impl FnOnce(&mut Inner, inner::Array, &[inner::Value]) -> inner::Result<T>,
-    ) -> Option<T> {
-        let indices = self.builder.operands(indices);
-        Array::step([self], |inner, [place]| {
-            if place.indices.is_empty() {
-                return work(inner, place.array, &indices);
-            }
-            let rank = place.indices.iter().filter(|index| matches!(index, Index::Range(..))).count();
-            if rank != N {
-                return Err(inner.error(format!("this place takes {rank} indices, not {N}")));
-            }
-            let mut offsets = indices.into_iter();
-            let each = |index: &Index| match *index {
-                Index::At(at) => Ok(at),
-                Index::Range(start, _) => inner.binary(
-                    Binary::Add,
-                    start.unwrap_or(0.into()),
-                    offsets.next().expect("they were counted"),
-                ),
-            };
-            let indices = place.indices.iter().map(each).collect::<inner::Result<Vec<_>>>()?;
-            work(inner, place.array, &indices)
-        })
+impl<T: Operand> Term for T {}
+
+impl<T: Operand> sealed::Term for T {
+    fn term(&self, f: &Builder) -> inner::Operand {
+        self.number(f).into()
     }
+}
 
-    /// Makes a primitive, and gives it to a variant.
-    #[track_caller]
-    fn primitive<const N: usize>(
-        primitive: Primitive,
-        arrays: [&Array; N],
-        make: impl FnOnce(&mut Inner, [&Place; N]) -> inner::Result<()>,
-    ) {
-        let Builder { setting, state } = arrays[0].builder;
-        let forced = state.borrow().forced.clone();
-        let variants: inner::UserVariants =
-            &|inner, work, offer, name| setting.dispatch(inner, work, offer, name);
-        Array::step(arrays, |inner, places| {
-            inner.dispatch(primitive.work(), (forced.as_deref(), Some(variants)), |inner| make(inner, places))
-        });
+impl Term for Array<'_> {}
+
+impl sealed::Term for Array<'_> {
+    fn term(&self, f: &Builder) -> inner::Operand {
+        f.admit(self.builder);
+        self.builder.state.borrow().arrays[self.index].clone()
     }
+}
 
-    /// The tile that starts at an element, for a [copy](Self::copy_to), which takes its extents from the other side.
-    #[track_caller]
-    pub fn at<const N: usize>(&self, indices: [impl Operand; N]) -> Array<'b> {
-        Array { builder: self.builder, place: self.element(indices, |_, array, at| Ok(Place::at(array, at))) }
-    }
+impl Term for &Array<'_> {}
 
-    /// Reads an element. Outside a tensor it is zero.
-    #[track_caller]
-    pub fn load<const N: usize>(&self, indices: [impl Operand; N]) -> Value<'b> {
-        Value { builder: self.builder, inner: self.element(indices, Inner::load).unwrap_or(0.into()) }
-    }
-
-    /// Writes an element, casting. Outside a tensor nothing is written.
-    #[track_caller]
-    pub fn store<const N: usize>(&self, indices: [impl Operand; N], value: impl Operand) {
-        let value = self.builder.operand(value);
-        self.element(indices, |inner, array, at| inner.store(array, at, value));
-    }
-
-    /// Adds to an element of a tensor or a shared tile, indivisibly.
-    #[track_caller]
-    pub fn atomic_add<const N: usize>(&self, indices: [impl Operand; N], value: impl Operand) {
-        let value = self.builder.operand(value);
-        self.element(indices, |inner, array, at| inner.atomic(Combine::Sum, array, at, value, false));
-    }
-
-    /// Sets every element.
-    #[track_caller]
-    pub fn fill(&self, value: impl Operand) {
-        let value = self.builder.operand(value);
-        Array::primitive(Primitive::Fill, [self], |inner, [to]| inner.fill(to, value));
-    }
-
-    /// Copies and casts. Past an edge it reads zero and writes nothing.
-    #[track_caller]
-    pub fn copy_to(&self, to: &Array) {
-        Array::primitive(Primitive::Copy, [self, to], |inner, [from, to]| inner.copy(from, to));
-    }
-
-    /// Adds `a · b` to this fragment. `transposed` says for each whether it is stored as its transpose.
-    #[track_caller]
-    pub fn add_product(&self, a: &Array, b: &Array, transposed: [bool; 2]) {
-        let options =
-            GemmOptions { transpose_a: transposed[0], transpose_b: transposed[1], ..GemmOptions::default() };
-        Array::primitive(Primitive::Gemm, [self, a, b], |inner, [c, a, b]| inner.gemm(a, b, c, &options));
-    }
-
-    #[track_caller]
-    fn reduce(&self, combine: Combine, dim: u32, to: &Array) {
-        let options = ReduceOptions { combine, absolute: false, dim: dim.into(), accumulate: false };
-        let primitive = if combine == Combine::Sum { Primitive::Sum } else { Primitive::Max };
-        Array::primitive(primitive, [self, to], |inner, [from, to]| inner.reduce(from, to, options));
-    }
-
-    /// Sets `to` to the sums of this tile along a dimension.
-    #[track_caller]
-    pub fn sum_to(&self, dim: u32, to: &Array) {
-        self.reduce(Combine::Sum, dim, to);
-    }
-
-    /// Sets `to` to the maxima of this tile along a dimension.
-    #[track_caller]
-    pub fn max_to(&self, dim: u32, to: &Array) {
-        self.reduce(Combine::Max, dim, to);
-    }
-
-    /// Sets `to` to the index of the first maximum along a dimension. NaNs are ignored.
-    #[track_caller]
-    pub fn argmax_to(&self, dim: u32, to: &Array) {
-        Array::step([self, to], |inner, [from, to]| {
-            inner.reduce_to_index(Combine::Max, from, to, dim.into(), false)
-        });
-    }
-
-    /// Sets `to` to the index of the first minimum along a dimension. NaNs are ignored.
-    #[track_caller]
-    pub fn argmin_to(&self, dim: u32, to: &Array) {
-        Array::step([self, to], |inner, [from, to]| {
-            inner.reduce_to_index(Combine::Min, from, to, dim.into(), false)
-        });
-    }
-
-    /// Outside a kernel: a new tensor with these elements in another type. Made from a weight, it is a weight.
-    #[track_caller]
-    pub fn cast(&self, dtype: DType) -> Array<'b> {
-        Array {
-            builder: self.builder,
-            place: self.whole(|inner, array| inner.convert(array, dtype)).map(Into::into),
-        }
-    }
-
-    /// Outside a kernel: starts to bring in this weight.
-    #[track_caller]
-    pub fn prefetch(&self) {
-        self.whole(Inner::prefetch);
-    }
-
-    /// Outside a kernel: marks this weight as the first to go when memory is short.
-    #[track_caller]
-    pub fn release(&self) {
-        self.whole(Inner::release);
-    }
-
-    /// Outside a kernel: writes this tensor, under `name`, to the file that [`Args::store_in`](crate::Args::store_in) names.
-    #[track_caller]
-    pub fn store_as(&self, name: &str) {
-        self.whole(|inner, array| inner.store_tensor(array, name));
+impl sealed::Term for &Array<'_> {
+    fn term(&self, f: &Builder) -> inner::Operand {
+        Array::term(self, f)
     }
 }
 
 impl Builder {
-    /// Reduces tiles of one shape together along a dimension, each in the type of its destination. `combine` gets an
-    /// earlier and a later value of each tile, and must be associative.
     #[track_caller]
-    pub fn reduce<'b, const N: usize>(
-        &'b self,
-        from: [&Array; N],
-        dim: u32,
-        to: [&Array; N],
-        mut combine: impl FnMut([Value<'b>; N], [Value<'b>; N]) -> [Value<'b>; N],
-    ) {
-        for array in from.iter().chain(&to) {
-            self.admit(array.builder);
+    pub(super) fn term(&self, term: impl Term) -> inner::Operand {
+        term.term(self)
+    }
+
+    pub(super) fn handle(&self, operand: Option<inner::Operand>) -> Array<'_> {
+        let arrays = &mut self.state.borrow_mut().arrays;
+        let index = operand.map_or(0, |operand| {
+            arrays.push(operand);
+            arrays.len() - 1
+        });
+        Array { builder: self, index }
+    }
+
+    #[track_caller]
+    pub(super) fn array<T: Into<inner::Operand>>(
+        &self,
+        work: impl FnOnce(&mut Inner) -> inner::Result<T>,
+    ) -> Array<'_> {
+        self.handle(self.make(work).map(Into::into))
+    }
+}
+
+/// The array that an operand is the whole of.
+pub(super) fn whole(inner: &mut Inner, operand: &inner::Operand) -> inner::Result<inner::Array> {
+    let place = inner.place_of(operand)?;
+    place
+        .indices
+        .is_empty()
+        .then_some(place.array)
+        .ok_or_else(|| inner.error("this needs a whole array, not a place in one"))
+}
+
+impl<'b> Array<'b> {
+    /// Does a step with this array.
+    #[track_caller]
+    pub(super) fn step<T>(
+        &self,
+        work: impl FnOnce(&mut Inner, &inner::Operand) -> inner::Result<T>,
+    ) -> Option<T> {
+        let operand = self.builder.term(self);
+        self.builder.make(|inner| work(inner, &operand))
+    }
+
+    /// Does a step that needs a whole array.
+    #[track_caller]
+    pub(super) fn whole<T>(
+        &self,
+        work: impl FnOnce(&mut Inner, inner::Array) -> inner::Result<T>,
+    ) -> Option<T> {
+        self.step(|inner, operand| whole(inner, operand).and_then(|array| work(inner, array)))
+    }
+
+    /// Does a step that gives another array.
+    #[track_caller]
+    pub(super) fn derive<T: Into<inner::Operand>>(
+        &self,
+        work: impl FnOnce(&mut Inner, &inner::Operand) -> inner::Result<T>,
+    ) -> Array<'b> {
+        self.builder.handle(self.step(work).map(Into::into))
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        let state = self.builder.state.borrow();
+        state.inner.dtype_of(&state.arrays[self.index])
+    }
+
+    /// Its extents.
+    #[track_caller]
+    pub fn dims(&self) -> Vec<Value<'b>> {
+        self.step(Inner::shape_of).into_iter().flatten().map(|extent| self.builder.wrap(extent)).collect()
+    }
+
+    /// Its extents, as in `let [rows, columns] = x.shape()`. It is an error if it has another rank.
+    #[track_caller]
+    pub fn shape<const N: usize>(&self) -> [Value<'b>; N] {
+        let dims = self.dims();
+        if dims.len() != N {
+            self.builder.fail(format_args!("this array has {} dimensions, not {N}", dims.len()));
         }
-        let places =
-            |arrays: [&Array; N]| Vec::from_iter(arrays.iter().filter_map(|array| array.place.clone()));
-        let begun =
-            self.step(|state| state.inner.begin_reduction(&places(from), &places(to), dim.into(), false));
-        let Some(mut reduction) = begun else { return };
-        while let Some(Some(round)) = self.step(|state| state.inner.begin_round(&mut reduction)) {
-            let side =
-                |first| std::array::from_fn(|n| Value { builder: self, inner: round.operands[first + n] });
-            let values = self.operands(combine(side(0), side(N)));
-            self.step(|state| state.inner.end_round(round, &values));
-        }
+        dims.try_into().unwrap_or([self.builder.wrap(1.into()); N])
+    }
+
+    /// How many dimensions it has.
+    #[track_caller]
+    pub fn rank(&self) -> usize {
+        self.dims().len()
+    }
+
+    /// A whole array's strides, in elements.
+    #[track_caller]
+    pub fn strides(&self) -> Vec<Value<'b>> {
+        let strides = self.whole(|inner, array| Ok(inner.strides(array)));
+        strides.into_iter().flatten().map(|stride| self.builder.wrap(stride)).collect()
+    }
+
+    /// Names a new tile, for reports and messages. One that is computed from data is stored now, as it may be used often.
+    #[track_caller]
+    pub fn named(self, name: &str) -> Array<'b> {
+        self.step(|inner, operand| match operand {
+            inner::Operand::Tile(tile) => inner.name_tile(*tile, name),
+            inner::Operand::Place(place) if place.indices.is_empty() => {
+                inner.name_array(place.array, name);
+                Ok(())
+            }
+            _ => Ok(()),
+        });
+        self
+    }
+
+    /// The number that an array with no dimensions is.
+    #[track_caller]
+    pub fn item(&self) -> Value<'b> {
+        self.builder.wrap(self.step(Inner::number).unwrap_or(0.into()))
+    }
+
+    /// Reads an element, as `self[indices]` does. Outside a tensor it is zero.
+    #[track_caller]
+    pub fn load(&self, indices: impl Subscript) -> Value<'b> {
+        self.at(indices).item()
+    }
+
+    /// Writes an element or a slice, casting. Outside a tensor nothing is written. A tile that is stored at an element
+    /// starts there.
+    #[track_caller]
+    pub fn store(&self, indices: impl Subscript, value: impl Term) {
+        let from = self.builder.term(value);
+        self.at(indices).step(|inner, to| {
+            let to = if inner.is_number(&from) { to.clone() } else { inner.starting_at(to, &from)? };
+            inner.assign(&to, &from)
+        });
+    }
+
+    /// Sets every element from a number or a tile, which is broadcast and cast.
+    #[track_caller]
+    pub fn assign(&self, value: impl Term) {
+        let from = self.builder.term(value);
+        self.step(|inner, to| inner.assign(to, &from));
+    }
+
+    /// The tile at an index that counts tiles of a shape. Indices before those of the shape's dimensions are positions:
+    /// `x.tile((h, i, 0), (64, d))` is `x[h, 64 * i : 64 * i + 64, 0:d]`.
+    #[track_caller]
+    pub fn tile(&self, index: impl List, shape: impl List) -> Array<'b> {
+        let (index, shape) = (self.builder.list(&index), self.builder.list(&shape));
+        self.derive(|inner, object| {
+            let too_few = || inner.error("a tile needs an index for each of its extents");
+            let (positions, counts) =
+                index.split_at(index.len().checked_sub(shape.len()).ok_or_else(too_few)?);
+            let mut indices: Vec<Index> = positions.iter().copied().map(Index::At).collect();
+            for (&count, &extent) in counts.iter().zip(&shape) {
+                let start = inner.binary(Binary::Mul, count, extent)?;
+                let stop = inner.binary(Binary::Add, start, extent)?;
+                indices.push(Index::Range(Some(start), Some(stop)));
+            }
+            inner.index(object, &Vec::from_iter(indices.into_iter().map(inner::Subscript::Plain)))
+        })
+    }
+
+    /// A view with the dimensions in another order.
+    #[track_caller]
+    pub fn permute(&self, order: impl AsRef<[usize]>) -> Array<'b> {
+        self.derive(|inner, operand| inner.permuted(operand, order.as_ref()))
+    }
+
+    /// A view with the dimensions in reverse: a matrix's transpose.
+    #[track_caller]
+    pub fn t(&self) -> Array<'b> {
+        self.permute(Vec::from_iter((0..self.rank()).rev()))
+    }
+
+    /// The same elements, in row-major order, in another shape. One extent may be -1, for what is left.
+    #[track_caller]
+    pub fn reshape(&self, shape: impl List) -> Array<'b> {
+        self.view(self.dtype(), shape)
+    }
+
+    /// The same bits, in row-major order, with another type and shape.
+    #[track_caller]
+    pub fn view(&self, dtype: DType, shape: impl List) -> Array<'b> {
+        let shape = self.builder.list(&shape);
+        self.derive(|inner, operand| whole(inner, operand).and_then(|array| inner.view(array, &shape, dtype)))
+    }
+
+    /// The elements in another type. Outside a kernel that is a contiguous tensor, and a weight if this is one.
+    #[track_caller]
+    pub fn cast(&self, dtype: DType) -> Array<'b> {
+        self.derive(|inner, operand| match inner.in_kernel() {
+            true => inner.compute(inner::Formula::Cast(dtype), std::slice::from_ref(operand)),
+            false => whole(inner, operand).and_then(|tensor| inner.convert(tensor, dtype)).map(Into::into),
+        })
+    }
+
+    /// A copy in shared memory.
+    #[track_caller]
+    pub fn to_shared(&self) -> Array<'b> {
+        self.derive(|inner, operand| inner.copy_of(operand, Space::Shared))
+    }
+
+    /// A copy in the workgroup's registers.
+    #[track_caller]
+    pub fn to_fragment(&self) -> Array<'b> {
+        self.derive(|inner, operand| inner.copy_of(operand, Space::Fragment))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use wavetile_ir::Combine;
 use wavetile_ir::builder::{self as inner, Builder as Inner, Offer, Work};
 
-use super::{Array, Builder, Setting, Value};
+use super::{Array, Builder, Fault, Setting, Value};
 use crate::DType;
 
 /// A kind of tile primitive, with the operands that its [`Site`] has.
@@ -26,7 +26,7 @@ pub enum Primitive {
 }
 
 impl Primitive {
-    pub(super) fn work(self) -> Work {
+    fn work(self) -> Work {
         match self {
             Primitive::Copy => Work::Copy,
             Primitive::Fill => Work::Fill,
@@ -49,7 +49,7 @@ impl<'b> Site<'b> {
     /// # Panics
     /// This and the next two panic if the [`Primitive`] has no such operand.
     pub fn operand(&self, index: usize) -> Array<'b> {
-        Array { builder: self.builder, place: Some(self.offer.places[index].clone()) }
+        self.builder.handle(Some(inner::Operand::Place(self.offer.places[index].clone())))
     }
 
     /// An operand's extents.
@@ -64,7 +64,7 @@ impl<'b> Site<'b> {
 
     /// A fill's value.
     pub fn value(&self) -> Option<Value<'b>> {
-        self.offer.value.map(|inner| Value { builder: self.builder, inner })
+        self.offer.value.map(|inner| self.builder.wrap(inner))
     }
 
     /// Whether a GEMM's A and B are stored as their transposes.
@@ -129,6 +129,7 @@ impl Setting {
         let (site, stand_in) = (inner.span(), Inner::new(Default::default(), ""));
         let builder = Builder::around(
             std::mem::replace(inner, stand_in),
+            "",
             Setting { variants: Vec::new(), ..self.clone() },
         );
         let chosen = offer.map_err(str::to_owned).and_then(|offer| {
@@ -142,6 +143,10 @@ impl Setting {
         *inner = state.inner;
         match (chosen, state.fault, forced) {
             (Ok(variant), Some(fault), _) => {
+                let fault = match fault {
+                    Fault::Refused(fault) => fault,
+                    Fault::Returned(error) => inner.error(error.to_string()),
+                };
                 Err(fault.label(site, format!("`{}` was doing this", variant.name)))
             }
             (Err(reason), _, Some(name)) => {

@@ -105,7 +105,7 @@ impl Source {
     pub fn spare(&self, output: &Path, given: &[(String, String)]) -> Result<()> {
         let mut inputs = vec![self.path.clone()];
         if let Contents::Script(script, _) = &self.contents {
-            inputs.extend(script.imported());
+            inputs.extend(script.text().imported());
         }
         inputs.extend(self.capture.iter().map(|capture| capture.manifest.clone()));
         let tensors = self.capture.iter().flat_map(|capture| capture.inputs.values());
@@ -210,7 +210,7 @@ impl Source {
                 let compiler =
                     define(compiler.clone(), tuned.filter(|(name, _)| !compiler.defines.contains_key(*name)));
                 let functions: Vec<_> = self.functions.iter().map(String::as_str).collect();
-                verified(compiler.request(script, &functions, target, tensors, compile)?)
+                verified(script.text().ask(&compiler.setting(target, tensors)?, &functions, compile)?)
             }
             Contents::Ir(unit) => {
                 Ok(Unit { plans: self.chosen(&unit.plans)?.into_iter().cloned().collect(), ..unit.clone() })

@@ -40,12 +40,12 @@ impl Entry {
 impl Search<'_> {
     fn translate(&self, settings: &Settings) -> Result<Unit> {
         self.tuner.go_on()?;
-        let Tuner { compiler, script, .. } = self.tuner;
+        let Tuner { compiler, source, .. } = self.tuner;
         let define = |compiler: crate::Compiler, (name, text): (&String, &String)| {
             compiler.define(name, Constant::parse(text))
         };
         let compiler = settings.iter().fold(compiler.clone(), define);
-        compiler.translate(script, &self.tuner.functions(), &self.target, self.inputs.known())
+        compiler.translate(source, &self.tuner.functions(), &self.target, self.inputs.known())
     }
 
     /// A candidate that suits the inputs and the device, or why it does not. With no `reference`, it is its own.

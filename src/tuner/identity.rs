@@ -5,7 +5,7 @@ use wavetile_ir::Unit;
 use wavetile_ir::host::Storage;
 
 use super::Tuner;
-use super::knobs::{Settings, literal};
+use super::knobs::Settings;
 
 fn hash(parts: impl IntoIterator<Item = String>) -> String {
     let add =
@@ -29,7 +29,7 @@ pub(super) fn kernel(tuner: &Tuner, unit: &Unit, reference: &Unit) -> String {
 pub(super) fn source(tuner: &Tuner, settings: &Settings, unit: &Unit) -> String {
     // The Python package passes its own lists under such names.
     let defines = tuner.compiler.defines.iter().filter(|(name, _)| !name.starts_with('_'));
-    let defines = defines.map(|(name, value)| format!("define {name}={}", literal(&value.0)));
+    let defines = defines.map(|(name, value)| format!("define {name}={}", value.0.literal()));
     let values = defines.chain(settings.iter().map(|(name, value)| format!("{name}={value}")));
     let given = unit.plans[0]
         .tensors
@@ -43,7 +43,9 @@ pub(super) fn source(tuner: &Tuner, settings: &Settings, unit: &Unit) -> String 
         format!("{}: {}{}", tensor.name, tensor.dtype.name(), extents.collect::<String>())
     });
     let scripts = unit.sources.files.iter().filter(|file| crate::library::script(&file.path).is_none());
-    let mut parts: Vec<String> = values.chain(tensors).chain(scripts.map(|file| file.text.clone())).collect();
+    // Rust's text may not be at hand, and does not hold all that it computes from.
+    let texts = scripts.map(|file| if file.is_rust() { unit.to_string() } else { file.text.clone() });
+    let mut parts: Vec<String> = values.chain(tensors).chain(texts).collect();
     parts.extend(tuner.judge.as_ref().map(|judge| judge.identity.clone()));
     parts.sort();
     hash([tuner.function.clone()].into_iter().chain(parts))

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use wavetile_lang::Definition;
 use wavetile_runtime::internal::suggestion;
 
 use crate::inputs::refusal;
@@ -55,7 +54,7 @@ impl Knob {
 
     /// The literal that a value stands for, if the knob may have it.
     fn admit(&self, Constant(value): &Constant) -> Result<String> {
-        let text = literal(value);
+        let text = value.literal();
         let is_it = |known: &&String| **known == text || known.trim_matches(['\'', '"']) == text;
         let number = text.parse::<i64>().is_ok_and(|number| number >= 0 && self.values.is_empty());
         let found = self.values.iter().find(is_it).or(number.then_some(&text)).cloned();
@@ -70,17 +69,6 @@ impl fmt::Display for Knob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}): {}", self.name, self.kind, self.allowed())?;
         self.default.iter().try_for_each(|default| write!(f, "; {default} by default. {}", self.meaning))
-    }
-}
-
-pub(super) fn literal(value: &Definition) -> String {
-    match value {
-        Definition::Text(text) => text.trim().to_owned(),
-        Definition::Bool(value) => if *value { "True" } else { "False" }.to_owned(),
-        Definition::Int(value) => value.to_string(),
-        Definition::Float(value) => format!("{value:?}"),
-        Definition::Str(text) => format!("'{text}'"),
-        Definition::Tuple(items) => format!("({})", items.iter().map(literal).collect::<Vec<_>>().join(", ")),
     }
 }
 

@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use wavetile_ir::Definition;
 use wavetile_ir::bind::Number;
-use wavetile_lang::Definition;
 use wavetile_runtime::internal::{error, write_whole};
 use wavetile_target_tags::Target;
 
@@ -27,10 +27,8 @@ use self::records::{Records, Store};
 use self::search::Search;
 use crate::compiler::{self, on_large_stack};
 use crate::inputs::{Input, Inputs, refusal};
-use crate::{Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Script, Tensor};
-
-/// The most configurations that a function may have.
-const MAX_CANDIDATES: usize = 4096;
+use crate::source::MAX_CONFIGURATIONS;
+use crate::{Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Source, Tensor};
 
 /// Says what is wrong with a candidate's outputs, in place of a comparison with the first configuration's.
 #[derive(Clone)]
@@ -65,7 +63,7 @@ impl fmt::Debug for Judge {
 #[derive(Clone, Debug)]
 pub struct Tuner {
     compiler: Compiler,
-    script: Script,
+    source: Source,
     function: String,
     tensors: BTreeMap<String, HostTensor>,
     scalars: BTreeMap<String, Constant>,
@@ -80,15 +78,18 @@ pub struct Tuner {
 }
 
 impl Tuner {
-    /// Tunes a function of a script, or with an empty name its only one. The compiler has the definitions and one
+    /// Tunes a function of a source, or with an empty name its only one. The compiler has the definitions and one
     /// target, which may be left to the [device](Self::device). An argument that it defines is not tuned.
-    pub fn new(compiler: &Compiler, script: &Script, function: &str) -> Tuner {
-        let (compiler, script, function) = (compiler.clone(), script.clone(), function.to_owned());
+    pub fn new(compiler: &Compiler, source: &Source, function: &str) -> Tuner {
+        let (compiler, source, function) = (compiler.clone(), source.clone(), function.to_owned());
         let (tensors, scalars, knobs, device, records, judge, stop) = Default::default();
-        let is_trusted = crate::library::script(&script.file.path).as_ref() == Some(&script.file);
+        let is_trusted = source.written(&function).is_none()
+            && source
+                .script(&function)
+                .is_ok_and(|script| crate::library::script(&script.file.path).as_ref() == Some(&script.file));
         Tuner {
             compiler,
-            script,
+            source,
             function,
             tensors,
             scalars,
@@ -224,19 +225,10 @@ impl Tuner {
 
     fn space(&self, target: &Target, inputs: &Inputs) -> Result<Vec<Settings>> {
         let space = on_large_stack(|| {
-            self.compiler.request(
-                &self.script,
-                &self.functions(),
-                target,
-                inputs.known(),
-                wavetile_lang::configurations,
-            )
+            self.source.configurations(&self.function, &self.compiler.setting(target, inputs.known())?)
         })?;
-        if space.len() > MAX_CANDIDATES {
-            return Err(refusal(format!(
-                "there are {} configurations, and the most is {MAX_CANDIDATES}",
-                space.len()
-            )));
+        if space.len() > MAX_CONFIGURATIONS {
+            return Err(refusal(format!("there are more than {MAX_CONFIGURATIONS} configurations")));
         }
         Ok(space.into_iter().map(Settings::from_iter).collect())
     }
@@ -357,7 +349,7 @@ mod tests {
     fn a_gpu_times_the_candidates_and_one_that_loses_it_is_not_tried_again() {
         let folder = tempfile::tempdir().unwrap();
         let compiler = Compiler::new().target("gfx942").unwrap().define("n", 100);
-        let tuner = Tuner::new(&compiler, &Script::load("tests/scripts/tuning.py").unwrap(), "flawed");
+        let tuner = Tuner::new(&compiler, &crate::Script::load("tests/scripts/tuning.py").unwrap(), "flawed");
         let tuner = tuner.records(folder.path().join("records")).knob("global.benchmarking", 1);
         let run = || tuner.run_on(Some(&crate::emulator("gfx942").unwrap()), &mut |_, _| {});
         let lost = run().unwrap_err();

@@ -30,7 +30,7 @@ pub(super) fn promote(a: DType, b: DType) -> DType {
 
 impl Builder {
     /// The least and greatest values of an integer or a `bool`.
-    fn bounds_of(&mut self, value: Value) -> (i128, i128) {
+    pub(super) fn bounds_of(&mut self, value: Value) -> (i128, i128) {
         match (value.literal(), value.id()) {
             (Some(Number::Int(int)), _) => (int, int),
             (_, Some(id)) => self.range(id),

@@ -2,7 +2,8 @@
 
 use super::array::Backing;
 use super::{Array, Builder, MAX_RANK, Result, Value};
-use crate::host::{Parameter, Step, Storage, Tensor};
+use crate::host::{Checkpoint, Parameter, Step, Storage, Tensor};
+use crate::spelling::misspelt;
 use crate::{Binary, Buffer, BufferId, DType, Diagnostic, Expr, ExprId, MAX_DYNAMIC_SIZE, Size, Space, Unit};
 
 /// The most tensors, and the most steps, in a plan.
@@ -134,7 +135,8 @@ impl Builder {
         Ok(())
     }
 
-    pub(super) fn has_weights(&self) -> bool {
+    /// Whether the function takes a checkpoint.
+    pub fn has_weights(&self) -> bool {
         self.plan.parameters.iter().any(|parameter| matches!(parameter, Parameter::Weights(_)))
     }
 
@@ -159,14 +161,42 @@ impl Builder {
         self.add_tensor(buffer, Storage::Allocated)
     }
 
-    /// A tensor of the checkpoint. Ask for each only once.
-    pub fn weight(&mut self, name: &str, dtype: DType, shape: &[u64]) -> Result<Array> {
+    /// A tensor of the checkpoint.
+    pub fn weight(&mut self, checkpoint: &Checkpoint, name: &str) -> Result<Array> {
+        if let Some(&known) = self.weights.get(name) {
+            return Ok(known);
+        }
+        let Some((dtype, shape)) = checkpoint.weights.get(name) else {
+            let help = misspelt(name, checkpoint.weights.keys().map(String::as_str));
+            let error = self.error(format!("the checkpoint has no weight `{name}`"));
+            return Err(help
+                .into_iter()
+                .fold(error, |error, known| error.help(format!("did you mean `{known}`?"))));
+        };
+        let dtype = dtype.as_ref().map_err(|why| self.error(why.clone()))?;
         if !self.has_weights() {
             return Err(self.error("only a function with a `T.Params` parameter has weights"));
         }
         let shape: Vec<Value> = shape.iter().map(|&extent| extent.into()).collect();
-        let buffer = self.global_buffer(name, dtype, &shape)?;
-        self.add_tensor(buffer, Storage::Weight)
+        let buffer = self.global_buffer(name, *dtype, &shape)?;
+        let weight = self.add_tensor(buffer, Storage::Weight)?;
+        self.weights.insert(name.to_owned(), weight);
+        Ok(weight)
+    }
+
+    /// Whether the checkpoint has a weight. Each call checks that its own agrees.
+    pub fn has_weight(&mut self, checkpoint: &Checkpoint, name: &str) -> bool {
+        let is_there = checkpoint.weights.contains_key(name);
+        self.assumed_names().weights.insert(name.to_owned(), is_there);
+        is_there
+    }
+
+    /// Has each call check that its checkpoint has the same weights as this one, and no others.
+    pub fn list_weights(&mut self, checkpoint: &Checkpoint) {
+        let assumed = self.assumed_names();
+        if !std::mem::replace(&mut assumed.lists_weights, true) {
+            assumed.weights.extend(checkpoint.weights.keys().map(|name| (name.clone(), true)));
+        }
     }
 
     /// Notes that the function depends on a value of the checkpoint's configuration, which a JSON pointer names.
@@ -240,6 +270,20 @@ impl Builder {
         let declared = self.tick();
         self.globals.entry(id).and_modify(|global| global.declared = declared);
         Ok(())
+    }
+
+    /// A number as a called function's parameter `name`, unless its type would change it.
+    pub fn expect_number(&mut self, value: Value, name: &str, dtype: DType) -> Result<Value> {
+        if self.dtype(value).is_float() && !dtype.is_float() {
+            return Err(self.error(format!("argument `{name}` must be {dtype}, and is a float")));
+        }
+        if let Some(crate::bind::Number::Int(int)) = self.constant(value)
+            && dtype.is_int()
+            && !super::value::fits(dtype, int)
+        {
+            return Err(self.error(format!("argument `{name}` must be {dtype}, which cannot hold {int}")));
+        }
+        self.cast(value, dtype)
     }
 
     /// Renames a tensor that the function made, as its caller will know it.

@@ -188,10 +188,45 @@ impl Builder {
     /// C's `a / b` on integers, which rounds towards zero.
     pub fn truncdiv(&mut self, a: Value, b: Value) -> Result<Value> {
         let floor = self.floordiv(a, b)?;
+        if self.are_natural(a, b) {
+            return Ok(floor);
+        }
         let rest = self.binary(Binary::Mod, a, b)?;
         let inexact = self.binary(Binary::Ne, rest, 0.into())?;
         let negative = self.binary(Binary::Lt, floor, 0.into())?;
         let low = self.binary(Binary::And, inexact, negative)?;
         self.binary(Binary::Add, floor, low)
+    }
+
+    /// Whether two numbers are integers that are never negative. A position that wraps is checked when it is divided.
+    fn are_natural(&mut self, a: Value, b: Value) -> bool {
+        [a, b].into_iter().all(|value| {
+            let wide = value.id().filter(|_| value.is_count()).map_or(value, |id| Value::of(self.widen(id)));
+            !self.dtype(value).is_float() && self.bounds_of(wide).0 >= 0
+        })
+    }
+
+    /// Rust's `a / b`, which rounds integers towards zero.
+    pub fn quotient(&mut self, a: Value, b: Value) -> Result<Value> {
+        if self.dtype(a).is_float() || self.dtype(b).is_float() {
+            self.divide(a, b)
+        } else {
+            self.truncdiv(a, b)
+        }
+    }
+
+    /// Rust's `a % b`, which has the sign of `a`.
+    pub fn remainder(&mut self, a: Value, b: Value) -> Result<Value> {
+        if self.are_natural(a, b) {
+            return self.binary(Binary::Mod, a, b);
+        }
+        if !self.dtype(a).is_float() && !self.dtype(b).is_float() {
+            let whole = self.truncdiv(a, b).and_then(|quotient| self.binary(Binary::Mul, quotient, b))?;
+            return self.binary(Binary::Sub, a, whole);
+        }
+        let (dividend, divisor) = (self.unary(Unary::Abs, a)?, self.unary(Unary::Abs, b)?);
+        let rest = self.binary(Binary::Mod, dividend, divisor)?;
+        let (is_negative, negated) = (self.binary(Binary::Lt, a, 0.into())?, self.unary(Unary::Neg, rest)?);
+        self.select(is_negative, negated, rest)
     }
 }

@@ -30,6 +30,25 @@ impl Builder {
         Ok(())
     }
 
+    /// The `value` of the lane that is given, or of the one that `op` makes of this thread's own and it. Where a sum or
+    /// a difference is outside the group, a thread keeps its own.
+    pub fn shuffle_by(
+        &mut self,
+        op: Option<Binary>,
+        value: Value,
+        mut lane: Value,
+        width: u32,
+    ) -> Result<Value> {
+        if let Some(op @ (Binary::Add | Binary::Sub)) = op {
+            let own = self.flat_thread().and_then(|thread| self.binary(Binary::Mod, thread, width.into()))?;
+            let source = self.binary(op, own, lane)?;
+            let wrapped = self.binary(Binary::Mod, source, width.into())?;
+            let inside = self.binary(Binary::Eq, source, wrapped)?;
+            lane = self.select(inside, source, own)?;
+        }
+        self.shuffle(value, lane, op == Some(Binary::Xor), width)
+    }
+
     /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within
     /// groups of `width` threads.
     pub fn shuffle(&mut self, value: Value, lane: Value, xor: bool, width: u32) -> Result<Value> {

@@ -35,6 +35,7 @@ mod bounds;
 mod carry;
 mod control;
 mod copy;
+mod datum;
 mod derived;
 mod divergence;
 mod expression;
@@ -68,6 +69,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
 pub use carry::{Carrier, Kind, Mark};
+pub use datum::Datum;
 pub use expression::{Formula, Operand, Reducing, Subscript, Tile, TileKind};
 pub use generated::Window;
 pub use invoke::Given;
@@ -228,6 +230,7 @@ pub struct Builder {
     arrays: Vec<array::ArrayData>,
     tiles: Vec<expression::TileData>,
     globals: FxHashMap<BufferId, function::Global>,
+    weights: FxHashMap<String, Array>,
     sizes: sizes::Sizes,
     /// Counts blocks and declarations, to order them.
     clock: u32,
@@ -260,6 +263,7 @@ impl Builder {
             arrays: Vec::new(),
             tiles: Vec::new(),
             globals: FxHashMap::default(),
+            weights: FxHashMap::default(),
             sizes: sizes::Sizes::default(),
             clock: Scope::ANY_KERNEL.0,
             effort: 0,

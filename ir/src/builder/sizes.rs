@@ -180,6 +180,19 @@ impl Builder {
         Ok(())
     }
 
+    /// Binds more symbols of the innermost call, so that each pair's first value is its second.
+    pub fn bind_in_call(&mut self, pairs: &[(Value, Value)]) -> Result<()> {
+        let mut known = self.sizes.calls.pop().expect("a call has begun");
+        let open = |&(pattern, actual): &(Value, Value)| {
+            Some((Value::of(self.exprs.substitute(pattern.id()?, &mut known.clone())), actual))
+        };
+        let pairs: Vec<_> = pairs.iter().filter_map(open).collect();
+        let solved = self.solve(&pairs);
+        self.begin_call(&solved)?;
+        self.sizes.calls.last_mut().expect("it has just begun").extend(known.drain());
+        Ok(())
+    }
+
     /// Ends the innermost call.
     pub fn end_call(&mut self) {
         self.sizes.calls.pop();

@@ -41,6 +41,12 @@ macro_rules! literals {
 
 literals! { bool => Bool, i32 => Int, u32 => Int, i64 => Int, u64 => Int, i128 => Int, f32 => Float, f64 => Float, }
 
+impl From<Number> for Value {
+    fn from(number: Number) -> Value {
+        Value(Repr::Literal(number))
+    }
+}
+
 impl PartialEq for Value {
     fn eq(&self, other: &Value) -> bool {
         (self.id(), self.literal()) == (other.id(), other.literal())

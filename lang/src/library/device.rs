@@ -138,20 +138,10 @@ fn dimension<'a>(e: &mut Evaluator<'a>, dim: Value<'a>) -> Result<usize> {
     e.small(dim.or(Value::Int(0)), "a dimension")
 }
 
-/// Reads the lane that is given, or the one that `op` makes of it and this thread's own.
 fn shuffle<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], op: Option<Binary>) -> Result<Value<'a>> {
-    let (value, mut lane, width) =
-        (e.scalar(a[0])?, e.scalar(a[1])?, e.small::<u32>(a[2].or(Value::Int(32)), "a width")?);
-    if let Some(op @ (Binary::Add | Binary::Sub)) = op {
-        // A thread whose source would be outside its group keeps its own value.
-        let (thread, b) = (e.builder.flat_thread()?, &mut e.builder);
-        let own = b.binary(Binary::Mod, thread, width.into())?;
-        let source = b.binary(op, own, lane)?;
-        let wrapped = b.binary(Binary::Mod, source, width.into())?;
-        let inside = b.binary(Binary::Eq, source, wrapped)?;
-        lane = b.select(inside, source, own)?;
-    }
-    e.builder.shuffle(value, lane, op == Some(Binary::Xor), width).map(Value::from)
+    let (value, lane, width) =
+        (e.scalar(a[0])?, e.scalar(a[1])?, e.small(a[2].or(Value::Int(32)), "a width")?);
+    e.builder.shuffle_by(op, value, lane, width).map(Value::from)
 }
 
 /// Combines a value over the threads along one axis, through shared memory, with the enclosing reducer.

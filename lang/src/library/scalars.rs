@@ -85,13 +85,7 @@ pub const TABLE: &[Builtin] = &[
 
 /// The least and greatest finite values of a type.
 pub fn limits<'a>(dtype: DType) -> [Value<'a>; 2] {
-    let most = match (dtype, number::format(dtype)) {
-        (_, Some(format)) => number::decode_float(dtype, format.largest),
-        (DType::F32, _) => f32::MAX.into(),
-        (DType::F64, _) => f64::MAX,
-        _ => return <[i128; 2]>::from(number::int_range(dtype)).map(Value::Int),
-    };
-    [Value::Float(-most), Value::Float(most)]
+    number::limits(dtype).map(Value::from)
 }
 
 /// A number in another type, or a whole tensor converted.

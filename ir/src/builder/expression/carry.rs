@@ -78,10 +78,19 @@ impl Builder {
     }
 
     /// A tile in a form that outlives the block that made it.
-    pub fn stored_tile(&mut self, tile: Tile) -> Result<Tile> {
+    pub fn stored_tile(&mut self, operand: &Operand) -> Result<Operand> {
+        let tile = self.as_tile(operand)?;
         match self.as_place(tile) {
-            Some(place) if place.indices.is_empty() => Ok(tile),
-            _ => self.copy_of(&tile.into(), Space::Fragment),
+            Some(place) if place.indices.is_empty() => Ok(operand.clone()),
+            _ if self.is_new(tile) => self.copy_of(operand, Space::Fragment).map(Operand::Tile),
+            // A view's copy is no longer the same array, which coalescing must know.
+            _ => {
+                let kind = self.tile_kind(std::slice::from_ref(operand), None);
+                let kind = kind.ok_or_else(|| {
+                    self.error("a tile that a condition chooses must have a constant shape")
+                })?;
+                self.tile_carrier("", &kind, Some(operand)).map(Operand::from)
+            }
         }
     }
 

@@ -65,6 +65,10 @@ pub enum Formula {
     CeilDivide,
     /// [`Builder::truncdiv`].
     TruncDivide,
+    /// [`Builder::quotient`].
+    Quotient,
+    /// [`Builder::remainder`].
+    Remainder,
     /// [`Builder::power`].
     Power,
     /// [`Builder::select`].
@@ -299,6 +303,8 @@ impl Builder {
             (Formula::FloorDivide, &[a, b]) => self.floordiv(a, b),
             (Formula::CeilDivide, &[a, b]) => self.ceildiv(a, b),
             (Formula::TruncDivide, &[a, b]) => self.truncdiv(a, b),
+            (Formula::Quotient, &[a, b]) => self.quotient(a, b),
+            (Formula::Remainder, &[a, b]) => self.remainder(a, b),
             (Formula::Power, &[a, b]) => self.power(a, b),
             (Formula::Select, &[condition, a, b]) => self.select(condition, a, b),
             (Formula::Cast(dtype), &[x]) => self.cast(x, dtype),
