@@ -61,7 +61,9 @@ mod inputs;
 pub mod internal;
 mod intrinsic;
 mod jit;
+mod launcher;
 mod library;
+mod macros;
 mod reference;
 pub mod report;
 mod script;
@@ -73,6 +75,7 @@ pub use compilation::Compilation;
 pub use compiler::Compiler;
 pub use constant::Constant;
 pub use intrinsic::Intrinsic;
+pub use macros::{device, kernel};
 pub use script::Script;
 pub use source::Source;
 pub use tag::Tag;
@@ -82,6 +85,14 @@ pub use wavetile_runtime::{
     LoadedModule, Module, Outputs, Parameter, ParameterKind, Params, ParamsReport, Result, Signature, Span,
     Stream, Tensor, args,
 };
+
+/// What a file of kernels needs: `use wavetile::prelude::*;`.
+pub mod prelude {
+    pub use half::{bf16, f16};
+
+    pub use crate::builder::{Array, Builder, Combine, Value, step};
+    pub use crate::{Compiler, DType, Device, Element, HostTensor, Params, Tensor, device, kernel};
+}
 
 /// Opens an emulated AMD GPU, named as [`Compiler::target`] names one. It runs the bytes that the GPU would get on
 /// the CPU, through the same runtime, and reports a race, a missing wait or a stray address as an error.

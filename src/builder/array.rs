@@ -19,7 +19,7 @@ pub struct Array<'b> {
 /// An [`Operand`] or an [`Array`].
 pub trait Term: sealed::Term {}
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Term {
         #[track_caller]
         fn term(&self, f: &super::Builder) -> super::inner::Operand;

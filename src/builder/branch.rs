@@ -161,6 +161,35 @@ impl State {
     }
 }
 
+impl<'b> Value<'b> {
+    /// `self && other()`. In a kernel, the second is computed only where it is needed.
+    #[track_caller]
+    pub fn and<T: Operand>(self, other: impl Fn() -> T) -> Value<'b> {
+        self.unless_settled(false, other)
+    }
+
+    /// `self || other()`, likewise.
+    #[track_caller]
+    pub fn or<T: Operand>(self, other: impl Fn() -> T) -> Value<'b> {
+        self.unless_settled(true, other)
+    }
+
+    #[track_caller]
+    fn unless_settled<T: Operand>(self, settling: bool, other: impl Fn() -> T) -> Value<'b> {
+        let (f, truth) = (self.builder, self.cast(crate::DType::Bool));
+        let (is_needed, in_kernel) =
+            (if settling { !truth } else { truth }, f.state.borrow().inner.in_kernel());
+        if in_kernel {
+            f.make(|inner| inner.begin_choice(is_needed.inner));
+        }
+        let other = f.sealed("this operand of `&&` or `||`", || f.constant(other())).cast(crate::DType::Bool);
+        f.value(|inner| match in_kernel {
+            true => inner.otherwise().and_then(|()| inner.end_choice(other.inner, settling.into())),
+            false => inner.select(is_needed.inner, other.inner, settling.into()),
+        })
+    }
+}
+
 impl Builder {
     /// Statements that run only where `condition` is true. If that is known now, `body` is called only then.
     #[track_caller]

@@ -40,6 +40,7 @@ mod array;
 mod branch;
 mod call;
 #[doc(hidden)]
+#[allow(missing_docs)]
 pub mod expansion;
 mod function;
 mod instruction;

@@ -117,8 +117,16 @@ impl Builder {
     pub fn const_size(&self, name: &str, (tensor, position): (&str, usize), dim: usize) -> usize {
         let extent = self.step(|state| {
             if state.frames.len() == 1 {
-                let known = self.setting.tensors.iter().find(|known| known.name == tensor);
-                return Ok(known.and_then(|known| known.shape.get(dim)).map(|&extent| extent.into()));
+                let Some(known) = self.setting.tensors.iter().find(|known| known.name == tensor) else {
+                    return Ok(None);
+                };
+                let shape = wavetile_ir::bind::tuple(&known.shape);
+                let too_few = || {
+                    state
+                        .inner
+                        .error(format!("argument `{tensor}` has shape {shape}, and needs more dimensions"))
+                };
+                return known.shape.get(dim).map(|&extent| Some(extent.into())).ok_or_else(too_few);
             }
             let Some(Datum::Operand(given)) = state.frame().peek(tensor, position) else { return Ok(None) };
             Ok(state.inner.shape_of(&given)?.get(dim).copied())

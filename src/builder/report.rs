@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use wavetile_ir::bind::Number;
 use wavetile_ir::builder::Piece;
 
 use super::{Array, Builder, Operand, Value};
@@ -47,7 +48,19 @@ impl Builder {
     #[track_caller]
     pub fn assert(&self, condition: impl Operand, text: &str, message: impl fmt::Display) {
         let (condition, pieces) = (condition.number(self), self.pieces(message));
-        self.make(|inner| inner.assert(condition, text, &pieces));
+        self.make(|inner| match inner.constant(condition) {
+            Some(Number::Bool(true)) => Ok(()),
+            Some(Number::Bool(false)) if !inner.is_conditional() => {
+                let shown = |piece: &Piece| match piece {
+                    Piece::Text(text) => text.clone(),
+                    Piece::Value(value, _) => inner.text(*value),
+                };
+                let (message, colon) =
+                    (String::from_iter(pieces.iter().map(shown)), if pieces.is_empty() { "" } else { ": " });
+                Err(inner.error(format!("`{text}` does not hold{colon}{message}")))
+            }
+            _ => inner.assert(condition, text, &pieces),
+        });
     }
 }
 

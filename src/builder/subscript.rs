@@ -35,7 +35,7 @@ pub(super) mod sealed {
     /// Whether an index names one element.
     pub trait Kind {
         type And<Other: Kind>: Kind;
-        type Output<'b>: Copy;
+        type Output<'b>: Copy + super::super::Term;
 
         #[track_caller]
         fn output(part: Array<'_>) -> Self::Output<'_>;

@@ -111,6 +111,9 @@ impl<'b, T: Held<'b>> Variable<'b, T> {
         self.builder.step(|state| {
             self.check(state)?;
             let name = state.variables[self.index].name.clone();
+            if value == state.variables[self.index].value {
+                return Ok(());
+            }
             if let Some(reason) = state.blocks.iter().find_map(|block| block.sealing(self.index)) {
                 let name = if name.is_empty() { "a variable".to_owned() } else { format!("`{name}`") };
                 return Err(state
@@ -121,6 +124,12 @@ impl<'b, T: Held<'b>> Variable<'b, T> {
             state.variables[self.index].value = state.held(value, &name)?;
             Ok(())
         });
+    }
+}
+
+impl<'b> std::fmt::Display for Variable<'b, Value<'b>> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.get().fmt(f)
     }
 }
 
