@@ -2,8 +2,14 @@
 
 use wavetile::prelude::*;
 
+/// Each workgroup computes one tile of the result.
 #[kernel(n, k, (block_m, block_n) = [(128, 128), (64, 128), (256, 128)], block_k = 64)]
-fn linear<T: Element>(f: &Builder, x: Tensor<T, m, k>, w: Tensor<T, n, k>, bias: Tensor<f32, n>) -> Tensor {
+pub fn linear<T: Element>(
+    f: &Builder,
+    x: Tensor<T, m, k>,
+    w: Tensor<T, n, k>,
+    bias: Tensor<f32, n>,
+) -> Tensor {
     let y = f.empty(T::DTYPE, (m, n));
     for (bx, by) in f.kernel((n.div_ceil(block_n), m.div_ceil(block_m)), 256) {
         let mut acc = f.zeros(DType::F32, (block_m, block_n));

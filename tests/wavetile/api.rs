@@ -101,7 +101,7 @@ fn errors_of_built_functions_point_at_their_rust() {
     let refusal = |body: fn(&Builder)| compiler().build("f", body).unwrap_err().to_string();
     let place = |lines: u32| format!("{}:{}:", file!(), lines);
     let first = line!();
-    let shifted = refusal(|f| drop(f.output("y", DType::F32, [f.scalar("a", DType::F32) << 2])));
+    let shifted = refusal(|f| _ = f.output("y", DType::F32, [f.scalar("a", DType::F32) << 2]));
     let crowded = refusal(|f| {
         let y = f.output("y", DType::F32, [256, 256]);
         f.kernel([1], 64, |_| {
@@ -112,7 +112,7 @@ fn errors_of_built_functions_point_at_their_rust() {
     });
     let smuggled = refusal(|outer| {
         let size = outer.size("n");
-        let inner = compiler().build("g", |f| drop(f.tensor("x", DType::F32, [size]))).unwrap_err();
+        let inner = compiler().build("g", |f| _ = f.tensor("x", DType::F32, [size])).unwrap_err();
         assert!(inner.to_string().contains("another function's builder"), "{inner}");
         outer.thread();
     });

@@ -29,6 +29,8 @@ mod passes;
 mod pitfalls;
 mod reference;
 mod rows;
+mod rust_kernels;
+mod rust_syntax;
 mod shipping;
 mod spellings;
 mod threads;

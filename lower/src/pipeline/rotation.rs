@@ -49,6 +49,36 @@ fn uses_results(cx: &Context, stmt: &Stmt, block: &[Stmt]) -> bool {
     })
 }
 
+/// Whether a statement works only on fragments and on a thread's own arrays, with no other wave.
+fn is_in_registers(cx: &Context, stmt: &Stmt) -> bool {
+    let own = std::slice::from_ref(stmt);
+    let is_register =
+        |&(buffer, _): &(BufferId, Effect)| matches!(cx.space(buffer), Space::Fragment | Space::Local);
+    !visit::any(own, &mut |inner| matches!(inner.op, Op::Call(_) | Op::Barrier { .. }))
+        && visit::effects(own).iter().all(is_register)
+}
+
+/// A body in which the loops over registers that follow the last GEMM come before it, where they are independent of it.
+fn with_last_gemm_last(cx: &Context, body: &[Stmt]) -> Block {
+    let mut body = body.to_vec();
+    let Some(last) = body.iter().rposition(|stmt| accumulator(cx, &stmt.op).is_some()) else { return body };
+    let is_await = |stmt: &&Stmt| matches!(stmt.op, Op::Signal { signal: Signal::Await, .. });
+    let mut start = last - body[..last].iter().rev().take_while(is_await).count();
+    for place in last + 1..body.len() {
+        let (passed, stmt) = (&body[start..place], &body[place]);
+        if matches!(stmt.op, Op::Parallel { .. })
+            && is_in_registers(cx, stmt)
+            && !(clash(passed, std::slice::from_ref(stmt))
+                || uses_results(cx, stmt, passed)
+                || has_jump(passed))
+        {
+            body[start..=place].rotate_right(1);
+            start += 1;
+        }
+    }
+    body
+}
+
 impl<'a> Iteration<'a> {
     fn of(cx: &Context, body: &'a [Stmt]) -> Result<Iteration<'a>, &'static str> {
         const NOTHING_BETWEEN: &str = "no arithmetic comes between two of its GEMMs";
@@ -89,13 +119,8 @@ impl<'a> Iteration<'a> {
         let (mut early, mut late) = (Block::new(), Block::new());
         for stmt in between {
             let own = std::slice::from_ref(stmt);
-            let in_registers =
-                !visit::any(own, &mut |inner| matches!(inner.op, Op::Call(_) | Op::Barrier { .. }))
-                    && visit::effects(own)
-                        .iter()
-                        .all(|&(buffer, _)| matches!(cx.space(buffer), Space::Fragment | Space::Local));
-            let passes =
-                late.is_empty() || in_registers && !clash(own, &late) && !uses_results(cx, stmt, &late);
+            let passes = late.is_empty()
+                || is_in_registers(cx, stmt) && !clash(own, &late) && !uses_results(cx, stmt, &late);
             let waits = clash(own, gemm)
                 || visit::any(own, &mut |inner| is_gemm(inner) || matches!(inner.op, Op::MmaWait { .. }));
             if passes && !waits { &mut early } else { &mut late }.push(stmt.clone());
@@ -111,7 +136,8 @@ impl<'a> Iteration<'a> {
 
 /// Emits a loop rotated, or says why it would not gain by that.
 pub fn rotate(cx: &mut Context, var: Var, count: ExprId, body: &[Stmt]) -> Result<(), &'static str> {
-    let Iteration { opening, opened, early, late, closing, closed } = Iteration::of(cx, body)?;
+    let body = with_last_gemm_last(cx, body);
+    let Iteration { opening, opened, early, late, closing, closed } = Iteration::of(cx, &body)?;
     let wait = [Stmt { op: Op::MmaWait { fragments: opened, pending: 1 }, span: cx.span }];
     let schedule = [(&opening[..], 1), (closing, 0), (&wait, 1), (&early, 1), (closed, 0), (&late, 1)];
     let steps = schedule

@@ -1,5 +1,5 @@
-//! Copy coalescing, as in Chaitin's register allocator. Two fragments of the compiler's, of which one is moved into the
-//! other, become one unless their live ranges interfere.
+//! Copy coalescing, as in Chaitin's register allocator. Two fragments of the compiler's, of which one is copied to the
+//! other or computed from it element by element, become one unless their live ranges interfere.
 //!
 //! ```text
 //! old = carrier
@@ -34,12 +34,12 @@ impl Future {
 /// A backward analysis of liveness.
 struct Liveness<'b> {
     builder: &'b Builder,
-    /// The buffers that take part in a move.
+    /// The buffers that it follows.
     moved: FxHashSet<BufferId>,
     /// The future at the head of each loop, as far as it is known.
     heads: FxHashMap<*const Stmt, Future>,
     has_grown: bool,
-    /// The moves whose tiles are read.
+    /// The copies whose tiles are read.
     needed: FxHashSet<*const Stmt>,
     interfering: FxHashSet<(BufferId, BufferId)>,
     fault: Option<Diagnostic>,
@@ -79,7 +79,7 @@ impl Liveness<'_> {
         let (builder, effects) = (self.builder, visit::effects(std::slice::from_ref(stmt)));
         let effects = effects.into_iter().filter(|(buffer, _)| self.moved.contains(buffer));
         let (reads, writes): (Vec<_>, Vec<_>) = effects.partition(|&(_, effect)| effect == Effect::Read);
-        let (source, filled) = (builder.as_move(stmt).map(|[from, _]| from), builder.fills(&stmt.op));
+        let (source, filled) = (builder.as_copy(stmt).map(|[from, _]| from), builder.fills(&stmt.op));
         if source.is_some() {
             if !future.read.contains(&writes[0].0) {
                 return;
@@ -94,6 +94,7 @@ impl Liveness<'_> {
             self.interfering.extend(others.flat_map(|other| [(written, other), (other, written)]));
             is_changed_later |= future.changed.contains(&written);
         }
+        let source = source.filter(|_| builder.kernel.moved_to.contains(&writes[0].0));
         if let Some(source) = source {
             let data = &builder.buffers[source];
             let is_kept = future.read.contains(&source) || data.space == Space::Global;
@@ -106,12 +107,10 @@ impl Liveness<'_> {
             }
         }
         for &(written, _) in &writes {
-            let is_definition =
-                builder.kernel.temporaries.contains(&written) && builder.buffers[written].span == stmt.span;
             if filled.contains(&written) {
                 future.read.remove(&written);
             }
-            match is_definition {
+            match builder.is_definition(stmt, written) {
                 true => future.changed.remove(&written),
                 false => future.changed.insert(written),
             };
@@ -135,11 +134,30 @@ fn is_elementwise(stmt: &Stmt, buffer: BufferId, fills: bool) -> bool {
 }
 
 impl Builder {
-    /// The source and the destination of a statement that moves a tile into a carrier.
-    fn as_move(&self, stmt: &Stmt) -> Option<[BufferId; 2]> {
+    /// The source and the destination of a copy that makes a tile of the compiler's, or moves one into a carrier.
+    fn as_copy(&self, stmt: &Stmt) -> Option<[BufferId; 2]> {
         let Op::Tile { primitive: Primitive::Copy { from, to }, .. } = &stmt.op else { return None };
-        let is_move = self.kernel.moved_to.contains(&to.buffer) && self.buffers[to.buffer].span == stmt.span;
-        is_move.then_some([from.buffer, to.buffer])
+        (self.is_definition(stmt, to.buffer) && self.fills(&stmt.op) == [to.buffer])
+            .then_some([from.buffer, to.buffer])
+    }
+
+    /// Whether a statement that writes a buffer is the compiler's own, and so no change in place.
+    fn is_definition(&self, stmt: &Stmt, buffer: BufferId) -> bool {
+        self.kernel.temporaries.contains(&buffer) && self.buffers[buffer].span == stmt.span
+    }
+
+    /// Each buffer that a loop reads, with the tile that it computes from that element by element.
+    fn as_elementwise(&self, stmt: &Stmt) -> Vec<[BufferId; 2]> {
+        let [to] = self.fills(&stmt.op)[..] else { return Vec::new() };
+        let used = visit::effects(std::slice::from_ref(stmt)).into_iter().map(|(buffer, _)| buffer);
+        used.filter(|&from| from != to && is_elementwise(stmt, from, true)).map(|from| [from, to]).collect()
+    }
+
+    fn are_alike(&self, pair: [BufferId; 2]) -> bool {
+        let [a, b] = pair.map(|buffer| &self.buffers[buffer]);
+        pair.iter().all(|buffer| self.kernel.temporaries.contains(buffer))
+            && (a.dtype, &a.shape, a.group) == (b.dtype, &b.shape, b.group)
+            && [a, b].iter().all(|buffer| buffer.space == Space::Fragment && buffer.layout.is_none())
     }
 
     /// Whether, of some buffers, a scope uses only those that each of its groups has for itself.
@@ -148,12 +166,35 @@ impl Builder {
         used.all(|(buffer, _)| self.buffers[buffer].group.is_some())
     }
 
-    pub(in crate::builder) fn coalesce(&mut self, body: &mut Block) -> Result<()> {
-        let mut moves = Vec::new();
-        if !self.kernel.moved_to.is_empty() {
-            visit::walk(body, &mut |stmt| moves.extend(self.as_move(stmt).map(|pair| (pair, stmt))));
+    /// Gives the compiler's tiles names for reports: that of one which is merged into them, or of what they copy.
+    fn name_temporaries(&mut self, body: &Block, leaders: &FxHashMap<BufferId, BufferId>) {
+        let mut names: Vec<_> =
+            leaders.iter().map(|(&from, &to)| (to, self.buffers[from].name.clone())).collect();
+        names.sort();
+        visit::walk(body, &mut |stmt| {
+            let named = self.as_copy(stmt).filter(|&[from, _]| !self.buffers[from].name.is_empty());
+            names.extend(named.map(|[from, to]| (to, format!("{}_tile", self.buffers[from].name))));
+        });
+        for (buffer, name) in
+            names.into_iter().chain(self.kernel.temporaries.iter().map(|&buffer| (buffer, "tile".into())))
+        {
+            if self.buffers[buffer].name.is_empty() {
+                self.buffers[buffer].name = name;
+            }
         }
-        let moved: FxHashSet<BufferId> = moves.iter().flat_map(|(pair, _)| *pair).collect();
+    }
+
+    pub(in crate::builder) fn coalesce(&mut self, body: &mut Block) -> Result<()> {
+        if self.kernel.temporaries.is_empty() {
+            return Ok(());
+        }
+        let (mut copies, mut computed) = (Vec::new(), Vec::new());
+        visit::walk(body, &mut |stmt| {
+            copies.extend(self.as_copy(stmt).map(|pair| (pair, stmt)));
+            computed.extend(self.as_elementwise(stmt).into_iter().filter(|&pair| self.are_alike(pair)));
+        });
+        let moved: FxHashSet<BufferId> =
+            copies.iter().map(|(pair, _)| pair).chain(&computed).flatten().copied().collect();
         let (heads, needed, interfering) = Default::default();
         let mut liveness = Liveness {
             builder: self,
@@ -172,30 +213,25 @@ impl Builder {
 
         let mut groups: FxHashMap<BufferId, Vec<BufferId>> = FxHashMap::default();
         let mut leaders: FxHashMap<BufferId, BufferId> = FxHashMap::default();
-        let (moves, idle): (Vec<_>, Vec<_>) =
-            moves.into_iter().partition(|&(_, stmt)| needed.contains(&std::ptr::from_ref(stmt)));
+        let (copies, idle): (Vec<_>, Vec<_>) =
+            copies.into_iter().partition(|&(_, stmt)| needed.contains(&std::ptr::from_ref(stmt)));
         let idle: FxHashSet<*const Stmt> =
             idle.into_iter().map(|(_, stmt)| std::ptr::from_ref(stmt)).collect();
-        for (pair, stmt) in moves {
-            let [a, b] = pair.map(|buffer| &self.buffers[buffer]);
-            let are_alike = pair.iter().all(|buffer| self.kernel.temporaries.contains(buffer))
-                && (a.space, a.dtype, &a.shape, a.group) == (b.space, b.dtype, &b.shape, b.group)
-                && stmt
-                    .op
-                    .regions()
-                    .all(|region| region.start.iter().all(|&at| self.exprs.as_int(at) == Some(0)));
+        let is_unshifted = |stmt: &Stmt| {
+            stmt.op.regions().flat_map(|region| &region.start).all(|&at| self.exprs.as_int(at) == Some(0))
+        };
+        let copies = copies.into_iter().filter(|&(pair, stmt)| self.are_alike(pair) && is_unshifted(stmt));
+        for pair in copies.map(|(pair, _)| pair).chain(computed) {
             let [first, second] = pair.map(|buffer| *leaders.get(&buffer).unwrap_or(&buffer));
             let [kept, merged] =
                 [first, second].map(|leader| groups.get(&leader).cloned().unwrap_or(vec![leader]));
             let clash = || kept.iter().any(|&a| merged.iter().any(|&b| interfering.contains(&(a, b))));
-            if are_alike && first != second && !clash() {
+            if first != second && !clash() {
                 leaders.extend(merged.iter().map(|&buffer| (buffer, first)));
                 groups.insert(first, [kept, merged].concat());
             }
         }
-        if leaders.is_empty() && idle.is_empty() {
-            return Ok(());
-        }
+        self.name_temporaries(body, &leaders);
         let rename = |buffer: &mut BufferId| *buffer = *leaders.get(buffer).unwrap_or(buffer);
         visit::walk_mut(body, &mut |stmt| {
             let is_idle = idle.contains(&std::ptr::from_ref(stmt));
