@@ -75,8 +75,7 @@ def attend(table, lengths, page, batch, split, shape, scale, stages, multiply):
         scores = T.alloc_fragment((m, n), T.float32)
         values = multiply((table, batch, tile * n, n, length if ragged else None), scores)
         if ragged:
-            for i, j in T.Parallel(m, n):
-                scores[i, j] = T.Select(tile * n + j < length, scores[i, j], -T.infinity(T.float32))
+            scores[:] = T.where(tile * n + T.arange(n) < length, scores, -T.infinity(T.float32))
         T.gemm(online.weigh(state, scores, scale, values.dtype), values, state[0])
 
     online.walk(part * each, T.min(tiles, (part + 1) * each), length // n, stages, step)
@@ -129,20 +128,15 @@ def merge(out, scale, batch, head):
     splits, width = parts.shape[2:]
     rows = 16 if width <= 128 else 8
     iterations = T.ceildiv(splits, rows)
-    terms, sums = T.alloc_fragment((rows, width), T.float32), T.alloc_fragment((width,), T.float32)
-    weights = T.alloc_fragment((rows,), T.float32)
-    peak, total = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
 
     def peak_of(part):
         return T.Select(part < splits, peaks[batch, head, part], -T.infinity(T.float32))
 
-    T.fill(weights, FLOOR)
+    tops = T.full(rows, FLOOR)
     for iteration in T.serial(iterations):
         for i in T.Parallel(rows):
-            weights[i] = T.max(weights[i], peak_of(iteration * rows + i))
-    T.reduce_max(weights, peak, dim=0)
-    T.clear(weights)
-    T.clear(terms)
+            tops[i] = T.max(tops[i], peak_of(iteration * rows + i))
+    peak, weights, terms = tops.max(keepdims=True), T.zeros(rows), T.zeros((rows, width))
     for iteration in T.serial(iterations):
         for i in T.Parallel(rows):
             part = iteration * rows + i
@@ -150,10 +144,7 @@ def merge(out, scale, batch, head):
         for i, j in T.Parallel(rows, width):
             part = iteration * rows + i
             terms[i, j] += online.ratio(peak_of(part), peak[0], scale) * parts[batch, head, part, j]
-    T.reduce_sum(weights, total, dim=0)
-    T.reduce_sum(terms, sums, dim=0)
-    for j in T.Parallel(width):
-        o[batch, head, j] = sums[j] * online.inverse(total[0])
+    o[batch, head, :] = terms.sum(0) * online.inverse(weights.sum(keepdims=True))
 
 
 def finish(out, scale, table, lengths, cache):

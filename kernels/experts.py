@@ -36,28 +36,18 @@ def top_k_routing(logits, top_k=2, normalize=True, dtype=T.float32, rows=None, t
     # A row has a wave, or more where that would leave each thread over 32 logits.
     rows = rows or max(1, threads // max(fit(E // 4, WAVE, 1), fit(E // 32, threads, 1)))
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
-        left, powers = T.alloc_fragment((rows, E), T.float32), T.alloc_fragment((rows, E), T.float32)
-        places = T.alloc_fragment((rows, E), T.int32)
         peaks = [T.alloc_fragment((rows,), T.float32) for _ in range(top_k)]
-        chosen, total = T.alloc_fragment((rows,), T.int32), T.alloc_fragment((rows,), T.float32)
+        own, total = slice(block * rows, (block + 1) * rows), T.alloc_fragment((rows,), T.float32)
         # NaN marks the experts that have been chosen. One among the logits wins, and makes the weights NaN.
-        for i, j in T.Parallel(rows, E):
-            logit = T.float32(logits[block * rows + i, j])
-            left[i, j] = T.Select(T.isnan(logit), T.infinity(T.float32), logit)
+        left = T.where(T.isnan(logits[own]), T.infinity(T.float32), T.float32(logits[own]))
 
         def choose(rank, peak):
             T.reduce_max(left, peak, dim=1)
             if rank == 0 and not normalize:
-                for i, j in T.Parallel(rows, E):
-                    powers[i, j] = T.exp(left[i, j] - T.max(peak[i], FLOOR))
-                T.reduce_sum(powers, total, dim=1)
-            for i, j in T.Parallel(rows, E):
-                places[i, j] = T.Select(left[i, j] == peak[i], j, E)
-            T.reduce_min(places, chosen, dim=1)
-            for i, j in T.Parallel(rows, E):
-                left[i, j] = T.Select(j == chosen[i], math.nan, left[i, j])
-            for i in T.Parallel(rows):
-                experts[block * rows + i, rank] = chosen[i]
+                T.reduce_sum(T.exp(left - T.max(peak[:, None], FLOOR)), total, dim=1)
+            chosen = T.where(left == peak[:, None], T.arange(E), E).min(1)
+            left[:] = T.where(T.arange(E) == chosen[:, None], math.nan, left)
+            experts[own, rank] = chosen
 
         # Each choice is a pass over all the logits, so many would make long code.
         if top_k * rows * E <= 256 * threads:

@@ -171,19 +171,13 @@ def attention_backward(
         sees, keys, _ = mask(q_length, k_length, causal, window)
         do_tile = load_q(do, first, head, (T.alloc_fragment if adds else keep)((m, V), dtype))
         products = load_q(o, first, head, T.alloc_fragment((m, V), T.float32))
-        acc, mean = T.alloc_fragment((m, D), T.float32), T.alloc_fragment((m,), T.float32)
-        for i, j in T.Parallel(m, V):
-            products[i, j] *= do_tile[i, j]
-        T.reduce_sum(products, mean, dim=1)
+        mean = (products * do_tile).sum(1)
         store(mean, delta, first, head)
         shift = load_q(lse, first, head, T.alloc_fragment((m,), T.float32))
         # An infinite shift gives a query no weights, which leaves it to `large_scores`.
-        for i in T.Parallel(m):
-            shift[i] = T.Select(
-                large_scores.is_large(shift[i], dtype), T.infinity(T.float32), shift[i] * LOG2_E
-            )
+        shift[:] = T.where(large_scores.is_large(shift, dtype), T.infinity(T.float32), shift * LOG2_E)
         store(shift, shifts, first, head)
-        T.clear(acc)
+        acc = T.zeros((m, D))
 
         def over_keys(tile, ragged):
             scores, slopes = T.alloc_fragment((m, n), T.float32), T.alloc_fragment((m, n), T.float32)
@@ -200,8 +194,7 @@ def attention_backward(
         if not adds:
             q_tile = load_q(q, first, head, keep((m, D), dtype))
             walk(keys(first, m), first < q_length, k_length, k_offsets, n, 1, stages, over_keys)
-            for i, j in T.Parallel(m, D):
-                acc[i, j] *= scale
+            acc *= scale
         store(acc, dq_sums if adds else dq, first, head)
 
     # Here the scores are transposed, so that they are again the left operand of each product.
@@ -244,8 +237,7 @@ def attention_backward(
                 T.atomic_add(dq_sums[batch, query : query + n, head, :], share)
 
         walk(queries(first, m), first < k_length, q_length, q_offsets, n, sharing, stages, over_queries)
-        for i, j in T.Parallel(m, D):
-            dk_acc[i, j] *= scale
+        dk_acc *= scale
         store(dk_acc, dk, first, group)
         store(dv_acc, dv, first, group)
     if adds:

@@ -65,8 +65,7 @@ def add_gradients(given, gradients, offsets, causal, window, scale):
 
     def add(acc, factor, load, store, gradient, first, head):
         before = load(gradient, first, head, T.alloc_fragment(acc.shape, T.float32), True)
-        for i, j in T.Parallel(*acc.shape):
-            acc[i, j] = acc[i, j] * factor + before[i, j]
+        acc[:] = acc * factor + before
         store(acc, gradient, first, head)
 
     with T.Kernel(spans, H, B, threads=4 * WAVE) as (bx, head, batch):
@@ -83,27 +82,20 @@ def add_gradients(given, gradients, offsets, causal, window, scale):
         for tile in T.serial(T.Select(is_needed, T.ceildiv(T.min(q_length - first, SPAN), n), 0)):
             query = first + tile * n
             start, end = keys(query, n)
-            peak, before, total, mean = [T.alloc_fragment((n,), T.float32) for _ in range(4)]
-            T.fill(peak, online.FLOOR)
-            T.clear(total)
-            T.clear(mean)
+            peak, total, mean = T.full(n, online.FLOOR), T.zeros(n), T.zeros(n)
             for step in T.serial(start // n, T.ceildiv(end, n)):
                 scores, slopes = products(sides, tiles, query, step * n, head)
-                T.copy(peak, before)
+                before = peak.copy()
                 T.reduce_max(scores, peak, dim=1, clear=False)
-                for i in T.Parallel(n):
-                    total[i] *= online.ratio(before[i], peak[i], scale)
-                    mean[i] *= online.ratio(before[i], peak[i], scale)
-                for i, j in T.Parallel(n, n):
-                    scores[i, j] = online.ratio(scores[i, j], peak[i], scale)
-                    slopes[i, j] *= scores[i, j]
-                T.reduce_sum(scores, total, dim=1, clear=False)
-                T.reduce_sum(slopes, mean, dim=1, clear=False)
+                shrink, weights = (
+                    online.ratio(before, peak, scale),
+                    online.ratio(scores, peak[:, None], scale),
+                )
+                total[:] = total * shrink + weights.sum(1)
+                mean[:] = mean * shrink + (slopes * weights).sum(1)
             own = load_q(lse, query, head, T.alloc_fragment((n,), T.float32), True)
-            for i in T.Parallel(n):
-                is_taken = is_large(own[i], dtype)
-                mean[i] = T.Select(is_taken, mean[i] / total[i], 0.0)
-                total[i] = T.Select(is_taken, 1 / total[i], 0.0)
+            mean[:] = T.where(is_large(own, dtype), mean / total, 0.0)
+            total[:] = T.where(is_large(own, dtype), 1 / total, 0.0)
             for statistic, tensor in zip([peak, total, mean], statistics):
                 store(statistic, tensor, query, head)
             acc = T.alloc_fragment((n, D), T.float32)

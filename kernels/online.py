@@ -32,12 +32,7 @@ def walk(first, end, whole, stages, step):
 
 def begin(rows, width):
     """The sum of weighted values, each row's peak, and the sum of its weights."""
-    acc = T.alloc_fragment((rows, width), T.float32)
-    peak, total = T.alloc_fragment((rows,), T.float32), T.alloc_fragment((rows,), T.float32)
-    T.clear(acc)
-    T.fill(peak, FLOOR)
-    T.clear(total)
-    return acc, peak, total
+    return T.zeros((rows, width)), T.full(rows, FLOOR), T.zeros(rows)
 
 
 def ratio(score, peak, scale):
@@ -69,24 +64,16 @@ def weigh(state, scores, scale, dtype, fused=False):
     A row's peak is its largest score, or if `fused` its largest exponent.
     """
     acc, peak, total = state
-    rows, columns = scores.shape
-    shrink, weights = T.alloc_fragment((rows,), T.float32), T.alloc_fragment((rows, columns), dtype)
-    T.reduce_max(scores, shrink, dim=1)
-    for i in T.Parallel(rows):
-        top = shrink[i] * factor(shrink[i] * (scale * LOG2_E), scale) if fused else shrink[i]
-        highest = T.max(peak[i], top)
-        shrink[i] = T.exp2(peak[i] - highest) if fused else ratio(peak[i], highest, scale)
-        peak[i] = highest
-        total[i] *= shrink[i]
-    for i, j in T.Parallel(rows, columns):
-        score = scores[i, j]
-        scores[i, j] = (
-            T.exp2(score * factor(peak[i], scale) - peak[i]) if fused else ratio(score, peak[i], scale)
-        )
+    top = scores.max(1)
+    highest = T.max(peak, top * factor(top * (scale * LOG2_E), scale) if fused else top)
+    shrink = T.exp2(peak - highest) if fused else ratio(peak, highest, scale)
+    peak[:] = highest
+    total *= shrink
+    column = peak[:, None]
+    scores[:] = T.exp2(scores * factor(column, scale) - column) if fused else ratio(scores, column, scale)
     T.reduce_sum(scores, total, dim=1, clear=False)
-    T.copy(scores, weights)
-    for i, j in T.Parallel(*acc.shape):
-        acc[i, j] *= shrink[i]
+    weights = scores.astype(dtype)
+    acc *= shrink[:, None]
     return weights
 
 
@@ -98,10 +85,6 @@ def inverse(total):
 def end(state, scale, fused=False):
     """The weighted means, and the logarithm of each row's sum of exponentials."""
     acc, peak, total = state
-    for i in T.Parallel(peak.shape[0]):
-        unit = T.Select(T.abs(peak[i]) < STEEP, 1 / LOG2_E, scale / steep_factor(scale)) if fused else scale
-        peak[i] = peak[i] * unit + T.log2(total[i]) * (1 / LOG2_E)
-        total[i] = inverse(total[i])
-    for i, j in T.Parallel(*acc.shape):
-        acc[i, j] *= total[i]
-    return acc, peak
+    unit = T.Select(T.abs(peak) < STEEP, 1 / LOG2_E, scale / steep_factor(scale)) if fused else scale
+    acc *= inverse(total)[:, None]
+    return acc, peak * unit + T.log2(total) * (1 / LOG2_E)

@@ -62,18 +62,13 @@ def gemm_fp8(
     way = "wgmma_fp8_fast" if is_short and m % (threads // 2) == 0 and dtype == T.float8_e4m3fn else None
     with T.Kernel(T.ceildiv(N, group), T.ceildiv(M, m), threads=threads) as (bx, by):
         a_tile, b_tile = T.alloc_shared((m, group), dtype), T.alloc_shared((group, group), dtype)
-        part, acc = T.alloc_fragment((m, group), T.float32), T.alloc_fragment((m, group), T.float32)
-        scale = T.alloc_fragment((m,), T.float32)
-        T.clear(acc)
+        part, acc = T.alloc_fragment((m, group), T.float32), T.zeros((m, group))
         for k in T.Pipelined(T.ceildiv(K, group), num_stages=stages or stages_for((m + group) * group)):
             T.copy(a[by * m, k * group], a_tile)
             T.copy(b[bx * group, k * group], b_tile)
-            for i in T.Parallel(m):
-                scale[i] = a_scale[by * m + i, k]
-            of_b = b_scale[bx, k]
+            of_a, of_b = a_scale[by * m : (by + 1) * m, k].copy(), b_scale[bx, k]
             T.gemm(a_tile, b_tile, part, transpose_B=True, clear_accum=True, dispatch=way)
-            for i, j in T.Parallel(m, group):
-                acc[i, j] += part[i, j] * (scale[i] * of_b)
+            acc += part * (of_a * of_b)[:, None]
         T.copy(acc, c[by * m, bx * group])
     return c
 

@@ -69,21 +69,16 @@ def exponentials(N, tile, each):
     A tile that holds whole rows is left with those exponentials.
     """
     rows, columns = tile.shape
-    peak, before, total = [T.alloc_fragment((rows,), T.float32) for _ in range(3)]
-    T.fill(peak, T.min_value(T.float32))
-    T.clear(total)
+    peak, total = T.full(rows, T.min_value(T.float32)), T.zeros(rows)
 
     def add(first):
         if N % columns:
-            for i, j in T.Parallel(rows, columns):
-                tile[i, j] = within(N, columns, first + j, tile[i, j], -T.infinity(T.float32))
-        T.copy(peak, before)
+            tile[:] = T.where(first + T.arange(columns) < N, tile, -T.infinity(T.float32))
+        before = peak.copy()
         T.reduce_max(tile, peak, dim=1, clear=False)
-        for i, j in T.Parallel(rows, columns):
-            tile[i, j] = T.exp2((tile[i, j] - peak[i]) * LOG2_E)
+        tile[:] = T.exp2((tile - peak[:, None]) * LOG2_E)
         if columns != N:
-            for i in T.Parallel(rows):
-                total[i] *= T.exp2((before[i] - peak[i]) * LOG2_E)
+            total[:] *= T.exp2((before - peak) * LOG2_E)
         T.reduce_sum(tile, total, dim=1, clear=False)
 
     each(add)
@@ -93,8 +88,7 @@ def exponentials(N, tile, each):
 def write_softmax(N, tile, each, statistics, write):
     """Calls `write(i, column, probability)`. A row that is all minus infinity gives zeros."""
     (rows, columns), (peak, total) = tile.shape, statistics
-    for i in T.Parallel(rows):
-        total[i] = inverse(total[i])
+    total[:] = inverse(total)
 
     def body(first):
         for i, j in T.Parallel(rows, columns):
@@ -249,13 +243,7 @@ def argmax(x, dtype=T.float16, rows=None, threads=None):
     rows, columns, threads = plan(N, rows, threads)
     with T.Kernel(T.ceildiv(M, rows), threads=threads) as block:
         tile, each = reader(N, rows, columns, lambda i, column: x[block * rows + i, column])
-        best, places = (
-            T.alloc_fragment((rows, columns), T.float32),
-            T.alloc_fragment((rows, columns), T.int32),
-        )
-        peak, place = T.alloc_fragment((rows,), T.float32), T.alloc_fragment((rows,), T.int32)
-        T.fill(best, -T.infinity(T.float32))
-        T.clear(places)
+        best, places = T.full((rows, columns), -T.infinity(T.float32)), T.zeros((rows, columns), T.int32)
 
         def compare(first):
             for i, j in T.Parallel(rows, columns):
@@ -264,9 +252,5 @@ def argmax(x, dtype=T.float16, rows=None, threads=None):
                 best[i, j] = T.Select(better, tile[i, j], best[i, j])
 
         each(compare)
-        T.reduce_max(best, peak, dim=1)
-        for i, j in T.Parallel(rows, columns):
-            places[i, j] = T.Select(best[i, j] == peak[i], places[i, j], N)
-        T.reduce_min(places, place, dim=1)
-        T.copy(place, y[block * rows])
+        T.copy(T.where(best == best.max(1, keepdims=True), places, N).min(1), y[block * rows])
     return y
