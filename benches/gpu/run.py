@@ -127,7 +127,9 @@ def run(problems: list[Problem]) -> list[report.Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=["library", "loops", "scripted"], help="the last is only for Hopper")
+    parser.add_argument(
+        "suite", choices=["expressions", "library", "loops", "scripted"], help="the last is only for Hopper"
+    )
     parser.add_argument("--only", default="", help="a pattern for the problems to run")
     parser.add_argument("--output", type=Path, help="gets every time, as JSON")
     options = parser.parse_args()

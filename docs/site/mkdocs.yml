@@ -14,10 +14,12 @@ markdown_extensions:
   - toc: { permalink: true, slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } }
 nav:
   - Overview: index.md
-  - Tutorial: tutorial.md
+  - Tutorial, in Rust: rust.md
+  - Tutorial, with scripts: tutorial.md
   - From Triton or TileLang: migrating.md
   - Writing kernels:
-      - Language: language.md
+      - Kernels in Rust: reference/kernel.md
+      - Scripts: language.md
       - Kernel library: kernels.md
       - Tuning: tuning.md
       - Debugging: debugging.md

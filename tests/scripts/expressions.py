@@ -1,4 +1,4 @@
-"""A GEMM and attention with tile expressions, as the Rust examples have them, and attention with loops."""
+"""Kernels with tile expressions, and the loops that they stand for. Two are also Rust examples."""
 
 import wavetile.language as T
 
@@ -91,3 +91,68 @@ def attention_by_loops(q, k, v, block_m=128, block_n=64):
         for i, j in T.Parallel(block_m, D):
             o[h, bx * block_m + i, j] = acc[i, j] / total[i]
     return o
+
+
+@T.jit
+def softmax(x, by_loops=False):
+    M, N = T.dynamic("M"), T.const("N")
+    x: T.Tensor((M, N), T.float16)
+    y = T.empty((M, N), T.float16)
+    with T.Kernel(M, threads=256) as row:
+        if by_loops:
+            tile, one = T.alloc_fragment((N,), T.float32), T.alloc_fragment((1,), T.float32)
+            T.copy(x[row, 0], tile)
+            T.reduce_max(tile, one, dim=0)
+            for j in T.Parallel(N):
+                tile[j] = T.exp(tile[j] - one[0])
+            T.reduce_sum(tile, one, dim=0)
+            for j in T.Parallel(N):
+                y[row, j] = tile[j] / one[0]
+        else:
+            tile = x[row, :].astype(T.float32)
+            powers = T.exp(tile - tile.max())
+            y[row, :] = powers / powers.sum()
+    return y
+
+
+@T.jit
+def any_softmax(x, by_loops=False):
+    M, N = T.dynamic("M, N")
+    x: T.Tensor((M, N), T.float16)
+    y = T.empty((M, N), T.float16)
+    with T.Kernel(M, threads=256) as row:
+        if by_loops:
+            top, total = T.alloc_reducer((1,), T.float32, op="max"), T.alloc_reducer((1,), T.float32)
+            T.fill(top, -T.infinity(T.float32))
+            T.clear(total)
+            for j in T.Parallel(N):
+                top[0] = T.max(top[0], x[row, j])
+            for j in T.Parallel(N):
+                total[0] += T.exp(x[row, j] - top[0])
+            for j in T.Parallel(N):
+                y[row, j] = T.exp(x[row, j] - top[0]) / total[0]
+        else:
+            powers = T.exp(x[row, :].astype(T.float32) - x[row, :].max())
+            y[row, :] = powers / powers.sum()
+    return y
+
+
+@T.jit
+def rotate(x, cos, sin, by_loops=False):
+    M = T.dynamic("M")
+    x: T.Tensor((M, 128), T.float16)
+    cos: T.Tensor((M, 64), T.float16)
+    sin: T.Tensor((M, 64), T.float16)
+    y = T.empty((M, 128), T.float16)
+    with T.Kernel(T.ceildiv(M, 32), threads=256) as block:
+        if by_loops:
+            for i, j in T.Parallel(32, 64):
+                row = block * 32 + i
+                a, b, c, s = x[row, 2 * j], x[row, 2 * j + 1], cos[row, j], sin[row, j]
+                y[row, 2 * j], y[row, 2 * j + 1] = a * c - b * s, b * c + a * s
+        else:
+            rows = slice(block * 32, block * 32 + 32)
+            a, b, c, s = x[rows, ::2], x[rows, 1::2], cos[rows], sin[rows]
+            y[rows, ::2] = a * c - b * s
+            y[rows, 1::2] = b * c + a * s
+    return y

@@ -65,7 +65,7 @@ def kernel(tmp_path, body, shape):
 def agree(tmp_path, device, body):
     import torch
 
-    body, names = textwrap.dedent(body).strip(), inputs() | {"T": NUMPY}
+    names = inputs() | {"T": NUMPY}
     expected = dict(names)
     exec(body, names)
     given = {name: torch.tensor(it, device=device) if name != "n" else it for name, it in inputs().items()}
