@@ -119,6 +119,12 @@ macro_rules! methods {
                 self.max(least).min(most)
             }
 
+            /// The least multiple of `other` that is no smaller.
+            #[track_caller]
+            pub fn next_multiple_of(self, other: impl $bound + Copy) -> $type<'b> {
+                self.ceil_div(other) * other
+            }
+
             /// The same bits in another type of equal size.
             #[track_caller]
             pub fn reinterpret(self, dtype: DType) -> $type<'b> {

@@ -288,6 +288,16 @@ impl<'b> Returned<'b> {
         Held::of(self.builder, self.operand("number", |operand| matches!(operand, inner::Operand::Number(_))))
     }
 
+    /// The first `N` numbers of a tuple or a list.
+    #[track_caller]
+    pub fn values<const N: usize>(&self) -> [Value<'b>; N] {
+        let mut values = [self.builder.wrap(0.into()); N];
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = self.get(index).value();
+        }
+        values
+    }
+
     /// An item of a tuple or a list.
     #[track_caller]
     pub fn get(&self, index: usize) -> Returned<'b> {

@@ -53,6 +53,11 @@ impl<'b> Results<'b> {
         self.builder.value(|inner| self.values.get(index).copied().ok_or_else(|| inner.error(missing)))
     }
 
+    /// All its numbers.
+    pub fn to_vec(&self) -> Vec<Value<'b>> {
+        self.values.iter().map(|&value| self.builder.wrap(value)).collect()
+    }
+
     /// Its first `N` numbers.
     #[track_caller]
     pub fn to_array<const N: usize>(&self) -> [Value<'b>; N] {
