@@ -41,6 +41,7 @@
 //! | choose among tiles | [`Tuner`] |
 //! | ship a program with no compiler in it | [`Module::save`], or [`Compiler::embed`] in a build script |
 //! | write a kernel in Rust | [`builder`] |
+//! | find what Rust has for a name in a script | [`operations`] |
 //! | name or list a vendor's GPUs, variants and instructions | [`backend`] |
 //! | add one | [`Tag`], [`Intrinsic`] |
 //!
@@ -64,6 +65,8 @@ mod jit;
 mod launcher;
 mod library;
 mod macros;
+#[doc = include_str!("operations.md")]
+pub mod operations {}
 mod reference;
 pub mod report;
 mod script;

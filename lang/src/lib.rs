@@ -57,7 +57,7 @@ use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{Diagnostic, SourceFile, Sources, Unit};
 use wavetile_target_tags::{Target, Vendor};
 
-pub use library::{own_names, own_signatures};
+pub use library::{Operation, operations, own_names};
 pub use value::dtype_named;
 pub use wavetile_ir::{Definition, KnownTensor};
 

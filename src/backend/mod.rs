@@ -1,6 +1,7 @@
 //! What each vendor's back end offers.
 //!
-//! [`rocm`] and [`cuda`] have the same five parts, whose tables are generated from the compiler's own. To add to them,
+//! [`rocm`] and [`cuda`] have the same five parts, whose tables are generated from the compiler's own, and share the
+//! [`schedulers`]. To add to them,
 //! see [`Intrinsic`](crate::Intrinsic), [`Tag`](crate::Tag) and [`Variant`](crate::builder::Variant). Any release may
 //! lengthen a list, and change its order.
 //!
@@ -33,6 +34,7 @@ mod gpu;
 mod lang;
 mod op;
 mod operator;
+pub mod schedulers;
 mod script;
 mod target_tags;
 

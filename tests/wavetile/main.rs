@@ -6,6 +6,7 @@ mod amd;
 mod api;
 mod architecture;
 mod backend;
+mod by_hand;
 mod cache;
 mod cases;
 mod checkpoints;

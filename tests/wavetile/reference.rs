@@ -1,16 +1,23 @@
-//! Writes the tables in `docs/reference/` from the compiler's own, and checks that the kept ones are current.
+//! Writes what is generated from the compiler's own tables, and checks that the kept files are current: the pages in
+//! `docs/reference/`, Rust's functions for the instructions, and the Python stubs.
+
+mod instructions;
+mod operations;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use wavetile::backend::{Operator, cuda, rocm};
-use wavetile_ir::DType;
 use wavetile_ir::intrinsic::{Kind, Row};
 use wavetile_lower::Backend;
 use wavetile_target_tags::{ARCHITECTURES, TAGS, Vendor};
 
-use crate::harness::assert_kept;
+use crate::harness::{assert_kept, output};
+
+const MARK: &str = "Generated: WAVETILE_BLESS=1 cargo test --test wavetile reference::";
 
 fn page(name: &str, text: &str) {
-    let mark = "<!-- Generated: WAVETILE_BLESS=1 cargo test --test wavetile reference:: -->";
-    assert_kept(&format!("docs/reference/{name}.md"), &format!("{}\n\n{mark}\n", text.trim_end()));
+    assert_kept(&format!("docs/reference/{name}.md"), &format!("{}\n\n<!-- {MARK} -->\n", text.trim_end()));
 }
 
 fn table(headings: &str, rows: impl IntoIterator<Item = String>) -> String {
@@ -22,32 +29,37 @@ fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
 }
 
-#[test]
-fn the_table_of_script_names_is_current() {
-    let mut text = "# Script names
-
-Every name in `T` but the vendors' instructions. [The language](../language.md) says what they mean. A parameter with `=` may
-be left out, and `a/b` is one parameter with two spellings. `...` stands for TileLang's hints, which are accepted and ignored.
-"
-    .to_owned();
-    for (group, builtins) in wavetile_lang::own_signatures() {
-        let row = |(names, parameters): (&str, &str)| {
-            let (first, others) = names.split_once('|').unwrap_or((names, ""));
-            let parameters = parameters.replace('&', "").replace('|', "/").replace('~', "...");
-            let parameters = parameters.split_whitespace().collect::<Vec<_>>().join(", ");
-            let prefix = if group == "Weights" { "T.io" } else { "T" };
-            format!("`{prefix}.{first}({parameters})` | {}", listed(others.split_terminator('|')))
-        };
-        text += &format!("\n## {group}\n\n{}", table("name | also spelt", builtins.into_iter().map(row)));
-    }
-    let types = listed(DType::ALL.iter().map(|dtype| format!("T.{dtype}")));
-    page("names", &format!("{text}\n## Element types\n\n{types}"));
+/// Has rustdoc resolve a text's links as if it were in our crate, and gives its complaint if one leads nowhere. Unlike
+/// rustc, it can name a generic method without being told its types.
+fn resolve_links(text: &str) -> Result<String, String> {
+    let built = std::env::current_exe().unwrap().with_file_name("");
+    let is_ours = |path: &PathBuf| {
+        let name = path.file_name().unwrap().to_string_lossy();
+        name.starts_with("libwavetile-") && name.ends_with(".rlib")
+    };
+    let libraries = built.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(is_ours);
+    let newest = libraries.max_by_key(|path| path.metadata().unwrap().modified().unwrap()).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("links.rs");
+    std::fs::write(&source, format!("#![doc = {text:?}]\n#[doc(no_inline)]\npub use wavetile::*;")).unwrap();
+    let mut rustdoc = Command::new(Path::new(env!("CARGO")).with_file_name("rustdoc"));
+    rustdoc.args(["--edition=2024", "-Dwarnings", "--extern", &format!("wavetile={}", newest.display())]);
+    output(rustdoc.arg("-L").arg(built).arg("-o").arg(folder.path()).arg(source))
 }
 
 /// `wgmma` has an instruction for each width, and all are shown as one.
 fn family(name: &str) -> String {
     let widened = name.split_once("m64n").and_then(|(head, rest)| Some((head, rest.split_once('k')?.1)));
     widened.map_or(name.to_owned(), |(head, tail)| format!("{head}m64nNk{tail}"))
+}
+
+fn kind(row: &Row) -> &'static str {
+    match row.kind {
+        Kind::Hint => "hint",
+        Kind::Pure => "pure",
+        Kind::Effect => "effect",
+        Kind::Wait => "wait",
+    }
 }
 
 fn instructions(backend: &dyn Backend, vendor: Vendor) -> String {
@@ -57,12 +69,7 @@ fn instructions(backend: &dyn Backend, vendor: Vendor) -> String {
         let rows = space.rows.iter().filter(|row| shown.insert((family(&row.name), &row.architectures)));
         let row = |row: &Row| {
             let having: Vec<_> = all.iter().copied().filter(|name| row.is_on(name)).collect();
-            let effect = match row.kind {
-                Kind::Hint => "hint",
-                Kind::Pure => "pure",
-                Kind::Effect => "effect",
-                Kind::Wait => "wait",
-            };
+            let effect = kind(row);
             let on = if having == all { "all".to_owned() } else { having.join(" ") };
             let (call, widths) =
                 (row.signature(), if family(&row.name) == row.name { "" } else { ", and wider" });
@@ -73,18 +80,56 @@ fn instructions(backend: &dyn Backend, vendor: Vendor) -> String {
     backend.namespaces().into_iter().map(section).collect()
 }
 
-/// A script's functions, each with the first paragraph of its docstring.
+/// The Rust item for a function of the vendors' scripts or the schedulers'.
+fn in_rust(function: &str) -> &str {
+    match function {
+        "pipeline" => "Pipeline::new",
+        "acquire" => "Pipeline::acquire",
+        "wait" => "Pipeline::wait",
+        "release" => "Pipeline::release",
+        "thief" => "Thief::new",
+        "steal" => "Thief::steal",
+        "tensor_memory" => "TensorMemory::new",
+        "take" => "TensorMemory::take",
+        "free" => "TensorMemory::free",
+        "stream_k" => "StreamK::new",
+        "part" => "StreamK::part",
+        same => same,
+    }
+}
+
+/// A script's functions but for its private ones, each as its text from its name on.
+fn definitions(script: &str) -> impl Iterator<Item = &str> {
+    script.split("\ndef ").skip(1).filter(|rest| !rest.starts_with('_'))
+}
+
+fn name_of(definition: &str) -> &str {
+    definition.split_once('(').unwrap().0
+}
+
+#[test]
+fn rust_has_each_function_of_the_scripts_for_kernels_by_hand() {
+    let scripts = [
+        ("rocm::lang", wavetile_rocm::SCRIPT),
+        ("cuda::lang", wavetile_cuda::SCRIPT),
+        ("schedulers", wavetile_lower::SCHEDULERS),
+    ];
+    let links = scripts.into_iter().flat_map(|(module, (_, script))| {
+        definitions(script).map(move |own| format!("[crate::backend::{module}::{}] ", in_rust(name_of(own))))
+    });
+    resolve_links(&links.collect::<String>()).unwrap_or_else(|complaint| panic!("{complaint}"));
+}
+
+/// A script's functions, each with its docstring.
 fn functions(script: &str) -> String {
     let row = |definition: &str| {
         let (call, body) = definition.split_once(":\n").unwrap();
         let text =
             body.trim_start().strip_prefix("\"\"\"").map_or("", |rest| rest.split_once("\"\"\"").unwrap().0);
-        format!("`{call}` | {}", text.split_whitespace().collect::<Vec<_>>().join(" "))
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        format!("`{call}` | {text} | `{}`", in_rust(name_of(call)))
     };
-    table(
-        "function | what it does",
-        script.split("\ndef ").skip(1).filter(|rest| !rest.starts_with('_')).map(row),
-    )
+    table("function | what it does | in Rust", definitions(script).map(row))
 }
 
 fn vendor_pages(
@@ -126,9 +171,12 @@ In Rust each is a constant of `wavetile::backend::{module}::operator`.");
         ),
     );
 
-    let intro = "A `hint` changes only how long things take. A `pure` instruction reads its own lane's operands alone, and only those
+    let intro = format!("A `hint` changes only how long things take. A `pure` instruction reads its own lane's operands alone, and only those
 may be in `T.Parallel`. An `effect` involves other lanes, memory or the machine's state. A `wait` waits for earlier
-instructions. A range stands for a compile-time integer.";
+instructions. A range stands for a compile-time integer.
+
+In Rust each is a function of `wavetile::backend::{module}::op`, in lower case and with `_` for `.`, which takes the builder first.
+Several numbers are an array of values or a thread's own array, and an element is `x.at(index)`.");
     page("op", format!("# {maker}'s instructions\n\n{intro}\n{}", instructions(backend, vendor)));
 
     let mut names: Vec<String> = names.iter().map(|name| family(name)).collect();
@@ -143,8 +191,8 @@ In Rust, `wavetile::backend::{module}::script::instructions()` gives each with i
     page(
         "lang",
         format!(
-            "# Pools, pipelines and schedulers for {maker}\n\nFor kernels that are written by hand: `from wavetile import {module}`.\n\n{own}
-## Tile schedulers\n\nFor any target: `from wavetile import schedulers`.\n\n{schedulers}"
+            "# Pools, pipelines and schedulers for {maker}\n\nFor kernels that are written by hand: `from wavetile import {module}`, or in Rust `wavetile::backend::{module}::lang`.\n\n{own}
+## Tile schedulers\n\nFor any target: `from wavetile import schedulers`, or in Rust `wavetile::backend::schedulers`.\n\n{schedulers}"
         ),
     );
 }

@@ -6,13 +6,16 @@ other names mean: here they keep their spelling, for a kernel that uses a value 
 
 from collections.abc import Callable
 from functools import cache as _cache
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from wavetile import _native
 from wavetile._function import Function
 from wavetile._reference import Checks
 from wavetile._script import Macro
 from wavetile._symbolic import DType, Symbolic
+
+if TYPE_CHECKING:
+    from wavetile._names import *  # noqa: F403
 
 dtype = DType
 

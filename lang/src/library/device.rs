@@ -10,22 +10,34 @@ use crate::value::Value;
 
 const SHUFFLE: &str = "value delta|srcLane|lane width= mask=";
 
-pub const TABLE: &[Builtin] = &[
+pub const TABLE: &[Builtin] = operations![
+    /// The thread's index along a dimension of its workgroup.
+    #[rust = "[Builder::thread], [Builder::thread_along]"]
     row("get_thread_binding", "dim=", |e, a| {
         dimension(e, a[0]).and_then(|dim| e.builder.thread(dim)).map(Value::from)
     }),
+    /// The thread's three indices.
+    #[rust = "[Builder::thread_along] for each"]
     row("get_thread_bindings", "", |e, _| {
         (0..3).map(|dim| e.builder.thread(dim)).collect::<Result<_>>().map(|all| e.tuple_of(all))
     }),
+    /// How many threads the workgroup has along a dimension.
+    #[rust = "[Builder::threads_along]"]
     row("get_thread_extent", "dim=", |e, a| {
         dimension(e, a[0]).and_then(|dim| e.builder.thread_extent(dim)).map(|count| Value::Int(count.into()))
     }),
+    /// The workgroup's index along a dimension of the grid.
+    #[rust = "[Builder::workgroup]"]
     row("get_block_binding", "dim=", |e, a| {
         dimension(e, a[0]).and_then(|dim| e.builder.workgroup(dim)).map(|(index, _)| index.into())
     }),
+    /// How many workgroups the grid has along a dimension.
+    #[rust = "[Builder::workgroups]"]
     row("get_block_extent", "dim=", |e, a| {
         dimension(e, a[0]).and_then(|dim| e.builder.workgroup(dim)).map(|(_, count)| count.into())
     }),
+    /// TileLang's `get_thread_binding` by a name such as `threadIdx.x`.
+    #[rust = "[Builder::thread_along]"]
     row("thread_binding", "start stop= thread=", |e, a| {
         let name = e.str(a[2])?;
         let dim = ["threadIdx.x", "threadIdx.y", "threadIdx.z"].iter().position(|&known| known == name);
@@ -39,28 +51,57 @@ pub const TABLE: &[Builtin] = &[
         }
         e.builder.thread(dim).map(Value::from)
     }),
+    /// Makes the threads of the workgroup, or of the scope, meet.
+    #[rust = "[Builder::sync_threads], [Builder::sync_some_threads]"]
     row("sync_threads", "barrier_id= arrive_count=", |e, a| {
         e.builder.barrier(!a[1].is_none()).map(Value::from)
     }),
-    // The compiler orders every access to shared memory itself.
+    /// Does nothing, because the compiler orders every access to shared memory itself.
+    #[rust = "none is needed; see [Builder::sync_threads]"]
     row("sync_warp", "mask=", |_, _| Ok(Value::None)),
+    /// Makes the whole grid meet, by ending the launch and starting another.
+    #[rust = "[Builder::sync_grid]"]
     row("sync_grid", "", |e, _| e.builder.grid_barrier().map(Value::from)),
+    /// The value of this lane XOR `delta`, in groups of `width` threads, 32 by default.
+    #[rust = "[Value::shuffle_xor]"]
     row("shfl_xor", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Xor))),
+    /// The value of a given lane of the group.
+    #[rust = "[Value::shuffle]"]
     row("shfl_sync|shfl", SHUFFLE, |e, a| shuffle(e, a, None)),
+    /// The value of a later lane, or this one's own if the group has none.
+    #[rust = "[Value::shuffle_down]"]
     row("shfl_down", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Add))),
+    /// The value of an earlier lane, or this one's own if the group has none.
+    #[rust = "[Value::shuffle_up]"]
     row("shfl_up", SHUFFLE, |e, a| shuffle(e, a, Some(Binary::Sub))),
     // A call of these by name never gets here, since their arguments are evaluated in a way of their own.
+    /// Prints numbers or a tile when the kernel runs.
+    #[rust = "[Builder::print], [Array::print]"]
     row("print|device_print", "*values **options", |e, _| Err(e.error("`T.print` must be called directly"))),
+    /// TileLang's spelling of `assert`.
+    #[rust = "[Builder::assert]"]
     row("device_assert", "*values **options", |e, _| {
         Err(e.error("`T.device_assert` must be called directly"))
     }),
+    /// TileLang's combiner for `tvm_thread_allreduce`.
+    #[rust = "the closure of [Builder::reduce]"]
     row("comm_reducer", "combiner identity", |e, a| Ok(e.record(&[("reducer", a[0])]))),
+    /// In `with`, puts a `comm_reducer` in force.
+    #[rust = "the closure of [Builder::reduce]"]
     row("attr", "node attr_key value=", |_, a| Ok(a[0])),
+    /// TileLang's way to combine a value over the threads along one axis.
+    #[rust = "[Builder::reduce] of a tile"]
     row("tvm_thread_allreduce", "count value condition &out thread dtype=", all_reduce),
+    /// The target's compute units.
+    #[rust = "[Gpu::compute_units]"]
     row("get_num_sms", "device=", |e, _| Ok(compute_units(e))),
+    /// The most shared memory that a workgroup can have, in bytes.
+    #[rust = "[Gpu::shared_bytes]"]
     row("get_max_dynamic_shared_memory", "device=", |e, _| {
         Ok(Value::Int(e.request.target.architecture.shared_bytes.into()))
     }),
+    /// TileLang's question for the target's 8-bit float, which on gfx942 is an `fnuz` one.
+    #[rust = "[Gpu::architecture]"]
     row("determine_fp8_type", "fp8_format=", |e, a| {
         let e5m2 = e.str(a[0].or(Value::Str("e4m3")))?.contains("e5m2");
         let types = if e.request.target.architecture.name == "gfx942" {
@@ -70,6 +111,8 @@ pub const TABLE: &[Builtin] = &[
         };
         Ok(Value::Str(types[usize::from(e5m2)].name()))
     }),
+    /// TileLang's description of the target.
+    #[rust = "[Builder::target]"]
     row("determine_target", "target= return_object=", |e, _| {
         let architecture = e.request.target.architecture;
         let kind = e.record(&[("name", Value::Str(if is_amd(e) { "hip" } else { "cuda" }))]);

@@ -11,55 +11,94 @@ use crate::value::Value;
 const REDUCE: &str = "x axis|dim= keepdims|keepdim=";
 const SCAN: &str = "x axis|dim reverse=";
 
-pub const TABLE: &[Builtin] = &[
+pub const TABLE: &[Builtin] = operations![
+    /// A new tile of zeros, or outside a kernel a tensor.
+    #[rust = "[Builder::zeros]"]
     row("zeros", "*shape dtype=", |e, a| filled(e, a, 0)),
+    /// A new tile of ones, or outside a kernel a tensor.
+    #[rust = "[Builder::full]"]
     row("ones", "*shape dtype=", |e, a| filled(e, a, 1)),
+    /// A new tile of one number, or outside a kernel a tensor.
+    #[rust = "[Builder::full]"]
     row("full", "shape fill_value|value dtype=", |e, a| {
         let own = e.scalar(a[1]).map(|value| e.builder.dtype(value))?;
         full(e, a[0], a[1], a[2].or(Value::Str(own.name())))
     }),
+    /// Zeros in another's shape.
+    #[rust = "[Builder::zeros] of [Array::dims]"]
     row("zeros_like", "x dtype=", |e, a| like(e, a[0], Value::Int(0), a[1])),
+    /// One number in another's shape.
+    #[rust = "[Builder::full] of [Array::dims]"]
     row("full_like", "x fill_value|value dtype=", |e, a| like(e, a[0], a[1], a[2])),
+    /// A tile of the integers that `range` would count.
+    #[rust = "[Builder::arange]"]
     row("arange", "start stop= step=", |e, a| {
         let (start, stop) = if a[1].is_none() { (Value::Int(0), a[0]) } else { (a[0], a[1]) };
         let bounds = [e.scalar(start)?, e.scalar(stop)?, e.scalar(a[2].or(Value::Int(1)))?];
         e.builder.range_tile(bounds).map(Value::Tile)
     }),
+    /// The matrix product, as `a @ b` is.
+    #[rust = "[Array::dot]"]
     row("dot|matmul", "a b", |e, a| e.binary(ruff_python_ast::Operator::MatMult, a[0], a[1])),
+    /// A copy in shared memory.
+    #[rust = "[Array::to_shared]"]
     row("to_shared", "x", |e, a| copy(e, a[0], Space::Shared)),
-    SUM,
-    MEAN,
-    ARGMAX,
-    ARGMIN,
 ];
 
-const SUM: Builtin = row("sum", REDUCE, |e, a| reduced(e, a, Reducing::Total(Combine::Sum)));
-const MEAN: Builtin = row("mean", REDUCE, |e, a| reduced(e, a, Reducing::Mean));
-const ARGMAX: Builtin = row("argmax", REDUCE, |e, a| reduced(e, a, Reducing::Index(Combine::Max)));
-const ARGMIN: Builtin = row("argmin", REDUCE, |e, a| reduced(e, a, Reducing::Index(Combine::Min)));
+/// Both functions of `T` and methods.
+pub const REDUCTIONS: &[Builtin] = operations![
+    /// The sums along some dimensions or all, in 32 bits or more.
+    #[rust = "[Array::sum]"]
+    row("sum", REDUCE, |e, a| reduced(e, a, Reducing::Total(Combine::Sum))),
+    /// The means along some dimensions or all.
+    #[rust = "[Array::mean]"]
+    row("mean", REDUCE, |e, a| reduced(e, a, Reducing::Mean)),
+    /// The index of the first maximum along a dimension.
+    #[rust = "[Array::argmax]"]
+    row("argmax", REDUCE, |e, a| reduced(e, a, Reducing::Index(Combine::Max))),
+    /// The index of the first minimum along a dimension.
+    #[rust = "[Array::argmin]"]
+    row("argmin", REDUCE, |e, a| reduced(e, a, Reducing::Index(Combine::Min))),
+];
 
 /// The methods of arrays, slices and expressions alike.
-pub const METHODS: &[Builtin] = &[
-    SUM,
-    MEAN,
-    ARGMAX,
-    ARGMIN,
+pub const METHODS: &[Builtin] = operations![
+    /// The maxima. NaNs are ignored.
+    #[rust = "[Array::reduce_max]"]
     row("max|amax", REDUCE, |e, a| reduced(e, a, Reducing::Total(Combine::Max))),
+    /// The minima. NaNs are ignored.
+    #[rust = "[Array::reduce_min]"]
     row("min|amin", REDUCE, |e, a| reduced(e, a, Reducing::Total(Combine::Min))),
+    /// Whether any element is true.
+    #[rust = "[Array::any]"]
     row("any", REDUCE, |e, a| reduced(e, a, Reducing::Any)),
+    /// Whether all elements are true.
+    #[rust = "[Array::all]"]
     row("all", REDUCE, |e, a| reduced(e, a, Reducing::All)),
+    /// The running sums along a dimension, as a new tile.
+    #[rust = "[Array::scan]"]
     row("cumsum", SCAN, |e, a| {
         let (tile, dim, reverse) = (e.operand(a[0])?, e.small(a[1], "a dimension")?, e.truth(a[2])?);
         e.builder.scanned(Combine::Sum, &tile, dim, reverse).map(Value::Tile)
     }),
+    /// A copy in the workgroup's registers.
+    #[rust = "[Array::to_fragment]"]
     row("copy|clone", "x", |e, a| copy(e, a[0], Space::Fragment)),
+    /// The magnitudes.
+    #[rust = "[Array::abs]"]
     row("abs", "x", |e, a| e.formula(Formula::Unary(Unary::Abs), a)),
+    /// The elements in another type.
+    #[rust = "[Array::cast]"]
     row("astype|to", "x dtype", super::scalars::cast),
+    /// A view with the dimensions in another order.
+    #[rust = "[Array::permute]"]
     row("permute", "x *dims", |e, a| {
         let dims = e.items(spread(a[1]))?;
         let order = dims.into_iter().map(|dim| dimension(e, a[0], dim)).collect::<Result<Vec<_>>>()?;
         permuted(e, a[0], &order)
     }),
+    /// A view with two dimensions swapped.
+    #[rust = "[Array::t], [Array::permute]"]
     row("transpose", "x dim0 dim1", |e, a| {
         let mut order: Vec<usize> = (0..rank(e, a[0])?).collect();
         order.swap(dimension(e, a[0], a[1])?, dimension(e, a[0], a[2])?);

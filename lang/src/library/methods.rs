@@ -8,19 +8,21 @@ use super::{Builtin, row};
 use crate::evaluator::Evaluator;
 use crate::value::{Items, Value};
 
-pub fn methods(object: Value) -> [&'static [Builtin]; 2] {
+pub const OF_ARRAYS: [&[Builtin]; 3] = [super::expressions::REDUCTIONS, super::expressions::METHODS, ARRAY];
+
+pub fn methods(object: Value) -> [&'static [Builtin]; 3] {
     let own = match object {
         Value::Int(_) | Value::Bool(_) | Value::Float(_) | Value::Scalar(_) => NUMBER,
         Value::Str(_) => STRING,
         Value::Tuple(_) => &LIST[..2],
         Value::List(_) => LIST,
         Value::Dict(_) => DICT,
-        Value::Array(_) | Value::Place(..) | Value::Tile(_) => return [super::expressions::METHODS, ARRAY],
+        Value::Array(_) | Value::Place(..) | Value::Tile(_) => return OF_ARRAYS,
         Value::Pool(_) => super::explicit::POOL,
         Value::Weights => WEIGHTS,
         _ => &[],
     };
-    [own, &[]]
+    [own, &[], &[]]
 }
 
 /// Whether a method of this name changes a list or a dict.
@@ -28,12 +30,20 @@ pub fn changes_its_object(name: &str) -> bool {
     matches!(name, "append" | "extend" | "insert" | "pop" | "reverse" | "update" | "setdefault")
 }
 
-const NUMBER: &[Builtin] = &[
+pub const NUMBER: &[Builtin] = operations![
+    /// The same number in another type.
+    #[rust = "[Value::cast]"]
     row("astype|to", "self dtype", super::scalars::cast),
+    /// How many bits a compile-time integer needs.
+    #[rust = "[usize::ilog2], plus 1"]
     row("bit_length", "self", |e, a| {
         Ok(Value::Int((128 - e.int(a[0])?.unsigned_abs().leading_zeros()).into()))
     }),
+    /// How many bits of a compile-time integer are set.
+    #[rust = "[usize::count_ones]"]
     row("bit_count", "self", |e, a| Ok(Value::Int(e.int(a[0])?.unsigned_abs().count_ones().into()))),
+    /// Whether a compile-time number is whole.
+    #[rust = "[f64::fract]"]
     row("is_integer", "self", |e, a| Ok(Value::Bool(e.float(a[0])?.fract() == 0.0))),
 ];
 
@@ -124,20 +134,32 @@ const DICT: &[Builtin] = &[
     }),
 ];
 
-const ARRAY: &[Builtin] = &[
+const ARRAY: &[Builtin] = operations![
+    /// The same elements in a contiguous tensor.
+    #[rust = "[Array::cast] to its own type"]
     row("contiguous", "self", |e, a| {
         e.attribute(a[0], "dtype").and_then(|dtype| super::scalars::cast(e, &[a[0], dtype]))
     }),
+    /// The same bits in another shape, or another type.
+    #[rust = "[Array::reshape], [Array::view]"]
     row("reshape|view", "self *shape", |e, a| match spread(a[1]) {
         dtype @ Value::Str(_) => super::tiles::view(e, &[a[0], Value::None, dtype]),
         shape => super::tiles::view(e, &[a[0], shape, Value::None]),
     }),
+    /// Its extents, or one of them.
+    #[rust = "[Array::shape], [Array::dims]"]
     row("size", "self dim=", |e, a| one_or_all(e, a, "shape")),
+    /// Its strides in elements, or one of them.
+    #[rust = "[Array::strides]"]
     row("stride", "self dim=", |e, a| one_or_all(e, a, "strides")),
+    /// How many elements it has.
+    #[rust = "the product of [Array::dims]"]
     row("numel", "self", |e, a| {
         e.attribute(a[0], "shape")
             .and_then(|shape| super::python::fold(e, Operator::Mult, Value::Int(1), shape))
     }),
+    /// TileLang's name for the memory that it is in.
+    #[rust = "what made it says, such as [Builder::shared]"]
     row("scope", "self", |e, a| {
         Ok(Value::Str(match e.place(a[0]).map(|place| e.builder.space(place.array))? {
             Space::Global => "global",
@@ -148,8 +170,12 @@ const ARRAY: &[Builtin] = &[
     }),
 ];
 
-const WEIGHTS: &[Builtin] = &[
+pub const WEIGHTS: &[Builtin] = operations![
+    /// The names of the checkpoint's weights.
+    #[rust = "[Builder::weight_names]"]
     row("keys", "self", |e, a| e.items(a[0]).map(|names| e.list(names))),
+    /// The weight of this name, or else `default`.
+    #[rust = "[Builder::has_weight], [Builder::weight]"]
     row("get", "self name default=", |e, a| {
         let name = e.str(a[1])?;
         if e.has_weight(name)? { e.weight(name) } else { Ok(a[2]) }

@@ -1,5 +1,12 @@
 //! What a script can call: Python's builtins, `math`, and the `T` namespace, as tables.
 
+/// Rows of the [table of operations](operations()). Each has a line on what it means, and then what Rust has for it.
+macro_rules! operations {
+    ($(#[doc = $meaning:literal] #[rust = $rust:literal] $row:expr,)*) => {
+        &[$(Builtin { meaning: $meaning, rust: $rust, ..$row }),*]
+    };
+}
+
 mod device;
 mod explicit;
 mod expressions;
@@ -31,10 +38,13 @@ pub struct Builtin {
     /// the keywords in [`HINTS`]. An optional parameter that is omitted is `None`.
     parameters: &'static str,
     run: Run,
+    /// These two are empty for what is Python's own.
+    meaning: &'static str,
+    rust: &'static str,
 }
 
 const fn row(name: &'static str, parameters: &'static str, run: Run) -> Builtin {
-    Builtin { name, parameters, run }
+    Builtin { name, parameters, run, meaning: "", rust: "" }
 }
 
 /// Keywords that ask for a way of doing something, and cannot change what is computed.
@@ -63,8 +73,15 @@ const HINTS: &[&str] = &[
 const OWN_ROOTS: &[&str] = &["wavetile", "tilelang", "tvm"];
 const OTHER_ROOTS: &[&str] =
     &["math", "itertools", "functools", "types", "typing", "torch", "numpy", "triton"];
-const OWN: &[&[Builtin]] =
-    &[structure::TABLE, tiles::TABLE, expressions::TABLE, scalars::TABLE, device::TABLE, explicit::TABLE];
+const OWN: &[&[Builtin]] = &[
+    structure::TABLE,
+    tiles::TABLE,
+    expressions::TABLE,
+    expressions::REDUCTIONS,
+    scalars::TABLE,
+    device::TABLE,
+    explicit::TABLE,
+];
 
 impl Builtin {
     pub fn is_called(&self, name: &str) -> bool {
@@ -155,19 +172,45 @@ pub fn own_names() -> impl Iterator<Item = &'static str> {
     OWN.iter().flat_map(|table| names(table)).chain(dtypes).chain(["GemmWarpPolicy", "io"])
 }
 
-/// The functions in `T` and `T.io` by subject, each as its names and its parameters.
-pub fn own_signatures() -> impl Iterator<Item = (&'static str, Vec<(&'static str, &'static str)>)> {
-    let subjects = [
-        "Functions, tensors and loops",
-        "Tiles",
-        "Tile expressions",
-        "Numbers",
-        "Threads and the device",
-        "Scopes and pools",
-        "Weights",
-    ];
-    let tables = OWN.iter().chain([&structure::IO]);
-    subjects.into_iter().zip(tables.map(|table| table.iter().map(|row| (row.name, row.parameters)).collect()))
+/// A row of the table of operations, from which the reference and the Python stubs are made.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation {
+    /// Its names, between bars.
+    pub names: &'static str,
+    /// Its parameters, between spaces: `needed`, `optional=`, `one|other`, `*rest`, `**named`, and `~` for hints. A `&`
+    /// before one means nothing to a caller.
+    pub parameters: &'static str,
+    /// What it does, in a line.
+    pub meaning: &'static str,
+    /// What Rust has for it, with each item in brackets.
+    pub rust: &'static str,
+}
+
+/// The table of operations, by subject. Each has a title, and what a script writes before the names' dot.
+pub fn operations() -> Vec<(&'static str, &'static str, Vec<Operation>)> {
+    let subject = |title, owner, tables: &[&[Builtin]]| {
+        let rows = tables.iter().copied().flatten();
+        let operation = |&Builtin { name, parameters, meaning, rust, .. }| Operation {
+            names: name,
+            parameters,
+            meaning: meaning.trim(),
+            rust,
+        };
+        (title, owner, rows.map(operation).collect())
+    };
+    vec![
+        subject("Functions, tensors and loops", "T", &[structure::TABLE]),
+        subject("Tiles", "T", &[tiles::TABLE]),
+        subject("Tile expressions", "T", &[expressions::TABLE, expressions::REDUCTIONS]),
+        subject("Numbers", "T", &[scalars::TABLE]),
+        subject("Threads and the device", "T", &[device::TABLE]),
+        subject("Scopes and pools", "T", &[explicit::TABLE]),
+        subject("Weights", "T.io", &[structure::IO]),
+        subject("Methods of tensors and tiles", "x", &methods::OF_ARRAYS),
+        subject("Methods of numbers", "n", &[methods::NUMBER]),
+        subject("Methods of pools", "pool", &[explicit::POOL]),
+        subject("Methods of checkpoints", "weights", &[methods::WEIGHTS]),
+    ]
 }
 
 fn root(path: &str) -> &str {

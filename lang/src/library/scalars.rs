@@ -10,63 +10,163 @@ use crate::value::Value;
 
 const EXTREME: &str = "a b= axis|dim= keepdims|keepdim=";
 
-pub const TABLE: &[Builtin] = &[
+pub const TABLE: &[Builtin] = operations![
+    /// eˣ.
+    #[rust = "[Value::exp]"]
     row("exp|__exp", "x", |e, a| unary(e, a, Unary::Exp)),
+    /// 2ˣ.
+    #[rust = "[Value::exp2]"]
     row("exp2", "x", |e, a| unary(e, a, Unary::Exp2)),
+    /// ln x.
+    #[rust = "[Value::ln]"]
     row("log|__log", "x", |e, a| unary(e, a, Unary::Log)),
+    /// log₂ x.
+    #[rust = "[Value::log2]"]
     row("log2|__log2", "x", |e, a| unary(e, a, Unary::Log2)),
+    /// √x.
+    #[rust = "[Value::sqrt]"]
     row("sqrt", "x", |e, a| unary(e, a, Unary::Sqrt)),
+    /// 1/√x.
+    #[rust = "[Value::rsqrt]"]
     row("rsqrt", "x", |e, a| unary(e, a, Unary::Rsqrt)),
+    /// 1/x.
+    #[rust = "[Value::recip]"]
     row("reciprocal", "x", |e, a| unary(e, a, Unary::Reciprocal)),
+    /// The hyperbolic tangent.
+    #[rust = "[Value::tanh]"]
     row("tanh", "x", |e, a| unary(e, a, Unary::Tanh)),
+    /// 1 / (1 + e⁻ˣ).
+    #[rust = "[Value::sigmoid]"]
     row("sigmoid", "x", |e, a| unary(e, a, Unary::Sigmoid)),
+    /// The error function.
+    #[rust = "[Value::erf]"]
     row("erf", "x", |e, a| unary(e, a, Unary::Erf)),
+    /// The sine.
+    #[rust = "[Value::sin]"]
     row("sin|__sin", "x", |e, a| unary(e, a, Unary::Sin)),
+    /// The cosine.
+    #[rust = "[Value::cos]"]
     row("cos|__cos", "x", |e, a| unary(e, a, Unary::Cos)),
+    /// The magnitude.
+    #[rust = "[Value::abs]"]
     row("abs|fabs", "x", |e, a| unary(e, a, Unary::Abs)),
+    /// The whole number below.
+    #[rust = "[Value::floor]"]
     row("floor", "x", |e, a| unary(e, a, Unary::Floor)),
+    /// The whole number above.
+    #[rust = "[Value::ceil]"]
     row("ceil", "x", |e, a| unary(e, a, Unary::Ceil)),
+    /// The whole number towards zero.
+    #[rust = "[Value::trunc]"]
     row("trunc", "x", |e, a| unary(e, a, Unary::Trunc)),
+    /// The nearest whole number, or of two the even one.
+    #[rust = "[Value::round_ties_even]"]
     row("round|nearbyint", "x", |e, a| unary(e, a, Unary::Round)),
+    /// log₁₀ x.
+    #[rust = "[Value::log10]"]
     row("log10", "x", |e, a| function(e, a, Function::Log10)),
+    /// ln(1 + x), accurate near zero.
+    #[rust = "[Value::ln_1p]"]
     row("log1p", "x", |e, a| function(e, a, Function::Log1p)),
+    /// 10ˣ.
+    #[rust = "[Value::exp10]"]
     row("exp10", "x", |e, a| function(e, a, Function::Exp10)),
+    /// The tangent.
+    #[rust = "[Value::tan]"]
     row("tan", "x", |e, a| function(e, a, Function::Tan)),
+    /// Whether it is a NaN.
+    #[rust = "[Value::is_nan]"]
     row("isnan", "x", |e, a| function(e, a, Function::IsNan)),
+    /// Whether it is an infinity.
+    #[rust = "[Value::is_infinite]"]
     row("isinf", "x", |e, a| function(e, a, Function::IsInf)),
+    /// Whether it is neither a NaN nor an infinity.
+    #[rust = "[Value::is_finite]"]
     row("isfinite", "x", |e, a| function(e, a, Function::IsFinite)),
+    /// `x ** y`.
+    #[rust = "[Value::pow]"]
     row("pow|power", "x y", |e, a| e.formula(Formula::Power, a)),
+    /// The larger of two, or the maxima of one tile. NaNs are ignored.
+    #[rust = "[Value::max], [Array::reduce_max]"]
     row("max|maximum", EXTREME, |e, a| extreme_or_reduced(e, a, Combine::Max)),
+    /// The smaller of two, or the minima of one tile. NaNs are ignored.
+    #[rust = "[Value::min], [Array::reduce_min]"]
     row("min|minimum", EXTREME, |e, a| extreme_or_reduced(e, a, Combine::Min)),
+    /// The nearest number between two others.
+    #[rust = "[Value::clamp]"]
     row("clamp", "x|dst lo|min_val hi|max_val", |e, a| {
         extreme(e, Binary::Max, a[0], a[1]).and_then(|x| extreme(e, Binary::Min, x, a[2]))
     }),
+    /// The quotient, rounded up.
+    #[rust = "[Value::ceil_div]"]
     row("ceildiv|cdiv", "a|lhs b|rhs", ceildiv),
+    /// The least multiple of `b` that is no less than `a`.
+    #[rust = "[Value::next_multiple_of]"]
     row("align_up", "a b", |e, a| ceildiv(e, a).and_then(|count| e.binary(Operator::Mult, count, a[1]))),
+    /// `a // b`.
+    #[rust = "[Value::floor_div]"]
     row("floordiv", "a b", |e, a| e.binary(Operator::FloorDiv, a[0], a[1])),
+    /// `a % b`, which has the sign of `b`.
+    #[rust = "[std::ops::Rem] of a [Value], outside `#[kernel]`"]
     row("floormod", "a b", |e, a| e.binary(Operator::Mod, a[0], a[1])),
+    /// The quotient, rounded towards zero.
+    #[rust = "[Value::quotient]"]
     row("truncdiv", "a b", truncdiv),
+    /// The remainder that has the sign of `a`.
+    #[rust = "[Value::remainder]"]
     row("truncmod", "a b", |e, a| {
         let whole = truncdiv(e, a).and_then(|quotient| e.binary(Operator::Mult, quotient, a[1]))?;
         e.binary(Operator::Sub, a[0], whole)
     }),
+    /// The least power of two that is no less than a compile-time integer.
+    #[rust = "[usize::next_power_of_two]"]
     row("next_power_of_2", "x", |e, a| {
         Ok(Value::Int((e.small::<i64>(a[0], "this size")?.max(1) as u128).next_power_of_two() as i128))
     }),
+    /// `a << b`.
+    #[rust = "[std::ops::Shl]"]
     row("shift_left", "a b", |e, a| e.binary(Operator::LShift, a[0], a[1])),
+    /// `a >> b`.
+    #[rust = "[std::ops::Shr]"]
     row("shift_right", "a b", |e, a| e.binary(Operator::RShift, a[0], a[1])),
+    /// `a & b`.
+    #[rust = "[std::ops::BitAnd]"]
     row("bitwise_and", "a b", |e, a| e.binary(Operator::BitAnd, a[0], a[1])),
+    /// The bits that either has.
+    #[rust = "[std::ops::BitOr]"]
     row("bitwise_or", "a b", |e, a| e.binary(Operator::BitOr, a[0], a[1])),
+    /// `a ^ b`.
+    #[rust = "[std::ops::BitXor]"]
     row("bitwise_xor", "a b", |e, a| e.binary(Operator::BitXor, a[0], a[1])),
+    /// `~x`.
+    #[rust = "[std::ops::Not]"]
     row("bitwise_not", "x", |e, a| e.unary(UnaryOp::Invert, a[0])),
+    /// Whether all the conditions hold.
+    #[rust = "[std::ops::BitAnd], [Array::all]"]
     row("And|all", "*conditions", |e, a| super::python::logic(e, a[0], true)),
+    /// Whether any of the conditions holds.
+    #[rust = "[std::ops::BitOr], [Array::any]"]
     row("Or|any", "*conditions", |e, a| super::python::logic(e, a[0], false)),
+    /// `not x`.
+    #[rust = "[std::ops::Not]"]
     row("Not", "x", |e, a| e.unary(UnaryOp::Not, a[0])),
+    /// TileLang's hint for a branch. It gives its argument.
+    #[rust = "the [Value] itself"]
     row("likely", "x", |_, a| Ok(a[0])),
+    /// `t if cond else f`.
+    #[rust = "[Builder::either]"]
     row("if_then_else", "cond t f", select),
+    /// One of two values, both of which are computed.
+    #[rust = "[Value::select]"]
     row("Select|where", "condition true_value false_value", select),
+    /// The same number in another type.
+    #[rust = "[Value::cast]"]
     row("cast", "value dtype", cast),
+    /// TileLang's `cast` with the type first.
+    #[rust = "[Value::cast]"]
     row("Cast|IntImm|FloatImm", "dtype value", |e, a| cast(e, &[a[1], a[0]])),
+    /// The same bits in another type of equal size.
+    #[rust = "[Value::reinterpret]"]
     row("reinterpret", "value dtype", |e, a| {
         let (value, dtype) = if let Value::Str(_) = a[0] { (a[1], a[0]) } else { (a[0], a[1]) };
         // A null handle is only ever a placeholder.
@@ -75,11 +175,17 @@ pub const TABLE: &[Builtin] = &[
         }
         e.formula(Formula::Reinterpret(e.dtype(dtype)?), &[value])
     }),
+    /// A floating-point type's infinity.
+    #[rust = "[Builder::constant] of [f32::INFINITY], and [Value::cast]"]
     row("infinity", "dtype", |e, a| match e.dtype(a[0])? {
         dtype if dtype.is_float() => cast(e, &[Value::Float(f64::INFINITY), a[0]]),
         dtype => Err(e.error(format!("{dtype} has no infinity")).help("use `T.max_value` or `T.min_value`")),
     }),
+    /// A type's greatest finite value.
+    #[rust = "[Builder::limits]"]
     row("max_value", "dtype", |e, a| cast(e, &[limits(e.dtype(a[0])?)[1], a[0]])),
+    /// A type's least finite value.
+    #[rust = "[Builder::limits]"]
     row("min_value", "dtype", |e, a| cast(e, &[limits(e.dtype(a[0])?)[0], a[0]])),
 ];
 

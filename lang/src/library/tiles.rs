@@ -18,58 +18,118 @@ const REDUCE_TO_INDEX: &str = "&buffer &out= dim= nan_propagate=";
 const SCAN: &str = "&src &dst= dim= reverse= dispatch=";
 const ATOMIC: &str = "&dst &value memory_order= return_prev= ~";
 
-pub const TABLE: &[Builtin] = &[
+pub const TABLE: &[Builtin] = operations![
+    /// A tile in shared memory, uninitialised.
+    #[rust = "[Builder::shared], [Array::with_layout]"]
     row("alloc_shared", ALLOCATE, |e, a| allocate(e, a, Space::Shared)),
+    /// A tile that is spread over the workgroup's registers, uninitialised.
+    #[rust = "[Builder::fragment], [Array::with_layout]"]
     row("alloc_fragment", ALLOCATE, |e, a| allocate(e, a, Space::Fragment)),
+    /// An array for each thread, uninitialised.
+    #[rust = "[Builder::local]"]
     row("alloc_local", ALLOCATE, |e, a| allocate(e, a, Space::Local)),
+    /// TileLang's spelling of `empty`, or with `scope` of the three above.
+    #[rust = "[Builder::scratch]"]
     row("alloc_buffer", ALLOCATE, |e, a| allocate(e, a, Space::Global)),
+    /// A variable for each thread. Assigning to its name stores.
+    #[rust = "[Builder::variable]"]
     row("alloc_var", "dtype init= scope=", |e, a| {
         let (dtype, init) = (e.dtype(a[0])?, if let Value::Str(_) = a[1] { Value::None } else { a[1] });
         let variable = Value::Variable(e.builder.allocate("", Space::Local, dtype, &[1.into()])?);
         e.write(variable, init.or(Value::Int(0))).map(|()| variable)
     }),
+    /// A tile that the iterations of a parallel loop accumulate into.
+    #[rust = "[Builder::reducer]"]
     row("alloc_reducer", "shape dtype op= replication=", |e, a| {
         let (shape, dtype) = (e.scalars(a[0])?, e.dtype(a[1])?);
         combine(e, a[2].or(Value::Str("sum")))
             .and_then(|_| e.builder.reducer("", dtype, shape))
             .map(Value::from)
     }),
+    /// Ends the contributions to a reducer, so that it can be read.
+    #[rust = "[Array::finalize]"]
     row("finalize_reducer", "reducer", |e, a| {
         e.array(a[0]).map(|reducer| e.builder.finalize_reducer(reducer)).map(|()| Value::None)
     }),
+    /// The same elements, in row-major order, in another shape.
+    #[rust = "[Array::reshape]"]
     row("reshape", "src shape", |e, a| view(e, &[a[0], a[1], Value::None])),
+    /// The same bits with another shape or type.
+    #[rust = "[Array::view]"]
     row("view", "src shape= dtype=", view),
+    /// Copies and casts. Past an edge it reads zero and writes nothing.
+    #[rust = "[Array::copy_to], [Builder::dispatch]"]
     row("copy|async_copy", "&src &dst dispatch= ~", |e, a| {
         let [from, to] = e.sides(a[0], a[1])?;
         dispatch(e, Work::Copy, a[2], |b| b.copy_operand(&from, &to))
     }),
+    /// Sets every element.
+    #[rust = "[Array::fill]"]
     row("fill", "&buffer value dispatch=", fill),
+    /// Sets every element to zero.
+    #[rust = "[Array::clear]"]
     row("clear", "&buffer dispatch=", |e, a| fill(e, &[a[0], Value::Int(0), a[1]])),
+    /// Adds `A @ B` to the fragment `C`.
+    #[rust = "[Array::gemm]"]
     row(
         "gemm",
         "&A &B &C transpose_A= transpose_B= policy= clear_accum= dispatch= scale_A= scale_B= ~",
         gemm,
     ),
+    /// The sums along a dimension, into `out` or as a new tile.
+    #[rust = "[Array::sum_to], [Array::sum]"]
     row("reduce_sum", REDUCE, |e, a| reduce(e, a, Combine::Sum, false)),
+    /// The maxima along a dimension, into `out` or as a new tile.
+    #[rust = "[Array::max_to], [Array::reduce_max]"]
     row("reduce_max", REDUCE, |e, a| reduce(e, a, Combine::Max, false)),
+    /// The minima along a dimension, into `out` or as a new tile.
+    #[rust = "[Array::reduce_to], [Array::reduce_min]"]
     row("reduce_min", REDUCE, |e, a| reduce(e, a, Combine::Min, false)),
+    /// The sums of the magnitudes along a dimension.
+    #[rust = "[Reduction::of_magnitudes]"]
     row("reduce_abssum", REDUCE, |e, a| reduce(e, a, Combine::Sum, true)),
+    /// The largest magnitudes along a dimension.
+    #[rust = "[Reduction::of_magnitudes]"]
     row("reduce_absmax", REDUCE, |e, a| reduce(e, a, Combine::Max, true)),
+    /// The index of the first maximum along a dimension.
+    #[rust = "[Array::argmax_to]"]
     row("reduce_argmax", REDUCE_TO_INDEX, |e, a| reduce_to_index(e, a, Combine::Max)),
+    /// The index of the first minimum along a dimension.
+    #[rust = "[Array::argmin_to]"]
     row("reduce_argmin", REDUCE_TO_INDEX, |e, a| reduce_to_index(e, a, Combine::Min)),
+    /// Reduces by a reduction's name, or several tiles together by a function.
+    #[rust = "[Array::reduce_to], [Builder::reduce]"]
     row("reduce", "&buffer &out reduce_type dim= clear=", |e, a| {
         let Value::Str(name) = a[2] else { return reduce_with(e, a) };
         let combine = combine(e, Value::Str(name.trim_start_matches("abs")))?;
         reduce(e, &[a[0], a[1], a[3], a[4], Value::None, Value::None], combine, name.starts_with("abs"))
     }),
+    /// The running sums along a dimension, in place or into `dst`.
+    #[rust = "[Array::scan_to] with [Combine::Sum]"]
     row("cumsum", SCAN, |e, a| scan(e, a, Combine::Sum)),
+    /// The running maxima along a dimension, in place or into `dst`.
+    #[rust = "[Array::scan_to] with [Combine::Max]"]
     row("cummax", SCAN, |e, a| scan(e, a, Combine::Max)),
+    /// The running minima along a dimension, in place or into `dst`.
+    #[rust = "[Array::scan_to] with [Combine::Min]"]
     row("cummin", SCAN, |e, a| scan(e, a, Combine::Min)),
+    /// Adds a number or a tile, each element indivisibly.
+    #[rust = "[Array::atomic_add], [Array::fetch]"]
     row("atomic_add", ATOMIC, |e, a| atomic(e, a, Combine::Sum)),
+    /// Keeps the larger of each element and a value, indivisibly.
+    #[rust = "[Array::atomic] with [Combine::Max]"]
     row("atomic_max", ATOMIC, |e, a| atomic(e, a, Combine::Max)),
+    /// Keeps the smaller of each element and a value, indivisibly.
+    #[rust = "[Array::atomic] with [Combine::Min]"]
     row("atomic_min", ATOMIC, |e, a| atomic(e, a, Combine::Min)),
+    /// TileLang's `atomic_add` of two consecutive elements.
+    #[rust = "[Array::atomic_add] for each"]
     row("atomic_addx2", "&dst &value", |e, a| atomic_run(e, a, 2)),
+    /// TileLang's `atomic_add` of four consecutive elements.
+    #[rust = "[Array::atomic_add] for each"]
     row("atomic_addx4", "&dst &value", |e, a| atomic_run(e, a, 4)),
+    /// Loads a tile of the matrix whose rows are an NHWC image's windows.
+    #[rust = "[Array::im2col_to]"]
     row("im2col|c2d_im2col", "img col nhw_step c_step kernel stride dilation pad ~", |e, a| {
         let (image, tile, n) = (e.array(a[0])?, e.array(a[1])?, e.scalars(e.tuple(&a[2..]))?);
         e.builder
@@ -81,13 +141,18 @@ pub const TABLE: &[Builtin] = &[
             )
             .map(Value::from)
     }),
+    /// A function from indices to indices, for `annotate_layout`.
+    #[rust = "the closure of [Array::rearrange]"]
     row("Layout", "shape forward_fn", |e, a| Ok(e.record(&[("shape", a[0]), ("forward_fn", a[1])]))),
-    // The compiler finds its own layouts for tiles.
+    /// TileLang's layouts of tiles, which are ignored because the compiler finds its own.
+    #[rust = "[Array::with_layout] sets one"]
     row(
         "Fragment|make_swizzled_layout|make_mma_swizzle_layout|make_mfma_swizzle_layout",
         "*values **options",
         |_, _| Ok(Value::Record(&[])),
     ),
+    /// Changes where a tensor's elements lie, for the rest of the kernel.
+    #[rust = "[Array::rearrange]"]
     row("annotate_layout", "layout_map", annotate_layout),
 ];
 

@@ -159,9 +159,13 @@ def tensor_memory(columns):
 
 def take(pool, columns):
     """The address of the pool's next columns. Adding `row << 16` names a row."""
-    first = sum(pool["taken"])
-    assert first + columns <= pool["columns"], "the pool of tensor memory has too few columns"
+    address = _address(pool, sum(pool["taken"]), columns)
     pool["taken"].append(columns)
+    return address
+
+
+def _address(pool, first, columns):
+    assert first + columns <= pool["columns"], "the pool of tensor memory has too few columns"
     return pool["address"] + first
 
 

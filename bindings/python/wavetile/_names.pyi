@@ -1,0 +1,373 @@
+# The names of `wavetile.language` that only the compiler defines, for editors and type checkers.
+# Generated: WAVETILE_BLESS=1 cargo test --test wavetile reference::
+# ruff: noqa: E501
+# fmt: off
+
+from typing import Any
+
+from wavetile._symbolic import DType
+
+def compile(func: Any, out_idx: Any = ..., **options: Any) -> Any:
+    """TileLang's `jit` for a function that is already defined."""
+class Params(Any):
+    """Annotates the parameter that takes a checkpoint."""
+    def __init__(self) -> None: ...
+class Ref(Any):
+    """Annotates a macro's parameter that is passed by reference."""
+    def __init__(self, *shape: Any, **options: Any) -> None: ...
+SharedBuffer = Ref
+FragmentBuffer = Ref
+LocalBuffer = Ref
+class Tensor(Any):
+    """Annotates a contiguous tensor. With `data`, it is a view of another."""
+    def __init__(self, shape: Any, dtype: Any = ..., data: Any = ..., strides: Any = ...) -> None: ...
+Buffer = Tensor
+def make_tensor(ptr: Any = ..., shape: Any = ..., dtype: Any = ..., strides: Any = ..., *, addr: Any = ...) -> Any:
+    """The tensor at an address."""
+make_tensor_from_addr = make_tensor
+class StridedTensor(Any):
+    """Annotates a tensor with these strides, in elements."""
+    def __init__(self, shape: Any, strides: Any, dtype: Any = ...) -> None: ...
+def assume(condition: Any, text: Any = ...) -> Any:
+    """Promises a condition. Each call checks one on sizes and scalar arguments."""
+def empty(*shape: Any, dtype: Any = ..., device: Any = ...) -> Any:
+    """A new tensor, uninitialised."""
+def empty_like(tensor: Any, dtype: Any = ...) -> Any:
+    """A new tensor with another's shape, uninitialised."""
+def alloc_global(shape: Any, dtype: Any = ...) -> Any:
+    """TileLang's spelling of `empty`."""
+def Kernel(*grid: Any, threads: Any = ..., **hints: Any) -> Any:
+    """In `with`, launches a grid of workgroups, and gives the workgroup's indices."""
+def Parallel(*extents: Any, **hints: Any) -> Any:
+    """A loop whose iterations are independent, and spread over the threads."""
+def grid(*extents: Any) -> Any:
+    """Nested serial loops."""
+def serial(start: Any, stop: Any = ..., step: Any = ..., **hints: Any) -> Any:
+    """A loop that every thread runs in order."""
+Serial = serial
+parallel = serial
+def unroll(start: Any, stop: Any = ..., step: Any = ..., **hints: Any) -> Any:
+    """A serial loop that is written out if its length is a constant."""
+Unroll = unroll
+vectorized = unroll
+Vectorized = unroll
+def Pipelined(start: Any, stop: Any = ..., num_stages: Any = ..., **hints: Any) -> Any:
+    """A software-pipelined loop, with the copies of up to `num_stages` iterations under way."""
+def Persistent(domain: Any, wave_size: Any, index: Any, group_size: Any = ...) -> Any:
+    """A loop over the tiles `index`, `index + wave_size`, ... of a domain."""
+def loop_break() -> Any:
+    """TileLang's spelling of `break`."""
+def evaluate(value: Any) -> Any:
+    """TileLang's way to make a statement of an expression. It does nothing."""
+def annotate_min_blocks_per_sm(n: Any) -> Any:
+    """Asks that this many workgroups fit on a compute unit."""
+def use_swizzle(*values: Any, **options: Any) -> Any:
+    """Scheduling hints, which are ignored because the compiler makes those choices itself."""
+disable_warp_group_reg_alloc = use_swizzle
+no_set_max_nreg = use_swizzle
+func_attr = use_swizzle
+annotate_l2_hit_ratio = use_swizzle
+def alloc_shared(shape: Any, dtype: Any = ..., scope: Any = ..., layout: Any = ...) -> Any:
+    """A tile in shared memory, uninitialised."""
+def alloc_fragment(shape: Any, dtype: Any = ..., scope: Any = ..., layout: Any = ...) -> Any:
+    """A tile that is spread over the workgroup's registers, uninitialised."""
+def alloc_local(shape: Any, dtype: Any = ..., scope: Any = ..., layout: Any = ...) -> Any:
+    """An array for each thread, uninitialised."""
+def alloc_buffer(shape: Any, dtype: Any = ..., scope: Any = ..., layout: Any = ...) -> Any:
+    """TileLang's spelling of `empty`, or with `scope` of the three above."""
+def alloc_var(dtype: Any, init: Any = ..., scope: Any = ...) -> Any:
+    """A variable for each thread. Assigning to its name stores."""
+def alloc_reducer(shape: Any, dtype: Any, op: Any = ..., replication: Any = ...) -> Any:
+    """A tile that the iterations of a parallel loop accumulate into."""
+def finalize_reducer(reducer: Any) -> Any:
+    """Ends the contributions to a reducer, so that it can be read."""
+def reshape(src: Any, shape: Any) -> Any:
+    """The same elements, in row-major order, in another shape."""
+def view(src: Any, shape: Any = ..., dtype: Any = ...) -> Any:
+    """The same bits with another shape or type."""
+def copy(src: Any, dst: Any, dispatch: Any = ..., **hints: Any) -> Any:
+    """Copies and casts. Past an edge it reads zero and writes nothing."""
+async_copy = copy
+def fill(buffer: Any, value: Any, dispatch: Any = ...) -> Any:
+    """Sets every element."""
+def clear(buffer: Any, dispatch: Any = ...) -> Any:
+    """Sets every element to zero."""
+def gemm(A: Any, B: Any, C: Any, transpose_A: Any = ..., transpose_B: Any = ..., policy: Any = ..., clear_accum: Any = ..., dispatch: Any = ..., scale_A: Any = ..., scale_B: Any = ..., **hints: Any) -> Any:
+    """Adds `A @ B` to the fragment `C`."""
+def reduce_sum(buffer: Any, out: Any = ..., dim: Any = ..., clear: Any = ..., nan_propagate: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
+    """The sums along a dimension, into `out` or as a new tile."""
+def reduce_max(buffer: Any, out: Any = ..., dim: Any = ..., clear: Any = ..., nan_propagate: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
+    """The maxima along a dimension, into `out` or as a new tile."""
+def reduce_min(buffer: Any, out: Any = ..., dim: Any = ..., clear: Any = ..., nan_propagate: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
+    """The minima along a dimension, into `out` or as a new tile."""
+def reduce_abssum(buffer: Any, out: Any = ..., dim: Any = ..., clear: Any = ..., nan_propagate: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
+    """The sums of the magnitudes along a dimension."""
+def reduce_absmax(buffer: Any, out: Any = ..., dim: Any = ..., clear: Any = ..., nan_propagate: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
+    """The largest magnitudes along a dimension."""
+def reduce_argmax(buffer: Any, out: Any = ..., dim: Any = ..., nan_propagate: Any = ...) -> Any:
+    """The index of the first maximum along a dimension."""
+def reduce_argmin(buffer: Any, out: Any = ..., dim: Any = ..., nan_propagate: Any = ...) -> Any:
+    """The index of the first minimum along a dimension."""
+def reduce(buffer: Any, out: Any, reduce_type: Any, dim: Any = ..., clear: Any = ...) -> Any:
+    """Reduces by a reduction's name, or several tiles together by a function."""
+def cumsum(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ...) -> Any:
+    """The running sums along a dimension, in place or into `dst`."""
+def cummax(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ...) -> Any:
+    """The running maxima along a dimension, in place or into `dst`."""
+def cummin(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ...) -> Any:
+    """The running minima along a dimension, in place or into `dst`."""
+def atomic_add(dst: Any, value: Any, memory_order: Any = ..., return_prev: Any = ..., **hints: Any) -> Any:
+    """Adds a number or a tile, each element indivisibly."""
+def atomic_max(dst: Any, value: Any, memory_order: Any = ..., return_prev: Any = ..., **hints: Any) -> Any:
+    """Keeps the larger of each element and a value, indivisibly."""
+def atomic_min(dst: Any, value: Any, memory_order: Any = ..., return_prev: Any = ..., **hints: Any) -> Any:
+    """Keeps the smaller of each element and a value, indivisibly."""
+def atomic_addx2(dst: Any, value: Any) -> Any:
+    """TileLang's `atomic_add` of two consecutive elements."""
+def atomic_addx4(dst: Any, value: Any) -> Any:
+    """TileLang's `atomic_add` of four consecutive elements."""
+def im2col(img: Any, col: Any, nhw_step: Any, c_step: Any, kernel: Any, stride: Any, dilation: Any, pad: Any, **hints: Any) -> Any:
+    """Loads a tile of the matrix whose rows are an NHWC image's windows."""
+c2d_im2col = im2col
+def Layout(shape: Any, forward_fn: Any) -> Any:
+    """A function from indices to indices, for `annotate_layout`."""
+def Fragment(*values: Any, **options: Any) -> Any:
+    """TileLang's layouts of tiles, which are ignored because the compiler finds its own."""
+make_swizzled_layout = Fragment
+make_mma_swizzle_layout = Fragment
+make_mfma_swizzle_layout = Fragment
+def annotate_layout(layout_map: Any) -> Any:
+    """Changes where a tensor's elements lie, for the rest of the kernel."""
+def zeros(*shape: Any, dtype: Any = ...) -> Any:
+    """A new tile of zeros, or outside a kernel a tensor."""
+def ones(*shape: Any, dtype: Any = ...) -> Any:
+    """A new tile of ones, or outside a kernel a tensor."""
+def full(shape: Any, fill_value: Any = ..., dtype: Any = ..., *, value: Any = ...) -> Any:
+    """A new tile of one number, or outside a kernel a tensor."""
+def zeros_like(x: Any, dtype: Any = ...) -> Any:
+    """Zeros in another's shape."""
+def full_like(x: Any, fill_value: Any = ..., dtype: Any = ..., *, value: Any = ...) -> Any:
+    """One number in another's shape."""
+def arange(start: Any, stop: Any = ..., step: Any = ...) -> Any:
+    """A tile of the integers that `range` would count."""
+def dot(a: Any, b: Any) -> Any:
+    """The matrix product, as `a @ b` is."""
+matmul = dot
+def to_shared(x: Any) -> Any:
+    """A copy in shared memory."""
+def sum(x: Any, axis: Any = ..., keepdims: Any = ..., *, dim: Any = ..., keepdim: Any = ...) -> Any:
+    """The sums along some dimensions or all, in 32 bits or more."""
+def mean(x: Any, axis: Any = ..., keepdims: Any = ..., *, dim: Any = ..., keepdim: Any = ...) -> Any:
+    """The means along some dimensions or all."""
+def argmax(x: Any, axis: Any = ..., keepdims: Any = ..., *, dim: Any = ..., keepdim: Any = ...) -> Any:
+    """The index of the first maximum along a dimension."""
+def argmin(x: Any, axis: Any = ..., keepdims: Any = ..., *, dim: Any = ..., keepdim: Any = ...) -> Any:
+    """The index of the first minimum along a dimension."""
+def exp(x: Any) -> Any:
+    """eˣ."""
+def exp2(x: Any) -> Any:
+    """2ˣ."""
+def log(x: Any) -> Any:
+    """ln x."""
+def log2(x: Any) -> Any:
+    """log₂ x."""
+def sqrt(x: Any) -> Any:
+    """√x."""
+def rsqrt(x: Any) -> Any:
+    """1/√x."""
+def reciprocal(x: Any) -> Any:
+    """1/x."""
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent."""
+def sigmoid(x: Any) -> Any:
+    """1 / (1 + e⁻ˣ)."""
+def erf(x: Any) -> Any:
+    """The error function."""
+def sin(x: Any) -> Any:
+    """The sine."""
+def cos(x: Any) -> Any:
+    """The cosine."""
+def abs(x: Any) -> Any:
+    """The magnitude."""
+fabs = abs
+def floor(x: Any) -> Any:
+    """The whole number below."""
+def ceil(x: Any) -> Any:
+    """The whole number above."""
+def trunc(x: Any) -> Any:
+    """The whole number towards zero."""
+def round(x: Any) -> Any:
+    """The nearest whole number, or of two the even one."""
+nearbyint = round
+def log10(x: Any) -> Any:
+    """log₁₀ x."""
+def log1p(x: Any) -> Any:
+    """ln(1 + x), accurate near zero."""
+def exp10(x: Any) -> Any:
+    """10ˣ."""
+def tan(x: Any) -> Any:
+    """The tangent."""
+def isnan(x: Any) -> Any:
+    """Whether it is a NaN."""
+def isinf(x: Any) -> Any:
+    """Whether it is an infinity."""
+def isfinite(x: Any) -> Any:
+    """Whether it is neither a NaN nor an infinity."""
+def pow(x: Any, y: Any) -> Any:
+    """`x ** y`."""
+power = pow
+def max(a: Any, b: Any = ..., axis: Any = ..., keepdims: Any = ..., *, dim: Any = ..., keepdim: Any = ...) -> Any:
+    """The larger of two, or the maxima of one tile. NaNs are ignored."""
+maximum = max
+def min(a: Any, b: Any = ..., axis: Any = ..., keepdims: Any = ..., *, dim: Any = ..., keepdim: Any = ...) -> Any:
+    """The smaller of two, or the minima of one tile. NaNs are ignored."""
+minimum = min
+def clamp(x: Any = ..., lo: Any = ..., hi: Any = ..., *, dst: Any = ..., min_val: Any = ..., max_val: Any = ...) -> Any:
+    """The nearest number between two others."""
+def align_up(a: Any, b: Any) -> Any:
+    """The least multiple of `b` that is no less than `a`."""
+def floordiv(a: Any, b: Any) -> Any:
+    """`a // b`."""
+def floormod(a: Any, b: Any) -> Any:
+    """`a % b`, which has the sign of `b`."""
+def truncdiv(a: Any, b: Any) -> Any:
+    """The quotient, rounded towards zero."""
+def truncmod(a: Any, b: Any) -> Any:
+    """The remainder that has the sign of `a`."""
+def shift_left(a: Any, b: Any) -> Any:
+    """`a << b`."""
+def shift_right(a: Any, b: Any) -> Any:
+    """`a >> b`."""
+def bitwise_and(a: Any, b: Any) -> Any:
+    """`a & b`."""
+def bitwise_or(a: Any, b: Any) -> Any:
+    """The bits that either has."""
+def bitwise_xor(a: Any, b: Any) -> Any:
+    """`a ^ b`."""
+def bitwise_not(x: Any) -> Any:
+    """`~x`."""
+def And(*conditions: Any) -> Any:
+    """Whether all the conditions hold."""
+all = And
+def Or(*conditions: Any) -> Any:
+    """Whether any of the conditions holds."""
+any = Or
+def Not(x: Any) -> Any:
+    """`not x`."""
+def likely(x: Any) -> Any:
+    """TileLang's hint for a branch. It gives its argument."""
+def if_then_else(cond: Any, t: Any, f: Any) -> Any:
+    """`t if cond else f`."""
+def Select(condition: Any, true_value: Any, false_value: Any) -> Any:
+    """One of two values, both of which are computed."""
+where = Select
+def cast(value: Any, dtype: Any) -> Any:
+    """The same number in another type."""
+def Cast(dtype: Any, value: Any) -> Any:
+    """TileLang's `cast` with the type first."""
+IntImm = Cast
+FloatImm = Cast
+def reinterpret(value: Any, dtype: Any) -> Any:
+    """The same bits in another type of equal size."""
+def infinity(dtype: Any) -> Any:
+    """A floating-point type's infinity."""
+def max_value(dtype: Any) -> Any:
+    """A type's greatest finite value."""
+def min_value(dtype: Any) -> Any:
+    """A type's least finite value."""
+def get_thread_binding(dim: Any = ...) -> Any:
+    """The thread's index along a dimension of its workgroup."""
+def get_thread_bindings() -> Any:
+    """The thread's three indices."""
+def get_thread_extent(dim: Any = ...) -> Any:
+    """How many threads the workgroup has along a dimension."""
+def get_block_binding(dim: Any = ...) -> Any:
+    """The workgroup's index along a dimension of the grid."""
+def get_block_extent(dim: Any = ...) -> Any:
+    """How many workgroups the grid has along a dimension."""
+def thread_binding(start: Any, stop: Any = ..., thread: Any = ...) -> Any:
+    """TileLang's `get_thread_binding` by a name such as `threadIdx.x`."""
+def sync_threads(barrier_id: Any = ..., arrive_count: Any = ...) -> Any:
+    """Makes the threads of the workgroup, or of the scope, meet."""
+def sync_warp(mask: Any = ...) -> Any:
+    """Does nothing, because the compiler orders every access to shared memory itself."""
+def sync_grid() -> Any:
+    """Makes the whole grid meet, by ending the launch and starting another."""
+def shfl_xor(value: Any, delta: Any = ..., width: Any = ..., mask: Any = ..., *, srcLane: Any = ..., lane: Any = ...) -> Any:
+    """The value of this lane XOR `delta`, in groups of `width` threads, 32 by default."""
+def shfl_sync(value: Any, delta: Any = ..., width: Any = ..., mask: Any = ..., *, srcLane: Any = ..., lane: Any = ...) -> Any:
+    """The value of a given lane of the group."""
+shfl = shfl_sync
+def shfl_down(value: Any, delta: Any = ..., width: Any = ..., mask: Any = ..., *, srcLane: Any = ..., lane: Any = ...) -> Any:
+    """The value of a later lane, or this one's own if the group has none."""
+def shfl_up(value: Any, delta: Any = ..., width: Any = ..., mask: Any = ..., *, srcLane: Any = ..., lane: Any = ...) -> Any:
+    """The value of an earlier lane, or this one's own if the group has none."""
+def print(*values: Any, **options: Any) -> Any:
+    """Prints numbers or a tile when the kernel runs."""
+device_print = print
+def device_assert(*values: Any, **options: Any) -> Any:
+    """TileLang's spelling of `assert`."""
+def comm_reducer(combiner: Any, identity: Any) -> Any:
+    """TileLang's combiner for `tvm_thread_allreduce`."""
+def attr(node: Any, attr_key: Any, value: Any = ...) -> Any:
+    """In `with`, puts a `comm_reducer` in force."""
+def tvm_thread_allreduce(count: Any, value: Any, condition: Any, out: Any, thread: Any, dtype: Any = ...) -> Any:
+    """TileLang's way to combine a value over the threads along one axis."""
+def get_num_sms(device: Any = ...) -> Any:
+    """The target's compute units."""
+def get_max_dynamic_shared_memory(device: Any = ...) -> Any:
+    """The most shared memory that a workgroup can have, in bytes."""
+def determine_fp8_type(fp8_format: Any = ...) -> Any:
+    """TileLang's question for the target's 8-bit float, which on gfx942 is an `fnuz` one."""
+def determine_target(target: Any = ..., return_object: Any = ...) -> Any:
+    """TileLang's description of the target."""
+def scope(threads: Any) -> Any:
+    """In `with`, has each group of this many threads run the block by itself."""
+def lane() -> Any:
+    """The scope of one thread."""
+def wave() -> Any:
+    """The scope of one wave."""
+def wave_group(waves: Any = ...) -> Any:
+    """The scope of several waves, 4 by default."""
+def wave_size() -> Any:
+    """The threads in a wave of the target."""
+def wave_id() -> Any:
+    """The thread's wave."""
+def lane_id() -> Any:
+    """The thread's lane in its wave."""
+def target() -> Any:
+    """The GPU's `vendor`, `architecture`, `compute_units` and `shared_bytes`."""
+def registers(fragment: Any) -> Any:
+    """The elements that each thread holds of a fragment with an explicit layout."""
+def Pool() -> Any:
+    """Shared memory in which the caller places the tiles."""
+class io:
+    @staticmethod
+    def prefetch(*weights: Any) -> Any:
+        """Starts to bring weights in, and gives them back at once."""
+    @staticmethod
+    def release(*weights: Any) -> Any:
+        """Marks weights as the first to go when memory is short."""
+    @staticmethod
+    def store(tensor: Any, name: Any) -> Any:
+        """Writes a tensor to the call's output checkpoint, under a name or in a weight's place."""
+bool: DType
+int4: DType
+uint4: DType
+int8: DType
+uint8: DType
+int16: DType
+uint16: DType
+int32: DType
+uint32: DType
+int64: DType
+uint64: DType
+float4_e2m1fn: DType
+float8_e4m3fn: DType
+float8_e5m2: DType
+float8_e4m3fnuz: DType
+float8_e5m2fnuz: DType
+bfloat16: DType
+float16: DType
+float32: DType
+float64: DType
