@@ -282,6 +282,21 @@ impl<'b> Returned<'b> {
         Held::of(self.builder, self.operand("array", |operand| !matches!(operand, inner::Operand::Number(_))))
     }
 
+    /// The tensors or tiles that it is: none, one, or those of a tuple or a list.
+    #[track_caller]
+    pub fn arrays(&self) -> Vec<Array<'b>> {
+        let count = match &self.datum {
+            Datum::None => 0,
+            Datum::Tuple(items) | Datum::List(items) => items.len(),
+            _ => return vec![self.array()],
+        };
+        let mut arrays = Vec::new();
+        for index in 0..count {
+            arrays.push(self.get(index).array());
+        }
+        arrays
+    }
+
     /// The one number that it is.
     #[track_caller]
     pub fn value(&self) -> Value<'b> {
