@@ -5,7 +5,10 @@ use std::sync::{Arc, OnceLock};
 use wavetile_ir::KnownTensor;
 
 use crate::compiler::{device_target, target};
-use crate::{Args, Compiler, Constant, Device, Function, Module, Outputs, Result, Source, Stream, Tensor};
+use crate::{
+    Args, Compiler, Constant, Device, Extent, Function, Module, Outputs, Parameter, Result, Source, Stream,
+    Tensor,
+};
 
 /// What the type of a `#[kernel]` holds. Its clones share what has been compiled.
 #[derive(Clone, Debug)]
@@ -83,6 +86,35 @@ impl Launcher {
             Some(stream) => function.call_on(stream, args),
             None => function.call(args),
         }
+    }
+
+    /// The code for a function whose parameters are these tensors. With no key to go by, it is the first that has their
+    /// types and has compiled in no other extents than theirs.
+    pub(crate) fn fitting(&self, tensors: &[(&str, &Tensor)]) -> Result<&Function> {
+        let fits = |parameter: &Parameter| {
+            let Some((_, tensor)) = tensors.iter().find(|(name, _)| *name == parameter.name()) else {
+                return false;
+            };
+            let differs =
+                |(extent, own): (&Extent, &u64)| matches!(extent, Extent::Fixed(fixed) if fixed != own);
+            parameter.dtype() == Some(tensor.dtype())
+                && !parameter.shape().iter().zip(tensor.shape()).any(differs)
+        };
+        let suits = |function: &&Function| {
+            let parameters = function.signature().parameters();
+            parameters.len() == tensors.len() && parameters.iter().all(fits)
+        };
+        let all = std::iter::successors(self.shared.compiled.get(), |compiled| compiled.next.get());
+        if let Some(function) = all.map(|compiled| &compiled.function).find(suits) {
+            return Ok(function);
+        }
+        let words = |(name, tensor): &(&str, &Tensor)| {
+            let described = [tensor.dtype() as u64, tensor.shape().len() as u64].into_iter();
+            Vec::from_iter(
+                name.bytes().map(u64::from).chain([0]).chain(described).chain(tensor.shape().iter().copied()),
+            )
+        };
+        self.shared.compile(&Vec::from_iter(tensors.iter().flat_map(words)), tensors)
     }
 }
 

@@ -35,7 +35,7 @@
 //!
 //! | to | see |
 //! |---|---|
-//! | call the kernel library | [`Script::library`] |
+//! | call the kernel library | [`kernels`], or [`Script::library`] to compile it ahead of time |
 //! | stream a checkpoint's weights | [`Compiler::params`], [`Params`] |
 //! | read the IR or the assembly, check a call, or profile it | [`Compilation`], [`report`] |
 //! | choose among tiles | [`Tuner`] |
@@ -62,6 +62,7 @@ mod inputs;
 pub mod internal;
 mod intrinsic;
 mod jit;
+pub mod kernels;
 mod launcher;
 mod library;
 mod macros;

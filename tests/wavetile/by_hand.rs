@@ -3,7 +3,7 @@
 use half::f16;
 use wavetile::backend::{cuda, rocm, schedulers};
 use wavetile::builder::{Array, Builder, Value};
-use wavetile::{Compilation, Compiler, DType, HostTensor, Script, args};
+use wavetile::{Compilation, Compiler, DType, HostTensor, Script, Tensor, args};
 
 const M: usize = 300;
 const N: usize = 512;
@@ -23,6 +23,7 @@ fn build_as_script(compiler: Compiler, path: &str, name: &str, body: fn(&Builder
     let compiler = compiler.define("M", M).define("N", N).define("K", K);
     let scripted = compiler.compile_all(&Script::load(path).unwrap(), &[name]).unwrap();
     let [found, expected] = [&built, &scripted].map(|compilation| instructions(compilation).join("\n"));
+    assert!(expected.lines().count() > 100, "{expected}");
     assert!(found == expected, "{}", similar::TextDiff::from_lines(&expected, &found).unified_diff());
     built
 }
@@ -161,7 +162,7 @@ fn hopper(f: &Builder) {
         op::cluster_sync(f);
         let produce = || {
             op::setmaxnreg_dec(f, 40);
-            f.when(f.either(warp.equals(8), || op::elect_sync(f), || false), || {
+            f.when(warp.equals(8).and(|| op::elect_sync(f)), || {
                 f.serial(turns, |turn| {
                     f.serial(iterations, |k| {
                         let [row, column] = place(turn);
@@ -235,7 +236,7 @@ fn blackwell(f: &Builder) {
         let (acc, warp) = (pool.take(256), lang::warp(f));
         let [x_map, w_map] =
             [(x, 128), (w, 256)].map(|(from, rows)| op::tensor_map(f, from.at((0, 0)), rows, 64, 128));
-        let leads = |which: i32| f.either(warp.equals(which), || op::elect_sync(f), || false);
+        let leads = |which: i32| warp.equals(which).and(|| op::elect_sync(f));
         f.when(leads(0), || {
             f.serial(K.div_ceil(64), |k| {
                 let stage = ring.acquire(k, (128 + 256) * 64 * 2);
@@ -292,16 +293,21 @@ fn blackwell_s_gemm_is_the_script_s() {
     );
 }
 
+#[wavetile::device]
+fn take_too_much(f: &Builder) {
+    let mut pool = cuda::lang::TensorMemory::new(f, 64);
+    let [first, second] = [pool.take(48), pool.take(16)];
+    let [found, expected] = [second, first + 48].map(|address| address.to_string());
+    assert_eq!(found, expected);
+    pool.take(1);
+}
+
 #[test]
 fn tensor_memory_counts_its_columns() {
-    let outcome = Compiler::new().target("sm_100a").unwrap().build("greedy", |f| {
-        f.kernel(1, 128, |_| {
-            let mut pool = cuda::lang::TensorMemory::new(f, 64);
-            let [first, second] = [pool.take(48), pool.take(16)];
-            assert_eq!(second.to_string(), (first + 48).to_string());
-            pool.take(1);
-        });
-    });
+    let outcome = Compiler::new()
+        .target("sm_100a")
+        .unwrap()
+        .build("greedy", |f| f.kernel(1, 128, |_| take_too_much(f)));
     assert!(outcome.unwrap_err().to_string().contains("too few columns"));
 }
 
@@ -320,25 +326,27 @@ fn a_thief_and_a_grid_barrier_compile() {
     assert!(ptx.contains("clusterlaunchcontrol.try_cancel") && ptx.contains("red.release.gpu"), "{ptx}");
 }
 
+#[wavetile::kernel]
+fn fetch(f: &Builder, x: Tensor<i32, 48, 64>) -> Tensor {
+    let y = f.empty(DType::I32, (32, 32));
+    for _ in f.kernel(1, 128) {
+        let tile = rocm::lang::operand_tile(f, DType::I32, (2, 32, 32), None);
+        let issued = rocm::lang::fetch(f, x, (8, 32), tile, 1, 2);
+        rocm::lang::landed(f, issued - 2);
+        let wave = rocm::op::readlane(f, rocm::lang::wave(f), 0);
+        for n in f.unrolled(8) {
+            let at = (wave * 16 + n * 2 + f.lane() / 32, f.lane() % 32);
+            y[at] = tile[(1, at)];
+        }
+    }
+    y
+}
+
 #[test]
 fn a_fetch_lands_in_its_stage() {
-    use rocm::lang;
-    let built = Compiler::new().target("gfx950").unwrap().build("fetch", |f| {
-        let (x, y) = (f.tensor("x", DType::I32, (48, 64)), f.output("y", DType::I32, (32, 32)));
-        f.kernel(1, 128, |_| {
-            let tile = lang::operand_tile(f, DType::I32, (2, 32, 32), None);
-            assert_eq!(lang::fetch(f, x, (8, 32), tile, 1, 2), 2);
-            lang::landed(f, 0);
-            f.unrolled(8, |n| {
-                let at = (lang::wave(f) * 16 + n * 2 + f.lane().floor_div(32), f.lane() % 32);
-                y.store(at, tile[(1, at)]);
-            });
-        });
-    });
     let device = wavetile::emulator("gfx950").unwrap();
     let x = device.upload(&HostTensor::from_slice(&[48, 64], &Vec::from_iter(0..48 * 64)).unwrap()).unwrap();
-    let fetch = device.load(built.unwrap().module()).unwrap().function("fetch").unwrap();
-    let y = fetch.call(args![&x]).unwrap().single().unwrap().download().unwrap();
+    let y = fetch::new(&device).launch(&x).unwrap().download().unwrap();
     assert_eq!(
         y.to_vec::<i32>().unwrap(),
         Vec::from_iter((8..40).flat_map(|row| row * 64 + 32..row * 64 + 64))

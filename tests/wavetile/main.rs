@@ -38,3 +38,4 @@ mod threads;
 mod tools;
 mod tuner;
 mod witnesses;
+mod wrappers;

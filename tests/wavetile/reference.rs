@@ -1,7 +1,8 @@
 //! Writes what is generated from the compiler's own tables, and checks that the kept files are current: the pages in
-//! `docs/reference/`, Rust's functions for the instructions, and the Python stubs.
+//! `docs/reference/`, Rust's functions for the instructions and the kernel library, and the Python stubs.
 
 mod instructions;
+mod kernels;
 mod operations;
 
 use std::path::{Path, PathBuf};

@@ -107,7 +107,7 @@ pub const TABLE: &[Builtin] = operations![
     #[rust = "[Value::floor_div]"]
     row("floordiv", "a b", |e, a| e.binary(Operator::FloorDiv, a[0], a[1])),
     /// `a % b`, which has the sign of `b`.
-    #[rust = "[std::ops::Rem] of a [Value], outside `#[kernel]`"]
+    #[rust = "[std::ops::Rem] of a [Value], outside [kernel]"]
     row("floormod", "a b", |e, a| e.binary(Operator::Mod, a[0], a[1])),
     /// The quotient, rounded towards zero.
     #[rust = "[Value::quotient]"]

@@ -10,19 +10,19 @@ use crate::value::{Configs, Function, Loop, Role, TensorType, Value};
 
 pub const TABLE: &[Builtin] = operations![
     /// Makes a function a kernel, or a factory of one.
-    #[rust = "`#[kernel]`, or [Source::new]"]
+    #[rust = "[kernel], or [Source::new]"]
     row("jit|lazy_jit", "function out_idx= **options", |e, a| e.with_role(a[0], Role::Jit, a[1])),
     /// TileLang's `jit` for a function that is already defined.
     #[rust = "[Compiler::compile]"]
     row("compile", "func out_idx= **options", |e, a| e.with_role(a[0], Role::Jit, a[1])),
     /// Makes a function one that launches several kernels, and may take weights.
-    #[rust = "`#[kernel]`, or [Source::new]"]
+    #[rust = "[kernel], or [Source::new]"]
     row("program", "function", |e, a| e.with_role(a[0], Role::Program, Value::None)),
     /// Makes a function a kernel whose parameters are all passed at run time.
-    #[rust = "`#[kernel]`, or [Source::new]"]
+    #[rust = "[kernel], or [Source::new]"]
     row("prim_func", "function **options", |e, a| e.with_role(a[0], Role::PrimFunc, Value::None)),
     /// Makes a function one that kernels inline.
-    #[rust = "a Rust function that takes the [Builder]"]
+    #[rust = "[device], or a function that takes the [Builder]"]
     row("macro|inline", "function", |e, a| e.with_role(a[0], Role::Macro, Value::None)),
     /// Gives the tuner sets of compile-time arguments to choose among.
     #[rust = "[Source::tune]"]

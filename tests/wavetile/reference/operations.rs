@@ -15,20 +15,26 @@ fn parameters(row: &Operation) -> impl Iterator<Item = &'static str> + use<> {
 fn in_rust(row: &Operation, item: fn(&str) -> String) -> String {
     let mut pieces = row.rust.split('[');
     let first = pieces.next().unwrap().to_owned();
-    pieces.fold(first, |text, piece| match piece.split_once(']').unwrap() {
-        (attribute, rest) if text.ends_with('#') => format!("{text}[{attribute}]{rest}"),
-        (path, rest) => text + &item(path) + rest,
+    pieces.fold(first, |text, piece| {
+        let (path, rest) = piece.split_once(']').unwrap();
+        text + &item(path) + rest
     })
 }
 
+fn code(item: &str) -> String {
+    if matches!(item, "kernel" | "device") { format!("`#[{item}]`") } else { format!("`{item}`") }
+}
+
 fn link(item: &str) -> String {
+    let shown = code(item);
     let module = match item.split("::").next().unwrap() {
         "Source" | "Compiler" | "Compilation" | "DType" => "crate::",
         "Gpu" => "crate::backend::",
-        own if own.starts_with(char::is_lowercase) => return format!("[`{item}`]"),
+        "kernel" | "device" => return format!("[{shown}](macro@crate::{item})"),
+        own if own.starts_with(char::is_lowercase) => return format!("[{shown}]"),
         _ => "crate::builder::",
     };
-    format!("[`{item}`]({module}{item})")
+    format!("[{shown}]({module}{item})")
 }
 
 fn tables(item: fn(&str) -> String) -> String {
@@ -56,7 +62,7 @@ fn the_pages_of_operations_are_current() {
     let intro = "# Script names
 
 Every name in `T` but the vendors' instructions, with what Rust has for it. [The language](../language.md) gives the rules.";
-    page("names", &format!("{intro}\n{}", tables(|item| format!("`{item}`"))));
+    page("names", &format!("{intro}\n{}", tables(code)));
     let intro = "Each operation of the script language, with what Rust has for it.
 
 The vendors' instructions are in [`backend`].";
