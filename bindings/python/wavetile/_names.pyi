@@ -371,3 +371,8 @@ bfloat16: DType
 float16: DType
 float32: DType
 float64: DType
+GemmWarpPolicy: Any
+rocm: Any
+cuda: Any
+ptx: Any
+ext: Any

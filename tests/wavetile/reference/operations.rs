@@ -149,5 +149,12 @@ from wavetile._symbolic import DType
         }
     }
     text.extend(DType::ALL.iter().map(|dtype| format!("{dtype}: DType\n")));
+    text += "GemmWarpPolicy: Any\nrocm: Any\ncuda: Any\nptx: Any\next: Any\n";
+    let words = Vec::from_iter(
+        [&text, &in_python].into_iter().flat_map(|text| text.split([' ', '\n', '(', ':', ','])),
+    );
+    for name in wavetile::internal::language_names() {
+        assert!(name.starts_with('_') || words.contains(&name), "`T.{name}` has no stub");
+    }
     assert_kept("bindings/python/wavetile/_names.pyi", &text);
 }
