@@ -35,12 +35,13 @@
 //!
 //! | to | see |
 //! |---|---|
-//! | call the kernel library | [`Script::library`] |
+//! | call the kernel library | [`kernels`], or [`Script::library`] to compile it ahead of time |
 //! | stream a checkpoint's weights | [`Compiler::params`], [`Params`] |
 //! | read the IR or the assembly, check a call, or profile it | [`Compilation`], [`report`] |
 //! | choose among tiles | [`Tuner`] |
 //! | ship a program with no compiler in it | [`Module::save`], or [`Compiler::embed`] in a build script |
 //! | write a kernel in Rust | [`builder`] |
+//! | find what Rust has for a name in a script | [`operations`] |
 //! | name or list a vendor's GPUs, variants and instructions | [`backend`] |
 //! | add one | [`Tag`], [`Intrinsic`] |
 //!
@@ -61,9 +62,12 @@ mod inputs;
 pub mod internal;
 mod intrinsic;
 mod jit;
+pub mod kernels;
 mod launcher;
 mod library;
 mod macros;
+#[doc = include_str!("operations.md")]
+pub mod operations {}
 mod reference;
 pub mod report;
 mod script;
