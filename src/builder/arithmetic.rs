@@ -12,7 +12,11 @@ use crate::DType;
 impl Builder {
     #[track_caller]
     pub(super) fn of_numbers(&self, formula: Formula, operands: &[inner::Operand]) -> Value<'_> {
-        self.value(|inner| inner.compute(formula, operands).and_then(|result| inner.number(&result)))
+        self.value(|inner| {
+            let result = inner.compute(formula, operands).and_then(|result| inner.number(&result))?;
+            // As in Rust, a narrow integer has no upper bits for a wider type to see.
+            inner.settled(result, "")
+        })
     }
 
     #[track_caller]
@@ -113,6 +117,24 @@ macro_rules! methods {
                 }
             )*
 
+            /// The sum, in the type of `self`.
+            #[track_caller]
+            pub fn wrapping_add(self, other: impl $bound) -> $type<'b> {
+                (self + other).cast(self.dtype())
+            }
+
+            /// The difference, in the type of `self`.
+            #[track_caller]
+            pub fn wrapping_sub(self, other: impl $bound) -> $type<'b> {
+                (self - other).cast(self.dtype())
+            }
+
+            /// The product, in the type of `self`.
+            #[track_caller]
+            pub fn wrapping_mul(self, other: impl $bound) -> $type<'b> {
+                (self * other).cast(self.dtype())
+            }
+
             /// The nearest number between two others.
             #[track_caller]
             pub fn clamp(self, least: impl $bound, most: impl $bound) -> $type<'b> {
@@ -179,6 +201,8 @@ functions! {
     is_infinite() Function(IsInf), false, "Whether it is an infinity.";
     is_finite() Function(IsFinite), false, "Whether it is neither a NaN nor an infinity.";
     pow(exponent) Power, false, "The power.";
+    powf(exponent) Power, false, "The same, by the name that Rust's floats have for it.";
+    powi(exponent) Power, false, "The same again.";
     floor_div(other) FloorDivide, false, "The quotient, rounded down.";
     ceil_div(other) CeilDivide, false, "The quotient, rounded up.";
     div_ceil(other) CeilDivide, false, "The same, by the name that Rust's integers have for it.";

@@ -14,6 +14,8 @@ use crate::DType;
 pub struct Array<'b> {
     pub(super) builder: &'b Builder,
     index: usize,
+    /// The block that it was made in.
+    scope: inner::Scope,
 }
 
 /// An [`Operand`] or an [`Array`].
@@ -39,7 +41,14 @@ impl Term for Array<'_> {}
 impl sealed::Term for Array<'_> {
     fn term(&self, f: &Builder) -> inner::Operand {
         f.admit(self.builder);
-        self.builder.state.borrow().arrays[self.index].clone()
+        let operand = self.builder.state.borrow().arrays[self.index].clone();
+        f.make(|inner| match operand {
+            inner::Operand::Tile(tile) if !inner.is_open(self.scope) && inner.is_new(tile) => Err(inner
+                .error("this uses a tile after the end of the block that made it")
+                .help("to carry a tile out of a loop or a condition, keep it in `T.alloc_var`")),
+            _ => Ok(()),
+        });
+        operand
     }
 }
 
@@ -58,12 +67,12 @@ impl Builder {
     }
 
     pub(super) fn handle(&self, operand: Option<inner::Operand>) -> Array<'_> {
-        let arrays = &mut self.state.borrow_mut().arrays;
+        let super::State { arrays, inner, .. } = &mut *self.state.borrow_mut();
         let index = operand.map_or(0, |operand| {
             arrays.push(operand);
             arrays.len() - 1
         });
-        Array { builder: self, index }
+        Array { builder: self, index, scope: inner.scope() }
     }
 
     #[track_caller]
@@ -112,6 +121,11 @@ impl<'b> Array<'b> {
         work: impl FnOnce(&mut Inner, &inner::Operand) -> inner::Result<T>,
     ) -> Array<'b> {
         self.builder.handle(self.step(work).map(Into::into))
+    }
+
+    /// The builder of its function.
+    pub fn builder(&self) -> &'b Builder {
+        self.builder
     }
 
     /// The type of its elements.

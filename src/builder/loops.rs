@@ -360,6 +360,20 @@ impl Builder {
         )
     }
 
+    /// Tiles that each group of this many threads has for itself, and that last into later [scopes](Self::scope) of that size.
+    #[track_caller]
+    pub fn for_each_group<'b, T: super::Merge<'b>>(
+        &'b self,
+        threads: impl Operand,
+        allocate: impl FnOnce() -> T,
+    ) -> T::Merged {
+        let (threads, mut tiles) = (self.known(threads.size(self), "a number of threads"), Vec::new());
+        self.make(|inner| inner.begin_scope(threads));
+        self.sealed("this scope", allocate).split(self, &mut tiles);
+        self.make(Inner::end);
+        T::join(self, &mut tiles.into_iter())
+    }
+
     /// A loop that runs for as long as `condition` gives true.
     #[track_caller]
     pub fn repeat_while<C: Operand, R: Outcome>(&self, condition: impl Fn() -> C, body: impl Fn() -> R) -> R {

@@ -261,8 +261,12 @@ fn tiles(f: &Builder, x: Tensor<i32, 16, 16>, n: usize) -> Tensor {
         if f.thread() < 16 {
             y[(9, f.thread())] = beside;
         }
+        let least = f.for_each_group(32, || f.zeros(DType::I32, 8));
         for group in f.scope(32) {
-            y[(10, group * 8..group * 8 + 8)] = s[(group * 8..group * 8 + 8, ..)].reduce_min(1);
+            least[..] += s[(group * 8..group * 8 + 8, ..)].reduce_min(1);
+        }
+        for group in f.scope(32) {
+            y[(10, group * 8)] = least;
         }
         let (sums, small) = (f.fragment("sums", DType::I32, (16, 16)), (s % 3) as i8);
         sums.gemm(small, small.t(), Gemm::default().clear_if(f.constant(true)));

@@ -218,12 +218,27 @@ like_rust! {
         y[0] = parts[0] as f64;
     }
 
+    narrow_integers_lose_their_upper_bits |x, v, n, y| {
+        let (byte, mut hash) = (x[6] as u8, 2_166_136_261u32);
+        y[0] = ((byte << 4) as u32) as f64;
+        y[1] = (((byte as i8) << 2 >> 1) as i32) as f64;
+        y[2] = byte.wrapping_add(200).wrapping_mul(3) as f64;
+        for i in 0..n {
+            hash = (hash ^ x[i] as u32).wrapping_mul(16_777_619);
+        }
+        y[3] = hash as f64;
+    }
+
     casts_saturate_and_wrap |x, v, n, y| {
         y[0] = (x[6] as u8) as f64;
         y[1] = (v[1] as i32) as f64;
         y[2] = (x[1] as u32) as f64;
         y[3] = ((x[0] > n) as i32) as f64;
         y[4] = x[x[0] as usize] as f64;
+        y[5] = ((v[0] * 1e3) as u8) as f64;
+        y[6] = ((v[1] * 1e30) as i32) as f64;
+        y[7] = (v[1] as u32) as f64;
+        y[8] = ((v[3] / v[3]) as i16) as f64;
     }
 }
 

@@ -4,11 +4,11 @@ import importlib.util
 import os
 import random
 import textwrap
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-
 import wavetile
 
 NUMPY = SimpleNamespace(
@@ -77,69 +77,9 @@ def agree(tmp_path, device, body):
         )
 
 
-CASES = {
-    "softmax": "m = x.max(1)\np = T.exp(x - m[:, None])\nr = p / p.sum(1, keepdims=True)",
-    "row broadcast": "r = x * v + 1",
-    "outer": "r = v[:, None] * ids[None, :]",
-    "where": "r = T.where(T.arange(16)[:, None] >= T.arange(32), x, -1.5)",
-    "masks": "r = T.where((x > 0) & ~(x == 2) | (v < -3), 1, 0)",
-    "steps": "r = x[::2, 1::3] + x[1::2, :-1:3]",
-    "backwards": "r = x[::-1, 20:3:-4]",
-    "view of a view": "r = x[2:14, 4:][::3, ::-2][1:, None, 2]",
-    "ellipsis": "r = x[..., None, 3] + v[:5]",
-    "transpose": "r = x.T - y",
-    "transposed tile": "t = x * 2\nr = t.T + y",
-    "slice past a tile": "t = x * 2\nr = t[:, 24:100] + 1",
-    "reductions": "r = x.sum(0) + x.min(axis=0) * x.mean(0) + T.max(y, axis=1) + T.sum(y, 1)",
-    "to a number": "r = x.sum() + v.max() * x[3, :].min()",
-    "two dimensions": "r = (x[:, None, :] * v[:4, None]).sum((0, 2))",
-    "any and all": "r = T.where((x > 3).any(1), 1, 0) + T.where((x > -4).all(1), 2, 0)",
-    "count": "r = (x > 0).sum(1)",
-    "narrow sum": "r = (x * 30).astype(T.int8).sum(1)",
-    "narrow wraps": "b = (x * 30).astype(T.int8)\nr = (b + b).astype(T.int32)",
-    "argmax": "r = x.argmax(1) + T.argmax(-y, axis=0)",
-    "scan": "r = x.cumsum(1)",
-    "number from a tile": "t = x + 1\nr = v * t[2, 3]",
-    "elements in a loop": "t = x + 1\nk = T.arange(32) * 2\nr = T.zeros((16, 32))\n"
-    "for i, j in T.Parallel(16, 32):\n    r[i, j] = t[i, j] * k[j]",
-    "a tile is a snapshot": "s = T.alloc_shared((16, 32), T.float32)\ns[:, :] = x\nt = s * 2\ns[:, :] = 1\nr = t + s",
-    "so is one with no name": "s = x.copy()\ndef g(t):\n    s[:, :] = 1\n    return t + s\nr = g(s * 2)",
-    "a view is not": "s = x.copy()\nt = s[::2]\ns += 1\nr = t",
-    "write through a view": "r = x.copy()\nr[::2, ::-1] = v\nr.T[3, :] = 7",
-    "reverse in place": "x[:, :] = x[::-1, :] + 1\nr = x",
-    "subtract own row": "x -= x[0:1, :]\nr = x",
-    "transpose in place": "r = x[:, :16].copy()\nr[:, :] = r.T",
-    "broadcast store": "r = T.zeros((16, 32))\nr[:, :] = v\nr[4:8, :] = ids[:4, None]",
-    "gather": "r = x[ids, :] + x[:, ids].sum(1)[:, None]",
-    "gather pairs": "r = x[ids[:, None], T.arange(0, 32, 2)[None, :]]",
-    "gather from a tile": "t = x * 2\nr = t[ids, 3]",
-    "scatter": "x[ids, :] = y.T * 2\nr = x",
-    "product": "r = x @ y",
-    "product of transposes": "r = y.T @ x.T + 1",
-    "product of halves": "r = T.dot(x.astype(T.float16), y.astype(T.float16)) * 2",
-    "accumulated product": "r = T.zeros((16, 16), T.float32)\nfor k in T.Pipelined(2, num_stages=2):\n"
-    "    r += x[:, k * 16 : k * 16 + 16] @ y[k * 16 : k * 16 + 16, :]",
-    "product into its operand": "r = x[:, :16].copy()\nr += r @ r",
-    "carried": "r = T.zeros((32,))\nfor k in range(n):\n    r = r * 2 + x[k, :]",
-    "carried from a number": "r = 0\nfor k in range(n):\n    r = r + x[k, :]",
-    "carried and widened": "r = ids * 1\nfor k in range(n):\n    r = r / 2",
-    "carried old and new": "m = T.full((32,), -9.0)\nr = T.zeros((32,))\nfor k in range(n):\n    old = m\n"
-    "    m = T.maximum(m, x[k, :])\n    r += m - old * 2",
-    "swapped": "a, b = v * 1, v * v\nfor k in range(n):\n    a, b = b, a + b\nr = a - b * 3",
-    "loop that does not run": "r = v * 2\nfor k in range(n - 3):\n    r = x[k, :] + 1",
-    "last iteration": "r = v * 2\nfor k in range(n):\n    r = x[k, :] + 1",
-    "break": "r = v * 1\nfor k in range(10):\n    r = r + 1\n    if k == n:\n        break\n    r = r * 2",
-    "while": "r = T.abs(v) + 1\nwhile r.max() < 100:\n    r = r * 3",
-    "condition": "r = x * 1\nfor k in range(n):\n    if k == 1:\n        r = T.where(r > 0, r, 0)\n    r = r - 1",
-    "both sides": "if n > 2:\n    r = x + 1\nelse:\n    r = x - 1",
-    "running indices": "at = T.arange(8)\nr = T.zeros((8,))\nfor k in range(n):\n    r += v[at]\n    at += 8",
-    "made before a loop": "s = v.copy()\nr = T.zeros((32,))\ndef g(t):\n    for k in range(n):\n        r[:] += t\n"
-    "        s[:] += 1\ng(s * 2)",
-    "dynamic rows": "w[0, :] = w[1, :] * 2 + w[2, :]\nr = w.sum(1) + w[0, :].max()",
-    "dynamic softmax": "e = T.exp(w[0, :] - w[0, :].max())\nw[1, :] = e / e.sum()\nr = w[1, :8]",
-    "each thread's own": "r = T.zeros((16,))\nfor i in T.Parallel(16):\n    r[i] = (x[i, :] * v).sum()",
-    "a long chain": "r = v * 1\ndef g(t):\n    return t + 1\nfor k in [0] * 300:\n    r = g(g(r))",
-}
+# Each is a title and some statements, which leave their result in `r`.
+TEXT = Path(__file__).with_name("tile_expressions.txt").read_text()
+CASES = dict(case.removeprefix("# ").split("\n", 1) for case in TEXT.strip().split("\n\n"))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -167,7 +107,7 @@ def test_what_has_no_meaning_is_refused(tmp_path, body, message):
 
 
 class Writer:
-    """Random statements on tiles of 8 × 8 small integers, with names that share them, loops and conditions."""
+    """Random statements on tiles of 8 × 8 small integers, with shared names, loops and conditions."""
 
     NAMES = ["a", "b", "c", "s"]
 
