@@ -26,6 +26,9 @@ impl<'a, T> std::ops::Deref for Items<'a, T> {
     }
 }
 
+/// The closures that a call from Rust was given. The arena drops nothing, so the call empties this as it ends.
+pub type Closures = RefCell<Vec<builder::Datum>>;
+
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     None,
@@ -68,6 +71,8 @@ pub enum Value<'a> {
     Builtin(&'static Builtin),
     /// A builtin with its first argument given.
     Method(&'static Builtin, &'a Value<'a>),
+    /// A closure of the Rust function that has called the script, by its place among that call's closures.
+    Closure(&'a Closures, usize),
     /// A library, or something in one, by its dotted path. It need not exist until it is used.
     Path(&'a str),
     /// An imported script.
@@ -190,7 +195,7 @@ impl Value<'_> {
             Value::Pool(_) => "a pool",
             Value::Weights => "a `T.Params`",
             Value::Pending(_) => "a parameter whose annotation comes later",
-            Value::Function(_) | Value::Builtin(_) | Value::Method(..) => "a function",
+            Value::Function(_) | Value::Builtin(_) | Value::Method(..) | Value::Closure(..) => "a function",
             Value::Path(_) | Value::Script(_) => "a module",
         }
     }

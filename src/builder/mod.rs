@@ -71,7 +71,7 @@ use wavetile_target_tags::{Target, Vendor};
 
 pub use self::array::{Array, Term};
 pub use self::branch::Merge;
-pub use self::call::{Argument, Call, Returned};
+pub use self::call::{Argument, Call, Received, Returned};
 pub use self::instruction::{Numbers, Results};
 pub use self::list::List;
 pub use self::loops::{Bounds, Steps};

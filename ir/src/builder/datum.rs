@@ -1,9 +1,14 @@
 //! What one function hands to another that shares its builder, where they may be written in different languages.
 
-use super::{Operand, Pool};
+use std::rc::Weak;
+
+use super::{Builder, Operand, Pool, Result};
+
+/// Takes the builder and some arguments in order, and gives a result.
+type Callback = dyn Fn(&mut Builder, &[Datum]) -> Result<Datum>;
 
 /// An argument or a result.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Datum {
     /// Python's `None`.
     None,
@@ -21,4 +26,6 @@ pub enum Datum {
     List(Vec<Datum>),
     /// A dict.
     Dict(Vec<(String, Datum)>),
+    /// A function of the caller's. It borrows from the caller, so it must stay upgraded only while it runs.
+    Closure(Weak<Callback>),
 }
