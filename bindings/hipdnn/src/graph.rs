@@ -1,6 +1,6 @@
 //! A serialised graph, read and checked: for each tensor, what computes it.
 //!
-//! Names are checked for damage and then dropped, so no text of a graph reaches a script.
+//! Names are checked for damage and then dropped, so no text of a graph reaches a kernel.
 
 use wavetile::DType;
 

@@ -1,19 +1,21 @@
 //! A hipDNN engine plugin, for engine plugin API 1.4.0. `docs/hipdnn.md` is its manual.
 //!
-//! This file has the entry points. A graph goes from `wire` through `graph` and `stages` to scripts that call the
-//! kernel library, which is all that applicability takes. `plan` compiles and runs those.
+//! This file has the entry points. A graph goes from `wire` through `graph` and `stages` to calls of the kernel
+//! library, which is all that applicability takes. `plan` builds, compiles and runs those.
 
 mod elements;
+mod formulas;
 mod frame;
 mod graph;
 mod knobs;
 mod plan;
 mod producers;
-mod script;
+mod spaces;
 mod stages;
 mod status;
 mod tensor;
 mod wire;
+mod writer;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,19 +1,16 @@
 //! An execution context: each stage of a graph tuned, compiled and loaded, and what each of its arguments is.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wavetile::{
-    Arg, Args, Compiler, DType, Device, Extent, Function, HostTensor, Script, Stream, Tensor, Tuner,
-};
+use wavetile::{Arg, Args, Compiler, DType, Device, Extent, Function, HostTensor, Stream, Tensor, Tuner};
 
 use crate::knobs::{BENCHMARKING, Settings, WORKSPACE};
-use crate::script::{Argument, Stage};
 use crate::stages::Stages;
 use crate::status::{INFO, Result, failure, log};
 use crate::tensor::Kind;
-
-const OPERATIONS: &str = include_str!("operations.py");
+use crate::writer::{Stage, View};
 
 /// `hipdnnPluginDeviceBuffer_t`.
 #[repr(C)]
@@ -70,26 +67,29 @@ impl Plan {
         &mut self,
         compiler: &Compiler,
         stages: &Stages,
-        stage: &Stage,
+        stage: &Arc<Stage>,
         settings: &Settings,
     ) -> Result<()> {
-        let script = Script::new("graph.py", &format!("{OPERATIONS}\n\n{}", stage.script));
-        let mut tuner = Tuner::new(compiler, &script, "")
+        let mut tuner = Tuner::new(compiler, &stage.source(), "")
             .trusted()
             .device(&self.device)
             .knob(BENCHMARKING, i64::from(settings.benchmarking))
             .knob(WORKSPACE, stage.scratch.min(settings.scratch_limit));
         let mut slots = Vec::new();
-        for (place, Argument { id, shape, strides }) in stage.arguments.iter().enumerate() {
+        for (place, View { id, dtype, shape, strides }) in stage.views.iter().enumerate() {
             let tensor = &stages.graph.tensors[*id];
             let source = match stages.offsets[*id] {
                 Some(offset) => Source::Virtual(offset),
                 None if tensor.kind == Kind::Scalar => Source::Scalar(tensor.uid),
                 None => Source::Buffer(tensor.uid),
             };
-            // The tuner invents float inputs but not integer ones, which could be indices. Here they never are.
-            if settings.benchmarking && !tensor.dtype.is_float() && !shape.is_empty() {
-                tuner = tuner.tensor(&format!("t{place}"), HostTensor::zeros(tensor.dtype, shape)?);
+            // The tuner invents float inputs but not integer ones, which could be indices or sizes. Here they never are.
+            match (dtype.is_float(), shape.is_empty()) {
+                (false, true) => tuner = tuner.scalar(&View::name(place), 0),
+                (false, false) if settings.benchmarking => {
+                    tuner = tuner.tensor(&View::name(place), HostTensor::zeros(*dtype, shape)?);
+                }
+                _ => {}
             }
             slots.push(Slot {
                 source,
@@ -100,8 +100,8 @@ impl Plan {
         }
         let tuning = tuner.run(|_, _| {})?;
         let module = tuning.compilation().module().returning_scratch()?;
-        let signature = module.signatures().first().expect("a script has its function");
-        log(INFO, format_args!("chose {}, {}, for\n{}", tuning.best(), tuning.basis(), stage.script));
+        let signature = module.signatures().first().expect("a stage has its function");
+        log(INFO, format_args!("for `{}`, chose {}, {}", stage.callee.0, tuning.best(), tuning.basis()));
         let mut end = stages.least_workspace;
         for scratch in signature.results() {
             let fixed =
@@ -148,7 +148,7 @@ impl Plan {
             for slot in slots {
                 listed.push(match slot.source {
                     // SAFETY: the caller's promise.
-                    Source::Scalar(_) => unsafe { scalar(address(slot.source)?, slot.dtype) }.into(),
+                    Source::Scalar(_) => unsafe { scalar(address(slot.source)?, slot.dtype) },
                     Source::Scratch(_) => break,
                     Source::Buffer(_) | Source::Virtual(_) => {
                         tensors.next().expect("each was borrowed").into()
@@ -163,19 +163,20 @@ impl Plan {
 
 /// # Safety
 /// It must point to an element of this type, on the host.
-unsafe fn scalar(pointer: *const c_void, dtype: DType) -> f32 {
+unsafe fn scalar(pointer: *const c_void, dtype: DType) -> Arg<'static> {
     // SAFETY: the caller's promise.
-    unsafe {
+    let number: f32 = unsafe {
         match dtype {
+            DType::I32 => return pointer.cast::<i32>().read_unaligned().into(),
             DType::F16 => pointer.cast::<half::f16>().read_unaligned().into(),
             DType::BF16 => pointer.cast::<half::bf16>().read_unaligned().into(),
             DType::F64 => pointer.cast::<f64>().read_unaligned() as f32,
             DType::I64 => pointer.cast::<i64>().read_unaligned() as f32,
-            DType::I32 => pointer.cast::<i32>().read_unaligned() as f32,
             DType::I8 => pointer.cast::<i8>().read().into(),
             DType::U8 => pointer.cast::<u8>().read().into(),
             DType::Bool => (pointer.cast::<u8>().read() != 0).into(),
             _ => pointer.cast::<f32>().read_unaligned(),
         }
-    }
+    };
+    number.into()
 }

@@ -11,8 +11,8 @@ pub use matmul::matmul;
 pub use norms::{layer_norm, rms_norm};
 
 use crate::graph::{Id, Node, Operand, Origin};
-use crate::script::{LibraryCall, Writer};
 use crate::status::{Result, require};
+use crate::writer::{Callee, Writer};
 
 /// The most workgroups along a grid's second or third axis.
 const MAX_GRID: u64 = 65535;
@@ -23,7 +23,7 @@ pub struct Producer {
     pub result: Id,
     /// The terms of each of its sums, if it can split them among workgroups, and otherwise 0.
     pub terms: u64,
-    pub call: Box<dyn Fn(&mut Writer) -> LibraryCall>,
+    pub call: Box<dyn Fn(&mut Writer) -> Callee>,
 }
 
 fn limit(what: &str, count: u64, most: u64) -> Result<()> {
@@ -53,7 +53,7 @@ impl Node<'_> {
         &mut self,
         result: Id,
         terms: u64,
-        call: impl Fn(&mut Writer) -> LibraryCall + 'static,
+        call: impl Fn(&mut Writer) -> Callee + 'static,
     ) -> Result<()> {
         self.graph.producers.push(Producer { result, terms, call: Box::new(call) });
         Ok(())

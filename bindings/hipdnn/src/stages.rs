@@ -9,12 +9,15 @@
 //! Each tensor has a *level*. Producer `p` runs at `2p + 1`, with all that can be computed from one element of its
 //! result. What else needs it, such as a broadcast to larger dims, runs at `2p + 2`, and what needs no producer at 0.
 
+use std::sync::Arc;
+
 use crate::elements::Element;
 use crate::frame::Frame;
 use crate::graph::{Graph, Id, Origin};
-use crate::script::{LibraryCall, Space, Stage, Writer};
+use crate::spaces::Space;
 use crate::status::{Result, require};
 use crate::tensor::{Kind, Tensor, outermost_first};
+use crate::writer::{Stage, Writer};
 
 /// Each tensor in the workspace starts at a multiple of this.
 const ALIGNMENT: u64 = 256;
@@ -23,7 +26,7 @@ const MAX_SCRATCH: u64 = 32 << 20;
 
 pub struct Stages {
     pub graph: Graph,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<Arc<Stage>>,
     /// For each virtual tensor that passes from one stage to another, where it lies in the workspace.
     pub offsets: Vec<Option<u64>>,
     /// The bytes that those take.
@@ -51,14 +54,13 @@ fn scratch_for(results: u64, terms: u64) -> u64 {
 }
 
 /// The stage that computes outputs with the dims of `first`, as one row in the order of its memory.
-fn elementwise(mut writer: Writer, first: &Tensor) -> Stage {
+fn elementwise(mut writer: Writer, first: &Tensor) -> Arc<Stage> {
     let mut frame = Frame::new(&first.dims, &[Vec::new(), outermost_first(first.dims.len(), &first.strides)]);
     writer.store_outputs(&mut frame);
-    let arguments = format!("{}, {}", first.count(), writer.define(frame, "{}", "None"));
-    writer.finish(
-        &LibraryCall { function: "elementwise", arguments, space: Space::Plain("pointwise.SPACE") },
-        0,
-    )
+    writer.pass("M", 1);
+    writer.pass("N", first.count());
+    writer.pass_frame("body", frame, None);
+    writer.finish(("for_each", Space::Pointwise), 0)
 }
 
 impl Stages {
@@ -88,8 +90,9 @@ impl Stages {
                 // Split-K adds its partial sums in a second launch, so it is offered only where there is no epilogue.
                 let terms = if outputs == [producer.result] { producer.terms } else { 0 };
                 let mut writer = Writer::new(&graph, &levels, now, outputs, &mut is_stored);
-                let call = (producer.call)(&mut writer);
-                stages.push(writer.finish(&call, scratch_for(graph.tensors[producer.result].count(), terms)));
+                let callee = (producer.call)(&mut writer);
+                stages
+                    .push(writer.finish(callee, scratch_for(graph.tensors[producer.result].count(), terms)));
             }
         }
         require!(!stages.is_empty(), "it computes no tensor that is not virtual");

@@ -5,7 +5,7 @@ use wavetile::DType;
 use crate::status::{Result, failure, require};
 use crate::wire::Table;
 
-/// A script's tensors have 8 axes at most, and a kernel's view of one may add an axis.
+/// A function's tensors have 8 axes at most, and a kernel's view of one may add an axis.
 const MAX_AXES: usize = 7;
 /// Kernels count elements in 32 bits, and a tile may pass the end.
 const MAX_ELEMENTS: u64 = (1 << 31) - (1 << 24);

@@ -216,6 +216,12 @@ def test_benchmarking_runs_the_candidates_and_is_remembered(host):
     assert "the emulator's model" in host.check(g, knobs={BENCHMARKING: 0})["log"]
 
 
+def test_benchmarking_takes_an_integer_by_value(host):
+    g = Graph()
+    g.output(g.pointwise("MUL", g.normal(3, 1000), g.by_value(-3, torch.int32)))
+    assert "the emulator's model" in host.check(g, knobs={BENCHMARKING: 1})["log"]
+
+
 def test_a_second_plan_comes_from_the_cache(tmp_path):
     def entries(**variables):
         host = Host(tmp_path, **variables)

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 import torch
-from graphs import BF16, BINARY, FLOAT, HALF, NHWC, UNARY, Graph
+from graphs import BF16, BINARY, FLOAT, HALF, MODES, NHWC, UNARY, Graph
 from host import TARGETS
 
 TYPES = [FLOAT, HALF, BF16]
@@ -211,6 +211,28 @@ def test_indices_selections_and_scalars_of_each_type(check):
         order=(2, 0, 1),
     )
     check(g)
+
+
+def test_int32_keeps_its_bits_where_it_is_moved_or_selected(check):
+    g = Graph(FLOAT)
+    large = torch.tensor([2**24 + 1, -(2**24) - 1, 2**31 - 1, -(2**31) + 1, 123456789, 7])
+    x, y = g.given(large, torch.int32), g.given(large.roll(1) // 2 * 2 + 1, torch.int32)
+    mask = g.given(torch.arange(6) % 2, torch.bool)
+
+    def exact(mode, *inputs):
+        result = g.pointwise(mode, *inputs)
+        result.values = MODES[mode](*(each.values for each in inputs))
+        return g.retype(result, torch.int32)
+
+    moved = exact("IDENTITY", x)
+    for other in y, g.constant(2**30 + 1, torch.int32), g.by_value(2**30 + 3, torch.int32), g.constant(-2.0):
+        g.output(exact("BINARY_SELECT", moved, other, mask), torch.int32)
+    for mode in "MAX_OP", "MIN_OP":
+        g.output(exact(mode, moved, y), torch.int32)
+    report = check(g)
+    for tensor in [tensor for tensor in g.tensors if tensor.is_output]:
+        found = (report["folder"] / f"{tensor.fields['uid']}.bin").read_bytes()
+        assert found == tensor.values.int().numpy().tobytes()
 
 
 def test_a_virtual_tensor_is_rounded_to_its_type(check):

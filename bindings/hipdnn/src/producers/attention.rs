@@ -4,8 +4,8 @@ use wavetile::DType;
 
 use super::{MAX_GRID, MAX_LENGTH, limit};
 use crate::frame::Frame;
-use crate::graph::Node;
-use crate::script::{LibraryCall, Space, number};
+use crate::graph::{Id, Node};
+use crate::spaces::Space;
 use crate::status::{Result, failure, require};
 use crate::tensor::Kind;
 use crate::wire::Table;
@@ -109,33 +109,42 @@ pub fn attention(node: &mut Node) -> Result<()> {
         (Some(_), None) => None,
         (Some(_), Some(_)) => return Err(failure!(NotApplicable, "it has two scales")),
     };
-    let causal = match lead(&fields, queries as i64, keys as i64)? {
-        Some(lead) if lead == keys as i64 - queries as i64 => ", causal=True".into(),
-        Some(lead) => format!(", causal=True, lead={lead}"),
-        None => String::new(),
-    };
+    let lead = lead(&fields, queries as i64, keys as i64)?;
     let (o, stats) = (node.result(3, &dims)?, node.statistic(22, &dims, 1)?);
     // The kernel library's layout is (batch, tokens, heads, features).
     let axes = inputs.map(|id| [0, 2, 1, 3].map(|axis| node.tensor(id).axis(axis)));
     node.produce(o, 0, move |writer| {
-        let [q, k, v] = [0, 1, 2].map(|input| writer.view(inputs[input], &axes[input]));
-        let write = writer.epilogue(Frame::new(&dims, &[[0], [2], [1], [3]]), |_, _| "value".into());
-        let stats = stats.map_or("None".into(), |stats| {
-            let mut frame = Frame::new(&dims, &[[0], [1], [2]]);
-            writer.store(&mut frame, stats, "value");
-            writer.define(frame, "value, {}", "None")
-        });
-        let scaling = match (scale, mask) {
-            (Some(scale), None) if scale.is_normal() && scale > 0.0 => number(scale),
+        for (input, name) in ["q", "k", "v"].into_iter().enumerate() {
+            writer.pass_tensor(name, inputs[input], &axes[input]);
+        }
+        writer.pass("causal", lead.is_some());
+        // By default, the last query sees the last key.
+        writer.pass("lead", lead.filter(|&lead| lead != keys as i64 - queries as i64));
+        writer.pass_epilogue("o", Frame::new(&dims, &[[0], [2], [1], [3]]), |_, _, mean| mean);
+        match stats {
+            Some(stats) => {
+                let mut frame = Frame::new(&dims, &[[0], [1], [2]]);
+                let logarithm = frame.take_value();
+                writer.store(&mut frame, stats, logarithm);
+                writer.pass_frame("lse", frame, None);
+            }
+            None => writer.pass("lse", None::<bool>),
+        }
+        match (scale, mask) {
+            (Some(scale), None) if scale.is_normal() && scale > 0.0 => writer.pass("scale", scale),
             _ => {
                 let mut frame = Frame::new(&scores, &[[0], [1], [2], [3]]);
-                let scale = scale_tensor.map(|id| writer.value(&mut frame, id.into())).or(scale.map(number));
-                let mask = mask.map_or("0.0".into(), |mask| writer.value(&mut frame, mask.into()));
-                let score = format!("value * {} + {mask}", scale.expect("it has one"));
-                format!("1.0, score={}", writer.define(frame, "value, {}", &score))
+                let product = frame.take_value();
+                let mut either = |tensor: Option<Id>, number: f32| match tensor {
+                    Some(id) => writer.value(&mut frame, id),
+                    None => frame.add(move |scope| scope.parameters.f.constant(number)),
+                };
+                let (scale, mask) = (either(scale_tensor, scale.unwrap_or(1.0)), either(mask, 0.0));
+                let score = frame.add(move |scope| scope[product] * scope[scale] + scope[mask]);
+                writer.pass("scale", 1.0);
+                writer.pass_frame("score", frame, Some(score));
             }
-        };
-        let arguments = format!("{q}, {k}, {v}, {write}, {stats}, {scaling}{causal}");
-        LibraryCall { function: "flash.attend", arguments, space: Space::Plain("flash.SPACE") }
+        }
+        ("attend", Space::Attention)
     })
 }

@@ -3,7 +3,7 @@
 use super::{MAX_GRID, MAX_LENGTH, limit};
 use crate::frame::Frame;
 use crate::graph::{Node, Origin};
-use crate::script::{LibraryCall, Space, truth};
+use crate::spaces::Space;
 use crate::status::{Result, require};
 use crate::tensor::Axis;
 
@@ -70,30 +70,31 @@ pub fn convolution(node: &mut Node, direction: Direction) -> Result<()> {
     let axes =
         [first, second].map(|id| order.map(|axis| axis.map_or((1, 0), |axis| node.tensor(id).axis(axis))));
     let (axes, indices): ([[Axis; 4]; 2], _) = (axes, order.map(Vec::from_iter));
-    let (function, sizes, space, terms) = match direction {
-        Direction::Forward => ("convolution.conv2d", String::new(), Space::Product("convolution.SPACE"), 0),
+    let (callee, names, sizes, terms) = match direction {
+        Direction::Forward => (("conv2d", Space::Convolution), ["x", "w"], Vec::new(), 0),
         Direction::DataGradient => (
-            "convolution.conv2d_data_gradient",
-            format!("*{size:?}, "),
-            Space::Product("convolution.SPACE"),
+            ("conv2d_data_gradient", Space::Convolution),
+            ["dy", "w"],
+            vec![("H", size[0]), ("W", size[1])],
             0,
         ),
-        Direction::WeightGradient => (
-            "convolution.conv2d_weight_gradient",
-            format!("*{taps:?}, "),
-            Space::Split("convolution.SPLITS"),
-            pixels,
-        ),
+        Direction::WeightGradient => {
+            let sizes = vec![("R", taps[0]), ("S", taps[1])];
+            (("conv2d_weight_gradient", Space::WeightGradient), ["x", "dy"], sizes, pixels)
+        }
     };
-    let (padding, flip) = ([0, 1].map(|at| [before[at], after[at]]), truth(mode == 1));
     let (dims, dtype) = (node.tensor(result).dims.clone(), node.tensor(first).dtype);
     node.produce(result, terms, move |writer| {
-        let (first, second) = (writer.view(first, &axes[0]), writer.view(second, &axes[1]));
-        let write = writer.epilogue(Frame::new(&dims, &indices), |_, _| "value".into());
-        let arguments = format!(
-            "{first}, {second}, {sizes}stride={stride:?}, padding={padding:?}, dilation={dilation:?}, \
-             dtype=T.{dtype}, groups={groups}, flip={flip}, epilogue={write}"
-        );
-        LibraryCall { function, arguments, space }
+        writer.pass_tensor(names[0], first, &axes[0]);
+        writer.pass_tensor(names[1], second, &axes[1]);
+        sizes.iter().for_each(|&(name, size)| writer.pass(name, size));
+        writer.pass("stride", stride);
+        writer.pass("padding", [0, 1].map(|at| [before[at], after[at]]));
+        writer.pass("dilation", dilation);
+        writer.pass("dtype", dtype);
+        writer.pass("groups", groups);
+        writer.pass("flip", mode == 1);
+        writer.pass_epilogue("epilogue", Frame::new(&dims, &indices), |_, _, sum| sum);
+        callee
     })
 }

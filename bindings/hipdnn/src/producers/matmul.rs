@@ -3,7 +3,7 @@
 use super::{MAX_GRID, MAX_LENGTH, limit};
 use crate::frame::Frame;
 use crate::graph::Node;
-use crate::script::{LibraryCall, Space, truth};
+use crate::spaces::Space;
 use crate::status::{Result, require};
 use crate::tensor::{Axis, Tensor};
 
@@ -46,9 +46,10 @@ pub fn matmul(node: &mut Node) -> Result<()> {
     let indices: Vec<_> = batch.iter().map(|&axis| vec![axis]).chain([rows, vec![column]]).collect();
     let c = node.result(2, &dims)?;
     node.produce(c, terms, move |writer| {
-        let (a, b) = (writer.view(a, &left_axes), writer.view(b, &right_axes));
-        let write = writer.epilogue(Frame::new(&dims, &indices), |_, _| "value".into());
-        let arguments = format!("{a}, {b}, {write}, ({}, {})", truth(transpose_a), truth(transpose_b));
-        LibraryCall { function: "matmul.product", arguments, space: Space::Split("matmul.SPLITS") }
+        writer.pass_tensor("a", a, &left_axes);
+        writer.pass_tensor("b", b, &right_axes);
+        writer.pass("transposed", (transpose_a, transpose_b));
+        writer.pass_epilogue("c", Frame::new(&dims, &indices), |_, _, sum| sum);
+        ("product", Space::Matmul)
     })
 }

@@ -2,8 +2,8 @@
 
 use super::{MAX_LENGTH, limit};
 use crate::frame::Frame;
-use crate::graph::{Id, Node, Operand};
-use crate::script::{LibraryCall, Space, truth};
+use crate::graph::{Id, Node};
+use crate::spaces::Space;
 use crate::status::{Result, require};
 use crate::tensor::outermost_first;
 
@@ -56,24 +56,32 @@ fn norm(node: &mut Node, x: Id, scale: Id, count: usize, fields: Fields) -> Resu
     let order = outermost_first(dims.len(), &node.tensor(x).strides);
     let indices: [Vec<_>; 2] = order.into_iter().partition::<Vec<_>, _>(|&axis| axis < kept).into();
     node.produce(y, 0, move |writer| {
-        let frame = || Frame::new(&dims, &indices);
-        let mut element = frame();
-        let value = writer.value(&mut element, x.into());
-        let element = writer.define(element, "{}", &value);
+        writer.pass("M", rows);
+        writer.pass("N", columns);
+        writer.pass("centred", is_centred);
 
+        let mut element = Frame::new(&dims, &indices);
+        let value = writer.value(&mut element, x);
+        writer.pass_frame("element", element, Some(value));
+
+        // It takes a row's index, mean and variance.
         let mut factor = Frame::new(&dims, &indices[..1]);
-        let line = format!("inverse = T.rsqrt(variance + {})", writer.value(&mut factor, epsilon.into()));
-        factor.add(line);
-        for (statistic, name) in [(mean, "mean"), (inverse, "inverse")] {
-            statistic.into_iter().for_each(|statistic: Operand| writer.store(&mut factor, statistic, name));
+        let epsilon = writer.value(&mut factor, epsilon);
+        let row_mean = factor.add(|scope| scope.arguments[1]);
+        let row_inverse = factor.add(move |scope| (scope.arguments[2] + scope[epsilon]).rsqrt());
+        for (statistic, value) in [(mean, row_mean), (inverse, row_inverse)] {
+            statistic.into_iter().for_each(|statistic| writer.store(&mut factor, statistic, value));
         }
-        let factor = writer.define(factor, "{}, mean, variance", "inverse");
+        writer.pass_frame("factor", factor, Some(row_inverse));
 
-        let write = writer.epilogue(frame(), |writer, frame| {
-            let scaled = format!("value * {}", writer.value(frame, scale.into()));
-            bias.map_or(scaled.clone(), |bias| format!("{scaled} + {}", writer.value(frame, bias.into())))
+        writer.pass_epilogue("write", Frame::new(&dims, &indices), |writer, frame, normalised| {
+            let scale = writer.value(frame, scale);
+            let bias = bias.map(|bias| writer.value(frame, bias));
+            frame.add(move |scope| {
+                let scaled = scope[normalised] * scope[scale];
+                bias.map_or(scaled, |bias| scaled + scope[bias])
+            })
         });
-        let arguments = format!("{rows}, {columns}, {element}, {}, {factor}, {write}", truth(is_centred));
-        LibraryCall { function: "rows.normalize", arguments, space: Space::Plain("rows.SPACE") }
+        ("normalize", Space::Norm)
     })
 }
