@@ -12,7 +12,7 @@ use wavetile_target_tags::{Target, TargetError, Vendor};
 
 use crate::builder::{Builder, Outcome, Setting, Variant, result_of};
 use crate::compilation::{Compilation, lower};
-use crate::{Checkpoint, Constant, Error, ErrorKind, Intrinsic, Module, Result, Source, Tag};
+use crate::{AsSource, Checkpoint, Constant, Error, ErrorKind, Intrinsic, Module, Result, Source, Tag};
 
 /// Room for the deepest nesting that the limits allow, in any build. Only the pages that are used take memory.
 pub(crate) const STACK_BYTES: usize = 256 << 20;
@@ -106,14 +106,14 @@ impl Compiler {
     }
 
     /// Compiles one function.
-    pub fn compile(&self, source: &Source, function: &str) -> Result<Module> {
+    pub fn compile(&self, source: &impl AsSource, function: &str) -> Result<Module> {
         self.compile_all(source, &[function]).map(Compilation::into_module)
     }
 
     /// Compiles these functions into one module, and keeps what the compiler has to say of them. To name none means all
     /// those in Rust, or else a script's only program, or else its only kernel.
-    pub fn compile_all(&self, source: &Source, functions: &[&str]) -> Result<Compilation> {
-        self.compile_for(source, functions, &[])
+    pub fn compile_all(&self, source: &impl AsSource, functions: &[&str]) -> Result<Compilation> {
+        self.compile_for(source.as_source(), functions, &[])
     }
 
     /// The same, with the sizes that these tensors settle.

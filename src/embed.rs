@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use wavetile_runtime::internal::{self, error, write_whole};
 
-use crate::{Compiler, DType, ErrorKind, Parameter, ParameterKind, Result, Signature, Source};
+use crate::{AsSource, Compiler, DType, ErrorKind, Parameter, ParameterKind, Result, Signature};
 
 impl Compiler {
     /// In a build script: compiles functions into `NAME.wtb` in cargo's `OUT_DIR`, and writes `NAME.rs` beside it.
@@ -30,7 +30,7 @@ impl Compiler {
     ///
     /// Cargo is told to run the script again when a script, an import or the checkpoint changes, and is given the
     /// compiler's notes as warnings.
-    pub fn embed(&self, source: &Source, functions: &[&str], name: &str) -> Result<()> {
+    pub fn embed(&self, source: &impl AsSource, functions: &[&str], name: &str) -> Result<()> {
         let refusal = |message: String| error(ErrorKind::Argument, message);
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         {

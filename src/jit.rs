@@ -134,7 +134,7 @@ impl Specialization {
     /// A tuner of the function, for these inputs. It ends with an error once `stop` is set. Its caller must ask again
     /// for any other sizes, since the code that it gives is not kept to these.
     pub fn tuner(&self, inputs: Inputs, judge: Option<Judge>, stop: Arc<AtomicBool>) -> Result<Tuner> {
-        let mut tuner = Tuner::new(&self.compiler().target(&self.target)?, &*self.script()?, &self.function);
+        let mut tuner = Tuner::new(&self.compiler().target(&self.target)?, &self.script()?, &self.function);
         (tuner.judge, tuner.stop, tuner.confines) = (judge, stop, false);
         Ok(inputs.into_iter().fold(tuner, |tuner, (name, input)| match input {
             Input::Tensor(tensor, _) => tuner.tensor(&name, tensor),

@@ -81,7 +81,7 @@ pub use constant::Constant;
 pub use intrinsic::Intrinsic;
 pub use macros::{device, kernel};
 pub use script::Script;
-pub use source::Source;
+pub use source::{AsSource, Source};
 pub use tag::Tag;
 pub use tuner::{Candidate, Knob, Tuner, Tuning};
 pub use wavetile_runtime::{

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use wavetile_ir::builder::{self as inner, Datum};
@@ -41,6 +42,24 @@ pub(crate) const MAX_CONFIGURATIONS: usize = 4096;
 pub struct Source {
     functions: Vec<Function>,
     pub(crate) scripts: Vec<Arc<Text>>,
+}
+
+/// A [`Source`] or a [`Script`](crate::Script), or a reference or a pointer to one.
+pub trait AsSource {
+    /// The source that it is.
+    fn as_source(&self) -> &Source;
+}
+
+impl AsSource for Source {
+    fn as_source(&self) -> &Source {
+        self
+    }
+}
+
+impl<T: Deref<Target: AsSource>> AsSource for T {
+    fn as_source(&self) -> &Source {
+        (**self).as_source()
+    }
 }
 
 /// A function in Rust.
@@ -83,7 +102,8 @@ impl Source {
     }
 
     /// The functions of both. Only one of the two may have a script, which can import others.
-    pub fn and(&self, other: &Source) -> Source {
+    pub fn and(&self, other: &impl AsSource) -> Source {
+        let other = other.as_source();
         let scripts = [&self.scripts[..], &other.scripts].concat();
         Source { functions: [&self.functions[..], &other.functions].concat(), scripts }
     }
@@ -170,13 +190,13 @@ impl Source {
         setting: &Setting,
         builder: &mut inner::Builder,
         function: &str,
-        arguments: &[(Option<String>, Datum)],
+        (arguments, closures): (&[(Option<String>, Datum)], inner::Closures),
     ) -> inner::Result<Datum> {
         let script = self.script(function).map_err(|why| builder.error(why))?;
         script.with_request(setting, &[function], |request| {
             let (definitions, tensors) = Default::default();
             wavetile_lang::call(
-                &wavetile_lang::Request { definitions, tensors, ..request.clone() },
+                &wavetile_lang::Request { definitions, tensors, closures: Some(closures), ..request.clone() },
                 builder,
                 arguments,
             )

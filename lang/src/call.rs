@@ -216,7 +216,7 @@ impl<'a> Evaluator<'a> {
                 builtin.call(self, arguments)
             }
             Value::Function(function) => self.call_function(function, arguments),
-            Value::Closure(closures, place) => self.call_back(closures, place, arguments),
+            Value::Closure(number) => self.call_back(number, arguments),
             Value::Str(name) if let Some(dtype) = dtype_named(name) => match arguments.positional[..] {
                 [Value::Str(text)] => self
                     .parse_float(text)

@@ -4,17 +4,16 @@ use wavetile_ir::builder::{Datum, Result};
 
 use crate::call::Arguments;
 use crate::evaluator::Evaluator;
-use crate::value::{Closures, Value};
+use crate::value::Value;
 
 impl<'a> Evaluator<'a> {
     /// Calls a function of the main script here, with arguments in order and by name.
     pub fn call_as_guest(&mut self, name: &str, given: &[(Option<String>, Datum)]) -> Result<Datum> {
         let span = self.builder.span();
         let function = self.named_function(self.arena.alloc_str(name))?;
-        let closures = &*self.arena.alloc(Closures::default());
         let mut arguments = Arguments::default();
         for (name, datum) in given {
-            let value = self.received(datum, closures);
+            let value = self.received(datum);
             match name {
                 Some(name) => arguments.named.push((self.arena.alloc_str(name), value)),
                 None => arguments.positional.push(value),
@@ -23,39 +22,30 @@ impl<'a> Evaluator<'a> {
         (self.activation.outermost, self.frame.nesting) = (false, self.builder.nesting());
         self.activation.name = function.name();
         self.builder.at(span);
-        let result = self.call(Value::Function(function), arguments);
-        closures.take();
+        let result = self.call(Value::Function(function), arguments)?;
         self.builder.at(span);
-        self.returned(result?)
+        self.returned(result)
     }
 
     /// Calls one of the caller's closures, which has the builder meanwhile.
-    pub fn call_back(
-        &mut self,
-        closures: &'a Closures,
-        place: usize,
-        arguments: Arguments<'a>,
-    ) -> Result<Value<'a>> {
+    pub fn call_back(&mut self, number: usize, arguments: Arguments<'a>) -> Result<Value<'a>> {
         if let Some((name, _)) = arguments.named.first() {
             return Err(
                 self.error(format!("a Rust closure takes its arguments in order, and `{name}` has a name"))
             );
         }
-        let Datum::Closure(closure) = closures.borrow()[place].clone() else {
-            unreachable!("only closures are kept")
-        };
-        let closure = closure.upgrade().expect("it lasts as long as the call");
+        let closures = self.request.closures.expect("the caller has given a closure");
         let given = arguments.positional.into_iter().map(|value| self.returned(value));
         let given = given.collect::<Result<Vec<_>>>()?;
         let site = self.builder.span();
         // A closure may launch kernels, which a dry run must not.
-        let result = closure(self.host()?, &given);
+        let result = closures(number, self.host()?, &given);
         self.builder.at(site);
-        result.map(|datum| self.received(&datum, closures))
+        result.map(|datum| self.received(&datum))
     }
 
-    fn received(&self, datum: &Datum, closures: &'a Closures) -> Value<'a> {
-        let all = |items: &[Datum]| Vec::from_iter(items.iter().map(|item| self.received(item, closures)));
+    fn received(&self, datum: &Datum) -> Value<'a> {
+        let all = |items: &[Datum]| Vec::from_iter(items.iter().map(|item| self.received(item)));
         match datum {
             Datum::None => Value::None,
             Datum::Operand(operand) => self.value_of(operand.clone()),
@@ -66,14 +56,11 @@ impl<'a> Evaluator<'a> {
             Datum::List(items) => self.list(all(items)),
             Datum::Dict(entries) => {
                 let entry = |(key, item): &(String, Datum)| {
-                    (Value::Str(self.arena.alloc_str(key)), self.received(item, closures))
+                    (Value::Str(self.arena.alloc_str(key)), self.received(item))
                 };
                 self.dict(entries.iter().map(entry).collect())
             }
-            Datum::Closure(_) => {
-                closures.borrow_mut().push(datum.clone());
-                Value::Closure(closures, closures.borrow().len() - 1)
-            }
+            Datum::Closure(number) => Value::Closure(*number),
         }
     }
 

@@ -89,6 +89,8 @@ pub struct Request<'r> {
     pub namespaces: &'r [(Vendor, Namespace)],
     /// The user's own variants of the primitives.
     pub variants: Option<wavetile_ir::builder::UserVariants<'r>>,
+    /// The closures among the arguments of a [`call`].
+    pub closures: Option<wavetile_ir::builder::Closures<'r>>,
     /// Finds imported scripts.
     pub loader: Loader<'r>,
     /// Whether each float that a kernel names is also stored in a variable, so that the interpreter meets it on that line.
@@ -111,6 +113,7 @@ impl<'r> Request<'r> {
             checkpoint: None,
             namespaces: &[],
             variants: None,
+            closures: None,
             loader: &|_| None,
             stores_names: false,
             has_peeked: Cell::new(false),

@@ -26,9 +26,6 @@ impl<'a, T> std::ops::Deref for Items<'a, T> {
     }
 }
 
-/// The closures that a call from Rust was given. The arena drops nothing, so the call empties this as it ends.
-pub type Closures = RefCell<Vec<builder::Datum>>;
-
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     None,
@@ -71,8 +68,8 @@ pub enum Value<'a> {
     Builtin(&'static Builtin),
     /// A builtin with its first argument given.
     Method(&'static Builtin, &'a Value<'a>),
-    /// A closure of the Rust function that has called the script, by its place among that call's closures.
-    Closure(&'a Closures, usize),
+    /// A closure of the Rust function that has called the script, by its number.
+    Closure(usize),
     /// A library, or something in one, by its dotted path. It need not exist until it is used.
     Path(&'a str),
     /// An imported script.

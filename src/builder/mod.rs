@@ -39,6 +39,7 @@ mod arithmetic;
 mod array;
 mod branch;
 mod call;
+mod closure;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod expansion;
@@ -71,7 +72,8 @@ use wavetile_target_tags::{Target, Vendor};
 
 pub use self::array::{Array, Term};
 pub use self::branch::Merge;
-pub use self::call::{Argument, Call, Received, Returned};
+pub use self::call::{Argument, Call, Returned};
+pub use self::closure::Received;
 pub use self::instruction::{Numbers, Results};
 pub use self::list::List;
 pub use self::loops::{Bounds, Steps};

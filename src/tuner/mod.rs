@@ -28,7 +28,9 @@ use self::search::Search;
 use crate::compiler::{self, on_large_stack};
 use crate::inputs::{Input, Inputs, refusal};
 use crate::source::MAX_CONFIGURATIONS;
-use crate::{Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Source, Tensor};
+use crate::{
+    AsSource, Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Source, Tensor,
+};
 
 /// Says what is wrong with a candidate's outputs, in place of a comparison with the first configuration's.
 #[derive(Clone)]
@@ -80,8 +82,9 @@ pub struct Tuner {
 impl Tuner {
     /// Tunes a function of a source, or with an empty name its only one. The compiler has the definitions and one
     /// target, which may be left to the [device](Self::device). An argument that it defines is not tuned.
-    pub fn new(compiler: &Compiler, source: &Source, function: &str) -> Tuner {
-        let (compiler, source, function) = (compiler.clone(), source.clone(), function.to_owned());
+    pub fn new(compiler: &Compiler, source: &impl AsSource, function: &str) -> Tuner {
+        let (compiler, source, function) =
+            (compiler.clone(), source.as_source().clone(), function.to_owned());
         let (tensors, scalars, knobs, device, records, judge, stop) = Default::default();
         let is_trusted = source.written(&function).is_none()
             && source

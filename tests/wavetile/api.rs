@@ -1,5 +1,8 @@
 //! The library, through its public names alone.
 
+// The builder is called here as its first release had it, with references.
+#![allow(clippy::needless_borrows_for_generic_args)]
+
 use wavetile::builder::{Builder, Primitive, Variant};
 use wavetile::{
     Checkpoint, Compiler, DType, ErrorKind, HostTensor, Intrinsic, Module, Params, Script, Tag, args,

@@ -310,7 +310,7 @@ def test_long_unrolled_sum_has_no_limit_on_its_chain():
 @pytest.mark.parametrize(
     "form, words",
     [
-        ("swap", "only a number can be carried"),
+        ("swap", "only a number, or a new tile of one shape, can be carried"),
         ("append", "cannot change its length"),
         ("parallel", "have no order"),
     ],

@@ -27,7 +27,7 @@ fn short_rows() -> Variant {
     let variant = Variant::new("short_rows", Primitive::Sum, |f, site| {
         let (from, to, shape) = (site.operand(0), site.operand(1), site.shape(0));
         f.parallel([shape[0]], |[row]| {
-            let term = |column: u32| from.load([row, f.constant(column)]).cast(site.dtype(1));
+            let term = |column: u32| from[(row, column)].cast(site.dtype(1));
             to.store([row], (1..shape[1]).map(term).fold(term(0), |sum, term| sum + term));
         });
     });
@@ -40,36 +40,33 @@ fn short_rows() -> Variant {
 /// Launches a kernel that counts the set bits of each row of `words`.
 fn count_bits<'b>(f: &'b Builder, words: &Array<'b>, counts: &Array<'b>) {
     f.kernel([f.size("rows").ceil_div(ROWS)], 64, |[block]| {
-        let bits = f.fragment("bits", DType::I32, &[ROWS, WORDS]);
-        let sums = f.fragment("sums", DType::I32, &[ROWS]);
+        let bits = f.fragment("bits", DType::I32, [ROWS, WORDS]);
+        let sums = f.fragment("sums", DType::I32, [ROWS]);
         f.parallel([ROWS, WORDS], |[i, j]| {
             bits.store([i, j], f.call("ext.popcount", &[words.load([block * ROWS + i, j])]).get(0));
         });
-        f.dispatch("short_rows", || bits.sum_to(1, &sums));
-        sums.copy_to(&counts.at([block * ROWS]));
+        f.dispatch("short_rows", || bits.sum_to(1, sums));
+        sums.copy_to(counts.at([block * ROWS]));
     });
 }
 
 /// A function of one kernel: `counts = kernel(words)`.
 pub fn kernel(f: &Builder) {
     let rows = f.size("rows");
-    let words = f.tensor("words", DType::U32, [rows, f.constant(WORDS)]);
+    let words = f.tensor("words", DType::U32, (rows, WORDS));
     count_bits(f, &words, &f.output("counts", DType::I32, [rows]));
 }
 
 /// A program of two, with a tensor between them: for each row, how many rows have fewer bits.
 pub fn program(f: &Builder) {
     let rows = f.size("rows");
-    let words = f.tensor("words", DType::U32, [rows, f.constant(WORDS)]);
+    let words = f.tensor("words", DType::U32, (rows, WORDS));
     let (counts, ranks) = (f.scratch("counts", DType::I32, [rows]), f.output("ranks", DType::I32, [rows]));
     count_bits(f, &words, &counts);
     f.kernel([rows.ceil_div(ROWS)], ROWS, |[block]| {
-        let (row, rank) = (block * ROWS + f.thread(), f.local("rank", DType::I32, &[1]));
-        rank.fill(0);
-        f.serial(rows, |other| {
-            rank.store([0], rank.load([0]) + counts.load([other]).less_than(counts.load([row])))
-        });
-        ranks.store([row], rank.load([0]));
+        let (row, rank) = (block * ROWS + f.thread(), f.variable(0));
+        f.serial(rows, |other| rank.set(rank.get() + counts[other].less_than(counts[row])));
+        ranks.store(row, rank.get());
     });
 }
 

@@ -1,11 +1,9 @@
 //! What one function hands to another that shares its builder, where they may be written in different languages.
 
-use std::rc::Weak;
-
 use super::{Builder, Operand, Pool, Result};
 
-/// Takes the builder and some arguments in order, and gives a result.
-type Callback = dyn Fn(&mut Builder, &[Datum]) -> Result<Datum>;
+/// Calls the caller's closure of this number, which has the builder meanwhile, with some arguments in order.
+pub type Closures<'c> = &'c dyn Fn(usize, &mut Builder, &[Datum]) -> Result<Datum>;
 
 /// An argument or a result.
 #[derive(Clone, Debug)]
@@ -26,6 +24,6 @@ pub enum Datum {
     List(Vec<Datum>),
     /// A dict.
     Dict(Vec<(String, Datum)>),
-    /// A function of the caller's. It borrows from the caller, so it must stay upgraded only while it runs.
-    Closure(Weak<Callback>),
+    /// One of the caller's [`Closures`].
+    Closure(usize),
 }

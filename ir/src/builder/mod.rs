@@ -69,7 +69,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use array::{Array, Index, Place};
 pub use carry::{Carrier, Kind, Mark};
-pub use datum::Datum;
+pub use datum::{Closures, Datum};
 pub use expression::{Formula, Operand, Reducing, Subscript, Tile, TileKind};
 pub use generated::Window;
 pub use invoke::Given;

@@ -11,7 +11,7 @@ use crate::builder::{Builder, Call};
 type Part = (&'static str, &'static str);
 
 /// Starts a call of one of a script's functions.
-pub(super) fn start<'b>(f: &'b Builder, (path, text): Part, function: &str) -> Call<'b> {
+pub(super) fn start<'b>(f: &'b Builder, (path, text): Part, function: &str) -> Call<'b, 'b> {
     f.function(&Script::new(path, text), function)
 }
 
