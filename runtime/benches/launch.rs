@@ -9,8 +9,8 @@ use std::hint::black_box;
 use std::ptr::null_mut;
 use std::time::Instant;
 
-use cudarc::driver::sys;
 use wavetile_ir::launch::Argument;
+use wavetile_runtime::cuda::SUCCESS;
 use wavetile_runtime::{DType, Device, Function, Module, Result, Tensor, args, internal};
 
 type Case<'a> = (&'a str, &'a mut dyn FnMut() -> Result<()>);
@@ -85,19 +85,23 @@ fn on_a_gpu(module: &Module) -> Result<()> {
     };
     let values: Vec<u64> = entry.arguments.iter().map(value).collect();
     let mut pointers: Vec<*mut c_void> = values.iter().map(|value| value as *const u64 as _).collect();
+    let cuda = internal::cuda().unwrap();
     let (mut context, mut raw, mut function) = (null_mut(), null_mut(), null_mut());
     // SAFETY: each pointer is to a local that outlives its call.
     unsafe {
-        sys::cuDevicePrimaryCtxRetain(&mut context, 0).result().unwrap();
-        sys::cuCtxSetCurrent(context).result().unwrap();
-        sys::cuModuleLoadData(&mut raw, ptx.as_ptr().cast()).result().unwrap();
-        sys::cuModuleGetFunction(&mut function, raw, symbol.as_ptr()).result().unwrap();
+        assert_eq!((cuda.device_primary_ctx_retain)(&mut context, 0), SUCCESS);
+        assert_eq!((cuda.ctx_set_current)(context), SUCCESS);
+        assert_eq!(
+            (cuda.module_load_data_ex)(&mut raw, ptx.as_ptr().cast(), 0, null_mut(), null_mut()),
+            SUCCESS
+        );
+        assert_eq!((cuda.module_get_function)(&mut function, raw, symbol.as_ptr()), SUCCESS);
     }
     let (stream, threads) = (device.stream().as_raw().cast(), entry.threads);
     let bare = &mut || {
         // SAFETY: these are the kernel's own arguments, and the tensors outlive the stream's work.
         let status = unsafe {
-            sys::cuLaunchKernel(
+            (cuda.launch_kernel)(
                 function,
                 1,
                 1,
@@ -111,7 +115,7 @@ fn on_a_gpu(module: &Module) -> Result<()> {
                 null_mut(),
             )
         };
-        status.result().unwrap();
+        assert_eq!(status, SUCCESS);
         Ok(())
     };
     let supplied = &mut || add.call(args![&x, &w].output(&y)).map(drop);

@@ -13,9 +13,9 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use cudarc::driver::sys;
 use serde_json::json;
-use wavetile_runtime::{DType, Device, HostTensor, Module, Params, Result, args};
+use wavetile_runtime::cuda::SUCCESS;
+use wavetile_runtime::{DType, Device, HostTensor, Module, Params, Result, args, internal};
 
 /// `CU_STREAM_PER_THREAD`.
 const PER_THREAD_STREAM: usize = 2;
@@ -96,13 +96,14 @@ fn memory(field: &str) -> u64 {
 /// and pinned before the clock starts.
 fn bare(file: &File, threads: usize, chunk: usize, reads: bool, uploads: bool) -> f64 {
     let bytes = file.metadata().unwrap().len();
+    let cuda = internal::cuda().unwrap();
     let (mut context, mut start, mut target) = (null_mut(), null_mut(), 0);
     // SAFETY: the pointers are to locals, and the driver gives this many bytes.
     let pinned = unsafe {
-        sys::cuDevicePrimaryCtxRetain(&mut context, 0).result().unwrap();
-        sys::cuCtxSetCurrent(context).result().unwrap();
-        sys::cuMemAlloc_v2(&mut target, bytes as usize).result().unwrap();
-        sys::cuMemHostAlloc(&mut start, 2 * threads * chunk, 0).result().unwrap();
+        assert_eq!((cuda.device_primary_ctx_retain)(&mut context, 0), SUCCESS);
+        assert_eq!((cuda.ctx_set_current)(context), SUCCESS);
+        assert_eq!((cuda.mem_alloc)(&mut target, bytes as usize), SUCCESS);
+        assert_eq!((cuda.mem_host_alloc)(&mut start, 2 * threads * chunk, 0), SUCCESS);
         start.cast::<u8>().write_bytes(0, 2 * threads * chunk);
         std::slice::from_raw_parts_mut(start.cast::<u8>(), 2 * threads * chunk)
     };
@@ -111,7 +112,7 @@ fn bare(file: &File, threads: usize, chunk: usize, reads: bool, uploads: bool) -
         let next = AtomicU64::new(0);
         // SAFETY: a half is filled again only after its upload, on the thread's own stream, has been waited for.
         let work = |halves: &mut [u8]| unsafe {
-            sys::cuCtxSetCurrent(context as _).result().unwrap();
+            assert_eq!((cuda.ctx_set_current)(context as _), SUCCESS);
             let offsets = std::iter::repeat_with(|| next.fetch_add(chunk as u64, Ordering::Relaxed));
             for (n, at) in offsets.take_while(|at| *at < bytes).enumerate() {
                 let half = &mut halves[n % 2 * chunk..][..chunk.min((bytes - at) as usize)];
@@ -119,14 +120,15 @@ fn bare(file: &File, threads: usize, chunk: usize, reads: bool, uploads: bool) -
                     file.read_exact_at(half, at).unwrap();
                 }
                 if uploads {
-                    sys::cuStreamSynchronize(own as _).result().unwrap();
-                    sys::cuMemcpyHtoDAsync_v2(target + at, half.as_ptr().cast(), half.len(), own as _)
-                        .result()
-                        .unwrap();
+                    assert_eq!((cuda.stream_synchronize)(own as _), SUCCESS);
+                    assert_eq!(
+                        (cuda.memcpy_htod_async)(target + at, half.as_ptr().cast(), half.len(), own as _),
+                        SUCCESS
+                    );
                 }
             }
             if uploads {
-                sys::cuStreamSynchronize(own as _).result().unwrap();
+                assert_eq!((cuda.stream_synchronize)(own as _), SUCCESS);
             }
         };
         seconds(|| {
@@ -136,7 +138,10 @@ fn bare(file: &File, threads: usize, chunk: usize, reads: bool, uploads: bool) -
         })
     });
     // SAFETY: every upload has ended.
-    unsafe { sys::cuMemFreeHost(start).result().and(sys::cuMemFree_v2(target).result()).unwrap() };
+    unsafe {
+        assert_eq!((cuda.mem_free_host)(start), SUCCESS);
+        assert_eq!((cuda.mem_free)(target), SUCCESS);
+    }
     time
 }
 

@@ -1,5 +1,21 @@
 //! One interface to a GPU, with HIP, ROCR and CUDA behind it.
 
+/// Calls an entry point and gives its status.
+macro_rules! status {
+    ($api:expr, $function:ident($($argument:expr),*)) => {
+        // SAFETY: the table holds the vendor's functions. Handles and addresses are live, as `Driver` requires, and
+        // every host pointer is to a value that outlives the call.
+        unsafe { ($api.$function)($($argument),*) }
+    };
+}
+
+/// Calls an entry point and checks its status, with the calling driver's own `check`.
+macro_rules! call {
+    ($api:expr, $doing:literal, $($call:tt)+) => {
+        check($api, $doing, status!($api, $($call)+))
+    };
+}
+
 mod cuda;
 mod elf;
 mod hip;

@@ -8,6 +8,7 @@ use wavetile_ir::{Diagnostic, Sources};
 
 pub use crate::call::{NamedArgs, RecordedCall};
 pub use crate::device::{DRIVERS, Entrance, check_assertions};
+pub use crate::driver::library::cuda;
 use crate::driver::{Hip, Hsa};
 use crate::error::Foreign;
 pub use crate::error::suggestion;

@@ -20,6 +20,8 @@
 
 mod assertions;
 mod call;
+#[doc(hidden)]
+pub mod cuda;
 mod device;
 mod driver;
 mod error;

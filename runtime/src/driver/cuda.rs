@@ -1,13 +1,12 @@
-//! The driver for NVIDIA GPUs, over cudarc's bindings of the CUDA driver API.
+//! The driver for NVIDIA GPUs, over a [`cuda::Api`] table.
 //!
 //! It works in each device's primary context, which cuBLAS and PyTorch also use, so addresses can be shared.
 
 use std::alloc::Layout;
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use wavetile_ir::DType;
@@ -16,11 +15,12 @@ use super::{
     Dispatch, Driver, Graphs, Handle, Info, TiledTensor, check_ordinal, copy_text, failure, library, text_in,
 };
 use crate::error::{ensure, error};
-use crate::{Result, hipfile};
+use crate::{Result, cuda, hipfile};
 
 pub(crate) struct Cuda {
+    api: &'static cuda::Api,
     ordinal: u32,
-    device: sys::CUdevice,
+    device: cuda::Device,
     /// Never released: that would end it for a library that uses it without retaining it.
     context: Handle,
     version: (c_int, c_int),
@@ -28,38 +28,16 @@ pub(crate) struct Cuda {
     registered: Mutex<HashMap<usize, Layout>>,
 }
 
-/// Calls the driver and gives its status.
-macro_rules! status {
-    ($function:ident($($argument:expr),*)) => {
-        // SAFETY: `Cuda::count` found the library. Handles and addresses are live, as `Driver` requires, and
-        // every host pointer is to a value that outlives the call.
-        unsafe { sys::$function($($argument),*) }
-    };
-}
-
-/// Calls the driver and checks its status.
-macro_rules! call {
-    ($doing:literal, $($call:tt)+) => {
-        check($doing, status!($($call)+))
-    };
-}
-
-fn check(doing: &str, status: CUresult) -> Result<()> {
-    if status as u32 == 0 {
+fn check(api: &cuda::Api, doing: &str, status: cuda::Status) -> Result<()> {
+    if status == cuda::SUCCESS {
         return Ok(());
     }
     let (mut name, mut text) = (null(), null());
-    status!(cuGetErrorName(status, &mut name));
-    status!(cuGetErrorString(status, &mut text));
+    status!(api, get_error_name(status, &mut name));
+    status!(api, get_error_string(status, &mut text));
     // SAFETY: each is still null, or a string that the driver keeps for ever.
     let (name, text) = unsafe { (copy_text(name), copy_text(text)) };
-    Err(failure(doing, status as i32, name, text))
-}
-
-fn version() -> Result<(c_int, c_int)> {
-    let mut version = 0;
-    call!("asking for CUDA's version", cuDriverGetVersion(&mut version))?;
-    Ok((version / 1000, version % 1000 / 10))
+    Err(failure(doing, status, name, text))
 }
 
 /// The first release of CUDA that reads this PTX, for the versions that our compiler writes.
@@ -75,27 +53,22 @@ fn cuda_for(ptx: &[u8]) -> Option<(c_int, c_int)> {
 impl Cuda {
     /// How many GPUs the installed driver finds: at least one, or an error.
     pub fn count() -> Result<u32> {
-        // SAFETY: it only opens the driver's library. Without the library, any other call would panic.
-        ensure!(unsafe { sys::is_culib_present() }, NoDevice, "libcuda is not in the loader's path");
-        call!("starting CUDA", cuInit(0))?;
-        let ((major, minor), mut count) = (version()?, 0);
-        ensure!(
-            major >= 12,
-            Driver,
-            "the driver is for CUDA {major}.{minor}, and wavetile needs 12.0 or later"
-        );
-        call!("counting GPUs", cuDeviceGetCount(&mut count))?;
+        let (api, mut count) = (library::cuda()?, 0);
+        call!(api, "starting CUDA", init(0))?;
+        call!(api, "counting GPUs", device_get_count(&mut count))?;
         ensure!(count > 0, NoDevice, "the CUDA driver finds no GPU");
         Ok(count as u32)
     }
 
     pub fn open(ordinal: u32) -> Result<Cuda> {
         check_ordinal("CUDA", ordinal, Cuda::count()?)?;
-        let (mut device, mut context) = (0, null_mut());
-        call!("finding the device", cuDeviceGet(&mut device, ordinal as c_int))?;
-        call!("opening the device", cuDevicePrimaryCtxRetain(&mut context, device))?;
-        let version = version()?;
-        Ok(Cuda { ordinal, device, context: Handle(context.cast()), version, registered: Mutex::default() })
+        let api = library::cuda()?;
+        let (mut device, mut context, mut version) = (0, null_mut(), 0);
+        call!(api, "finding the device", device_get(&mut device, ordinal as c_int))?;
+        call!(api, "opening the device", device_primary_ctx_retain(&mut context, device))?;
+        call!(api, "asking for CUDA's version", driver_get_version(&mut version))?;
+        let version = (version / 1000, version % 1000 / 10);
+        Ok(Cuda { api, ordinal, device, context: Handle(context), version, registered: Mutex::default() })
     }
 
     /// Huge pages are quicker to pin than the driver's own memory, and let a disk fill them in few requests.
@@ -107,7 +80,9 @@ impl Cuda {
             let start = std::ptr::NonNull::new(std::alloc::alloc(layout))?.as_ptr();
             libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE);
             (0..bytes).step_by(4096).for_each(|at| start.add(at).write_volatile(0));
-            if sys::cuMemHostRegister_v2(start.cast(), bytes, sys::CU_MEMHOSTREGISTER_PORTABLE) as u32 != 0 {
+            if (self.api.mem_host_register)(start.cast(), bytes, cuda::MEMHOSTREGISTER_PORTABLE)
+                != cuda::SUCCESS
+            {
                 std::alloc::dealloc(start, layout);
                 return None;
             }
@@ -116,9 +91,9 @@ impl Cuda {
         }
     }
 
-    fn attribute(&self, attribute: Attribute) -> Result<u32> {
+    fn attribute(&self, attribute: c_uint) -> Result<u32> {
         let mut value = 0;
-        call!("asking about the device", cuDeviceGetAttribute(&mut value, attribute, self.device))?;
+        call!(self.api, "asking about the device", device_get_attribute(&mut value, attribute, self.device))?;
         Ok(value as u32)
     }
 }
@@ -126,49 +101,53 @@ impl Cuda {
 impl Driver for Cuda {
     fn enter(&self) -> Result<Option<usize>> {
         let mut current = null_mut();
-        call!("asking for the current context", cuCtxGetCurrent(&mut current))?;
-        if current.cast() == self.context.0 {
+        call!(self.api, "asking for the current context", ctx_get_current(&mut current))?;
+        if current == self.context.0 {
             return Ok(None);
         }
-        call!("selecting the device", cuCtxSetCurrent(self.context.0.cast()))?;
+        call!(self.api, "selecting the device", ctx_set_current(self.context.0))?;
         // A thread with no context keeps the first GPU's, which CUDA's own runtime would give it anyway.
         Ok((!current.is_null() || self.ordinal != 0).then_some(current as usize))
     }
 
     fn leave(&self, previous: usize) {
-        status!(cuCtxSetCurrent(previous as _));
+        status!(self.api, ctx_set_current(previous as _));
     }
 
     fn info(&self) -> Result<Info> {
         let mut name = [0u8; 256];
-        call!("asking about the device", cuDeviceGetName(name.as_mut_ptr().cast(), 256, self.device))?;
-        let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        call!(
+            self.api,
+            "asking about the device",
+            device_get_name(name.as_mut_ptr().cast(), 256, self.device)
+        )?;
+        let major = self.attribute(cuda::COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(cuda::COMPUTE_CAPABILITY_MINOR)?;
         Ok(Info {
             driver: "cuda",
             ordinal: self.ordinal,
             name: text_in(&name),
             // From Hopper on, the `a` target has the instructions that only this chip has.
             target: format!("sm_{major}{minor}{}", if major >= 9 { "a" } else { "" }),
-            compute_units: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            compute_units: self.attribute(cuda::MULTIPROCESSOR_COUNT)?,
             max_threads_in_x: u64::MAX,
         })
     }
 
     fn memory_info(&self) -> Result<(u64, u64)> {
         let (mut free, mut total) = (0, 0);
-        call!("asking about memory", cuMemGetInfo_v2(&mut free, &mut total))?;
+        call!(self.api, "asking about memory", mem_get_info(&mut free, &mut total))?;
         Ok((free as u64, total as u64))
     }
 
     fn allocate(&self, bytes: u64) -> Result<u64> {
         let mut address = 0;
-        call!("allocating", cuMemAlloc_v2(&mut address, bytes as usize))?;
+        call!(self.api, "allocating", mem_alloc(&mut address, bytes as usize))?;
         Ok(address)
     }
 
     fn free(&self, address: u64) -> Result<()> {
-        call!("freeing", cuMemFree_v2(address))
+        call!(self.api, "freeing", mem_free(address))
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
@@ -176,60 +155,64 @@ impl Driver for Cuda {
             return Ok(address);
         }
         let mut address = null_mut();
-        call!("pinning host memory", cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_PORTABLE))?;
+        call!(
+            self.api,
+            "pinning host memory",
+            mem_host_alloc(&mut address, bytes, cuda::MEMHOSTALLOC_PORTABLE)
+        )?;
         Ok(Handle(address))
     }
 
     fn allocate_coherent(&self, bytes: usize) -> Result<Handle> {
-        let (mut address, mut mode) = (null_mut(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
-        let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        let (mut address, mut mode) = (null_mut(), cuda::STREAM_CAPTURE_MODE_RELAXED);
+        let flags = cuda::MEMHOSTALLOC_PORTABLE | cuda::MEMHOSTALLOC_DEVICEMAP;
         // In any other mode, an allocation ends another framework's capture with an error.
-        call!("relaxing the capture mode", cuThreadExchangeStreamCaptureMode(&mut mode))?;
-        let outcome = call!("pinning host memory", cuMemHostAlloc(&mut address, bytes, flags));
-        call!("restoring the capture mode", cuThreadExchangeStreamCaptureMode(&mut mode))?;
+        call!(self.api, "relaxing the capture mode", thread_exchange_stream_capture_mode(&mut mode))?;
+        let outcome = call!(self.api, "pinning host memory", mem_host_alloc(&mut address, bytes, flags));
+        call!(self.api, "restoring the capture mode", thread_exchange_stream_capture_mode(&mut mode))?;
         outcome.map(|()| Handle(address))
     }
 
     fn free_pinned(&self, address: Handle) -> Result<()> {
         let Some(layout) = self.registered.lock().remove(&(address.0 as usize)) else {
-            return call!("freeing host memory", cuMemFreeHost(address.0));
+            return call!(self.api, "freeing host memory", mem_free_host(address.0));
         };
-        let outcome = call!("unpinning host memory", cuMemHostUnregister(address.0));
+        let outcome = call!(self.api, "unpinning host memory", mem_host_unregister(address.0));
         // SAFETY: it was allocated with this layout, and its last copy has ended.
         unsafe { std::alloc::dealloc(address.0.cast(), layout) };
         outcome
     }
 
     fn start_upload(&self, from: &[u8], to: u64, stream: Handle) -> Result<()> {
-        call!("uploading", cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream.0.cast()))
+        call!(self.api, "uploading", memcpy_htod_async(to, from.as_ptr().cast(), from.len(), stream.0))
     }
 
     fn download(&self, from: u64, to: &mut [u8], stream: Handle) -> Result<()> {
-        call!("downloading", cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), stream.0.cast()))?;
+        call!(self.api, "downloading", memcpy_dtoh_async(to.as_mut_ptr().cast(), from, to.len(), stream.0))?;
         self.wait_for_stream(stream)
     }
 
     fn copy(&self, from: u64, to: u64, bytes: u64, stream: Handle) -> Result<()> {
-        call!("copying", cuMemcpyDtoDAsync_v2(to, from, bytes as usize, stream.0.cast()))
+        call!(self.api, "copying", memcpy_dtod_async(to, from, bytes as usize, stream.0))
     }
 
     fn clear(&self, address: u64, bytes: u64, stream: Handle) -> Result<()> {
-        call!("clearing", cuMemsetD8Async(address, 0, bytes as usize, stream.0.cast()))
+        call!(self.api, "clearing", memset_d8_async(address, 0, bytes as usize, stream.0))
     }
 
     /// `CU_JIT_SPLIT_COMPILE` is three times as quick for a whole model, but its threads print their remarks and end
     /// the process on an error.
     fn load_module(&self, image: &[u8]) -> Result<Handle> {
-        use sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
         let ptx = CString::new(image).map_err(|_| error!(Module, "the PTX holds a zero byte"))?;
         let mut log = vec![0u8; 16 << 10];
-        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut options = [cuda::JIT_ERROR_LOG_BUFFER, cuda::JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         // An option that is a number travels in the pointer itself.
         let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), log.len() as _];
         let mut module = null_mut();
         let loaded = call!(
+            self.api,
             "compiling the PTX",
-            cuModuleLoadDataEx(
+            module_load_data_ex(
                 &mut module,
                 ptx.as_ptr().cast(),
                 2,
@@ -238,7 +221,7 @@ impl Driver for Cuda {
             )
         );
         match loaded {
-            Ok(()) => Ok(Handle(module.cast())),
+            Ok(()) => Ok(Handle(module)),
             Err(error) => {
                 let (major, minor) = self.version;
                 let remedy = cuda_for(image).filter(|needed| *needed > self.version).map(|(a, b)| {
@@ -253,19 +236,19 @@ impl Driver for Cuda {
     }
 
     fn unload_module(&self, module: Handle) -> Result<()> {
-        call!("unloading", cuModuleUnload(module.0.cast()))
+        call!(self.api, "unloading", module_unload(module.0))
     }
 
     fn function(&self, module: Handle, symbol: &CStr, dynamic_shared_bytes: u32) -> Result<Handle> {
         let mut function = null_mut();
-        call!("finding it", cuModuleGetFunction(&mut function, module.0.cast(), symbol.as_ptr()))?;
+        call!(self.api, "finding it", module_get_function(&mut function, module.0, symbol.as_ptr()))?;
         // A kernel must opt in to more than 48 KiB, static memory included.
         if dynamic_shared_bytes > 0 {
-            let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let attribute = cuda::MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let bytes = dynamic_shared_bytes as c_int;
-            call!("reserving its shared memory", cuFuncSetAttribute(function, attribute, bytes))?;
+            call!(self.api, "reserving its shared memory", func_set_attribute(function, attribute, bytes))?;
         }
-        Ok(Handle(function.cast()))
+        Ok(Handle(function))
     }
 
     fn launch(&self, dispatch: &Dispatch, stream: Handle) -> Result<()> {
@@ -281,65 +264,55 @@ impl Driver for Cuda {
         let (mut pointers, start) = (SmallVec::<[*mut c_void; 32]>::new(), bytes.as_ptr());
         offsets.iter().for_each(|offset| pointers.push(start.wrapping_add(*offset) as _));
         let parameters = if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() };
-        let (function, stream) = (function.0.cast(), stream.0.cast());
+        let (function, stream) = (function.0, stream.0);
         // Before CUDA 12.3, a graph cannot capture a launch that starts early.
         if !starts_early || self.version < (12, 3) {
             return call!(
+                self.api,
                 "the launch",
-                cuLaunchKernel(function, x, y, z, threads, 1, 1, shared, stream, parameters, null_mut())
+                launch_kernel(function, x, y, z, threads, 1, 1, shared, stream, parameters, null_mut())
             );
         }
-        let mut early = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue { pad: [0; 64] },
+        let mut early =
+            cuda::LaunchAttribute { id: cuda::PROGRAMMATIC_STREAM_SERIALIZATION, padding: 0, value: [0; 16] };
+        early.value[0] = 1;
+        let configuration = cuda::LaunchConfig {
+            grid: [x, y, z],
+            block: [threads, 1, 1],
+            dynamic_shared_bytes: shared,
+            stream,
+            attributes: &mut early,
+            attribute_count: 1,
         };
-        early.value.programmaticStreamSerializationAllowed = 1;
-        let configuration = sys::CUlaunchConfig {
-            gridDimX: x,
-            gridDimY: y,
-            gridDimZ: z,
-            blockDimX: threads,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: shared,
-            hStream: stream,
-            attrs: &mut early,
-            numAttrs: 1,
-        };
-        call!("the launch", cuLaunchKernelEx(&configuration, function, parameters, null_mut()))
+        call!(self.api, "the launch", launch_kernel_ex(&configuration, function, parameters, null_mut()))
     }
 
     fn tensor_map(&self, tensor: &TiledTensor) -> Result<[u8; 128]> {
-        use sys::CUtensorMapDataType::*;
-        use sys::CUtensorMapSwizzle::*;
         let element = match (tensor.dtype, tensor.dtype.bits()) {
-            (DType::F16, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-            (DType::BF16, _) => CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-            (DType::F32, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-            (DType::F64, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
-            (DType::I32, _) => CU_TENSOR_MAP_DATA_TYPE_INT32,
-            (DType::I64, _) => CU_TENSOR_MAP_DATA_TYPE_INT64,
-            (_, 64) => CU_TENSOR_MAP_DATA_TYPE_UINT64,
-            (_, 32) => CU_TENSOR_MAP_DATA_TYPE_UINT32,
-            (_, 16) => CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            _ => CU_TENSOR_MAP_DATA_TYPE_UINT8,
+            (DType::F16, _) => cuda::MAP_FLOAT16,
+            (DType::BF16, _) => cuda::MAP_BFLOAT16,
+            (DType::F32, _) => cuda::MAP_FLOAT32,
+            (DType::F64, _) => cuda::MAP_FLOAT64,
+            (DType::I32, _) => cuda::MAP_INT32,
+            (DType::I64, _) => cuda::MAP_INT64,
+            (_, 64) => cuda::MAP_UINT64,
+            (_, 32) => cuda::MAP_UINT32,
+            (_, 16) => cuda::MAP_UINT16,
+            _ => cuda::MAP_UINT8,
         };
         let swizzle = match tensor.swizzle_bytes {
-            32 => CU_TENSOR_MAP_SWIZZLE_32B,
-            64 => CU_TENSOR_MAP_SWIZZLE_64B,
-            128 => CU_TENSOR_MAP_SWIZZLE_128B,
-            _ => CU_TENSOR_MAP_SWIZZLE_NONE,
+            32 => cuda::MAP_SWIZZLE_32B,
+            64 => cuda::MAP_SWIZZLE_64B,
+            128 => cuda::MAP_SWIZZLE_128B,
+            _ => cuda::MAP_SWIZZLE_NONE,
         };
-        /// CUDA 12 asks for 64-byte alignment, and CUDA 13 for 128.
-        #[repr(C, align(128))]
-        struct Aligned([u8; 128]);
-        let mut map = Aligned([0; 128]);
+        let mut map = cuda::TensorMap([0; 128]);
         let steps = [1; 5];
         call!(
+            self.api,
             "encoding a tensor map",
-            cuTensorMapEncodeTiled(
-                (&raw mut map).cast(),
+            tensor_map_encode_tiled(
+                &mut map,
                 element,
                 tensor.tile.len() as u32,
                 tensor.address as _,
@@ -347,10 +320,10 @@ impl Driver for Cuda {
                 tensor.strides.as_ptr(),
                 tensor.tile.as_ptr(),
                 steps.as_ptr(),
-                sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+                cuda::MAP_INTERLEAVE_NONE,
                 swizzle,
-                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+                cuda::MAP_L2_PROMOTION_L2_128B,
+                cuda::MAP_FLOAT_OOB_FILL_NONE
             )
         )?;
         Ok(map.0)
@@ -358,54 +331,51 @@ impl Driver for Cuda {
 
     fn create_stream(&self) -> Result<Handle> {
         let mut stream = null_mut();
-        call!(
-            "creating a stream",
-            cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)
-        )?;
-        Ok(Handle(stream.cast()))
+        call!(self.api, "creating a stream", stream_create(&mut stream, cuda::STREAM_NON_BLOCKING))?;
+        Ok(Handle(stream))
     }
 
     fn destroy_stream(&self, stream: Handle) -> Result<()> {
-        call!("destroying a stream", cuStreamDestroy_v2(stream.0.cast()))
+        call!(self.api, "destroying a stream", stream_destroy(stream.0))
     }
 
     fn wait_for_stream(&self, stream: Handle) -> Result<()> {
-        call!("work on the device", cuStreamSynchronize(stream.0.cast()))
+        call!(self.api, "work on the device", stream_synchronize(stream.0))
     }
 
     fn follow_event(&self, stream: Handle, event: Handle) -> Result<()> {
-        call!("ordering two streams", cuStreamWaitEvent(stream.0.cast(), event.0.cast(), 0))
+        call!(self.api, "ordering two streams", stream_wait_event(stream.0, event.0, 0))
     }
 
     fn create_event(&self, timed: bool) -> Result<Handle> {
         let mut event = null_mut();
-        let flags = if timed { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
-        call!("creating an event", cuEventCreate(&mut event, flags))?;
-        Ok(Handle(event.cast()))
+        let flags = if timed { 0 } else { cuda::EVENT_DISABLE_TIMING };
+        call!(self.api, "creating an event", event_create(&mut event, flags))?;
+        Ok(Handle(event))
     }
 
     fn destroy_event(&self, event: Handle) -> Result<()> {
-        call!("destroying an event", cuEventDestroy_v2(event.0.cast()))
+        call!(self.api, "destroying an event", event_destroy(event.0))
     }
 
     fn record_event(&self, event: Handle, stream: Handle) -> Result<()> {
-        call!("recording an event", cuEventRecord(event.0.cast(), stream.0.cast()))
+        call!(self.api, "recording an event", event_record(event.0, stream.0))
     }
 
     fn wait_for_event(&self, event: Handle) -> Result<()> {
-        call!("work on the device", cuEventSynchronize(event.0.cast()))
+        call!(self.api, "work on the device", event_synchronize(event.0))
     }
 
     fn event_is_done(&self, event: Handle) -> Result<bool> {
-        match status!(cuEventQuery(event.0.cast())) {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => check("work on the device", status).map(|()| true),
+        match status!(self.api, event_query(event.0)) {
+            cuda::ERROR_NOT_READY => Ok(false),
+            status => check(self.api, "work on the device", status).map(|()| true),
         }
     }
 
     fn milliseconds_between(&self, start: Handle, stop: Handle) -> Result<f32> {
         let mut milliseconds = 0.0;
-        call!("timing", cuEventElapsedTime(&mut milliseconds, start.0.cast(), stop.0.cast()))?;
+        call!(self.api, "timing", event_elapsed_time(&mut milliseconds, start.0, stop.0))?;
         Ok(milliseconds)
     }
 
@@ -430,24 +400,24 @@ impl Graphs for Cuda {
         recorder: &mut dyn FnMut() -> Result<Handle>,
     ) -> Result<Handle> {
         let (stream, mut template) = (recorder()?, null_mut());
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        call!("starting a capture", cuStreamBeginCapture_v2(stream.0.cast(), mode))?;
+        let mode = cuda::STREAM_CAPTURE_MODE_RELAXED;
+        call!(self.api, "starting a capture", stream_begin_capture(stream.0, mode))?;
         let recorded = launches.iter().try_for_each(|dispatch| self.launch(dispatch, stream));
-        let ended = call!("ending a capture", cuStreamEndCapture(stream.0.cast(), &mut template));
+        let ended = call!(self.api, "ending a capture", stream_end_capture(stream.0, &mut template));
         if recorded.is_err() && ended.is_ok() {
-            _ = self.destroy_template(Handle(template.cast()));
+            _ = self.destroy_template(Handle(template));
         }
-        recorded.and(ended).map(|()| Handle(template.cast()))
+        recorded.and(ended).map(|()| Handle(template))
     }
 
     fn destroy_template(&self, template: Handle) -> Result<()> {
-        call!("destroying a graph's template", cuGraphDestroy(template.0.cast()))
+        call!(self.api, "destroying a graph's template", graph_destroy(template.0))
     }
 
     fn create_graph(&self, template: Handle) -> Result<Handle> {
         let mut graph = null_mut();
-        call!("making a graph", cuGraphInstantiateWithFlags(&mut graph, template.0.cast(), 0))?;
-        Ok(Handle(graph.cast()))
+        call!(self.api, "making a graph", graph_instantiate_with_flags(&mut graph, template.0, 0))?;
+        Ok(Handle(graph))
     }
 
     fn can_update(&self) -> bool {
@@ -455,16 +425,16 @@ impl Graphs for Cuda {
     }
 
     fn update_graph(&self, graph: Handle, template: Handle) -> bool {
-        let mut details = std::mem::MaybeUninit::uninit();
-        let status = status!(cuGraphExecUpdate_v2(graph.0.cast(), template.0.cast(), details.as_mut_ptr()));
-        status as u32 == 0
+        let mut details = cuda::UpdateResult::default();
+        let status = status!(self.api, graph_exec_update(graph.0, template.0, &mut details));
+        status == cuda::SUCCESS
     }
 
     fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {
-        call!("launching a graph", cuGraphLaunch(graph.0.cast(), stream.0.cast()))
+        call!(self.api, "launching a graph", graph_launch(graph.0, stream.0))
     }
 
     fn destroy_graph(&self, graph: Handle) -> Result<()> {
-        call!("destroying a graph", cuGraphExecDestroy(graph.0.cast()))
+        call!(self.api, "destroying a graph", graph_exec_destroy(graph.0))
     }
 }

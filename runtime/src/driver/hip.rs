@@ -20,22 +20,6 @@ pub(crate) struct Hip {
     _owner: Box<dyn Any + Send + Sync>,
 }
 
-/// Calls an entry point and gives its status.
-macro_rules! status {
-    ($api:expr, $function:ident($($argument:expr),*)) => {
-        // SAFETY: the table holds HIP's functions. Handles and addresses are live, as `Driver` requires, and
-        // every host pointer is to a value that outlives the call.
-        unsafe { ($api.$function)($($argument),*) }
-    };
-}
-
-/// Calls an entry point and checks its status.
-macro_rules! call {
-    ($api:expr, $doing:literal, $($call:tt)+) => {
-        check($api, $doing, status!($api, $($call)+))
-    };
-}
-
 fn check(api: &hip::Api, doing: &str, status: hip::Status) -> Result<()> {
     if status == hip::SUCCESS {
         return Ok(());

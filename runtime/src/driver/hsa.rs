@@ -2,15 +2,6 @@
 //!
 //! ROCR has agents, pools, queues of packets and signals. Streams and events are built from those here.
 
-/// Calls an entry point and gives its result.
-macro_rules! status {
-    ($api:expr, $function:ident($($argument:expr),*)) => {
-        // SAFETY: the table holds ROCR's functions. Handles and addresses are live, as `Driver` requires, and
-        // every host pointer is to a value of the right type that outlives the call.
-        unsafe { ($api.$function)($($argument),*) }
-    };
-}
-
 /// Calls an entry point and checks its status.
 macro_rules! call {
     ($api:expr, $doing:literal, $($call:tt)+) => {

@@ -8,7 +8,7 @@ use libloading::Library;
 
 use crate::error::error;
 use crate::hipfile::cufile;
-use crate::{Result, hip, hipfile, hsa};
+use crate::{Result, cuda, hip, hipfile, hsa};
 
 /// A library, and where it may be.
 struct Sought {
@@ -40,6 +40,9 @@ const CUDA: Installation = Installation {
     folder: "lib64",
     wheels: &[],
 };
+/// The driver is no part of the toolkit. This is where a container is given it.
+const NVIDIA: Installation =
+    Installation { roots: &[], usual_root: "/usr/local/nvidia", folder: "lib64", wheels: &[] };
 
 const HIP: Sought = Sought {
     variable: "WAVETILE_HIP_LIBRARY",
@@ -55,6 +58,11 @@ const HIPFILE: Sought = Sought {
     variable: "WAVETILE_HIPFILE_LIBRARY",
     names: &["libhipfile.so.0", "libhipfile.so"],
     installation: &ROCM,
+};
+const CUDA_DRIVER: Sought = Sought {
+    variable: "WAVETILE_CUDA_LIBRARY",
+    names: &["libcuda.so.1", "libcuda.so"],
+    installation: &NVIDIA,
 };
 const CUFILE: Sought = Sought {
     variable: "WAVETILE_CUFILE_LIBRARY",
@@ -72,6 +80,14 @@ pub(super) fn hsa() -> Result<&'static hsa::Api> {
     static API: OnceLock<hsa::Api> = OnceLock::new();
     // SAFETY: the table states ROCR's signatures.
     HSA.driver(&API, "ROCm 6.0", |library| unsafe { hsa::Api::resolve(finder(library)) })
+}
+
+/// The installed CUDA driver's table.
+pub fn cuda() -> Result<&'static cuda::Api> {
+    static API: OnceLock<cuda::Api> = OnceLock::new();
+    // SAFETY: the table states the driver's signatures, each of which is fixed by its symbol's name.
+    CUDA_DRIVER
+        .driver(&API, "a driver for CUDA 12.0", |library| unsafe { cuda::Api::resolve(finder(library)) })
 }
 
 pub(super) fn hipfile() -> Result<&'static hipfile::Api, String> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use wavetile_runtime::hipfile;
-use wavetile_runtime::{hip, hsa};
+use wavetile_runtime::{cuda, hip, hsa};
 
 use crate::libraries::run;
 use crate::plans::write;
@@ -40,6 +40,7 @@ fn assert_true_of(
     symbols: impl IntoIterator<Item = impl AsRef<str>>,
 ) {
     let mut source = format!("#include <stddef.h>\n#include <{header}>\n");
+    source += "#define QUOTED(name) #name\n#define EXPANDED(name) QUOTED(name)\n";
     for (expression, value) in facts {
         let check = format!("if ((long)({expression}) != {value}) __builtin_printf");
         writeln!(source, "int _{} = [] {{ {check}(\"{expression} is %ld, not {value}\\n\", (long)({expression})); return 0; }}();", source.len()).unwrap();
@@ -120,6 +121,37 @@ fn rocr_is_as_its_headers_say() {
     ));
     let include = package("triton").join("backends/amd/include");
     assert_true_of("hsa/hsa_ext_amd.h", &[&include], facts, hsa::Api::SYMBOLS);
+}
+
+#[test]
+#[ignore = "needs WAVETILE_PYTHON, a Python with triton, whose package holds CUDA's header"]
+fn cuda_is_as_its_header_says() {
+    let mut facts = constants(cuda::CONSTANTS);
+    facts.extend(layout!(cuda::Status, "CUresult",));
+    facts.extend(layout!(cuda::Device, "CUdevice",));
+    facts.extend(layout!(cuda::UpdateResult, "CUgraphExecUpdateResultInfo",));
+    facts.push(("sizeof(CUtensorMap)".into(), size_of::<cuda::TensorMap>() as i64));
+    facts.push((format!("alignof(CUtensorMap) <= {}", align_of::<cuda::TensorMap>()), 1));
+    facts.extend(layout!(
+        cuda::LaunchAttribute, "CUlaunchAttribute",
+        id "id" value "value.programmaticStreamSerializationAllowed"
+    ));
+    facts.extend(layout!(
+        cuda::LaunchConfig, "CUlaunchConfig",
+        grid "gridDimX" block "blockDimX" dynamic_shared_bytes "sharedMemBytes" stream "hStream" attributes "attrs"
+        attribute_count "numAttrs"
+    ));
+    // The header renames each function to its current version. That of the timer came only with CUDA 12.8.
+    for symbol in cuda::Api::SYMBOLS.iter().filter(|symbol| **symbol != "cuEventElapsedTime") {
+        let name = symbol.trim_end_matches("_v2");
+        facts.push((format!("sizeof(EXPANDED({name}))"), symbol.len() as i64 + 1));
+    }
+    assert_true_of(
+        "cuda.h",
+        &[&package("triton").join("backends/nvidia/include")],
+        facts,
+        cuda::Api::SYMBOLS,
+    );
 }
 
 /// hipFile's types are copies of these, so this checks them too, though no registry has its own header.

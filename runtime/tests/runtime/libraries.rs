@@ -158,10 +158,10 @@ fn a_wrong_override_is_an_error_and_not_a_fall_through() {
 fn cuda_runs_kernels_with_shared_memory_and_tensor_maps() {
     let folder = tempfile::tempdir().unwrap();
     // The loader stops looking in a folder that was empty of a library, so a file is there from the start.
-    write(&folder, "libcuda.so", "");
+    write(&folder, "libcuda.so.1", "");
     in_own_process(&[("LD_LIBRARY_PATH", folder.path().as_os_str())], || {
         let folder = PathBuf::from(env::var_os("LD_LIBRARY_PATH").unwrap());
-        stand_in(&folder.join("libcuda.so"), mock::cuda::symbols());
+        stand_in(&folder.join("libcuda.so.1"), mock::cuda::symbols());
         let (device, gpu) = (Device::cuda(0).unwrap(), Gpu::current());
         assert_eq!((device.to_string().as_str(), device.compute_units()), ("cuda:0 (H100, sm_90a)", 132));
         let large =
@@ -236,12 +236,12 @@ fn cufile_reads_when_it_is_named_and_its_refusal_is_survived() {
     }
     let folder = tempfile::tempdir().unwrap();
     let named = write(&folder, "libcufile.so.0", "");
-    write(&folder, "libcuda.so", "");
+    write(&folder, "libcuda.so.1", "");
     in_own_process(
         &[("LD_LIBRARY_PATH", folder.path().as_os_str()), ("WAVETILE_CUFILE_LIBRARY", named.as_os_str())],
         || {
             let folder = PathBuf::from(env::var_os("LD_LIBRARY_PATH").unwrap());
-            stand_in(&folder.join("libcuda.so"), mock::cuda::symbols());
+            stand_in(&folder.join("libcuda.so.1"), mock::cuda::symbols());
             // As in CUDA 12.2, there are no parameters.
             let entries = symbols(hipfile::Api::SYMBOLS, &mock::files::API).take(24).skip(1);
             let entries = entries.map(|(name, function)| (&*hipfile::cufile::symbol(name).leak(), function));

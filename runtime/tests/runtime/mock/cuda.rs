@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use cudarc::driver::sys::CUlaunchConfig;
+use wavetile_runtime::cuda::LaunchConfig;
 use wavetile_runtime::hip::*;
 
 use super::hip::{self, entry_points, function_of, put};
@@ -137,11 +137,11 @@ entry_points! {
         let values = sizes.iter().enumerate().map(|(at, size)| std::slice::from_raw_parts(*params.add(at), *size));
         hip::launch(state, function, [x, y, z], stream, values.flatten().copied().collect())
     }
-    fn launch_early(configuration: *const CUlaunchConfig, function: Function, params: *const *const u8, extra: usize) -> Status {
-        let CUlaunchConfig { gridDimX: x, gridDimY: y, gridDimZ: z, sharedMemBytes, hStream, attrs, numAttrs, .. } = *configuration;
-        assert_eq!((numAttrs, (*attrs).id as u32, (*attrs).value.programmaticStreamSerializationAllowed), (1, 6, 1));
+    fn launch_early(configuration: *const LaunchConfig, function: Function, params: *const *const u8, extra: usize) -> Status {
+        let LaunchConfig { grid: [x, y, z], dynamic_shared_bytes, stream, attributes, attribute_count, .. } = *configuration;
+        assert_eq!((attribute_count, (*attributes).id, (*attributes).value[0]), (1, 6, 1));
         EARLY_LAUNCHES.set(EARLY_LAUNCHES.get() + 1);
-        launch(function, x, y, z, 0, 0, 0, sharedMemBytes, hStream.cast(), params, extra)
+        launch(function, x, y, z, 0, 0, 0, dynamic_shared_bytes, stream, params, extra)
     }
     fn encode(
         map: *mut [u64; 16], dtype: u32, rank: u32, address: u64, extents: *const [u64; 2], stride: *const u64,
