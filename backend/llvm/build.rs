@@ -1,35 +1,96 @@
-//! Compiles the few lines of C++ that reach lld, the assembler and the register allocator, and links lld's libraries.
+//! Links the LLVM that `WAVETILE_STATIC_LLVM` names, or else finds a shared one for `src/library.rs` to open at run time.
 
-use std::path::PathBuf;
+#[path = "src/library/search.rs"]
+mod search;
+
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-/// Asks the `llvm-config` that llvm-sys uses.
-fn llvm_config(flag: &str) -> String {
-    let prefix =
-        std::env::var_os("LLVM_SYS_221_PREFIX").map(|prefix| PathBuf::from(prefix).join("bin/llvm-config"));
-    let answer = |program: &PathBuf, flag: &str| {
-        let output = Command::new(program).arg(flag).output().ok()?;
-        Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
-    };
-    let mut programs = prefix.into_iter().chain(["llvm-config-22", "llvm-config"].map(PathBuf::from));
-    programs
-        .find(|program| answer(program, "--version").is_some_and(|version| version.starts_with("22.")))
-        .and_then(|program| answer(&program, flag))
-        .expect("LLVM 22 was not found: run `./dev setup`, or set LLVM_SYS_221_PREFIX")
-}
+use object::{Object, ObjectSymbol};
+
+const STATIC: &str = "WAVETILE_STATIC_LLVM";
 
 fn main() {
-    let sources = ["src/link.cpp", "src/assemble.cpp", "src/generate.cpp"];
-    sources.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
-    println!("cargo::rerun-if-env-changed=LLVM_SYS_221_PREFIX");
-    cc::Build::new()
-        .cpp(true)
-        .std("c++17")
-        .flag("-isystem")
-        .flag(llvm_config("--includedir"))
-        .files(sources)
-        .compile("wavetile_link");
-    println!("cargo::rustc-link-search=native={}", llvm_config("--libdir"));
-    println!("cargo::rustc-link-lib=static:-bundle=lldELF");
-    println!("cargo::rustc-link-lib=static:-bundle=lldCommon");
+    for variable in [STATIC, search::VARIABLE, "DOCS_RS"] {
+        println!("cargo::rerun-if-env-changed={variable}");
+    }
+    println!("cargo::rustc-check-cfg=cfg(opens_llvm)");
+    if env::var_os("DOCS_RS").is_some() {
+        return;
+    }
+    let outcome =
+        check_system().and_then(|()| match env::var_os(STATIC).filter(|prefix| !prefix.is_empty()) {
+            Some(prefix) => link(Path::new(&prefix)),
+            None => prepare_to_open(),
+        });
+    if let Err(message) = outcome {
+        println!("cargo::error={message}");
+    }
+}
+
+fn check_system() -> Result<(), String> {
+    let target = env::var("TARGET").unwrap_or_default();
+    if (target.starts_with("x86_64-") || target.starts_with("aarch64-")) && target.ends_with("-linux-gnu") {
+        return Ok(());
+    }
+    Err(format!(
+        "wavetile's compiler needs Linux with glibc, on x86-64 or AArch64, and this build is for {target}"
+    ))
+}
+
+fn output(command: &mut Command) -> Option<String> {
+    let output = command.output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
+}
+
+fn link(prefix: &Path) -> Result<(), String> {
+    let config = prefix.join("bin/llvm-config");
+    let ask = |flags: &[&str]| output(Command::new(&config).arg("--link-static").args(flags));
+    let (Some(folder), Some(libraries), Some(system)) = (
+        ask(&["--version"]).filter(|version| version.starts_with("22.1")).and_then(|_| ask(&["--libdir"])),
+        ask(&["--libnames", "amdgpu", "nvptx", "passes", "executionengine"]),
+        ask(&["--system-libs"]),
+    ) else {
+        return Err(format!(
+            "{STATIC} must name a folder with LLVM 22's bin/llvm-config and its static libraries for AMDGPU and NVPTX, \
+             which `{}` is not",
+            prefix.display()
+        ));
+    };
+    println!("cargo::rustc-link-search=native={folder}");
+    // Of the other libraries that LLVM asks for, the parts in use need only these. Every system has a shared zlib.
+    let others = [("-lzstd", "libzstd.a"), ("-lz", "libz.so")].into_iter();
+    let others =
+        others.filter(|(flag, _)| system.split(' ').any(|asked| asked == *flag)).map(|(_, file)| file);
+    // As `static` they would come before inkwell on the linker's command line, where GNU's linker passes over them.
+    for file in libraries.split(' ').chain(others).chain(["libstdc++.a"]) {
+        println!("cargo::rustc-link-lib=dylib:+verbatim={file}");
+    }
+    Ok(())
+}
+
+/// Records where the library is, and the functions of its C interface.
+fn prepare_to_open() -> Result<(), String> {
+    let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
+    let sysroot = output(Command::new(rustc).args(["--print", "sysroot"])).unwrap_or_default();
+    let path = search::find(None, Path::new(&sysroot))?;
+    let unreadable = |error: &dyn std::fmt::Display| format!("cannot read `{}`: {error}", path.display());
+    let bytes = fs::read(&path).map_err(|error| unreadable(&error))?;
+    let library = object::File::parse(&*bytes).map_err(|error| unreadable(&error))?;
+    let functions = library.dynamic_symbols().filter(|symbol| symbol.is_definition());
+    let is_plain = |name: &str| name.bytes().all(|letter| letter.is_ascii_alphanumeric());
+    let names: Vec<_> = functions
+        .filter_map(|symbol| symbol.name().ok())
+        .filter(|name| name.starts_with("LLVM") && is_plain(name))
+        .collect();
+    search::check_targets(&path, |name| names.contains(&name))?;
+    let list = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("functions.txt");
+    fs::write(&list, names.join(","))
+        .map_err(|error| format!("cannot write `{}`: {error}", list.display()))?;
+    println!("cargo::rustc-env=LLVM_FUNCTIONS={}", list.display());
+    println!("cargo::rustc-env=LLVM_LIBRARY={}", path.display());
+    println!("cargo::rustc-env=RUST_SYSROOT={sysroot}");
+    println!("cargo::rustc-cfg=opens_llvm");
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 const NT_GNU_BUILD_ID: u32 = 3;
 
-/// The linker's hash of the program or library that holds the compiler, and with it LLVM. Where the linker made
+/// The linker's hash of the program or library that holds the compiler. Where the linker made
 /// none, the file's size and time of modification.
 pub(super) fn identity() -> Option<&'static [u8]> {
     static IDENTITY: OnceLock<Option<Vec<u8>>> = OnceLock::new();

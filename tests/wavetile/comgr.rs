@@ -1,4 +1,4 @@
-//! Linking with ROCm's comgr in place of lld.
+//! Linking with ROCm's comgr in place of our own linker.
 
 use std::process::Command;
 

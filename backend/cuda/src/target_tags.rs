@@ -140,6 +140,7 @@ pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
         rounds_to_bfloat: true,
         preloads_arguments: false,
         hides_values: false,
+        hidden_branches: Vec::new(),
     }
 }
 

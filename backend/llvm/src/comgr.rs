@@ -113,7 +113,7 @@ pub fn link(object: &[u8]) -> Result<Vec<u8>, String> {
             |()| call!(action_info_set_isa_name(link.settings => Handle, isa.as_ptr() => *const c_char)),
         )
         .map_err(|_| {
-            format!("comgr {major}.{minor} does not know this processor; use a later ROCm, or lld")
+            format!("comgr {major}.{minor} does not know this processor; use a later ROCm, or unset WAVETILE_LINKER")
         })?;
     let linked = call!(do_action(action => u32, link.settings => Handle, link.inputs => Handle, link.outputs => Handle));
     linked.and_then(|()| link.output(EXECUTABLE)).map_err(|failure| {

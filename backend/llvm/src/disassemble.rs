@@ -6,17 +6,11 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::io::{PipeWriter, Read, Write};
 use std::ptr::null_mut;
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use inkwell::llvm_sys::disassembler::{
     LLVMCreateDisasmCPUFeatures, LLVMDisasmContextRef, LLVMDisasmDispose, LLVMDisasmInstruction,
 };
-use inkwell::targets::{InitializationConfig, Target};
-
-unsafe extern "C" {
-    // llvm-sys does not declare it.
-    fn LLVMInitializeAMDGPUDisassembler();
-}
 
 /// Enough for hundreds of megabytes of code; it ends a child that hangs.
 const CHILD_SECONDS: u32 = 120;
@@ -60,12 +54,7 @@ struct Disassembler(LLVMDisasmContextRef);
 
 impl Disassembler {
     fn new(processor: &str, features: &str) -> Result<Self, String> {
-        static INITIALIZE: Once = Once::new();
-        INITIALIZE.call_once(|| {
-            Target::initialize_amd_gpu(&InitializationConfig::default());
-            // SAFETY: it only stores a constructor in the target that was just registered.
-            unsafe { LLVMInitializeAMDGPUDisassembler() }
-        });
+        crate::library::initialise()?;
         let refused = || format!("LLVM has no disassembler for {processor}");
         let name = CString::new(processor).map_err(|_| refused())?;
         let features = CString::new(features).map_err(|_| refused())?;

@@ -1,11 +1,13 @@
-//! Thread IR to machine code, through LLVM and lld.
+//! Thread IR to machine code, through LLVM.
 //!
 //! This crate is internal to `wavetile`, and may change in any release.
 
+mod assemble;
 mod comgr;
 mod disassemble;
 mod function;
 mod half;
+mod library;
 mod lines;
 mod link;
 mod machine;

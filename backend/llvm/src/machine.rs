@@ -1,7 +1,7 @@
 //! A target as LLVM needs to know it, and the way from a module to its code.
 
+use std::error::Error;
 use std::ffi::{CStr, c_void};
-use std::sync::Once;
 
 use inkwell::OptimizationLevel;
 use inkwell::context::Context;
@@ -9,17 +9,16 @@ use inkwell::llvm_sys::LLVMDiagnosticSeverity;
 use inkwell::llvm_sys::core::{
     LLVMContextSetDiagnosticHandler, LLVMDisposeMessage, LLVMGetDiagInfoDescription, LLVMGetDiagInfoSeverity,
 };
-use inkwell::llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMModuleRef};
-use inkwell::llvm_sys::target_machine::LLVMTargetMachineRef;
-use inkwell::module::FlagBehavior;
+use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
+use inkwell::module::{FlagBehavior, Module};
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::{CodeModel, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
+use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine, TargetTriple};
 use wavetile_ir::launch::Entry;
 use wavetile_ir::{DType, Kernel, Sources};
 
 use crate::function::Emitter;
 use crate::lines::Lines;
-use crate::miscompiles;
+use crate::{library, miscompiles};
 
 /// The code arrives unrolled and vectorised, so all it needs is registers, tidying and hoisting.
 const PASSES: &str = "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,adce,simplifycfg)";
@@ -58,6 +57,8 @@ pub struct Machine<'a> {
     pub preloads_arguments: bool,
     /// Whether values must be hidden from the faults of AMDGPU's instruction selection.
     pub hides_values: bool,
+    /// The script lines whose branches must be hidden from the comparisons that decide them. Line 0 stands for all.
+    pub hidden_branches: Vec<u32>,
 }
 
 /// A kernel in thread IR whose barriers, shuffles and signals have become calls.
@@ -72,26 +73,9 @@ pub struct Function<'a> {
     pub attributes: Vec<(&'static str, String)>,
 }
 
-unsafe extern "C" {
-    fn wavetile_assemble(
-        machine: LLVMTargetMachineRef,
-        text: *const u8,
-        length: usize,
-        context: *mut c_void,
-        report: unsafe extern "C" fn(*mut c_void, *const u8, usize),
-    ) -> bool;
-
-    fn wavetile_generate(
-        machine: LLVMTargetMachineRef,
-        module: LLVMModuleRef,
-        context: *mut c_void,
-        report: unsafe extern "C" fn(*mut c_void, *const u8, usize),
-    ) -> bool;
-}
-
 /// Collects errors, which LLVM would otherwise print before ending the process.
 extern "C" fn collect_error(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_void) {
-    // SAFETY: LLVM passes a live diagnostic, and `compile` registered a `Vec<String>` that outlives the context.
+    // SAFETY: LLVM passes a live diagnostic, and `write` registered a `Vec<String>` that outlives the context.
     unsafe {
         if LLVMGetDiagInfoSeverity(diagnostic) == LLVMDiagnosticSeverity::LLVMDSError {
             let text = LLVMGetDiagInfoDescription(diagnostic);
@@ -109,52 +93,54 @@ impl Machine<'_> {
         sources: &Sources,
         llvm: Option<&mut String>,
     ) -> Result<String, String> {
-        let mut errors = Vec::<String>::new();
-        let code = {
-            let context = Context::create();
-            // SAFETY: `errors` is not touched until the context is gone.
-            unsafe {
-                LLVMContextSetDiagnosticHandler(context.raw(), Some(collect_error), (&raw mut errors).cast())
-            };
-            self.generate(&context, functions, sources, llvm)
-        };
-        match (errors.into_iter().next(), code) {
-            (Some(error), _) | (None, Err(error)) => {
-                Err(format!("LLVM refused this kernel: {}", error.trim_end()))
+        let text = self.write(FileType::Assembly, "LLVM", |context, module, machine| {
+            let mut lines = Lines::new(module, sources, self.is_text);
+            for function in functions {
+                Emitter::emit(self, context, module, &mut lines, function)?;
             }
-            (None, Ok(code)) => Ok(code),
-        }
+            drop(lines);
+            module.verify()?;
+            module.run_passes(PASSES, machine, PassBuilderOptions::create())?;
+            if self.hides_values {
+                for function in module.get_functions() {
+                    miscompiles::avoid(context, function, &self.hidden_branches)?;
+                }
+            }
+            if let Some(text) = llvm {
+                *text = module.to_string();
+            }
+            Ok(())
+        })?;
+        Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
-    /// Makes a relocatable object of assembly text.
-    pub fn assemble(&self, text: &str) -> Result<Vec<u8>, String> {
-        let (machine, mut answer) = (self.target_machine()?, Vec::<u8>::new());
-        // SAFETY: the machine, the text and `answer` outlive the call.
-        let is_object = unsafe {
-            wavetile_assemble(
-                machine.as_mut_ptr(),
-                text.as_ptr(),
-                text.len(),
-                (&raw mut answer).cast(),
-                crate::link::report,
-            )
+    /// Has `fill` fill a new module, and writes that as a file. `tool` is what an error says refused it.
+    pub(crate) fn write(
+        &self,
+        file: FileType,
+        tool: &str,
+        fill: impl for<'c> FnOnce(&'c Context, &Module<'c>, &TargetMachine) -> Result<(), Box<dyn Error>>,
+    ) -> Result<Vec<u8>, String> {
+        library::initialise()?;
+        let mut errors = Vec::<String>::new();
+        let write = |errors: *mut Vec<String>| -> Result<_, Box<dyn Error>> {
+            let (context, machine) = (Context::create(), self.target_machine()?);
+            // SAFETY: `errors` is not touched until the context is gone.
+            unsafe { LLVMContextSetDiagnosticHandler(context.raw(), Some(collect_error), errors.cast()) };
+            let module = self.module(&context, &machine);
+            fill(&context, &module, &machine)?;
+            Ok(machine.write_to_memory_buffer(&module, file)?.as_slice().to_vec())
         };
-        if is_object {
-            Ok(answer)
-        } else {
-            Err(format!(
-                "LLVM's assembler refused this kernel: {}",
-                String::from_utf8_lossy(&answer).trim_end()
-            ))
+        let written = write(&raw mut errors).map_err(|error| error.to_string());
+        match (errors.into_iter().next(), written) {
+            (Some(error), _) | (None, Err(error)) => {
+                Err(format!("{tool} refused this kernel: {}", error.trim_end()))
+            }
+            (None, Ok(bytes)) => Ok(bytes),
         }
     }
 
     fn target_machine(&self) -> Result<TargetMachine, String> {
-        static INITIALISED: Once = Once::new();
-        INITIALISED.call_once(|| {
-            Target::initialize_amd_gpu(&InitializationConfig::default());
-            Target::initialize_nvptx(&InitializationConfig::default());
-        });
         let (triple, level) = (TargetTriple::create(self.triple), OptimizationLevel::Default);
         Target::from_triple(&triple)
             .map_err(|error| error.to_string())?
@@ -169,14 +155,7 @@ impl Machine<'_> {
             .ok_or_else(|| "it has no such target".to_owned())
     }
 
-    fn generate(
-        &self,
-        context: &Context,
-        functions: &[Function],
-        sources: &Sources,
-        llvm: Option<&mut String>,
-    ) -> Result<String, String> {
-        let machine = self.target_machine()?;
+    fn module<'c>(&self, context: &'c Context, machine: &TargetMachine) -> Module<'c> {
         let module = context.create_module("wavetile");
         module.set_triple(&machine.get_triple());
         module.set_data_layout(&machine.get_target_data().get_data_layout());
@@ -187,35 +166,6 @@ impl Machine<'_> {
                 context.i32_type().const_int(value.into(), false),
             );
         }
-        let mut lines = Lines::new(&module, sources, self.is_text);
-        for function in functions {
-            Emitter::emit(self, context, &module, &mut lines, function).map_err(|error| error.to_string())?;
-        }
-        drop(lines);
-        module.verify().map_err(|error| error.to_string())?;
         module
-            .run_passes(PASSES, &machine, PassBuilderOptions::create())
-            .map_err(|error| error.to_string())?;
-        if self.hides_values {
-            for function in module.get_functions() {
-                miscompiles::avoid(context, function).map_err(|error| error.to_string())?;
-            }
-        }
-        if let Some(text) = llvm {
-            *text = module.to_string();
-        }
-        let mut text = Vec::<u8>::new();
-        // SAFETY: the machine, the module and `text` outlive the call.
-        let is_written = unsafe {
-            wavetile_generate(
-                machine.as_mut_ptr(),
-                module.as_mut_ptr(),
-                (&raw mut text).cast(),
-                crate::link::report,
-            )
-        };
-        is_written
-            .then(|| String::from_utf8_lossy(&text).into_owned())
-            .ok_or("it cannot write assembly".to_owned())
     }
 }

@@ -123,6 +123,15 @@ fn to_hide(instruction: InstructionValue, index: u32) -> Option<u64> {
     }
 }
 
+/// Whether an operand is the condition of a branch on one of these lines. A branch with no line may seem to be on any.
+fn is_condition_on(lines: &[u32], instruction: InstructionValue, index: u32) -> bool {
+    let own = || instruction.get_debug_location().map_or(0, |location| location.get_line());
+    matches!(instruction.get_opcode(), Opcode::Br | Opcode::Switch)
+        && index == 0
+        && integer(instruction, index).is_some()
+        && lines.iter().any(|&line| line == 0 || [0, line].contains(&own()))
+}
+
 /// Passes a word through empty assembly, in a register of the kind that the constraints name.
 fn pass<'c>(
     context: &'c Context,
@@ -165,7 +174,7 @@ fn operands(function: FunctionValue<'_>) -> impl Iterator<Item = (InstructionVal
         .flat_map(|instruction| (0..instruction.get_num_operands()).map(move |index| (instruction, index)))
 }
 
-pub fn avoid<'c>(context: &'c Context, function: FunctionValue<'c>) -> Emitted {
+pub fn avoid<'c>(context: &'c Context, function: FunctionValue<'c>, hidden_branches: &[u32]) -> Emitted {
     let builder = context.create_builder();
     let moves: Vec<_> =
         operands(function).filter(|&(instruction, index)| must_stay_a_move(instruction, index)).collect();
@@ -176,8 +185,10 @@ pub fn avoid<'c>(context: &'c Context, function: FunctionValue<'c>) -> Emitted {
         instruction.set_operand(index, builder.build_bit_cast(word, value.get_type(), "")?);
     }
 
-    let hidden = operands(function)
-        .filter_map(|(instruction, index)| Some((instruction, index, to_hide(instruction, index)?)));
+    let hidden = operands(function).filter_map(|(instruction, index)| {
+        let condition = is_condition_on(hidden_branches, instruction, index).then_some(u64::MAX);
+        Some((instruction, index, condition.or_else(|| to_hide(instruction, index))?))
+    });
     let hidden: Vec<_> = hidden.collect();
     let start = function.get_first_basic_block().and_then(|block| block.get_first_instruction());
     let Some(start) = start.filter(|_| !hidden.is_empty()) else { return Ok(()) };

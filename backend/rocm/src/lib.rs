@@ -13,7 +13,7 @@ mod usage;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use wavetile_ir::Unit;
-use wavetile_llvm::{Function, Machine};
+use wavetile_llvm::Function;
 use wavetile_lower::tile::dispatch::Variant;
 use wavetile_lower::{AsyncCopies, Backend, Context, Lowered, Observer, Pipeline};
 use wavetile_target_tags::Target;
@@ -22,6 +22,9 @@ use crate::errata::Unsafe;
 pub use crate::lang::SCRIPT;
 use crate::target_tags::Features;
 pub use crate::usage::Usage;
+
+/// What LLVM's features end with when it must use no packed `float32` instruction.
+const UNPACKED: &str = ",-packed-fp32-ops";
 
 /// Compiles for AMD GPUs.
 pub struct Rocm;
@@ -78,17 +81,23 @@ impl Backend for Rocm {
                 })
                 .collect();
             let mut machine = target_tags::machine(target, kernels);
-            let mut compile = |machine: &Machine| {
-                machine
-                    .compile(&functions, &unit.sources, observer.llvm.as_mut())
-                    .map(|assembly| errata::avoid(&assembly, target))
+            let assembly = loop {
+                let assembly = machine.compile(&functions, &unit.sources, observer.llvm.as_mut())?;
+                // A branch whose condition is hidden may still look suspect, but cannot have the fault.
+                let mut suspects = errata::suspect_branches(&assembly);
+                suspects.retain(|line| !machine.hidden_branches.contains(line));
+                if !suspects.is_empty() {
+                    machine.hidden_branches.extend(suspects);
+                    continue;
+                }
+                match errata::avoid(&assembly, target) {
+                    Ok(assembly) => break assembly,
+                    Err(Unsafe::Packed) if !machine.features.ends_with(UNPACKED) => {
+                        machine.features += UNPACKED
+                    }
+                    Err(fault) => return Err(fault.to_string()),
+                }
             };
-            let mut assembly = compile(&machine)?;
-            if assembly == Err(Unsafe::Packed) {
-                machine.features += ",-packed-fp32-ops";
-                assembly = compile(&machine)?;
-            }
-            let assembly = assembly.map_err(|fault| fault.to_string())?;
             let code = wavetile_llvm::link(&machine.assemble(&assembly)?);
             observer.assembly.iter_mut().for_each(|text| text.clone_from(&assembly));
             code

@@ -244,6 +244,7 @@ pub fn machine(target: &Target, kernels: &[Lowered]) -> Machine<'static> {
         rounds_to_bfloat: features.rounds_to_bfloat,
         preloads_arguments: features.preloads_arguments,
         hides_values: true,
+        hidden_branches: Vec::new(),
     }
 }
 

@@ -12,7 +12,7 @@
 //! ```
 
 use super::Unsafe;
-use super::listing::{Instruction, Line, Listing};
+use super::listing::{Instruction, Listing, straight};
 
 fn writes_exec(instruction: &Instruction) -> bool {
     instruction.name.contains("saveexec")
@@ -25,15 +25,6 @@ fn restores_exec(instruction: &Instruction) -> bool {
     ["s_or_", "s_andn2_saveexec", "s_and_not1_saveexec"].iter().any(|name| instruction.name.starts_with(name))
         && writes_exec(instruction)
         && !instruction.operands.contains(&"-1")
-}
-
-/// The instructions among these lines up to the first label of a block, or the first branch.
-fn straight<'a: 'b, 'b>(lines: impl Iterator<Item = &'b Line<'a>>) -> impl Iterator<Item = Instruction<'a>> {
-    let is_inside = |line: &&Line| {
-        !line.text.starts_with(".LBB")
-            && !line.code.is_some_and(|code| code.contains("branch") || code == "s_endpgm")
-    };
-    lines.take_while(is_inside).filter_map(|line| line.code.map(Instruction::parse))
 }
 
 pub fn check(listing: &Listing) -> Result<(), Unsafe> {

@@ -98,6 +98,17 @@ impl<'a> Line<'a> {
     }
 }
 
+/// The instructions among these lines up to the first label of a block, or the first branch.
+pub fn straight<'a: 'b, 'b>(
+    lines: impl Iterator<Item = &'b Line<'a>>,
+) -> impl Iterator<Item = Instruction<'a>> {
+    let is_inside = |line: &&Line| {
+        !line.text.starts_with(".LBB")
+            && !line.code.is_some_and(|code| code.contains("branch") || code == "s_endpgm")
+    };
+    lines.take_while(is_inside).filter_map(|line| line.code.map(Instruction::parse))
+}
+
 pub struct Listing<'a> {
     pub lines: Vec<Line<'a>>,
 }

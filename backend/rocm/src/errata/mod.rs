@@ -12,6 +12,7 @@ mod dual_issue;
 mod joins;
 mod listing;
 mod packed;
+mod scc;
 mod shifts;
 mod wait_states;
 
@@ -20,6 +21,7 @@ use std::fmt;
 use wavetile_target_tags::Target;
 
 use self::listing::Listing;
+pub use self::scc::suspect_branches;
 use crate::target_tags::{Features, Generation};
 
 /// Why some assembly cannot be made safe.

@@ -106,3 +106,27 @@ fn a_copy_before_the_lanes_are_back_is_refused() {
     check("gfx942", &format!("{branch}; v_readlane_b32 s0, v9, 0; {restore}; {copy}"));
     check("gfx942", &format!("{skip}; {copy}; {restore}"));
 }
+
+#[test]
+fn scc_is_suspect_between_a_vector_comparison_and_its_branch_and_after_that() {
+    let (compare, select) = ("v_cmp_lt_f32_e32 vcc, 0, v1", "s_cselect_b32 s2, s3, 0");
+    let suspects = |code: &str| suspect_branches(&code.replace("; ", "\n"));
+    let (test, branch) = ("s_and_b64 s[4:5], s[6:7], exec", ".loc 1 7 4; s_cbranch_vccz .LBB0_2");
+    for code in [
+        format!("{compare}; {select}; {branch}"),
+        format!("s_cmp_eq_u32 s0, 0; {select}; {compare}; {select}; {branch}"),
+        format!("{compare}; {test}; {select}; {branch}; s_endpgm; .LBB0_2:; v_mov_b32_e32 v0, s5"),
+        format!("{compare}; {branch}; s_mov_b32 s3, 1; {select}"),
+        format!("{compare}; {branch}; s_endpgm; .LBB0_2:; s_cbranch_scc1 .LBB0_2"),
+    ] {
+        assert_eq!(suspects(&code), [7], "{code}");
+    }
+    for code in [
+        format!("{compare}; s_and_b64 vcc, exec, vcc; {select}; {branch}"),
+        format!("s_cmp_eq_u32 s0, 0; {compare}; {select}; {branch}"),
+        format!("{compare}; {test}; {select}; {branch}; s_mov_b32 s5, 0; v_mov_b32_e32 v0, s5"),
+        format!("{select}; .LBB0_2:; {compare}; {branch}; s_cmp_eq_u32 s0, 0; {select}"),
+    ] {
+        assert!(suspects(&code).is_empty(), "{code}");
+    }
+}
