@@ -1,17 +1,20 @@
-"""Installs wavetile in each of its three ways, and does the main job with each outside the checkout.
+"""Installs wavetile in each of its ways, and does the main job with each outside the checkout.
 
-- `cargo install --git` gives the command, which compiles and checks a kernel.
+- `cargo install --git` with a static LLVM gives the command, which compiles and checks a kernel.
 - The wheel, in a clean virtual environment, follows docs/tutorial.md.
 - The packaged crates are those of the tutorial's build script, whose program must have only the runtime.
+- A crate that depends on them builds and runs with the system's LLVM and C++ compiler hidden.
 
 It needs maturin beside this Python. Cargo shares the checkout's target folder, and so most of its work.
 """
 
 import argparse
 import contextlib
+import glob
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -52,9 +55,35 @@ overflow-checks = true
 strip = "debuginfo"
 [patch.crates-io]
 """
+# A program with these shares the work of that build script.
+LIKE_A_BUILD_SCRIPT = [
+    f"--config=profile.dev.{setting}"
+    for setting in ("opt-level=0", "debug-assertions=true", "overflow-checks=true", "strip='debuginfo'")
+]
+MAIN_JOB = """
+use wavetile::{Compiler, DType, HostTensor, Script, args};
+
+fn main() -> wavetile::Result<()> {
+    let compiler = Compiler::new().target("amd/mi300x")?.target("nvidia/h100")?;
+    let module = compiler.compile(&Script::load("../tutorial/add.py")?, "add")?;
+    let device = wavetile::emulator("amd/mi300x")?;
+    let x = device.upload(&HostTensor::from_f64(DType::F32, &[2], &[1.0, 2.5])?)?;
+    let y = device.load(&module)?.function("add")?.call(args![&x, &x])?.single()?;
+    println!("{:?}", y.download()?.to_f64());
+    Ok(())
+}
+"""
+SYSTEM_LLVM = [
+    "/usr/lib*/llvm*",
+    "/usr/include/llvm*",
+    "/usr/lib*/libLLVM*",
+    "/usr/lib/*-gnu/libLLVM*",
+    "/usr/bin/*++",
+]
+RUSTS_LLVM = [f"{os.environ.get('RUSTUP_HOME', Path.home() / '.rustup')}/toolchains/*/lib/libLLVM*"]
 
 
-def run(folder: Path, *command: str | Path, **variables: str) -> str:
+def run(folder: Path, *command: str | Path, fails: bool = False, **variables: str) -> str:
     start = time.monotonic()
     done = subprocess.run(
         command,
@@ -64,8 +93,8 @@ def run(folder: Path, *command: str | Path, **variables: str) -> str:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    title = " ".join(" ".join(map(str, command)).split())
-    if done.returncode:
+    title = re.sub(r"unshare .*\$@. sh", "(hiding LLVM)", " ".join(" ".join(map(str, command)).split()))
+    if bool(done.returncode) != fails:
         sys.exit(f"{title}\n{done.stdout}")
     print(f"{time.monotonic() - start:6.1f} s  {title[:100]}", flush=True)
     return done.stdout
@@ -75,7 +104,22 @@ def expect(part: str, text: str) -> None:
     assert part in text, f"`{part}` is not in:\n{text}"
 
 
-def from_git(work: Path, target: Path) -> None:
+def hiding(patterns: list[str]) -> list[str]:
+    """The start of a command that runs the rest in a mount namespace where these files are empty."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*unshare, "true"], stderr=subprocess.DEVNULL).returncode:
+        print("skipped: hiding LLVM, for want of user namespaces")
+        return []
+    paths = {os.path.realpath(path) for pattern in patterns for path in glob.glob(pattern)}
+    # A folder's files come before the folder.
+    mounts = [
+        f"mount {'-t tmpfs none' if os.path.isdir(path) else '--bind /dev/null'} {shlex.quote(path)}"
+        for path in sorted(filter(os.path.exists, paths), reverse=True)
+    ]
+    return [*unshare, "sh", "-ec", "; ".join([*mounts, 'exec "$@"']), "sh"]
+
+
+def from_git(work: Path, target: Path, llvm: str) -> None:
     """Installs from a commit of the files as they are now. Cargo takes `debug/wavetile` away with it."""
     repository, prefix = work / "wavetile.git", work / "prefix"
     git = ["git", f"--git-dir={repository}", "-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -84,12 +128,12 @@ def from_git(work: Path, target: Path) -> None:
     run(ROOT, *git, f"--work-tree={ROOT}", "commit", "--quiet", "--no-gpg-sign", "--message=now")
     install = ["cargo", "install", "--git", repository.as_uri(), "--locked", "--debug"]
     install += ["--root", str(prefix), "--target-dir", str(target), *UNOPTIMISED, *AFRESH]
-    expect("Compiling wavetile v", run(work, *install, CARGO_INCREMENTAL="0", CARGO_TERM_COLOR="never"))
+    printed = run(work, *install, WAVETILE_STATIC_LLVM=llvm, CARGO_INCREMENTAL="0", CARGO_TERM_COLOR="never")
+    expect("Compiling wavetile v", printed)
+    command = [*hiding(SYSTEM_LLVM + RUSTS_LLVM), str(prefix / "bin/wavetile")]
     gemm = "wavetile.kernels:gemm -D N=72 -D K=40".split()
-    expect(
-        "matches the interpreter", run(work, prefix / "bin/wavetile", "run", *gemm, "-i", "M=33", "--check")
-    )
-    run(work, prefix / "bin/wavetile", "compile", *gemm, "-t", "amd/mi300x", "nvidia/h100", "-o", "gemm.wtb")
+    expect("matches the interpreter", run(work, *command, "run", *gemm, "-i", "M=33", "--check"))
+    run(work, *command, "compile", *gemm, "-t", "amd/mi300x", "nvidia/h100", "-o", "gemm.wtb")
 
 
 def build_wheel(work: Path, target: Path) -> Path:
@@ -131,14 +175,14 @@ def unpack_crates(work: Path, target: Path) -> Path:
     return checkout
 
 
-def follow_tutorial(folder: Path, **variables: str) -> None:
+def follow_tutorial(folder: Path, checkout: Path, path: str) -> None:
     """Saves the blocks that are files, runs those of shell, and finds those of text in what was printed."""
     page, printed = (ROOT / "docs/tutorial.md").read_text(), ""
     for name, language, code in re.findall(r"(?:\sas\s`([^`]+)`:\n\n)?```(\w+)\n(.*?)```", page, re.DOTALL):
         if name:
             (folder / name).write_text(code)
         elif language == "sh":
-            printed = run(folder, "bash", "-euc", code, **variables)
+            printed = run(folder, "bash", "-euc", code, WAVETILE=str(checkout), PATH=path)
         else:
             assert language == "text", f"nothing runs this:\n{code}"
             for line in code.splitlines():
@@ -157,6 +201,23 @@ def check_program(service: Path, program: Path) -> None:
     print(f"the program has {len(code)} bytes")
     assert len(code) < MOST_BYTES and b"LLVM ERROR" not in code
     assert "llvm" not in run(service, "ldd", program).lower()
+
+
+def with_rust_alone(work: Path, checkout: Path, program: Path) -> None:
+    """Builds the main job on Rust's own LLVM, and then sees what is said without even that."""
+    crate, alone, bare = work / program.name, hiding(SYSTEM_LLVM), hiding(SYSTEM_LLVM + RUSTS_LLVM)
+    run(work, "cargo", "new", crate)
+    run(crate, "cargo", "add", "--path", checkout, "wavetile")
+    (crate / "src/main.rs").write_text(MAIN_JOB)
+    build = ["cargo", "build", *LIKE_A_BUILD_SCRIPT]
+    # It looks for LLVM again, since the variable has changed.
+    run(crate, *alone, *build, WAVETILE_LLVM_LIBRARY="")
+    expect("[2.0, 5.0]", run(crate, *alone, program, WAVETILE_NO_CACHE="1"))
+    if bare:
+        expect("rustup toolchain install", run(crate, *bare, program, fails=True, WAVETILE_NO_CACHE="1"))
+    build.append("--package=wavetile-llvm")
+    expect("must name a libLLVM", run(crate, *build, fails=True, WAVETILE_LLVM_LIBRARY="absent"))
+    run(crate, *build, WAVETILE_LLVM_LIBRARY="absent", DOCS_RS="1")
 
 
 @contextlib.contextmanager
@@ -178,6 +239,7 @@ def tidying(target: Path) -> Iterator[None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", type=Path, default=ROOT / "target", help="cargo's folder, after a build")
+    parser.add_argument("--static-llvm", default="/usr/lib/llvm-22", help="the folder of a static LLVM 22")
     arguments = parser.parse_args()
     target = arguments.target.resolve()
     for name in [
@@ -187,13 +249,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, tidying(target):
         work = Path(name)
         os.environ["WAVETILE_CACHE_DIR"] = str(work / "cache")
-        from_git(work, target)
+        from_git(work, target, arguments.static_llvm)
         checkout, folder, environment = unpack_crates(work, target), work / "tutorial", work / "environment"
         run(work, sys.executable, "-m", "venv", environment)
         run(work, environment / "bin/pip", "install", "--no-compile", build_wheel(work, target), "numpy")
         folder.mkdir()
-        follow_tutorial(folder, WAVETILE=str(checkout), PATH=f"{environment}/bin:{os.environ['PATH']}")
+        follow_tutorial(folder, checkout, f"{environment}/bin:{os.environ['PATH']}")
         check_program(folder / "service", target / "debug/service")
+        with_rust_alone(work, checkout, target / "debug/wavetile-user")
 
 
 if __name__ == "__main__":

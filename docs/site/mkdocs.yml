@@ -14,6 +14,7 @@ markdown_extensions:
   - toc: { permalink: true, slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } }
 nav:
   - Overview: index.md
+  - Installing: installing.md
   - Tutorial, in Rust: rust.md
   - Tutorial, with scripts: tutorial.md
   - From Triton or TileLang: migrating.md
