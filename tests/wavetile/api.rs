@@ -232,6 +232,8 @@ fn scripts_use_what_a_compiler_is_given() {
         (refusal(Ok(compiler.clone().variant(faulty))), "`faulty` was doing this"),
         (refusal(compiler.clone().intrinsic(intrinsic("v_nonsense {y}, $5"))), "invalid instruction"),
         (refusal(compiler.clone().intrinsic(intrinsic("v_mov_b32 {y}, {z}"))), "no operand `z`"),
+        (refusal(compiler.clone().intrinsic(intrinsic("v_mov_b32 {y}, far@rel32@lo"))), "defines `far`"),
+        (refusal(compiler.clone().intrinsic(intrinsic(".data\n.long 1\n.text"))), "`.data` is writable"),
         (
             refusal(compiler.clone().intrinsic(intrinsic("s_nop 0").input("half", DType::F16))),
             "no register holds",
