@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use wavetile_ir::{Unit, json};
-use wavetile_lower::{Backend, Observer};
+use wavetile_lower::Observer;
 use wavetile_runtime::internal::{self, error};
-use wavetile_target_tags::{Target, Vendor};
+use wavetile_target_tags::Target;
 
 use crate::cache::{Cache, Key};
 use crate::compiler::{self, on_large_stack, refused};
@@ -214,10 +214,12 @@ fn lower_afresh(units: Units, observer: &mut Observer) -> Result<Compilation> {
             let message = format!("the functions' arguments or launches differ between {first} and {target}");
             return Err(error(ErrorKind::Compile, message + ", so each needs a module of its own"));
         }
-        let compiled = match target.architecture.vendor {
-            Vendor::Amd => wavetile_rocm::Rocm.compile(&portable, target, observer),
-            Vendor::Nvidia => wavetile_cuda::Cuda.compile(&portable, target, observer),
-        };
+        let compiled = wavetile_lower::compile(
+            compiler::backend(target.architecture.vendor)?,
+            &portable,
+            target,
+            observer,
+        );
         let compiled = compiled.map_err(|fault| refused(&fault, &unit.sources))?;
         codes.push(compiled.code);
         notes.extend(

@@ -49,7 +49,9 @@ impl Compiler {
     pub fn target(mut self, name: impl AsRef<str>) -> Result<Compiler> {
         let name = name.as_ref();
         let added = self.tags.iter().rfind(|target| target.tag.is_some_and(|tag| tag.name == name));
-        self.targets.push(added.cloned().map_or_else(|| target(name), Ok)?);
+        let target = added.cloned().map_or_else(|| target(name), Ok)?;
+        backend(target.architecture.vendor)?;
+        self.targets.push(target);
         Ok(self)
     }
 
@@ -171,16 +173,19 @@ impl Compiler {
     }
 }
 
-pub(crate) fn backend(vendor: Vendor) -> &'static dyn Backend {
+pub(crate) fn backend(vendor: Vendor) -> Result<&'static dyn Backend> {
     match vendor {
-        Vendor::Amd => &wavetile_rocm::Rocm,
-        Vendor::Nvidia => &wavetile_cuda::Cuda,
+        Vendor::Amd => Ok(&wavetile_rocm::Rocm),
+        #[cfg(feature = "cuda")]
+        Vendor::Nvidia => Ok(&wavetile_cuda::Cuda),
+        #[cfg(not(feature = "cuda"))]
+        Vendor::Nvidia => Err(error(ErrorKind::Target, "NVIDIA's GPUs need wavetile's `cuda` feature")),
     }
 }
 
 /// Every vendor's instructions.
 pub(crate) static NAMESPACES: LazyLock<Arc<[(Vendor, Namespace)]>> = LazyLock::new(|| {
-    let of = |vendor| backend(vendor).namespaces().into_iter().map(move |own| (vendor, own));
+    let of = |vendor| backend(vendor).into_iter().flat_map(Backend::namespaces).map(move |own| (vendor, own));
     [Vendor::Amd, Vendor::Nvidia].into_iter().flat_map(of).collect()
 });
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use wavetile_ir::KnownTensor;
 use wavetile_ir::bind::{self, Bound, Given, Number};
 use wavetile_ir::host::{Parameter, Plan, Storage};
 use wavetile_ir::interpret::{self, Array};
-use wavetile_lang::KnownTensor;
 use wavetile_runtime::internal::{error, suggestion};
 
 use crate::{Arg, Args, DType, Device, Error, ErrorKind, HostTensor, Params, Result, Tensor, check};

@@ -48,10 +48,14 @@
 //! What this reference does not show is no part of the API, and neither are the crates that this one is made of,
 //! but for `wavetile-runtime`.
 
+// Each tool keeps all that the command line needs of it.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
 pub mod backend;
 pub mod builder;
 mod cache;
 mod check;
+#[cfg(feature = "cli")]
 mod cli;
 mod compilation;
 mod compiler;
@@ -59,9 +63,12 @@ mod constant;
 mod embed;
 mod inputs;
 #[doc(hidden)]
+#[cfg(feature = "cli")]
 pub mod internal;
 mod intrinsic;
+#[cfg(feature = "cli")]
 mod jit;
+#[cfg(feature = "script")]
 pub mod kernels;
 mod launcher;
 mod library;
@@ -70,6 +77,7 @@ mod macros;
 pub mod operations {}
 mod reference;
 pub mod report;
+#[cfg(feature = "script")]
 mod script;
 mod source;
 mod tag;
@@ -80,6 +88,7 @@ pub use compiler::Compiler;
 pub use constant::Constant;
 pub use intrinsic::Intrinsic;
 pub use macros::{device, kernel};
+#[cfg(feature = "script")]
 pub use script::Script;
 pub use source::{AsSource, Source};
 pub use tag::Tag;
@@ -102,6 +111,7 @@ pub mod prelude {
 /// the CPU, through the same runtime, and reports a race, a missing wait or a stray address as an error.
 ///
 /// Nothing else in this library ever gives an emulated device.
+#[cfg(feature = "emulator")]
 pub fn emulator(target: impl AsRef<str>) -> Result<Device> {
     wavetile_emulator::device(&compiler::target(target.as_ref())?.id())
         .map_err(|cause| wavetile_runtime::internal::error(ErrorKind::NoDevice, cause.to_string()))

@@ -35,7 +35,12 @@ pub(crate) fn index() -> (&'static str, &'static str) {
 
 /// The script at a path such as `wavetile/kernels/matmul.py`.
 pub fn script(path: &str) -> Option<SourceFile> {
-    let parts = [wavetile_cuda::SCRIPT, wavetile_rocm::SCRIPT, wavetile_lower::SCHEDULERS];
+    let parts = [
+        #[cfg(feature = "cuda")]
+        wavetile_cuda::SCRIPT,
+        wavetile_rocm::SCRIPT,
+        wavetile_lower::SCHEDULERS,
+    ];
     let &(path, text) = SCRIPTS.iter().chain(&parts).find(|(known, _)| *known == path)?;
     Some(SourceFile { path: path.to_owned(), text: text.to_owned() })
 }

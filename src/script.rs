@@ -5,15 +5,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use wavetile_ir::SourceFile;
-use wavetile_ir::builder::UserVariants;
+use wavetile_ir::builder::{self as inner, Datum, UserVariants};
+use wavetile_ir::{SourceFile, Unit};
 use wavetile_lang::{Failure, Request};
 use wavetile_runtime::internal::io_error;
 
 use crate::builder::Setting;
 use crate::compiler::refused;
+use crate::source::{Configuration, Evaluator};
 use crate::{Result, Source, library};
 
 /// More than the front end takes, so that this limit only stops an endless file.
@@ -21,7 +22,7 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// Kernels in Python syntax, as a [`Source`]. No Python runs them: the compiler reads them itself.
 #[derive(Clone, Debug)]
-pub struct Script(Source);
+pub struct Script(Source, Arc<Text>);
 
 impl Deref for Script {
     type Target = Source;
@@ -54,7 +55,8 @@ impl Script {
         others: BTreeMap<String, SourceFile>,
         folder: Option<PathBuf>,
     ) -> Script {
-        Script(Source::of_script(Text { file, others, folder, imported: Mutex::default() }))
+        let text = Arc::new(Text { file, others, folder, imported: Mutex::default() });
+        Script(Source::of_script(text.clone()), text)
     }
 
     /// The kernel library, `wavetile.kernels`, whose functions are compiled by name.
@@ -71,18 +73,47 @@ impl Script {
     }
 
     pub(crate) fn text(&self) -> &Text {
-        &self.0.scripts[0]
+        &self.1
+    }
+}
+
+impl Evaluator for Text {
+    fn file(&self) -> &SourceFile {
+        &self.file
+    }
+
+    fn translate(
+        &self,
+        setting: &Setting,
+        functions: &[&str],
+        unit: Unit,
+        definable: BTreeSet<String>,
+    ) -> Result<Unit> {
+        self.ask(setting, functions, |request| wavetile_lang::compile_into(unit, definable, request))
+    }
+
+    fn configurations(&self, setting: &Setting, functions: &[&str]) -> Result<Vec<Configuration>> {
+        self.ask(setting, functions, wavetile_lang::configurations)
+    }
+
+    fn call(
+        &self,
+        setting: &Setting,
+        builder: &mut inner::Builder,
+        function: &str,
+        (arguments, closures): (&[(Option<String>, Datum)], inner::Closures),
+    ) -> inner::Result<Datum> {
+        self.with_request(setting, &[function], |request| {
+            let (definitions, tensors) = Default::default();
+            let request = Request { definitions, tensors, closures: Some(closures), ..request.clone() };
+            wavetile_lang::call(&request, builder, arguments)
+        })
     }
 }
 
 impl Text {
     /// Does some work with a request for these functions.
-    pub fn with_request<T>(
-        &self,
-        setting: &Setting,
-        functions: &[&str],
-        work: impl FnOnce(&Request) -> T,
-    ) -> T {
+    fn with_request<T>(&self, setting: &Setting, functions: &[&str], work: impl FnOnce(&Request) -> T) -> T {
         let variants: UserVariants =
             &|builder, work, offer, name| setting.dispatch(builder, work, offer, name);
         work(&Request {

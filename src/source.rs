@@ -6,12 +6,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use wavetile_ir::builder::{self as inner, Datum};
-use wavetile_ir::{Sources, Unit, unused_definition};
+use wavetile_ir::{SourceFile, Sources, Unit, unused_definition};
 use wavetile_runtime::internal::{error, suggestion};
 
 use crate::builder::{Builder, Outcome, Setting, result_of};
 use crate::compiler::refused;
-use crate::script::Text;
 use crate::{Constant, ErrorKind, Result};
 
 /// Compile-time parameters by name, each as a Python literal.
@@ -41,7 +40,7 @@ pub(crate) const MAX_CONFIGURATIONS: usize = 4096;
 #[must_use]
 pub struct Source {
     functions: Vec<Function>,
-    pub(crate) scripts: Vec<Arc<Text>>,
+    scripts: Vec<Arc<dyn Evaluator>>,
 }
 
 /// A [`Source`] or a [`Script`](crate::Script), or a reference or a pointer to one.
@@ -60,6 +59,31 @@ impl<T: Deref<Target: AsSource>> AsSource for T {
     fn as_source(&self) -> &Source {
         (**self).as_source()
     }
+}
+
+/// What a source asks of its script. It is a trait because the parser may be left out of the build.
+pub(crate) trait Evaluator: fmt::Debug + Send + Sync {
+    fn file(&self) -> &SourceFile;
+
+    /// Adds these functions to a unit, whose own have sought the names in `definable`.
+    fn translate(
+        &self,
+        setting: &Setting,
+        functions: &[&str],
+        unit: Unit,
+        definable: BTreeSet<String>,
+    ) -> Result<Unit>;
+
+    fn configurations(&self, setting: &Setting, functions: &[&str]) -> Result<Vec<Configuration>>;
+
+    /// Builds a call of a function in place.
+    fn call(
+        &self,
+        setting: &Setting,
+        builder: &mut inner::Builder,
+        function: &str,
+        arguments: (&[(Option<String>, Datum)], inner::Closures),
+    ) -> inner::Result<Datum>;
 }
 
 /// A function in Rust.
@@ -97,8 +121,8 @@ impl Source {
         Source { functions: vec![function], scripts: Vec::new() }
     }
 
-    pub(crate) fn of_script(text: Text) -> Source {
-        Source { functions: Vec::new(), scripts: vec![Arc::new(text)] }
+    pub(crate) fn of_script(script: Arc<dyn Evaluator>) -> Source {
+        Source { functions: Vec::new(), scripts: vec![script] }
     }
 
     /// The functions of both. Only one of the two may have a script, which can import others.
@@ -132,10 +156,10 @@ impl Source {
     }
 
     /// The script, which must have the function of this name since Rust does not.
-    pub(crate) fn script(&self, function: &str) -> Result<&Text, String> {
+    pub(crate) fn script(&self, function: &str) -> Result<&dyn Evaluator, String> {
         let names = self.functions.iter().map(|function| function.name.as_str());
         match &self.scripts[..] {
-            [script] => Ok(script),
+            [script] => Ok(&**script),
             [] if function.is_empty() => Err(format!("name one of the functions {:?}", self.functions)),
             [] => Err(format!("there is no function `{function}`{}", suggestion(function, names))),
             _ => Err("a source has at most one script; have that import the others".to_owned()),
@@ -165,8 +189,7 @@ impl Source {
         }
         let script =
             self.script(in_script.first().unwrap_or(&"")).map_err(|why| error(ErrorKind::Compile, why))?;
-        let mut unit = script
-            .ask(setting, &in_script, |request| wavetile_lang::compile_into(unit, definable, request))?;
+        let mut unit = script.translate(setting, &in_script, unit, definable)?;
         unit.plans.sort_by_key(|plan| names.iter().position(|name| *name == plan.name));
         Ok(unit)
     }
@@ -177,29 +200,6 @@ impl Source {
             return Ok(function.configurations());
         }
         let script = self.script(name).map_err(|why| error(ErrorKind::Compile, why))?;
-        script.ask(
-            setting,
-            Some(name).filter(|name| !name.is_empty()).as_slice(),
-            wavetile_lang::configurations,
-        )
-    }
-
-    /// Builds a call of a script's function in place.
-    pub(crate) fn call_script(
-        &self,
-        setting: &Setting,
-        builder: &mut inner::Builder,
-        function: &str,
-        (arguments, closures): (&[(Option<String>, Datum)], inner::Closures),
-    ) -> inner::Result<Datum> {
-        let script = self.script(function).map_err(|why| builder.error(why))?;
-        script.with_request(setting, &[function], |request| {
-            let (definitions, tensors) = Default::default();
-            wavetile_lang::call(
-                &wavetile_lang::Request { definitions, tensors, closures: Some(closures), ..request.clone() },
-                builder,
-                arguments,
-            )
-        })
+        script.configurations(setting, Some(name).filter(|name| !name.is_empty()).as_slice())
     }
 }

@@ -18,11 +18,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import report
 import torch
 from problem import Problem, Setup
 from timing import graphed, seconds
-
-import report
 
 TOLERANCE = 2e-2
 # The longest that the processes wait for each other, which is how long a kernel that hangs holds them up.

@@ -97,17 +97,10 @@ pub trait Backend: Sync {
     fn scratch_bytes(&self, _code: &[u8], _symbol: &str) -> Option<u32> {
         None
     }
-
-    /// Compiles every kernel of a verified unit.
-    fn compile(&self, unit: &Unit, target: &Target, observer: &mut Observer) -> Result<Compiled, Diagnostic>
-    where
-        Self: Sized,
-    {
-        compile(self, unit, target, observer)
-    }
 }
 
-fn compile(
+/// Compiles every kernel of a verified unit.
+pub fn compile(
     backend: &dyn Backend,
     unit: &Unit,
     target: &Target,

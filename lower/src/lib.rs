@@ -17,7 +17,7 @@ pub mod simplify;
 pub mod thread;
 pub mod tile;
 
-pub use backend::{AsyncCopies, Backend, Compiled, Lowered, Observer, PassHook};
+pub use backend::{AsyncCopies, Backend, Compiled, Lowered, Observer, PassHook, compile};
 pub use context::{Config, Context};
 pub use dead_code::remove_dead_code;
 pub use fit::Plan;

@@ -36,6 +36,9 @@ pub const DRIVERS: [Entrance; 3] = [
     ("CUDA", Cuda::count, Device::cuda),
 ];
 
+/// `CU_STREAM_PER_THREAD` and `hipStreamPerThread`.
+const PER_THREAD_STREAM: usize = 2;
+
 /// The GPUs that are open.
 static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
@@ -185,13 +188,15 @@ impl Device {
     }
 
     /// Uses another framework's `hipStream_t` or `CUstream`; null is the driver's default stream. It is cheap enough
-    /// to do for each call, and dropping the result does not wait.
+    /// to do for each call, and dropping the result does not wait. The handle for each thread's own stream, which
+    /// candle uses, gives the default stream, since the driver orders that with every thread's.
     ///
     /// # Safety
-    /// It must be one stream of this device, so not the handle that means each thread's own. It may be destroyed
-    /// only when this device is gone, or when [`Stream::synchronize`] has followed our last use of it.
+    /// It must be a stream of this device. It may be destroyed only when this device is gone, or when
+    /// [`Stream::synchronize`] has followed our last use of it.
     pub unsafe fn borrow_stream(&self, raw: *mut c_void) -> Result<Stream> {
         self.context().check()?;
+        let raw = if raw.addr() == PER_THREAD_STREAM { std::ptr::null_mut() } else { raw };
         let mut borrowed = self.0.borrowed.lock();
         if let Some(known) = borrowed.iter().find(|known| known.as_raw() == raw) {
             return Ok(known.clone());

@@ -31,9 +31,11 @@ macro_rules! names {
 }
 
 mod gpu;
+#[cfg(feature = "script")]
 mod lang;
 mod op;
 mod operator;
+#[cfg(feature = "script")]
 pub mod schedulers;
 mod script;
 mod target_tags;
@@ -44,6 +46,7 @@ pub use self::script::Instruction;
 
 /// AMD's GPUs: code objects, launched through HIP or ROCR.
 pub mod rocm {
+    #[cfg(feature = "script")]
     pub use super::lang::rocm as lang;
     pub use super::op::rocm as op;
     pub use super::operator::rocm as operator;
@@ -52,7 +55,9 @@ pub mod rocm {
 }
 
 /// NVIDIA's GPUs: PTX, launched through the CUDA driver.
+#[cfg(feature = "cuda")]
 pub mod cuda {
+    #[cfg(feature = "script")]
     pub use super::lang::cuda as lang;
     pub use super::op::cuda as op;
     pub use super::operator::cuda as operator;

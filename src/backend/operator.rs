@@ -88,6 +88,7 @@ pub mod rocm {
 }
 
 #[doc = include_str!("../../docs/reference/cuda/operator.md")]
+#[cfg(feature = "cuda")]
 pub mod cuda {
     operators! {
         /// Loads into shared memory by the Tensor Memory Accelerator.

@@ -85,6 +85,7 @@ pub mod rocm {
 }
 
 #[doc = include_str!("../../docs/reference/cuda/script.md")]
+#[cfg(feature = "cuda")]
 pub mod cuda {
     use super::{Instruction, Vendor};
 

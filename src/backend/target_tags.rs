@@ -39,6 +39,7 @@ pub mod rocm {
 }
 
 #[doc = include_str!("../../docs/reference/cuda/target_tags.md")]
+#[cfg(feature = "cuda")]
 pub mod cuda {
     gpus! {
         A100 = "nvidia/a100";

@@ -229,8 +229,10 @@ impl<'b, 'c> Call<'b, 'c> {
         let f = self.builder;
         let mut lent = f.make(|inner| Ok(std::mem::replace(inner, Inner::new(Default::default(), ""))))?;
         let closures: inner::Closures = &|number, lent, given| self.closures[number](lent, given);
-        let result =
-            self.source.call_script(&f.setting, &mut lent, &self.function, (&self.arguments, closures));
+        let script = self.source.script(&self.function).map_err(|why| lent.error(why));
+        let result = script.and_then(|script| {
+            script.call(&f.setting, &mut lent, &self.function, (&self.arguments, closures))
+        });
         f.state.borrow_mut().inner = lent;
         f.make(|_| result)
     }

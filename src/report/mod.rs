@@ -9,10 +9,12 @@
 
 mod call;
 mod explain;
+#[cfg(feature = "emulator")]
 mod profile;
 mod resources;
 
 pub use self::explain::Explanation;
+#[cfg(feature = "emulator")]
 pub use self::profile::{LaunchProfile, Profile};
 pub use self::resources::Resources;
 pub use crate::check::{Check, Comparison};

@@ -27,6 +27,7 @@ use self::records::{Records, Store};
 use self::search::Search;
 use crate::compiler::{self, on_large_stack};
 use crate::inputs::{Input, Inputs, refusal};
+use crate::source::Evaluator;
 use crate::source::MAX_CONFIGURATIONS;
 use crate::{
     AsSource, Compilation, Compiler, Constant, Device, ErrorKind, HostTensor, Result, Source, Tensor,
@@ -89,7 +90,8 @@ impl Tuner {
         let is_trusted = source.written(&function).is_none()
             && source
                 .script(&function)
-                .is_ok_and(|script| crate::library::script(&script.file.path).as_ref() == Some(&script.file));
+                .map(Evaluator::file)
+                .is_ok_and(|file| crate::library::script(&file.path).as_ref() == Some(file));
         Tuner {
             compiler,
             source,

@@ -70,8 +70,8 @@ impl Search<'_> {
         let (entries, reference) = self.entries(space, knobs)?;
         let mut records = self.store.read()?;
         // The emulator's cycle model is one of CDNA.
-        let can_time =
-            knobs.benchmarking && (self.gpu.is_some() || self.target.architecture.name.starts_with("gfx9"));
+        let can_model = cfg!(feature = "emulator") && self.target.architecture.name.starts_with("gfx9");
+        let can_time = knobs.benchmarking && (self.gpu.is_some() || can_model);
         let is_small = entries
             .first()
             .is_none_or(|first| first.estimate.as_ref().is_none_or(|it| it.size <= MOST_EMULATED));
@@ -79,7 +79,7 @@ impl Search<'_> {
         let timer = self.gpu.map_or(emulator(is_small), Bench::Gpu);
         let mut bench = match self.gpu {
             Some(gpu) if knobs.benchmarking => Ok(Bench::Gpu(gpu)),
-            _ if self.target.architecture.vendor != Vendor::Amd => {
+            _ if self.target.architecture.vendor != Vendor::Amd || cfg!(not(feature = "emulator")) => {
                 Err("that takes benchmarking, on its GPU".to_owned())
             }
             _ if !knobs.benchmarking && !is_small => Err("a call of this size takes benchmarking".to_owned()),

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::time::Duration;
 
 use tempfile::NamedTempFile;
-use wavetile_emulator::{Profiles, profiling_device, sampling_device};
 use wavetile_ir::Unit;
 use wavetile_ir::host::{Operand, Plan, Storage};
 use wavetile_ir::interpret::{self, Array, Output};
@@ -151,19 +150,14 @@ impl<'a> Trials<'a> {
     ) -> Result<Option<Outcome>> {
         let (plan, inputs) = (&unit.plans[0], self.inputs);
         // A fault loses an emulated device, so each candidate gets its own.
-        let mut emulated: Option<(Resident, Option<Profiles>)> = None;
+        let mut emulated = None;
         if let Bench::Emulator { target, whole } = &self.bench {
-            let opened = match (measures, whole) {
-                (false, _) => wavetile_emulator::device(target).map(|device| (device, None)),
-                (true, true) => profiling_device(target).map(|(device, profiles)| (device, Some(profiles))),
-                (true, false) => sampling_device(target).map(|(device, profiles)| (device, Some(profiles))),
-            };
-            let (device, profiles) = opened.map_err(|cause| error(ErrorKind::NoDevice, cause.to_string()))?;
+            let (device, cycles) = emulate(target, measures, *whole)?;
             emulated =
-                Some((Resident::new(&device, inputs, self.tuner.compiler.checkpoint.as_ref())?, profiles));
+                Some((Resident::new(&device, inputs, self.tuner.compiler.checkpoint.as_ref())?, cycles));
         }
-        let (on, profiles) = match &mut emulated {
-            Some((resident, profiles)) => (resident, profiles.as_ref()),
+        let (on, cycles) = match &mut emulated {
+            Some((resident, cycles)) => (resident, cycles.as_ref()),
             None => (self.resident.as_mut().expect("a GPU has its inputs"), None),
         };
         let function = loaded.map_or_else(|| on.device.load(module)?.function(&plan.name), Ok)?;
@@ -197,23 +191,35 @@ impl<'a> Trials<'a> {
                 return Ok(Some(Outcome::Rejected(fault)));
             }
         }
-        match profiles {
+        match cycles {
             _ if !measures => Ok(None),
             None => time(on, &function, plan, inputs, &results).map(Some),
-            Some(profiles) => {
-                let cycles = profiles
-                    .take()
-                    .iter()
-                    .map(|profile| Some(profile.modelled.as_ref()?.launch_cycles))
-                    .sum();
-                Ok(Some(Option::map_or_else(
-                    cycles,
-                    || Outcome::Rejected("it runs too long for the model".into()),
-                    Outcome::Cycles,
-                )))
-            }
+            Some(cycles) => Ok(Some(cycles().map_or_else(
+                || Outcome::Rejected("it runs too long for the model".into()),
+                Outcome::Cycles,
+            ))),
         }
     }
+}
+
+/// Gives the modelled cycles of a device's launches so far, unless one ran too long for the model.
+type Cycles = Box<dyn Fn() -> Option<u64>>;
+
+#[cfg(feature = "emulator")]
+fn emulate(target: &str, measures: bool, whole: bool) -> Result<(Device, Option<Cycles>)> {
+    if !measures {
+        return Ok((crate::emulator(target)?, None));
+    }
+    let open = if whole { wavetile_emulator::profiling_device } else { wavetile_emulator::sampling_device };
+    let (device, profiles) = open(target).map_err(|cause| error(ErrorKind::NoDevice, cause.to_string()))?;
+    let cycles =
+        move || profiles.take().iter().map(|profile| Some(profile.modelled.as_ref()?.launch_cycles)).sum();
+    Ok((device, Some(Box::new(cycles))))
+}
+
+#[cfg(not(feature = "emulator"))]
+fn emulate(_: &str, _: bool, _: bool) -> Result<(Device, Option<Cycles>)> {
+    Err(error(ErrorKind::NoDevice, "benchmarking needs a GPU, or wavetile's `emulator` feature"))
 }
 
 /// A tensor's elements in short runs. Fresh host memory for all of a large one would take longer than its candidate.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wavetile_emulator::{Class, CodeObject, Profile, profiling_device};
 use wavetile_ir::host::Parameter;
 use wavetile_ir::interpret::{Argument, Array};
-use wavetile_lower::{Backend, Observer};
+use wavetile_lower::Observer;
 
 use crate::harness::{self, AMD, Arguments, Function, in_parallel};
 use crate::{cases, rows};
@@ -143,9 +143,13 @@ fn loops_keep_their_figures() {
 
 pub fn assembly(function: &Function, target: &str) -> String {
     let mut observer = Observer { assembly: Some(String::new()), ..Observer::default() };
-    wavetile_rocm::Rocm
-        .compile(&function.translate().unwrap(), &target.parse().unwrap(), &mut observer)
-        .unwrap();
+    wavetile_lower::compile(
+        &wavetile_rocm::Rocm,
+        &function.translate().unwrap(),
+        &target.parse().unwrap(),
+        &mut observer,
+    )
+    .unwrap();
     observer.assembly.unwrap()
 }
 
@@ -212,7 +216,8 @@ fn a_wish_for_occupancy_limits_the_registers() {
         let kernel = rows::kernel(&[wish.to_owned(), "x[t, 0] = 1".to_owned()]);
         let mut observer = Observer { llvm: Some(String::new()), ..Observer::default() };
         let unit = kernel.translate().unwrap();
-        wavetile_rocm::Rocm.compile(&unit, &"gfx942".parse().unwrap(), &mut observer).unwrap();
+        wavetile_lower::compile(&wavetile_rocm::Rocm, &unit, &"gfx942".parse().unwrap(), &mut observer)
+            .unwrap();
         observer.llvm.unwrap().split("\"amdgpu-waves-per-eu\"=\"").nth(1).unwrap()[..1].to_owned()
     };
     // A workgroup has two waves, and a SIMD has eight slots.
@@ -227,7 +232,10 @@ fn threads_that_compile_at_once_get_the_same_bytes() {
             benchmarks("gfx950").into_iter().filter(|(name, _)| ["A·B 128", "softmax"].contains(name));
         let build = |(_, function): (_, Function)| {
             let (unit, target) = (function.translate().unwrap(), "gfx950".parse().unwrap());
-            wavetile_rocm::Rocm.compile(&unit, &target, &mut Observer::default()).unwrap().code.bytes
+            wavetile_lower::compile(&wavetile_rocm::Rocm, &unit, &target, &mut Observer::default())
+                .unwrap()
+                .code
+                .bytes
         };
         functions.map(build).collect::<Vec<_>>()
     };

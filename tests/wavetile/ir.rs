@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 use wavetile_ir::interpret::{Argument, Array, Interpreter, Output};
 use wavetile_ir::{DType, Kernel, Op, SourceFile, Sources, Stage, Stmt, Unit, json, parse, verify, visit};
-use wavetile_lower::{Backend, Config, Context, Observer, pass};
+use wavetile_lower::{Config, Context, Observer, pass};
 use wavetile_target_tags::Target;
 
 use crate::cases::Case;
@@ -187,7 +187,13 @@ fn a_damaged_json_file_is_refused_or_runs() {
         assert!(unit.to_string().contains("kernel") || unit.kernels.is_empty());
         if asked.is_some() {
             println!("compiling {seed}");
-            wavetile_rocm::Rocm.compile(&unit, &"gfx942".parse().unwrap(), &mut Observer::default()).ok();
+            wavetile_lower::compile(
+                &wavetile_rocm::Rocm,
+                &unit,
+                &"gfx942".parse().unwrap(),
+                &mut Observer::default(),
+            )
+            .ok();
         }
         unit.plans
             .iter()

@@ -1,6 +1,7 @@
 //! What each vendor offers to kernels that are written by hand: pools, pipelines and barriers. The logic is in the back
 //! ends' scripts, and each item here is a typed call of one of their functions.
 
+#[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod rocm;
 

@@ -57,6 +57,7 @@ pub mod rocm {
 }
 
 #[doc = include_str!("../../../docs/reference/cuda/op.md")]
+#[cfg(feature = "cuda")]
 pub mod cuda {
     use super::*;
 

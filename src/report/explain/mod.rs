@@ -39,7 +39,7 @@ impl Explanation {
         let (sources, mut reports) = (Arc::new(unit.sources.clone()), Vec::new());
         on_large_stack(|| {
             for kernel in &unit.kernels {
-                let all = explain::explain(kernel, target, compiler::backend(target.architecture.vendor));
+                let all = explain::explain(kernel, target, compiler::backend(target.architecture.vendor)?);
                 let all = all.map_err(|fault| refused(&fault, &sources))?;
                 reports.extend(all.into_iter().enumerate().map(|(place, found)| Report {
                     name: kernel.name.clone(),
