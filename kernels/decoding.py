@@ -144,7 +144,8 @@ def merge(out, scale, batch, head):
         for i, j in T.Parallel(rows, width):
             part = iteration * rows + i
             terms[i, j] += online.ratio(peak_of(part), peak[0], scale) * parts[batch, head, part, j]
-    o[batch, head, :] = terms.sum(0) * online.inverse(weights.sum(keepdims=True))
+    total = weights.sum(keepdims=True)
+    o[batch, head, :] = terms.sum(0) * online.inverse(total)
 
 
 def finish(out, scale, table, lengths, cache):

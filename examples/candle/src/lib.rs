@@ -110,7 +110,8 @@ fn it_agrees_with_candle() -> Result<()> {
     let device = Device::open(0).or_else(|_| wavetile::emulator("amd/mi300x")).map_err(Error::wrap)?;
     let op = RmsNorm::new(&device, 1e-5);
     for (rows, width) in [(33, 384), (2, 384), (7, 100)] {
-        let all = Tensor::arange(0f32, ((rows + 1) * width) as f32, &Cpu)?.sin()?.reshape((rows + 1, width))?;
+        let all =
+            Tensor::arange(0f32, ((rows + 1) * width) as f32, &Cpu)?.sin()?.reshape((rows + 1, width))?;
         let (x, weight) = (all.narrow(0, 1, rows)?, all.get(0)?);
         let size = (x.sqr()?.mean_keepdim(1)? + 1e-5)?.sqrt()?;
         let expected = x.broadcast_div(&size)?.broadcast_mul(&weight)?;
