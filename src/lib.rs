@@ -1,7 +1,29 @@
 //! A tile compiler for AMD and NVIDIA GPUs.
 //!
-//! A [`Compiler`] turns functions of a [`Script`], or one from the [`builder`], into a [`Module`]. That needs no
-//! GPU, vendor toolkit or Python. A [`Device`] loads the module, and a [`Function`] of it is called with
+//! [`#[kernel]`](macro@kernel) makes a kernel of a Rust function, which is compiled when it is first launched. That needs no
+//! vendor toolkit or Python, and with the [`emulator`] no GPU.
+//!
+//! ```
+//! use wavetile::prelude::*;
+//!
+//! #[kernel(width)]
+//! fn row_sums(f: &Builder, x: Tensor<f32, rows, width>) -> Tensor {
+//!     let y = f.empty(DType::F32, rows);
+//!     for block in f.kernel(rows.div_ceil(16), 128) {
+//!         y[block * 16] = x.tile((block, 0), (16, width)).sum(1);
+//!     }
+//!     y
+//! }
+//!
+//! // With a GPU, this is `Device::open(0)?`.
+//! let device = wavetile::emulator("amd/mi300x")?;
+//! let x = device.upload(&HostTensor::from_slice(&[2, 3], &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0])?)?;
+//! assert_eq!(row_sums::new(&device).launch(&x)?.download()?.to_vec::<f32>()?, [6.0, 15.0]);
+//! # Ok::<(), wavetile::Error>(())
+//! ```
+//!
+//! Ahead of time, a [`Compiler`] turns such functions, or those of a [`Script`], into a [`Module`].
+//! A [`Device`] loads the module, and a [`Function`] of it is called with
 //! [`Tensor`]s, numbers and the [`Params`] of a checkpoint.
 //!
 //! ```
@@ -25,7 +47,6 @@
 //! "#);
 //! let module = Compiler::new().target("amd/mi300x")?.define("N", 3).compile(&script, "row_sums")?;
 //!
-//! // With a GPU, this is `Device::open(0)?`.
 //! let device = wavetile::emulator("amd/mi300x")?;
 //! let x = device.upload(&HostTensor::from_slice(&[2, 3], &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0])?)?;
 //! let y = device.load(&module)?.function("row_sums")?.call(args![&x])?.single()?;
@@ -40,7 +61,7 @@
 //! | read the IR or the assembly, check a call, or profile it | [`Compilation`], [`report`] |
 //! | choose among tiles | [`Tuner`] |
 //! | ship a program with no compiler in it | [`Module::save`], or [`Compiler::embed`] in a build script |
-//! | write a kernel in Rust | [`builder`] |
+//! | build a kernel whose ranks and types are values | [`builder`] |
 //! | find what Rust has for a name in a script | [`operations`] |
 //! | name or list a vendor's GPUs, variants and instructions | [`backend`] |
 //! | add one | [`Tag`], [`Intrinsic`] |

@@ -20,7 +20,7 @@ export WAVETILE_DEVICE=$device
 
 models() { python3 tests/library/models.py "$PWD/wavetile" --device $device -t "$target"; }
 
-kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: $by_hand; }
+kernels() { ./test --include-ignored kernels::the_device pitfalls:: maths:: rust_syntax:: wrappers:: $by_hand; }
 
 on_each_driver() {
     ./test "$@" --test-threads=1 && { [ $device = cuda ] || WAVETILE_DEVICE=hsa ./test "$@" --test-threads=1; }

@@ -93,6 +93,8 @@ fn borrowed_memory_keeps_its_owner_until_the_work_is_done() {
     let z =
         affine.call_on(&unsafe { device.borrow_stream(device.stream().as_raw()) }.unwrap(), args![&y, 1, 1]);
     assert_eq!(values(&z.unwrap()[0]), [9.0, 11.0, 13.0, 15.0]);
+    // SAFETY: it is the handle for each thread's own stream, which is never destroyed.
+    assert!(unsafe { device.borrow_stream(std::ptr::without_provenance_mut(2)) }.unwrap().as_raw().is_null());
     drop((affine, owner, y, device));
     gpu.assert_idle();
 }
