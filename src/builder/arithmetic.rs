@@ -3,7 +3,7 @@
 use std::ops;
 
 use wavetile_ir::builder::Formula::{self, *};
-use wavetile_ir::builder::{self as inner, Function::*};
+use wavetile_ir::builder::{self as inner, Function::*, Pair::*};
 use wavetile_ir::{Binary::*, Unary::*};
 
 use super::{Array, Builder, Operand, Term, Value};
@@ -197,6 +197,23 @@ functions! {
     ceil() Unary(Ceil), false, "The whole number above.";
     trunc() Unary(Trunc), false, "The whole number towards zero.";
     round_ties_even() Unary(Round), false, "The nearest whole number, or of two the even one.";
+    exp_m1() Function(Expm1), false, "eˣ − 1, accurate near zero.";
+    asin() Function(Asin), false, "The inverse sine.";
+    acos() Function(Acos), false, "The inverse cosine.";
+    atan() Function(Atan), false, "The inverse tangent.";
+    sinh() Function(Sinh), false, "The hyperbolic sine.";
+    cosh() Function(Cosh), false, "The hyperbolic cosine.";
+    asinh() Function(Asinh), false, "The inverse hyperbolic sine.";
+    acosh() Function(Acosh), false, "The inverse hyperbolic cosine.";
+    atanh() Function(Atanh), false, "The inverse hyperbolic tangent.";
+    count_ones() Function(CountOnes), false, "How many bits of an integer are set.";
+    leading_zeros() Function(LeadingZeros), false, "The zeros above an integer's highest set bit.";
+    atan2(other) Pair(Atan2), false, "The angle of the point (`other`, `self`).";
+    hypot(other) Pair(Hypot), false, "The length of a vector of two.";
+    copysign(other) Pair(CopySign), false, "The magnitude of the first, with the sign of the second.";
+    next_after(other) Pair(NextAfter), false, "The float beside the first, towards the second.";
+    ldexp(other) Pair(Ldexp), false, "The first times 2 to the power of the second, an integer.";
+    round() Function(RoundAway), false, "The nearest whole number, or of two the one further from zero.";
     is_nan() Function(IsNan), false, "Whether it is a NaN.";
     is_infinite() Function(IsInf), false, "Whether it is an infinity.";
     is_finite() Function(IsFinite), false, "Whether it is neither a NaN nor an infinity.";

@@ -90,6 +90,36 @@ macro_rules! shuffles {
     };
 }
 
+macro_rules! butterflies {
+    ($($name:ident $op:ident, $doc:literal;)*) => {
+        impl<'b> Value<'b> {$(
+            #[doc = $doc]
+            #[track_caller]
+            pub fn $name(self, width: u32) -> Value<'b> {
+                let value = self.builder.constant(self).inner;
+                self.builder.value(|inner| inner.butterfly(Binary::$op, value, width))
+            }
+        )*}
+    };
+}
+
+butterflies! {
+    shuffle_sum Add, "The sum over each group of `width` threads, in all of them. Each must take part.";
+    shuffle_max Max, "Their maximum.";
+    shuffle_min Min, "Their minimum.";
+    shuffle_and And, "The bits that they all have.";
+    shuffle_or Or, "The bits that any of them has.";
+}
+
+impl<'b> Value<'b> {
+    /// A `u32` with a bit for each thread of a group of 32 where this is true. Each must take part.
+    #[track_caller]
+    pub fn ballot(self) -> Value<'b> {
+        let holds = self.builder.constant(self).inner;
+        self.builder.value(|inner| inner.ballot(holds))
+    }
+}
+
 shuffles! {
     shuffle(lane) None, "The value that another lane has, in groups of `width` threads.";
     shuffle_xor(mask) Some(Binary::Xor), "That of this lane XOR `mask`.";

@@ -4,6 +4,7 @@ import wavetile.language as T
 
 OTHERS = {
     "divide": lambda x: 3 / x,
+    "round_away": lambda x: T.round(x, "ties-away-from-zero"),
     "one_plus_erf": lambda x: 1 + T.erf(x),
     "normal_erf": lambda x: 0.5 + 0.5 * T.erf(x),
 }

@@ -1,4 +1,4 @@
-//! The error bounds that `lower/src/thread/math/mod.rs` states, on the device, against `f64`.
+//! The error bounds that `lower/src/thread/math/mod.rs` and `ir/src/builder/elementary.rs` state, on the device, against `f64`.
 
 use wavetile::{HostTensor, args};
 
@@ -24,6 +24,10 @@ fn periodic(x: f64, y: f64) -> f64 {
     if x.abs() < 2f64.powi(30) { (2.0 * EPSILON * y).max(2f64.powi(-40)) } else { f64::INFINITY }
 }
 
+fn growing(x: f64, y: f64) -> f64 {
+    gradual((10.0 + 2.0 * x.abs().min(100.0)) * EPSILON * y)
+}
+
 const ROWS: &[Row] = &[
     ("sqrt", f64::sqrt, |_, _| 0.0),
     ("divide", |x| 3.0 / x, |_, _| 0.0),
@@ -43,6 +47,17 @@ const ROWS: &[Row] = &[
     ("normal_erf", |x| 0.5 + 0.5 * libm::erf(x), |_, _| EPSILON),
     ("sin", f64::sin, periodic),
     ("cos", f64::cos, periodic),
+    ("round_away", f64::round, |_, _| 0.0),
+    ("atan", f64::atan, |_, y| gradual(4.0 * EPSILON * y)),
+    ("asin", f64::asin, |_, y| gradual(4.0 * EPSILON * y)),
+    ("acos", f64::acos, |_, y| gradual(4.0 * EPSILON * y)),
+    ("log1p", f64::ln_1p, |_, y| gradual(6.0 * EPSILON * y)),
+    ("asinh", libm::asinh, |_, y| gradual(6.0 * EPSILON * y)),
+    ("acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, |_, y| gradual(6.0 * EPSILON * y)),
+    ("atanh", libm::atanh, |_, y| gradual(6.0 * EPSILON * y)),
+    ("expm1", f64::exp_m1, growing),
+    ("sinh", f64::sinh, growing),
+    ("cosh", f64::cosh, growing),
 ];
 
 /// Every exponent, the range where the functions bend, the neighbours of their roots, and the special values.
@@ -114,7 +129,12 @@ fn each_function_of_float64_keeps_its_stated_bound() {
             .unwrap()
             .to_vec::<f64>()
             .unwrap();
-        let units = if *name == "erf" { 8.0 } else { 4.0 };
+        let units = match *name {
+            "log1p" | "asinh" | "acosh" | "atanh" => 6.0,
+            "erf" => 8.0,
+            "expm1" | "sinh" | "cosh" => 10.0,
+            _ => 4.0,
+        };
         let wrong = arguments.iter().zip(y).filter_map(|(&x, found)| {
             let expected = truth(x);
             let is_unspecified = matches!(*name, "sin" | "cos") && x.is_finite() && x.abs() >= 2f64.powi(30);

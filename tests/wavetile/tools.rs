@@ -68,12 +68,12 @@ fn product(f: &Builder) {
     let (x, w) = (f.tensor("x", DType::F16, [m, width]), f.tensor("w", DType::F16, [32, 32]));
     let (scale, y) = (f.scalar("scale", DType::F32), f.output("y", DType::F32, [m, width]));
     f.kernel([m.ceil_div(32)], 64, |[block]| {
-        let (xs, ws) = (f.shared("xs", DType::F16, &[32, 32]), f.shared("ws", DType::F16, &[32, 32]));
-        let acc = f.fragment("acc", DType::F32, &[32, 32]);
+        let (xs, ws) = (f.shared("xs", DType::F16, [32, 32]), f.shared("ws", DType::F16, [32, 32]));
+        let acc = f.fragment("acc", DType::F32, [32, 32]);
         acc.fill(0);
-        x.at([block * 32, zero]).copy_to(&xs);
-        w.copy_to(&ws);
-        acc.add_product(&xs, &ws, [false, false]);
+        x.at([block * 32, zero]).copy_to(xs);
+        w.copy_to(ws);
+        acc.add_product(xs, ws, [false, false]);
         f.parallel([32, 32], |[i, j]| y.store([block * 32 + i, j], acc.load([i, j]) * scale));
     });
 }

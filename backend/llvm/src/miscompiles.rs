@@ -119,8 +119,18 @@ fn to_hide(instruction: InstructionValue, index: u32) -> Option<u64> {
         ),
         // `0 - x` becomes `-x`, which differs where `x` is 0.
         FSub => whole(index == 0 && float_constant(instruction, 0) == Some(0.0)),
+        // The back end takes an FMA that adds +0 and rounds to `float16` for LLVM's spelling of a product.
+        FAdd => whole(float_constant(instruction, index) == Some(0.0) && is_narrowed(instruction)),
         _ => None,
     }
+}
+
+fn is_narrowed(instruction: InstructionValue) -> bool {
+    std::iter::successors(instruction.get_first_use(), |earlier| earlier.get_next_use()).any(|each| {
+        let user =
+            BasicValueEnum::try_from(each.get_user()).ok().and_then(|user| user.as_instruction_value());
+        user.is_some_and(|user| matches!(user.get_opcode(), Opcode::FPTrunc | Opcode::InsertElement))
+    })
 }
 
 /// Whether an operand is the condition of a branch on one of these lines. A branch with no line may seem to be on any.

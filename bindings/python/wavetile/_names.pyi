@@ -177,6 +177,7 @@ def rsqrt(x: Any) -> Any:
     """1/√x."""
 def reciprocal(x: Any) -> Any:
     """1/x."""
+fast_rcp = reciprocal
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent."""
 def sigmoid(x: Any) -> Any:
@@ -196,8 +197,8 @@ def ceil(x: Any) -> Any:
     """The whole number above."""
 def trunc(x: Any) -> Any:
     """The whole number towards zero."""
-def round(x: Any) -> Any:
-    """The nearest whole number, or of two the even one."""
+def round(x: Any, rounding_mode: Any = ...) -> Any:
+    """The nearest whole number, or of two the even one, unless the mode is `"ties-away-from-zero"`."""
 nearbyint = round
 def log10(x: Any) -> Any:
     """log₁₀ x."""
@@ -207,6 +208,40 @@ def exp10(x: Any) -> Any:
     """10ˣ."""
 def tan(x: Any) -> Any:
     """The tangent."""
+def expm1(x: Any) -> Any:
+    """eˣ − 1, accurate near zero."""
+def asin(x: Any) -> Any:
+    """The inverse sine."""
+def acos(x: Any) -> Any:
+    """The inverse cosine."""
+def atan(x: Any) -> Any:
+    """The inverse tangent."""
+def sinh(x: Any) -> Any:
+    """The hyperbolic sine."""
+def cosh(x: Any) -> Any:
+    """The hyperbolic cosine."""
+def asinh(x: Any) -> Any:
+    """The inverse hyperbolic sine."""
+def acosh(x: Any) -> Any:
+    """The inverse hyperbolic cosine."""
+def atanh(x: Any) -> Any:
+    """The inverse hyperbolic tangent."""
+def popcount(x: Any) -> Any:
+    """How many bits of an integer are set."""
+def clz(x: Any) -> Any:
+    """The zeros above an integer's highest set bit."""
+def atan2(x1: Any, x2: Any) -> Any:
+    """The angle of the point (`x2`, `x1`)."""
+def hypot(x1: Any, x2: Any) -> Any:
+    """The length of a vector of two."""
+def copysign(x1: Any, x2: Any) -> Any:
+    """The magnitude of the first, with the sign of the second."""
+def nextafter(x1: Any, x2: Any) -> Any:
+    """The float beside the first, towards the second."""
+def ldexp(x1: Any, x2: Any) -> Any:
+    """The first times 2 to the power of the second, an integer."""
+def fmod(x: Any, y: Any) -> Any:
+    """C's remainder, which has the sign of `x`."""
 def isnan(x: Any) -> Any:
     """Whether it is a NaN."""
 def isinf(x: Any) -> Any:
@@ -283,14 +318,22 @@ def get_thread_extent(dim: Any = ...) -> Any:
     """How many threads the workgroup has along a dimension."""
 def get_block_binding(dim: Any = ...) -> Any:
     """The workgroup's index along a dimension of the grid."""
+def get_block_bindings() -> Any:
+    """The workgroup's three indices."""
 def get_block_extent(dim: Any = ...) -> Any:
     """How many workgroups the grid has along a dimension."""
 def thread_binding(start: Any, stop: Any = ..., thread: Any = ...) -> Any:
     """TileLang's `get_thread_binding` by a name such as `threadIdx.x`."""
 def sync_threads(barrier_id: Any = ..., arrive_count: Any = ...) -> Any:
     """Makes the threads of the workgroup, or of the scope, meet."""
-def sync_warp(mask: Any = ...) -> Any:
-    """Does nothing, because the compiler orders every access to shared memory itself."""
+def sync_warp(mask: Any = ..., *, num: Any = ...) -> Any:
+    """Does nothing, because the compiler orders every access to shared memory itself, asynchronous copies too."""
+fence_proxy_async = sync_warp
+ptx_commit_group = sync_warp
+ptx_wait_group = sync_warp
+def pdl_sync() -> Any:
+    """Does nothing, because the compiler decides which launches start early, and makes them wait."""
+pdl_trigger = pdl_sync
 def sync_grid() -> Any:
     """Makes the whole grid meet, by ending the launch and starting another."""
 def shfl_xor(value: Any, delta: Any = ..., width: Any = ..., mask: Any = ..., *, srcLane: Any = ..., lane: Any = ...) -> Any:
@@ -321,6 +364,30 @@ def determine_fp8_type(fp8_format: Any = ...) -> Any:
     """TileLang's question for the target's 8-bit float, which on gfx942 is an `fnuz` one."""
 def determine_target(target: Any = ..., return_object: Any = ...) -> Any:
     """TileLang's description of the target."""
+def get_lane_idx(warp_size: Any = ...) -> Any:
+    """The thread's place in its warp, which has 32 threads by default on every target."""
+def get_warp_idx(warp_size: Any = ...) -> Any:
+    """The thread's warp."""
+get_warp_idx_sync = get_warp_idx
+def get_warp_group_idx(warp_size: Any = ..., warps_per_group: Any = ...) -> Any:
+    """The thread's group of warps, of 4 by default."""
+def warp_reduce_sum(value: Any) -> Any:
+    """The sum over the warp, in each of its threads."""
+def warp_reduce_max(value: Any) -> Any:
+    """The maximum over the warp."""
+def warp_reduce_min(value: Any) -> Any:
+    """The minimum over the warp."""
+def warp_reduce_bitand(value: Any) -> Any:
+    """The bits that all threads of the warp have."""
+def warp_reduce_bitor(value: Any) -> Any:
+    """The bits that any thread of the warp has."""
+def ballot(predicate: Any, mask: Any = ...) -> Any:
+    """A `uint64` with a bit for each thread of the warp whose predicate holds."""
+ballot_sync = ballot
+def any_sync(predicate: Any, mask: Any = ...) -> Any:
+    """1 if the predicate holds in any thread of the warp, and otherwise 0."""
+def all_sync(predicate: Any, mask: Any = ...) -> Any:
+    """1 if it holds in all of them."""
 def scope(threads: Any) -> Any:
     """In `with`, has each group of this many threads run the block by itself."""
 def lane() -> Any:

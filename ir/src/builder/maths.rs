@@ -1,11 +1,12 @@
 //! Mathematical functions that the IR has no operation for, written with those that it has.
 
 use super::arithmetic::promote;
+use super::elementary::{self, Term};
 use super::{Builder, Result, Value};
 use crate::bind::Number;
 use crate::{Binary, DType, Exprs, Unary};
 
-/// A function of one float. Narrow floats are computed in `float32` and rounded once.
+/// A function of one number. Narrow floats are computed in `float32` and rounded once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Function {
@@ -23,6 +24,46 @@ pub enum Function {
     IsInf,
     /// Whether x is neither.
     IsFinite,
+    /// eˣ − 1, accurate near zero.
+    Expm1,
+    /// The inverse sine.
+    Asin,
+    /// The inverse cosine.
+    Acos,
+    /// The inverse tangent.
+    Atan,
+    /// The hyperbolic sine.
+    Sinh,
+    /// The hyperbolic cosine.
+    Cosh,
+    /// The inverse hyperbolic sine.
+    Asinh,
+    /// The inverse hyperbolic cosine.
+    Acosh,
+    /// The inverse hyperbolic tangent.
+    Atanh,
+    /// The nearest whole number, or of two the one further from zero.
+    RoundAway,
+    /// How many bits of an integer are set, as an `int32`.
+    CountOnes,
+    /// The zeros above an integer's highest set bit, as an `int32`.
+    LeadingZeros,
+}
+
+/// A function of two numbers, as C has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pair {
+    /// The angle of the point (b, a).
+    Atan2,
+    /// √(a² + b²), with no needless overflow.
+    Hypot,
+    /// The magnitude of a, with the sign of b.
+    CopySign,
+    /// The float beside a, towards b.
+    NextAfter,
+    /// a · 2ᵇ, for an integer b.
+    Ldexp,
 }
 
 impl Builder {
@@ -34,7 +75,66 @@ impl Builder {
 
     /// `function(x)`.
     pub fn function(&mut self, function: Function, x: Value) -> Result<Value> {
-        self.with_all_digits([x], |builder, [x]| builder.function_of_float(function, x))
+        match function {
+            Function::CountOnes => self.of_bits(x, |[x]| x.count_ones()),
+            Function::LeadingZeros => self.of_bits(x, |[x]| x.leading_zeros()),
+            Function::RoundAway if !self.dtype(x).is_float() => Ok(x),
+            _ => self.with_all_digits([x], |builder, [x]| builder.function_of_float(function, x)),
+        }
+    }
+
+    /// `function(a, b)`.
+    pub fn function_of_two(&mut self, function: Pair, a: Value, b: Value) -> Result<Value> {
+        if function == Pair::Ldexp {
+            let count = self.integer(b, "the exponent of `ldexp`").and_then(|count| self.value(count))?;
+            return self.with_all_digits([a], |builder, [a]| {
+                let (dtype, working) = builder.float_types(a);
+                let a = builder.cast(a, working)?;
+                builder
+                    .term([a, count], |[a, count]| a.ldexp(count))
+                    .and_then(|result| builder.cast(result, dtype))
+            });
+        }
+        self.with_all_digits([a, b], |builder, [a, b]| {
+            let dtype =
+                Some(builder.common_type(&[a, b])).filter(|dtype| dtype.is_float()).unwrap_or(DType::F32);
+            let working = if function == Pair::NextAfter { dtype } else { promote(dtype, DType::F32) };
+            if working.bits() < 16 {
+                return Err(
+                    builder.error(format!("`nextafter` takes floats of 16 bits or more, not {dtype}"))
+                );
+            }
+            let operands = [builder.cast(a, working)?, builder.cast(b, working)?];
+            let result = builder.term(operands, |[a, b]| match function {
+                Pair::Atan2 => a.atan2(b),
+                Pair::Hypot => a.hypot(b),
+                Pair::CopySign => a.copysign(b),
+                _ => a.next_after(b),
+            })?;
+            builder.cast(result, dtype)
+        })
+    }
+
+    fn term<const N: usize>(
+        &mut self,
+        operands: [Value; N],
+        formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+    ) -> Result<Value> {
+        let ids = operands.into_iter().map(|operand| self.expr(operand)).collect::<Result<Vec<_>>>()?;
+        let id = elementary::apply(&mut self.exprs, std::array::from_fn(|place| ids[place]), formula);
+        self.value(id)
+    }
+
+    /// A count of an integer's bits.
+    fn of_bits(&mut self, x: Value, count: impl for<'a> FnOnce([Term<'a>; 1]) -> Term<'a>) -> Result<Value> {
+        let dtype = self.dtype(x);
+        let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64].into_iter();
+        let unsigned = unsigned.filter(|_| dtype.is_int()).find(|unsigned| unsigned.bits() == dtype.bits());
+        let unsigned = unsigned.ok_or_else(|| {
+            self.error(format!("only an integer of 8 bits or more has bits to count, and this is {dtype}"))
+        })?;
+        let x = self.cast(x, unsigned)?;
+        self.term([x], count).and_then(|count| self.cast(count, DType::I32))
     }
 
     fn function_of_float(&mut self, function: Function, x: Value) -> Result<Value> {
@@ -59,18 +159,18 @@ impl Builder {
                 let (sine, cosine) = (self.unary(Unary::Sin, x)?, self.unary(Unary::Cos, x)?);
                 self.binary(Binary::Div, sine, cosine)?
             }
-            Function::Log1p => {
-                // With u = 1 + x rounded, ln(u) · x / (u - 1) cancels the rounding.
-                let u = self.binary(Binary::Add, x, 1.into())?;
-                let rounded = self.binary(Binary::Sub, u, 1.into())?;
-                let exact = self.binary(Binary::Eq, rounded, x)?;
-                let ratio = self.binary(Binary::Div, x, rounded)?;
-                let ratio = self.select(exact, 1.into(), ratio)?;
-                let log = self.unary(Unary::Log, u)?;
-                let product = self.binary(Binary::Mul, log, ratio)?;
-                let tiny = self.binary(Binary::Eq, u, 1.into())?;
-                self.select(tiny, x, product)?
-            }
+            Function::Log1p => self.term([x], |[x]| x.log1p())?,
+            Function::Expm1 => self.term([x], |[x]| x.expm1())?,
+            Function::Asin => self.term([x], |[x]| x.asin())?,
+            Function::Acos => self.term([x], |[x]| x.acos())?,
+            Function::Atan => self.term([x], |[x]| x.atan())?,
+            Function::Sinh => self.term([x], |[x]| x.sinh())?,
+            Function::Cosh => self.term([x], |[x]| x.cosh())?,
+            Function::Asinh => self.term([x], |[x]| x.asinh())?,
+            Function::Acosh => self.term([x], |[x]| x.acosh())?,
+            Function::Atanh => self.term([x], |[x]| x.atanh())?,
+            Function::RoundAway => self.term([x], |[x]| x.round_away())?,
+            Function::CountOnes | Function::LeadingZeros => unreachable!("it is a function of an integer"),
         };
         self.cast(result, dtype)
     }
@@ -226,7 +326,6 @@ impl Builder {
         }
         let (dividend, divisor) = (self.unary(Unary::Abs, a)?, self.unary(Unary::Abs, b)?);
         let rest = self.binary(Binary::Mod, dividend, divisor)?;
-        let (is_negative, negated) = (self.binary(Binary::Lt, a, 0.into())?, self.unary(Unary::Neg, rest)?);
-        self.select(is_negative, negated, rest)
+        self.function_of_two(Pair::CopySign, rest, a)
     }
 }

@@ -49,6 +49,28 @@ impl Builder {
         self.shuffle(value, lane, op == Some(Binary::Xor), width)
     }
 
+    /// `value` combined over each group of `width` threads, in all of them.
+    pub fn butterfly(&mut self, op: Binary, mut value: Value, width: u32) -> Result<Value> {
+        self.need_workgroup("a reduction over lanes")?;
+        let (threads, dtype) = (self.scope_threads(), self.dtype(value));
+        if !width.is_power_of_two() || !threads.is_multiple_of(width) {
+            return Err(self.error(format!("this combines groups of {width} threads, which must be a power of two that divides the {threads} here")));
+        }
+        for step in (0..width.ilog2()).rev() {
+            let other = self.shuffle(value, (1u32 << step).into(), true, width)?;
+            value = self.binary(op, value, other).and_then(|both| self.cast(both, dtype))?;
+        }
+        Ok(value)
+    }
+
+    /// A `uint32` with a bit for each thread of a group of 32 where `holds` is true.
+    pub fn ballot(&mut self, holds: Value) -> Result<Value> {
+        let lane = self.flat_thread().and_then(|thread| self.binary(Binary::Mod, thread, 32.into()))?;
+        let bit = self.cast(holds, DType::Bool).and_then(|holds| self.cast(holds, DType::U32))?;
+        let bit = self.binary(Binary::Shl, bit, lane).and_then(|bit| self.cast(bit, DType::U32))?;
+        self.butterfly(Binary::Or, bit, 32)
+    }
+
     /// Another thread's `value`: that of `lane`, or with `xor` of this thread's own lane XOR `lane`, within
     /// groups of `width` threads.
     pub fn shuffle(&mut self, value: Value, lane: Value, xor: bool, width: u32) -> Result<Value> {

@@ -31,6 +31,11 @@ pub const TABLE: &[Builtin] = operations![
     row("get_block_binding", "dim=", |e, a| {
         dimension(e, a[0]).and_then(|dim| e.builder.workgroup(dim)).map(|(index, _)| index.into())
     }),
+    /// The workgroup's three indices.
+    #[rust = "[Builder::workgroup] for each"]
+    row("get_block_bindings", "", |e, _| {
+        (0..3).map(|dim| Ok(e.builder.workgroup(dim)?.0)).collect::<Result<_>>().map(|all| e.tuple_of(all))
+    }),
     /// How many workgroups the grid has along a dimension.
     #[rust = "[Builder::workgroups]"]
     row("get_block_extent", "dim=", |e, a| {
@@ -56,9 +61,12 @@ pub const TABLE: &[Builtin] = operations![
     row("sync_threads", "barrier_id= arrive_count=", |e, a| {
         e.builder.barrier(!a[1].is_none()).map(Value::from)
     }),
-    /// Does nothing, because the compiler orders every access to shared memory itself.
+    /// Does nothing, because the compiler orders every access to shared memory itself, asynchronous copies too.
     #[rust = "none is needed; see [Builder::sync_threads]"]
-    row("sync_warp", "mask=", |_, _| Ok(Value::None)),
+    row("sync_warp|fence_proxy_async|ptx_commit_group|ptx_wait_group", "mask|num=", |_, _| Ok(Value::None)),
+    /// Does nothing, because the compiler decides which launches start early, and makes them wait.
+    #[rust = "none is needed; see [Builder::kernel]"]
+    row("pdl_sync|pdl_trigger", "", |_, _| Ok(Value::None)),
     /// Makes the whole grid meet, by ending the launch and starting another.
     #[rust = "[Builder::sync_grid]"]
     row("sync_grid", "", |e, _| e.builder.grid_barrier().map(Value::from)),

@@ -15,6 +15,7 @@ mod python;
 mod scalars;
 mod structure;
 mod tiles;
+mod warps;
 
 use wavetile_ir::DType;
 use wavetile_ir::builder::Result;
@@ -80,6 +81,7 @@ const OWN: &[&[Builtin]] = &[
     expressions::REDUCTIONS,
     scalars::TABLE,
     device::TABLE,
+    warps::TABLE,
     explicit::TABLE,
 ];
 
@@ -203,7 +205,7 @@ pub fn operations() -> Vec<(&'static str, &'static str, Vec<Operation>)> {
         subject("Tiles", "T", &[tiles::TABLE]),
         subject("Tile expressions", "T", &[expressions::TABLE, expressions::REDUCTIONS]),
         subject("Numbers", "T", &[scalars::TABLE]),
-        subject("Threads and the device", "T", &[device::TABLE]),
+        subject("Threads and the device", "T", &[device::TABLE, warps::TABLE]),
         subject("Scopes and pools", "T", &[explicit::TABLE]),
         subject("Weights", "T.io", &[structure::IO]),
         subject("Methods of tensors and tiles", "x", &methods::OF_ARRAYS),

@@ -1,7 +1,7 @@
 //! The names in `T` that compute on numbers.
 
 use ruff_python_ast::{CmpOp, Operator, UnaryOp};
-use wavetile_ir::builder::{Formula, Function, Reducing, Result};
+use wavetile_ir::builder::{Formula, Function, Pair, Reducing, Result};
 use wavetile_ir::{Binary, Combine, DType, Unary, number};
 
 use super::{Builtin, row};
@@ -31,7 +31,7 @@ pub const TABLE: &[Builtin] = operations![
     row("rsqrt", "x", |e, a| unary(e, a, Unary::Rsqrt)),
     /// 1/x.
     #[rust = "[Value::recip]"]
-    row("reciprocal", "x", |e, a| unary(e, a, Unary::Reciprocal)),
+    row("reciprocal|fast_rcp", "x", |e, a| unary(e, a, Unary::Reciprocal)),
     /// The hyperbolic tangent.
     #[rust = "[Value::tanh]"]
     row("tanh", "x", |e, a| unary(e, a, Unary::Tanh)),
@@ -59,21 +59,76 @@ pub const TABLE: &[Builtin] = operations![
     /// The whole number towards zero.
     #[rust = "[Value::trunc]"]
     row("trunc", "x", |e, a| unary(e, a, Unary::Trunc)),
-    /// The nearest whole number, or of two the even one.
-    #[rust = "[Value::round_ties_even]"]
-    row("round|nearbyint", "x", |e, a| unary(e, a, Unary::Round)),
+    /// The nearest whole number, or of two the even one, unless the mode is `"ties-away-from-zero"`.
+    #[rust = "[Value::round_ties_even], [Value::round]"]
+    row("round|nearbyint", "x rounding_mode=", |e, a| match e.str(a[1].or(Value::Str("ties-to-even")))? {
+        "ties-to-even" => unary(e, &a[..1], Unary::Round),
+        "ties-away-from-zero" => function(e, &a[..1], Function::RoundAway),
+        other => Err(e.error(format!("the mode is `ties-to-even` or `ties-away-from-zero`, not `{other}`"))),
+    }),
     /// log₁₀ x.
     #[rust = "[Value::log10]"]
-    row("log10", "x", |e, a| function(e, a, Function::Log10)),
+    row("log10|__log10", "x", |e, a| function(e, a, Function::Log10)),
     /// ln(1 + x), accurate near zero.
     #[rust = "[Value::ln_1p]"]
     row("log1p", "x", |e, a| function(e, a, Function::Log1p)),
     /// 10ˣ.
     #[rust = "[Value::exp10]"]
-    row("exp10", "x", |e, a| function(e, a, Function::Exp10)),
+    row("exp10|__exp10", "x", |e, a| function(e, a, Function::Exp10)),
     /// The tangent.
     #[rust = "[Value::tan]"]
-    row("tan", "x", |e, a| function(e, a, Function::Tan)),
+    row("tan|__tan", "x", |e, a| function(e, a, Function::Tan)),
+    /// eˣ − 1, accurate near zero.
+    #[rust = "[Value::exp_m1]"]
+    row("expm1", "x", |e, a| function(e, a, Function::Expm1)),
+    /// The inverse sine.
+    #[rust = "[Value::asin]"]
+    row("asin", "x", |e, a| function(e, a, Function::Asin)),
+    /// The inverse cosine.
+    #[rust = "[Value::acos]"]
+    row("acos", "x", |e, a| function(e, a, Function::Acos)),
+    /// The inverse tangent.
+    #[rust = "[Value::atan]"]
+    row("atan", "x", |e, a| function(e, a, Function::Atan)),
+    /// The hyperbolic sine.
+    #[rust = "[Value::sinh]"]
+    row("sinh", "x", |e, a| function(e, a, Function::Sinh)),
+    /// The hyperbolic cosine.
+    #[rust = "[Value::cosh]"]
+    row("cosh", "x", |e, a| function(e, a, Function::Cosh)),
+    /// The inverse hyperbolic sine.
+    #[rust = "[Value::asinh]"]
+    row("asinh", "x", |e, a| function(e, a, Function::Asinh)),
+    /// The inverse hyperbolic cosine.
+    #[rust = "[Value::acosh]"]
+    row("acosh", "x", |e, a| function(e, a, Function::Acosh)),
+    /// The inverse hyperbolic tangent.
+    #[rust = "[Value::atanh]"]
+    row("atanh", "x", |e, a| function(e, a, Function::Atanh)),
+    /// How many bits of an integer are set.
+    #[rust = "[Value::count_ones]"]
+    row("popcount", "x", |e, a| function(e, a, Function::CountOnes)),
+    /// The zeros above an integer's highest set bit.
+    #[rust = "[Value::leading_zeros]"]
+    row("clz", "x", |e, a| function(e, a, Function::LeadingZeros)),
+    /// The angle of the point (`x2`, `x1`).
+    #[rust = "[Value::atan2]"]
+    row("atan2", "x1 x2", |e, a| e.formula(Formula::Pair(Pair::Atan2), a)),
+    /// The length of a vector of two.
+    #[rust = "[Value::hypot]"]
+    row("hypot", "x1 x2", |e, a| e.formula(Formula::Pair(Pair::Hypot), a)),
+    /// The magnitude of the first, with the sign of the second.
+    #[rust = "[Value::copysign]"]
+    row("copysign", "x1 x2", |e, a| e.formula(Formula::Pair(Pair::CopySign), a)),
+    /// The float beside the first, towards the second.
+    #[rust = "[Value::next_after]"]
+    row("nextafter", "x1 x2", |e, a| e.formula(Formula::Pair(Pair::NextAfter), a)),
+    /// The first times 2 to the power of the second, an integer.
+    #[rust = "[Value::ldexp]"]
+    row("ldexp", "x1 x2", |e, a| e.formula(Formula::Pair(Pair::Ldexp), a)),
+    /// C's remainder, which has the sign of `x`.
+    #[rust = "[Value::remainder]"]
+    row("fmod", "x y", |e, a| e.formula(Formula::Remainder, a)),
     /// Whether it is a NaN.
     #[rust = "[Value::is_nan]"]
     row("isnan", "x", |e, a| function(e, a, Function::IsNan)),

@@ -12,6 +12,7 @@ mod dual_issue;
 mod joins;
 mod listing;
 mod packed;
+mod products;
 mod scc;
 mod shifts;
 mod wait_states;
@@ -53,6 +54,7 @@ pub fn avoid(assembly: &str, target: &Target) -> Result<String, Unsafe> {
     let Features { generation, has_mfma, .. } = *Features::of(target);
     let mut listing = Listing::parse(assembly);
     joins::check(&listing)?;
+    products::run(&mut listing);
     if generation == Generation::Rdna3 {
         dual_issue::run(&mut listing, target.architecture.name == "gfx1150");
     }

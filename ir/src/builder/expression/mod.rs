@@ -23,7 +23,7 @@ pub use self::carry::TileKind;
 pub use self::index::Subscript;
 pub use self::reduce::Reducing;
 use super::slices::Part;
-use super::{Array, Builder, Function, Index, MAX_NODES, MAX_RANK, Place, Result, Scope, Value};
+use super::{Array, Builder, Function, Index, MAX_NODES, MAX_RANK, Pair, Place, Result, Scope, Value};
 use crate::{Binary, BufferId, DType, ExprId, Space, Span, Unary};
 
 /// A chain of this many operations is stored, if it can be, so that no expression grows without limit.
@@ -55,6 +55,8 @@ pub enum Formula {
     Unary(Unary),
     /// [`Builder::function`].
     Function(Function),
+    /// [`Builder::function_of_two`].
+    Pair(Pair),
     /// [`Builder::binary`].
     Binary(Binary),
     /// [`Builder::divide`].
@@ -298,6 +300,7 @@ impl Builder {
         match (formula, values) {
             (Formula::Unary(op), &[x]) => self.unary(op, x),
             (Formula::Function(function), &[x]) => self.function(function, x),
+            (Formula::Pair(function), &[a, b]) => self.function_of_two(function, a, b),
             (Formula::Binary(op), &[a, b]) => self.binary(op, a, b),
             (Formula::Divide, &[a, b]) => self.divide(a, b),
             (Formula::FloorDivide, &[a, b]) => self.floordiv(a, b),
