@@ -450,7 +450,7 @@ impl<'a> Evaluator<'a> {
             Value::Int(value) => value != 0,
             Value::Float(value) => value != 0.0,
             Value::Str(text) => !text.is_empty(),
-            Value::Tuple(items) => !items.is_empty(),
+            Value::Tuple(items) | Value::Set(items) => !items.is_empty(),
             Value::List(items) => !items.borrow().is_empty(),
             Value::Dict(entries) => {
                 let first = entries.borrow().first().map(|&(key, _)| key);
@@ -510,7 +510,7 @@ impl<'a> Evaluator<'a> {
     /// What iterating over a value gives.
     pub fn items(&mut self, value: Value<'a>) -> Result<Vec<Value<'a>>> {
         let items: Vec<Value<'a>> = match value {
-            Value::Tuple(items) => items.to_vec(),
+            Value::Tuple(items) | Value::Set(items) => items.to_vec(),
             Value::List(items) => items.borrow().to_vec(),
             Value::Dict(entries) => {
                 self.note_read(value, None);

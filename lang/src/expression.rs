@@ -166,11 +166,11 @@ impl<'a> Evaluator<'a> {
         Ok(items)
     }
 
-    /// A set, which is kept as a tuple without repeats.
+    /// The set of some items.
     pub fn distinct(&mut self, items: Vec<Value<'a>>) -> Result<Value<'a>> {
         let keys = self.dict(Vec::new());
         items.into_iter().try_for_each(|item| self.set_item(keys, item, Value::None))?;
-        self.items(keys).map(|items| self.tuple(&items))
+        self.items(keys).map(|items| Value::Set(self.arena.alloc_slice_copy(&items)))
     }
 
     fn eval_dict(&mut self, literal: &'a ast::ExprDict) -> Result<Value<'a>> {

@@ -54,6 +54,8 @@ impl<'a> Evaluator<'a> {
                 format!("{quote}{escaped}{quote}")
             }
             Value::Tuple(items) => wavetile_ir::bind::tuple(each(self, items.to_vec())?),
+            Value::Set([]) => "set()".to_owned(),
+            Value::Set(items) => format!("{{{}}}", each(self, items.to_vec())?.join(", ")),
             Value::List(_) => {
                 format!("[{}]", self.items(value).and_then(|items| each(self, items))?.join(", "))
             }

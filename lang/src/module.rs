@@ -10,6 +10,7 @@ use wavetile_ir::builder::{Builder, Result, Scope};
 use wavetile_ir::{Diagnostic, Span};
 
 use crate::evaluator::{Evaluator, Frame, Parent, ScopeId};
+use crate::statement::Flow;
 use crate::value::Value;
 use crate::{library, syntax};
 
@@ -194,6 +195,36 @@ impl<'a> Evaluator<'a> {
     /// Whether the statement being run is one of a module's own.
     pub fn at_module_level(&self) -> bool {
         matches!(self.scopes[self.frame.scope.0].parent, Parent::Module(_, position) if position != usize::MAX)
+    }
+
+    /// A module's `try`, which is nearly always around imports. No handler runs. Whether a foreign package is installed
+    /// cannot be known, so a name that depends on that stands for the package, which is refused where it is used.
+    pub fn attempt(&mut self, attempt: &'a ast::StmtTry) -> Result<Flow<'a>> {
+        let (Parent::Module(module, position), true) =
+            (self.scopes[self.frame.scope.0].parent, self.at_module_level())
+        else {
+            return Err(self.error("`try` is not supported inside a function"));
+        };
+        for block in [&attempt.body, &attempt.orelse, &attempt.finalbody] {
+            self.execute_all(block)?;
+        }
+        let imports = syntax::imports(&attempt.body);
+        let recovers: Vec<_> = syntax::handlers(attempt)
+            .filter(|block| !block.last().is_some_and(Stmt::is_raise_stmt))
+            .collect();
+        for &(_, path) in imports.iter().filter(|_| !recovers.is_empty()) {
+            if library::is_library(path) || self.script(path)?.is_some() {
+                continue;
+            }
+            let handled: Vec<_> = recovers.iter().flat_map(|block| crate::touches::bound(block)).collect();
+            for &(name, _) in module.touches.iter().filter(|touch| touch.1 == position) {
+                let has_another = handled.contains(&name) || module.touching(name, position).next().is_some();
+                if has_another && imports.iter().all(|&(imported, _)| imported != name) {
+                    self.bind(name, Value::Path(path));
+                }
+            }
+        }
+        Ok(Flow::Next)
     }
 
     /// The dotted name that a `from ... import` reads from.

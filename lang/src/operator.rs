@@ -208,6 +208,10 @@ impl<'a> Evaluator<'a> {
                 };
             }
             Eq | NotEq => self.equal(a, b)? == (op == Eq),
+            _ if let (Value::Set(a), Value::Set(b)) = (a, b) => {
+                let (part, whole) = if matches!(op, Lt | LtE) { (a, b) } else { (b, a) };
+                (matches!(op, LtE | GtE) || part.len() < whole.len()) && self.is_subset(part, whole)?
+            }
             Lt => self.order(a, b)?.is_some_and(Ordering::is_lt),
             LtE => self.order(a, b)?.is_some_and(Ordering::is_le),
             Gt => self.order(a, b)?.is_some_and(Ordering::is_gt),
@@ -247,6 +251,9 @@ impl<'a> Evaluator<'a> {
                     .error("whether these are equal is not known until run time")
                     .help("compare them one by one"));
             }
+            (Value::Set(a), Value::Set(b)) => {
+                a.len() == b.len() && self.nested(|this| this.is_subset(a, b))?
+            }
             (Value::Dict(_), Value::Dict(_)) => {
                 let entries = self.entries(a)?;
                 let mut equal = entries.len() == self.entries(b)?.len();
@@ -270,6 +277,10 @@ impl<'a> Evaluator<'a> {
             (a, b) if is_number(a) && is_number(b) => self.order(a, b)? == Some(Ordering::Equal),
             _ => false,
         })
+    }
+
+    fn is_subset(&mut self, part: &[Value<'a>], whole: &[Value<'a>]) -> Result<bool> {
+        part.iter().try_fold(true, |holds, &item| Ok(holds && self.position(whole, item)?.is_some()))
     }
 
     fn first_difference(&mut self, a: &[Value<'a>], b: &[Value<'a>]) -> Result<Option<usize>> {

@@ -318,15 +318,4 @@ impl<'a> Evaluator<'a> {
         }
         Ok(Flow::Return(value))
     }
-
-    /// A module's `try`, which is nearly always around imports. Those cannot fail here, so no handler runs.
-    fn attempt(&mut self, attempt: &'a ast::StmtTry) -> Result<Flow<'a>> {
-        if !self.at_module_level() {
-            return Err(self.error("`try` is not supported inside a function"));
-        }
-        for block in [&attempt.body, &attempt.orelse, &attempt.finalbody] {
-            self.execute_all(block)?;
-        }
-        Ok(Flow::Next)
-    }
 }

@@ -61,13 +61,44 @@ pub fn walk<'a>(statements: &'a [Stmt], f: &mut impl FnMut(&'a Stmt)) {
                 walk(&choice.body, f);
                 choice.elif_else_clauses.iter().for_each(|clause| walk(&clause.body, f));
             }
-            Stmt::For(ast::StmtFor { body, .. })
-            | Stmt::While(ast::StmtWhile { body, .. })
-            | Stmt::With(ast::StmtWith { body, .. })
-            | Stmt::Try(ast::StmtTry { body, .. }) => walk(body, f),
+            Stmt::For(ast::StmtFor { body, orelse, .. })
+            | Stmt::While(ast::StmtWhile { body, orelse, .. }) => {
+                [body, orelse].into_iter().for_each(|block| walk(block, f));
+            }
+            Stmt::With(with) => walk(&with.body, f),
+            Stmt::Try(attempt) => {
+                let blocks = std::iter::once(&attempt.body[..]).chain(handlers(attempt));
+                blocks.chain([&attempt.orelse[..], &attempt.finalbody]).for_each(|block| walk(block, f));
+            }
+            Stmt::Match(choice) => choice.cases.iter().for_each(|case| walk(&case.body, f)),
             _ => {}
         }
     }
+}
+
+/// The body of each `except`.
+pub fn handlers(attempt: &ast::StmtTry) -> impl Iterator<Item = &[Stmt]> {
+    attempt.handlers.iter().map(|ast::ExceptHandler::ExceptHandler(handler)| &handler.body[..])
+}
+
+/// Each name that a block imports, with the module that it comes from.
+pub fn imports(block: &[Stmt]) -> Vec<(&str, &str)> {
+    let mut all = Vec::new();
+    walk(block, &mut |statement| match statement {
+        Stmt::Import(import) => {
+            all.extend(import.names.iter().map(|alias| (imported_name(alias), alias.name.as_str())))
+        }
+        Stmt::ImportFrom(import) => {
+            all.extend(
+                import
+                    .names
+                    .iter()
+                    .map(|alias| (imported_name(alias), import.module.as_deref().unwrap_or(&alias.name))),
+            );
+        }
+        _ => {}
+    });
+    all
 }
 
 /// The first `break` of the loop with this body.

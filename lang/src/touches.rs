@@ -1,14 +1,31 @@
 //! Which names each of a module's statements may bind or change: by itself, through another name for the same list or
 //! dict, or in a function of the module that it calls.
 
-use ruff_python_ast::visitor::{Visitor, walk_expr};
+use ruff_python_ast::visitor::{Visitor, walk_expr, walk_pattern};
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::syntax::{imported_name, walk};
+use crate::syntax::{imports, walk};
 
 /// How deep calls are followed.
 const MAX_DEPTH: usize = 64;
+
+/// The methods that change a list, a dict or a set.
+const CHANGING: &[&str] = &[
+    "add",
+    "append",
+    "clear",
+    "discard",
+    "extend",
+    "insert",
+    "pop",
+    "popitem",
+    "remove",
+    "reverse",
+    "setdefault",
+    "sort",
+    "update",
+];
 
 type Names<'a> = FxHashSet<&'a str>;
 /// For each name, those whose values change with its value.
@@ -17,17 +34,52 @@ type Aliases<'a> = FxHashMap<&'a str, Vec<&'a str>>;
 #[derive(Default)]
 struct Calls<'a> {
     functions: FxHashMap<&'a str, &'a ast::StmtFunctionDef>,
+    /// What is imported from PyTorch and the like, whose settings no script reads.
+    libraries: Names<'a>,
     /// The parameters and the module's names that each function changes.
     changes: FxHashMap<&'a str, Names<'a>>,
 }
 
-/// The calls in an expression.
-struct Sites<'a>(Vec<&'a ast::ExprCall>);
+/// The calls in a statement's own expressions, and the names that those and its patterns bind.
+#[derive(Default)]
+struct Sites<'a> {
+    calls: Vec<&'a ast::ExprCall>,
+    names: Vec<&'a str>,
+}
+
+impl<'a> Sites<'a> {
+    fn of(statement: &'a Stmt) -> Sites<'a> {
+        let mut sites = Sites::default();
+        match statement {
+            Stmt::If(choice) => {
+                let others = choice.elif_else_clauses.iter().filter_map(|clause| clause.test.as_ref());
+                others.chain([&*choice.test]).for_each(|test| sites.visit_expr(test));
+            }
+            Stmt::While(repeat) => sites.visit_expr(&repeat.test),
+            Stmt::Match(choice) => {
+                sites.visit_expr(&choice.subject);
+                choice.cases.iter().for_each(|case| sites.visit_pattern(&case.pattern));
+            }
+            _ => parts(statement).1.into_iter().for_each(|value| sites.visit_expr(value)),
+        }
+        sites
+    }
+}
 
 impl<'a> Visitor<'a> for Sites<'a> {
     fn visit_expr(&mut self, expr: &'a Expr) {
-        self.0.extend(expr.as_call_expr());
+        self.calls.extend(expr.as_call_expr());
+        self.names.extend(expr.as_named_expr().and_then(|named| root(&named.target)));
         walk_expr(self, expr);
+    }
+
+    fn visit_pattern(&mut self, pattern: &'a ast::Pattern) {
+        if let ast::Pattern::MatchAs(ast::PatternMatchAs { name, .. })
+        | ast::Pattern::MatchStar(ast::PatternMatchStar { name, .. }) = pattern
+        {
+            self.names.extend(name.as_deref());
+        }
+        walk_pattern(self, pattern);
     }
 }
 
@@ -39,6 +91,8 @@ pub fn touches(module: &[Stmt]) -> Vec<(&str, usize)> {
             .functions
             .extend(statement.as_function_def_stmt().map(|function| (function.name.as_str(), function)));
     });
+    let from_libraries = imports(module).into_iter().filter(|(_, path)| crate::library::is_library(path));
+    calls.libraries.extend(from_libraries.map(|(name, _)| name));
     for (position, statement) in module.chunks(1).enumerate() {
         let names = bound(statement).into_iter().chain(calls.changed(statement, &aliases, 0));
         found.extend(names.map(|name| (name, position)));
@@ -80,23 +134,25 @@ fn parts(statement: &Stmt) -> (Vec<&Expr>, Option<&Expr>) {
         Stmt::Delete(delete) => {
             (delete.targets.iter().filter(|target| !target.is_name_expr()).collect(), None)
         }
+        Stmt::With(with) => (
+            with.items.iter().filter_map(|item| item.optional_vars.as_deref()).flat_map(leaves).collect(),
+            None,
+        ),
         Stmt::Expr(statement) => (Vec::new(), Some(&statement.value)),
         Stmt::Return(statement) => (Vec::new(), statement.value.as_deref()),
         _ => (Vec::new(), None),
     }
 }
 
-fn bound(block: &[Stmt]) -> Names<'_> {
-    let mut names = Names::default();
+pub fn bound(block: &[Stmt]) -> Names<'_> {
+    let mut names: Names = imports(block).into_iter().map(|(name, _)| name).collect();
     walk(block, &mut |statement| match statement {
         Stmt::FunctionDef(ast::StmtFunctionDef { name, .. })
         | Stmt::ClassDef(ast::StmtClassDef { name, .. }) => _ = names.insert(name),
-        Stmt::Import(ast::StmtImport { names: aliases, .. })
-        | Stmt::ImportFrom(ast::StmtImportFrom { names: aliases, .. }) => {
-            names.extend(aliases.iter().map(imported_name));
+        _ => {
+            let targets = parts(statement).0.into_iter().filter(|target| target.is_name_expr());
+            names.extend(targets.filter_map(root).chain(Sites::of(statement).names));
         }
-        _ => names
-            .extend(parts(statement).0.into_iter().filter(|target| target.is_name_expr()).filter_map(root)),
     });
     names
 }
@@ -121,18 +177,21 @@ fn aliases(block: &[Stmt]) -> Aliases<'_> {
 }
 
 impl<'a> Calls<'a> {
-    /// The names whose lists or dicts a block may change.
+    /// The names whose lists, dicts or objects a block may change.
     fn changed(&mut self, block: &'a [Stmt], aliases: &Aliases<'a>, depth: usize) -> Names<'a> {
         let mut pending = Vec::new();
         walk(block, &mut |statement| {
-            let (targets, value) = parts(statement);
-            pending.extend(targets.into_iter().filter(|target| target.is_subscript_expr()).filter_map(root));
-            let mut calls = Sites(Vec::new());
-            value.into_iter().for_each(|value| calls.visit_expr(value));
-            for call in calls.0 {
+            let is_changed = |target: &&Expr| !target.is_name_expr() || statement.is_aug_assign_stmt();
+            let objects = parts(statement).0.into_iter().filter(is_changed).filter_map(root);
+            // No script reads a function's attributes.
+            pending.extend(objects.filter(|name| !self.functions.contains_key(name)));
+            for call in Sites::of(statement).calls {
                 match &*call.func {
-                    Expr::Attribute(method) if crate::library::changes_its_object(&method.attr) => {
+                    Expr::Attribute(method) if CHANGING.contains(&method.attr.as_str()) => {
                         pending.extend(root(&method.value))
+                    }
+                    Expr::Name(name) if matches!(name.id.as_str(), "setattr" | "delattr") => {
+                        pending.extend(call.arguments.args.first().and_then(root))
                     }
                     Expr::Name(name) => pending.extend(self.call(&name.id, Some(&call.arguments), depth)),
                     _ => {}
@@ -148,7 +207,7 @@ impl<'a> Calls<'a> {
         });
         let mut names = Names::default();
         while let Some(name) = pending.pop() {
-            if names.insert(name) {
+            if !self.libraries.contains(name) && names.insert(name) {
                 pending.extend(aliases.get(name).into_iter().flatten());
             }
         }

@@ -36,6 +36,8 @@ pub enum Value<'a> {
     /// A string. An element type is the string that names it.
     Str(&'a str),
     Tuple(&'a [Value<'a>]),
+    /// Distinct items, in the order that they were given.
+    Set(&'a [Value<'a>]),
     List(&'a Items<'a, Value<'a>>),
     Dict(&'a Items<'a, (Value<'a>, Value<'a>)>),
     /// `start:stop:step`.
@@ -178,6 +180,7 @@ impl Value<'_> {
             Value::Float(_) => "a float",
             Value::Str(_) => "a string",
             Value::Tuple(_) => "a tuple",
+            Value::Set(_) => "a set",
             Value::List(_) => "a list",
             Value::Dict(_) => "a dict",
             Value::Slice(_) | Value::Place(..) => "a slice",

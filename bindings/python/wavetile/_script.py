@@ -118,9 +118,9 @@ def _display(value: Any, spell: Callable[[Any], str | None]) -> str:
     items = [f"{spell(item)}, " for item in value]
     if isinstance(value, tuple):
         return f"({''.join(items)})"
-    if isinstance(value, list) or not value:
+    if isinstance(value, list):
         return f"[{''.join(items)}]"
-    return "{" + "".join(sorted(items)) + "}"
+    return "{" + ("".join(sorted(items)) or "*()") + "}"
 
 
 def _contents(value: Any) -> tuple[Any, ...]:

@@ -25,11 +25,6 @@ pub fn methods(object: Value) -> [&'static [Builtin]; 3] {
     [own, &[], &[]]
 }
 
-/// Whether a method of this name changes a list or a dict.
-pub fn changes_its_object(name: &str) -> bool {
-    matches!(name, "append" | "extend" | "insert" | "pop" | "reverse" | "update" | "setdefault")
-}
-
 pub const NUMBER: &[Builtin] = operations![
     /// The same number in another type.
     #[rust = "[Value::cast]"]

@@ -22,7 +22,7 @@ use wavetile_ir::builder::Result;
 use wavetile_ir::spelling::misspelt;
 
 pub use expressions::permuted;
-pub use methods::{changes_its_object, methods};
+pub use methods::methods;
 
 use crate::call::Arguments;
 use crate::evaluator::{Evaluator, suggest};
@@ -243,6 +243,7 @@ pub fn member<'a>(evaluator: &Evaluator<'a>, path: &str, name: &'a str) -> Optio
         "torch" | "numpy" => {
             dtype().or_else(|| python::constant(name)).or_else(|| find(device::LIMITS, name))
         }
+        "typing" if name == "TYPE_CHECKING" => Some(Value::Bool(false)),
         "torch.version" => device::version(evaluator, name),
         "torch.cuda" => find(device::TORCH_CUDA, name),
         _ if !is_own(path) => None,

@@ -317,6 +317,7 @@ fn is_instance(value: Value, class: Value) -> bool {
         | ("str", Value::Str(_))
         | ("list", Value::List(_))
         | ("tuple", Value::Tuple(_))
+        | ("set", Value::Set(_))
         | ("dict", Value::Dict(_))
         | ("Tensor", Value::Array(_) | Value::Pending(_))
         | ("PrimExpr" | "Var", Value::Scalar(_)) => true,

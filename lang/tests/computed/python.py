@@ -19,6 +19,7 @@ def evaluate():
     assert (0 or "a", 1 and [], None is None, 1 < 2 <= 2, 3 not in (1, 2)) == ("a", [], True, True, True)
     assert SIZES[::-2] == [100, 4, 1] and SIZES[1:-1] == [2, 4, 8] and "abc"[-2:] == "bc"
     assert list(range(10, 0, -4)) == [10, 6, 2] and list(range(3, 3)) == []
+    assert {1, 2} == {2, 1, 2} and {1, 2} != (1, 2) and {1} < {2, 1} and not {1, 3} <= {2, 3, 4} and not set()
     first, *middle, last = SIZES
     assert (first, middle, last) == (1, [2, 4, 8], 100)
     assert {k: v for k, v in zip("ab", SIZES, strict=False)} == {"b": 2, "a": 1}
