@@ -26,7 +26,10 @@ impl<'a> Evaluator<'a> {
 
     /// The truth of a condition, or the condition itself if it is not known until run time.
     pub fn condition(&mut self, test: &'a Expr) -> Result<std::result::Result<bool, Value<'a>>> {
-        let value = self.eval_truth(test)?;
+        self.eval_truth(test).and_then(|value| self.as_condition(value))
+    }
+
+    fn as_condition(&mut self, value: Value<'a>) -> Result<std::result::Result<bool, Value<'a>>> {
         match self.decided(value)? {
             Some(truth) => Ok(Ok(truth)),
             None if self.builder.in_kernel() => Ok(Err(value)),
@@ -49,7 +52,43 @@ impl<'a> Evaluator<'a> {
             Some((last, _)) => this.execute_all(&last.body),
             None => Ok(Flow::Next),
         };
-        let condition = match self.condition(test)? {
+        self.eval_truth(test).and_then(|value| self.run_sides(test, value, body, otherwise))
+    }
+
+    /// `with T.If(...)`, whose condition has this value.
+    pub fn branch_by_with(
+        &mut self,
+        test: &'a Expr,
+        value: Value<'a>,
+        sides: &'a [Stmt],
+    ) -> Result<Flow<'a>> {
+        let side = |statement: &'a Stmt| match statement
+            .as_with_stmt()
+            .map(|with| (&with.items[..], &with.body[..]))
+        {
+            Some(([only], body)) => (crate::syntax::last_name(&only.context_expr), body),
+            _ => ("", &[][..]),
+        };
+        match Vec::from_iter(sides.iter().map(side))[..] {
+            [("Then", body)] => self.run_sides(test, value, body, |_| Ok(Flow::Next)),
+            [("Then", body), ("Else", other)] => {
+                self.run_sides(test, value, body, |this| this.execute_all(other))
+            }
+            _ => {
+                Err(self
+                    .error("`T.If` holds a `with T.Then():`, perhaps a `with T.Else():`, and nothing more"))
+            }
+        }
+    }
+
+    fn run_sides(
+        &mut self,
+        test: &'a Expr,
+        value: Value<'a>,
+        body: &'a [Stmt],
+        otherwise: impl FnOnce(&mut Self) -> Result<Flow<'a>>,
+    ) -> Result<Flow<'a>> {
+        let condition = match self.as_condition(value)? {
             Ok(true) => return self.execute_all(body),
             Ok(false) => return otherwise(self),
             Err(condition) => self.scalar(condition)?,

@@ -105,6 +105,8 @@ pub struct Evaluator<'a> {
     pub config_objects: FxHashMap<usize, (String, &'a serde_json::Map<String, serde_json::Value>)>,
     /// The function of the `T.comm_reducer` whose `with` block this is.
     pub reducer: Option<&'a Function<'a>>,
+    /// The `op` of each `T.alloc_reducer`.
+    pub reducers: FxHashMap<builder::Array, wavetile_ir::Combine>,
     pub calls: u32,
     /// How many compile-time `while` loops are under way.
     pub whiles: u32,
@@ -154,6 +156,7 @@ impl<'a> Evaluator<'a> {
             config: None,
             config_objects: FxHashMap::default(),
             reducer: None,
+            reducers: FxHashMap::default(),
             calls: 0,
             whiles: 0,
             clock: 0,

@@ -289,6 +289,9 @@ impl<'a> Evaluator<'a> {
                 self.at(&item.context_expr);
                 self.builder.end().map(|()| flow)
             }
+            Value::Record(&[("if", condition)]) if rest.is_empty() => {
+                self.branch_by_with(&item.context_expr, condition, body)
+            }
             Value::Record(&[("reducer", Value::Function(function))]) => {
                 let outer = self.reducer.replace(function);
                 let flow = self.nested(|this| this.enter(rest, body));

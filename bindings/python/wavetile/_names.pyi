@@ -77,10 +77,6 @@ def alloc_buffer(shape: Any, dtype: Any = ..., scope: Any = ..., layout: Any = .
     """TileLang's spelling of `empty`, or with `scope` of the three above."""
 def alloc_var(dtype: Any, init: Any = ..., scope: Any = ...) -> Any:
     """A variable for each thread. Assigning to its name stores."""
-def alloc_reducer(shape: Any, dtype: Any, op: Any = ..., replication: Any = ...) -> Any:
-    """A tile that the iterations of a parallel loop accumulate into."""
-def finalize_reducer(reducer: Any) -> Any:
-    """Ends the contributions to a reducer, so that it can be read."""
 def reshape(src: Any, shape: Any) -> Any:
     """The same elements, in row-major order, in another shape."""
 def view(src: Any, shape: Any = ..., dtype: Any = ...) -> Any:
@@ -90,6 +86,8 @@ def copy(src: Any, dst: Any, dispatch: Any = ..., **hints: Any) -> Any:
 async_copy = copy
 def fill(buffer: Any, value: Any, dispatch: Any = ...) -> Any:
     """Sets every element."""
+def transpose(src: Any, dst: Any, **hints: Any) -> Any:
+    """Copies a tile with its last two dimensions exchanged."""
 def clear(buffer: Any, dispatch: Any = ...) -> Any:
     """Sets every element to zero."""
 def gemm(A: Any, B: Any, C: Any, transpose_A: Any = ..., transpose_B: Any = ..., policy: Any = ..., clear_accum: Any = ..., dispatch: Any = ..., scale_A: Any = ..., scale_B: Any = ..., **hints: Any) -> Any:
@@ -136,8 +134,18 @@ def Fragment(*values: Any, **options: Any) -> Any:
 make_swizzled_layout = Fragment
 make_mma_swizzle_layout = Fragment
 make_mfma_swizzle_layout = Fragment
+def make_linear_layout(buffer: Any) -> Any:
+    """The layout that leaves the elements in row-major order."""
 def annotate_layout(layout_map: Any) -> Any:
     """Changes where a tensor's elements lie, for the rest of the kernel."""
+def alloc_reducer(shape: Any, dtype: Any, op: Any = ..., replication: Any = ...) -> Any:
+    """A shared tile that threads combine into."""
+def reducer_init(reducer: Any, init: Any = ...) -> Any:
+    """Starts a reducer at a value, or at the identity of its `op`."""
+def reducer_update(target: Any, value: Any) -> Any:
+    """Combines a value into an element of a reducer, by its `op`."""
+def finalize_reducer(reducer: Any, dst: Any = ..., batch: Any = ..., **hints: Any) -> Any:
+    """Ends the contributions to a reducer, so that it can be read, and copies it to `dst`."""
 def zeros(*shape: Any, dtype: Any = ...) -> Any:
     """A new tile of zeros, or outside a kernel a tensor."""
 def ones(*shape: Any, dtype: Any = ...) -> Any:
@@ -153,6 +161,10 @@ def arange(start: Any, stop: Any = ..., step: Any = ...) -> Any:
 def dot(a: Any, b: Any) -> Any:
     """The matrix product, as `a @ b` is."""
 matmul = dot
+def any_of(buffer: Any) -> Any:
+    """Whether any element of a tile is true."""
+def all_of(buffer: Any) -> Any:
+    """Whether all are."""
 def to_shared(x: Any) -> Any:
     """A copy in shared memory."""
 def sum(x: Any, axis: Any = ..., keepdims: Any = ..., *, dim: Any = ..., keepdim: Any = ...) -> Any:
@@ -269,6 +281,8 @@ def truncdiv(a: Any, b: Any) -> Any:
     """The quotient, rounded towards zero."""
 def truncmod(a: Any, b: Any) -> Any:
     """The remainder that has the sign of `a`."""
+def index_to_coordinates(index: Any, shape: Any) -> Any:
+    """The list of coordinates of a row-major index in a shape."""
 def shift_left(a: Any, b: Any) -> Any:
     """`a << b`."""
 def shift_right(a: Any, b: Any) -> Any:
@@ -293,6 +307,11 @@ def likely(x: Any) -> Any:
     """TileLang's hint for a branch. It gives its argument."""
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """`t if cond else f`."""
+def If(condition: Any) -> Any:
+    """In `with`, TileLang's `if`. It holds a `with T.Then()`, and may hold a `with T.Else()`."""
+def Then() -> Any:
+    """The two sides of a `T.If`."""
+Else = Then
 def Select(condition: Any, true_value: Any, false_value: Any) -> Any:
     """One of two values, both of which are computed."""
 where = Select

@@ -40,6 +40,12 @@ pub const TABLE: &[Builtin] = operations![
     /// The matrix product, as `a @ b` is.
     #[rust = "[Array::dot]"]
     row("dot|matmul", "a b", |e, a| e.binary(ruff_python_ast::Operator::MatMult, a[0], a[1])),
+    /// Whether any element of a tile is true.
+    #[rust = "[Array::any]"]
+    row("any_of", "buffer", |e, a| reduced(e, &[a[0], Value::None, Value::None], Reducing::Any)),
+    /// Whether all are.
+    #[rust = "[Array::all]"]
+    row("all_of", "buffer", |e, a| reduced(e, &[a[0], Value::None, Value::None], Reducing::All)),
     /// A copy in shared memory.
     #[rust = "[Array::to_shared]"]
     row("to_shared", "x", |e, a| copy(e, a[0], Space::Shared)),

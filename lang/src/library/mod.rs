@@ -12,6 +12,7 @@ mod explicit;
 mod expressions;
 mod methods;
 mod python;
+mod reducers;
 mod scalars;
 mod structure;
 mod tiles;
@@ -77,6 +78,7 @@ const OTHER_ROOTS: &[&str] =
 const OWN: &[&[Builtin]] = &[
     structure::TABLE,
     tiles::TABLE,
+    reducers::TABLE,
     expressions::TABLE,
     expressions::REDUCTIONS,
     scalars::TABLE,
@@ -202,7 +204,7 @@ pub fn operations() -> Vec<(&'static str, &'static str, Vec<Operation>)> {
     };
     vec![
         subject("Functions, tensors and loops", "T", &[structure::TABLE]),
-        subject("Tiles", "T", &[tiles::TABLE]),
+        subject("Tiles", "T", &[tiles::TABLE, reducers::TABLE]),
         subject("Tile expressions", "T", &[expressions::TABLE, expressions::REDUCTIONS]),
         subject("Numbers", "T", &[scalars::TABLE]),
         subject("Threads and the device", "T", &[device::TABLE, warps::TABLE]),

@@ -178,6 +178,15 @@ pub const TABLE: &[Builtin] = operations![
     row("next_power_of_2", "x", |e, a| {
         Ok(Value::Int((e.small::<i64>(a[0], "this size")?.max(1) as u128).next_power_of_two() as i128))
     }),
+    /// The list of coordinates of a row-major index in a shape.
+    #[rust = "[Value::floor_div] and [Value::remainder]"]
+    row("index_to_coordinates", "index shape", |e, a| {
+        let (mut index, mut coordinates) = (a[0], e.items(a[1])?);
+        for extent in coordinates.iter_mut().rev() {
+            (*extent, index) = (e.binary(Operator::Mod, index, *extent)?, e.binary(Operator::FloorDiv, index, *extent)?);
+        }
+        Ok(e.list(coordinates))
+    }),
     /// `a << b`.
     #[rust = "[std::ops::Shl]"]
     row("shift_left", "a b", |e, a| e.binary(Operator::LShift, a[0], a[1])),
@@ -211,6 +220,12 @@ pub const TABLE: &[Builtin] = operations![
     /// `t if cond else f`.
     #[rust = "[Builder::either]"]
     row("if_then_else", "cond t f", select),
+    /// In `with`, TileLang's `if`. It holds a `with T.Then()`, and may hold a `with T.Else()`.
+    #[rust = "[Builder::when]"]
+    row("If", "condition", |e, a| Ok(e.record(&[("if", a[0])]))),
+    /// The two sides of a `T.If`.
+    #[rust = "[Builder::when]"]
+    row("Then|Else", "", |e, _| Err(e.error("this must be directly inside `with T.If(...)`"))),
     /// One of two values, both of which are computed.
     #[rust = "[Value::select]"]
     row("Select|where", "condition true_value false_value", select),

@@ -38,19 +38,6 @@ pub const TABLE: &[Builtin] = operations![
         let variable = Value::Variable(e.builder.allocate("", Space::Local, dtype, &[1.into()])?);
         e.write(variable, init.or(Value::Int(0))).map(|()| variable)
     }),
-    /// A tile that the iterations of a parallel loop accumulate into.
-    #[rust = "[Builder::reducer]"]
-    row("alloc_reducer", "shape dtype op= replication=", |e, a| {
-        let (shape, dtype) = (e.scalars(a[0])?, e.dtype(a[1])?);
-        combine(e, a[2].or(Value::Str("sum")))
-            .and_then(|_| e.builder.reducer("", dtype, shape))
-            .map(Value::from)
-    }),
-    /// Ends the contributions to a reducer, so that it can be read.
-    #[rust = "[Array::finalize]"]
-    row("finalize_reducer", "reducer", |e, a| {
-        e.array(a[0]).map(|reducer| e.builder.finalize_reducer(reducer)).map(|()| Value::None)
-    }),
     /// The same elements, in row-major order, in another shape.
     #[rust = "[Array::reshape]"]
     row("reshape", "src shape", |e, a| view(e, &[a[0], a[1], Value::None])),
@@ -66,6 +53,15 @@ pub const TABLE: &[Builtin] = operations![
     /// Sets every element.
     #[rust = "[Array::fill]"]
     row("fill", "&buffer value dispatch=", fill),
+    /// Copies a tile with its last two dimensions exchanged.
+    #[rust = "[Array::t], [Array::assign]"]
+    row("transpose", "&src &dst ~", |e, a| {
+        let rank = e.operand(a[0]).and_then(|tile| e.builder.shape_of(&tile))?.len();
+        let last = rank.checked_sub(2).ok_or_else(|| e.error("this needs two dimensions or more"))?;
+        let from = super::permuted(e, a[0], &Vec::from_iter((0..last).chain([last + 1, last])))?;
+        let [from, to] = e.sides(from, a[1])?;
+        e.builder.copy_operand(&from, &to).map(Value::from)
+    }),
     /// Sets every element to zero.
     #[rust = "[Array::clear]"]
     row("clear", "&buffer dispatch=", |e, a| fill(e, &[a[0], Value::Int(0), a[1]])),
@@ -151,6 +147,9 @@ pub const TABLE: &[Builtin] = operations![
         "*values **options",
         |_, _| Ok(Value::Record(&[])),
     ),
+    /// The layout that leaves the elements in row-major order.
+    #[rust = "none is needed; see [Array::with_layout]"]
+    row("make_linear_layout", "&buffer", |_, _| Ok(Value::Record(&[]))),
     /// Changes where a tensor's elements lie, for the rest of the kernel.
     #[rust = "[Array::rearrange]"]
     row("annotate_layout", "layout_map", annotate_layout),
@@ -178,7 +177,7 @@ pub fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> R
     Ok(array.into())
 }
 
-fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
+pub fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
     match e.str(name)? {
         "sum" => Ok(Combine::Sum),
         "max" => Ok(Combine::Max),
@@ -211,7 +210,7 @@ fn dispatch<'a>(
     e.builder.dispatch(work, (name, e.request.variants), make).map(Value::from)
 }
 
-fn fill<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+pub fn fill<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     if matches!(a[0], Value::Tile(_)) && a[2].is_none() {
         return e.write(a[0], a[1]).map(Value::from);
     }
