@@ -88,6 +88,8 @@ class PendingCall:
             expression,
             target,
         )
+        #: The `Function` that is called.
+        self.origin: Any = None
         #: Compile-time arguments and sizes, as literals: those that were given, and those that tuning chose.
         self.defines: dict[str, str] = {}
         self.tuned: dict[str, str] = {}

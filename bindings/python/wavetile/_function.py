@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import json
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from wavetile import _frameworks, _native, _tuning
 from wavetile._call import Parameter, PendingCall, Reach, parameters_of
 from wavetile._errors import ArgumentError, CompileError
+from wavetile._introspection import FunctionAttributes, JITFunc, KernelAttributes, PrimFuncAttributes
 from wavetile._reference import Checks
-from wavetile._script import Spelled, Writer, source_of
+from wavetile._script import Spelled, Writer, literal, source_of
 from wavetile._source import Source, Uses
 from wavetile._symbolic import Symbolic
+from wavetile._target import Gpu, Target
 from wavetile._tuning import Tuning
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class _Callable(_native.Dispatcher, Spelled):
         return call.translate().check(call.site, call.arguments)
 
 
-class Function(_Callable):
+class Function(_Callable, FunctionAttributes):
     """A kernel, a factory of one, or a program. A call compiles it if no like call has."""
 
     def __init__(self, body: Source | Symbolic, name: str, place: str) -> None:
@@ -82,30 +83,53 @@ class Function(_Callable):
         #: The options of its `@T.autotune`, if it has one in Python.
         self._checks: Checks | None = None
         self._target: str | None = None
+        #: TileLang's options and attributes, which are only read back.
+        self._options: dict[str, Any] = {}
+        self._attrs: dict[str, Any] = {}
+        #: The call that `get_tir` made it from, which fixes its arguments and its captured values.
+        self._fixed: PendingCall | None = None
 
     @staticmethod
-    def _of(function: Any, role: str, out_idx: Any = None, target: Any = None) -> "Function":
+    def _of(function: Any, role: str, out_idx: Any = None, target: Any = None, **options: Any) -> "Function":
+        if isinstance(function, JITFunc):
+            function = function.orig_func
         if not isinstance(function, Function):
             source = source_of(function)
             made = Function(source, source.function.__name__, source.place)
             function = functools.update_wrapper(made, source.function)._with(role=role)  # type: ignore[attr-defined]
         # TileLang's own targets name only a vendor, which the tensors do.
-        is_gpu = isinstance(target, str) and target.partition(" ")[0] not in ("auto", "cuda", "hip")
+        is_gpu = isinstance(target, str) and target.partition(" ")[0] not in (
+            "auto",
+            "cuda",
+            "hip",
+            "cutedsl",
+        )
         changes = {"out_idx": out_idx, "target": target if is_gpu else None}
-        return function._with(**{name: value for name, value in changes.items() if value is not None})  # type: ignore[no-any-return]
+        changes["options"] = function._options | options | ({"target": target} if target else {})
+        kind = PrimFunc if role == "prim_func" else TunedFunction if function._checks else Function
+        return function._with(kind, **{name: value for name, value in changes.items() if value is not None})  # type: ignore[no-any-return]
 
-    def _with(self, **changes: Any) -> "Function":
-        other = Function(self._body, self.__name__, self._place)
+    def _with(self, kind: "type[Function] | None" = None, /, **changes: Any) -> "Function":
+        other = (kind or Function)(self._body, self.__name__, self._place)
         vars(other).update(vars(self), **{f"_{name}": value for name, value in changes.items()})
         return other
 
     def __repr__(self) -> str:
         return f"<wavetile.Function {self.__qualname__} at {self._place}>"
 
+    @property
+    def _symbol(self) -> str:
+        return self.__name__ if self.__name__.isidentifier() else "kernel"
+
     def __reduce__(self) -> str:
         return self.__qualname__
 
     def _spell(self, writer: Writer) -> str:
+        if self._fixed:
+            raise CompileError(
+                f"a program can call `{self.__name__}` itself, but not what `get_tir` gives\n"
+                f" --> {self._place}"
+            )
         if isinstance(self._body, Symbolic):
             text = writer.spell(self._body)
         else:
@@ -120,6 +144,16 @@ class Function(_Callable):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None
     ) -> tuple[PendingCall, bool, bool]:
         """A call with these arguments, whether it makes a `Kernel`, and whether it has configurations."""
+        if self._fixed:
+            if args or kwargs:
+                raise self._fixed.refusal(
+                    "`get_tir` has fixed the arguments; compile it, and call the kernel"
+                )
+            expression = self._fixed.expression
+            if self._out_idx is not None:
+                expression = f"_wavetile_.language.jit({expression}, {literal(self._out_idx)})"
+            changes = {"name": self._symbol, "expression": expression, "origin": self._with()}
+            return self._fixed.but(target=target or self._target, **changes), True, False
         # An object needs each attribute that any function may ask for, and one that is written later may ask.
         probes: dict[str | None, str] = {}
         while True:
@@ -131,8 +165,9 @@ class Function(_Callable):
     def _written(
         self, writer: Writer, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None
     ) -> tuple[PendingCall, bool, bool]:
-        name = self.__name__ if self.__name__.isidentifier() else "kernel"
-        call = PendingCall(name, self._place, writer, self._spell(writer), target or self._target)
+        call = PendingCall(self._symbol, self._place, writer, self._spell(writer), target or self._target)
+        # A copy, since the collector cannot see a cycle that passes through the dispatcher's entries.
+        call.origin = self._with()
         # Once the arguments have names, they are refused again.
         with contextlib.suppress(ArgumentError):
             call = call.located(dict(enumerate(args)) | kwargs)
@@ -154,7 +189,7 @@ class Function(_Callable):
     ) -> "PendingCall | tuple[Kernel, PendingCall]":
         call, is_factory, is_tuned = self._given(args, kwargs)
         if is_factory:
-            return Kernel(call, is_tuned, self._checks), call
+            return Kernel._of(call, is_tuned, self._checks), call
         return _tuning.tuned(call, self._checks) if is_tuned else call
 
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
@@ -166,7 +201,14 @@ class Function(_Callable):
     def compile(self, *args: Any, **kwargs: Any) -> "Kernel":
         """Compiles now. Arguments are as in a call, but sizes by name may stand for the tensors."""
         call, _, is_tuned = self._given(args, kwargs)
-        return Kernel(call, is_tuned, self._checks)
+        return Kernel._of(call, is_tuned, self._checks)
+
+    def get_tir(self, *args: Any, **kwargs: Any) -> "Function":
+        """The `PrimFunc` that these arguments make, for `tilelang.compile`. No code is generated."""
+        plain = self._with(out_idx=None, configs=None, checks=None)
+        call = plain._given(args, kwargs)[0]
+        call.translate()
+        return plain._with(PrimFunc, fixed=call.but(values={}))
 
     def tune(self, *args: Any, group: Any = None, **kwargs: Any) -> Tuning:
         """Runs each configuration on copies of these arguments, and records the best for later calls.
@@ -178,16 +220,54 @@ class Function(_Callable):
         return tuning
 
 
-class Kernel(_Callable):
+class PrimFunc(PrimFuncAttributes, Function):
+    """A kernel whose parameters are all passed at run time."""
+
+
+class TunedFunction(Function):
+    """A function under `@T.autotune`."""
+
+    @property
+    def configs(self) -> Any:
+        return self._configs
+
+    @property
+    def jit_impl(self) -> Function:
+        """The same function without its tuning."""
+        return self._with(configs=None, checks=None)
+
+
+class Kernel(_Callable, KernelAttributes):
     """A function whose compile-time arguments and captured values are fixed. It takes the rest."""
 
     #: TileLang's time of a reference program, which nothing here runs.
-    ref_latency = None
+    ref_latency: float | None = None
 
-    def __init__(self, call: PendingCall, is_tuned: bool, checks: Checks | None) -> None:
+    def __init__(
+        self,
+        func: Any,
+        out_idx: Any = None,
+        execution_backend: Any = None,
+        target: Any = None,
+        **options: Any,
+    ) -> None:
+        """Compiles a `T.prim_func`."""
+        function = Function._of(func, "jit", out_idx, target, execution_backend=execution_backend, **options)
+        call, _, is_tuned = function._given((), {})
+        self._compile(call, is_tuned, function._checks)
+
+    @staticmethod
+    def _of(call: PendingCall, is_tuned: bool, checks: Checks | None) -> "Kernel":
+        kernel = Kernel.__new__(Kernel)
+        kernel._compile(call, is_tuned, checks)
+        return kernel
+
+    def _compile(self, call: PendingCall, is_tuned: bool, checks: Checks | None) -> None:
         self.__name__, self._checks = call.name, checks
         self._examples = _tuning.EXAMPLE_INPUTS.get() if is_tuned else ()
         self._latency: float | None = None
+        #: The configuration that `update_tuner_result` was told of.
+        self._reported: dict[str, Any] | None = None
         #: Whether a call chooses the configuration, since only it has the dynamic sizes or the integers.
         self._is_deferred = False
         if is_tuned:
@@ -231,15 +311,21 @@ class Kernel(_Callable):
     @property
     def config(self) -> dict[str, Any]:
         """The configuration that tuning chose last. It is empty while tuning waits for a call."""
-        return _tuning.values_of(self._config)
+        return self._reported or _tuning.values_of(self._config)
 
     @property
-    def target(self) -> Any:
+    def target(self) -> Target:
         """What it was compiled for, in TileLang's form: `kind.name` is `cuda` or `hip`."""
-        arch = self._call.site.target
-        return SimpleNamespace(
-            kind=SimpleNamespace(name="cuda" if arch.startswith(("sm_", "nvidia")) else "hip"), arch=arch
-        )
+        return Gpu.named(self._call.site.target).target
+
+    @property
+    def prim_func(self) -> Function:
+        """What it was compiled from."""
+        return self._call.origin._with(PrimFunc, fixed=self._call, configs=None, checks=None)  # type: ignore[no-any-return]
+
+    def get_kernel_source(self, *args: Any, kernel_only: bool = True, **kwargs: Any) -> str:
+        """The PTX or the AMD assembly. There is no host code for `kernel_only` to leave out."""
+        return super().get_kernel_source(*args, **kwargs)
 
     def _supplied(self) -> list[Any] | None:
         """The arguments that its tuning is given, if any."""
@@ -257,7 +343,7 @@ class Kernel(_Callable):
         """TileLang's profiler, which checks and times the kernel on random PyTorch tensors."""
         from wavetile._profiler import Profiler
 
-        return Profiler(self, tensor_supply_type)
+        return Profiler(self.params, self.out_idx, tensor_supply_type).with_default_adapter(self.adapter)
 
 
 def explain(

@@ -7,14 +7,11 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from wavetile import _fake
 from wavetile._errors import ArgumentError
 from wavetile._symbolic import DType
-
-if TYPE_CHECKING:
-    from wavetile._function import Kernel
 
 
 class TensorSupplyType(enum.Enum):
@@ -30,9 +27,40 @@ class TensorSupplyType(enum.Enum):
 
 
 class KernelParam(NamedTuple):
+    """The element type and the shape of a tensor, or the type of a scalar."""
+
     dtype: DType
-    #: A scalar has no extents, and a dynamic one that is not known is None.
+    #: A scalar has no extents. A dynamic one is symbolic, or None in what `supply_prog` gets.
     shape: list[Any]
+
+    @classmethod
+    def from_buffer(cls, buffer: Any) -> Self:
+        return cls(DType(buffer.dtype), list(buffer.shape))
+
+    @classmethod
+    def from_var(cls, var: Any) -> Self:
+        return cls(DType(var.dtype), [])
+
+    def tilelang_dtype(self) -> DType:
+        return DType(self.dtype)
+
+    def torch_dtype(self) -> Any:
+        return self.tilelang_dtype().as_torch()
+
+    def is_scalar(self) -> bool:
+        return not self.shape
+
+    def is_unsigned(self) -> bool:
+        return self.tilelang_dtype().startswith("uint")
+
+    def is_float8(self) -> bool:
+        return self.tilelang_dtype().startswith("float8")
+
+    def is_float4(self) -> bool:
+        return self.tilelang_dtype().is_float4()
+
+    def is_boolean(self) -> bool:
+        return self.tilelang_dtype() == "bool"
 
 
 def kernel_params(
@@ -63,8 +91,8 @@ def get_tensor_supply(
     """A function that makes a tensor for a parameter, on PyTorch's current GPU if it has one."""
 
     def make(param: KernelParam) -> Any:
-        torch, (dtype, shape) = _torch(), param
-        values = torch.empty(shape, device="cuda" if torch.cuda.is_available() else "cpu")
+        torch, dtype = _torch(), DType(param.dtype)
+        values = torch.empty(param.shape, device="cuda" if torch.cuda.is_available() else "cpu")
         if dtype.bits == 4:
             return values[..., ::2].random_(256).to(torch.uint8).view(dtype.as_torch())
         if supply_type in (TensorSupplyType.Zero, TensorSupplyType.One):
@@ -161,21 +189,45 @@ def _listed(results: Any) -> list[Any]:
 class Profiler:
     """Checks and times one kernel."""
 
-    def __init__(self, kernel: "Kernel", supply_type: TensorSupplyType | None = None) -> None:
-        self.func = kernel
-        self.supply = get_tensor_supply(supply_type or TensorSupplyType.Auto)
+    def __init__(
+        self,
+        params: list[KernelParam],
+        result_idx: int | list[int] | None,
+        supply_type: TensorSupplyType | None = None,
+        adapter: Any = None,
+    ) -> None:
+        self.params, self.adapter = params, adapter
+        listed = [result_idx] if isinstance(result_idx, int) else result_idx or []
+        self.result_idx = [index % len(params) for index in listed]
+        self.supply_type = supply_type or TensorSupplyType.Auto
+        self.supply = get_tensor_supply(self.supply_type)
+
+    def with_default_adapter(self, adapter: Any) -> Self:
+        self.adapter = adapter
+        return self
+
+    @property
+    def func(self) -> Any:
+        """The kernel."""
+        return getattr(self.adapter, "func", self.adapter)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.func(*args, **kwargs)
 
-    def _get_inputs(self, dynamic_symbolic_constraints: dict[str, int] | None = None) -> list[Any]:
+    def _get_inputs(
+        self, with_output: bool = False, dynamic_symbolic_constraints: dict[str, int] | None = None
+    ) -> list[Any]:
         plan = self.func._plan
         params = kernel_params(plan, {}, dynamic_symbolic_constraints or {})
         if any("tensor" not in kind for kind in plan["parameters"]) or any(None in it.shape for it in params):
             raise ArgumentError(
                 f"`{plan['name']}` has a scalar, a dynamic size or weights: give `input_tensors`"
             )
-        return [self.supply(param) for param in params]
+        inputs = [self.supply(param) for param in params]
+        if with_output and len(inputs) < len(self.params):
+            for index in sorted(self.result_idx):
+                inputs.insert(index, self.supply(self.params[index]))
+        return inputs
 
     def _both(self, reference: Callable[..., Any], inputs: list[Any] | None) -> tuple[list[Any], list[Any]]:
         inputs = self._get_inputs() if inputs is None else inputs
@@ -228,7 +280,9 @@ class Profiler:
         **options: Any,
     ) -> Any:
         """The milliseconds that the kernel, or `func`, takes on these inputs or on random ones."""
-        inputs = self._get_inputs(dynamic_symbolic_constraints) if input_tensors is None else input_tensors
+        inputs = (
+            self._get_inputs(False, dynamic_symbolic_constraints) if input_tensors is None else input_tensors
+        )
         return do_bench(
             functools.partial(func or self.func, *inputs), warmup, rep, n_warmup, n_repeat, **options
         )

@@ -137,7 +137,10 @@ def _is_true(value: Any) -> bool:
 def _known_path(path: str) -> str | None:
     """What a script calls a module that the compiler knows."""
     root, dot, rest = path.partition(".")
-    # What the package's own modules define has the same name in `T`.
+    # These are read like a user's own functions.
+    if path == "wavetile.as_tilelang._targets":
+        return None
+    # What the package's other modules define has the same name in `T`.
     if path.startswith(("wavetile.as_tilelang", "wavetile._")):
         return "_wavetile_.language"
     return _KNOWN[root] + dot + rest if root in _KNOWN else None

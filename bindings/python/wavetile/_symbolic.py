@@ -32,7 +32,8 @@ class Symbolic:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not name.isidentifier():
             raise AttributeError(name)
-        return Symbolic(f"{{}}.{name}", self)
+        # It is kept, so that `T.a.b is T.a.b`.
+        return vars(self).setdefault(name, Symbolic(f"{{}}.{name}", self))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         named = ["**{}" if isinstance(name, Unpacked) else name + "={}" for name in kwargs]
@@ -77,6 +78,18 @@ def _define_operators() -> None:
 _define_operators()
 
 
+class Var(Symbolic):
+    """A dynamic size, or a function's parameter."""
+
+    def __init__(self, name: str, dtype: Any = "int32") -> None:
+        given = (name,) if isinstance(dtype, str) and dtype == "int32" else (name, dtype)
+        super().__init__("{}", Symbolic._named("language.dynamic")(*given))
+        self.name, self.dtype = name, dtype
+
+    def __str__(self) -> str:
+        return self.name
+
+
 def type_name(value: Any) -> str | None:
     """The name of one of NumPy's or PyTorch's element types."""
     if isinstance(value, type):
@@ -87,19 +100,32 @@ def type_name(value: Any) -> str | None:
     return None
 
 
+_DTYPES: dict[str, "DType"] = {}
+
+
 class DType(str):
     """An element type, which is also its name. It is made from a name, or from NumPy's or PyTorch's type."""
 
     bits: int
     bytes: int
+    itemsize: int
+    lanes = 1
 
     def __new__(cls, name: Any) -> "DType":
+        if isinstance(name, type):
+            name = {bool: "bool", int: "int32", float: "float32"}.get(name, name)
         known = _native.element_type(type_name(name) or str(name))
         if known is None:
             raise ArgumentError(f"unknown element type `{name}`")
         self = super().__new__(cls, known[0])
-        self.bits, self.bytes = known[1], -(-known[1] // 8)
-        return self
+        self.bits = known[1]
+        self.bytes = self.itemsize = -(-self.bits // 8)
+        return _DTYPES.setdefault(known[0], self)
+
+    def is_float4(self) -> bool:
+        return self.startswith("float4")
+
+    is_float4_e2m1fn = is_float4
 
     def __call__(self, value: Any) -> Any:
         return Symbolic._named(f"language.{self}")(value)

@@ -121,7 +121,9 @@ def _judge(call: PendingCall, choices: list[dict[str, str]], checks: Checks) -> 
     from wavetile._function import Kernel
 
     first = _first(call, choices)
-    return _reference.judge(checks, call, first.plan(), lambda *inputs: Kernel(first, False, None)(*inputs))
+    return _reference.judge(
+        checks, call, first.plan(), lambda *inputs: Kernel._of(first, False, None)(*inputs)
+    )
 
 
 def _run(

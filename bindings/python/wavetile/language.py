@@ -9,10 +9,10 @@ from functools import cache as _cache
 from typing import TYPE_CHECKING, Any, overload
 
 from wavetile import _native
-from wavetile._function import Function
+from wavetile._function import Function, TunedFunction
 from wavetile._reference import Checks
 from wavetile._script import Macro
-from wavetile._symbolic import DType, Symbolic
+from wavetile._symbolic import DType, Symbolic, Var
 
 if TYPE_CHECKING:
     from wavetile._names import *  # noqa: F403
@@ -32,7 +32,7 @@ def jit(function: Any = None, /, *, out_idx: Any = None, target: Any = None, **o
     """
 
     def decorate(function: Callable[..., Any]) -> Function:
-        return Function._of(function, "jit", out_idx, target)
+        return Function._of(function, "jit", out_idx, target, **options)
 
     return decorate if function is None else decorate(function)
 
@@ -58,11 +58,11 @@ def autotune(configs: Any, **options: Any) -> Callable[[Callable[..., Any]], Fun
     The options are TileLang's, such as `ref_prog`, `rtol`, `atol`, `supply_prog` and `skip_check`.
     """
     checks = Checks.of(options)
-    return lambda function: jit(function)._with(configs=configs, checks=checks)
+    return lambda function: jit(function)._with(TunedFunction, configs=configs, checks=checks)
 
 
 def _sizes(kind: str, names: Any, *args: Any, **kwargs: Any) -> Any:
-    make = Symbolic._named(f"language.{kind}")
+    make = Var if kind == "dynamic" else Symbolic._named(f"language.{kind}")
     if not isinstance(names, str) or names.isidentifier():
         return make(names, *args, **kwargs)
     return tuple(make(name, *args, **kwargs) for name in names.replace(",", " ").split())
@@ -97,6 +97,8 @@ lazy_jit, inline, symbolic, cdiv, DataType = jit, macro, dynamic, ceildiv, DType
 
 @_cache
 def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
     if _native.element_type(name):
         return DType(name)
     if name in _native.language_names():

@@ -1,13 +1,23 @@
 """TileLang's ways to compile and to tune, other than its decorators."""
 
 import contextlib
-import os
+import functools
 from collections.abc import Iterable, Iterator
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from wavetile import _tuning, language
 from wavetile._function import Kernel
+from wavetile._introspection import compile_all
+
+
+class _Key(str):
+    """It reads like a member of an enum, whose value is its name."""
+
+    name = value = property(str.__str__)
+
+
+_key = functools.cache(_Key)
 
 
 class _Keys:
@@ -16,22 +26,47 @@ class _Keys:
     def __getattr__(self, name: str) -> str:
         if name.startswith("_"):
             raise AttributeError(name)
-        return name
+        return _key(name)
 
 
 PassConfigKey = _Keys()
 
 
-def compile(func: Any, out_idx: Any = None, *_: Any, **options: Any) -> Kernel:
+def compile(
+    func: Any, out_idx: Any = None, execution_backend: Any = None, target: Any = None, *_: Any, **options: Any
+) -> Kernel:
     """Compiles a `T.prim_func`."""
-    return language.jit(func, out_idx=out_idx, **options).compile()
+    return Kernel(func, out_idx, execution_backend, target, **options)
 
 
-def par_compile(funcs: Iterable[Any], *args: Any, **options: Any) -> list[Kernel]:
-    from concurrent.futures import ThreadPoolExecutor
+@dataclass
+class CompiledArtifact:
+    """What `lower` gives. It has none of TVM's modules."""
 
-    with ThreadPoolExecutor(options.get("num_workers")) as pool:
-        return list(pool.map(lambda func: compile(func, *args, **options), funcs))
+    params: list[Any]
+    #: The PTX or the AMD assembly.
+    kernel_source: str
+    target: Any
+
+
+def lower(func_or_mod: Any, target: Any = "auto", *_: Any, **options: Any) -> CompiledArtifact:
+    kernel = compile(func_or_mod, target=target)
+    return CompiledArtifact(kernel.params, kernel.kernel_source, kernel.target)
+
+
+def simplify_prim_func(func: Any) -> Any:
+    """The same function, since the compiler simplifies every kernel."""
+    return func
+
+
+def par_compile(
+    funcs: Iterable[Any],
+    *args: Any,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+    **options: Any,
+) -> list[Any]:
+    return compile_all(lambda func: compile(func, *args, **options), funcs, num_workers, ignore_error)
 
 
 @contextlib.contextmanager
@@ -45,11 +80,27 @@ def set_autotune_inputs(*inputs: Any) -> Iterator[None]:
         _tuning.EXAMPLE_INPUTS.reset(token)
 
 
+def get_autotune_inputs() -> list[Any] | None:
+    return list(_tuning.EXAMPLE_INPUTS.get()) or None
+
+
+@dataclass(frozen=True)
+class AutotuneResult:
+    """What `AutoTuner.run` chose. The times are in milliseconds."""
+
+    latency: float | None = None
+    config: dict[str, Any] | None = None
+    ref_latency: float | None = None
+    libcode: str | None = None
+    func: Any = None
+    kernel: Any = None
+
+
 class AutoTuner:
     """`@autotune`, as an object."""
 
     def __init__(self, fn: Any, configs: Any) -> None:
-        self._function, self._configs = fn, configs
+        self.fn, self.configs = fn, configs
         self._compile_args: dict[str, Any] = {}
         self._profile_args: dict[str, Any] = {}
 
@@ -65,24 +116,15 @@ class AutoTuner:
         self._profile_args = options
         return self
 
-    def run(self, *_: Any, **options: Any) -> Any:
+    def run(self, *_: Any, **options: Any) -> AutotuneResult:
         """The options say how TileLang compiles and times, and cannot change a result."""
-        tuned = language.autotune(self._configs, **self._profile_args)
-        kernel = tuned(language.jit(self._function, **self._compile_args)).compile()
+        tuned = language.autotune(self.configs, **self._profile_args)
+        kernel = tuned(language.jit(self.fn, **self._compile_args)).compile()
         profiler, reference = kernel.get_profiler(), self._profile_args.get("ref_prog")
         ref_latency = profiler.do_bench(reference, input_tensors=kernel._supplied()) if reference else None
-        return SimpleNamespace(
-            kernel=kernel, config=kernel.config, latency=kernel.latency, ref_latency=ref_latency
+        kernel.ref_latency = ref_latency
+        return AutotuneResult(
+            kernel.latency, kernel.config, ref_latency, kernel.kernel_source, kernel.prim_func, kernel
         )
 
-
-def disable_cache() -> None:
-    os.environ["WAVETILE_NO_CACHE"] = "1"
-
-
-def enable_cache() -> None:
-    os.environ.pop("WAVETILE_NO_CACHE", None)
-
-
-def set_log_level(level: Any) -> None:
-    """wavetile keeps no log."""
+    __call__ = run
