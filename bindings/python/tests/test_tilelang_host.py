@@ -134,6 +134,8 @@ def test_a_name_is_one_object():
     assert T.dtype(torch.float32) is T.dtype(float) is tvm.DataType("float32") is tilelang.dtypes.float32
     assert tilelang.Layout is T.Layout and tvm.tirx.exp is T.exp and tilelang.tvm is tvm
     assert importlib.import_module("tilelang.rocm.language") is T
+    assert importlib.import_module("tilelang.cuda.language.print").print is T.print
+    assert T.dtypes.float16 is T.float16
     assert tilelang.dtypes._TORCH_DTYPE_TO_STR[torch.bfloat16] == "bfloat16"
 
 

@@ -64,7 +64,9 @@ def install() -> None:
         submodules.fill(modules[name], members)
     for name, module in modules.items():
         parent, _, last = name.rpartition(".")
-        if parent and modules[parent] is not language:
+        # A vendor's dialect is `T` too, and its modules must not hide names such as `T.print`.
+        is_of_dialect = parent in DIALECTS and (parent != "tilelang.language" or hasattr(language, last))
+        if parent and not is_of_dialect:
             vars(modules[parent]).setdefault(last, module)
 
     def member(name: str) -> ModuleType:

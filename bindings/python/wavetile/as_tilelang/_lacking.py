@@ -13,6 +13,7 @@ EMITTER = "it builds matrix instructions in TVM's IR. Use `T.gemm`, `wavetile.cu
 LAYOUT = "the compiler chooses layouts itself. Leave the annotation out, or use `T.Layout` or `T.Fragment`"
 BACKEND = "wavetile compiles only for AMD's and NVIDIA's GPUs. `wavetile targets` lists them"
 STORAGE = "wavetile keeps kernels and tuning records in its own cache, which WAVETILE_CACHE_DIR names"
+TIMER = "wavetile times kernels in one way. Use `tilelang.profiler.do_bench`"
 DRIVER = "it asks CUDA's runtime library. Use `torch.cuda.get_device_properties`"
 
 

@@ -15,6 +15,7 @@ from wavetile.as_tilelang._lacking import (
     LAYOUT,
     SOURCE,
     STORAGE,
+    TIMER,
     TOOLKIT,
     TVM_IR,
 )
@@ -69,6 +70,8 @@ _DTYPES = {
     "dtype": language.dtype,
     "get_tvm_dtype": language.dtype,
     "AnyDType": Any,
+    **dict.fromkeys(("is_float4", "is_float4_e2m1fn"), lambda value: language.dtype(value).is_float4()),
+    **_lacks(TVM_IR, "is_float4_e2m1_unpacked is_f8f6f4_family validate_gemm_ab_dtypes"),
     "__getattr__": _tensors.dtypes_member,
 }
 _EXPRESSIONS = {"PrimExpr": _symbolic.Symbolic, "Var": _symbolic.Var, "PrimFunc": _function.PrimFunc}
@@ -96,10 +99,11 @@ TILELANG: dict[str, dict[str, Any]] = {
         **_from(_settings, "env set_log_level"),
         **_from(_versions, "deprecated build_date"),
     },
-    **_each("tilelang", "analysis autodd instrumentation ir tools _ffi_api", _IR),
+    **_each("tilelang", "analysis autodd errors instrumentation ir libinfo tools _ffi_api _typing", _IR),
     **_each("tilelang", "ascend cpu metal webgpu", _lacks(BACKEND)),
     "tilelang.autotuner": _TUNER | _CAPTURE,
     "tilelang.autotuner.capture": _CAPTURE,
+    **_each("tilelang.autotuner", "grouped_compile report", _IR),
     "tilelang.autotuner.param": _from(_host, "AutotuneResult") | _lacks(STORAGE),
     "tilelang.autotuner.tuner": {
         **_TUNER,
@@ -124,6 +128,13 @@ TILELANG: dict[str, dict[str, Any]] = {
     },
     **_each("tilelang", "cuda rocm", _IR),
     **_each("tilelang", "intrinsics cuda.intrinsics rocm.intrinsics", _lacks(EMITTER, is_language=True)),
+    **_each(
+        "tilelang.cuda.language",
+        """atomic cluster copy_op gemm_op intrinsics kernel loop math pdl prefetch print random reduce_op tir
+        warpgroup""",
+        _OPERATIONS,
+    ),
+    **_each("tilelang.rocm.language", "gemm_op intrinsics kernel tir", _OPERATIONS),
     "tilelang.cuda.target": _targets.CUDA | _lacks(BACKEND),
     "tilelang.rocm.target": _targets.ROCM | _lacks(BACKEND),
     **_each("tilelang", "dtypes language.dtypes", _DTYPES),
@@ -156,6 +167,7 @@ TILELANG: dict[str, dict[str, Any]] = {
     "tilelang.math": _MATH,
     "tilelang.profiler": _from(_profiler, "Profiler do_bench TensorSupplyType"),
     "tilelang.profiler.bench": _from(_profiler, "do_bench"),
+    **_each("tilelang.profiler", "msprof torch_bench wall", _lacks(TIMER)),
     "tilelang.testing": _testing.MEMBERS,
     "tilelang.testing.ir": _IR,
     "tilelang.testing.perf_regression": _from(_testing, "process_func regression"),
