@@ -136,6 +136,7 @@ def test_a_name_is_one_object():
     assert importlib.import_module("tilelang.rocm.language") is T
     assert importlib.import_module("tilelang.cuda.language.print").print is T.print
     assert T.dtypes.float16 is T.float16
+    assert "Kernel" in T.__all__ and "print" not in T.__all__
     assert tilelang.dtypes._TORCH_DTYPE_TO_STR[torch.bfloat16] == "bfloat16"
 
 

@@ -1,18 +1,20 @@
 """The attributes that TileLang's programs read from a function and from a compiled kernel, as mixins."""
 
 import functools
-import inspect
 import operator
+import os
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from types import GenericAlias, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from wavetile._errors import Error
 from wavetile._symbolic import DType, Symbolic, Var
 
+# These are imported where they are used, to keep `import wavetile` quick.
 if TYPE_CHECKING:
+    import inspect
+
     from wavetile._profiler import KernelParam
 
 _NO_HOST_CODE = "wavetile launches kernels from its runtime, and generates no host code"
@@ -77,8 +79,9 @@ def _refused(name: str, reason: str) -> Callable[..., NoReturn]:
 
 
 def _write(path: Any, text: str) -> None:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text)
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with open(path, "w") as file:
+        file.write(text)
 
 
 def compile_all(
@@ -140,11 +143,15 @@ class FunctionAttributes(_Options):
         return JITFunc(self)
 
     @property
-    def signature(self: Any) -> inspect.Signature:
+    def signature(self: Any) -> "inspect.Signature":
+        import inspect
+
         return inspect.signature(self.__wrapped__)
 
     @property
     def func_source(self: Any) -> str:
+        import inspect
+
         return inspect.getsource(self.__wrapped__)
 
     def initialize_jit_mode(self: Any, *args: Any, **kwargs: Any) -> str:

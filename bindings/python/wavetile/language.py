@@ -4,6 +4,7 @@ Python only applies the decorators. The compiler reads each function's text, so 
 other names mean: here they keep their spelling, for a kernel that uses a value made from them.
 """
 
+import builtins as _builtins
 from collections.abc import Callable
 from functools import cache as _cache
 from typing import TYPE_CHECKING, Any, overload
@@ -98,7 +99,8 @@ lazy_jit, inline, symbolic, cdiv, DataType = jit, macro, dynamic, ceildiv, DType
 @_cache
 def __getattr__(name: str) -> Any:
     if name == "__all__":
-        return __dir__()
+        # `import *` must leave Python its own `print` and `max`, which a kernel can use too.
+        return [name for name in __dir__() if not hasattr(_builtins, name)]
     if _native.element_type(name):
         return DType(name)
     if name in _native.language_names():
