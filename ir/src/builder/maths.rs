@@ -98,7 +98,9 @@ impl Builder {
         self.with_all_digits([a, b], |builder, [a, b]| {
             let dtype =
                 Some(builder.common_type(&[a, b])).filter(|dtype| dtype.is_float()).unwrap_or(DType::F32);
-            let working = if function == Pair::NextAfter { dtype } else { promote(dtype, DType::F32) };
+            // A conversion may lose the sign of a NaN.
+            let is_of_bits = function == Pair::NextAfter || function == Pair::CopySign && dtype.bits() >= 16;
+            let working = if is_of_bits { dtype } else { promote(dtype, DType::F32) };
             if working.bits() < 16 {
                 return Err(
                     builder.error(format!("`nextafter` takes floats of 16 bits or more, not {dtype}"))

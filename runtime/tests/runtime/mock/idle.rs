@@ -61,7 +61,9 @@ pub fn device() -> Device {
     }
     unsafe extern "C" fn describe(properties: *mut hip::DeviceProperties, _: c_int) -> hip::Status {
         // SAFETY: as above.
-        unsafe { &mut *properties }.gcn_arch_name[..6].copy_from_slice(b"gfx942");
+        let properties = unsafe { &mut *properties };
+        properties.gcn_arch_name[..6].copy_from_slice(b"gfx942");
+        properties.multi_processor_count = 304;
         hip::SUCCESS
     }
     unsafe extern "C" fn malloc(address: *mut *mut c_void, bytes: usize) -> hip::Status {
