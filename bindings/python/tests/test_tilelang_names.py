@@ -79,6 +79,31 @@ def test_a_statement_has_its_effect(body):
     assert_array_equal(by_threads(X, body), BODIES[body])
 
 
+ATOMICS = """
+import numpy as np
+import wavetile.as_tilelang
+import tilelang.language as T
+
+@T.jit
+def add(a: T.Tensor((4,)), b: T.Tensor((6,)), is_local):
+    with T.Kernel(1, threads=128):
+        own = T.alloc_local((4,))
+        T.copy(a, own)
+        T.atomic_add(b[1:5], own if is_local else a[1])
+
+a, b = np.float32([1, 2, 3, 4]), np.zeros(6, np.float32)
+add(a, b, False)
+print(b)
+add(a, b, True)
+"""
+
+
+def test_an_atomic_on_a_region_has_tilelangs_meaning_or_is_refused(tmp_path, python):
+    (tmp_path / "script.py").write_text(ATOMICS)
+    done = python("script.py", status=1)
+    assert done.stdout == "[0. 2. 2. 2. 2. 0.]\n" and "each thread has its own source" in done.stderr
+
+
 def no_side(x, y, i, j):
     with T.If(i == 0):
         y[i, j] = 1

@@ -17,12 +17,9 @@ _OBSERVED = 2**32 - 1
 
 
 def is_fake(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return bool(
-        torch
-        and isinstance(value, torch.Tensor)
-        and (value.is_meta or _frameworks.of_class(type(value)) is None)
-    )
+    # Another thread may be part of the way through importing it.
+    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+    return isinstance(value, tensor) and (value.is_meta or _frameworks.of_class(type(value)) is None)
 
 
 def location(tensor: Any) -> _frameworks.Location:

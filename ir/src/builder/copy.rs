@@ -205,7 +205,20 @@ impl Builder {
 
     /// Combines each element of `from` into its fellow in `to`, atomically. The two pair up as in a copy.
     pub fn atomic_tile(&mut self, combine: Combine, from: &Place, to: &Place) -> Result<()> {
+        // TileLang's atomics take an element for a number, where its copies take it for the start of a tile.
+        if let Some(indices) = from.element().filter(|_| self.kernel.is_for_tilelang) {
+            return self.load(from.array, &indices).and_then(|value| self.atomic_fill(combine, to, value));
+        }
         let [from, to] = self.pair(from, to)?;
+        if self.kernel.is_for_tilelang
+            && self.is_per_thread(&from)
+            && !self.is_per_thread(&to)
+            && self.control_grain(0) == 0
+        {
+            return Err(self
+                .error("each thread has its own source here: TileLang would count one thread's, and wavetile all of them")
+                .help("for one, use a fragment; for all, write a loop of atomics on elements"));
+        }
         if from.ends.is_empty() && to.ends.is_empty() {
             self.check_inside(&to)?;
         }
