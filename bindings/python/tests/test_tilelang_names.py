@@ -117,3 +117,17 @@ def no_reducer(x, y, i, j):
 def test_a_misuse_is_refused(body, words):
     with pytest.raises(wavetile.CompileError, match=words):
         by_threads(X, body)
+
+
+def test_a_reductions_batch_is_a_hint():
+    @T.jit
+    def rows(x: T.Tensor((6, 40))):
+        y = T.empty((6,))
+        with T.Kernel(1):
+            tile, sums = T.alloc_fragment((6, 40)), T.alloc_fragment((6,))
+            T.copy(x, tile)
+            T.reduce_sum(tile, sums, batch=2)
+            T.copy(sums, y)
+        return y
+
+    assert_array_equal(rows(X), X.sum(1))

@@ -52,6 +52,7 @@ const fn row(name: &'static str, parameters: &'static str, run: Run) -> Builtin 
 /// Keywords that ask for a way of doing something, and cannot change what is computed.
 const HINTS: &[&str] = &[
     "annotations",
+    "batch",
     "coalesced_width",
     "disable_tma",
     "eviction_policy",
