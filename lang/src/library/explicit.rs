@@ -4,6 +4,7 @@ use wavetile_ir::builder::{Pool, Result};
 use wavetile_ir::{Binary, Space};
 use wavetile_target_tags::Vendor;
 
+use super::warps::of_thread;
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
 use crate::value::Value;
@@ -30,10 +31,10 @@ pub const TABLE: &[Builtin] = operations![
     row("wave_size", "", |e, _| Ok(Value::Int(wave_size(e).into()))),
     /// The thread's wave.
     #[rust = "[Builder::wave]"]
-    row("wave_id", "", |e, _| of_thread(e, Binary::Div)),
+    row("wave_id", "", |e, _| of_thread(e, Binary::Div, &[Value::Int(wave_size(e).into())])),
     /// The thread's lane in its wave.
     #[rust = "[Builder::lane]"]
-    row("lane_id", "", |e, _| of_thread(e, Binary::Mod)),
+    row("lane_id", "", |e, _| of_thread(e, Binary::Mod, &[Value::Int(wave_size(e).into())])),
     /// The GPU's `vendor`, `architecture`, `compute_units` and `shared_bytes`.
     #[rust = "[Builder::target]"]
     row("target", "", |e, _| {
@@ -78,9 +79,4 @@ fn pool<'a>(e: &Evaluator<'a>, value: Value<'a>) -> Result<Pool> {
 
 fn wave_size(e: &Evaluator) -> u32 {
     e.request.target.architecture.wave_size
-}
-
-fn of_thread<'a>(e: &mut Evaluator<'a>, op: Binary) -> Result<Value<'a>> {
-    let (thread, size) = (e.builder.flat_thread()?, wave_size(e));
-    e.builder.binary(op, thread, size.into()).map(Value::from)
 }

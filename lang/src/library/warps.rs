@@ -54,7 +54,8 @@ pub const TABLE: &[Builtin] = operations![
 
 type Number = wavetile_ir::builder::Value;
 
-fn of_thread<'a>(e: &mut Evaluator<'a>, op: Binary, sizes: &[Value<'a>]) -> Result<Value<'a>> {
+/// The thread's index, with `op` applied for each size in turn.
+pub fn of_thread<'a>(e: &mut Evaluator<'a>, op: Binary, sizes: &[Value<'a>]) -> Result<Value<'a>> {
     let mut index = e.builder.flat_thread()?;
     for &size in sizes {
         let size: std::num::NonZeroU32 =
