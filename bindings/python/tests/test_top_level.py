@@ -21,6 +21,7 @@ TAKEN = {
     "the else of a try": "S = 1\ntry:\n    import math\nexcept ImportError:\n    pass\nelse:\n    S = 3",
     "an import that must work": "try:\n    import os\n    S = 3\nexcept ImportError:\n    raise",
     "a library's setting": "import numpy as np\nnp.own = object()\nnp.sort([1])\nS = np.iinfo(np.int8).bits",
+    ":=": "S = 1\nif (S := 3) > 2:\n    pass",
     "TYPE_CHECKING": "from typing import TYPE_CHECKING\nS = 1 if TYPE_CHECKING else 3",
 }
 REFUSED = {
