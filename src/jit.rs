@@ -1,4 +1,4 @@
-//! A function that Python hands over: its text with that of all that it uses, and what one call settles.
+//! A function that Python hands over: how to ask for all that it uses, and what one call settles.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,6 +19,7 @@ use crate::compiler::{self, on_large_stack, verified};
 use crate::inputs::{Input, Inputs, refusal};
 use crate::reference::{self, Reference};
 use crate::report::Explanation;
+use crate::transcript::{Evaluation, Hosted};
 use crate::tuner::Judge;
 use crate::{Checkpoint, Compilation, Compiler, Constant, Device, Error, Result, Script, Tuner};
 
@@ -42,15 +43,29 @@ impl WeightsFile {
     }
 }
 
+/// Where a function's text and its captured values come from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Origin {
+    /// Python, or what it has said.
+    Python(Hosted),
+    /// A capture of version 1.
+    Scripts {
+        /// Each with the relative path that an import finds it by. The function is in the first.
+        scripts: Vec<(String, SourceFile)>,
+        /// Where other imports are looked for.
+        folder: Option<PathBuf>,
+    },
+}
+
 /// A function, with all that it is compiled for. What is not skipped is part of a [capture](crate::internal::capture).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Specialization {
-    /// Its name in the first script.
+    /// Its name.
     pub function: String,
-    /// The scripts, each with the relative path that an import finds it by.
-    pub scripts: Vec<(String, SourceFile)>,
-    /// Where other imports are looked for.
-    pub folder: Option<PathBuf>,
+    /// What it is.
+    #[serde(flatten)]
+    pub origin: Origin,
     /// A tag or a target id.
     pub target: String,
     /// Compile-time arguments and sizes, as Python literals.
@@ -77,13 +92,20 @@ pub struct Translation {
     pub unit: Unit,
     /// Whether it may depend on extents that its plan calls dynamic.
     pub has_peeked: bool,
+    /// The numbers of Python's answers that it rests on.
+    pub answers: Vec<u32>,
     checkpoint: Option<Checkpoint>,
 }
 
 impl Specialization {
     pub(crate) fn script(&self) -> Result<Script> {
-        let (_, main) = self.scripts.first().ok_or_else(|| refusal("the call has no script"))?;
-        Ok(Script::among(main.clone(), self.scripts.iter().cloned().collect(), self.folder.clone()))
+        match &self.origin {
+            Origin::Python(hosted) => Ok(Script::hosted(&self.function, hosted.clone())),
+            Origin::Scripts { scripts, folder } => {
+                let (_, main) = scripts.first().ok_or_else(|| refusal("the call has no script"))?;
+                Ok(Script::among(main.clone(), scripts.iter().cloned().collect(), folder.clone()))
+            }
+        }
     }
 
     /// A compiler with no target, that has the definitions and the weights.
@@ -91,13 +113,13 @@ impl Specialization {
         define(self.checkpoint.iter().fold(Compiler::new(), Compiler::params), &self.defines)
     }
 
-    fn ask<T: Send>(&self, question: fn(&Request) -> Result<T, Failure>) -> Result<(Target, T)> {
+    fn ask<T: Send>(&self, question: fn(&Request) -> Result<T, Failure>) -> Result<(Target, (T, Vec<u32>))> {
         let (target, compiler) = (compiler::target(&self.target)?, define(self.compiler(), &self.tuned));
         let ask = || {
-            self.script()?.text().ask(
+            self.script()?.text().ask_with_host(
                 &compiler.setting(&target, self.tensors.clone())?,
                 &[&self.function],
-                question,
+                |request, host| Ok((question(request)?, host.map_or(Vec::new(), Evaluation::numbers))),
             )
         };
         on_large_stack(ask).map(|answer| (target, answer))
@@ -105,17 +127,27 @@ impl Specialization {
 
     /// How the function is called.
     pub fn outline(&self) -> Result<Outline> {
-        Ok(self.ask(wavetile_lang::outline)?.1)
+        Ok(self.ask(wavetile_lang::outline)?.1.0)
     }
 
     /// What its `@autotune` offers.
     pub fn configurations(&self) -> Result<Vec<Configuration>> {
-        Ok(self.ask(wavetile_lang::configurations)?.1)
+        Ok(self.ask(wavetile_lang::configurations)?.1.0)
+    }
+
+    /// Has Python say all that a capture will need, whichever configuration it is given.
+    pub(crate) fn rehearse(&self) -> Result<()> {
+        for configuration in self.configurations().unwrap_or_default() {
+            let tuned =
+                configuration.into_iter().filter(|(name, _)| !self.defines.contains_key(name)).collect();
+            _ = Specialization { tuned, ..self.clone() }.translate();
+        }
+        self.translate().map(drop)
     }
 
     /// Runs the front end.
     pub fn translate(&self) -> Result<Translation> {
-        let (target, (mut unit, has_peeked)) =
+        let (target, ((mut unit, has_peeked), answers)) =
             self.ask(|request| wavetile_lang::compile(request).map(|unit| (unit, request.has_peeked.get())))?;
         let plan = &unit.plans[0];
         for launch in plan.launches() {
@@ -128,7 +160,7 @@ impl Specialization {
             }
         }
         let unit = on_large_stack(|| verified(unit))?;
-        Ok(Translation { target, unit, has_peeked, checkpoint: self.checkpoint.clone() })
+        Ok(Translation { target, unit, has_peeked, answers, checkpoint: self.checkpoint.clone() })
     }
 
     /// A tuner of the function, for these inputs. It ends with an error once `stop` is set. Its caller must ask again

@@ -102,6 +102,8 @@ pub mod report;
 mod script;
 mod source;
 mod tag;
+#[cfg(feature = "script")]
+mod transcript;
 mod tuner;
 
 pub use compilation::Compilation;

@@ -15,6 +15,7 @@ use wavetile_runtime::internal::io_error;
 use crate::builder::Setting;
 use crate::compiler::refused;
 use crate::source::{Configuration, Evaluator};
+use crate::transcript::{Evaluation, Hosted};
 use crate::{Result, Source, library};
 
 /// More than the front end takes, so that this limit only stops an endless file.
@@ -33,15 +34,19 @@ impl Deref for Script {
 }
 
 /// A script's own text, and where its imports are.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Text {
     pub file: SourceFile,
     /// Scripts that it can import, by their relative paths.
     others: BTreeMap<String, SourceFile>,
-    /// Where any other import is looked for.
-    folder: Option<PathBuf>,
+    /// Where any other import is looked for, in order.
+    search_path: Vec<PathBuf>,
+    /// The dotted name of its package, with a final dot.
+    package: String,
+    /// The function, if Python has defined it. The text is then empty.
+    hosted: Option<Hosted>,
     /// The files there that it has imported.
-    imported: Mutex<BTreeSet<PathBuf>>,
+    imported: Arc<Mutex<BTreeSet<PathBuf>>>,
 }
 
 impl Script {
@@ -55,7 +60,19 @@ impl Script {
         others: BTreeMap<String, SourceFile>,
         folder: Option<PathBuf>,
     ) -> Script {
-        let text = Arc::new(Text { file, others, folder, imported: Mutex::default() });
+        let (search_path, package) = (Vec::from_iter(folder), String::new());
+        Script::of(Text { file, others, search_path, package, hosted: None, imported: Arc::default() })
+    }
+
+    /// The function of this name that Python has defined.
+    #[cfg(feature = "cli")]
+    pub(crate) fn hosted(name: &str, hosted: Hosted) -> Script {
+        let empty = Script::new(&format!("<call of {name}>"), "");
+        Script::of(Text { hosted: Some(hosted), ..empty.text().clone() })
+    }
+
+    fn of(text: Text) -> Script {
+        let text = Arc::new(text);
         Script(Source::of_script(text.clone()), text)
     }
 
@@ -65,11 +82,28 @@ impl Script {
         Script::new(path, text)
     }
 
-    /// Reads a script in UTF-8. It can import the scripts in its folder, which are read when it is compiled.
+    /// Reads a script in UTF-8. It can import the scripts in its folder and in its package, which are read when it is compiled.
     pub fn load(path: impl AsRef<Path>) -> Result<Script> {
         let path = path.as_ref();
         let file = read(path).map_err(|cause| io_error("read", path, cause))?;
-        Ok(Script::among(file, BTreeMap::new(), path.parent().map(Path::to_owned)))
+        let mut text = Script::among(file, BTreeMap::new(), path.parent().map(Path::to_owned)).text().clone();
+        let whole = std::fs::canonicalize(path).unwrap_or_default();
+        let packages = whole.ancestors().skip(1).take_while(|folder| folder.join("__init__.py").is_file());
+        if let Some(root) = packages.last().and_then(Path::parent) {
+            let folders =
+                whole.parent().and_then(|folder| folder.strip_prefix(root).ok()).into_iter().flatten();
+            text.package = folders.map(|name| format!("{}.", name.display())).collect();
+            text.search_path.push(root.to_owned());
+        }
+        Ok(Script::of(text))
+    }
+
+    /// The same script, which can also import the scripts and packages in this folder.
+    #[must_use]
+    pub fn search(&self, folder: impl Into<PathBuf>) -> Script {
+        let mut text = self.text().clone();
+        text.search_path.push(folder.into());
+        Script::of(text)
     }
 
     pub(crate) fn text(&self) -> &Text {
@@ -89,7 +123,13 @@ impl Evaluator for Text {
         unit: Unit,
         definable: BTreeSet<String>,
     ) -> Result<Unit> {
-        self.ask(setting, functions, |request| wavetile_lang::compile_into(unit, definable, request))
+        self.ask_with_host(setting, functions, |request, host| {
+            let mut unit = wavetile_lang::compile_into(unit.clone(), definable.clone(), request)?;
+            // Tuning records are found by the sources, so those must stand for the captured values too.
+            let answers = host.map(|host| SourceFile { path: "<answers>".to_owned(), text: host.digest() });
+            unit.sources.files.extend(answers);
+            Ok(unit)
+        })
     }
 
     fn configurations(&self, setting: &Setting, functions: &[&str]) -> Result<Vec<Configuration>> {
@@ -124,6 +164,7 @@ impl Text {
             namespaces: &setting.namespaces,
             variants: (!setting.variants.is_empty()).then_some(variants),
             loader: &|relative| self.sibling(relative),
+            package: &self.package,
             ..Request::new(&self.file.path, &self.file.text, &setting.target)
         })
     }
@@ -133,9 +174,26 @@ impl Text {
         &self,
         setting: &Setting,
         functions: &[&str],
-        question: impl FnOnce(&Request) -> Result<T, Failure>,
+        question: impl Fn(&Request) -> Result<T, Failure>,
     ) -> Result<T> {
-        self.with_request(setting, functions, question)
+        self.ask_with_host(setting, functions, |request, _| question(request))
+    }
+
+    /// The same, for a question that needs to know what Python has said meanwhile.
+    pub fn ask_with_host<T>(
+        &self,
+        setting: &Setting,
+        functions: &[&str],
+        question: impl Fn(&Request, Option<&Evaluation>) -> Result<T, Failure>,
+    ) -> Result<T> {
+        let ask = |request: &Request| match &self.hosted {
+            Some(hosted) => hosted.evaluate(|host| {
+                let request: Request = request.clone();
+                question(&Request { host: Some(host), ..request }, Some(host))
+            }),
+            None => question(request, None),
+        };
+        self.with_request(setting, functions, ask)
             .map_err(|failure| refused(&failure.diagnostic, &failure.sources))
     }
 
@@ -147,8 +205,8 @@ impl Text {
         if let Some(other) = self.others.get(relative) {
             return Some(other.clone());
         }
-        let path = self.folder.as_ref()?.join(relative);
-        let file = path.is_file().then(|| read(&path).ok())??;
+        let path = self.search_path.iter().map(|folder| folder.join(relative)).find(|path| path.is_file())?;
+        let file = read(&path).ok()?;
         self.imported.lock().expect("nothing panics under the lock").insert(path);
         Some(file)
     }

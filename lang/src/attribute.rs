@@ -10,10 +10,23 @@ use crate::value::{Value, dtype_named};
 impl<'a> Evaluator<'a> {
     pub fn attribute(&mut self, object: Value<'a>, name: &'a str) -> Result<Value<'a>> {
         match object {
-            Value::Path(path) => return self.path_member(path, name),
-            Value::Script(script) => return self.script_member(script, name),
-            _ => {}
+            Value::Path(path) => self.path_member(path, name),
+            Value::Script(script) => self.script_member(script, name),
+            Value::Foreign(_) => self.ask("getattr", &[object, Value::Str(name)]),
+            Value::Set(_)
+                if matches!(name, "add" | "clear" | "discard" | "pop" | "remove")
+                    || name.ends_with("update") =>
+            {
+                Err(self
+                    .error("a set that is written in braces cannot change")
+                    .help("make it with `set(...)`, from Python"))
+            }
+            _ => self
+                .or_python("getattr", &[object, Value::Str(name)], |this| this.own_attribute(object, name)),
         }
+    }
+
+    fn own_attribute(&mut self, object: Value<'a>, name: &'a str) -> Result<Value<'a>> {
         let fields = self.fields(object, name)?;
         if let Some(&(_, value)) = fields.iter().find(|(known, _)| *known == name) {
             return Ok(value);

@@ -6,12 +6,15 @@ use wavetile_ir::builder::{Formula, Result};
 use crate::evaluator::{Evaluator, Frame, Parent, suggest};
 use crate::statement::Flow;
 use crate::syntax;
-use crate::value::{Body, Configs, Function, Role, Value, dtype_named};
+use crate::value::{Body, Configs, Foreign, Function, Role, Value, dtype_named};
 
 /// The deepest chain of calls.
 const MAX_CALLS: u32 = 100;
 /// The most places that an error shows.
 const MAX_LABELS: usize = 4;
+/// Other libraries' decorators that change nothing that a kernel computes.
+const INERT_DECORATORS: &[&str] =
+    &["cache", "lru_cache", "wraps", "no_grad", "inference_mode", "simplify_prim_func"];
 
 #[derive(Clone, Default)]
 pub struct Arguments<'a> {
@@ -51,9 +54,10 @@ impl<'a> Evaluator<'a> {
         for decorator in def.decorator_list.iter().rev().map(|decorator| &decorator.expression) {
             let arguments = decorator.as_call_expr().map(|call| &call.arguments);
             let argument = |name| arguments?.find_argument_value(name, 0);
+            let is_inert = INERT_DECORATORS.contains(&syntax::last_name(decorator));
             value = match (self.eval(syntax::head(decorator))?, value) {
-                // Another library's decorator, such as a cache, changes nothing that a kernel computes.
-                (Value::Path(_), _) => value,
+                (Value::Path(_) | Value::Foreign(_), _) if is_inert => value,
+                (Value::Path(path), _) if crate::library::is_library(path) => value,
                 (Value::Builtin(builtin), Value::Function(function)) if builtin.name == "autotune" => {
                     let configs =
                         argument("configs").zip(arguments).map(|(own, all)| Configs::Written(own, all));
@@ -126,9 +130,22 @@ impl<'a> Evaluator<'a> {
         Ok(Value::Function(self.arena.alloc(function)))
     }
 
-    pub fn eval_call(&mut self, call: &'a ast::ExprCall) -> Result<Value<'a>> {
+    /// A call, whose result may not be needed.
+    pub fn eval_call(&mut self, call: &'a ast::ExprCall, is_discarded: bool) -> Result<Value<'a>> {
         let callee = self.eval(&call.func)?;
         let lazy = match callee {
+            Value::Foreign(Foreign { name: "super", .. }) if call.arguments.is_empty() => {
+                return self.superclass(callee);
+            }
+            // The evaluator's generator expressions are lists.
+            Value::Foreign(_)
+                if let ("next", [items @ Expr::Generator(_), rest @ ..]) =
+                    (syntax::last_name(&call.func), &call.arguments.args[..]) =>
+            {
+                let mut positional = vec![self.eval(items).and_then(|items| self.ask("iter", &[items]))?];
+                positional.extend(self.eval_all(rest)?);
+                return self.ask("next", &positional);
+            }
             Value::Builtin(builtin) if builtin.name == "if_then_else" => {
                 return self.if_then_else(callee, call);
             }
@@ -153,6 +170,9 @@ impl<'a> Evaluator<'a> {
         };
         let arguments = self.eval_arguments(&call.arguments, lazy)?;
         self.at(call);
+        if callee.is_foreign() {
+            return self.call_python(callee, arguments, is_discarded);
+        }
         if let (Value::Builtin(builtin), Some(condition)) = (callee, call.arguments.args.first())
             && builtin.name == "assume"
         {
@@ -210,11 +230,19 @@ impl<'a> Evaluator<'a> {
 
     pub fn call(&mut self, callee: Value<'a>, mut arguments: Arguments<'a>) -> Result<Value<'a>> {
         match callee {
-            Value::Builtin(builtin) => builtin.call(self, arguments),
-            Value::Method(builtin, &object) => {
-                arguments.positional.insert(0, object);
+            Value::Builtin(builtin) if builtin.is_pythons() => self.call_builtin(builtin, None, arguments),
+            Value::Method(builtin, &object) if builtin.is_pythons() => {
+                self.call_builtin(builtin, Some(object), arguments)
+            }
+            Value::Builtin(builtin) | Value::Method(builtin, _) => {
+                let named = arguments.named.iter_mut().map(|(_, value)| value);
+                arguments.positional.iter_mut().chain(named).for_each(|value| *value = value.plain());
+                if let Value::Method(_, &object) = callee {
+                    arguments.positional.insert(0, object);
+                }
                 builtin.call(self, arguments)
             }
+            Value::Foreign(_) => self.call_python(callee, arguments, false),
             Value::Function(function) => self.call_function(function, arguments),
             Value::Closure(number) => self.call_back(number, arguments),
             Value::Str(name) if let Some(dtype) = dtype_named(name) => match arguments.positional[..] {
@@ -394,6 +422,11 @@ impl<'a> Evaluator<'a> {
             Configs::Written(expr, _) => self.in_function(&plain, &[], |this| this.eval(expr))?,
             Configs::Given(value) => value,
         };
+        if let Value::Foreign(Foreign { plain: None, .. }) = configs
+            && self.ask("callable", &[configs]).and_then(|is_function| self.truth(is_function))?
+        {
+            configs = self.call(configs, Arguments::default())?;
+        }
         if let Value::Function(maker) = configs {
             let wanted = |name| maker.parameters().iter().any(|parameter| parameter.name().as_str() == name);
             let named = bound.iter().copied().filter(|&(name, _)| wanted(name)).collect();

@@ -10,6 +10,7 @@ use wavetile_ir::{DType, Diagnostic, Span, Unit, bind, unused_definition};
 
 use crate::call::Bound;
 use crate::evaluator::{Evaluator, suggest};
+use crate::host::Term;
 use crate::launch::Passing;
 use crate::module::{MAX_MODULES, Modules, Shelf};
 use crate::value::{Body, Function, Role, Value};
@@ -73,7 +74,7 @@ pub fn with_evaluator<T>(
 ) -> Result<T> {
     let scripts: Vec<OnceCell<_>> = (0..MAX_MODULES).map(|_| OnceCell::new()).collect();
     let (arena, shelf) = (bumpalo::Bump::new(), Shelf { scripts: &scripts, used: 0 });
-    let modules = Modules::new(shelf, builder, &arena, [request.path, request.text])?;
+    let modules = Modules::new(shelf, builder, &arena, request)?;
     let lent = std::mem::replace(builder, Builder::new(Unit::default(), ""));
     let mut evaluator = Evaluator::new(request, &arena, lent, modules);
     evaluator.renew_steps();
@@ -98,9 +99,13 @@ impl<'a> Evaluator<'a> {
             self.definitions.push((name, value));
         }
         let name = name.map_or_else(|| self.only_function(), Ok)?;
-        let function = self.named_function(name)?;
+        let function = match self.request.host {
+            Some(host) => self.hosted_entry(host.entry())?,
+            None => self.named_function(name)?,
+        };
         self.activation.name = name;
         if !self.request.tensors.is_empty() {
+            let exchange = self.exchange.clone();
             self.activation.solved = self.probe(
                 |this| this.enter_outermost(function),
                 |this, name| {
@@ -112,8 +117,19 @@ impl<'a> Evaluator<'a> {
                     )
                 },
             );
+            self.exchange = exchange;
+            self.request.host.inspect(|host| host.restart());
         }
         Ok(function)
+    }
+
+    /// The host's function. Its arguments become definitions.
+    fn hosted_entry(&mut self, [function, arguments]: &[Term; 2]) -> Result<&'a Function<'a>> {
+        for (name, value) in self.receive(arguments).and_then(|arguments| self.entries(arguments))? {
+            self.definitions.push((self.str(name)?, value));
+        }
+        let function = self.receive(function).and_then(|function| self.function(function))?;
+        Ok(self.arena.alloc(function))
     }
 
     pub fn named_function(&mut self, name: &'a str) -> Result<&'a Function<'a>> {

@@ -11,6 +11,8 @@ use wavetile_ir::{DType, Diagnostic, Span};
 
 use crate::Request;
 use crate::carry::Building;
+use crate::exception::Raised;
+use crate::exchange::Exchange;
 use crate::journal::{Journal, Slot};
 use crate::loops::Remedy;
 use crate::module::{Module, Modules};
@@ -117,6 +119,10 @@ pub struct Evaluator<'a> {
     pub loops: Vec<Building<'a>>,
     /// The place of the latest error for which it is known what running its loop another way would do.
     pub remedy: Option<(Span, Remedy)>,
+    pub exchange: Exchange<'a>,
+    pub raised: Option<Raised<'a>>,
+    /// The error and the exception of each `except` that is running.
+    pub handling: Vec<(Diagnostic, Value<'a>)>,
     steps: u64,
     step_limit: u64,
     depth: u32,
@@ -163,6 +169,9 @@ impl<'a> Evaluator<'a> {
             journals: Vec::new(),
             loops: Vec::new(),
             remedy: None,
+            exchange: Exchange::default(),
+            raised: None,
+            handling: Vec::new(),
             steps: 0,
             step_limit: MAX_STEPS,
             depth: 0,
@@ -191,19 +200,16 @@ impl<'a> Evaluator<'a> {
             Value::Pending(name) => self
                 .error(format!("`{name}` is used before its annotation"))
                 .help(format!("move `{name}: T.Tensor(...)` above this line")),
+            Value::Foreign(foreign) => {
+                self.error(format!("expected {wanted}, and found a captured `{}`", foreign.name))
+            }
             _ => self.error(format!("expected {wanted}, and found {}", found.kind())),
         }
     }
 
     pub fn unavailable(&self, path: &str) -> Diagnostic {
-        // The Python package writes this in place of a captured value that has no source form.
-        if let Some(kind) = path.strip_prefix("_captured_.").and_then(|rest| rest.split('.').next()) {
-            return self
-                .error(format!("this uses a captured `{kind}`, which cannot be compiled in"))
-                .help("pass a tensor as an argument; numbers, strings, collections of them and functions with a source are constants");
-        }
         self.error(format!("`{path}` is not available at compile time"))
-            .help("a script can use `T`, `math`, `itertools` and the scripts beside it; pass other values with `-D`")
+            .help("without Python, a script can use `T`, `math`, `itertools` and other scripts; pass other values with `-D`")
     }
 
     /// Counts work, and stops a script that would never finish.
@@ -327,6 +333,11 @@ impl<'a> Evaluator<'a> {
         {
             return Ok(value);
         }
+        if let Some(function) = module.hosted {
+            let operands =
+                vec![crate::host::Term::Function(function), crate::host::Term::Str(name.to_owned())];
+            return self.inquire("name", operands).and_then(|answer| self.receive(&answer.value));
+        }
         if let Some(value) = self.global(module, name, before)?.or_else(|| crate::library::python_name(name))
         {
             return Ok(value);
@@ -363,16 +374,20 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn list(&self, items: Vec<Value<'a>>) -> Value<'a> {
-        Value::List(self.container(items))
+        Value::List(self.container(self.birth(), items))
     }
 
     /// A dict of entries whose keys differ.
     pub fn dict(&self, entries: Vec<(Value<'a>, Value<'a>)>) -> Value<'a> {
-        Value::Dict(self.container(entries))
+        Value::Dict(self.container(self.birth(), entries))
     }
 
-    fn container<T>(&self, items: Vec<T>) -> &'a Items<'a, T> {
-        let born = if self.journals.is_empty() { 0 } else { self.clock };
+    /// When something that is made now is [born](Items::born).
+    pub fn birth(&self) -> u32 {
+        if self.journals.is_empty() { 0 } else { self.clock }
+    }
+
+    pub fn container<T>(&self, born: u32, items: Vec<T>) -> &'a Items<'a, T> {
         self.arena.alloc(Items {
             born,
             items: RefCell::new(bumpalo::collections::Vec::from_iter_in(items, self.arena)),
@@ -393,7 +408,7 @@ impl<'a> Evaluator<'a> {
 
     /// A number for the builder. A variable or an element is read.
     pub fn scalar(&mut self, value: Value<'a>) -> Result<builder::Value> {
-        match value {
+        match value.plain() {
             Value::Bool(value) => Ok(value.into()),
             Value::Int(value) => Ok(value.into()),
             Value::Float(value) => Ok(value.into()),
@@ -417,14 +432,14 @@ impl<'a> Evaluator<'a> {
 
     /// A sequence of numbers, or one number alone.
     pub fn scalars(&mut self, value: Value<'a>) -> Result<&'a [builder::Value]> {
-        let items =
-            if matches!(value, Value::Tuple(_) | Value::List(_)) { self.items(value)? } else { vec![value] };
+        let is_sequence = matches!(value.plain(), Value::Tuple(_) | Value::List(_) | Value::Foreign(_));
+        let items = if is_sequence { self.items(value.plain())? } else { vec![value] };
         let scalars = items.into_iter().map(|item| self.scalar(item)).collect::<Result<Vec<_>>>()?;
         Ok(self.keep(&scalars))
     }
 
     pub fn int(&mut self, value: Value<'a>) -> Result<i128> {
-        self.known(value)
+        self.known(value.plain())
             .as_int()
             .ok_or_else(|| self.expected("an integer that is known at compile time", value))
     }
@@ -436,13 +451,13 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn float(&mut self, value: Value<'a>) -> Result<f64> {
-        self.known(value)
+        self.known(value.plain())
             .as_float()
             .ok_or_else(|| self.expected("a number that is known at compile time", value))
     }
 
     pub fn str(&self, value: Value<'a>) -> Result<&'a str> {
-        if let Value::Str(text) = value { Ok(text) } else { Err(self.expected("a string", value)) }
+        if let Value::Str(text) = value.plain() { Ok(text) } else { Err(self.expected("a string", value)) }
     }
 
     /// Whether a value is true, if that is known now.
@@ -467,6 +482,8 @@ impl<'a> Evaluator<'a> {
                     .help("`T.where` chooses for each element, and `.any()` and `.all()` give one truth"));
             }
             Value::Scalar(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_) => return Ok(None),
+            Value::Foreign(_) => return self.ask("truth", &[value]).and_then(|truth| self.decided(truth)),
+            Value::Path(_) if self.has_python() => true,
             Value::Path(_) | Value::Array(_) | Value::Pending(_) => {
                 return Err(self.expected("a condition", value));
             }
@@ -480,7 +497,7 @@ impl<'a> Evaluator<'a> {
 
     /// A value's element type, where it names one.
     pub fn as_dtype(&self, value: Value<'a>) -> Option<DType> {
-        match value {
+        match value.plain() {
             Value::Str(name) => dtype_named(name),
             Value::Builtin(builtin) if crate::library::python_name(builtin.name).is_some() => {
                 dtype_named(builtin.name)
@@ -523,6 +540,16 @@ impl<'a> Evaluator<'a> {
                 text.char_indices().map(|(at, char)| Value::Str(&text[at..at + char.len_utf8()])).collect()
             }
             Value::Weights => self.weight_names()?,
+            Value::Foreign(_) => {
+                let answer = self.ask_about("items", &[value], false)?;
+                // That has used up an iterator.
+                if answer.has_effect
+                    && let Err(error) = self.will_resize(value)
+                {
+                    return Err(self.with_remedy(error, Remedy::None));
+                }
+                return self.receive(&answer.value).and_then(|items| self.nested(|this| this.items(items)));
+            }
             Value::Loop(Loop::Range(range)) => {
                 let (start, count, step) = self.range(range)?;
                 self.spend(usize::try_from(count).unwrap_or(usize::MAX))?;

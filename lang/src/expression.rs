@@ -62,9 +62,9 @@ impl<'a> Evaluator<'a> {
             Expr::Subscript(subscript) => {
                 let (object, index) = (self.eval_object(&subscript.value)?, self.eval(&subscript.slice)?);
                 self.at(expr);
-                self.subscript(object, index)
+                self.any_subscript(object, index)
             }
-            Expr::Call(call) => self.eval_call(call),
+            Expr::Call(call) => self.eval_call(call, false),
             Expr::UnaryOp(unary) => {
                 let operand = if unary.op == ast::UnaryOp::Not {
                     self.eval_truth(&unary.operand)
@@ -72,7 +72,7 @@ impl<'a> Evaluator<'a> {
                     self.eval(&unary.operand)
                 }?;
                 self.at(expr);
-                self.unary(unary.op, operand)
+                self.any_unary(unary.op, operand)
             }
             Expr::BinOp(binary) => {
                 let (left, right) = (self.eval(&binary.left)?, self.eval(&binary.right)?);
@@ -87,7 +87,7 @@ impl<'a> Evaluator<'a> {
                         .unary(ast::UnaryOp::USub, right)
                         .and_then(|negated| self.binary(ast::Operator::Add, negated, left));
                 }
-                self.binary(binary.op, left, right)
+                self.any_binary(binary.op, left, right)
             }
             Expr::BoolOp(chain) => self.eval_logic(chain, 0, false),
             Expr::Compare(chain) => self.eval_comparisons(chain),
@@ -190,7 +190,7 @@ impl<'a> Evaluator<'a> {
         for (&op, right) in chain.ops.iter().zip(&chain.comparators) {
             let right = self.eval(right)?;
             self.at(chain);
-            all = match (all, self.compare(op, left, right)?) {
+            all = match (all, self.any_comparison(op, left, right)?) {
                 (_, Value::Bool(false)) => return Ok(Value::Bool(false)),
                 (Value::Bool(_), holds) => holds,
                 (all, holds) => self.build(Binary::And, all, holds)?,

@@ -33,8 +33,15 @@ fn python_exponent(text: String) -> String {
 }
 
 impl<'a> Evaluator<'a> {
+    fn is_spelt_by_python(&self, value: Value<'a>) -> bool {
+        value.is_foreign() || (matches!(value, Value::Str(_)) && self.exchange.handle(value).is_some())
+    }
+
     /// Python's `str(value)`.
     pub fn display(&mut self, value: Value<'a>) -> Result<String> {
+        if self.is_spelt_by_python(value) {
+            return self.ask("str", &[value]).and_then(|text| self.str(text)).map(str::to_owned);
+        }
         let Value::Str(text) = value else { return self.repr(value) };
         self.spend(text.len() / 8).map(|()| text.to_owned())
     }
@@ -66,14 +73,27 @@ impl<'a> Evaluator<'a> {
             }
             Value::Scalar(value) => self.builder.text(value),
             Value::Array(array) => self.builder.name(array).to_owned(),
+            Value::Foreign(_) => self.ask("repr", &[value]).and_then(|text| self.str(text))?.to_owned(),
             Value::Path(path) => return Err(self.unavailable(path)),
             other => other.kind().to_owned(),
         };
         self.spend(text.len() / 8).map(|()| text)
     }
 
-    /// Python's `format(value, spec)`, for `[<>][0][width][.precision][dxXbfes]`.
+    /// Python's `format(value, spec)`.
     fn format(&mut self, value: Value<'a>, spec: &str) -> Result<String> {
+        let operands = [value, self.text(spec)?];
+        let own = |this: &mut Self| this.own_format(value, spec).and_then(|text| this.text(&text));
+        let text = if value.is_foreign() {
+            self.ask("format", &operands)
+        } else {
+            self.or_python("format", &operands, own)
+        };
+        Ok(self.str(text?)?.to_owned())
+    }
+
+    /// The same for `[<>][0][width][.precision][dxXbfes]`.
+    fn own_format(&mut self, value: Value<'a>, spec: &str) -> Result<String> {
         self.spend(8)?;
         let unsupported = self.error(format!("the format `{spec}` is not supported for {}", value.kind()));
         let rest = spec.trim_start_matches(['<', '>']);

@@ -101,6 +101,9 @@ impl<'a> Evaluator<'a> {
     }
 
     fn put(&mut self, slot: Slot<'a>, binding: Option<Binding<'a>>) {
+        if let Slot::Item(container, _) = slot {
+            self.exchange.touch(container);
+        }
         match (slot, binding) {
             (Slot::Name(scope, name), Some(binding)) => _ = self.scopes[scope.0].names.insert(name, binding),
             (Slot::Name(scope, name), None) => _ = self.scopes[scope.0].names.remove(name),
@@ -127,19 +130,21 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Called before a list or a dict changes its length or its order, which it cannot do at run time.
+    /// Called before a list or a dict changes its length or its order, or an object changes, which they cannot at run time.
     pub fn will_resize(&mut self, container: Value<'a>) -> Result<()> {
         let first = self.journals.partition_point(|journal| journal.began <= container.born());
         if self.journals[first..].iter().all(|journal| journal.is_tentative) {
             self.journals[first..].iter_mut().for_each(|journal| journal.is_final = true);
+            self.exchange.touch(container);
             return Ok(());
         }
+        let (change, home) = match container {
+            Value::Foreign(_) => ("change", "the number in a `T.alloc_var`"),
+            _ => ("change its length or order", "the numbers in a `T.alloc_local` array"),
+        };
         let error = self
-            .error(format!(
-                "{} cannot change its length or order under a run-time loop or condition",
-                container.kind()
-            ))
-            .help("keep the numbers in a `T.alloc_local` array, or make the loop's length a constant");
+            .error(format!("{} cannot {change} under a run-time loop or condition", container.kind()))
+            .help(format!("keep {home}, or make the loop's length a constant"));
         Err(self.with_remedy(error, Remedy::Unrolling))
     }
 
@@ -195,6 +200,7 @@ impl<'a> Evaluator<'a> {
             (Value::Float(a), Value::Float(b)) => a.to_bits() == b.to_bits(),
             (Value::Scalar(a), Value::Scalar(b)) => a == b,
             (Value::Variable(a), Value::Variable(b)) => a == b,
+            (Value::Foreign(a), Value::Foreign(b)) => a.handle == b.handle,
             (Value::Place(a, at), Value::Place(b, other)) => (a, at) == (b, other),
             _ => {
                 std::mem::discriminant(&a) == std::mem::discriminant(&b) && self.equal(a, b).unwrap_or(false)

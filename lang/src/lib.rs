@@ -29,9 +29,13 @@ mod carry;
 mod config;
 mod entry;
 mod evaluator;
+mod exception;
+mod exchange;
 mod expression;
+mod foreign;
 mod format;
 mod guest;
+pub mod host;
 mod journal;
 mod launch;
 mod library;
@@ -93,6 +97,10 @@ pub struct Request<'r> {
     pub closures: Option<wavetile_ir::builder::Closures<'r>>,
     /// Finds imported scripts.
     pub loader: Loader<'r>,
+    /// The dotted name of the script's package with a final dot, or nothing.
+    pub package: &'r str,
+    /// The Python that has defined the function. The script is then empty.
+    pub host: Option<&'r dyn host::Host>,
     /// Whether each float that a kernel names is also stored in a variable, so that the interpreter meets it on that line.
     pub stores_names: bool,
     /// Set if the script reads a known tensor's shape before its annotation, so that even a dynamic size may be compiled in.
@@ -115,6 +123,8 @@ impl<'r> Request<'r> {
             variants: None,
             closures: None,
             loader: &|_| None,
+            package: "",
+            host: None,
             stores_names: false,
             has_peeked: Cell::new(false),
         }

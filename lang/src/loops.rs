@@ -56,7 +56,7 @@ impl<'a> Evaluator<'a> {
         error
     }
 
-    fn remedy_of(&self, error: &Diagnostic) -> Option<Remedy> {
+    pub fn remedy_of(&self, error: &Diagnostic) -> Option<Remedy> {
         self.remedy.filter(|&(span, _)| span == error.labels[0].0).map(|(_, remedy)| remedy)
     }
 

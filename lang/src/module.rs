@@ -2,6 +2,7 @@
 //! test code around a kernel does no harm.
 
 use std::cell::OnceCell;
+use std::collections::hash_map::Entry;
 
 use ruff_python_ast::{self as ast, Stmt};
 use ruff_text_size::{Ranged, TextRange};
@@ -10,12 +11,13 @@ use wavetile_ir::builder::{Builder, Result, Scope};
 use wavetile_ir::{Diagnostic, Span};
 
 use crate::evaluator::{Evaluator, Frame, Parent, ScopeId};
+use crate::host::{Handle, Term};
 use crate::statement::Flow;
 use crate::value::Value;
 use crate::{library, syntax};
 
-/// The most scripts that one function may reach.
-pub const MAX_MODULES: usize = 256;
+/// The most scripts and captured functions that one function may reach.
+pub const MAX_MODULES: usize = 1024;
 
 /// A parsed script.
 pub struct Script {
@@ -39,12 +41,16 @@ pub struct Module<'a> {
     touches: &'a [(&'a str, usize)],
     /// Whether it was written for TileLang, where some text means something else.
     pub imports_tilelang: bool,
+    /// The host's function that is all of its text. The host then has its names.
+    pub hosted: Option<Handle>,
 }
 
 pub struct Modules<'a> {
     pub main: &'a Module<'a>,
     shelf: Shelf<'a>,
     by_name: FxHashMap<&'a str, Option<&'a Module<'a>>>,
+    /// The texts of the host's functions, by path and text. Closures share one.
+    by_text: FxHashMap<[String; 2], &'a Script>,
     /// The names that each statement bound, by file and position, or `None` while it runs.
     ran: FxHashMap<(u32, usize), Option<ScopeId>>,
     /// What each path and name has been found to be, since a search of the tables is slow.
@@ -67,7 +73,9 @@ impl<'a> Shelf<'a> {
     ) -> Result<&'a Module<'a>> {
         let [path, text] = file;
         let Some(slot) = self.scripts.get(self.used) else {
-            return Err(builder.error(format!("this imports more than {MAX_MODULES} scripts")));
+            return Err(
+                builder.error(format!("this uses more than {MAX_MODULES} scripts and captured functions"))
+            );
         };
         let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
         let file = builder.source(path, &text);
@@ -84,6 +92,7 @@ impl<'a> Shelf<'a> {
             package,
             touches: arena.alloc_slice_copy(&touches),
             imports_tilelang,
+            hosted: None,
         }))
     }
 }
@@ -93,13 +102,14 @@ impl<'a> Modules<'a> {
         mut shelf: Shelf<'a>,
         builder: &mut Builder,
         arena: &'a bumpalo::Bump,
-        file: [&str; 2],
+        request: &'a crate::Request,
     ) -> Result<Modules<'a>> {
-        let main = shelf.add(builder, arena, file, "")?;
+        let main = shelf.add(builder, arena, [request.path, request.text], request.package)?;
         Ok(Modules {
             main,
             shelf,
             by_name: FxHashMap::default(),
+            by_text: FxHashMap::default(),
             ran: FxHashMap::default(),
             members: FxHashMap::default(),
         })
@@ -192,6 +202,30 @@ impl<'a> Evaluator<'a> {
         result.map(|_| Some(scope))
     }
 
+    /// The module of one of the host's functions.
+    pub fn hosted_module(
+        &mut self,
+        file: [&str; 2],
+        package: &str,
+        imports_tilelang: bool,
+        function: Handle,
+    ) -> Result<&'a Module<'a>> {
+        let script = match self.modules.by_text.entry(file.map(str::to_owned)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                *new.insert(self.modules.shelf.add(&mut self.builder, self.arena, file, "")?.script)
+            }
+        };
+        let package = self.arena.alloc_str(package);
+        Ok(self.arena.alloc(Module {
+            script,
+            package,
+            touches: &[],
+            imports_tilelang,
+            hosted: Some(function),
+        }))
+    }
+
     /// Whether the statement being run is one of a module's own.
     pub fn at_module_level(&self) -> bool {
         matches!(self.scopes[self.frame.scope.0].parent, Parent::Module(_, position) if position != usize::MAX)
@@ -203,7 +237,7 @@ impl<'a> Evaluator<'a> {
         let (Parent::Module(module, position), true) =
             (self.scopes[self.frame.scope.0].parent, self.at_module_level())
         else {
-            return Err(self.error("`try` is not supported inside a function"));
+            return self.run_try(attempt);
         };
         for block in [&attempt.body, &attempt.orelse, &attempt.finalbody] {
             self.execute_all(block)?;
@@ -279,7 +313,26 @@ impl<'a> Evaluator<'a> {
         let Value::Path(path) = value else { return Ok(value) };
         match path.rsplit_once('.') {
             Some((parent, name)) => self.nested(|this| this.path_member(parent, name)),
+            None if self.is_pythons(path) && !library::is_library(path) => self.import_by_host(path, None),
             None => Ok(self.script(path)?.map_or(value, Value::Script)),
+        }
+    }
+
+    /// Whether the host is asked for what the evaluator does not have at a dotted path.
+    pub fn is_pythons(&self, path: &str) -> bool {
+        self.has_python()
+            && !path.starts_with("tilelang.language")
+            && path.split('.').next() != Some("wavetile")
+    }
+
+    /// The host's module at a path, or a member of it.
+    pub fn import_by_host(&mut self, path: &str, name: Option<&str>) -> Result<Value<'a>> {
+        let operands =
+            vec![Term::Str(path.to_owned()), name.map_or(Term::None, |name| Term::Str(name.to_owned()))];
+        let joined = name.map_or(path.to_owned(), |name| format!("{path}.{name}"));
+        match &self.inquire("import", operands)?.value {
+            Term::Path(found) if *found == joined => Ok(Value::Path(self.arena.alloc_str(found))),
+            found => self.receive(found),
         }
     }
 
@@ -298,8 +351,14 @@ impl<'a> Evaluator<'a> {
         if self.is_instruction(joined) {
             return Ok(Value::Path(joined));
         }
-        if let Some(value) = library::member(self, path, name) {
-            return Ok(value);
+        match library::member(self, path, name) {
+            // The host may be handed this element type, and must then get its own object.
+            Some(Value::Str(_)) if self.has_python() && matches!(path, "torch" | "numpy") => {
+                return self.import_by_host(path, Some(name));
+            }
+            Some(value) => return Ok(value),
+            None if self.is_pythons(joined) => return self.import_by_host(path, Some(name)),
+            None => {}
         }
         let script = self.script(path)?;
         if let Some(script) = script

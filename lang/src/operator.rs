@@ -179,6 +179,7 @@ impl<'a> Evaluator<'a> {
         let is_number = |value: Value| is_built(value) || value.as_float().is_some();
         if let (Value::Path(_), other) | (other, Value::Path(_)) = (a, b)
             && !matches!(other, Value::Path(_))
+            && !self.has_python()
         {
             return Err(self.expected("", if matches!(a, Value::Path(_)) { a } else { b }));
         }
@@ -224,6 +225,7 @@ impl<'a> Evaluator<'a> {
             (Value::List(a), Value::List(b)) => Ok(std::ptr::eq(a, b)),
             (Value::Dict(a), Value::Dict(b)) => Ok(std::ptr::eq(a, b)),
             (Value::Scalar(a), Value::Scalar(b)) => Ok(a == b),
+            (Value::Foreign(_), Value::Foreign(_)) => self.ask("is_", &[a, b]).and_then(|is| self.truth(is)),
             _ => Ok(std::mem::discriminant(&a) == std::mem::discriminant(&b) && self.equal(a, b)?),
         }
     }
@@ -238,6 +240,9 @@ impl<'a> Evaluator<'a> {
             (Value::Str(a), Value::Str(b)) => {
                 self.spend(a.len().min(b.len()) / 256)?;
                 a == b || dtype_named(a).is_some_and(|dtype| dtype_named(b) == Some(dtype))
+            }
+            (Value::Foreign(_), _) | (_, Value::Foreign(_)) => {
+                self.ask("eq", &[a, b]).and_then(|equal| self.truth(equal))?
             }
             (Value::Path(a), Value::Path(b)) => a == b,
             (Value::Array(a), Value::Array(b)) => a == b,
@@ -295,7 +300,7 @@ impl<'a> Evaluator<'a> {
     /// How two compile-time values compare; `None` if one is a NaN.
     pub fn order(&mut self, a: Value<'a>, b: Value<'a>) -> Result<Option<Ordering>> {
         self.spend(1)?;
-        match (self.known(a), self.known(b)) {
+        match (self.known(a.plain()), self.known(b.plain())) {
             (a, b) if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) => Ok(Some(a.cmp(&b))),
             (a, b) if let (Some(a), Some(b)) = (a.as_float(), b.as_float()) => Ok(a.partial_cmp(&b)),
             (Value::Str(a), Value::Str(b)) => self.spend(a.len().min(b.len()) / 256).map(|()| Some(a.cmp(b))),
@@ -319,6 +324,9 @@ impl<'a> Evaluator<'a> {
                 self.spend(text.len() / 64).and_then(|()| Ok(text.contains(self.str(item)?)))
             }
             (Value::Dict(_), _) => Ok(self.get_item(container, item)?.is_some()),
+            (Value::Foreign(_), _) => {
+                self.ask("contains", &[container, item]).and_then(|has| self.truth(has))
+            }
             (Value::Weights, _) => self.has_weight(self.str(item)?),
             _ => self
                 .items(container)

@@ -96,10 +96,11 @@ impl<'a> Evaluator<'a> {
             // Under a run-time condition, `assert False` marks a path that no thread should take.
             Some(false) if self.builder.is_conditional() && test.is_literal_expr() => false.into(),
             Some(false) => {
-                let message =
-                    message.map(|message| self.eval(message).and_then(|message| self.display(message)));
-                let message = message.transpose()?.map_or(String::new(), |message| format!(": {message}"));
-                return Err(self.at_error(test, &format!("this assertion fails{message}")));
+                let message = message.map(|message| self.eval(message)).transpose()?;
+                let text = message.map(|message| self.display(message)).transpose()?;
+                let text = text.map_or(String::new(), |text| format!(": {text}"));
+                let error = self.at_error(test, &format!("this assertion fails{text}"));
+                return Err(self.raising_builtin(error, "AssertionError", message));
             }
             None => self.scalar(value)?,
         };

@@ -63,6 +63,9 @@ impl<'a> Evaluator<'a> {
     fn simple(&mut self, statement: &'a Stmt) -> Result<()> {
         match statement {
             Stmt::Pass(_) => {}
+            Stmt::Expr(ast::StmtExpr { value, .. }) if let Expr::Call(call) = &**value => {
+                self.nested(|this| this.eval_call(call, true)).map(drop)?
+            }
             Stmt::Expr(statement) => drop(self.eval(&statement.value)?),
             Stmt::Assign(assign) => {
                 let value = self.eval(&assign.value)?;
@@ -84,21 +87,12 @@ impl<'a> Evaluator<'a> {
                 self.bind(&def.name, function);
             }
             Stmt::Assert(assertion) => self.check(&assertion.test, assertion.msg.as_deref())?,
-            Stmt::Raise(raise) => {
-                let raised =
-                    raise.exc.as_deref().ok_or_else(|| self.error("the script raised an exception"))?;
-                let arguments = raised.as_call_expr().map_or(&[][..], |call| &call.arguments.args);
-                let message = arguments
-                    .first()
-                    .map(|message| self.eval(message).and_then(|message| self.display(message)));
-                let message = message.transpose()?.map_or(String::new(), |message| format!(": {message}"));
-                self.at(statement);
-                let name =
-                    Some(syntax::last_name(raised)).filter(|name| !name.is_empty()).unwrap_or("an exception");
-                return Err(self.error(format!("the script raised {name}{message}")));
-            }
+            Stmt::Raise(raise) => self.raise(raise)?,
             Stmt::Import(import) => {
                 for alias in &import.names {
+                    if self.is_pythons(&alias.name) {
+                        self.import_by_host(&alias.name, None)?;
+                    }
                     let name = syntax::imported_name(alias);
                     self.bind(name, Value::Path(if alias.asname.is_some() { &alias.name } else { name }));
                 }
@@ -107,6 +101,9 @@ impl<'a> Evaluator<'a> {
                 let path = self.import_path(self.frame.module, import);
                 for alias in &import.names {
                     let path = self.arena.alloc_str(format!("{path}.{}", alias.name).trim_start_matches('.'));
+                    if self.is_pythons(path) {
+                        self.imported(Value::Path(path))?;
+                    }
                     self.bind(syntax::imported_name(alias), Value::Path(path));
                 }
             }
@@ -115,18 +112,27 @@ impl<'a> Evaluator<'a> {
                     .outer
                     .extend(statement.names.iter().map(|name| name.as_str()));
             }
-            Stmt::Delete(delete) if delete.targets.iter().all(Expr::is_name_expr) => {
-                for name in delete.targets.iter().filter_map(Expr::as_name_expr) {
-                    self.set(Slot::Name(self.frame.scope, &name.id), None);
-                }
-            }
+            Stmt::Delete(delete) => delete.targets.iter().try_for_each(|target| self.delete(target))?,
             Stmt::ClassDef(class) => {
                 self.at(&class.name);
                 return Err(self
-                    .error("classes are not supported in a script")
-                    .help("use a function, a tuple or a dict"));
+                    .error("the compiler cannot define a class")
+                    .help("from Python, define it outside the function; in a script, use a function, a tuple or a dict"));
             }
             _ => return Err(self.error("this kind of statement is not supported in a script")),
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, target: &'a Expr) -> Result<()> {
+        match target {
+            Expr::Name(name) => self.set(Slot::Name(self.frame.scope, &name.id), None),
+            Expr::Subscript(item) if self.has_python() => {
+                let operands = [self.eval(&item.value)?, self.eval(&item.slice)?];
+                self.at(target);
+                self.change_by_host("delitem", &operands)?;
+            }
+            _ => return Err(self.error("a script can delete only names")),
         }
         Ok(())
     }
@@ -193,11 +199,12 @@ impl<'a> Evaluator<'a> {
                     items.insert(star, self.list(rest));
                 }
                 if items.len() != targets.len() {
-                    return Err(self.error(format!(
+                    let error = self.error(format!(
                         "{} values cannot be given to {} names",
                         items.len(),
                         targets.len()
-                    )));
+                    ));
+                    return Err(self.raising_builtin(error, "ValueError", None));
                 }
                 targets.iter().zip(items).try_for_each(|(target, item)| self.destructure(target, item, write))
             }
@@ -206,6 +213,11 @@ impl<'a> Evaluator<'a> {
                 let (object, index) = (self.eval_object(&subscript.value)?, self.eval(&subscript.slice)?);
                 self.at(target);
                 self.set_item(object, index, value)
+            }
+            Expr::Attribute(attribute) if self.has_python() => {
+                let object = self.eval(&attribute.value)?;
+                self.at(target);
+                self.set_attribute(object, &attribute.attr, value)
             }
             _ => Err(self.error("a script can assign only to names, items and elements")),
         }
@@ -242,7 +254,7 @@ impl<'a> Evaluator<'a> {
         };
         self.at(&*update.target);
         let target = match item {
-            Some((object, index)) => self.subscript(object, index)?,
+            Some((object, index)) => self.any_subscript(object, index)?,
             None => self.eval_place(&update.target)?,
         };
         let (old, operand) = (self.read(target)?, self.eval(&update.value)?);
@@ -257,7 +269,16 @@ impl<'a> Evaluator<'a> {
             let formula = formula.ok_or_else(|| self.error("`@=` is not supported; write `a = a @ b`"))?;
             return self.builder.update(&to, formula, &operand);
         }
-        let new = self.binary(update.op, old, operand)?;
+        if let (Value::Dict(_), ast::Operator::BitOr) = (old, update.op) {
+            return self
+                .entries(operand)?
+                .into_iter()
+                .try_for_each(|(key, value)| self.set_item(old, key, value));
+        }
+        let new = match (old, old.plain()) {
+            (Value::Foreign(_), Value::Foreign(_)) => self.update_foreign(update.op, old, operand),
+            _ => self.any_binary(update.op, old, operand),
+        }?;
         match (target, item) {
             (Value::Variable(_) | Value::Place(..) | Value::Tile(_), _) => self.write(target, new),
             (_, Some((object, index))) => self.set_item(object, index, new),
@@ -297,6 +318,9 @@ impl<'a> Evaluator<'a> {
                 let flow = self.nested(|this| this.enter(rest, body));
                 self.reducer = outer;
                 flow
+            }
+            manager @ Value::Foreign(_) => {
+                self.enter_foreign(manager, item.optional_vars.as_deref(), |this| this.enter(rest, body))
             }
             other => Err(self.expected("`T.Kernel(...)` or an execution scope", other)),
         }

@@ -105,8 +105,11 @@ impl<'a> Evaluator<'a> {
     }
 
     fn subscripts(&mut self, index: Value<'a>) -> Result<Vec<Subscript>> {
-        let items =
-            if matches!(index, Value::Tuple(_) | Value::List(_)) { self.items(index)? } else { vec![index] };
+        let items = if matches!(index.plain(), Value::Tuple(_) | Value::List(_)) {
+            self.items(index.plain())?
+        } else {
+            vec![index]
+        };
         let each = |item| {
             Ok(match item {
                 Value::Ellipsis => Subscript::Rest,
@@ -128,6 +131,10 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn entries(&mut self, dict: Value<'a>) -> Result<Vec<(Value<'a>, Value<'a>)>> {
+        if dict.is_foreign() {
+            let flat = self.ask("entries", &[dict]).and_then(|flat| self.items(flat))?;
+            return Ok(crate::exchange::pairs(&flat));
+        }
         self.entries_for(dict, None)
     }
 
@@ -155,6 +162,11 @@ impl<'a> Evaluator<'a> {
                 Some(found) => self.replace_item(Slot::Item(object, found), value),
                 None => self.will_resize(object).map(|()| entries.borrow_mut().push((index, value))),
             },
+            Value::List(_) | Value::Foreign(_)
+                if self.has_python() && (object.is_foreign() || matches!(index, Value::Slice(_))) =>
+            {
+                self.change_by_host("setitem", &[object, index, value])
+            }
             Value::List(items) => {
                 let at = self.int(index).and_then(|at| self.offset(at, items.borrow().len()))?;
                 self.replace_item(Slot::Item(object, at), value)
@@ -170,6 +182,17 @@ impl<'a> Evaluator<'a> {
             }
             _ => Err(self.expected("a buffer, a list or a dict", object)),
         }
+    }
+
+    /// Has the host change its first operand. An object's own method may write a buffer instead.
+    pub fn change_by_host(&mut self, operation: &str, operands: &[Value<'a>]) -> Result<()> {
+        let answer = self.ask_about(operation, operands, true)?;
+        if answer.has_effect
+            && let Err(error) = self.will_resize(operands[0])
+        {
+            return Err(self.with_remedy(error, crate::loops::Remedy::None));
+        }
+        self.receive(&answer.value).map(drop)
     }
 
     /// Assigns to an item. One that is a variable is written, as a name is.

@@ -76,6 +76,18 @@ pub enum Value<'a> {
     Path(&'a str),
     /// An imported script.
     Script(&'a Module<'a>),
+    Foreign(&'a Foreign<'a>),
+}
+
+/// An object of the host's.
+pub struct Foreign<'a> {
+    pub handle: crate::host::Handle,
+    /// Its class's name, or a class's own.
+    pub name: &'a str,
+    /// What `T` takes it for, as it takes a named tuple for a tuple.
+    pub plain: Option<Value<'a>>,
+    /// As [a list's](Items::born).
+    pub born: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -184,7 +196,7 @@ impl Value<'_> {
             Value::List(_) => "a list",
             Value::Dict(_) => "a dict",
             Value::Slice(_) | Value::Place(..) => "a slice",
-            Value::Record(_) => "an object",
+            Value::Record(_) | Value::Foreign(_) => "an object",
             Value::Scalar(_) | Value::Variable(_) => "a run-time value",
             Value::Array(_) => "a buffer",
             Value::Tile(_) => "a tile",
@@ -209,11 +221,12 @@ impl Value<'_> {
         }
     }
 
-    /// When a list or a dict was [made](Items::born).
+    /// When a list, a dict or an object was [made](Items::born).
     pub fn born(&self) -> u32 {
         match self {
             Value::List(items) => items.born,
             Value::Dict(entries) => entries.born,
+            Value::Foreign(foreign) => foreign.born,
             _ => 0,
         }
     }
@@ -225,6 +238,15 @@ impl Value<'_> {
 
     pub fn is_none(&self) -> bool {
         matches!(self, Value::None)
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        matches!(self, Value::Foreign(_))
+    }
+
+    /// The [plain value](Foreign::plain) that it is like, or else itself.
+    pub fn plain(self) -> Self {
+        if let Value::Foreign(Foreign { plain: Some(plain), .. }) = self { *plain } else { self }
     }
 
     pub fn is_run_time(&self) -> bool {

@@ -14,7 +14,7 @@ use crate::inputs::{self, Input, Inputs};
 use crate::jit::Specialization;
 
 const FORMAT: &str = "wavetile-capture";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const MANIFEST: &str = "call.json";
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +38,7 @@ pub struct Capture {
 
 /// Saves a call in a new folder inside `root`, which appears whole, and gives its path.
 pub fn capture(call: &Specialization, given: Inputs, root: &Path) -> Result<PathBuf> {
+    call.rehearse()?;
     let cannot = |cause| files::failure("write in", root, cause);
     let staging = fs::create_dir_all(root).and_then(|()| tempfile::tempdir_in(root)).map_err(cannot)?;
     let (folder, mut inputs) = (staging.path().join("call"), BTreeMap::new());
@@ -100,9 +101,9 @@ impl Capture {
         }
         let (bytes, damaged) = (files::read(&path)?, |cause| files::failure("read", &path, cause));
         let Header { format, version } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if format != FORMAT || version != VERSION {
+        if format != FORMAT || !(1..=VERSION).contains(&version) {
             let problem = format!(
-                "it is {format:?} version {version}, and this wavetile reads {FORMAT:?} version {VERSION}"
+                "it is {format:?} version {version}, and this wavetile reads {FORMAT:?} up to version {VERSION}"
             );
             return Err(files::failure("read", &path, problem));
         }

@@ -22,6 +22,9 @@ pub struct Settings {
     /// Set a compile-time argument or a T.const size, to a Python literal or a bare word
     #[arg(short = 'D', long = "define", value_name = "NAME=VALUE", value_parser = assignment)]
     defines: Vec<(String, String)>,
+    /// Also look in this folder for the scripts and packages that the script imports
+    #[arg(short = 'I', long, value_name = "DIR")]
+    search: Vec<PathBuf>,
     /// A checkpoint: a .safetensors file, the index of a sharded one, or a model's folder
     #[arg(long, value_name = "PATH")]
     params: Option<PathBuf>,
@@ -86,7 +89,8 @@ impl Source {
                 } else {
                     Script::load(&path)
                 };
-                Contents::Script(script?, with_settings(Compiler::new()))
+                let script = settings.search.iter().fold(script?, |script, folder| script.search(folder));
+                Contents::Script(script, with_settings(Compiler::new()))
             }
         };
         if let (Contents::Ir(_) | Contents::Bundle(_), Some((name, _))) =

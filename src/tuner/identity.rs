@@ -27,7 +27,6 @@ pub(super) fn kernel(tuner: &Tuner, unit: &Unit, reference: &Unit) -> String {
 /// Of what the user wrote and gave, and nothing of wavetile's own. It is part of the format: every release must
 /// compute the same.
 pub(super) fn source(tuner: &Tuner, settings: &Settings, unit: &Unit) -> String {
-    // The Python package passes its own lists under such names.
     let defines = tuner.compiler.defines.iter().filter(|(name, _)| !name.starts_with('_'));
     let defines = defines.map(|(name, value)| format!("define {name}={}", value.0.literal()));
     let values = defines.chain(settings.iter().map(|(name, value)| format!("{name}={value}")));

@@ -22,6 +22,7 @@ enum Tag {
     Tuple,
     List,
     Dict,
+    Fields,
     Weights,
     Object,
 }
@@ -42,6 +43,18 @@ pub struct Arguments<'py> {
     pub tensors: SmallVec<[Described<'py>; 8]>,
     /// Objects that the words name by address, so that whoever keeps the words must keep these.
     pub objects: SmallVec<[Bound<'py, PyAny>; 4]>,
+}
+
+/// The fields of a frozen dataclass, which callers often make anew for each call.
+fn frozen_fields<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+    let (py, class) = (value.py(), value.get_type());
+    match class.getattr_opt(pyo3::intern!(py, "__dataclass_params__"))? {
+        Some(options) if options.getattr(pyo3::intern!(py, "frozen"))?.is_truthy()? => {
+            let names = class.getattr(pyo3::intern!(py, "__dataclass_fields__"))?.try_iter()?;
+            names.map(|name| value.getattr_opt(name?.cast_into::<PyString>()?)).collect()
+        }
+        _ => Ok(None),
+    }
 }
 
 impl<'py> Arguments<'py> {
@@ -153,6 +166,9 @@ impl<'py> Arguments<'py> {
         } else if let Ok(weights) = value.cast::<Weights>() {
             self.note(Tag::Weights, weights.get().id);
             Ok(Value::Weights(weights.clone()))
+        } else if let Some(fields) = frozen_fields(value)? {
+            self.object(value.get_type().as_any());
+            self.items(Tag::Fields, fields.into_iter(), depth)
         } else if depth < MAX_DEPTH
             && value.get_type().hasattr(pyo3::intern!(value.py(), "__array_interface__"))?
         {

@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use wavetile::internal::{self, Input, Inputs, Judge, KnownTensor};
+use wavetile::internal::{self, Hosted, Input, Inputs, Judge, KnownTensor, Origin};
 use wavetile::{Device, Function, Module, Result, Tensor, Tuner};
-use wavetile_ir::SourceFile;
 use wavetile_ir::bind::Solver;
 use wavetile_ir::host::Plan;
 
@@ -27,7 +26,53 @@ type Layout = (String, Vec<u64>, Option<Vec<u64>>, bool);
 
 /// A function, with all that it is compiled for.
 #[pyclass(frozen, module = "wavetile._native")]
-pub struct Compilable(Arc<internal::Specialization>);
+pub struct Compilable {
+    call: internal::Specialization,
+    /// The `wavetile._host.Host` that answers the front end's questions.
+    host: Arc<Py<PyAny>>,
+}
+
+/// What one host has answered.
+#[pyclass(frozen, module = "wavetile._native")]
+#[derive(Default)]
+pub struct Transcript(Arc<internal::Transcript>);
+
+#[pymethods]
+impl Transcript {
+    #[new]
+    fn new() -> Transcript {
+        Transcript::default()
+    }
+}
+
+impl Compilable {
+    /// Does long work with the call, while the waiting thread answers its questions.
+    fn with<T: Send + 'static>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&internal::Specialization, &Arc<Caller>) -> Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let (mut call, host) = (self.call.clone(), self.host.clone());
+        wait_for(py, move |caller| {
+            let shared = AssertUnwindSafe((host, caller.clone()));
+            if let Origin::Python(hosted) = &mut call.origin {
+                hosted.python = Some(Arc::new(move |question| {
+                    let (host, caller) = (*shared).clone();
+                    let question = serde_json::to_string(question).expect("a question is plain data");
+                    caller.ask(move |py| {
+                        from_json(&host.call_method1(py, "answer", (question,))?.extract::<String>(py)?)
+                    })
+                }));
+            }
+            work(&call, caller)
+        })
+    }
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> PyResult<T> {
+    serde_json::from_str(text)
+        .map_err(|cause| refusal(format!("a captured value cannot be compiled in: {cause}")))
+}
 
 /// What Python says of a tuning run: see `wavetile._tuning.Options`.
 #[derive(FromPyObject)]
@@ -83,19 +128,19 @@ fn inputs(values: &Bound<PyDict>) -> PyResult<Inputs> {
 
 #[pymethods]
 impl Compilable {
-    /// `source` is the function's name, the scripts with the main one first, and where other imports are looked for.
+    /// `source` is the function's name, its entry as JSON, and its host.
     #[new]
     fn new(
-        source: (String, Vec<(String, String, String)>, Option<PathBuf>),
+        source: (String, String, Bound<PyAny>),
         target: String,
         defines: Settings,
         tuned: Settings,
         tensors: BTreeMap<String, Layout>,
         weights: Option<&Bound<Weights>>,
     ) -> PyResult<Compilable> {
-        let (function, scripts, folder) = source;
-        let scripts =
-            scripts.into_iter().map(|(name, path, text)| (name, SourceFile { path, text })).collect();
+        let (function, entry, host) = source;
+        let answers = host.getattr("answers")?.cast::<Transcript>()?.get().0.clone();
+        let origin = Origin::Python(Hosted { entry: from_json(&entry)?, answers, python: None });
         let misaligned = tensors
             .iter()
             .filter(|(_, (.., is_aligned))| !is_aligned)
@@ -107,10 +152,9 @@ impl Compilable {
         let tensors = tensors.into_iter().map(known).collect::<PyResult<_>>()?;
         let (weights, checkpoint) =
             weights.map(|it| (it.get().file.clone(), it.get().checkpoint.clone())).unzip();
-        Ok(Compilable(Arc::new(internal::Specialization {
+        let call = internal::Specialization {
             function,
-            scripts,
-            folder,
+            origin,
             target,
             defines,
             tuned,
@@ -118,30 +162,30 @@ impl Compilable {
             checkpoint,
             tensors,
             misaligned,
-        })))
+        };
+        Ok(Compilable { call, host: Arc::new(host.unbind()) })
     }
 
     /// The fields of each `wavetile._call.Parameter`, whether the function is a factory, and whether it is tuned.
     #[expect(clippy::type_complexity)]
     fn outline(&self, py: Python) -> PyResult<(Vec<(String, bool, bool, Option<String>)>, bool, bool)> {
-        let outline = with(py, &self.0, internal::Specialization::outline)?;
+        let outline = self.with(py, |call, _| call.outline())?;
         let parameters =
             outline.parameters.into_iter().map(|it| (it.name, it.is_run_time, it.is_named, it.default));
         Ok((parameters.collect(), outline.is_factory, outline.is_tuned))
     }
 
     fn configurations(&self, py: Python) -> PyResult<Vec<Vec<(String, String)>>> {
-        with(py, &self.0, internal::Specialization::configurations)
+        self.with(py, |call, _| call.configurations())
     }
 
     fn translate(&self, py: Python) -> PyResult<Translation> {
-        with(py, &self.0, internal::Specialization::translate)
-            .map(|translation| Translation(Arc::new(translation)))
+        self.with(py, |call, _| call.translate()).map(|translation| Translation(Arc::new(translation)))
     }
 
     fn capture(&self, values: &Bound<PyDict>, folder: PathBuf) -> PyResult<PathBuf> {
-        let (call, inputs) = (self.0.clone(), inputs(values)?);
-        wait_for(values.py(), move |_| internal::capture(&call, inputs, &folder))
+        let inputs = inputs(values)?;
+        self.with(values.py(), move |call, _| internal::capture(call, inputs, &folder))
     }
 
     /// Gives each candidate's settings, cost and rejection, what they were ranked by, and how many were run now.
@@ -152,8 +196,8 @@ impl Compilable {
         values: &Bound<PyDict>,
         options: Options,
     ) -> PyResult<(Vec<(Settings, Option<u64>, Option<String>)>, String, usize)> {
-        let (call, gpu, inputs) = (self.0.clone(), site.gpu.clone(), inputs(values)?);
-        wait_for(values.py(), move |caller| {
+        let (gpu, inputs) = (site.gpu.clone(), inputs(values)?);
+        self.with(values.py(), move |call, caller| {
             let is_emulated = gpu.is_none() || !options.benchmarking;
             let judge = options.judge.map(|given| judge(given, caller, is_emulated));
             let tuner = call.tuner(inputs, judge, caller.stop.clone())?.records(options.records);
@@ -196,6 +240,16 @@ impl Translation {
     #[getter]
     fn has_peeked(&self) -> bool {
         self.0.has_peeked
+    }
+
+    #[getter]
+    fn answers(&self) -> Vec<u32> {
+        self.0.answers.clone()
+    }
+
+    /// The tile IR, as text.
+    fn text(&self) -> String {
+        self.0.unit.to_string()
     }
 
     fn assembly(&self, py: Python) -> PyResult<String> {

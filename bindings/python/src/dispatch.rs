@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyCFunction, PyDict, PyFloat, PyInt, PyRange, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::arguments::Arguments;
@@ -40,27 +40,34 @@ impl Entry {
 impl Entry {
     fn is_current(&self, py: Python) -> bool {
         let holds = |(read, value): &(Py<PyAny>, Py<PyAny>)| {
-            read.bind(py).call0().is_ok_and(|now| same(&now, value.bind(py)))
+            read.bind(py).call0().is_ok_and(|now| is_same(&now, value.bind(py)))
         };
         self.guards.iter().flatten().all(holds)
     }
 }
 
 /// Whether a kernel could not tell two values apart. A mutable one has guards of its own, so only its identity counts.
-fn same(a: &Bound<PyAny>, b: &Bound<PyAny>) -> bool {
+#[pyfunction]
+pub fn is_same(a: &Bound<PyAny>, b: &Bound<PyAny>) -> bool {
     if a.is(b) || a.get_type_ptr() != b.get_type_ptr() {
         return a.is(b);
     }
     if let (Ok(a), Ok(b)) = (a.cast::<PyTuple>(), b.cast::<PyTuple>()) {
-        return a.len() == b.len() && a.iter_borrowed().zip(b.iter_borrowed()).all(|(a, b)| same(&a, &b));
+        return a.len() == b.len() && a.iter_borrowed().zip(b.iter_borrowed()).all(|(a, b)| is_same(&a, &b));
     }
     if let (Ok(a), Ok(b)) = (a.cast::<PyFloat>(), b.cast::<PyFloat>()) {
         return a.value().to_bits() == b.value().to_bits();
     }
-    // Python makes a new bound method at each attribute access, so those are compared by value too.
+    // Python makes a new bound method or NumPy scalar at each access, so those are compared by value too.
     let has_value =
         a.is_instance_of::<PyInt>() || a.is_instance_of::<PyString>() || a.is_instance_of::<PyBytes>();
-    (has_value || a.hasattr(intern!(a.py(), "__self__")).unwrap_or(false)) && a.eq(b).unwrap_or(false)
+    let has = |name| a.hasattr(name).unwrap_or(false);
+    if !has_value && has(intern!(a.py(), "__array_interface__")) && !has(intern!(a.py(), "__len__")) {
+        let [a, b] = [a, b].map(|scalar| scalar.call_method0("item"));
+        return a.is_ok_and(|a| b.is_ok_and(|b| is_same(&a, &b)));
+    }
+    let is_value = has_value || a.is_instance_of::<PyRange>() || a.is_instance_of::<PyCFunction>();
+    (is_value || a.get_type().name().is_ok_and(|name| name == "method")) && a.eq(b).unwrap_or(false)
 }
 
 /// An entry, with the calls that it serves.

@@ -50,8 +50,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         array::Array,
-        compile::{Compilable, Translation, default_records, merge_records},
-        dispatch::{Dispatcher, Entry},
+        compile::{Compilable, Transcript, Translation, default_records, merge_records},
+        dispatch::{Dispatcher, Entry, is_same},
         launch::Launch,
         site::Site,
         view::{Packed, describe},
@@ -80,6 +80,11 @@ mod _native {
     #[pyfunction]
     fn language_names() -> Vec<&'static str> {
         internal::language_names()
+    }
+
+    #[pyfunction]
+    fn target_facts(name: &str) -> PyResult<(&'static str, u32, u32, u32)> {
+        internal::target_facts(name).map_err(crate::raise)
     }
 
     #[pyfunction]

@@ -153,13 +153,11 @@ def test_what_is_no_constant_is_refused_where_it_is_used():
     table, is_used = np.ones(4), False
 
     def function(value):
-        return value + table[0] if is_used else value  # uses the array
+        return value + table if is_used else value  # uses the array
 
     close(apply(X, function), X)
     is_used = True
-    with pytest.raises(
-        wavetile.CompileError, match="a captured `ndarray`, which cannot be compiled in"
-    ) as raised:
+    with pytest.raises(wavetile.CompileError, match="a captured `ndarray`") as raised:
         apply(X, function)
     assert (raised.value.filename, raised.value.lineno) == (__file__, line_of("uses the array"))
     loop = []
@@ -215,7 +213,7 @@ def test_an_attribute_that_is_asked_for_by_name_is_found():
         options.scale = 8.0
 
 
-def test_what_would_not_have_its_python_value_is_refused(tmp_path):
+def test_classes_and_edited_functions_keep_their_meaning(tmp_path):
     class Tripled:
         def __init__(self, function):
             functools.update_wrapper(self, function)
@@ -227,16 +225,15 @@ def test_what_would_not_have_its_python_value_is_refused(tmp_path):
     (path := tmp_path / "edited.py").write_text("def activate(v):\n    return v * 2\n")
     activate = runpy.run_path(str(path))["activate"]
     path.write_text("def activate(v):\n    return v * 100\n")
-    for function, message in [
-        (lambda v: v * isinstance(sizes, Sizes), "`isinstance` cannot test"),
-        (lambda v: v * getattr(sizes, name, 1), "whose name is computed"),
-        (lambda v: v * hasattr(sizes.table, "size"), "a captured `ndarray`"),
-        (lambda v: v if nothing else -v, "a captured `Nothing`"),
-        (lambda v: tripled(v), "a captured `Tripled`"),
-        (lambda v: activate(v), "a captured `activate`"),
+    for function in [
+        lambda v: v * isinstance(sizes, Sizes),
+        lambda v: v * getattr(sizes, name, 1),
+        lambda v: v * hasattr(sizes.table, "size"),
+        lambda v: v if nothing else -v,
+        lambda v: tripled(v),
+        lambda v: activate(v),
     ]:
-        with pytest.raises(wavetile.CompileError, match=message):
-            apply(X, function)
+        close(apply(X, function), function(X))
 
 
 CELL = """\

@@ -113,13 +113,14 @@ def test_a_capture_names_its_slice_of_the_weights(command, tmp_path, monkeypatch
     assert "int32 (1, 2) [2, 3]" in command("run", "calls").stdout
 
 
-def test_every_release_reads_the_first_version_of_a_capture(command, tmp_path):
-    golden = ROOT / "tests/golden/capture-v1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_release_reads_each_version_of_a_capture(command, tmp_path, version):
+    golden = ROOT / f"tests/golden/capture-v{version}"
     assert "y: float32 (3,) [0.0, 1.0, 2.0]" in command("run", golden).stdout
     (tmp_path / "call.json").write_text(
-        (golden / "call.json").read_text().replace('"version": 1', '"version": 2')
+        (golden / "call.json").read_text().replace(f'"version": {version}', '"version": 3')
     )
-    assert "version 2, and this wavetile reads" in command("run", ".", status=1).stderr
+    assert "version 3, and this wavetile reads" in command("run", ".", status=1).stderr
 
 
 @pytest.mark.parametrize("fault", ["damaged", "newer", "unwritable"])

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from wavetile import _fake, _frameworks, _native
 from wavetile._errors import ArgumentError
 from wavetile._frameworks import HOST, Framework, Location
-from wavetile._script import Guard, Writer, literal
-from wavetile._source import Uses
+from wavetile._host import Host
+from wavetile._symbolic import type_name
+from wavetile._terms import Term, literal
 
 DEFAULT_TARGET = "amd/mi300x"
 #: A process saves no more calls than this.
@@ -80,22 +81,16 @@ def site_of(location: Location, target: str | None = None) -> _native.Site:
 class PendingCall:
     """A function with its captured values as they were when this was made, and its arguments so far."""
 
-    def __init__(self, name: str, place: str, writer: Writer, expression: str, target: str | None) -> None:
-        self.name, self.place, self.writer, self.expression, self.target = (
-            name,
-            place,
-            writer,
-            expression,
-            target,
-        )
+    def __init__(self, name: str, place: str, host: Host, function: Term, target: str | None) -> None:
+        self.name, self.place, self.host, self.function, self.target = name, place, host, function, target
         #: The `Function` that is called.
         self.origin: Any = None
         #: Compile-time arguments and sizes, as literals: those that were given, and those that tuning chose.
         self.defines: dict[str, str] = {}
         self.tuned: dict[str, str] = {}
         self.reach = Reach.ALL
-        #: The compile-time arguments that are no literals, and so are part of the expression.
-        self.spelled: dict[str, Any] = {}
+        #: The compile-time arguments that are no literals.
+        self.objects: dict[str, Term] = {}
         #: The name of each argument in order, and the values of those that are passed at run time.
         self.names: list[str] = []
         self.values: dict[str, Any] = {}
@@ -126,8 +121,8 @@ class PendingCall:
         )
 
     def native(self, target: str | None = None) -> _native.Compilable:
-        folder = os.path.dirname(self.place) if os.path.isabs(self.place) else None
-        source = self.name, self.writer.scripts(self.name, self.expression), folder
+        objects = [part for name, term in self.objects.items() for part in ({"str": name}, term)]
+        source = self.name, json.dumps([self.function, {"dict": [None, objects]}]), self.host
         weights = next((value for value in self.values.values() if isinstance(value, _native.Weights)), None)
         return _native.Compilable(
             source, target or self.site.target, self.defines, self.tuned, self.layouts, weights
@@ -162,10 +157,10 @@ class PendingCall:
         parameters: list[Parameter],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        uses: Uses | None = None,
+        takes_sizes: bool = False,
         is_factory: bool = False,
     ) -> "PendingCall":
-        """The same with these arguments. Compile-time ones need `uses`: what the function reads of each."""
+        """The same with these arguments."""
         in_order = [parameter.name for parameter in parameters if not parameter.is_named]
         if len(args) > len(in_order):
             raise self.refusal(f"there are {len(args)} arguments, and it takes ({', '.join(in_order)})")
@@ -174,17 +169,15 @@ class PendingCall:
             raise self.refusal(f"argument `{min(twice)}` is given twice")
         values |= kwargs
         call = self.located(values).but(names=list(values), values={}, layouts={}, defines=dict(self.defines))
-        call.spelled = dict(self.spelled)
+        call.objects = dict(self.objects)
         known = {parameter.name: parameter for parameter in parameters}
         for name, value in values.items():
-            call._take(name, value, known.get(name), uses is not None, is_factory)
+            call._take(name, value, known.get(name), takes_sizes, is_factory)
         call.defaults = {
             parameter.name: _number(parameter.default)
             for parameter in parameters
             if parameter.default not in (None, "None") and parameter.name not in values
         }
-        if uses is not None:
-            call.expression = call.writer.with_defaults(call.expression, call.spelled, uses)
         return call
 
     def _take(
@@ -194,17 +187,18 @@ class PendingCall:
         if parameter is None and name == "store_in":
             self.store_in = value
         elif parameter is None:
-            if not takes_sizes or literal(value) is None:
+            text = literal(type_name(value) or value)
+            if not takes_sizes or text is None:
                 raise self.refusal(f"there is no parameter `{name}`")
-            self.defines[name] = literal(value) or ""
+            self.defines[name] = text
         elif described and not is_factory:
             self.values[name], self.layouts[name] = value, described[0]
             self.defines.pop(name, None)
         elif not parameter.is_run_time:
-            if (text := literal(value)) and not self.writer.is_more_than_literal(value):
+            if text := literal(value):
                 self.defines[name] = text
             else:
-                self.spelled[name] = value
+                self.objects[name] = self.host.term(value)
         elif parameter.default == "None" and (value is None or value is True):
             # An optional tensor, which `compile` is told of with True.
             self.defines |= {name: "True"} if value else {}
@@ -237,7 +231,7 @@ class PendingCall:
             else translation
         )
 
-    def entry(self, guards: list[Guard]) -> _native.Entry:
+    def entry(self, is_guarded: bool) -> _native.Entry:
         """What runs this call, and those like it."""
         translation = self.translate()
         if self.is_fake:
@@ -257,6 +251,7 @@ class PendingCall:
         )
         # With no tensor, nothing in the arguments says where the next call is to run.
         is_kept = self.location and not folder and self.store_in is None and (may_wait or not self.reach)
+        guards = self.host.guards(translation) if is_guarded else []
         return _native.Entry(_native.Launch(translation, self.site, options), guards if is_kept else None)
 
 

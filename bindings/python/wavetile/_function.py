@@ -3,17 +3,19 @@
 import contextlib
 import functools
 import json
-from typing import TYPE_CHECKING, Any
+from types import MethodType
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from wavetile import _frameworks, _native, _tuning
 from wavetile._call import Parameter, PendingCall, Reach, parameters_of
 from wavetile._errors import ArgumentError, CompileError
+from wavetile._host import Host
 from wavetile._introspection import FunctionAttributes, JITFunc, KernelAttributes, PrimFuncAttributes
 from wavetile._reference import Checks
-from wavetile._script import Spelled, Writer, literal, source_of
-from wavetile._source import Source, Uses
-from wavetile._symbolic import Symbolic
+from wavetile._source import Source, source_of
+from wavetile._symbolic import Spelled, Symbolic, leave_to_compiler
 from wavetile._target import Gpu, Target
+from wavetile._terms import Term, Terms, called
 from wavetile._tuning import Tuning
 
 if TYPE_CHECKING:
@@ -31,6 +33,24 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return self._html
+
+
+class Macro(Spelled):
+    """A function that kernels inline."""
+
+    def __init__(self, function: Any) -> None:
+        self._source = source_of(function)
+        functools.update_wrapper(self, function)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        leave_to_compiler(f"the macro `{self._source.function.__name__}`")
+        raise TypeError(f"`{self._source.function.__name__}` is a macro, so only a kernel can call it")
+
+    def _term(self, terms: Terms) -> Term:
+        return called("macro", terms.encode(self._source))
 
 
 class _Callable(_native.Dispatcher, Spelled):
@@ -52,6 +72,7 @@ class _Callable(_native.Dispatcher, Spelled):
     @property
     def _prepare(self) -> Any:
         """What the dispatcher calls."""
+        leave_to_compiler("a call of a kernel")
         return _frameworks.untraced(self._entry)
 
     def __deepcopy__(self, memo: Any) -> Any:
@@ -124,21 +145,20 @@ class Function(_Callable, FunctionAttributes):
     def __reduce__(self) -> str:
         return self.__qualname__
 
-    def _spell(self, writer: Writer) -> str:
+    def _term(self, terms: Terms) -> Term:
         if self._fixed:
             raise CompileError(
                 f"a program can call `{self.__name__}` itself, but not what `get_tir` gives\n"
                 f" --> {self._place}"
             )
-        if isinstance(self._body, Symbolic):
-            text = writer.spell(self._body)
-        else:
-            text = f"_wavetile_.language.{self._role}({writer.function(self._body)})"
+        term = terms.encode(self._body)
+        if isinstance(self._body, Source):
+            term = called(self._role, term)
         if self._out_idx is not None:
-            text = f"_wavetile_.language.jit({text}, {writer.unguarded(self._out_idx)})"
+            term = called("jit", term, terms.encode(self._out_idx, is_copy=True))
         if self._configs is not None:
-            text = f"_wavetile_.language.autotune({text}, {writer.unguarded(self._configs)})"
-        return text
+            term = called("autotune", term, terms.encode(self._configs, is_copy=True))
+        return term
 
     def _given(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None = None
@@ -149,23 +169,13 @@ class Function(_Callable, FunctionAttributes):
                 raise self._fixed.refusal(
                     "`get_tir` has fixed the arguments; compile it, and call the kernel"
                 )
-            expression = self._fixed.expression
+            function = self._fixed.function
             if self._out_idx is not None:
-                expression = f"_wavetile_.language.jit({expression}, {literal(self._out_idx)})"
-            changes = {"name": self._symbol, "expression": expression, "origin": self._with()}
+                function = called("jit", function, self._fixed.host.term(self._out_idx, is_copy=True))
+            changes = {"name": self._symbol, "function": function, "origin": self._with()}
             return self._fixed.but(target=target or self._target, **changes), True, False
-        # An object needs each attribute that any function may ask for, and one that is written later may ask.
-        probes: dict[str | None, str] = {}
-        while True:
-            given = self._written(Writer(probes), args, kwargs, target)
-            if given[0].writer.probes.keys() == probes.keys():
-                return given
-            probes = given[0].writer.probes
-
-    def _written(
-        self, writer: Writer, args: tuple[Any, ...], kwargs: dict[str, Any], target: str | None
-    ) -> tuple[PendingCall, bool, bool]:
-        call = PendingCall(self._symbol, self._place, writer, self._spell(writer), target or self._target)
+        host = Host()
+        call = PendingCall(self._symbol, self._place, host, host.term(self), target or self._target)
         # A copy, since the collector cannot see a cycle that passes through the dispatcher's entries.
         call.origin = self._with()
         # Once the arguments have names, they are refused again.
@@ -173,8 +183,7 @@ class Function(_Callable, FunctionAttributes):
             call = call.located(dict(enumerate(args)) | kwargs)
         fields, is_factory, is_tuned = call.native().outline()
         parameters = [Parameter(*parameter) for parameter in fields]
-        uses: Uses = self._body.definition.own if isinstance(self._body, Source) else {}
-        call = call.given(parameters, args, kwargs, uses, is_factory)
+        call = call.given(parameters, args, kwargs, takes_sizes=True, is_factory=is_factory)
         if not (is_factory or call.values or any(parameter.is_run_time for parameter in parameters)):
             # It may return a kernel that another function has made.
             is_factory = bool(call.plan()["parameters"])
@@ -195,8 +204,8 @@ class Function(_Callable, FunctionAttributes):
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
         call = self._tuned(args, kwargs)
         if isinstance(call, PendingCall):
-            return call.entry(call.writer.guards)
-        return _native.Entry(call[0], call[1].writer.guards)
+            return call.entry(is_guarded=True)
+        return _native.Entry(call[0], call[0]._guards)
 
     def compile(self, *args: Any, **kwargs: Any) -> "Kernel":
         """Compiles now. Arguments are as in a call, but sizes by name may stand for the tensors."""
@@ -277,6 +286,8 @@ class Kernel(_Callable, KernelAttributes):
                 self._is_deferred = True
         translation = call.translate()
         translation.compile()
+        #: What shows that its factory would make the same again.
+        self._guards = call.host.guards(translation)
         self._plan, self._config = json.loads(translation.plan()), call.tuned
         if call.reach is Reach.EXACT and any("float" not in it["dtype"] for it in self._plan["scalars"]):
             self._is_deferred = True
@@ -287,7 +298,7 @@ class Kernel(_Callable, KernelAttributes):
         names = ", ".join(parameter.name for parameter in parameters_of(self._plan, {}))
         return f"<wavetile.Kernel {self.__name__}({names}) at {self._call.place}>"
 
-    def _spell(self, writer: Writer) -> str:
+    def _term(self, terms: Terms) -> Term:
         raise CompileError(
             f"a program can call `{self.__name__}` itself, but not once compiled\n --> {self._call.place}"
         )
@@ -306,7 +317,7 @@ class Kernel(_Callable, KernelAttributes):
         return call
 
     def _entry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Entry:
-        return self._tuned(args, kwargs).entry([])
+        return self._tuned(args, kwargs).entry(is_guarded=False)
 
     @property
     def config(self) -> dict[str, Any]:

@@ -216,12 +216,8 @@ class PrimFuncAttributes:
         return other
 
     def script(self: Any, **options: Any) -> str:
-        """What the compiler reads: the Python text, the captured values and the arguments."""
-        call = self._given((), {})[0]
-        texts = [text for _, _, text in call.writer.scripts(call.name, call.expression)]
-        given = call.defines | call.tuned | call.layouts
-        texts += [f"# {name} = {value}" for name, value in given.items()]
-        return "".join(f"{line}\n" for text in texts for line in text.splitlines() if line.strip())
+        """The tile IR, as text."""
+        return str(self._given((), {})[0].translate().text())
 
     def show(self, **options: Any) -> None:
         print(self.script())

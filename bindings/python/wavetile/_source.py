@@ -1,24 +1,33 @@
-"""A Python function's text, and the names that it takes from around it."""
+"""A Python function's text, and whether the compiler or Python is to run it."""
 
 import ast
 import functools
-import keyword
 import linecache
 import os
 import re
 import sys
 import time
-from types import CodeType, FrameType, FunctionType
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from wavetile._errors import CompileError
 
-#: The attributes that are read from a value, each with its own. The empty name is any other use.
-Uses: TypeAlias = dict[str, "Uses"]
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+#: The syntax that only Python runs.
+_OBSTACLES: dict[type, str] = {
+    ast.Yield: "it is a generator",
+    ast.YieldFrom: "it is a generator",
+    ast.ClassDef: "it defines a class",
+    ast.Global: "it has a `global`",
+    ast.Match: "it has a `match`",
+    ast.AsyncFunctionDef: "it has an `async`",
+    ast.TryStar: "it has an `except*`",
+}
+#: Where the standard library and other installed packages are.
+_INSTALLED = (os.path.dirname(os.__file__), "<frozen ")
 #: The text of each function's file as it first was, since a file may change while Python runs.
 _TEXTS: WeakKeyDictionary[FunctionType, tuple[CodeType, str]] = WeakKeyDictionary()
 #: A file that is older than this is as Python read it.
@@ -97,9 +106,48 @@ class Source:
             )
         return found
 
+    @property
+    def is_readable(self) -> bool:
+        found = _find(self._text, self.function.__code__)
+        return found is not None and not found.obstacle
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why Python runs it, if it does. The compiler reads a user's code, which may use `T`."""
+        names = self.function.__globals__
+        is_installed = self.path.startswith(_INSTALLED) or "-packages" + os.sep in self.path
+        if is_installed and not names.get("__name__", "").startswith("wavetile.as_tilelang._targets"):
+            modules = (value.__name__ for value in list(names.values()) if isinstance(value, ModuleType))
+            if not any(name.partition(".")[0] in ("wavetile", "tilelang", "torch") for name in modules):
+                return "it is a library's"
+            if names.get("__name__", "").partition(".")[0] in ("torch", "triton", "wavetile"):
+                return "it is a library's"
+        found = _find(self._text, self.function.__code__)
+        return found.obstacle if found else "its text cannot be found, or has been edited"
+
+    def defaults(self, read: Callable[..., Any]) -> dict[str, Any]:
+        """Those that Python has evaluated, where their names may have meant something else."""
+        arguments = self.definition.node.args
+        in_order = [parameter.arg for parameter in arguments.posonlyargs + arguments.args][::-1]
+        written = [*arguments.defaults, *arguments.kw_defaults]
+        if all(default is None or isinstance(default, ast.Constant) for default in written):
+            return {}
+        positional = read(getattr, self.function, "__defaults__") or ()
+        return dict(zip(in_order, positional[::-1], strict=False)) | (self.function.__kwdefaults__ or {})
+
+    def unknown(self, name: str) -> str:
+        """The error for a name that is nowhere around the function."""
+        import difflib
+
+        known = [*self.definition.names - {name}, *self.function.__globals__]
+        return f"unknown name `{name}`" + "".join(
+            f"\nhelp: did you mean `{near}`?" for near in difflib.get_close_matches(name, known, 1, 0.75)
+        )
+
     def remember_frames(self, frame: FrameType | None) -> None:
         """Fills `outer` from the frames that are defining the function now."""
         inner = self.function.__code__
+        bound = {*inner.co_freevars, *inner.co_varnames, *inner.co_cellvars}
         while frame and "." in inner.co_qualname:
             if any(constant is inner for constant in frame.f_code.co_consts):
                 variables, inner = frame.f_locals, frame.f_code
@@ -110,7 +158,7 @@ class Source:
                         for name in variables.keys() - {*self.function.__code__.co_names}
                     }
                 self.outer = {
-                    name: variables[name] for name in self.definition.free if name in variables
+                    name: variables[name] for name in self.definition.names - bound if name in variables
                 } | self.outer
             frame = frame.f_back
 
@@ -120,30 +168,21 @@ class Parsed:
 
     def __init__(self, node: Definition, text: str) -> None:
         self.node = node
-        self.free: Uses = {}
-        #: What it reads from each of its parameters and variables.
-        self.own: Uses = {}
-        _collect_function(node, self.free, self.own)
-        #: The line of each attribute that it asks for with `hasattr`, or `getattr`. None is a name that
-        #: is computed, where a missing attribute would be no error.
-        self.probes: dict[str | None, int] = {}
-        for call in ast.walk(node):
-            match call:
-                case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(str(name)), *_]) if (
-                    name.isidentifier() and not keyword.iskeyword(name)
-                ):
-                    self.probes[name] = call.lineno
-                case ast.Call(ast.Name("getattr"), [_, _, _]) | ast.Call(ast.Name("hasattr")):
-                    self.probes[None] = call.lineno
+        inside = list(ast.walk(node))
+        self.names = {inner.id for inner in inside if isinstance(inner, ast.Name)}
+        self.obstacle = next((_OBSTACLES[type(it)] for it in inside if type(it) in _OBSTACLES), None)
+        if any(re.fullmatch("__.*[^_]_?", it.attr) for it in inside if isinstance(it, ast.Attribute)):
+            self.obstacle = "it uses a class's private name"
+        if isinstance(node, ast.FunctionDef) and any(isinstance(it, ast.Nonlocal) for it in node.body):
+            self.obstacle = "it assigns to a variable of the function around it"
         # Each line keeps its number. Decorators are left out, since Python has applied them.
         if isinstance(node, ast.Lambda):
             body = "\n" * (node.body.lineno - node.lineno) + (ast.get_source_segment(text, node.body) or "")
-            name, first, own = "_lambda_", "", f"def _lambda_({ast.unparse(node.args)}): return ({body})"
+            first, own = "", f"def _lambda_({ast.unparse(node.args)}): return ({body})"
         else:
-            name, first = node.name, "if True:" if node.col_offset else ""
+            first = "if True:" if node.col_offset else ""
             own = "\n".join(text.split("\n")[node.lineno - 1 : node.end_lineno])
-        #: Statements that bind it to `_defined_`.
-        self.text = first + "\n" * (node.lineno - 1) + f"{own}\n_defined_ = {name}\n"
+        self.text = first + "\n" * (node.lineno - 1) + f"{own}\n"
 
 
 @functools.lru_cache(maxsize=16)
@@ -178,52 +217,13 @@ def _find(text: str, code: CodeType) -> Parsed | None:
     return Parsed(nodes[-1], text) if nodes else None
 
 
-def _merge(into: Uses, uses: Uses) -> None:
-    for name, inner in uses.items():
-        _merge(into.setdefault(name, {}), inner)
-
-
-def _collect_function(node: Definition, free: Uses, own: Uses) -> None:
-    parameters = [inner for inner in ast.iter_child_nodes(node.args) if isinstance(inner, ast.arg)]
-    for parameter in parameters:
-        if parameter.annotation:
-            _collect(parameter.annotation, free, set())
-    body = node.body if isinstance(node.body, list) else [node.body]
-    _collect_scope(body, {parameter.arg for parameter in parameters}, free, own)
-
-
-def _collect_scope(nodes: list[Any], bound: set[str], free: Uses, own: Uses) -> None:
-    used: Uses = {}
-    for node in nodes:
-        _collect(node, used, bound)
-    shared = {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}
-    for name, uses in used.items():
-        _merge(own if name in bound - shared else free, {name: uses})
-
-
-def _collect(node: ast.AST, used: Uses, bound: set[str]) -> None:
-    """Adds the names that some syntax reads, and those that it binds in its own scope."""
-    chain: Uses = {"": {}}
-    while isinstance(node, ast.Attribute):
-        chain = {node.attr: chain}
-        node = node.value
-    if isinstance(node, ast.Name):
-        if isinstance(node.ctx, ast.Load):
-            _merge(used, {node.id: chain})
-        else:
-            bound.add(node.id)
-    elif isinstance(node, ast.alias):
-        bound.add(node.asname or node.name.partition(".")[0])
-    elif isinstance(node, ast.FunctionDef | ast.Lambda):
-        bound.add(getattr(node, "name", ""))
-        _collect_function(node, used, {})
-        for outer in filter(
-            None, [*getattr(node, "decorator_list", []), *node.args.defaults, *node.args.kw_defaults]
-        ):
-            _collect(outer, used, bound)
-    elif isinstance(node, _COMPREHENSIONS):
-        _collect(node.generators[0].iter, used, bound)
-        _collect_scope(list(ast.iter_child_nodes(node)), set(), used, {})
-    else:
-        for inner in ast.iter_child_nodes(node):
-            _collect(inner, used, bound)
+def source_of(function: Any) -> Source:
+    """The source of a function that is being decorated."""
+    # A cache changes nothing that a function computes. Any other wrapper may.
+    is_wrapped = isinstance(function, functools._lru_cache_wrapper | staticmethod)
+    inner = function.__wrapped__ if is_wrapped else function
+    if not isinstance(inner, FunctionType):
+        raise TypeError(f"a kernel must be a Python function, and this is {function!r}")
+    source = Source(inner)
+    source.remember_frames(sys._getframe())
+    return source

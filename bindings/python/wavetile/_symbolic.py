@@ -1,10 +1,49 @@
 """What `T`'s names are to Python, which meets them in signatures and outside kernels."""
 
-from collections.abc import Callable
-from typing import Any, NoReturn
+import contextlib
+import contextvars
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from wavetile import _native
 from wavetile._errors import ArgumentError
+
+if TYPE_CHECKING:
+    from wavetile._terms import Term, Terms
+
+_IS_ASKED = contextvars.ContextVar("is_asked", default=False)
+#: The names in `T` whose calls do nothing but give a value, so that it does not matter when they are evaluated.
+_PURE = """Tensor Buffer StridedTensor SharedBuffer FragmentBuffer LocalBuffer Layout Fragment const dynamic
+    ceildiv min max next_power_of_2"""
+_SIGNS = """add + sub - mul * truediv / floordiv // mod % pow ** lshift << rshift >> and_ & or_ | xor ^
+    eq == ne != lt < le <= gt > ge >=""".split()
+_OPERATORS = dict(zip(_SIGNS[::2], _SIGNS[1::2], strict=True))
+
+
+class CompilerOnly(BaseException):
+    """Python runs something for the compiler, and meets what only the compiler can do. No script catches it."""
+
+
+@contextlib.contextmanager
+def on_behalf_of_compiler() -> Iterator[None]:
+    token = _IS_ASKED.set(True)
+    try:
+        yield
+    finally:
+        _IS_ASKED.reset(token)
+
+
+def leave_to_compiler(what: Any) -> None:
+    """Stops Python, if it runs on the compiler's behalf."""
+    if _IS_ASKED.get():
+        raise CompilerOnly(f"Python cannot evaluate {what}")
+
+
+class Spelled:
+    """Something of ours that stands for an expression of the compiler's."""
+
+    def _term(self, terms: "Terms") -> "Term":
+        raise NotImplementedError
 
 
 class Unpacked(str):
@@ -12,32 +51,59 @@ class Unpacked(str):
 
 
 class Symbolic:
-    """An expression that only the compiler can evaluate. Python keeps its text, in case a kernel uses it."""
+    """An expression that only the compiler can evaluate. Python keeps it, in case a kernel uses it."""
 
-    def __init__(self, template: str, *operands: Any) -> None:
-        self._template = template
+    def __init__(self, operation: str, *operands: Any) -> None:
+        self._operation = operation
         self._operands = operands
 
     @staticmethod
     def _named(path: str) -> "Symbolic":
         """What a dotted name under `wavetile` is in a script."""
-        return Symbolic(f"_wavetile_.{path}")
+        return Symbolic("path", f"wavetile.{path}")
 
-    def _text(self, spell: Callable[[Any], str]) -> str:
-        return self._template.format(*map(spell, self._operands))
+    @staticmethod
+    def _call(callee: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Symbolic":
+        return Symbolic("call", callee, args, tuple(kwargs.items()))
+
+    @staticmethod
+    def _merged(mappings: Iterable[Any]) -> Any:
+        merged: Any = {}
+        for mapping in mappings:
+            merged = Symbolic("or_", merged, mapping)
+        return merged
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self._operation, *self._operands
 
     def __repr__(self) -> str:
-        return self._text(repr).replace("_wavetile_.language.", "T.").replace("_wavetile_.", "wavetile.")
+        match self._parts():
+            case "path", path:
+                return str(path.replace("wavetile.language.", "T."))
+            case "call", callee, args, kwargs:
+                return f"{callee!r}({', '.join([*map(repr, args), *(f'{a}={b!r}' for a, b in kwargs)])})"
+            case "getattr", owner, name:
+                return f"{owner!r}.{name}"
+            case "getitem", owner, index:
+                return f"{owner!r}[{index!r}]"
+            case name, left, right:
+                return f"({left!r} {_OPERATORS[name]} {right!r})"
+        return {"neg": "(-{!r})", "invert": "(~{!r})"}.get(self._operation, "{!r}").format(self._operands[0])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not name.isidentifier():
             raise AttributeError(name)
         # It is kept, so that `T.a.b is T.a.b`.
-        return vars(self).setdefault(name, Symbolic(f"{{}}.{name}", self))
+        return vars(self).setdefault(name, Symbolic("getattr", self, name))
+
+    def _is_pure(self) -> bool:
+        name = self._operands[0].removeprefix("wavetile.language.") if self._operation == "path" else ""
+        return name in _PURE.split() or _native.element_type(name) is not None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        named = ["**{}" if isinstance(name, Unpacked) else name + "={}" for name in kwargs]
-        return Symbolic(f"{{}}({', '.join(['{}'] * len(args) + named)})", self, *args, *kwargs.values())
+        if not self._is_pure():
+            leave_to_compiler(f"a call of `{self!r}`")
+        return Symbolic._call(self, args, kwargs)
 
     def keys(self) -> list[str]:
         return [Unpacked(f"**{self!r}")]
@@ -45,37 +111,45 @@ class Symbolic:
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Unpacked):
             return self
+        if not self._is_pure():
+            leave_to_compiler(f"an element of `{self!r}`")
+        return Symbolic("getitem", self, index)
 
-        def text(item: Any) -> Any:
-            return Symbolic("{}:{}:{}", item.start, item.stop, item.step) if isinstance(item, slice) else item
+    def _operate(self, operation: str, *operands: Any) -> "Symbolic":
+        if any(isinstance(operand, Lent) and not operand._key[1] for operand in operands):
+            leave_to_compiler("arithmetic on a tile or a variable")
+        return Symbolic(operation, *operands)
 
-        items = index if isinstance(index, tuple) else (index,)
-        inside = "{}, " * len(items) if isinstance(index, tuple) else "{}"
-        return Symbolic(f"{{}}[{inside}]", self, *map(text, items))
-
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        leave_to_compiler(f"`{self!r}`")
         raise TypeError(f"only the compiler knows `{self!r}`, so use it inside a `@T.jit` function")
 
-    __bool__ = __index__ = __float__ = __iter__ = __enter__ = __exit__ = __setitem__ = _refuse
+    __bool__ = __index__ = __float__ = __iter__ = __enter__ = __exit__ = __setitem__ = __array__ = _refuse
     __hash__ = object.__hash__
 
 
 def _define_operators() -> None:
-    def define(name: str, template: str) -> None:
-        setattr(Symbolic, f"__{name}__", lambda *operands: Symbolic(template, *operands))
+    def define(method: str, name: str, order: int = 1) -> None:
+        setattr(Symbolic, method, lambda *operands: operands[0]._operate(name, *operands[::order]))
 
-    arithmetic = "add + sub - mul * truediv / floordiv // mod % pow ** lshift << rshift >> and & or | xor ^"
-    comparisons = "eq == ne != lt < le <= gt > ge >="
-    words = f"{arithmetic} {comparisons}".split()
-    for name, sign in zip(words[::2], words[1::2], strict=True):
-        define(name, f"({{0}} {sign} {{1}})")
-        if name not in comparisons.split():
-            define(f"r{name}", f"({{1}} {sign} {{0}})")
-    define("neg", "(-{})")
-    define("invert", "(~{})")
+    for name in [*_OPERATORS, "neg", "invert"]:
+        define(f"__{name.strip('_')}__", name)
+    for name in list(_OPERATORS)[: list(_OPERATORS).index("eq")]:
+        define(f"__r{name.strip('_')}__", name, -1)
 
 
 _define_operators()
+
+
+class Lent(Symbolic):
+    """A value of the compiler's that Python has been handed. It can keep it, and do arithmetic on a number."""
+
+    def __init__(self, number: int, is_number: bool) -> None:
+        super().__init__("lent", number)
+        self._key = number, is_number
+
+    def __repr__(self) -> str:
+        return "<a run-time value>" if self._key[1] else "<a value of the compiler's>"
 
 
 class Var(Symbolic):
@@ -83,7 +157,7 @@ class Var(Symbolic):
 
     def __init__(self, name: str, dtype: Any = "int32") -> None:
         given = (name,) if isinstance(dtype, str) and dtype == "int32" else (name, dtype)
-        super().__init__("{}", Symbolic._named("language.dynamic")(*given))
+        super().__init__(*Symbolic._named("language.dynamic")(*given)._parts())
         self.name, self.dtype = name, dtype
 
     def __str__(self) -> str:

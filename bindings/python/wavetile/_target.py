@@ -1,9 +1,7 @@
 """A GPU in the form of TVM's `Target`, which is how TileLang's programs ask about one."""
 
-import ast
 import contextlib
 import contextvars
-import functools
 import importlib
 import json
 from collections.abc import Mapping
@@ -14,19 +12,6 @@ from wavetile import _frameworks, _native
 from wavetile._call import site_of
 
 _ENTERED: contextvars.ContextVar[tuple["Target", ...]] = contextvars.ContextVar("targets", default=())
-#: A script whose one configuration is the compiler's own description of its target.
-_QUESTION = """
-import torch
-import wavetile.language as T
-
-gpu = torch.cuda.get_device_properties(0)
-facts = (gpu.gcnArchName, gpu.warp_size, gpu.multi_processor_count, gpu.shared_memory_per_block_optin)
-
-@T.autotune(configs=[{"facts": facts}])
-@T.jit
-def ask(facts):
-    pass
-"""
 
 
 class Gpu(NamedTuple):
@@ -38,10 +23,8 @@ class Gpu(NamedTuple):
     shared_bytes: int
 
     @staticmethod
-    @functools.cache
     def named(tag: str) -> "Gpu":
-        script = _native.Compilable(("ask", [("", "<target>", _QUESTION)], None), tag, {}, {}, {}, None)
-        return Gpu(*ast.literal_eval(dict(script.configurations()[0])["facts"]))
+        return Gpu(*_native.target_facts(tag))
 
     @staticmethod
     def current() -> "Gpu":

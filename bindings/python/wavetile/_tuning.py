@@ -14,6 +14,7 @@ from wavetile import _native, _reference
 from wavetile._call import PendingCall, Reach, parameters_of
 from wavetile._errors import CompileError
 from wavetile._reference import Checks
+from wavetile._terms import called
 
 #: Arguments to tune a kernel with before its first call, from TileLang's `set_autotune_inputs`.
 EXAMPLE_INPUTS: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("EXAMPLE_INPUTS", default=())
@@ -85,7 +86,7 @@ def _is_recorded(name: str) -> bool:
 def _choices(call: PendingCall) -> list[dict[str, str]]:
     """The distinct configurations, less what the call itself gives."""
     # TileLang lets a configuration have hints for its passes.
-    given = {*call.defines, *call.spelled, "pass_configs"}
+    given = {*call.defines, *call.objects, "pass_configs"}
     choices = [
         tuple(item for item in config if item[0] not in given) for config in call.native().configurations()
     ]
@@ -134,12 +135,8 @@ def _run(
     bundle: str | None = None,
 ) -> Tuning:
     """With no `checks`, the function is the library's, whose configurations are right at every size."""
-    configs = ", ".join(
-        "{" + ", ".join(f"{name!r}: {text}" for name, text in choice.items()) + "}" for choice in choices
-    )
-    # A definition is no part of the scripts, so a candidate has one entry in the cache, whoever tries it.
-    expression = f"_wavetile_.language.autotune({call.expression}, _configs_)"
-    narrowed = call.but(expression=expression, defines=call.defines | {"_configs_": f"[{configs}]"}).native()
+    configs = call.host.term([values_of(choice) for choice in choices], is_copy=True)
+    narrowed = call.but(function=called("autotune", call.function, configs)).native()
     is_trusted, judge = checks is None or checks.skip_check or not benchmarking, None
     if checks and (checks.is_judged or checks.skip_check):
         judge = checks.identity, (lambda _: None) if is_trusted else _judge(call, choices, checks)

@@ -10,9 +10,8 @@ from functools import cache as _cache
 from typing import TYPE_CHECKING, Any, overload
 
 from wavetile import _native
-from wavetile._function import Function, TunedFunction
+from wavetile._function import Function, Macro, TunedFunction
 from wavetile._reference import Checks
-from wavetile._script import Macro
 from wavetile._symbolic import DType, Symbolic, Var
 
 if TYPE_CHECKING:

@@ -131,34 +131,43 @@ pub const TABLE: &[Builtin] = operations![
     }),
 ];
 
-pub const TORCH_CUDA: &[Builtin] = &[
+/// What is answered from the target, with the module that has it in Python.
+pub static MODULES: &[(&str, &[Builtin])] =
+    &[("torch.cuda", TORCH_CUDA), ("torch", LIMITS), ("numpy", LIMITS)];
+
+static TORCH_CUDA: &[Builtin] = &[
     row("is_available", "", |_, _| Ok(Value::Bool(true))),
     row("current_device", "", |_, _| Ok(Value::Int(0))),
     row("get_device_capability", "device=", |e, _| Ok(e.tuple(&capability(e)))),
     row("get_device_properties", "device=", |e, _| {
         let (architecture, [major, minor]) = (e.request.target.architecture, capability(e));
+        // NVIDIA gives a workgroup 48 KiB unless it asks for more, and keeps 1 KiB of each unit.
+        let most = architecture.shared_bytes;
+        let (block, unit) = if is_amd(e) { (most, most) } else { (48 << 10, most + 1024) };
         Ok(e.record(&[
             ("major", major),
             ("minor", minor),
             ("multi_processor_count", compute_units(e)),
             ("warp_size", Value::Int(architecture.wave_size.into())),
             ("shared_memory_per_block_optin", Value::Int(architecture.shared_bytes.into())),
+            ("shared_memory_per_block", Value::Int(block.into())),
+            ("shared_memory_per_multiprocessor", Value::Int(unit.into())),
+            ("max_threads_per_block", Value::Int(architecture.max_threads.into())),
+            ("regs_per_multiprocessor", Value::Int(architecture.registers_per_unit.into())),
             ("gcnArchName", Value::Str(architecture.name)),
         ]))
     }),
 ];
 
-pub const LIMITS: &[Builtin] = &[row("finfo|iinfo", "dtype", |e, a| {
+static LIMITS: &[Builtin] = &[row("finfo|iinfo", "dtype", |e, a| {
     let dtype = e.dtype(a[0])?;
     let [least, most] = super::scalars::limits(dtype);
     let mut fields = vec![("min", least), ("max", most), ("bits", Value::Int(dtype.bits().into()))];
     if dtype.is_float() {
         let above_one = number::decode_float(dtype, number::encode_float(dtype, 1.0) + 1);
         let eps = above_one - 1.0;
-        fields.extend([
-            ("eps", Value::Float(eps)),
-            ("tiny", Value::Float(number::decode_float(dtype, 1) / eps)),
-        ]);
+        let tiny = Value::Float(number::decode_float(dtype, 1) / eps);
+        fields.extend([("eps", Value::Float(eps)), ("tiny", tiny), ("smallest_normal", tiny)]);
     }
     Ok(e.record(&fields))
 })];

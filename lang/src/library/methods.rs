@@ -216,12 +216,10 @@ fn one_or_all<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], field: &'a str) -> Res
 /// Adds to a dict from another or from pairs, and then from keywords.
 pub fn update<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     for source in [a[1].or(Value::Tuple(&[])), a[2]] {
+        let is_mapping =
+            matches!(source, Value::Dict(_)) || (source.is_foreign() && e.attribute(source, "keys").is_ok());
         for item in e.items(source)? {
-            let pair = if let Value::Dict(_) = source {
-                vec![item, e.subscript(source, item)?]
-            } else {
-                e.items(item)?
-            };
+            let pair = if is_mapping { vec![item, e.any_subscript(source, item)?] } else { e.items(item)? };
             let [key, value] = pair[..] else { return Err(e.error("a dict is made of pairs")) };
             e.set_item(a[0], key, value)?;
         }

@@ -75,7 +75,7 @@ const HINTS: &[&str] = &[
 /// The packages whose names are all found in one place, however they are reached.
 const OWN_ROOTS: &[&str] = &["wavetile", "tilelang", "tvm"];
 const OTHER_ROOTS: &[&str] =
-    &["math", "itertools", "functools", "types", "typing", "torch", "numpy", "triton"];
+    &["builtins", "math", "itertools", "functools", "types", "typing", "torch", "numpy", "triton"];
 const OWN: &[&[Builtin]] = &[
     structure::TABLE,
     tiles::TABLE,
@@ -93,6 +93,16 @@ impl Builtin {
         self.name.split('|').any(|own| own == name)
     }
 
+    /// Its first name.
+    pub fn title(&self) -> &'static str {
+        self.name.split('|').next().unwrap_or_default()
+    }
+
+    /// Whether it is one of Python's, which the host has too.
+    pub fn is_pythons(&self) -> bool {
+        self.meaning.is_empty()
+    }
+
     /// Whether it makes a tensor's annotation.
     pub fn is_type(&self) -> bool {
         self.is_called("Tensor") || self.is_called("StridedTensor")
@@ -105,7 +115,7 @@ impl Builtin {
     pub fn call<'a>(&self, evaluator: &mut Evaluator<'a>, arguments: Arguments<'a>) -> Result<Value<'a>> {
         // Looking up a builtin and matching its arguments counts as several steps towards the limit.
         evaluator.spend(8)?;
-        let title = self.name.split('|').next().unwrap_or_default();
+        let title = self.title();
         let words: Vec<&str> = self.parameters.split_whitespace().filter(|&word| word != "~").collect();
         let spellings = |word: &'static str| word.trim_matches(['&', '=']).split('|');
         let mut values: Vec<Option<Value<'a>>> = vec![None; words.len()];
@@ -169,6 +179,15 @@ pub fn python_name<'a>(name: &str) -> Option<Value<'a>> {
 
 pub fn python_names() -> impl Iterator<Item = &'static str> {
     names(python::BUILTINS)
+}
+
+/// The dotted name by which Python knows a function of its own.
+pub fn python_path(builtin: &Builtin) -> Option<String> {
+    let module = python::MODULES
+        .iter()
+        .chain(device::MODULES)
+        .find(|(_, table)| table.iter().any(|own| std::ptr::eq(own, builtin)));
+    Some(format!("{}.{}", module?.0, builtin.title()))
 }
 
 /// The names in `T`, but for the vendors' namespaces.
@@ -241,14 +260,16 @@ pub fn is_random_tensor(path: &str) -> bool {
 pub fn member<'a>(evaluator: &Evaluator<'a>, path: &str, name: &'a str) -> Option<Value<'a>> {
     let dtype = || dtype_named(name).map(|dtype| Value::Str(dtype.name()));
     match path {
-        "math" => find(python::MATH, name).or_else(|| python::constant(name)),
-        "itertools" | "functools" | "types" => find(python::TOOLS, name),
-        "torch" | "numpy" => {
-            dtype().or_else(|| python::constant(name)).or_else(|| find(device::LIMITS, name))
+        _ if let Some((_, table)) =
+            python::MODULES.iter().chain(device::MODULES).find(|(own, _)| *own == path)
+            && let Some(function) = find(table, name) =>
+        {
+            Some(function)
         }
+        "math" => python::constant(name),
+        "torch" | "numpy" => dtype().or_else(|| python::constant(name)),
         "typing" if name == "TYPE_CHECKING" => Some(Value::Bool(false)),
         "torch.version" => device::version(evaluator, name),
-        "torch.cuda" => find(device::TORCH_CUDA, name),
         _ if !is_own(path) => None,
         _ if path.ends_with(".io") => find(structure::IO, name),
         _ if path.ends_with(".PassConfigKey") => Some(Value::Str(name)),

@@ -12,7 +12,16 @@ use crate::call::Arguments;
 use crate::evaluator::Evaluator;
 use crate::value::{Loop, Value};
 
-pub const BUILTINS: &[Builtin] = &[
+/// Each module's functions.
+pub static MODULES: &[(&str, &[Builtin])] = &[
+    ("builtins", BUILTINS),
+    ("math", MATH),
+    ("itertools", ITERTOOLS),
+    ("functools", FUNCTOOLS),
+    ("types", TYPES),
+];
+
+pub static BUILTINS: &[Builtin] = &[
     row("range", "start stop= step=", |e, a| {
         let bounds = if a[1].is_none() {
             [Value::Int(0), a[0], Value::Int(1)]
@@ -73,9 +82,8 @@ pub const BUILTINS: &[Builtin] = &[
     row("repr", "x", |e, a| e.repr(a[0]).and_then(|text| e.text(&text))),
     row("list", "values=", |e, a| e.items(a[0].or(Value::Tuple(&[]))).map(|items| e.list(items))),
     row("tuple", "values=", |e, a| e.items(a[0].or(Value::Tuple(&[]))).map(|items| e.tuple(&items))),
-    row("set|frozenset", "values=", |e, a| {
-        e.items(a[0].or(Value::Tuple(&[]))).and_then(|items| e.distinct(items))
-    }),
+    row("set", "values=", set),
+    row("frozenset", "values=", set),
     row("dict", "values= **named", |e, a| {
         let dict = e.dict(Vec::new());
         super::methods::update(e, &[dict, a[0], a[1]]).map(|_| dict)
@@ -108,14 +116,22 @@ pub const BUILTINS: &[Builtin] = &[
     row("any", "values", |e, a| logic(e, a[0], false)),
     row("isinstance", "x types", |e, a| {
         let types = if let Value::Tuple(types) = a[1] { types } else { &a[1..] };
-        let is_one = types.iter().any(|&class| is_instance(a[0], class));
-        // The Python package writes objects and classes as their fields, or not at all.
-        let has_no_class = |value: &Value| is_captured(*value) || matches!(value, Value::Record(_));
-        if !is_one && types.iter().any(has_no_class) {
-            let error = e.error("`isinstance` cannot test for a class that is captured from Python");
-            return Err(error.help("test it outside the function, and use the answer here"));
+        let is_builtin = |class: &Value| matches!(class, Value::Builtin(class) if class.is_pythons());
+        let is_pythons =
+            a[0].is_foreign() || e.exchange.handle(a[0]).is_some() || !types.iter().all(is_builtin);
+        if is_pythons
+            && e.has_python()
+            && types.iter().all(|it| it.is_foreign() || is_builtin(it))
+            && e.is_data(a[0])
+        {
+            return e.ask("isinstance", a);
         }
-        Ok(Value::Bool(is_one))
+        if let Some(&other) =
+            types.iter().find(|class| matches!(class, Value::Path(path) if !super::is_library(path)))
+        {
+            return Err(e.expected("a class", other));
+        }
+        Ok(Value::Bool(types.iter().any(|&class| is_instance(a[0], class))))
     }),
     row("getattr", "x name *default", |e, a| match a[2] {
         Value::Tuple(&[default]) => Ok(probe(e, a[0], a[1])?.unwrap_or(default)),
@@ -126,7 +142,7 @@ pub const BUILTINS: &[Builtin] = &[
     row("print", "*values **options", |_, _| Ok(Value::None)),
 ];
 
-pub const MATH: &[Builtin] = &[
+pub static MATH: &[Builtin] = &[
     row("ceil", "x", |e, a| whole(e, a[0], f64::ceil)),
     row("floor", "x", |e, a| whole(e, a[0], f64::floor)),
     row("trunc", "x", |e, a| whole(e, a[0], f64::trunc)),
@@ -159,7 +175,7 @@ pub const MATH: &[Builtin] = &[
     row("lcm", "*values", |e, a| divisors(e, a[0], 1, |a, b| (a / gcd(a, b).max(1)).checked_mul(b))),
 ];
 
-pub const TOOLS: &[Builtin] = &[
+static ITERTOOLS: &[Builtin] = &[
     row("product", "*sequences repeat=", |e, a| {
         let (sequences, mut rows) =
             (e.binary(Operator::Mult, a[0], a[1].or(Value::Int(1)))?, vec![Vec::new()]);
@@ -175,17 +191,6 @@ pub const TOOLS: &[Builtin] = &[
         }
         Ok(e.list(rows.iter().map(|row| e.tuple(row)).collect()))
     }),
-    row("partial", "func **keywords", |e, a| e.partial(a[0], a[1])),
-    row("SimpleNamespace", "**attributes", |e, a| {
-        let entries = e.entries(a[0])?.into_iter();
-        let fields = entries.map(|(name, value)| Ok((e.str(name)?, value))).collect::<Result<Vec<_>>>()?;
-        Ok(e.record(&fields))
-    }),
-    row("reduce", "function values *start", |e, a| {
-        let mut items = [e.items(a[2])?, e.items(a[1])?].concat().into_iter();
-        let first = items.next().ok_or_else(|| e.error("there is nothing to reduce"))?;
-        items.try_fold(first, |total, item| apply(e, a[0], &[total, item]))
-    }),
     row("accumulate", "values initial=", |e, a| {
         let mut totals = if a[1].is_none() { Vec::new() } else { vec![a[1]] };
         for item in e.items(a[0])? {
@@ -194,6 +199,21 @@ pub const TOOLS: &[Builtin] = &[
         Ok(e.list(totals))
     }),
 ];
+
+static FUNCTOOLS: &[Builtin] = &[
+    row("partial", "func **keywords", |e, a| e.partial(a[0], a[1])),
+    row("reduce", "function values *start", |e, a| {
+        let mut items = [e.items(a[2])?, e.items(a[1])?].concat().into_iter();
+        let first = items.next().ok_or_else(|| e.error("there is nothing to reduce"))?;
+        items.try_fold(first, |total, item| apply(e, a[0], &[total, item]))
+    }),
+];
+
+static TYPES: &[Builtin] = &[row("SimpleNamespace", "**attributes", |e, a| {
+    let entries = e.entries(a[0])?.into_iter();
+    let fields = entries.map(|(name, value)| Ok((e.str(name)?, value))).collect::<Result<Vec<_>>>()?;
+    Ok(e.record(&fields))
+})];
 
 pub fn constant<'a>(name: &str) -> Option<Value<'a>> {
     use std::f64::consts;
@@ -231,6 +251,10 @@ pub fn logic<'a>(e: &mut Evaluator<'a>, values: Value<'a>, all: bool) -> Result<
         .map(|item| apply(e, super::python_name("bool").expect("it is a builtin"), &[item]));
     let truths = truths.collect::<Result<Vec<_>>>()?;
     fold(e, if all { Operator::BitAnd } else { Operator::BitOr }, Value::Bool(all), e.tuple(&truths))
+}
+
+fn set<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    e.items(a[0].or(Value::Tuple(&[]))).and_then(|items| e.distinct(items))
 }
 
 fn zip<'a>(e: &mut Evaluator<'a>, sequences: Value<'a>) -> Result<Vec<Vec<Value<'a>>>> {
@@ -289,24 +313,30 @@ fn sorted<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     Ok(e.list(sorted.into_iter().map(|(_, item)| item).collect()))
 }
 
-/// Whether it stands for a value of Python's that cannot be compiled in.
-fn is_captured(value: Value) -> bool {
-    matches!(value, Value::Path(path) if path.starts_with("_captured_."))
-}
-
 /// An object's attribute, if it has it.
 fn probe<'a>(e: &mut Evaluator<'a>, object: Value<'a>, name: Value<'a>) -> Result<Option<Value<'a>>> {
-    if is_captured(object) {
-        return Err(e.expected("an object whose attributes are known", object));
+    match (object, e.attribute(object, e.str(name)?)) {
+        (Value::Path(path), Ok(Value::Path(_))) if !e.is_pythons(path) && !super::is_library(path) => {
+            Err(e.unavailable(path))
+        }
+        (Value::Path(path), Ok(Value::Path(found))) if !e.is_pythons(path) && !e.is_instruction(found) => {
+            Ok(None)
+        }
+        (Value::Foreign(_), Err(error)) => {
+            let Some(exception) = e.catchable(&error) else { return Err(error) };
+            let class = e.path_member("builtins", "AttributeError")?;
+            let is_missing = e.ask("isinstance", &[exception, class]).and_then(|is_one| e.truth(is_one))?;
+            if is_missing { Ok(None) } else { Err(error) }
+        }
+        (_, found) => Ok(found.ok()),
     }
-    let found = e.attribute(object, e.str(name)?).ok();
-    Ok(found.filter(|&found| is_captured(found) || !matches!(found, Value::Path(_))))
 }
 
 fn is_instance(value: Value, class: Value) -> bool {
     let name = match class {
         Value::Builtin(class) => class.name.split('|').next(),
         Value::Path(path) => path.rsplit('.').next(),
+        Value::Foreign(class) => Some(class.name),
         _ => None,
     };
     match (name.unwrap_or_default(), value) {
@@ -317,10 +347,11 @@ fn is_instance(value: Value, class: Value) -> bool {
         | ("str", Value::Str(_))
         | ("list", Value::List(_))
         | ("tuple", Value::Tuple(_))
-        | ("set", Value::Set(_))
+        | ("set" | "frozenset", Value::Set(_))
         | ("dict", Value::Dict(_))
-        | ("Tensor", Value::Array(_) | Value::Pending(_))
-        | ("PrimExpr" | "Var", Value::Scalar(_)) => true,
+        | ("Tensor" | "Buffer", Value::Array(_) | Value::Pending(_))
+        | ("BufferRegion" | "BufferLoad", Value::Place(..))
+        | ("PrimExpr" | "Symbolic" | "Var", Value::Scalar(_)) => true,
         _ => false,
     }
 }
