@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 pub use wavetile_emulator::stop_when;
-pub use wavetile_lang::{KnownTensor, dtype_named, host};
+pub use wavetile_lang::{KnownTensor, dtype_named, host, refused_names, vector_named};
 
 pub use crate::cli::{capture, command_line};
 pub use crate::compiler::device_target;

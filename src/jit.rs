@@ -130,6 +130,11 @@ impl Specialization {
         Ok(self.ask(wavetile_lang::outline)?.1.0)
     }
 
+    /// Its parameters that hold 4-bit elements, each with its type.
+    pub fn packed_parameters(&self) -> Result<Vec<(String, crate::DType)>> {
+        Ok(self.ask(wavetile_lang::packed_parameters)?.1.0)
+    }
+
     /// What its `@autotune` offers.
     pub fn configurations(&self) -> Result<Vec<Configuration>> {
         Ok(self.ask(wavetile_lang::configurations)?.1.0)

@@ -68,6 +68,8 @@ dtypes! {
     F8E4M3Fnuz "float8_e4m3fnuz" Float 8,
     /// The MI300's 8-bit float with 5 exponent bits: no infinity, no negative zero.
     F8E5M2Fnuz "float8_e5m2fnuz" Float 8,
+    /// OCP's scale: a power of two, or NaN. A conversion to it rounds the magnitude up.
+    F8E8M0 "float8_e8m0fnu" Float 8,
     /// Brain float: the upper half of a float32.
     BF16 "bfloat16" Float 16,
     /// IEEE 754 half precision.

@@ -180,7 +180,7 @@ pub enum Expr {
     Cast(ExprId),
     /// The same bits in another type of equal size.
     Reinterpret(ExprId),
-    /// Thread IR: `a * b + c` on floats, rounded once.
+    /// `a * b + c` on floats of 32 bits or more, rounded once.
     Fma(ExprId, ExprId, ExprId),
     /// Thread IR: a vector of scalars.
     Vector(Vec<ExprId>),

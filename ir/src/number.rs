@@ -28,7 +28,7 @@ pub struct Format {
     pub specials: Specials,
 }
 
-/// The fields of `dtype`, if it is a float narrower than `float32`.
+/// The fields of `dtype`, if it is a float narrower than `float32` that has a sign.
 pub fn format(dtype: DType) -> Option<Format> {
     let (mantissa, bias, largest, specials) = match dtype {
         DType::F16 => (10, 15, 0x7BFF, Specials::Ieee),
@@ -49,6 +49,9 @@ fn power_of_two(exponent: i32) -> f64 {
 
 /// The value of a float type's bit pattern.
 pub fn decode_float(dtype: DType, bits: u64) -> f64 {
+    if dtype == DType::F8E8M0 {
+        return if bits == 0xFF { f64::NAN } else { power_of_two(bits as i32 - 127) };
+    }
     let Some(format) = format(dtype) else {
         return if dtype == DType::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
     };
@@ -73,6 +76,10 @@ pub fn decode_float(dtype: DType, bits: u64) -> f64 {
 /// Rounds once to a float type, to nearest with ties to even. Types of 8 bits or fewer saturate, but for an infinity
 /// in one that has them; `float4_e2m1fn`, which has no NaN, takes a NaN to its largest value.
 pub fn encode_float(dtype: DType, value: f64) -> u64 {
+    if dtype == DType::F8E8M0 {
+        let exponent = (value.abs().to_bits() + (1 << 52) - 1) >> 52;
+        return if value.is_nan() { 0xFF } else { exponent.saturating_sub(1023 - 127).min(0xFE) };
+    }
     let Some(format) = format(dtype) else {
         return if dtype == DType::F32 { (value as f32).to_bits().into() } else { value.to_bits() };
     };
@@ -95,6 +102,7 @@ pub fn encode_float(dtype: DType, value: f64) -> u64 {
 pub fn limits(dtype: DType) -> [crate::bind::Number; 2] {
     let most = match (dtype, format(dtype)) {
         (_, Some(format)) => decode_float(dtype, format.largest),
+        (DType::F8E8M0, _) => return [0, 0xFE].map(|bits| crate::bind::Number::Float(decode_float(dtype, bits))),
         (DType::F32, _) => f32::MAX.into(),
         (DType::F64, _) => f64::MAX,
         _ => return <[i128; 2]>::from(int_range(dtype)).map(crate::bind::Number::Int),

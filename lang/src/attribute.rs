@@ -6,6 +6,7 @@ use wavetile_ir::{DType, bind};
 use crate::evaluator::{Evaluator, suggest};
 use crate::library;
 use crate::value::{Value, dtype_named};
+use crate::vector::vector_named;
 
 impl<'a> Evaluator<'a> {
     pub fn attribute(&mut self, object: Value<'a>, name: &'a str) -> Result<Value<'a>> {
@@ -59,6 +60,12 @@ impl<'a> Evaluator<'a> {
         Ok(match object {
             Value::Record(fields) => fields.to_vec(),
             Value::Scalar(value) => vec![typed(self.builder.dtype(value))],
+            Value::Vector(lanes) => vec![("dtype", self.text(&format!("{}x{}", self.builder.dtype(lanes[0]), lanes.len()))?)],
+            Value::Array(array) if let Some(&lanes) = self.vector_arrays.get(&array) => {
+                let (dtype, shape) = (self.builder.element_type(array), self.builder.shape(array));
+                let shape = self.tuple_of(shape[..shape.len() - 1].to_vec());
+                vec![("dtype", self.text(&format!("{dtype}x{lanes}"))?), ("shape", shape), ("data", object)]
+            }
             Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
                 let tile = self.operand(object)?;
                 let (dtype, shape) = (self.builder.dtype_of(&tile), self.builder.shape_of(&tile)?);
@@ -87,10 +94,9 @@ impl<'a> Evaluator<'a> {
                 }
                 None => Vec::new(),
             },
-            Value::Str(text) if let Some(dtype) = dtype_named(text) => {
-                let (bits, bytes) =
-                    (Value::Int(dtype.bits().into()), Value::Int(dtype.bits().div_ceil(8).into()));
-                vec![("bits", bits), ("bytes", bytes), ("itemsize", bytes), ("lanes", Value::Int(1))]
+            Value::Str(text) if let Some((dtype, lanes)) = dtype_named(text).map(|it| (it, 1)).or_else(|| vector_named(text)) => {
+                let [bits, bytes, lanes] = [dtype.bits(), (dtype.bits() * lanes).div_ceil(8), lanes].map(|it| Value::Int(it.into()));
+                vec![("bits", bits), ("bytes", bytes), ("itemsize", bytes), ("lanes", lanes)]
             }
             Value::Pool(pool) => vec![("offset", Value::Int(self.builder.pool_offset(pool).into()))],
             Value::Function(function) => vec![("__name__", Value::Str(function.name()))],

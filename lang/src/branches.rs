@@ -52,7 +52,7 @@ impl<'a> Evaluator<'a> {
             Some((last, _)) => this.execute_all(&last.body),
             None => Ok(Flow::Next),
         };
-        self.eval_truth(test).and_then(|value| self.run_sides(test, value, body, otherwise))
+        self.eval_truth(test).and_then(|value| self.run_sides(test, value, |this| this.execute_all(body), otherwise))
     }
 
     /// `with T.If(...)`, whose condition has this value.
@@ -70,9 +70,9 @@ impl<'a> Evaluator<'a> {
             _ => ("", &[][..]),
         };
         match Vec::from_iter(sides.iter().map(side))[..] {
-            [("Then", body)] => self.run_sides(test, value, body, |_| Ok(Flow::Next)),
+            [("Then", body)] => self.run_sides(test, value, |this| this.execute_all(body), |_| Ok(Flow::Next)),
             [("Then", body), ("Else", other)] => {
-                self.run_sides(test, value, body, |this| this.execute_all(other))
+                self.run_sides(test, value, |this| this.execute_all(body), |this| this.execute_all(other))
             }
             _ => {
                 Err(self
@@ -81,21 +81,22 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn run_sides(
+    /// An `if` whose test has this value.
+    pub fn run_sides(
         &mut self,
-        test: &'a Expr,
+        test: &impl ruff_text_size::Ranged,
         value: Value<'a>,
-        body: &'a [Stmt],
+        then: impl FnOnce(&mut Self) -> Result<Flow<'a>>,
         otherwise: impl FnOnce(&mut Self) -> Result<Flow<'a>>,
     ) -> Result<Flow<'a>> {
         let condition = match self.as_condition(value)? {
-            Ok(true) => return self.execute_all(body),
+            Ok(true) => return then(self),
             Ok(false) => return otherwise(self),
             Err(condition) => self.scalar(condition)?,
         };
         let mark = self.builder.mark();
         self.builder.begin_if(condition)?;
-        let mut first = self.side(&mark, |this| this.execute_all(body))?;
+        let mut first = self.side(&mark, then)?;
         self.builder.otherwise()?;
         let mut second = self.side(&mark, otherwise)?;
         self.at(test);
@@ -210,6 +211,10 @@ impl<'a> Evaluator<'a> {
         let merged = Binding { since: first.since.min(second.since), ..latest };
         if self.is_usable(first) && self.is_usable(second) && self.is_same(first.value, second.value) {
             return Ok(Some(merged));
+        }
+        if let (Value::Bool(true), Value::Bool(false)) = (first.value, second.value) {
+            let value = self.builder.cast(condition, DType::Bool)?.into();
+            return Ok(Some(Binding { value, block: self.builder.scope(), ..merged }));
         }
         let numbers = self.number_in(first).zip(self.number_in(second));
         match numbers.and_then(|(first, second)| self.builder.select(condition, first, second).ok()) {

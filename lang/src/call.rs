@@ -253,6 +253,7 @@ impl<'a> Evaluator<'a> {
                 [value] => self.formula(Formula::Cast(dtype), &[value]),
                 _ => Err(self.error(format!("`T.{name}` takes one number"))),
             },
+            Value::Str(name) if let Some(kind) = crate::vector::vector_named(name) => self.make_vector(kind, &arguments.positional),
             Value::Path(path) if self.is_instruction(path) => self.invoke(path, arguments),
             Value::Path(path) if crate::library::is_random_tensor(path) => {
                 let shape = match arguments.positional[..] {
@@ -301,7 +302,10 @@ impl<'a> Evaluator<'a> {
                 *value = self.read(*value)?;
             }
         }
-        self.in_function(function, &bound, |this| this.run(function))
+        self.in_function(function, &bound, |this| {
+            this.frame.is_inline = true;
+            this.run(function)
+        })
     }
 
     /// Runs in a new scope inside a function, with some of its parameters bound.
@@ -313,7 +317,7 @@ impl<'a> Evaluator<'a> {
     ) -> Result<T> {
         let scope = self.new_scope(Parent::Scope(function.scope));
         let (module, staged) = (function.module, function.role != Role::Plain);
-        let frame = Frame { module, scope, staged, nesting: self.builder.nesting(), innermost_loop: None };
+        let frame = Frame { module, scope, staged, is_inline: false, nesting: self.builder.nesting(), innermost_loop: None };
         self.in_frame(frame, |this| {
             bound.iter().for_each(|&(name, value)| this.bind(name, value));
             run(this)
@@ -325,7 +329,10 @@ impl<'a> Evaluator<'a> {
         match function.body {
             Body::Lambda(lambda) => self.eval(&lambda.body),
             Body::Def(def) => {
-                Ok(if let Flow::Return(value) = self.execute_all(&def.body)? { value } else { Value::None })
+                if !matches!(def.body[..], [ast::Stmt::Return(_)]) {
+                    self.allow_returns();
+                }
+                if let Flow::Return(value) = self.execute_all(&def.body)? { Ok(value) } else { self.early_result() }
             }
         }
     }

@@ -56,6 +56,19 @@ pub fn outline(request: &Request) -> std::result::Result<Outline, Failure> {
     })
 }
 
+pub fn packed_parameters(request: &Request) -> std::result::Result<Vec<(String, DType)>, Failure> {
+    evaluate(request, Unit::default(), |evaluator| {
+        let function = evaluator.prepare(evaluator.request.functions.first().map(String::as_str))?;
+        evaluator.activation.probed = Some(Vec::new());
+        _ = evaluator.enter_outermost(function);
+        let packed = |(name, annotation): (&str, Value)| match annotation {
+            Value::TensorType(tensor) if tensor.dtype.bits() == 4 => Some((name.to_owned(), tensor.dtype)),
+            _ => None,
+        };
+        Ok(evaluator.activation.probed.take().into_iter().flatten().filter_map(packed).collect())
+    })
+}
+
 fn evaluate<T>(
     request: &Request,
     unit: Unit,
@@ -318,6 +331,16 @@ impl<'a> Evaluator<'a> {
             let name = parameter.name().as_str();
             let is_tensor = !is_factory && self.request.tensors.iter().any(|known| known.name == name);
             let value = match passing {
+                Passing::Body if function.role != Role::PrimFunc && matches!(self.stands_for(name), Some(Value::None)) => {
+                    Some(Value::None)
+                }
+                Passing::CompileTime if !is_factory && let Some(Value::Str(first)) = self.stands_for(name) => {
+                    let first = bound.iter().find(|(known, _)| *known == first).copied();
+                    if let Some((first, Value::Array(array))) = first {
+                        self.builder.alias(array, [first, name]);
+                    }
+                    first.map(|(_, tensor)| tensor)
+                }
                 Passing::CompileTime if is_tensor && !dry => Some(self.declare_as_known(name)?),
                 Passing::CompileTime if !is_tensor => self.defined(name),
                 Passing::Body if !is_tensor && is_optional(function, parameter) => {

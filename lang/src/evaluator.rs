@@ -71,6 +71,8 @@ pub struct Frame<'a> {
     pub scope: ScopeId,
     /// Whether `range` inside a kernel is always a run-time loop, as it is not in a plain function.
     pub staged: bool,
+    /// Whether it is of a macro or a plain function.
+    pub is_inline: bool,
     /// The run-time blocks that were open when it began, not counting a kernel's own.
     pub nesting: usize,
     /// Whether the innermost loop is a run-time one, and the blocks that were open in its body.
@@ -109,6 +111,10 @@ pub struct Evaluator<'a> {
     pub reducer: Option<&'a Function<'a>>,
     /// The `op` of each `T.alloc_reducer`.
     pub reducers: FxHashMap<builder::Array, wavetile_ir::Combine>,
+    /// The lanes of each array of vectors.
+    pub vector_arrays: FxHashMap<builder::Array, u32>,
+    /// Whether an early exit has been met.
+    pub has_exits: bool,
     pub calls: u32,
     /// How many compile-time `while` loops are under way.
     pub whiles: u32,
@@ -155,7 +161,7 @@ impl<'a> Evaluator<'a> {
             modules,
             scopes: Vec::new(),
             kept_scopes: 1,
-            frame: Frame { module, scope: ScopeId(0), staged: false, nesting: 0, innermost_loop: None },
+            frame: Frame { module, scope: ScopeId(0), staged: false, is_inline: false, nesting: 0, innermost_loop: None },
             activation: Activation { outermost: true, ..Activation::default() },
             definitions: Vec::new(),
             definable: FxHashMap::default(),
@@ -163,6 +169,8 @@ impl<'a> Evaluator<'a> {
             config_objects: FxHashMap::default(),
             reducer: None,
             reducers: FxHashMap::default(),
+            vector_arrays: FxHashMap::default(),
+            has_exits: false,
             calls: 0,
             whiles: 0,
             clock: 0,
@@ -181,7 +189,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn span(&self, node: &impl Ranged) -> Span {
-        self.frame.module.span(node.range())
+        if self.frame.module.is_composed { self.builder.span() } else { self.frame.module.span(node.range()) }
     }
 
     /// Makes a piece of the script the place of what is built or refused next.
@@ -200,6 +208,9 @@ impl<'a> Evaluator<'a> {
             Value::Pending(name) => self
                 .error(format!("`{name}` is used before its annotation"))
                 .help(format!("move `{name}: T.Tensor(...)` above this line")),
+            Value::TensorType(_) if self.activation.probed.is_none() => self
+                .error(format!("expected {wanted}, and found a tensor type"))
+                .help("a tensor for which the call gives `None` cannot be used"),
             Value::Foreign(foreign) => {
                 self.error(format!("expected {wanted}, and found a captured `{}`", foreign.name))
             }
@@ -292,7 +303,7 @@ impl<'a> Evaluator<'a> {
         !binding.undecided
             && match binding.value {
                 Value::Scalar(number) => self.builder.is_open(binding.block) && self.builder.can_use(number),
-                Value::Place(..) => self.builder.is_open(binding.block),
+                Value::Place(..) | Value::Vector(_) => self.builder.is_open(binding.block),
                 _ => true,
             }
     }
@@ -481,6 +492,7 @@ impl<'a> Evaluator<'a> {
                     .expected("a condition", value)
                     .help("`T.where` chooses for each element, and `.any()` and `.all()` give one truth"));
             }
+            Value::Vector(_) => return Err(self.expected("a condition", value)),
             Value::Scalar(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_) => return Ok(None),
             Value::Foreign(_) => return self.ask("truth", &[value]).and_then(|truth| self.decided(truth)),
             Value::Path(_) if self.has_python() => true,
@@ -508,6 +520,9 @@ impl<'a> Evaluator<'a> {
 
     pub fn dtype(&self, value: Value<'a>) -> Result<DType> {
         self.as_dtype(value).ok_or_else(|| match value {
+            Value::Str(name) if crate::vector::vector_named(name).is_some() => self
+                .error(format!("{name} is a vector, which only a tile, a variable or a value can be"))
+                .help("give the tensor its element type, and take a `T.view` of it"),
             Value::Str(name) => {
                 let known = DType::ALL.iter().map(|dtype| dtype.name());
                 suggest(self.error(format!("unknown element type `{name}`")), name, known)

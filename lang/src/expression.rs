@@ -12,7 +12,7 @@ impl<'a> Evaluator<'a> {
         let value = self.eval_place(expr)?;
         self.at(expr);
         // What a call has just allocated is on its way to being named.
-        if matches!((expr, value), (Expr::Call(_), Value::Variable(_))) {
+        if expr.is_call_expr() && (matches!(value, Value::Variable(_)) || self.lane_places(value).is_some()) {
             Ok(value)
         } else {
             self.read(value)
@@ -22,6 +22,10 @@ impl<'a> Evaluator<'a> {
     /// The value of a variable or an element. Anything else is itself.
     pub fn read(&mut self, value: Value<'a>) -> Result<Value<'a>> {
         match value {
+            _ if let Some((array, lanes)) = self.lane_places(value) => {
+                let lanes = lanes.iter().map(|at| self.builder.load(array, at)).collect::<Result<Vec<_>>>()?;
+                Ok(self.vector(&lanes))
+            }
             Value::Place(..) | Value::Tile(_) if self.is_tile(value) => Ok(value),
             Value::Variable(_) | Value::Place(..) | Value::Tile(_) => Ok(self.scalar(value)?.into()),
             _ => Ok(value),
@@ -95,6 +99,9 @@ impl<'a> Evaluator<'a> {
                 let condition = self.eval_truth(&choice.test)?;
                 match self.decided(condition)? {
                     Some(first) => self.eval_place(if first { &choice.body } else { &choice.orelse }),
+                    None if let Some([first, second]) = self.named_tiles([&choice.body, &choice.orelse])? => {
+                        self.formula(wavetile_ir::builder::Formula::Select, &[condition, first, second])
+                    }
                     None => self.choose(
                         condition,
                         |this| this.eval(&choice.body),
@@ -130,6 +137,17 @@ impl<'a> Evaluator<'a> {
             }
             _ => Err(self.error("this kind of expression is not supported in a script")),
         }
+    }
+
+    /// The two sides of a choice, if both only name or slice a tensor or a tile.
+    fn named_tiles(&mut self, sides: [&'a Expr; 2]) -> Result<Option<[Value<'a>; 2]>> {
+        let is_slice = |index: &Expr| index.is_slice_expr() || index.as_tuple_expr().is_some_and(|all| all.iter().any(Expr::is_slice_expr));
+        let is_plain = |side: &&Expr| side.is_name_expr() || side.as_subscript_expr().is_some_and(|it| is_slice(&it.slice));
+        if !sides.iter().all(is_plain) {
+            return Ok(None);
+        }
+        let values = [self.eval_place(sides[0])?, self.eval_place(sides[1])?];
+        Ok(values.iter().all(|&value| self.is_tile(value)).then_some(values))
     }
 
     /// Evaluates what is about to be indexed. A variable may be, as `v[0]`.

@@ -22,6 +22,11 @@ pub enum Slot<'a> {
 pub type Key<'a> = (usize, usize, &'a str);
 
 impl<'a> Slot<'a> {
+    /// A name of the evaluator's own, which every function sees.
+    pub fn hidden(name: &'a str) -> Slot<'a> {
+        Slot::Name(ScopeId(0), name)
+    }
+
     pub fn key(self) -> Key<'a> {
         match self {
             Slot::Name(scope, name) => (0, scope.0, name),

@@ -117,10 +117,18 @@ impl<'a> Evaluator<'a> {
             return Ok(());
         }
         let value = match (given, annotation) {
+            (Value::Pending(_), Value::TensorType(_)) if let Some(Value::None) = self.stands_for(name) => annotation,
+            (Value::Pending(_), Value::TensorType(tensor)) if let Some(Value::Str(first)) = self.stands_for(name) => {
+                let array = self.lookup(first).and_then(|first| self.array(first))?;
+                self.builder.expect(array, name, tensor.dtype, tensor.shape, tensor.strides)?;
+                self.builder.alias(array, [first, name]);
+                array.into()
+            }
             (Value::Pending(_), Value::TensorType(tensor)) => {
                 self.check_known(name, tensor)?;
                 self.builder.tensor_argument(name, tensor.dtype, tensor.shape, tensor.strides)?.into()
             }
+            (Value::None, Value::TensorType(_)) => given,
             (_, Value::TensorType(tensor)) => {
                 let Value::Array(array) = given else {
                     return Err(
@@ -372,6 +380,12 @@ impl<'a> Evaluator<'a> {
         }
         self.definable.insert(name, true);
         self.definitions.iter().rev().find(|(known, _)| *known == name).map(|&(_, value)| value)
+    }
+
+    /// `None`, or another parameter's name, if that is what the call gives for a tensor.
+    pub fn stands_for(&mut self, name: &str) -> Option<Value<'a>> {
+        let key = self.definitions.iter().map(|&(key, _)| key).find(|key| key.strip_suffix(" is") == Some(name))?;
+        self.defined(key)
     }
 
     /// A definition's value as a name of the main script, unless an argument or a size has taken it.

@@ -31,6 +31,7 @@ mod entry;
 mod evaluator;
 mod exception;
 mod exchange;
+mod exits;
 mod expression;
 mod foreign;
 mod format;
@@ -49,6 +50,7 @@ mod syntax;
 mod tile;
 mod touches;
 mod value;
+mod vector;
 mod vendor;
 
 use std::cell::Cell;
@@ -61,8 +63,9 @@ use wavetile_ir::intrinsic::Namespace;
 use wavetile_ir::{Diagnostic, SourceFile, Sources, Unit};
 use wavetile_target_tags::{Target, Vendor};
 
-pub use library::{Operation, operations, own_names};
+pub use library::{Operation, PYTHON_NAMES, REFUSED, operations, own_names, refused_names};
 pub use value::dtype_named;
+pub use vector::vector_named;
 pub use wavetile_ir::{Definition, KnownTensor};
 
 /// The stack that the evaluator runs on. Only the part that it reaches is ever backed by memory.
@@ -83,7 +86,8 @@ pub struct Request<'r> {
     pub target: &'r Target,
     /// The functions. None means the script's only program, or else its only kernel.
     pub functions: Vec<String>,
-    /// Compile-time arguments and `T.const` sizes. One that no function uses is an error.
+    /// Compile-time arguments and `T.const` sizes. One that no function uses is an error. `x is` says of the tensor
+    /// parameter `x` that it is `None`, or names the parameter whose tensor it is too.
     pub definitions: Vec<(String, Definition)>,
     /// Tensors that will be passed. They settle the sizes that no definition gives.
     pub tensors: Vec<KnownTensor>,
@@ -197,6 +201,11 @@ pub struct Parameter {
 /// How the request's one function is called.
 pub fn outline(request: &Request) -> Result<Outline, Failure> {
     stacker::grow(STACK_BYTES, || entry::outline(request))
+}
+
+/// The parameters of the request's one function that hold 4-bit elements, each with its type.
+pub fn packed_parameters(request: &Request) -> Result<Vec<(String, wavetile_ir::DType)>, Failure> {
+    stacker::grow(STACK_BYTES, || entry::packed_parameters(request))
 }
 
 /// Compile-time arguments by name, each as a Python literal.

@@ -23,7 +23,13 @@ pub enum Remedy {
 impl<'a> Evaluator<'a> {
     fn run_body(&mut self, body: &'a [Stmt], run_time: bool) -> Result<Flow<'a>> {
         let outer = self.frame.innermost_loop.replace((run_time, self.builder.nesting()));
-        let flow = self.execute_all(body);
+        if run_time {
+            self.clear_exits();
+        }
+        let flow = self.execute_all(body).and_then(|flow| match flow {
+            Flow::Next if run_time => self.break_if_exited().map(|()| flow),
+            _ => Ok(flow),
+        });
         self.frame.innermost_loop = outer;
         flow
     }
@@ -198,6 +204,10 @@ impl<'a> Evaluator<'a> {
     /// Runs a `while` now, for as long as its test is known.
     fn unroll_while(&mut self, repeat: &'a ast::StmtWhile) -> Result<Flow<'a>> {
         loop {
+            if self.exited()?.is_some() {
+                let error = self.error("this loop is left on a run-time condition");
+                return Err(self.with_remedy(error, Remedy::RunTime));
+            }
             // A run-time condition must be built inside its loop, but only evaluating it tells whether it is one.
             let test = match self.builder.in_kernel() {
                 true => {

@@ -43,6 +43,8 @@ pub struct Module<'a> {
     pub imports_tilelang: bool,
     /// The host's function that is all of its text. The host then has its names.
     pub hosted: Option<Handle>,
+    /// Whether it is the script of `T`'s own operations, whose work belongs to the line that calls them.
+    pub is_composed: bool,
 }
 
 pub struct Modules<'a> {
@@ -93,6 +95,7 @@ impl<'a> Shelf<'a> {
             touches: arena.alloc_slice_copy(&touches),
             imports_tilelang,
             hosted: None,
+            is_composed: path == library::COMPOSED[0],
         }))
     }
 }
@@ -188,7 +191,7 @@ impl<'a> Evaluator<'a> {
         let scope = self.new_scope(Parent::Module(module, position));
         self.kept_scopes = self.scopes.len();
         let frame =
-            Frame { module, scope, staged: false, nesting: self.builder.nesting(), innermost_loop: None };
+            Frame { module, scope, staged: false, is_inline: false, nesting: self.builder.nesting(), innermost_loop: None };
         // It runs once, whichever block first needs it.
         let journals = std::mem::take(&mut self.journals);
         let result = self.in_frame(frame, |this| this.execute(&module.statements()[position]));
@@ -200,6 +203,15 @@ impl<'a> Evaluator<'a> {
         // A module's names outlive whichever kernel first needed them.
         self.scopes[scope.0].names.values_mut().for_each(|binding| binding.block = Scope::HOST);
         result.map(|_| Some(scope))
+    }
+
+    pub fn composed_module(&mut self) -> Result<&'a Module<'a>> {
+        if let Some(&Some(known)) = self.modules.by_name.get(library::COMPOSED[0]) {
+            return Ok(known);
+        }
+        let module = self.modules.shelf.add(&mut self.builder, self.arena, library::COMPOSED, "")?;
+        self.modules.by_name.insert(library::COMPOSED[0], Some(module));
+        Ok(module)
     }
 
     /// The module of one of the host's functions.
@@ -222,7 +234,7 @@ impl<'a> Evaluator<'a> {
             package,
             touches: &[],
             imports_tilelang,
-            hosted: Some(function),
+            hosted: Some(function), is_composed: false,
         }))
     }
 
@@ -357,6 +369,9 @@ impl<'a> Evaluator<'a> {
                 return self.import_by_host(path, Some(name));
             }
             Some(value) => return Ok(value),
+            None if self.has_python() && path.ends_with(".language") && library::PYTHON_NAMES.contains(&name) => {
+                return self.import_by_host("wavetile.language", Some(name));
+            }
             None if self.is_pythons(joined) => return self.import_by_host(path, Some(name)),
             None => {}
         }

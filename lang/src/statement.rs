@@ -22,7 +22,10 @@ pub enum Flow<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn execute_all(&mut self, statements: &'a [Stmt]) -> Result<Flow<'a>> {
-        for statement in statements {
+        for (place, statement) in statements.iter().enumerate() {
+            if let Some(exited) = self.exited()? {
+                return self.unless_exited(exited, &statements[place..]);
+            }
             let flow = match self.execute(statement) {
                 // A dry run wants only the annotations, and a statement that it cannot run may not matter to them.
                 Err(_) if self.is_dry_run() && !self.exhausted() => Flow::Next,
@@ -295,11 +298,13 @@ impl<'a> Evaluator<'a> {
                 if self.frame.module.imports_tilelang {
                     self.builder.written_for_tilelang();
                 }
+                self.reset_exits();
                 let indices = if let [only] = indices[..] { only.into() } else { self.tuple_of(indices) };
                 item.optional_vars.iter().try_for_each(|target| self.rebind(target, indices))?;
                 let flow = self.enter(rest, body)?;
                 self.at(&item.context_expr);
                 self.builder.end()?;
+                self.reset_exits();
                 self.renew_steps();
                 Ok(flow)
             }
@@ -328,9 +333,9 @@ impl<'a> Evaluator<'a> {
 
     fn leave(&mut self, statement: &'a ast::StmtReturn) -> Result<Flow<'a>> {
         if self.builder.nesting() > self.frame.nesting.max(1) {
-            return Err(self
-                .error("`return` cannot be inside a run-time loop or condition")
-                .help("put the rest under an `else`, or keep the result in `T.alloc_var`"));
+            let value = statement.value.as_deref().map_or(Ok(Value::None), |value| self.eval(value))?;
+            self.at(statement);
+            return self.return_early(value).map(|()| Flow::Next);
         }
         let Some(expr) = statement.value.as_deref() else { return Ok(Flow::Return(Value::None)) };
         let value = self.eval(expr)?;

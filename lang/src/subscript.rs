@@ -11,6 +11,16 @@ use crate::value::{Loop, Value};
 impl<'a> Evaluator<'a> {
     pub fn subscript(&mut self, object: Value<'a>, index: Value<'a>) -> Result<Value<'a>> {
         match (object, self.known(index)) {
+            (Value::Array(_), _) if let Some(each) = self.index_lanes(index) => {
+                let lane = |at| self.subscript(object, at).and_then(|element| self.scalar(element));
+                each.into_iter().map(lane).collect::<Result<Vec<_>>>().map(|lanes| self.vector(&lanes))
+            }
+            (Value::Array(array), _) if self.vector_arrays.contains_key(&array) => {
+                let plain = |subscript| if let Subscript::Plain(index) = subscript { Some(index) } else { None };
+                let indices: Option<Vec<_>> = self.subscripts(index)?.into_iter().map(plain).collect();
+                let indices = indices.ok_or_else(|| self.error("an array of vectors takes only plain indices and slices"))?;
+                Ok(Value::Place(array, self.keep(&[&indices[..], &[Index::Range(None, None)]].concat())))
+            }
             (Value::Array(_) | Value::Place(..) | Value::Tile(_), _) => {
                 let (object, subscripts) = (self.operand(object)?, self.subscripts(index)?);
                 let builder = if self.builder.in_kernel() { &mut self.builder } else { self.host()? };
@@ -59,6 +69,16 @@ impl<'a> Evaluator<'a> {
                 self.index_sequence(object, &items, index)
             }
             _ => Err(self.expected("something that can be indexed", object)),
+        }
+    }
+
+    /// If the last of some indices is a vector, the indices for each of its lanes.
+    fn index_lanes(&self, index: Value<'a>) -> Option<Vec<Value<'a>>> {
+        match if let Value::Tuple(indices) = &index { *indices } else { std::slice::from_ref(&index) } {
+            [outer @ .., Value::Vector(lanes)] => {
+                Some(lanes.iter().map(|&lane| self.tuple(&[outer, &[lane.into()]].concat())).collect())
+            }
+            _ => None,
         }
     }
 
@@ -177,6 +197,10 @@ impl<'a> Evaluator<'a> {
                     .error(format!("`{name}` can only be written inside a kernel"))
                     .help("put this under `with T.Kernel(...):`"))
             }
+            Value::Array(array) if let Some(each) = self.index_lanes(index) => {
+                let vector = self.make_vector((self.builder.element_type(array), each.len() as u32), &[value])?;
+                each.into_iter().zip(self.lanes(vector)?).try_for_each(|(at, lane)| self.set_item(object, at, lane.into()))
+            }
             Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
                 self.subscript(object, index).and_then(|place| self.write(place, value))
             }
@@ -208,8 +232,13 @@ impl<'a> Evaluator<'a> {
 
     /// Assigns to a variable, an element or a slice.
     pub fn write(&mut self, target: Value<'a>, value: Value<'a>) -> Result<()> {
-        if matches!(value, Value::Tuple(_) | Value::List(_)) && self.is_tile(target) {
-            let (place, values) = (self.place(target)?, self.scalars(value)?);
+        if let Some((array, places)) = self.lane_places(target) {
+            let vector = self.make_vector((self.builder.element_type(array), places.len() as u32), &[value])?;
+            return places.iter().zip(self.lanes(vector)?).try_for_each(|(at, lane)| self.builder.store(array, at, lane));
+        }
+        if matches!(value, Value::Tuple(_) | Value::List(_) | Value::Vector(_)) && self.is_tile(target) {
+            let values = if let Value::Vector(lanes) = value { lanes } else { self.scalars(value)? };
+            let place = self.place(target)?;
             return self.builder.store_each(&place, values);
         }
         let (to, from) = (self.operand(target)?, self.operand(value)?);

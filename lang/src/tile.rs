@@ -30,6 +30,7 @@ impl<'a> Evaluator<'a> {
     pub fn is_tile(&mut self, value: Value<'a>) -> bool {
         match value {
             Value::Array(_) => true,
+            _ if self.lane_places(value).is_some() => false,
             Value::Place(..) | Value::Tile(_) => {
                 self.operand(value).is_ok_and(|operand| !self.builder.is_number(&operand))
             }
@@ -39,6 +40,9 @@ impl<'a> Evaluator<'a> {
 
     /// A formula of numbers or tiles, at run time.
     pub fn formula(&mut self, formula: Formula, values: &[Value<'a>]) -> Result<Value<'a>> {
+        if values.iter().any(|value| matches!(value, Value::Vector(_))) {
+            return self.lanewise(formula, values);
+        }
         let operands = values.iter().map(|&value| self.operand(value)).collect::<Result<Vec<_>>>()?;
         self.builder.compute(formula, &operands).map(|result| self.value_of(result))
     }

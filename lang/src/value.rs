@@ -46,6 +46,8 @@ pub enum Value<'a> {
     Record(&'a [(&'a str, Value<'a>)]),
     /// A typed number, which is usually known only at run time.
     Scalar(builder::Value),
+    /// Two or more of one type.
+    Vector(&'a [builder::Value]),
     /// A tensor or a tile.
     Array(Array),
     /// What `T.alloc_var` gives: naming it reads it, and assigning to it writes it.
@@ -198,6 +200,7 @@ impl Value<'_> {
             Value::Slice(_) | Value::Place(..) => "a slice",
             Value::Record(_) | Value::Foreign(_) => "an object",
             Value::Scalar(_) | Value::Variable(_) => "a run-time value",
+            Value::Vector(_) => "a vector",
             Value::Array(_) => "a buffer",
             Value::Tile(_) => "a tile",
             Value::TensorType(_) => "a tensor type",
@@ -250,7 +253,7 @@ impl Value<'_> {
     }
 
     pub fn is_run_time(&self) -> bool {
-        matches!(self, Value::Scalar(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_))
+        matches!(self, Value::Scalar(_) | Value::Vector(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_))
     }
 
     pub fn as_int(&self) -> Option<i128> {
@@ -305,6 +308,7 @@ pub fn dtype_named(name: &str) -> Option<DType> {
         "uint" => DType::U32,
         "short" => DType::I16,
         "long" | "ptr" => DType::I64,
+        "boolean" => DType::Bool,
         "float8_e4m3" => DType::F8E4M3,
         _ => return DType::from_name(name),
     }))

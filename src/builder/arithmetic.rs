@@ -209,6 +209,7 @@ functions! {
     count_ones() Function(CountOnes), false, "How many bits of an integer are set.";
     leading_zeros() Function(LeadingZeros), false, "The zeros above an integer's highest set bit.";
     atan2(other) Pair(Atan2), false, "The angle of the point (`other`, `self`).";
+    mul_add(factor, addend) Formula::MultiplyAdd, false, "`self * factor + addend`, rounded once to `float32` or `float64`.";
     hypot(other) Pair(Hypot), false, "The length of a vector of two.";
     copysign(other) Pair(CopySign), false, "The magnitude of the first, with the sign of the second.";
     next_after(other) Pair(NextAfter), false, "The float beside the first, towards the second.";

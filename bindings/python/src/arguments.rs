@@ -25,6 +25,7 @@ enum Tag {
     Fields,
     Weights,
     Object,
+    Alias,
 }
 
 pub enum Value<'py> {
@@ -67,6 +68,12 @@ impl<'py> Arguments<'py> {
         for (name, value) in kwargs.into_iter().flatten() {
             self.text(name.cast()?)?;
             self.push(&value)?;
+        }
+        // A kernel is compiled apart for one tensor as two of its parameters.
+        for (place, tensor) in self.tensors.iter().enumerate() {
+            if let Some(first) = self.tensors[..place].iter().position(|it| it.address == tensor.address) {
+                self.words.extend([Tag::Alias as u64, (first as u64) << 32 | place as u64]);
+            }
         }
         Ok(())
     }

@@ -175,6 +175,11 @@ impl Compilable {
         Ok((parameters.collect(), outline.is_factory, outline.is_tuned))
     }
 
+    fn packed_parameters(&self, py: Python) -> PyResult<BTreeMap<String, &'static str>> {
+        let packed = self.with(py, |call, _| call.packed_parameters())?;
+        Ok(packed.into_iter().map(|(name, dtype)| (name, dtype.name())).collect())
+    }
+
     fn configurations(&self, py: Python) -> PyResult<Vec<Vec<(String, String)>>> {
         self.with(py, |call, _| call.configurations())
     }

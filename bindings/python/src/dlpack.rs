@@ -111,7 +111,7 @@ impl Exchange {
 }
 
 /// Each element type's code. An element of `float4_e2m1fn` is one of two lanes.
-const CODES: [(DType, u8); 18] = [
+const CODES: [(DType, u8); 19] = [
     (DType::F16, 2),
     (DType::BF16, 4),
     (DType::F32, 2),
@@ -129,6 +129,7 @@ const CODES: [(DType, u8); 18] = [
     (DType::F8E4M3Fnuz, 11),
     (DType::F8E5M2, 12),
     (DType::F8E5M2Fnuz, 13),
+    (DType::F8E8M0, 14),
     (DType::F4E2M1, 17),
 ];
 

@@ -83,6 +83,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn refused_names() -> Vec<&'static str> {
+        internal::refused_names().collect()
+    }
+
+    #[pyfunction]
     fn target_facts(name: &str) -> PyResult<(&'static str, u32, u32, u32)> {
         internal::target_facts(name).map_err(crate::raise)
     }
@@ -98,7 +103,8 @@ mod _native {
     }
 
     #[pyfunction]
-    fn element_type(name: &str) -> Option<(&'static str, u32)> {
-        internal::dtype_named(name).map(|dtype| (dtype.name(), dtype.bits()))
+    fn element_type(name: &str) -> Option<(&'static str, u32, u32)> {
+        let (dtype, lanes) = internal::dtype_named(name).map(|it| (it, 1)).or_else(|| internal::vector_named(name))?;
+        Some((dtype.name(), dtype.bits(), lanes))
     }
 }

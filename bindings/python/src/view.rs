@@ -328,7 +328,8 @@ impl<'py> View<'py> {
         view.unpack(dtype).map(|()| view)
     }
 
-    fn unpack(&mut self, dtype: DType) -> PyResult<()> {
+    /// Takes bytes for pairs of elements, if `dtype` has 4 bits.
+    pub fn unpack(&mut self, dtype: DType) -> PyResult<()> {
         if dtype.bits() != 4 || self.dtype == dtype {
             return Ok(());
         }
@@ -436,12 +437,12 @@ pub unsafe fn host_bytes<'a>(address: u64, length: u64) -> &'a [u8] {
     unsafe { std::slice::from_raw_parts(start, length as usize) }
 }
 
-/// The fields of a `wavetile._call.Layout`, and the location, of a tensor. Anything else has none.
+/// The fields of a `wavetile._call.Layout`, and the location, the framework and the address, of a tensor. Anything else has none.
 #[pyfunction]
 pub fn describe<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
     let Some(view) = View::of(value)? else { return Ok(None) };
     let strides = (!view.is_contiguous()).then(|| view.strides.to_vec());
     let layout = (view.dtype.name(), view.shape.to_vec(), strides, view.is_aligned());
     let location = (view.location.kind, view.location.index);
-    Ok(Some((layout, location, view.framework()).into_pyobject(value.py())?.into_any()))
+    Ok(Some((layout, location, view.framework(), view.address).into_pyobject(value.py())?.into_any()))
 }

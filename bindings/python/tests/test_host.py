@@ -1,4 +1,4 @@
-"""Any Python in a factory or a kernel has the value that CPython gives it, and a changed answer compiles again."""
+"""Any Python in a factory or a kernel has CPython's value, and a changed answer compiles again."""
 
 import collections
 import contextlib
@@ -193,7 +193,7 @@ EXPRESSIONS = {
     "collections": lambda: collections.Counter("hello")["l"] + collections.defaultdict(int)["new"],
     "strings": lambda: len(f"{1234567:,}{0.5:+.1%}" + "7".zfill(3)) + int(re.sub(r"\D", "", "sm_90a")),
     "big integers": lambda: (1 << 200) // (1 << 198) + pow(3, 100, 7),
-    "types": lambda: (type(3) is int) + 2 * callable(len) + 4 * isinstance(Level.LOW, int) + ord("a"),
+    "types": lambda: (type(Level.LOW) is Level) + 2 * callable(len) + 4 * isinstance(Level.LOW, int) + ord("a"),
 }
 
 

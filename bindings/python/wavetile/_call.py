@@ -137,7 +137,7 @@ class PendingCall:
         except (ArgumentError, BufferError, RuntimeError, TypeError) as error:
             reason = str(error).partition("\n")[0]
             raise self.refusal(f"argument `{name}` cannot be passed: {reason}") from None
-        return described and (Layout(*described[0]), *described[1:])
+        return described and (Layout(*described[0]), *described[1:3])
 
     def located(self, values: dict[Any, Any]) -> "PendingCall":
         """The same where these values' tensors are."""
@@ -178,7 +178,28 @@ class PendingCall:
             for parameter in parameters
             if parameter.default not in (None, "None") and parameter.name not in values
         }
+        call._unpack()
+        call._find_aliases(list(known))
         return call
+
+    def _unpack(self) -> None:
+        """Takes a tensor of bytes for pairs of 4-bit elements, where the function declares those."""
+        of_bytes = [name for name, layout in self.layouts.items() if layout.dtype in ("int8", "uint8")]
+        packed = self.native().packed_parameters() if of_bytes and not self.is_fake else {}
+        for name in packed.keys() & of_bytes:
+            self._take(name, _native.Packed(self.values[name], packed[name]), Parameter(name), False, False)
+
+    def _find_aliases(self, order: list[str]) -> None:
+        """Makes two parameters one, if they have the same tensor and the function writes either."""
+        first: dict[str, str] = {}
+        for name in [name for name in order if name in self.layouts and not self.is_fake]:
+            described = _native.describe(self.values[name])
+            other = first.setdefault(repr(described and (described[0], described[3])), name)
+            if other == name or 0 in self.layouts[name].shape:
+                continue
+            if any(it["written"] and it["name"] in (name, other) for it in self.plan()["tensors"]):
+                self.defines[f"{name} is"] = repr(other)
+                del self.values[name], self.layouts[name]
 
     def _take(
         self, name: str, value: Any, parameter: Parameter | None, takes_sizes: bool, is_factory: bool
@@ -202,6 +223,8 @@ class PendingCall:
         elif parameter.default == "None" and (value is None or value is True):
             # An optional tensor, which `compile` is told of with True.
             self.defines |= {name: "True"} if value else {}
+        elif value is None:
+            self.defines[f"{name} is"] = "None"
         else:
             self.values[name] = value
 

@@ -26,6 +26,8 @@ _OBSTACLES: dict[type, str] = {
     ast.AsyncFunctionDef: "it has an `async`",
     ast.TryStar: "it has an `except*`",
 }
+#: Our own modules that need the compiler's target or `T`, and so are read as a user's are.
+_READ = ("wavetile.as_tilelang._targets", "wavetile._schedulers")
 #: Where the standard library and other installed packages are.
 _INSTALLED = (os.path.dirname(os.__file__), "<frozen ")
 #: The text of each function's file as it first was, since a file may change while Python runs.
@@ -116,7 +118,8 @@ class Source:
         """Why Python runs it, if it does. The compiler reads a user's code, which may use `T`."""
         names = self.function.__globals__
         is_installed = self.path.startswith(_INSTALLED) or "-packages" + os.sep in self.path
-        if is_installed and not names.get("__name__", "").startswith("wavetile.as_tilelang._targets"):
+        is_installed |= names.get("__name__", "").startswith("wavetile.")
+        if is_installed and names.get("__name__") not in _READ:
             modules = (value.__name__ for value in list(names.values()) if isinstance(value, ModuleType))
             if not any(name.partition(".")[0] in ("wavetile", "tilelang", "torch") for name in modules):
                 return "it is a library's"

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from wavetile._terms import Term, Terms
 
 _IS_ASKED = contextvars.ContextVar("is_asked", default=False)
-#: The names in `T` whose calls do nothing but give a value, so that it does not matter when they are evaluated.
+#: The names in `T` whose calls do nothing but give a value, whenever they are evaluated.
 _PURE = """Tensor Buffer StridedTensor SharedBuffer FragmentBuffer LocalBuffer Layout Fragment const dynamic
     ceildiv min max next_power_of_2"""
 _SIGNS = """add + sub - mul * truediv / floordiv // mod % pow ** lshift << rshift >> and_ & or_ | xor ^
@@ -21,7 +21,7 @@ _OPERATORS = dict(zip(_SIGNS[::2], _SIGNS[1::2], strict=True))
 
 
 class CompilerOnly(BaseException):
-    """Python runs something for the compiler, and meets what only the compiler can do. No script catches it."""
+    """Python runs something for the compiler, and meets what only the compiler can do."""
 
 
 @contextlib.contextmanager
@@ -142,7 +142,7 @@ _define_operators()
 
 
 class Lent(Symbolic):
-    """A value of the compiler's that Python has been handed. It can keep it, and do arithmetic on a number."""
+    """A value of the compiler's that Python has been handed. It can keep it, or do arithmetic on a number."""
 
     def __init__(self, number: int, is_number: bool) -> None:
         super().__init__("lent", number)
@@ -183,7 +183,7 @@ class DType(str):
     bits: int
     bytes: int
     itemsize: int
-    lanes = 1
+    lanes: int
 
     def __new__(cls, name: Any) -> "DType":
         if isinstance(name, type):
@@ -191,18 +191,19 @@ class DType(str):
         known = _native.element_type(type_name(name) or str(name))
         if known is None:
             raise ArgumentError(f"unknown element type `{name}`")
-        self = super().__new__(cls, known[0])
-        self.bits = known[1]
-        self.bytes = self.itemsize = -(-self.bits // 8)
-        return _DTYPES.setdefault(known[0], self)
+        element, bits, lanes = known
+        self = super().__new__(cls, element if lanes == 1 else f"{element}x{lanes}")
+        self.bits, self.lanes = bits, lanes
+        self.bytes = self.itemsize = -(-bits * lanes // 8)
+        return _DTYPES.setdefault(str(self), self)
 
     def is_float4(self) -> bool:
         return self.startswith("float4")
 
     is_float4_e2m1fn = is_float4
 
-    def __call__(self, value: Any) -> Any:
-        return Symbolic._named(f"language.{self}")(value)
+    def __call__(self, *values: Any) -> Any:
+        return Symbolic._named(f"language.{self}")(*values)
 
     def as_torch(self) -> Any:
         """PyTorch's type of a tensor that holds these. One of its elements is a pair of 4-bit ones."""

@@ -5,12 +5,15 @@ other names mean: here they keep their spelling, for a kernel that uses a value 
 """
 
 import builtins as _builtins
+import re as _re
 from collections.abc import Callable
 from functools import cache as _cache
 from typing import TYPE_CHECKING, Any, overload
 
 from wavetile import _native
 from wavetile._function import Function, Macro, TunedFunction
+from wavetile._function import PrimFunc as PrimFunc
+from wavetile._introspection import JITFunc as JITFunc
 from wavetile._reference import Checks
 from wavetile._symbolic import DType, Symbolic, Var
 
@@ -92,6 +95,17 @@ def next_power_of_2(x: Any) -> Any:
     )
 
 
+def meta_class(cls: type) -> type:
+    """TileLang's mark for a class whose methods build parts of a kernel. Here any class's may."""
+    return cls
+
+
+def is_float4(value: Any) -> bool:
+    """Whether an element type is a 4-bit float."""
+    return DType(value).is_float4()
+
+
+AnyDType, PrimExpr, get_tvm_dtype, is_float4_e2m1fn = Any, Symbolic, DType, is_float4
 lazy_jit, inline, symbolic, cdiv, DataType = jit, macro, dynamic, ceildiv, DType
 
 
@@ -102,7 +116,12 @@ def __getattr__(name: str) -> Any:
         return [name for name in __dir__() if not hasattr(_builtins, name)]
     if _native.element_type(name):
         return DType(name)
-    if name in _native.language_names():
+    if name in ("BaseTileScheduler", "PersistentTileScheduler"):
+        from wavetile import _schedulers
+
+        return getattr(_schedulers, name)
+    is_refused = _re.sub(r"x\d+$", "", name) in _native.refused_names() or name in _native.refused_names()
+    if is_refused or name in _native.language_names():
         return Symbolic._named(f"language.{name}")
     raise AttributeError(f"module 'wavetile.language' has no attribute {name!r}")
 

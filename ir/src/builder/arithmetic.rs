@@ -18,6 +18,7 @@ pub(super) fn promote(a: DType, b: DType) -> DType {
     let (lesser, greater) = if rank(a) < rank(b) { (a, b) } else { (b, a) };
     match () {
         _ if a == b => a,
+        _ if greater == DType::F8E8M0 || lesser == DType::F8E8M0 && greater == DType::F16 => DType::F32,
         // Neither of two floats of one size holds the other.
         _ if lesser.is_float() && lesser.bits() == greater.bits() => DType::F32,
         _ if !lesser.is_int() || !greater.is_int() || a.is_signed() == b.is_signed() => greater,

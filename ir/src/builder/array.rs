@@ -255,8 +255,19 @@ impl Builder {
         if self.data(array).dtype != self.buffers[self.data(array).buffer].dtype {
             return self.read_recast(array, &indices, mask);
         }
+        let padding = self.kernel.paddings.get(&array).copied();
+        let inside = padding.and_then(|_| self.inside(&indices, &self.data(array).shape.clone()));
         let from = self.access(array, indices, mask);
-        self.load_access(from)
+        let value = self.load_access(from)?;
+        inside.zip(padding).map_or(Ok(value), |(inside, padding)| self.select(Value::of(inside), value, Value::of(padding)))
+    }
+
+    /// Makes a read outside a tensor give this number, for the rest of the kernel.
+    pub fn pad_with(&mut self, tensor: Array, value: Value) -> Result<()> {
+        self.need_kernel("a safe value")?;
+        let value = self.expr_as(value, self.data(tensor).dtype)?;
+        self.kernel.paddings.extend((self.space(tensor) == Space::Global).then_some((tensor, value)));
+        Ok(())
     }
 
     pub(super) fn load_access(&mut self, from: Access) -> Result<Value> {

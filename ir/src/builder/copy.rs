@@ -39,8 +39,17 @@ impl Builder {
                 parts[side].extents[skipped..].copy_from_slice(&other);
             }
         }
-        let dims = [0, 1].map(|side| self.long_dims(&parts[side].extents));
+        let mut dims = [0, 1].map(|side| self.long_dims(&parts[side].extents));
         let lead = usize::from(nearness(self.space(to.array)) > nearness(self.space(from.array)));
+        // An extent that is not known until run time pairs with a 1 in the same place.
+        let is_paired = |dim: &usize| dims[lead].contains(dim) || self.exprs.as_int(parts[1 - lead].extents[*dim]).is_none();
+        if parts[0].extents.len() == parts[1].extents.len()
+            && dims[lead].len() < dims[1 - lead].len()
+            && dims[lead].iter().all(|dim| dims[1 - lead].contains(dim))
+            && dims[1 - lead].iter().all(is_paired)
+        {
+            dims[lead] = dims[1 - lead].clone();
+        }
         if dims[0].len() != dims[1].len() {
             return Err(
                 mismatch(self, &parts).help("extents of 1 aside, the two sides need as many dimensions")
@@ -86,7 +95,9 @@ impl Builder {
             return Ok(());
         }
         self.reading_first(from, to, &|builder, from, to| {
-            if let (Some(from), Some(to)) = (builder.region(from), builder.region(to)) {
+            if !builder.kernel.paddings.contains_key(&from.array)
+                && let (Some(from), Some(to)) = (builder.region(from), builder.region(to))
+            {
                 return builder.primitive(Primitive::Copy { from, to });
             }
             builder.for_elements([from, to], |builder, [source, destination]| {

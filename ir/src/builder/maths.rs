@@ -4,7 +4,7 @@ use super::arithmetic::promote;
 use super::elementary::{self, Term};
 use super::{Builder, Result, Value};
 use crate::bind::Number;
-use crate::{Binary, DType, Exprs, Unary};
+use crate::{Binary, DType, Expr, Exprs, Unary};
 
 /// A function of one number. Narrow floats are computed in `float32` and rounded once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,6 +175,14 @@ impl Builder {
             Function::CountOnes | Function::LeadingZeros => unreachable!("it is a function of an integer"),
         };
         self.cast(result, dtype)
+    }
+
+    /// `a * b + c`, rounded once to `float32`, or to `float64` if one of them is that.
+    pub fn multiply_add(&mut self, a: Value, b: Value, c: Value) -> Result<Value> {
+        let dtype = promote(self.common_type(&[a, b, c]), DType::F32);
+        let fused = Expr::Fma(self.expr_as(a, dtype)?, self.expr_as(b, dtype)?, self.expr_as(c, dtype)?);
+        let fused = self.exprs.intern(fused, dtype);
+        self.value(fused)
     }
 
     /// `x` to the power `y`. That of two integers is exact until it wraps, and is rounded towards zero if `y` is negative.

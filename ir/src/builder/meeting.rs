@@ -8,8 +8,15 @@ impl Builder {
     /// condition that only some of them meet.
     pub fn barrier(&mut self, partial: bool) -> Result<()> {
         self.need_workgroup("a barrier")?;
-        self.kernel.partial_barriers.extend(partial.then_some(self.span));
+        self.kernel.partial_barriers.extend((partial || self.kernel.has_exits).then_some(self.span));
         self.emit(Op::Barrier { global: true })
+    }
+
+    /// Says that some threads may skip the rest of the kernel.
+    pub fn allow_exit(&mut self) -> Result<()> {
+        self.need_kernel("an early exit")?;
+        self.kernel.has_exits = true;
+        Ok(())
     }
 
     /// Makes all the workgroups of the grid meet, by ending the launch and beginning another. Nothing but

@@ -172,6 +172,10 @@ struct Launching {
     remaps: FxHashMap<BufferId, view::Remap>,
     /// The indices of loops that were written as a `Parallel` inside another.
     nested: FxHashSet<Var>,
+    /// Whether some threads may have left it, so that no later barrier waits for them.
+    has_exits: bool,
+    /// What a read outside each of these tensors gives.
+    paddings: FxHashMap<Array, ExprId>,
     /// The barriers that only some threads need reach.
     partial_barriers: FxHashSet<Span>,
     /// The [grain](Facts::grain) of the variables that are seen to depend on the thread's index.

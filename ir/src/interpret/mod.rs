@@ -13,6 +13,7 @@ mod primitive;
 mod race;
 mod sanitize;
 mod scalar;
+mod unwritten;
 mod workgroup;
 
 use std::cell::OnceCell;

@@ -59,7 +59,8 @@ pub(super) struct Workgroup<'a> {
     pub overlaps: SecondaryMap<BufferId, Vec<BufferId>>,
     index: [u64; 3],
     vars: SecondaryMap<Var, Value>,
-    values: SecondaryMap<ExprId, Value>,
+    pub values: SecondaryMap<ExprId, Value>,
+    pub unwritten: super::unwritten::Unwritten,
     /// For each expression that a statement reads, the nodes under it, operands first.
     orders: SecondaryMap<ExprId, Option<Rc<[ExprId]>>>,
     /// One for the grid if a slice is run, one for each scope that is open, and then one for a parallel loop.
@@ -69,7 +70,7 @@ pub(super) struct Workgroup<'a> {
     steps: u64,
     step_limit: u64,
     first_nan: Option<&'a OnceCell<Diagnostic>>,
-    span: Span,
+    pub span: Span,
 }
 
 /// Runs every workgroup of a kernel.
@@ -90,6 +91,7 @@ pub(super) fn launch(
         index: [0; 3],
         vars: SecondaryMap::with_default(Value::Uniform(0)),
         values: SecondaryMap::with_default(Value::Uniform(0)),
+        unwritten: Default::default(),
         orders: SecondaryMap::new(),
         races: Vec::new(),
         slice: interpreter.slice,
@@ -316,6 +318,7 @@ impl<'a> Workgroup<'a> {
                     active,
                     |[condition, a, b]| if condition != 0 { a } else { b },
                 ),
+                Expr::Fma(a, b, c) => self.apply([a, b, c], active, |all| scalar::multiply_add(dtype, all)),
                 Expr::Cast(a) => self.apply([a], active, |[bits]| scalar::cast(exprs.dtype(a), dtype, bits)),
                 Expr::Reinterpret(a) => {
                     self.apply([a], active, |[a]| if dtype == DType::Bool { a.min(1) } else { a })
@@ -394,12 +397,20 @@ impl<'a> Workgroup<'a> {
     }
 
     fn stmt(&mut self, stmt: &'a Stmt, active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
+        if !self.unwritten.is_empty() {
+            self.check_written(&stmt.op, active)?;
+        }
         match &stmt.op {
             Op::Load { result, from } => {
-                let mut each = vec![0; self.threads];
+                let (mut each, mut unwritten) = (vec![0; self.threads], rustc_hash::FxHashMap::default());
                 for (thread, offset) in self.locate(from, active)? {
-                    each[thread] = self.load(from.buffer, offset, thread)?;
+                    match self.read(from.buffer, offset) {
+                        Ok(_) => each[thread] = self.load(from.buffer, offset, thread)?,
+                        Err(message) => _ = unwritten.insert(thread, Rc::new((stmt.span, message))),
+                    }
                 }
+                self.unwritten.remove(result);
+                self.unwritten.extend((!unwritten.is_empty()).then_some((*result, unwritten)));
                 self.vars[*result] = self.pack(active, each);
             }
             Op::Store { to, value } => {

@@ -131,7 +131,7 @@ impl Verifier<'_> {
             Expr::Select(..) => types == [DType::Bool.into(), ty, ty],
             Expr::Cast(_) => types[0].length == ty.length,
             Expr::Reinterpret(_) => bits(types[0]) == bits(ty),
-            Expr::Fma(..) => lowered && dtype.is_float() && types == [ty; 3],
+            Expr::Fma(..) => (lowered || dtype.bits() >= 32) && dtype.is_float() && types == [ty; 3],
             Expr::Vector(_) => {
                 lowered && types.len() == ty.length as usize && types.iter().all(|item| *item == dtype.into())
             }

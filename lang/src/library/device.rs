@@ -26,6 +26,11 @@ pub const TABLE: &[Builtin] = operations![
     row("get_thread_extent", "dim=", |e, a| {
         dimension(e, a[0]).and_then(|dim| e.builder.thread_extent(dim)).map(|count| Value::Int(count.into()))
     }),
+    /// All three of those.
+    #[rust = "[Builder::threads_along] for each"]
+    row("get_thread_extents", "", |e, _| {
+        (0..3).map(|dim| Ok(e.builder.thread_extent(dim)?.into())).collect::<Result<_>>().map(|all| e.tuple_of(all))
+    }),
     /// The workgroup's index along a dimension of the grid.
     #[rust = "[Builder::workgroup]"]
     row("get_block_binding", "dim=", |e, a| {
@@ -40,6 +45,11 @@ pub const TABLE: &[Builtin] = operations![
     #[rust = "[Builder::workgroups]"]
     row("get_block_extent", "dim=", |e, a| {
         dimension(e, a[0]).and_then(|dim| e.builder.workgroup(dim)).map(|(_, count)| count.into())
+    }),
+    /// The grid's three extents.
+    #[rust = "[Builder::workgroups] for each"]
+    row("get_block_extents", "", |e, _| {
+        (0..3).map(|dim| Ok(e.builder.workgroup(dim)?.1)).collect::<Result<_>>().map(|all| e.tuple_of(all))
     }),
     /// TileLang's `get_thread_binding` by a name such as `threadIdx.x`.
     #[rust = "[Builder::thread_along]"]

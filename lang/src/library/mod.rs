@@ -7,23 +7,28 @@ macro_rules! operations {
     };
 }
 
+mod composed;
 mod device;
 mod explicit;
 mod expressions;
 mod methods;
 mod python;
 mod reducers;
+mod refused;
 mod scalars;
 mod structure;
 mod tiles;
+mod vectors;
 mod warps;
 
 use wavetile_ir::DType;
 use wavetile_ir::builder::Result;
 use wavetile_ir::spelling::misspelt;
 
+pub use composed::SCRIPT as COMPOSED;
 pub use expressions::permuted;
 pub use methods::methods;
+pub use refused::{REFUSED, names as refused_names};
 
 use crate::call::Arguments;
 use crate::evaluator::{Evaluator, suggest};
@@ -61,6 +66,7 @@ const HINTS: &[&str] = &[
     "k_pack",
     "loop_layout",
     "memory_order",
+    "name",
     "order",
     "prefer_async",
     "prefer_instruction",
@@ -70,6 +76,21 @@ const HINTS: &[&str] = &[
     "unroll_factor",
     "use_tma",
     "wg_wait",
+];
+
+/// The names in `T` that the Python package has, and the evaluator does not.
+pub const PYTHON_NAMES: &[&str] = &[
+    "AnyDType",
+    "BaseTileScheduler",
+    "JITFunc",
+    "PersistentTileScheduler",
+    "PrimExpr",
+    "PrimFunc",
+    "Var",
+    "get_tvm_dtype",
+    "is_float4",
+    "is_float4_e2m1fn",
+    "meta_class",
 ];
 
 /// The packages whose names are all found in one place, however they are reached.
@@ -83,6 +104,8 @@ const OWN: &[&[Builtin]] = &[
     expressions::TABLE,
     expressions::REDUCTIONS,
     scalars::TABLE,
+    composed::TABLE,
+    vectors::TABLE,
     device::TABLE,
     warps::TABLE,
     explicit::TABLE,
@@ -227,6 +250,8 @@ pub fn operations() -> Vec<(&'static str, &'static str, Vec<Operation>)> {
         subject("Tiles", "T", &[tiles::TABLE, reducers::TABLE]),
         subject("Tile expressions", "T", &[expressions::TABLE, expressions::REDUCTIONS]),
         subject("Numbers", "T", &[scalars::TABLE]),
+        subject("Rounding, random numbers and CUDA's functions", "T", &[composed::TABLE]),
+        subject("Vectors", "T", &[vectors::TABLE]),
         subject("Threads and the device", "T", &[device::TABLE, warps::TABLE]),
         subject("Scopes and pools", "T", &[explicit::TABLE]),
         subject("Weights", "T.io", &[structure::IO]),
@@ -276,6 +301,8 @@ pub fn member<'a>(evaluator: &Evaluator<'a>, path: &str, name: &'a str) -> Optio
         _ if name == "GemmWarpPolicy" => {
             Some(evaluator.record(&tiles::POLICIES.map(|(name, _)| (name, Value::Str(name)))))
         }
+        _ if crate::vector::vector_named(name).is_some() => Some(Value::Str(name)),
+        "wavetile.language" | "tilelang.language" if name == "tfloat32" => Some(Value::Str(name)),
         _ => OWN.iter().find_map(|table| find(table, name)).or_else(dtype),
     }
 }
@@ -291,6 +318,12 @@ pub fn refuse_unknown(evaluator: &Evaluator, path: &str, name: &str) -> Result<(
         }
         _ => return Ok(()),
     };
+    if let Some(error) = refused::refusal(evaluator, name).filter(|_| prefix == "T") {
+        return Err(error);
+    }
+    if prefix == "T" && PYTHON_NAMES.contains(&name) {
+        return Err(evaluator.error(format!("`T.{name}` needs Python")).help("call the function from Python"));
+    }
     let error = evaluator.error(format!("unknown name `{prefix}.{name}`"));
     Err(match misspelt(name, known) {
         Some(known) => error.help(format!("did you mean `{prefix}.{known}`?")),

@@ -214,9 +214,9 @@ pub const TABLE: &[Builtin] = operations![
     /// `not x`.
     #[rust = "[std::ops::Not]"]
     row("Not", "x", |e, a| e.unary(UnaryOp::Not, a[0])),
-    /// TileLang's hint for a branch. It gives its argument.
+    /// TileLang's hints for a branch and for its parser. They give their argument.
     #[rust = "the [Value] itself"]
-    row("likely", "x", |_, a| Ok(a[0])),
+    row("likely|meta_var", "x", |_, a| Ok(a[0])),
     /// `t if cond else f`.
     #[rust = "[Builder::either]"]
     row("if_then_else", "cond t f", select),
@@ -229,9 +229,15 @@ pub const TABLE: &[Builtin] = operations![
     /// One of two values, both of which are computed.
     #[rust = "[Value::select]"]
     row("Select|where", "condition true_value false_value", select),
-    /// The same number in another type.
+    /// The same number in another type. A float is rounded to nearest, or as `"rz"`, `"rp"` or `"rm"` says.
     #[rust = "[Value::cast]"]
-    row("cast", "value dtype", cast),
+    row("cast", "value dtype round= sat= rbits=", |e, a| match a[2] {
+        _ if !e.truth(a[3].or(Value::Bool(true)))? && e.lanes_of(a[1])?.0.bits() <= 8 => {
+            Err(e.error("floats of 8 bits or fewer always saturate").help("leave `sat=False` out"))
+        }
+        Value::None | Value::Str("") => cast(e, a),
+        mode => super::composed::each_lane(e, "cast", &[a[0], a[1], mode]),
+    }),
     /// TileLang's `cast` with the type first.
     #[rust = "[Value::cast]"]
     row("Cast|IntImm|FloatImm", "dtype value", |e, a| cast(e, &[a[1], a[0]])),
@@ -243,7 +249,14 @@ pub const TABLE: &[Builtin] = operations![
         if let Value::Str("handle") = dtype {
             return Ok(Value::None);
         }
-        e.formula(Formula::Reinterpret(e.dtype(dtype)?), &[value])
+        let (dtype, count) = e.lanes_of(dtype)?;
+        if count == 1 && !matches!(value, Value::Vector(_)) {
+            return e.formula(Formula::Reinterpret(dtype), &[value]);
+        }
+        match e.lanes(value).and_then(|lanes| e.repack(&lanes, dtype))? {
+            lanes if lanes.len() == count as usize => Ok(e.vector(&lanes)),
+            lanes => Err(e.error(format!("these bits make {} of {dtype}, not {count}", lanes.len()))),
+        }
     }),
     /// A floating-point type's infinity.
     #[rust = "[Builder::constant] of [f32::INFINITY], and [Value::cast]"]
@@ -266,8 +279,9 @@ pub fn limits<'a>(dtype: DType) -> [Value<'a>; 2] {
 
 /// A number in another type, or a whole tensor converted.
 pub fn cast<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
-    let dtype = e.dtype(a[1])?;
+    let (dtype, lanes) = e.lanes_of(a[1])?;
     match a[0] {
+        value if lanes > 1 => e.make_vector((dtype, lanes), &[value]),
         Value::Array(tensor) if !e.builder.in_kernel() => e.host()?.convert(tensor, dtype).map(Value::from),
         value => e.formula(Formula::Cast(dtype), &[value]),
     }

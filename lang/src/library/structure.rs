@@ -58,7 +58,10 @@ pub const TABLE: &[Builtin] = operations![
     row("StridedTensor", "shape strides dtype=", |e, a| tensor(e, a[0], a[2], a[1])),
     /// The element type of this name.
     #[rust = "[DType]"]
-    row("dtype|DataType", "name", |e, a| e.dtype(a[0]).map(|dtype| Value::Str(dtype.name()))),
+    row("dtype|DataType", "name", |e, a| match e.lanes_of(a[0])? {
+        (dtype, 1) => Ok(Value::Str(dtype.name())),
+        _ => Ok(a[0]),
+    }),
     /// Sizes that are compiled in, from the tensors or a definition. Of a number, that number.
     #[rust = "[Builder::const_size], [Builder::constant]"]
     row("const", "name|value dtype=", |e, a| match a[0] {
@@ -130,7 +133,7 @@ pub const TABLE: &[Builtin] = operations![
     }),
     /// A loop over the tiles `index`, `index + wave_size`, ... of a domain.
     #[rust = "[Builder::persistent]"]
-    row("Persistent", "domain wave_size index group_size=", |e, a| {
+    row("Persistent", "domain wave_size index group_size= ~", |e, a| {
         let (domain, group) = (e.scalars(a[0])?, e.scalar(a[3].or(Value::Int(8)))?);
         let steps = [e.scalar(a[2])?, e.scalar(a[1])?, group];
         Ok(looping(e, Loop::Persistent(domain, steps)))
@@ -138,6 +141,9 @@ pub const TABLE: &[Builtin] = operations![
     /// TileLang's spelling of `break`.
     #[rust = "[Builder::break_loop]"]
     row("loop_break", "", |e, _| e.build_jump(true).map(Value::from)),
+    /// Ends the kernel for this thread.
+    #[rust = "[Builder::when] around the rest"]
+    row("thread_return", "", |e, _| e.leave_kernel()),
     /// TileLang's way to make a statement of an expression. It does nothing.
     #[rust = "a statement, or [drop]"]
     row("evaluate", "value", |_, _| Ok(Value::None)),
@@ -150,7 +156,8 @@ pub const TABLE: &[Builtin] = operations![
     /// Scheduling hints, which are ignored because the compiler makes those choices itself.
     #[rust = "none is needed; [Compilation::explain] shows the choices"]
     row(
-        "use_swizzle|disable_warp_group_reg_alloc|no_set_max_nreg|func_attr|annotate_l2_hit_ratio",
+        "use_swizzle|disable_warp_group_reg_alloc|no_set_max_nreg|func_attr|annotate_l2_hit_ratio|annotate_pass_configs|\
+         annotate_compile_flags|annotate_restrict_buffers|annotate_host_mapped_buffers|prefetch_l1|prefetch_l2|prefetchu_l1",
         "*values **options",
         |_, _| Ok(Value::None),
     ),

@@ -1,7 +1,7 @@
 //! The names in `T` that allocate tiles and work on them.
 
 use wavetile_ir::builder::{
-    Builder, Formula, GemmOptions, Index, Place, ReduceOptions, Reducing, Result, Window, Work,
+    self, Builder, Formula, GemmOptions, Index, Place, ReduceOptions, Reducing, Result, Window, Work,
 };
 use wavetile_ir::{Binary, Combine, DType, Space, Unary, WavePolicy};
 
@@ -14,6 +14,7 @@ pub const POLICIES: [(&str, WavePolicy); 3] =
 
 const ALLOCATE: &str = "shape dtype= scope= layout=";
 const REDUCE: &str = "&buffer &out= dim= clear= nan_propagate= dispatch= ~";
+const REDUCE_BITS: &str = "&buffer &out dim= clear= batch= ~";
 const REDUCE_TO_INDEX: &str = "&buffer &out= dim= nan_propagate=";
 const SCAN: &str = "&src &dst= dim= reverse= dispatch=";
 const ATOMIC: &str = "&dst &value memory_order= return_prev= ~";
@@ -34,8 +35,12 @@ pub const TABLE: &[Builtin] = operations![
     /// A variable for each thread. Assigning to its name stores.
     #[rust = "[Builder::variable]"]
     row("alloc_var", "dtype init= scope=", |e, a| {
-        let (dtype, init) = (e.dtype(a[0])?, if let Value::Str(_) = a[1] { Value::None } else { a[1] });
-        let variable = Value::Variable(e.builder.allocate("", Space::Local, dtype, &[1.into()])?);
+        let init = if let Value::Str(_) = a[1] { Value::None } else { a[1] };
+        let array = allocate(e, &[Value::Int(1), a[0], Value::None, Value::None], Space::Local)?;
+        let variable = match e.lanes_of(a[0])? {
+            (_, 1) => Value::Variable(e.array(array)?),
+            _ => e.subscript(array, Value::Int(0))?,
+        };
         e.write(variable, init.or(Value::Int(0))).map(|()| variable)
     }),
     /// The same elements, in row-major order, in another shape.
@@ -87,6 +92,15 @@ pub const TABLE: &[Builtin] = operations![
     /// The largest magnitudes along a dimension.
     #[rust = "[Reduction::of_magnitudes]"]
     row("reduce_absmax", REDUCE, |e, a| reduce(e, a, Combine::Max, true)),
+    /// The bits that all elements along a dimension have.
+    #[rust = "[Builder::reduce]"]
+    row("reduce_bitand", REDUCE_BITS, |e, a| reduce_bits(e, a, "bitwise_and")),
+    /// The bits that any of them has.
+    #[rust = "[Builder::reduce]"]
+    row("reduce_bitor", REDUCE_BITS, |e, a| reduce_bits(e, a, "bitwise_or")),
+    /// The bits that an odd number of them have.
+    #[rust = "[Builder::reduce]"]
+    row("reduce_bitxor", REDUCE_BITS, |e, a| reduce_bits(e, a, "bitwise_xor")),
     /// The index of the first maximum along a dimension.
     #[rust = "[Array::argmax_to]"]
     row("reduce_argmax", REDUCE_TO_INDEX, |e, a| reduce_to_index(e, a, Combine::Max)),
@@ -95,10 +109,13 @@ pub const TABLE: &[Builtin] = operations![
     row("reduce_argmin", REDUCE_TO_INDEX, |e, a| reduce_to_index(e, a, Combine::Min)),
     /// Reduces by a reduction's name, or several tiles together by a function.
     #[rust = "[Array::reduce_to], [Builder::reduce]"]
-    row("reduce", "&buffer &out reduce_type dim= clear=", |e, a| {
+    row("reduce", "&buffer &out reduce_type dim= clear= batch= nan_propagate= ~", |e, a| {
         let Value::Str(name) = a[2] else { return reduce_with(e, a) };
+        if let Some(operation) = name.strip_prefix("bit") {
+            return reduce_bits(e, &[a[0], a[1], a[3], a[4]], &format!("bitwise_{operation}"));
+        }
         let combine = combine(e, Value::Str(name.trim_start_matches("abs")))?;
-        reduce(e, &[a[0], a[1], a[3], a[4], Value::None, Value::None], combine, name.starts_with("abs"))
+        reduce(e, &[a[0], a[1], a[3], a[4], a[6], Value::None], combine, name.starts_with("abs"))
     }),
     /// The running sums along a dimension, in place or into `dst`.
     #[rust = "[Array::scan_to] with [Combine::Sum]"]
@@ -143,13 +160,22 @@ pub const TABLE: &[Builtin] = operations![
     /// TileLang's layouts of tiles, which are ignored because the compiler finds its own.
     #[rust = "[Array::with_layout] sets one"]
     row(
-        "Fragment|make_swizzled_layout|make_mma_swizzle_layout|make_mfma_swizzle_layout",
+        "Fragment|PartialFragment|make_swizzled_layout|make_mma_swizzle_layout|make_mfma_swizzle_layout",
         "*values **options",
         |_, _| Ok(Value::Record(&[])),
     ),
     /// The layout that leaves the elements in row-major order.
     #[rust = "none is needed; see [Array::with_layout]"]
     row("make_linear_layout", "&buffer", |_, _| Ok(Value::Record(&[]))),
+    /// For some tensors, the number that a read outside them gives for the rest of the kernel, in place of zero.
+    #[rust = "[Builder::either] on the indices"]
+    row("annotate_safe_value", "safe_value_map", |e, a| {
+        for (tensor, value) in e.entries(a[0])? {
+            let (tensor, value) = (e.array(tensor)?, e.scalar(value)?);
+            e.builder.pad_with(tensor, value)?;
+        }
+        Ok(Value::None)
+    }),
     /// Changes where a tensor's elements lie, for the rest of the kernel.
     #[rust = "[Array::rearrange]"]
     row("annotate_layout", "layout_map", annotate_layout),
@@ -169,12 +195,13 @@ pub fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> R
                 .help("the scopes are shared, local.fragment, local and global"));
         }
     };
-    let (shape, dtype) = (e.scalars(a[0])?, e.dtype(a[1].or(Value::Str("float32")))?);
-    let array = e.host()?.allocate("", space, dtype, shape)?;
+    let (mut shape, (dtype, lanes)) = (e.scalars(a[0])?.to_vec(), e.lanes_of(a[1].or(Value::Str("float32")))?);
+    shape.extend((lanes > 1).then(|| builder::Value::from(lanes)));
+    let array = e.host()?.allocate("", space, dtype, &shape)?;
     if !a[3].is_none() {
         e.builder.set_layout(array, e.str(a[3])?)?;
     }
-    Ok(array.into())
+    Ok(e.hide_lanes(array, lanes))
 }
 
 pub fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
@@ -191,13 +218,17 @@ pub fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
 /// A view with a shape and a type, either of which may be left as it is.
 pub fn view<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let array = e.array(a[0])?;
-    let old: DType = e.builder.element_type(array);
-    let dtype = if a[2].is_none() { old } else { e.dtype(a[2])? };
-    let mut shape = if a[1].is_none() { e.builder.shape(array) } else { e.scalars(a[1])?.to_vec() };
-    if let Some(last) = shape.last_mut().filter(|_| a[1].is_none() && dtype.bits() != old.bits()) {
+    let old: (DType, u32) = (e.builder.element_type(array), e.vector_arrays.get(&array).copied().unwrap_or(1));
+    let (dtype, lanes) = if a[2].is_none() { old } else { e.lanes_of(a[2])? };
+    let mut shape = if a[1].is_none() { e.attribute(a[0], "shape") } else { Ok(a[1]) }
+        .and_then(|shape| e.scalars(shape))?
+        .to_vec();
+    if let Some(last) = shape.last_mut().filter(|_| a[1].is_none() && dtype.bits() * lanes != old.0.bits() * old.1) {
         *last = (-1).into();
     }
-    e.host()?.view(array, &shape, dtype).map(Value::from)
+    shape.extend((lanes > 1).then(|| builder::Value::from(lanes)));
+    let view = e.host()?.view(array, &shape, dtype)?;
+    Ok(e.hide_lanes(view, lanes))
 }
 
 fn dispatch<'a>(
@@ -250,7 +281,8 @@ fn reduce<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine, absolute
     }
     let (from, to, dim) = (e.source(a[0])?, e.place(a[1])?, e.small(a[2].or(Value::Int(-1)), "a dimension")?);
     let options = ReduceOptions { combine, absolute, dim, accumulate: !e.truth(a[3].or(Value::Bool(true)))? };
-    match e.truth(a[4])? && combine != Combine::Sum {
+    // In this place TileLang has `batch`, a hint.
+    match !matches!(a[4], Value::Int(_)) && e.truth(a[4])? && combine != Combine::Sum {
         true => e.builder.reduce_keeping_nans(&from, &to, options).map(Value::from),
         false => dispatch(e, Work::Reduce(combine), a[5], |b| b.reduce(&from, &to, options)),
     }
@@ -277,6 +309,11 @@ fn reduce_to_index<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine)
     let (from, to) = (e.source(a[0])?, e.place(a[1])?);
     let (dim, keeps_nans) = (e.small(a[2].or(Value::Int(-1)), "a dimension")?, e.truth(a[3])?);
     e.builder.reduce_to_index(combine, &from, &to, dim, keeps_nans).map(Value::from)
+}
+
+fn reduce_bits<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], operation: &str) -> Result<Value<'a>> {
+    let combiner = super::find(super::scalars::TABLE, operation).unwrap_or(Value::None);
+    reduce_with(e, &[a[0], a[1], combiner, a[2], a[3]])
 }
 
 /// A reduction of one tile or of several, whose combiner is a function of the script.

@@ -44,6 +44,15 @@ pub const TABLE: &[Builtin] = operations![
     row("ballot|ballot_sync", VOTE, |e, a| {
         vote(e, a, true).and_then(|bits| e.builder.cast(bits, DType::U64)).map(Value::from)
     }),
+    /// A `uint64` with a bit for each thread of the warp. It cannot be under a run-time condition.
+    #[rust = "[Value::ballot]"]
+    row("activemask", "", |e, _| {
+        if e.builder.is_conditional() {
+            let error = e.error("which threads run together under a condition differs from GPU to GPU");
+            return Err(error.help("take `T.ballot` of the condition, before it"));
+        }
+        e.builder.ballot(true.into()).and_then(|bits| e.builder.cast(bits, DType::U64)).map(Value::from)
+    }),
     /// 1 if the predicate holds in any thread of the warp, and otherwise 0.
     #[rust = "[Value::ballot]"]
     row("any_sync", VOTE, |e, a| vote(e, a, true).and_then(|bits| flag(e, Binary::Ne, bits))),
@@ -71,7 +80,7 @@ fn reduce<'a>(e: &mut Evaluator<'a>, op: Binary, value: Value<'a>) -> Result<Val
 
 /// The lanes where the predicate has this truth.
 fn vote<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], truth: bool) -> Result<Number> {
-    if !a[1].is_none() && !matches!(a[1].as_int(), Some(-1 | 0xFFFF_FFFF)) {
+    if !a[1].is_none() && !matches!(e.known(a[1]).as_int(), Some(-1 | 0xFFFF_FFFF)) {
         return Err(e
             .error("a vote takes the whole warp, so its mask must be the number 0xFFFFFFFF")
             .help("have every thread vote, and put the mask in the predicate"));

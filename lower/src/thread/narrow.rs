@@ -12,6 +12,14 @@ pub fn cast(exprs: &mut Exprs, value: ExprId, to: DType) -> ExprId {
     let small = |dtype: DType| number::format(dtype).filter(|_| dtype.bits() <= 8);
     match (small(from), small(to)) {
         _ if from == to => value,
+        _ if from == DType::F8E8M0 => {
+            let wide = widen_scale(exprs, value);
+            cast(exprs, wide, to)
+        }
+        _ if to == DType::F8E8M0 => {
+            let wide = cast_to_odd(exprs, value);
+            shrink_to_scale(exprs, wide)
+        }
         (Some(format), _) => {
             let wide = widen(exprs, value, format);
             if to == DType::BF16 { upper_half(exprs, wide) } else { cast(exprs, wide, to) }
@@ -67,6 +75,39 @@ fn to_odd(exprs: &mut Exprs, mut value: ExprId) -> ExprId {
     let (truncated, lost) = (exprs.binary(Binary::Sub, bits, above), exprs.binary(Binary::Or, above, below));
     let odd = exprs.binary(Binary::Or, truncated, lost);
     exprs.reinterpret(odd, DType::F32)
+}
+
+/// The same for any type.
+fn cast_to_odd(exprs: &mut Exprs, value: ExprId) -> ExprId {
+    if exprs.dtype(value).bits() <= 8 { cast(exprs, value, DType::F32) } else { to_odd(exprs, value) }
+}
+
+/// The least scale, 2⁻¹²⁷, is this subnormal `float32`.
+const LEAST_SCALE: u32 = 1 << 22;
+
+fn widen_scale(exprs: &mut Exprs, value: ExprId) -> ExprId {
+    let exponent = exprs.reinterpret(value, DType::U8);
+    let exponent = exprs.cast(exponent, DType::U32);
+    let bits = exprs.binary_int(Binary::Shl, exponent, 23);
+    // That bit also makes a NaN of the largest exponent.
+    let inner = exprs.binary_int(Binary::Sub, exponent, 1);
+    let (is_inner, extreme) = (exprs.binary_int(Binary::Lt, inner, 0xFE), exprs.binary_int(Binary::Or, bits, LEAST_SCALE));
+    let bits = exprs.select(is_inner, bits, extreme);
+    exprs.reinterpret(bits, DType::F32)
+}
+
+fn shrink_to_scale(exprs: &mut Exprs, value: ExprId) -> ExprId {
+    let bits = exprs.reinterpret(value, DType::U32);
+    let magnitude = exprs.binary_int(Binary::And, bits, i32::MAX);
+    let raised = exprs.binary_int(Binary::Add, magnitude, (1 << 23) - 1);
+    let exponent = exprs.binary_int(Binary::Shr, raised, 23);
+    let exponent = exprs.binary_int(Binary::Min, exponent, 0xFE);
+    let [least, nan] = [0, 0xFF].map(|bits| exprs.int(DType::U32, bits));
+    let (is_least, is_nan) = (exprs.binary_int(Binary::Le, magnitude, LEAST_SCALE), exprs.binary(Binary::Ne, value, value));
+    let exponent = exprs.select(is_least, least, exponent);
+    let exponent = exprs.select(is_nan, nan, exponent);
+    let exponent = exprs.cast(exponent, DType::U8);
+    exprs.reinterpret(exponent, DType::F8E8M0)
 }
 
 fn storage(dtype: DType) -> DType {

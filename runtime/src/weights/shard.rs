@@ -253,7 +253,7 @@ impl Shard {
 }
 
 /// Each type that both we and the format have.
-const TYPES: [(Dtype, DType); 18] = [
+const TYPES: [(Dtype, DType); 19] = [
     (Dtype::BOOL, DType::Bool),
     (Dtype::I8, DType::I8),
     (Dtype::U8, DType::U8),
@@ -268,6 +268,7 @@ const TYPES: [(Dtype, DType); 18] = [
     (Dtype::F8_E5M2, DType::F8E5M2),
     (Dtype::F8_E4M3FNUZ, DType::F8E4M3Fnuz),
     (Dtype::F8_E5M2FNUZ, DType::F8E5M2Fnuz),
+    (Dtype::F8_E8M0, DType::F8E8M0),
     (Dtype::BF16, DType::BF16),
     (Dtype::F16, DType::F16),
     (Dtype::F32, DType::F32),

@@ -1,7 +1,7 @@
 //! What is made from the table of operations: the page of script names, the same page for rustdoc, and the Python stubs.
 
 use wavetile_ir::DType;
-use wavetile_lang::{Operation, operations};
+use wavetile_lang::{Operation, REFUSED, operations};
 
 use super::{MARK, listed, page, resolve_links, table};
 use crate::harness::assert_kept;
@@ -53,8 +53,10 @@ which are accepted and ignored. The functions of numbers take tiles too, and in 
         };
         text += &format!("\n## {title}\n\n{}", table("name | meaning | in Rust", rows.iter().map(row)));
     }
+    let refused = |(names, reason, instead): &(&str, &str, &str)| format!("{} | It {reason} | {instead}", listed(names.split(' ')));
+    text += &format!("\n## TileLang's names that are refused\n\n{}", table("names | why | instead", REFUSED.iter().map(refused)));
     let types = listed(DType::ALL.iter().map(|dtype| format!("T.{dtype}")));
-    format!("{text}\n## Element types\n\n{types}. In Rust each is a {}.\n", item("DType"))
+    format!("{text}\n## Element types\n\n{types}. In Rust each is a {}. With `x2`, `x4` and so on to `x64`, each is a vector's.\n", item("DType"))
 }
 
 #[test]
@@ -104,7 +106,7 @@ fn python_parameters(row: &Operation) -> String {
 }
 
 fn stub(row: &Operation) -> String {
-    let mut names = row.names.split('|').filter(|name| !name.starts_with('_'));
+    let mut names = row.names.split('|').filter(|name| !name.starts_with('_') || row.names.starts_with('_'));
     let (name, given, meaning) = (names.next().unwrap(), python_parameters(row), row.meaning);
     let definition = match name {
         // Annotations must be types.

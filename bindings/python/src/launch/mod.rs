@@ -235,6 +235,13 @@ impl Launch {
         for tensor in &arguments.tensors {
             views.push(tensor.view(&arguments.words)?);
         }
+        for (parameter, &slot) in plan.parameters.iter().zip(&this.slots) {
+            if let (Parameter::Tensor(index), Value::Tensor(view)) = (parameter, &arguments.values[slot].1)
+                && matches!(views[*view].dtype, DType::I8 | DType::U8)
+            {
+                views[*view].unpack(plan.tensors[*index as usize].dtype)?;
+            }
+        }
         let mut made = SmallVec::<[View; 2]>::new();
         let mut passed = SmallVec::<[Passed; 12]>::new();
         let mut tensors = Placed::new();

@@ -73,6 +73,8 @@ pub enum Formula {
     Remainder,
     /// [`Builder::power`].
     Power,
+    /// [`Builder::multiply_add`].
+    MultiplyAdd,
     /// [`Builder::select`].
     Select,
     /// [`Builder::cast`].
@@ -302,6 +304,7 @@ impl Builder {
             (Formula::Function(function), &[x]) => self.function(function, x),
             (Formula::Pair(function), &[a, b]) => self.function_of_two(function, a, b),
             (Formula::Binary(op), &[a, b]) => self.binary(op, a, b),
+            (Formula::MultiplyAdd, &[a, b, c]) => self.multiply_add(a, b, c),
             (Formula::Divide, &[a, b]) => self.divide(a, b),
             (Formula::FloorDivide, &[a, b]) => self.floordiv(a, b),
             (Formula::CeilDivide, &[a, b]) => self.ceildiv(a, b),
