@@ -102,7 +102,9 @@ pub fn encode_float(dtype: DType, value: f64) -> u64 {
 pub fn limits(dtype: DType) -> [crate::bind::Number; 2] {
     let most = match (dtype, format(dtype)) {
         (_, Some(format)) => decode_float(dtype, format.largest),
-        (DType::F8E8M0, _) => return [0, 0xFE].map(|bits| crate::bind::Number::Float(decode_float(dtype, bits))),
+        (DType::F8E8M0, _) => {
+            return [0, 0xFE].map(|bits| crate::bind::Number::Float(decode_float(dtype, bits)));
+        }
         (DType::F32, _) => f32::MAX.into(),
         (DType::F64, _) => f64::MAX,
         _ => return <[i128; 2]>::from(int_range(dtype)).map(crate::bind::Number::Int),

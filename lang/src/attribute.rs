@@ -14,14 +14,6 @@ impl<'a> Evaluator<'a> {
             Value::Path(path) => self.path_member(path, name),
             Value::Script(script) => self.script_member(script, name),
             Value::Foreign(_) => self.ask("getattr", &[object, Value::Str(name)]),
-            Value::Set(_)
-                if matches!(name, "add" | "clear" | "discard" | "pop" | "remove")
-                    || name.ends_with("update") =>
-            {
-                Err(self
-                    .error("a set that is written in braces cannot change")
-                    .help("make it with `set(...)`, from Python"))
-            }
             _ => self
                 .or_python("getattr", &[object, Value::Str(name)], |this| this.own_attribute(object, name)),
         }
@@ -47,7 +39,7 @@ impl<'a> Evaluator<'a> {
 
     /// An object's data. What is costly or changes the plan is made only if it is `wanted`.
     fn fields(&mut self, object: Value<'a>, wanted: &str) -> Result<Vec<(&'a str, Value<'a>)>> {
-        let typed = |dtype: DType| ("dtype", Value::Str(dtype.name()));
+        let typed = |dtype: DType| ("dtype", Value::from(dtype));
         let shaped = |this: &Self, dtype, shape: Vec<_>, strides: Vec<_>| {
             let rank = Value::Int(shape.len() as i128);
             vec![
@@ -60,7 +52,9 @@ impl<'a> Evaluator<'a> {
         Ok(match object {
             Value::Record(fields) => fields.to_vec(),
             Value::Scalar(value) => vec![typed(self.builder.dtype(value))],
-            Value::Vector(lanes) => vec![("dtype", self.text(&format!("{}x{}", self.builder.dtype(lanes[0]), lanes.len()))?)],
+            Value::Vector(lanes) => {
+                vec![("dtype", self.text(&format!("{}x{}", self.builder.dtype(lanes[0]), lanes.len()))?)]
+            }
             Value::Array(array) if let Some(&lanes) = self.vector_arrays.get(&array) => {
                 let (dtype, shape) = (self.builder.element_type(array), self.builder.shape(array));
                 let shape = self.tuple_of(shape[..shape.len() - 1].to_vec());
@@ -94,8 +88,12 @@ impl<'a> Evaluator<'a> {
                 }
                 None => Vec::new(),
             },
-            Value::Str(text) if let Some((dtype, lanes)) = dtype_named(text).map(|it| (it, 1)).or_else(|| vector_named(text)) => {
-                let [bits, bytes, lanes] = [dtype.bits(), (dtype.bits() * lanes).div_ceil(8), lanes].map(|it| Value::Int(it.into()));
+            Value::Str(text)
+                if let Some((dtype, lanes)) =
+                    dtype_named(text).map(|it| (it, 1)).or_else(|| vector_named(text)) =>
+            {
+                let [bits, bytes, lanes] =
+                    [dtype.bits(), (dtype.bits() * lanes).div_ceil(8), lanes].map(|it| Value::Int(it.into()));
                 vec![("bits", bits), ("bytes", bytes), ("itemsize", bytes), ("lanes", lanes)]
             }
             Value::Pool(pool) => vec![("offset", Value::Int(self.builder.pool_offset(pool).into()))],

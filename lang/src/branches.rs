@@ -52,7 +52,8 @@ impl<'a> Evaluator<'a> {
             Some((last, _)) => this.execute_all(&last.body),
             None => Ok(Flow::Next),
         };
-        self.eval_truth(test).and_then(|value| self.run_sides(test, value, |this| this.execute_all(body), otherwise))
+        self.eval_truth(test)
+            .and_then(|value| self.run_sides(test, value, |this| this.execute_all(body), otherwise))
     }
 
     /// `with T.If(...)`, whose condition has this value.
@@ -70,7 +71,9 @@ impl<'a> Evaluator<'a> {
             _ => ("", &[][..]),
         };
         match Vec::from_iter(sides.iter().map(side))[..] {
-            [("Then", body)] => self.run_sides(test, value, |this| this.execute_all(body), |_| Ok(Flow::Next)),
+            [("Then", body)] => {
+                self.run_sides(test, value, |this| this.execute_all(body), |_| Ok(Flow::Next))
+            }
             [("Then", body), ("Else", other)] => {
                 self.run_sides(test, value, |this| this.execute_all(body), |this| this.execute_all(other))
             }

@@ -13,8 +13,7 @@ const MAX_CALLS: u32 = 100;
 /// The most places that an error shows.
 const MAX_LABELS: usize = 4;
 /// Other libraries' decorators that change nothing that a kernel computes.
-const INERT_DECORATORS: &[&str] =
-    &["cache", "lru_cache", "wraps", "no_grad", "inference_mode", "simplify_prim_func"];
+const INERT_DECORATORS: &[&str] = &["wraps", "no_grad", "inference_mode", "simplify_prim_func"];
 
 #[derive(Clone, Default)]
 pub struct Arguments<'a> {
@@ -35,8 +34,16 @@ impl<'a> Evaluator<'a> {
             scope = self.new_scope(Parent::Module(module, usize::MAX));
         }
         self.kept_scopes = self.scopes.len();
-        let mut function =
-            Function { body, module, scope, defaults: None, role: Role::Plain, outputs: None, configs: None };
+        let mut function = Function {
+            body,
+            module,
+            scope,
+            defaults: None,
+            role: Role::Plain,
+            outputs: None,
+            configs: None,
+            cache: None,
+        };
         if !lazy {
             let default = |parameter: &'a ast::ParameterWithDefault| {
                 parameter.default().map(|expr| self.eval(expr)).transpose()
@@ -54,8 +61,21 @@ impl<'a> Evaluator<'a> {
         for decorator in def.decorator_list.iter().rev().map(|decorator| &decorator.expression) {
             let arguments = decorator.as_call_expr().map(|call| &call.arguments);
             let argument = |name| arguments?.find_argument_value(name, 0);
-            let is_inert = INERT_DECORATORS.contains(&syntax::last_name(decorator));
-            value = match (self.eval(syntax::head(decorator))?, value) {
+            let head = syntax::head(decorator);
+            let name = if head.is_name_expr() || self.library_of(head).is_some() {
+                syntax::last_name(head)
+            } else {
+                ""
+            };
+            let is_inert = INERT_DECORATORS.contains(&name);
+            value = match (self.eval(head)?, value) {
+                (Value::Path(_) | Value::Foreign(_), Value::Function(function))
+                    if matches!(name, "cache" | "lru_cache") =>
+                {
+                    Value::Function(
+                        self.arena.alloc(Function { cache: Some(self.dict(Vec::new())), ..*function }),
+                    )
+                }
                 (Value::Path(_) | Value::Foreign(_), _) if is_inert => value,
                 (Value::Path(path), _) if crate::library::is_library(path) => value,
                 (Value::Builtin(builtin), Value::Function(function)) if builtin.name == "autotune" => {
@@ -111,7 +131,7 @@ impl<'a> Evaluator<'a> {
     pub fn default(&mut self, function: &Function<'a>, index: usize) -> Result<Option<Value<'a>>> {
         let written = |this: &mut Self| {
             let expr = function.parameters()[index].default();
-            expr.map(|expr| this.in_function(function, &[], |this| this.eval(expr))).transpose()
+            expr.map(|expr| this.module_default(function.module, expr)).transpose()
         };
         function.defaults.map_or_else(|| written(self), |defaults| Ok(defaults[index]))
     }
@@ -137,14 +157,14 @@ impl<'a> Evaluator<'a> {
             Value::Foreign(Foreign { name: "super", .. }) if call.arguments.is_empty() => {
                 return self.superclass(callee);
             }
-            // The evaluator's generator expressions are lists.
-            Value::Foreign(_)
-                if let ("next", [items @ Expr::Generator(_), rest @ ..]) =
-                    (syntax::last_name(&call.func), &call.arguments.args[..]) =>
+            Value::Str(_)
+                if !self.builder.in_kernel()
+                    && !self.has_python()
+                    && self.library_of(&call.func) == Some("numpy") =>
             {
-                let mut positional = vec![self.eval(items).and_then(|items| self.ask("iter", &[items]))?];
-                positional.extend(self.eval_all(rest)?);
-                return self.ask("next", &positional);
+                return Err(self
+                    .error("without Python, there are no scalars of NumPy's")
+                    .help("use Python's own numbers"));
             }
             Value::Builtin(builtin) if builtin.name == "if_then_else" => {
                 return self.if_then_else(callee, call);
@@ -183,6 +203,13 @@ impl<'a> Evaluator<'a> {
             return self.call(callee, Arguments { positional, named: Vec::new() });
         }
         self.call(callee, arguments)
+    }
+
+    /// The library that an expression is a member of, if it is one.
+    fn library_of(&mut self, expr: &'a Expr) -> Option<&'a str> {
+        let owner =
+            expr.as_attribute_expr().filter(|it| it.value.is_name_expr() || it.value.is_attribute_expr())?;
+        if let Ok(Value::Path(path)) = self.eval(&owner.value) { Some(path) } else { None }
     }
 
     /// With `lazy`, variables and elements are left unread.
@@ -245,6 +272,12 @@ impl<'a> Evaluator<'a> {
             Value::Foreign(_) => self.call_python(callee, arguments, false),
             Value::Function(function) => self.call_function(function, arguments),
             Value::Closure(number) => self.call_back(number, arguments),
+            Value::Str(_)
+                if self.exchange.handle(callee).is_some()
+                    && self.is_data(self.tuple(&arguments.positional)) =>
+            {
+                self.call_python(callee, arguments, false)
+            }
             Value::Str(name) if let Some(dtype) = dtype_named(name) => match arguments.positional[..] {
                 [Value::Str(text)] => self
                     .parse_float(text)
@@ -253,7 +286,9 @@ impl<'a> Evaluator<'a> {
                 [value] => self.formula(Formula::Cast(dtype), &[value]),
                 _ => Err(self.error(format!("`T.{name}` takes one number"))),
             },
-            Value::Str(name) if let Some(kind) = crate::vector::vector_named(name) => self.make_vector(kind, &arguments.positional),
+            Value::Str(name) if let Some(kind) = crate::vector::vector_named(name) => {
+                self.make_vector(kind, &arguments.positional)
+            }
             Value::Path(path) if self.is_instruction(path) => self.invoke(path, arguments),
             Value::Path(path) if crate::library::is_random_tensor(path) => {
                 let shape = match arguments.positional[..] {
@@ -279,6 +314,7 @@ impl<'a> Evaluator<'a> {
         let site = self.builder.span();
         self.calls += 1;
         let result = match function.role {
+            Role::Plain if let Some(cache) = function.cache => self.call_cached(function, cache, arguments),
             Role::Plain | Role::Macro => self.call_inline(function, arguments),
             Role::Jit | Role::Program | Role::PrimFunc => self.call_kernel_function(function, arguments),
         };
@@ -290,9 +326,34 @@ impl<'a> Evaluator<'a> {
         })
     }
 
+    fn call_cached(
+        &mut self,
+        function: &'a Function<'a>,
+        cache: Value<'a>,
+        arguments: Arguments<'a>,
+    ) -> Result<Value<'a>> {
+        let named =
+            Vec::from_iter(arguments.named.iter().flat_map(|&(name, value)| [Value::Str(name), value]));
+        // As in CPython, a lone `int` is a key of its own kind.
+        let key = match (&arguments.positional[..], &named[..]) {
+            (&[only @ Value::Int(_)], []) => only,
+            (positional, named) => self.tuple(&[self.tuple(positional), self.tuple(named)]),
+        };
+        let is_plain = self.is_data(key);
+        if is_plain && let Some(known) = self.get_item(cache, key)? {
+            return Ok(known);
+        }
+        let result = self.call_inline(function, arguments)?;
+        if let (Value::Dict(entries), true) = (cache, is_plain && self.dry_run == 0 && self.is_data(result)) {
+            entries.borrow_mut().push((key, result));
+        }
+        Ok(result)
+    }
+
     fn call_inline(&mut self, function: &'a Function<'a>, arguments: Arguments<'a>) -> Result<Value<'a>> {
-        let mut bound = self.match_arguments(function, &function.parameters(), arguments)?;
-        self.complete(function, &mut bound)?;
+        let bound = self.match_arguments(function, &function.parameters(), arguments);
+        let bound = bound.and_then(|mut bound| self.complete(function, &mut bound).map(|()| bound));
+        let mut bound = bound.map_err(|error| self.raising_builtin(error, "TypeError", None))?;
         for parameter in function.parameters() {
             let by_reference =
                 parameter.annotation().is_some_and(|annotation| syntax::last_name(annotation) == "Ref");
@@ -317,7 +378,14 @@ impl<'a> Evaluator<'a> {
     ) -> Result<T> {
         let scope = self.new_scope(Parent::Scope(function.scope));
         let (module, staged) = (function.module, function.role != Role::Plain);
-        let frame = Frame { module, scope, staged, is_inline: false, nesting: self.builder.nesting(), innermost_loop: None };
+        let frame = Frame {
+            module,
+            scope,
+            staged,
+            is_inline: false,
+            nesting: self.builder.nesting(),
+            innermost_loop: None,
+        };
         self.in_frame(frame, |this| {
             bound.iter().for_each(|&(name, value)| this.bind(name, value));
             run(this)
@@ -332,7 +400,11 @@ impl<'a> Evaluator<'a> {
                 if !matches!(def.body[..], [ast::Stmt::Return(_)]) {
                     self.allow_returns();
                 }
-                if let Flow::Return(value) = self.execute_all(&def.body)? { Ok(value) } else { self.early_result() }
+                if let Flow::Return(value) = self.execute_all(&def.body)? {
+                    Ok(value)
+                } else {
+                    self.early_result()
+                }
             }
         }
     }
@@ -365,8 +437,11 @@ impl<'a> Evaluator<'a> {
             }
         }
         let (catch_all, mut others) = (signature.and_then(|all| all.kwarg.as_deref()), Vec::new());
+        let names = names[signature.map_or(0, |all| all.posonlyargs.len()).min(names.len())..].to_vec();
         for (name, value) in arguments.named {
-            if !names.contains(&name) && catch_all.is_some() {
+            if others.iter().any(|&(known, _)| matches!(known, Value::Str(known) if known == name)) {
+                return Err(self.error(format!("`{title}` is given `{name}` twice")));
+            } else if !names.contains(&name) && catch_all.is_some() {
                 others.push((Value::Str(name), self.read(value)?));
             } else if !names.contains(&name) {
                 return Err(suggest(self.error(format!("`{title}` has no parameter `{name}`")), name, names));
@@ -439,6 +514,6 @@ impl<'a> Evaluator<'a> {
             let named = bound.iter().copied().filter(|&(name, _)| wanted(name)).collect();
             configs = self.call(configs, Arguments { positional: Vec::new(), named })?;
         }
-        Ok(configs)
+        self.items(configs).map(|configs| self.tuple(&configs))
     }
 }

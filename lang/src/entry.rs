@@ -131,6 +131,7 @@ impl<'a> Evaluator<'a> {
                 },
             );
             self.exchange = exchange;
+            self.modules.forget_members();
             self.request.host.inspect(|host| host.restart());
         }
         Ok(function)
@@ -331,10 +332,15 @@ impl<'a> Evaluator<'a> {
             let name = parameter.name().as_str();
             let is_tensor = !is_factory && self.request.tensors.iter().any(|known| known.name == name);
             let value = match passing {
-                Passing::Body if function.role != Role::PrimFunc && matches!(self.stands_for(name), Some(Value::None)) => {
+                Passing::Body
+                    if function.role != Role::PrimFunc
+                        && matches!(self.stands_for(name), Some(Value::None)) =>
+                {
                     Some(Value::None)
                 }
-                Passing::CompileTime if !is_factory && let Some(Value::Str(first)) = self.stands_for(name) => {
+                Passing::CompileTime
+                    if !is_factory && let Some(Value::Str(first)) = self.stands_for(name) =>
+                {
                     let first = bound.iter().find(|(known, _)| *known == first).copied();
                     if let Some((first, Value::Array(array))) = first {
                         self.builder.alias(array, [first, name]);
@@ -415,9 +421,7 @@ impl<'a> Evaluator<'a> {
                 Some(Value::Bool(name.id == "true"))
             }
             Expr::Name(name) => self.text(&name.id).ok(),
-            Expr::Attribute(attribute) => {
-                crate::value::dtype_named(&attribute.attr).map(|dtype| Value::Str(dtype.name()))
-            }
+            Expr::Attribute(attribute) => crate::value::dtype_named(&attribute.attr).map(Value::from),
             Expr::UnaryOp(unary) => {
                 self.literal(&unary.operand).and_then(|operand| self.unary(unary.op, operand).ok())
             }

@@ -115,6 +115,8 @@ pub struct Evaluator<'a> {
     pub vector_arrays: FxHashMap<builder::Array, u32>,
     /// Whether an early exit has been met.
     pub has_exits: bool,
+    /// Which dry run this is part of, or zero.
+    pub dry_run: u32,
     pub calls: u32,
     /// How many compile-time `while` loops are under way.
     pub whiles: u32,
@@ -161,7 +163,14 @@ impl<'a> Evaluator<'a> {
             modules,
             scopes: Vec::new(),
             kept_scopes: 1,
-            frame: Frame { module, scope: ScopeId(0), staged: false, is_inline: false, nesting: 0, innermost_loop: None },
+            frame: Frame {
+                module,
+                scope: ScopeId(0),
+                staged: false,
+                is_inline: false,
+                nesting: 0,
+                innermost_loop: None,
+            },
             activation: Activation { outermost: true, ..Activation::default() },
             definitions: Vec::new(),
             definable: FxHashMap::default(),
@@ -171,6 +180,7 @@ impl<'a> Evaluator<'a> {
             reducers: FxHashMap::default(),
             vector_arrays: FxHashMap::default(),
             has_exits: false,
+            dry_run: 0,
             calls: 0,
             whiles: 0,
             clock: 0,
@@ -443,7 +453,10 @@ impl<'a> Evaluator<'a> {
 
     /// A sequence of numbers, or one number alone.
     pub fn scalars(&mut self, value: Value<'a>) -> Result<&'a [builder::Value]> {
-        let is_sequence = matches!(value.plain(), Value::Tuple(_) | Value::List(_) | Value::Foreign(_));
+        let is_sequence = matches!(
+            value.plain(),
+            Value::Tuple(_) | Value::List(_) | Value::Iterator(_) | Value::Foreign(_)
+        );
         let items = if is_sequence { self.items(value.plain())? } else { vec![value] };
         let scalars = items.into_iter().map(|item| self.scalar(item)).collect::<Result<Vec<_>>>()?;
         Ok(self.keep(&scalars))
@@ -486,6 +499,7 @@ impl<'a> Evaluator<'a> {
                 self.note_read(value, first);
                 first.is_some()
             }
+            Value::View(&dict, _) => return self.decided(dict),
             Value::Loop(Loop::Range(range)) => self.range(range)?.1 > 0,
             Value::Place(..) | Value::Tile(_) if self.is_tile(value) => {
                 return Err(self
@@ -537,7 +551,11 @@ impl<'a> Evaluator<'a> {
             range.map(|bound| self.small::<i64>(bound, "a range's bound").map(i128::from));
         let (start, stop, step) = (start?, stop?, step?);
         if step == 0 {
-            return Err(self.error("a range's step cannot be zero"));
+            return Err(self.raising_builtin(
+                self.error("a range's step cannot be zero"),
+                "ValueError",
+                None,
+            ));
         }
         Ok((start, ((stop - start + step - step.signum()) / step).max(0), step))
     }
@@ -545,7 +563,16 @@ impl<'a> Evaluator<'a> {
     /// What iterating over a value gives.
     pub fn items(&mut self, value: Value<'a>) -> Result<Vec<Value<'a>>> {
         let items: Vec<Value<'a>> = match value {
+            Value::Set([_, _, ..]) if !self.has_python() => {
+                return Err(self
+                    .error("without Python, the order of a set is not known")
+                    .help("use `sorted`, or a tuple"));
+            }
             Value::Tuple(items) | Value::Set(items) => items.to_vec(),
+            Value::Iterator(_) | Value::View(..) => {
+                let iterator = self.iterate(value)?;
+                return std::iter::from_fn(|| self.next(iterator).transpose()).collect();
+            }
             Value::List(items) => items.borrow().to_vec(),
             Value::Dict(entries) => {
                 self.note_read(value, None);
@@ -557,12 +584,6 @@ impl<'a> Evaluator<'a> {
             Value::Weights => self.weight_names()?,
             Value::Foreign(_) => {
                 let answer = self.ask_about("items", &[value], false)?;
-                // That has used up an iterator.
-                if answer.has_effect
-                    && let Err(error) = self.will_resize(value)
-                {
-                    return Err(self.with_remedy(error, Remedy::None));
-                }
                 return self.receive(&answer.value).and_then(|items| self.nested(|this| this.items(items)));
             }
             Value::Loop(Loop::Range(range)) => {
@@ -573,10 +594,18 @@ impl<'a> Evaluator<'a> {
             Value::Loop(_) => {
                 return Err(self.error("this is a run-time loop, which only a `for` statement can run"));
             }
+            _ if self.is_data(value) => {
+                return Err(self.raising_builtin(self.expected("a sequence", value), "TypeError", None));
+            }
             _ => return Err(self.expected("a sequence", value)),
         };
         self.spend(items.len())?;
         Ok(items)
+    }
+
+    /// The same, for a use that does not depend on the order.
+    pub fn members(&mut self, value: Value<'a>) -> Result<Vec<Value<'a>>> {
+        self.items(if let Value::Set(items) = value { Value::Tuple(items) } else { value })
     }
 
     /// The builder, for a step that adds to the plan, which a dry run must not.

@@ -63,15 +63,17 @@ impl<'a> Evaluator<'a> {
                 None => self.error("the script raised an exception"),
             });
         };
-        let arguments = raised.as_call_expr().map_or(&[][..], |call| &call.arguments.args);
-        let message = arguments.first().map(|message| self.eval(message).and_then(|it| self.display(it)));
-        let message = message.transpose()?.map_or(String::new(), |message| format!(": {message}"));
-        let mut exception = if self.has_python() { self.eval(raised)? } else { Value::None };
-        if exception.is_foreign()
-            && self.ask("callable", &[exception]).and_then(|is_class| self.truth(is_class))?
-        {
-            exception = self.call(exception, Arguments::default())?;
+        let (mut exception, mut message) = (Value::None, String::new());
+        if self.has_python() {
+            exception = self.eval(raised)?;
+            if self.ask("callable", &[exception]).and_then(|is_class| self.truth(is_class))? {
+                exception = self.call(exception, Arguments::default())?;
+            }
+            message = self.display(exception)?;
+        } else if let Some(first) = raised.as_call_expr().and_then(|call| call.arguments.args.first()) {
+            message = self.eval(first).and_then(|first| self.display(first))?;
         }
+        let message = if message.is_empty() { message } else { format!(": {message}") };
         self.at(raise);
         let name = Some(syntax::last_name(raised)).filter(|name| !name.is_empty()).unwrap_or("an exception");
         Err(self.raising(self.error(format!("the script raised {name}{message}")), exception))

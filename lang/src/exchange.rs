@@ -5,8 +5,10 @@ use wavetile_ir::builder::Result;
 
 use crate::evaluator::Evaluator;
 use crate::host::{Answer, Handle, Question, Term};
+use crate::iterator::{Shown, Source};
 use crate::journal::Slot;
-use crate::value::{Foreign, Loop, Value, dtype_named};
+use crate::loops::Remedy;
+use crate::value::{Foreign, Loop, Value, dtype_named, is_type};
 
 /// What has passed between the evaluator and the host.
 #[derive(Clone, Default)]
@@ -59,6 +61,9 @@ impl<'a> Evaluator<'a> {
         let birth = self.birth();
         self.exchange.births.extend(answer.made.iter().map(|&handle| (handle, birth)));
         answer.changed.iter().try_for_each(|changed| self.take_change(changed))?;
+        for object in self.receive_all(&answer.touched)? {
+            self.will_resize(object).map_err(|error| self.with_remedy(error, Remedy::None))?;
+        }
         let Some(failure) = &answer.failure else { return Ok(answer) };
         let (exception, (message, help)) =
             (self.receive(&answer.value)?, failure.split_once("\nhelp: ").unwrap_or((failure, "")));
@@ -104,6 +109,11 @@ impl<'a> Evaluator<'a> {
 
     pub fn send(&mut self, value: Value<'a>, may_keep: bool) -> Result<Term> {
         let (value, handle) = (self.known(value), self.exchange.handle(value));
+        if let Value::Loop(Loop::Range(bounds)) = value
+            && self.is_data(value)
+        {
+            self.range(bounds)?;
+        }
         let three = |terms: Vec<Term>| terms.try_into().expect("there are three");
         Ok(match value {
             Value::None => Term::None,
@@ -111,9 +121,7 @@ impl<'a> Evaluator<'a> {
             Value::Bool(value) => Term::Bool(value),
             Value::Int(value) => Term::Int(value.to_string()),
             Value::Float(value) => Term::Float(format!("{value:?}")),
-            Value::Str(text) if dtype_named(text).is_some_and(|it| handle.is_some() || it.name() == text) => {
-                Term::Type(handle, text.to_owned())
-            }
+            Value::Str(text) if handle.is_some() || is_type(text) => Term::Type(handle, text.to_owned()),
             Value::Str(text) => Term::Str(text.to_owned()),
             Value::Tuple(items) => Term::Tuple(self.send_all(items, may_keep)?),
             Value::Set(items) => Term::Set(self.send_all(items, may_keep)?),
@@ -134,6 +142,28 @@ impl<'a> Evaluator<'a> {
                 return self.nested(|this| this.send(value, false));
             }
             Value::List(_) | Value::Dict(_) => self.copy_of(value, false)?,
+            Value::View(&dict, shown) => {
+                let name = if shown == Shown::Keys {
+                    "keys"
+                } else if shown == Shown::Values {
+                    "values"
+                } else {
+                    "items"
+                };
+                let method = self.ask("getattr", &[dict, Value::Str(name)])?;
+                return self
+                    .call_python(method, Default::default(), false)
+                    .and_then(|view| self.send(view, false));
+            }
+            // The host cannot call back, so it gets the remaining items, and both sides take them from there.
+            Value::Iterator(iterator) => {
+                let foreign = match iterator.source.get() {
+                    Source::Foreign(foreign) => foreign,
+                    _ => self.items(value).and_then(|items| self.ask("iter", &[self.tuple(&items)]))?,
+                };
+                iterator.source.set(Source::Foreign(foreign));
+                return self.send(foreign, false);
+            }
             Value::Foreign(foreign) => Term::Object(foreign.handle, String::new(), None),
             Value::Path(path) => Term::Path(path.to_owned()),
             Value::Builtin(builtin) if let Some(path) = crate::library::python_path(builtin) => {
@@ -158,6 +188,8 @@ impl<'a> Evaluator<'a> {
             }
             Value::Tuple(items) | Value::Set(items) => all(self, items),
             Value::Slice(parts) | Value::Loop(Loop::Range(parts)) => all(self, parts),
+            Value::Iterator(_) => true,
+            Value::View(&dict, _) => self.is_data(dict),
             Value::List(_) | Value::Dict(_) => self.contents(value).is_ok_and(|items| all(self, &items)),
             _ => false,
         }
@@ -187,6 +219,7 @@ impl<'a> Evaluator<'a> {
             Term::Bool(value) => Value::Bool(*value),
             Term::Int(text) => Value::Int(text.parse().map_err(|_| self.overflow())?),
             Term::Float(text) => Value::Float(self.parse_float(text)?),
+            Term::Type(None, name) if let Some(dtype) = dtype_named(name) => dtype.into(),
             Term::Str(text) | Term::Type(_, text) => self.text(text)?,
             Term::Tuple(items) => self.receive_all(items).map(|items| self.tuple(&items))?,
             Term::Set(items) => self.receive_all(items).map(|items| Value::Set(self.keep(&items)))?,

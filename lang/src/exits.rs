@@ -37,7 +37,8 @@ impl<'a> Evaluator<'a> {
     /// Says that no thread here has left, as where a kernel, an iteration or a guard begins.
     pub fn clear_exits(&mut self) {
         for slot in self.exit_flags() {
-            if self.has_exits && self.get(slot).is_some_and(|flag| !matches!(flag.value, Value::Bool(false))) {
+            if self.has_exits && self.get(slot).is_some_and(|flag| !matches!(flag.value, Value::Bool(false)))
+            {
                 self.bind_slot(slot, Value::Bool(false));
             }
         }
@@ -57,7 +58,10 @@ impl<'a> Evaluator<'a> {
     /// A `return` that only some of the function's runs reach.
     pub fn return_early(&mut self, value: Value<'a>) -> Result<()> {
         if !value.is_none() {
-            if !self.frame.is_inline || !(value.is_run_time() || value.as_float().is_some()) || self.is_tile(value) {
+            if !self.frame.is_inline
+                || !(value.is_run_time() || value.as_float().is_some())
+                || self.is_tile(value)
+            {
                 let error = self
                     .error(format!("under a run-time loop or condition, `return` cannot give {}", value.kind()))
                     .help("only a macro or a plain function can give a number there; put the rest under an `else`");
@@ -81,7 +85,9 @@ impl<'a> Evaluator<'a> {
         for slot in self.exit_flags().into_iter().filter(|_| self.has_exits).collect::<Vec<_>>() {
             let Some(flag) = self.get(slot) else { continue };
             if flag.undecided {
-                return Err(self.error("an early exit cannot leave `T.Parallel`, whose iterations have no order"));
+                return Err(
+                    self.error("an early exit cannot leave `T.Parallel`, whose iterations have no order")
+                );
             }
             any = match (any, self.decided(flag.value)?) {
                 (_, Some(false)) => any,
@@ -122,7 +128,8 @@ impl<'a> Evaluator<'a> {
     /// What a function gives whose body has run to its end.
     pub fn early_result(&mut self) -> Result<Value<'a>> {
         let [returned, result] = [RETURNED, RESULT].map(|name| self.get(Slot::Name(self.frame.scope, name)));
-        let (Some(returned), Some(result)) = (returned, result.filter(|it| !matches!(it.value, Value::Bool(false))))
+        let (Some(returned), Some(result)) =
+            (returned, result.filter(|it| !matches!(it.value, Value::Bool(false))))
         else {
             return Ok(Value::None);
         };

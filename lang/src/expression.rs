@@ -4,7 +4,7 @@ use ruff_python_ast::{self as ast, Expr};
 use wavetile_ir::Binary;
 use wavetile_ir::builder::Result;
 
-use crate::evaluator::{Evaluator, Frame, Parent, Scope};
+use crate::evaluator::{Evaluator, Parent, Scope};
 use crate::value::{Body, Value};
 
 impl<'a> Evaluator<'a> {
@@ -23,7 +23,8 @@ impl<'a> Evaluator<'a> {
     pub fn read(&mut self, value: Value<'a>) -> Result<Value<'a>> {
         match value {
             _ if let Some((array, lanes)) = self.lane_places(value) => {
-                let lanes = lanes.iter().map(|at| self.builder.load(array, at)).collect::<Result<Vec<_>>>()?;
+                let lanes =
+                    lanes.iter().map(|at| self.builder.load(array, at)).collect::<Result<Vec<_>>>()?;
                 Ok(self.vector(&lanes))
             }
             Value::Place(..) | Value::Tile(_) if self.is_tile(value) => Ok(value),
@@ -49,7 +50,7 @@ impl<'a> Evaluator<'a> {
             Expr::Name(name) => self.lookup(&name.id),
             Expr::Tuple(tuple) => self.eval_all(&tuple.elts).map(|items| self.tuple(&items)),
             Expr::List(list) => self.eval_all(&list.elts).map(|items| self.list(items)),
-            Expr::Set(set) => self.eval_all(&set.elts).and_then(|items| self.distinct(items)),
+            Expr::Set(set) => self.eval_all(&set.elts).and_then(|items| self.set_of(items)),
             Expr::Dict(dict) => self.eval_dict(dict),
             Expr::Slice(slice) => {
                 let mut parts = [Value::None; 3];
@@ -99,7 +100,9 @@ impl<'a> Evaluator<'a> {
                 let condition = self.eval_truth(&choice.test)?;
                 match self.decided(condition)? {
                     Some(first) => self.eval_place(if first { &choice.body } else { &choice.orelse }),
-                    None if let Some([first, second]) = self.named_tiles([&choice.body, &choice.orelse])? => {
+                    None if let Some([first, second]) =
+                        self.named_tiles([&choice.body, &choice.orelse])? =>
+                    {
                         self.formula(wavetile_ir::builder::Formula::Select, &[condition, first, second])
                     }
                     None => self.choose(
@@ -124,16 +127,20 @@ impl<'a> Evaluator<'a> {
                 self.frame.scope = inner;
                 assigned.map(|()| value)
             }
-            Expr::ListComp(ast::ExprListComp { elt, generators, .. })
-            | Expr::Generator(ast::ExprGenerator { elt, generators, .. }) => {
-                self.comprehend(generators, &[elt]).map(|items| self.list(items))
+            Expr::Generator(all) => {
+                let generator = self.generator(&all.generators, &[&all.elt]);
+                self.kept_scopes = self.scopes.len();
+                generator
+            }
+            Expr::ListComp(list) => {
+                self.comprehend(&list.generators, &[&list.elt]).map(|items| self.list(items))
             }
             Expr::SetComp(set) => {
-                self.comprehend(&set.generators, &[&set.elt]).and_then(|items| self.distinct(items))
+                self.comprehend(&set.generators, &[&set.elt]).and_then(|items| self.set_of(items))
             }
             Expr::DictComp(ast::ExprDictComp { key: Some(key), value, generators, .. }) => {
-                let (items, dict) = (self.comprehend(generators, &[key, value])?, self.dict(Vec::new()));
-                items.chunks(2).try_for_each(|pair| self.set_item(dict, pair[0], pair[1])).map(|()| dict)
+                let (pairs, dict) = (self.comprehend(generators, &[key, value])?, self.dict(Vec::new()));
+                crate::library::update(self, &[dict, self.tuple(&pairs), Value::Tuple(&[])]).map(|_| dict)
             }
             _ => Err(self.error("this kind of expression is not supported in a script")),
         }
@@ -141,8 +148,13 @@ impl<'a> Evaluator<'a> {
 
     /// The two sides of a choice, if both only name or slice a tensor or a tile.
     fn named_tiles(&mut self, sides: [&'a Expr; 2]) -> Result<Option<[Value<'a>; 2]>> {
-        let is_slice = |index: &Expr| index.is_slice_expr() || index.as_tuple_expr().is_some_and(|all| all.iter().any(Expr::is_slice_expr));
-        let is_plain = |side: &&Expr| side.is_name_expr() || side.as_subscript_expr().is_some_and(|it| is_slice(&it.slice));
+        let is_slice = |index: &Expr| {
+            index.is_slice_expr()
+                || index.as_tuple_expr().is_some_and(|all| all.iter().any(Expr::is_slice_expr))
+        };
+        let is_plain = |side: &&Expr| {
+            side.is_name_expr() || side.as_subscript_expr().is_some_and(|it| is_slice(&it.slice))
+        };
         if !sides.iter().all(is_plain) {
             return Ok(None);
         }
@@ -184,7 +196,13 @@ impl<'a> Evaluator<'a> {
         Ok(items)
     }
 
-    /// The set of some items.
+    /// A new set, which is the host's if there is one.
+    fn set_of(&mut self, items: Vec<Value<'a>>) -> Result<Value<'a>> {
+        let set = crate::library::python_name("set").expect("it is a builtin");
+        crate::library::apply(self, set, &[self.tuple(&items)])
+    }
+
+    /// The evaluator's own set of some items.
     pub fn distinct(&mut self, items: Vec<Value<'a>>) -> Result<Value<'a>> {
         let keys = self.dict(Vec::new());
         items.into_iter().try_for_each(|item| self.set_item(keys, item, Value::None))?;
@@ -206,10 +224,19 @@ impl<'a> Evaluator<'a> {
     fn eval_comparisons(&mut self, chain: &'a ast::ExprCompare) -> Result<Value<'a>> {
         let (mut left, mut all) = (self.eval(&chain.left)?, Value::Bool(true));
         for (&op, right) in chain.ops.iter().zip(&chain.comparators) {
-            let right = self.eval(right)?;
+            let right = match (op, right) {
+                (ast::CmpOp::In | ast::CmpOp::NotIn, Expr::Set(set)) if chain.ops.len() == 1 => {
+                    self.eval_all(&set.elts).and_then(|items| self.distinct(items))?
+                }
+                _ => self.eval(right)?,
+            };
             self.at(chain);
             all = match (all, self.any_comparison(op, left, right)?) {
                 (_, Value::Bool(false)) => return Ok(Value::Bool(false)),
+                (_, holds @ Value::Foreign(_)) if chain.ops.len() > 1 && !self.truth(holds)? => {
+                    return Ok(holds);
+                }
+                (Value::Foreign(_), holds) => holds,
                 (Value::Bool(_), holds) => holds,
                 (all, holds) => self.build(Binary::And, all, holds)?,
             };
@@ -218,37 +245,15 @@ impl<'a> Evaluator<'a> {
         Ok(all)
     }
 
-    /// The values of `exprs`, one after another, for each round of a comprehension.
+    /// All the items of a comprehension.
     fn comprehend(
         &mut self,
-        generators: &'a [ast::Comprehension],
+        clauses: &'a [ast::Comprehension],
         exprs: &[&'a Expr],
     ) -> Result<Vec<Value<'a>>> {
-        let (scope, mut items) = (self.new_scope(Parent::Scope(self.frame.scope)), Vec::new());
-        self.scopes[scope.0].is_comprehension = true;
-        self.in_frame(Frame { scope, ..self.frame }, |this| this.generate(generators, exprs, &mut items))?;
-        Ok(items)
-    }
-
-    fn generate(
-        &mut self,
-        generators: &'a [ast::Comprehension],
-        exprs: &[&'a Expr],
-        items: &mut Vec<Value<'a>>,
-    ) -> Result<()> {
-        let Some((generator, inner)) = generators.split_first() else {
-            return exprs.iter().try_for_each(|expr| self.eval(expr).map(|item| items.push(item)));
-        };
-        let sequence = self.eval(&generator.iter)?;
-        'items: for item in self.items(sequence)? {
-            self.rebind(&generator.target, item)?;
-            for condition in &generator.ifs {
-                if !self.eval(condition).and_then(|condition| self.truth(condition))? {
-                    continue 'items;
-                }
-            }
-            self.nested(|this| this.generate(inner, exprs, items))?;
-        }
-        Ok(())
+        let count = self.scopes.len();
+        let items = self.generator(clauses, exprs).and_then(|generator| self.items(generator));
+        self.scopes.truncate(count.max(self.kept_scopes));
+        items
     }
 }

@@ -40,8 +40,10 @@ const COMPARISONS: [(CmpOp, &str); 6] = [
     (CmpOp::GtE, "ge"),
 ];
 /// The builtins that mean here what they mean in Python, whatever objects they are given.
-const GENERIC: &str =
-    "all any enumerate filter getattr hasattr isinstance list map max min print sorted sum tuple zip";
+const GENERIC: &str = "all any enumerate filter getattr hasattr isinstance iter list map max min next print sorted sum tuple zip";
+
+/// The operations besides comparisons that neither keep nor change an operand.
+const READS: &str = "contains format isinstance repr str";
 
 fn name_of<T: PartialEq>(table: &[(T, &'static str)], op: T) -> Option<&'static str> {
     table.iter().find(|(own, _)| *own == op).map(|&(_, name)| name)
@@ -58,7 +60,8 @@ impl<'a> Evaluator<'a> {
 
     /// Has the host do an operation.
     pub fn ask(&mut self, operation: &str, operands: &[Value<'a>]) -> Result<Value<'a>> {
-        let may_keep = matches!(operation, "getattr" | "setattr");
+        let may_keep =
+            named(&COMPARISONS, operation).is_none() && !READS.split(' ').any(|own| own == operation);
         self.ask_about(operation, operands, may_keep).and_then(|answer| self.receive(&answer.value))
     }
 
@@ -81,7 +84,7 @@ impl<'a> Evaluator<'a> {
         }
         self.builder.at(error.labels[0].0);
         python(self).map_err(|theirs| match self.exception_of(&theirs) {
-            Some(exception) if !is_foreign => self.raising(error, exception),
+            Some(exception) if !is_foreign && !exception.is_none() => self.raising(error, exception),
             _ => theirs,
         })
     }
@@ -107,7 +110,6 @@ impl<'a> Evaluator<'a> {
 
     /// `a op= b`, for one of the host's objects.
     pub fn update_foreign(&mut self, op: Operator, a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
-        self.will_resize(a)?;
         self.ask(
             &format!("i{}", name_of(&BINARY, op).expect("all have names").trim_end_matches('_')),
             &[a, b],
@@ -119,7 +121,13 @@ impl<'a> Evaluator<'a> {
         match name_of(&COMPARISONS, op) {
             Some(name) if a.is_foreign() || b.is_foreign() => self.ask(name, &[a, b]),
             Some(name) => self.or_python(name, &[a, b], |this| this.compare(op, a, b)),
-            None => self.compare(op, a, b),
+            None if matches!(op, CmpOp::Is | CmpOp::IsNot) || matches!(b, Value::Iterator(_)) => {
+                self.compare(op, a, b)
+            }
+            None => {
+                let has = self.or_python("contains", &[b, a], |this| this.compare(CmpOp::In, a, b))?;
+                if op == CmpOp::In { Ok(has) } else { self.unary(UnaryOp::Not, has) }
+            }
         }
     }
 
@@ -168,14 +176,22 @@ impl<'a> Evaluator<'a> {
         let is_pythons = match object {
             None if all.iter().any(Value::is_foreign) => !GENERIC.split(' ').any(|own| own == name),
             // The evaluator's own sets cannot change.
-            None => name == "set" && self.has_python() && all.iter().all(|&value| self.is_data(value)),
+            None => {
+                name.ends_with("set") && self.has_python() && all.iter().all(|&value| self.is_data(value))
+            }
             Some(_) => false,
         };
         if is_pythons && !all.iter().any(|value| matches!(value, Value::Function(_))) {
             return python(self);
         }
         let own = builtin.call(self, arguments);
-        self.or_else_python(&all, own, python)
+        // What has been taken from an iterator, or done by a function, cannot be done again.
+        let is_repeatable = !all.iter().any(|value| matches!(value, Value::Iterator(_) | Value::Function(_)));
+        if is_repeatable || matches!(name, "partial" | "isinstance" | "len" | "reversed") {
+            self.or_else_python(&all, own, python)
+        } else {
+            own
+        }
     }
 
     /// Has the host call something, or say what the evaluator is to call in its place.
@@ -238,20 +254,16 @@ impl<'a> Evaluator<'a> {
         target: Option<&'a Expr>,
         body: impl FnOnce(&mut Self) -> Result<Flow<'a>>,
     ) -> Result<Flow<'a>> {
-        let call = |this: &mut Self, name, positional| {
-            let method = this.attribute(manager, name)?;
-            this.call(method, Arguments { positional, named: Vec::new() })
-        };
-        let entered = call(self, "__enter__", Vec::new())?;
+        let entered = self.ask("enter", &[manager])?;
         let flow =
             target.map_or(Ok(()), |target| self.rebind(target, entered)).and_then(|()| self.nested(body));
         let exception = flow.as_ref().err().and_then(|error| self.catchable(error));
         let class = exception.map_or(Ok(Value::None), |exception| self.ask("type", &[exception]))?;
-        let is_handled = call(self, "__exit__", vec![class, exception.unwrap_or(Value::None), Value::None]);
+        let is_handled = self.ask("exit", &[manager, class, exception.unwrap_or(Value::None), Value::None]);
         match is_handled.and_then(|is_handled| self.truth(is_handled)) {
             Ok(true) if exception.is_some() => Ok(Flow::Next),
             Err(error) if flow.is_ok() => Err(error),
-            _ => flow,
+            _ => flow.map_err(|error| self.raising(error, exception.unwrap_or(Value::None))),
         }
     }
 
@@ -270,7 +282,8 @@ impl<'a> Evaluator<'a> {
         let scope = self.new_scope(Parent::Module(module, usize::MAX));
         self.kept_scopes = self.scopes.len();
         let (body, role) = (Body::Def(def), Role::Plain);
-        let function = Function { body, module, scope, defaults: None, role, outputs: None, configs: None };
+        let function =
+            Function { body, module, scope, defaults: None, role, outputs: None, configs: None, cache: None };
         let (function, defaults) = (Value::Function(self.arena.alloc(function)), self.receive(defaults)?);
         self.partial(function, defaults)
     }

@@ -11,14 +11,23 @@ const MAX_WIDTH: usize = 1000;
 
 /// An integer as Python reads it. Base 0 takes the base from a prefix.
 pub fn parse_int(text: &str, base: u32) -> Option<i128> {
-    let text = text.trim().replace('_', "").to_lowercase();
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text.as_str()), |digits| (-1, digits));
+    let text = text.trim().to_lowercase();
+    let (sign, digits) =
+        text.strip_prefix('-').map_or((1, text.strip_prefix('+').unwrap_or(&text)), |digits| (-1, digits));
     let prefixed =
         [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().filter(|&(_, own)| base == 0 || base == own);
     let prefixed = prefixed.filter_map(|(prefix, base)| Some((digits.strip_prefix(prefix)?, base))).next();
+    let is_padded = base == 0
+        && prefixed.is_none()
+        && digits.starts_with('0')
+        && digits.contains(|it| !matches!(it, '0' | '_'));
     let (digits, base) = prefixed.unwrap_or((digits, if base == 0 { 10 } else { base }));
-    let valid = (2..=36).contains(&base) && !digits.starts_with('-');
-    valid.then(|| i128::from_str_radix(digits, base).ok()).flatten().map(|magnitude| sign * magnitude)
+    let is_group = |group: &str| !group.is_empty() && group.chars().all(char::is_alphanumeric);
+    let is_valid = (2..=36).contains(&base) && !is_padded && digits.split('_').all(is_group);
+    is_valid
+        .then(|| i128::from_str_radix(&digits.replace('_', ""), base).ok())
+        .flatten()
+        .map(|magnitude| sign * magnitude)
 }
 
 /// Rust's `1e-5` as Python's `1e-05`.
@@ -54,15 +63,19 @@ impl<'a> Evaluator<'a> {
             Value::Bool(value) => if value { "True" } else { "False" }.to_owned(),
             Value::Int(value) => value.to_string(),
             Value::Float(value) => python_exponent(format!("{value:?}")),
-            Value::Str(text) => {
+            Value::None => "None".to_owned(),
+            Value::Str(text)
+                if text.chars().all(|it| it.is_alphanumeric() || matches!(it, ' '..='~' | '\n' | '\t')) =>
+            {
                 let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
-                let escaped =
-                    text.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n");
+                let escaped = text
+                    .replace('\\', r"\\")
+                    .replace(quote, &format!("\\{quote}"))
+                    .replace('\n', r"\n")
+                    .replace('\t', r"\t");
                 format!("{quote}{escaped}{quote}")
             }
             Value::Tuple(items) => wavetile_ir::bind::tuple(each(self, items.to_vec())?),
-            Value::Set([]) => "set()".to_owned(),
-            Value::Set(items) => format!("{{{}}}", each(self, items.to_vec())?.join(", ")),
             Value::List(_) => {
                 format!("[{}]", self.items(value).and_then(|items| each(self, items))?.join(", "))
             }
@@ -73,8 +86,13 @@ impl<'a> Evaluator<'a> {
             }
             Value::Scalar(value) => self.builder.text(value),
             Value::Array(array) => self.builder.name(array).to_owned(),
-            Value::Foreign(_) => self.ask("repr", &[value]).and_then(|text| self.str(text))?.to_owned(),
-            Value::Path(path) => return Err(self.unavailable(path)),
+            Value::Path(path) if !self.has_python() => return Err(self.unavailable(path)),
+            other if self.has_python() && self.is_data(other) => {
+                self.ask("repr", &[value]).and_then(|text| self.str(text))?.to_owned()
+            }
+            other if self.is_data(other) || matches!(other, Value::Record(_)) => {
+                return Err(self.error(format!("without Python, {} cannot be made into text", other.kind())));
+            }
             other => other.kind().to_owned(),
         };
         self.spend(text.len() / 8).map(|()| text)
@@ -96,7 +114,7 @@ impl<'a> Evaluator<'a> {
     fn own_format(&mut self, value: Value<'a>, spec: &str) -> Result<String> {
         self.spend(8)?;
         let unsupported = self.error(format!("the format `{spec}` is not supported for {}", value.kind()));
-        let rest = spec.trim_start_matches(['<', '>']);
+        let rest = spec.strip_prefix(['<', '>']).unwrap_or(spec);
         let numbers = rest.trim_end_matches(char::is_alphabetic);
         let (width, precision) =
             numbers.split_once('.').map_or((numbers, None), |(width, digits)| (width, Some(digits)));
@@ -106,7 +124,13 @@ impl<'a> Evaluator<'a> {
         let (zeros, width) = (width.starts_with('0'), if width.is_empty() { 0 } else { parse(width)? });
         let (precision, value) = (precision.map(parse).transpose()?, self.known(value));
         let text = match (&rest[numbers.len()..], value.as_int(), value.as_float()) {
-            ("" | "s", ..) if precision.is_none() => self.display(value)?,
+            _ if spec.is_empty() => self.display(value)?,
+            _ if zeros && (rest != spec || value.as_float().is_none()) => return Err(unsupported),
+            ("" | "s", ..) if precision.is_none() && matches!(value, Value::Str(_)) => self.display(value)?,
+            (_, _, Some(float)) if !float.is_finite() => return Err(unsupported),
+            ("", None, Some(_)) if precision.is_none() => self.display(value)?,
+            ("" | "d" | "x" | "X" | "b", ..) if precision.is_some() => return Err(unsupported),
+            ("", Some(int), _) => int.to_string(),
             ("d", Some(int), _) => int.to_string(),
             ("x", Some(int @ 0..), _) => format!("{int:x}"),
             ("X", Some(int @ 0..), _) => format!("{int:X}"),
@@ -158,8 +182,9 @@ impl<'a> Evaluator<'a> {
                 ast::InterpolatedStringElement::Interpolation(field) => field,
             };
             let mut value = self.eval(&field.expression)?;
-            if field.debug_text.is_some() {
-                pieces.push(Piece::Text(format!("{}=", self.frame.module.source(&*field.expression))));
+            if let Some(around) = &field.debug_text {
+                let written = self.frame.module.source(&*field.expression);
+                pieces.push(Piece::Text(format!("{}{written}{}", around.leading(), around.trailing())));
             }
             let spec = field
                 .format_spec
@@ -174,8 +199,16 @@ impl<'a> Evaluator<'a> {
                 pieces.push(Piece::Value(value, decimals));
                 continue;
             }
-            if field.conversion == ast::ConversionFlag::Repr {
-                value = self.repr(value).and_then(|text| self.text(&text))?;
+            let text = match field.conversion {
+                ast::ConversionFlag::None if field.debug_text.is_none() || field.format_spec.is_some() => {
+                    None
+                }
+                ast::ConversionFlag::Str => Some(self.display(value)?),
+                _ => Some(self.repr(value)?),
+            };
+            if let Some(text) = text {
+                let is_exact = field.conversion != ast::ConversionFlag::Ascii || text.is_ascii();
+                value = if is_exact { self.text(&text) } else { self.ask("ascii", &[value]) }?;
             }
             pieces.push(Piece::Text(self.format(value, &spec)?));
         }
@@ -202,6 +235,10 @@ impl<'a> Evaluator<'a> {
                 return Err(self.error("the braces of this format do not match"));
             };
             let (key, spec) = field.split_once(':').unwrap_or((field, ""));
+            if field.contains(['{', '!', '.', '[']) && (field.contains('{') || key.contains(['!', '.', '[']))
+            {
+                return Err(self.error(format!("without Python, the field `{field}` is not supported")));
+            }
             let value = match if key.is_empty() { next.next() } else { key.parse().ok() } {
                 Some(index) => self.subscript(positional, Value::Int(index))?,
                 None => self.text(key).and_then(|key| self.subscript(named, key))?,
@@ -225,10 +262,16 @@ impl<'a> Evaluator<'a> {
             text += before;
             text += &match &field[..=end] {
                 "%" => "%".to_owned(),
-                spec => self.format(
-                    values.next().ok_or(miscounted.clone())?,
-                    &format!(">{}", spec.replace('i', "d")),
-                )?,
+                spec => {
+                    let value = values.next().ok_or(miscounted.clone())?;
+                    match spec.strip_suffix('s') {
+                        Some(width) => {
+                            let text = self.display(value).and_then(|text| self.text(&text))?;
+                            self.own_format(text, &format!(">{width}"))?
+                        }
+                        None => self.own_format(value, &spec.replace('i', "d"))?,
+                    }
+                }
             };
             rest = &field[end + 1..];
         }

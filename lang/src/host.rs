@@ -60,6 +60,9 @@ pub enum Term {
 /// | `import` | a module's name, a name or `None` | the member, or the module |
 /// | `call`, `do` | a callee, its arguments, and its keywords and their values by turns | the result, which `do` does not need |
 /// | `items`, `entries` | an iterable, a mapping | a tuple of its items, or of its keys and values by turns |
+/// | `is_iterator`, `next` | an object, an iterator | whether it is one; a tuple of its next item, or an empty one |
+/// | `is_hashable` | an object | nothing, or a failure |
+/// | `enter`, `exit` | a context manager, and for `exit` what `__exit__` takes | what that method gives |
 /// | `share` | a list or a dict | the same with a handle |
 /// | `store` | a list or a dict, one with its new contents | nothing |
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -86,6 +89,9 @@ pub struct Answer {
     /// The lists and dicts with handles that did.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<Term>,
+    /// Other objects that were seen to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub touched: Vec<Term>,
     /// The handles that it gave out meanwhile, which are taken to be of new objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub made: Vec<Handle>,

@@ -144,7 +144,7 @@ impl<'a> Evaluator<'a> {
             return Ok(());
         }
         let (change, home) = match container {
-            Value::Foreign(_) => ("change", "the number in a `T.alloc_var`"),
+            Value::Foreign(_) | Value::Iterator(_) => ("change", "the number in a `T.alloc_var`"),
             _ => ("change its length or order", "the numbers in a `T.alloc_local` array"),
         };
         let error = self
@@ -206,6 +206,7 @@ impl<'a> Evaluator<'a> {
             (Value::Scalar(a), Value::Scalar(b)) => a == b,
             (Value::Variable(a), Value::Variable(b)) => a == b,
             (Value::Foreign(a), Value::Foreign(b)) => a.handle == b.handle,
+            (Value::Vector(a), Value::Vector(b)) => a == b,
             (Value::Place(a, at), Value::Place(b, other)) => (a, at) == (b, other),
             _ => {
                 std::mem::discriminant(&a) == std::mem::discriminant(&b) && self.equal(a, b).unwrap_or(false)
@@ -215,7 +216,7 @@ impl<'a> Evaluator<'a> {
 
     /// The number that a binding holds, if it holds one that a kernel can.
     pub fn number_in(&mut self, binding: Binding<'a>) -> Option<wavetile_ir::builder::Value> {
-        match binding.value {
+        match binding.value.plain() {
             _ if !self.is_usable(binding) => None,
             Value::Int(int) if !(i64::MIN.into()..=u64::MAX.into()).contains(&int) => None,
             Value::Bool(_) | Value::Int(_) | Value::Float(_) | Value::Scalar(_) => {

@@ -84,7 +84,7 @@ impl<'a> Evaluator<'a> {
                 // Files hold 4-bit integers in bytes.
                 let default = self.default(function, index)?.and_then(|value| self.as_dtype(value));
                 if !default.is_some_and(|default| default.bits() < 8 && dtype.is_int()) {
-                    bound.push((name, Value::Str(dtype.name())));
+                    bound.push((name, Value::from(dtype)));
                 }
             }
         }
@@ -117,8 +117,12 @@ impl<'a> Evaluator<'a> {
             return Ok(());
         }
         let value = match (given, annotation) {
-            (Value::Pending(_), Value::TensorType(_)) if let Some(Value::None) = self.stands_for(name) => annotation,
-            (Value::Pending(_), Value::TensorType(tensor)) if let Some(Value::Str(first)) = self.stands_for(name) => {
+            (Value::Pending(_), Value::TensorType(_)) if let Some(Value::None) = self.stands_for(name) => {
+                annotation
+            }
+            (Value::Pending(_), Value::TensorType(tensor))
+                if let Some(Value::Str(first)) = self.stands_for(name) =>
+            {
                 let array = self.lookup(first).and_then(|first| self.array(first))?;
                 self.builder.expect(array, name, tensor.dtype, tensor.shape, tensor.strides)?;
                 self.builder.alias(array, [first, name]);
@@ -263,7 +267,10 @@ impl<'a> Evaluator<'a> {
     ) -> Vec<(builder::Value, builder::Value)> {
         self.activation.probed = Some(Vec::new());
         // Whatever is wrong, the real run meets it again and reports it.
+        let number = self.tick();
+        let outer = std::mem::replace(&mut self.dry_run, number);
         let _ = run(self);
+        self.dry_run = outer;
         let mut pairs = Vec::new();
         for (name, annotation) in self.activation.probed.take().unwrap_or_default() {
             if let (Value::TensorType(tensor), Some([shape, strides])) = (annotation, actual(self, name)) {
@@ -384,7 +391,8 @@ impl<'a> Evaluator<'a> {
 
     /// `None`, or another parameter's name, if that is what the call gives for a tensor.
     pub fn stands_for(&mut self, name: &str) -> Option<Value<'a>> {
-        let key = self.definitions.iter().map(|&(key, _)| key).find(|key| key.strip_suffix(" is") == Some(name))?;
+        let key =
+            self.definitions.iter().map(|&(key, _)| key).find(|key| key.strip_suffix(" is") == Some(name))?;
         self.defined(key)
     }
 

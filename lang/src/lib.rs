@@ -37,6 +37,7 @@ mod foreign;
 mod format;
 mod guest;
 pub mod host;
+mod iterator;
 mod journal;
 mod launch;
 mod library;

@@ -82,11 +82,11 @@ impl<'a> Evaluator<'a> {
             Value::Loop(&run_time) => return self.build_or_unroll(each, run_time),
             _ => {}
         }
-        self.items(sequence).and_then(|items| self.unroll(each, items))
+        self.iterate(sequence).and_then(|items| self.unroll(each, items))
     }
 
-    fn unroll(&mut self, each: &'a ast::StmtFor, items: Vec<Value<'a>>) -> Result<Flow<'a>> {
-        for item in items {
+    fn unroll(&mut self, each: &'a ast::StmtFor, items: Value<'a>) -> Result<Flow<'a>> {
+        while let Some(item) = self.next(items)? {
             self.rebind(&each.target, item)?;
             match self.run_body(&each.body, false)? {
                 Flow::Break => return Ok(Flow::Next),
@@ -110,6 +110,7 @@ impl<'a> Evaluator<'a> {
         }
         self.builder.at(span);
         let Some(items) = self.indices_of(kind, limit) else { return Err(error) };
+        let items = self.iterate(self.tuple(&items))?;
         self.unroll(each, items).map_err(|second| match is_needed && second.labels[0] != error.labels[0] {
             true => second.label(error.labels[0].0, "its loop was unrolled, since it changes this"),
             false => error,

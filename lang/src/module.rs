@@ -55,6 +55,8 @@ pub struct Modules<'a> {
     by_text: FxHashMap<[String; 2], &'a Script>,
     /// The names that each statement bound, by file and position, or `None` while it runs.
     ran: FxHashMap<(u32, usize), Option<ScopeId>>,
+    /// The defaults of modules' functions that have been needed, by the address of their text.
+    pub defaults: FxHashMap<usize, Value<'a>>,
     /// What each path and name has been found to be, since a search of the tables is slow.
     members: FxHashMap<(&'a str, &'a str), Value<'a>>,
 }
@@ -114,8 +116,14 @@ impl<'a> Modules<'a> {
             by_name: FxHashMap::default(),
             by_text: FxHashMap::default(),
             ran: FxHashMap::default(),
+            defaults: FxHashMap::default(),
             members: FxHashMap::default(),
         })
+    }
+
+    /// Forgets the members that have been found, so that the host is asked for them again.
+    pub fn forget_members(&mut self) {
+        self.members.clear();
     }
 }
 
@@ -190,12 +198,19 @@ impl<'a> Evaluator<'a> {
         self.modules.ran.insert(key, None);
         let scope = self.new_scope(Parent::Module(module, position));
         self.kept_scopes = self.scopes.len();
-        let frame =
-            Frame { module, scope, staged: false, is_inline: false, nesting: self.builder.nesting(), innermost_loop: None };
+        let frame = Frame {
+            module,
+            scope,
+            staged: false,
+            is_inline: false,
+            nesting: self.builder.nesting(),
+            innermost_loop: None,
+        };
         // It runs once, whichever block first needs it.
         let journals = std::mem::take(&mut self.journals);
+        let dry_run = std::mem::take(&mut self.dry_run);
         let result = self.in_frame(frame, |this| this.execute(&module.statements()[position]));
-        self.journals = journals;
+        (self.journals, self.dry_run) = (journals, dry_run);
         match result {
             Ok(_) => self.modules.ran.insert(key, Some(scope)),
             Err(_) => self.modules.ran.remove(&key),
@@ -234,8 +249,24 @@ impl<'a> Evaluator<'a> {
             package,
             touches: &[],
             imports_tilelang,
-            hosted: Some(function), is_composed: false,
+            hosted: Some(function),
+            is_composed: false,
         }))
+    }
+
+    /// Evaluates a default of a module's function, once, with the names as they were at its `def`.
+    pub fn module_default(&mut self, module: &'a Module<'a>, default: &'a ast::Expr) -> Result<Value<'a>> {
+        let key = std::ptr::from_ref(default).addr();
+        if let Some(&known) = self.modules.defaults.get(&key) {
+            return Ok(known);
+        }
+        let position = module.statements().partition_point(|statement| statement.end() <= default.start());
+        let scope = self.new_scope(Parent::Module(module, position));
+        let (frame, journals) = (Frame { module, scope, ..self.frame }, std::mem::take(&mut self.journals));
+        let value = self.in_frame(frame, |this| this.eval(default));
+        self.journals = journals;
+        // A dry run's sizes are only symbols.
+        value.inspect(|&value| self.modules.defaults.extend((self.dry_run == 0).then_some((key, value))))
     }
 
     /// Whether the statement being run is one of a module's own.
@@ -364,12 +395,17 @@ impl<'a> Evaluator<'a> {
             return Ok(Value::Path(joined));
         }
         match library::member(self, path, name) {
-            // The host may be handed this element type, and must then get its own object.
-            Some(Value::Str(_)) if self.has_python() && matches!(path, "torch" | "numpy") => {
+            // These stand in for objects that the host has.
+            Some(Value::Str(_) | Value::Builtin(_))
+                if self.has_python() && matches!(path, "torch" | "numpy" | "types") =>
+            {
                 return self.import_by_host(path, Some(name));
             }
             Some(value) => return Ok(value),
-            None if self.has_python() && path.ends_with(".language") && library::PYTHON_NAMES.contains(&name) => {
+            None if self.has_python()
+                && path.ends_with(".language")
+                && library::PYTHON_NAMES.contains(&name) =>
+            {
                 return self.import_by_host("wavetile.language", Some(name));
             }
             None if self.is_pythons(joined) => return self.import_by_host(path, Some(name)),

@@ -7,7 +7,7 @@ use wavetile_ir::builder::{Formula, Result};
 use wavetile_ir::{Binary, DType, Diagnostic, Unary};
 
 use crate::evaluator::Evaluator;
-use crate::value::{Value, dtype_named};
+use crate::value::{Loop, Value, dtype_named, is_type};
 
 /// What an operator computes at run time. `@` is no function of elements.
 pub fn formula(op: Operator) -> Option<Formula> {
@@ -70,11 +70,14 @@ impl<'a> Evaluator<'a> {
         use Operator::*;
         let is_sequence = |value| matches!(value, Value::Str(_) | Value::Tuple(_) | Value::List(_));
         match (op, a, b) {
+            _ if (a.is_foreign() || b.is_foreign()) && !is_built(a) && !is_built(b) => {
+                Err(self.expected("a number", if a.is_foreign() { a } else { b }))
+            }
             (Mod, Value::Str(template), _) => self.percent_format(template, b),
             (Mult, ..) if is_sequence(a) => self.repeat(a, b),
             (Mult, ..) if is_sequence(b) => self.repeat(b, a),
             (Add, Value::Str(a), Value::Str(b)) => self.text(&[a, b].concat()),
-            (Add, Value::Tuple(_) | Value::List(_), Value::Tuple(_) | Value::List(_)) => {
+            (Add, Value::Tuple(_), Value::Tuple(_)) | (Add, Value::List(_), Value::List(_)) => {
                 let items = [self.items(a)?, self.items(b)?].concat();
                 Ok(self.sequence_like(a, items))
             }
@@ -135,6 +138,11 @@ impl<'a> Evaluator<'a> {
         let floor =
             || a.checked_div(b).map(|quotient| quotient - i128::from(a % b != 0 && (a < 0) != (b < 0)));
         let result = match op {
+            Div if a.unsigned_abs().max(b.unsigned_abs()) > 1 << 53 => {
+                return Err(self
+                    .error("without Python, `/` takes integers of at most 53 bits")
+                    .help("convert them with `float`"));
+            }
             Div | MatMult => return self.float_binary(op, a as f64, b as f64),
             Pow if b < 0 => return self.float_binary(op, a as f64, b as f64),
             FloorDiv | Mod if b == 0 => return Err(self.error("division by zero")),
@@ -156,7 +164,12 @@ impl<'a> Evaluator<'a> {
 
     fn float_binary(&self, op: Operator, a: f64, b: f64) -> Result<Value<'a>> {
         use Operator::*;
-        let rest = || if a % b != 0.0 && (a < 0.0) != (b < 0.0) { a % b + b } else { a % b };
+        let is_short = a % b != 0.0 && (a % b < 0.0) != (b < 0.0);
+        let floor = || {
+            let quotient = (a - a % b) / b - f64::from(is_short);
+            let below = quotient.floor();
+            if quotient == 0.0 { 0f64.copysign(a / b) } else { below + f64::from(quotient - below > 0.5) }
+        };
         Ok(Value::Float(match op {
             Div | FloorDiv | Mod if b == 0.0 => return Err(self.error("division by zero")),
             Pow if a == 0.0 && b < 0.0 => return Err(self.error("division by zero")),
@@ -167,8 +180,18 @@ impl<'a> Evaluator<'a> {
             Sub => a - b,
             Mult => a * b,
             Div => a / b,
-            FloorDiv => ((a - rest()) / b).round(),
-            Mod => rest(),
+            FloorDiv => floor(),
+            Mod if a % b == 0.0 => 0f64.copysign(b),
+            Mod => {
+                if is_short {
+                    a % b + b
+                } else {
+                    a % b
+                }
+            }
+            Pow if a.is_finite() && b.is_finite() && a.powf(b).is_infinite() => {
+                return Err(self.error("this power is too large for a float"));
+            }
             Pow => a.powf(b),
             _ => return Err(self.error(format!("`{}` cannot be applied to these numbers", op.as_str()))),
         }))
@@ -187,7 +210,7 @@ impl<'a> Evaluator<'a> {
             Is | IsNot => self.identical(a, b)? == (op == Is),
             In | NotIn if a.is_run_time() && self.known(a).is_run_time() => {
                 let mut any = Value::Bool(false);
-                for item in self.items(b)? {
+                for item in self.members(b)? {
                     any = self
                         .build(Binary::Eq, a, item)
                         .and_then(|equal| self.build(Binary::Or, any, equal))?;
@@ -225,8 +248,20 @@ impl<'a> Evaluator<'a> {
             (Value::List(a), Value::List(b)) => Ok(std::ptr::eq(a, b)),
             (Value::Dict(a), Value::Dict(b)) => Ok(std::ptr::eq(a, b)),
             (Value::Scalar(a), Value::Scalar(b)) => Ok(a == b),
+            (Value::Tuple(x), Value::Tuple(y))
+                if !std::ptr::eq(x, y) && !x.is_empty() && self.equal(a, b)? =>
+            {
+                Err(self
+                    .error("whether two equal tuples are one object is not known")
+                    .help("compare them with `==`"))
+            }
+            (Value::Iterator(a), Value::Iterator(b)) => Ok(std::ptr::eq(a, b)),
+            (Value::Record(a), Value::Record(b)) => Ok(std::ptr::eq(a, b)),
+            (Value::Foreign(_), _) | (_, Value::Foreign(_)) if !(a.is_foreign() && b.is_foreign()) => {
+                Ok(false)
+            }
             (Value::Foreign(_), Value::Foreign(_)) => self.ask("is_", &[a, b]).and_then(|is| self.truth(is)),
-            _ => Ok(std::mem::discriminant(&a) == std::mem::discriminant(&b) && self.equal(a, b)?),
+            _ => Ok(std::mem::discriminant(&a) == std::mem::discriminant(&b) && self.is_member(a, b)?),
         }
     }
 
@@ -239,11 +274,23 @@ impl<'a> Evaluator<'a> {
             | (Value::Weights, Value::Weights) => true,
             (Value::Str(a), Value::Str(b)) => {
                 self.spend(a.len().min(b.len()) / 256)?;
-                a == b || dtype_named(a).is_some_and(|dtype| dtype_named(b) == Some(dtype))
+                let is_own = |text| is_type(text) || self.exchange.handle(Value::Str(text)).is_some();
+                a == b
+                    || (dtype_named(a).is_some_and(|dtype| dtype_named(b) == Some(dtype))
+                        && (is_own(a) || is_own(b)))
             }
             (Value::Foreign(_), _) | (_, Value::Foreign(_)) => {
                 self.ask("eq", &[a, b]).and_then(|equal| self.truth(equal))?
             }
+            (Value::View(..), _) | (_, Value::View(..)) => {
+                return Err(self.error("without Python, a view of a dict cannot be compared"));
+            }
+            (Value::Loop(Loop::Range(_)), Value::Loop(Loop::Range(_))) => {
+                let [a, b] = [self.items(a)?, self.items(b)?];
+                self.equal(self.tuple(&a), self.tuple(&b))?
+            }
+            (Value::Slice(a), Value::Slice(b)) => self.first_difference(a, b)?.is_none(),
+            (Value::Iterator(a), Value::Iterator(b)) => std::ptr::eq(a, b),
             (Value::Path(a), Value::Path(b)) => a == b,
             (Value::Array(a), Value::Array(b)) => a == b,
             (Value::Tile(a), Value::Tile(b)) => a == b,
@@ -284,13 +331,23 @@ impl<'a> Evaluator<'a> {
         })
     }
 
+    /// Whether a collection takes two items for the same.
+    pub fn is_member(&mut self, a: Value<'a>, b: Value<'a>) -> Result<bool> {
+        match (a, b) {
+            (Value::Float(a), Value::Float(b)) if a.is_nan() && b.is_nan() => {
+                Err(self.raising(self.error("whether two NaNs are one object is not known").help("test with `math.isnan`"), Value::None))
+            }
+            _ => self.equal(a, b),
+        }
+    }
+
     fn is_subset(&mut self, part: &[Value<'a>], whole: &[Value<'a>]) -> Result<bool> {
         part.iter().try_fold(true, |holds, &item| Ok(holds && self.position(whole, item)?.is_some()))
     }
 
     fn first_difference(&mut self, a: &[Value<'a>], b: &[Value<'a>]) -> Result<Option<usize>> {
         for (index, (&a, &b)) in a.iter().zip(b).enumerate() {
-            if !self.nested(|this| this.equal(a, b))? {
+            if !self.nested(|this| this.is_member(a, b))? {
                 return Ok(Some(index));
             }
         }
@@ -300,11 +357,25 @@ impl<'a> Evaluator<'a> {
     /// How two compile-time values compare; `None` if one is a NaN.
     pub fn order(&mut self, a: Value<'a>, b: Value<'a>) -> Result<Option<Ordering>> {
         self.spend(1)?;
-        match (self.known(a.plain()), self.known(b.plain())) {
+        match (self.known(a), self.known(b)) {
+            (a, b) if a.is_foreign() || b.is_foreign() => {
+                let mut holds = |name| self.ask(name, &[a, b]).and_then(|holds| self.truth(holds));
+                Ok(if holds("lt")? {
+                    Some(Ordering::Less)
+                } else if holds("gt")? {
+                    Some(Ordering::Greater)
+                } else {
+                    holds("eq")?.then_some(Ordering::Equal)
+                })
+            }
             (a, b) if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) => Ok(Some(a.cmp(&b))),
-            (a, b) if let (Some(a), Some(b)) = (a.as_float(), b.as_float()) => Ok(a.partial_cmp(&b)),
+            (a, b) if let (Some(x), Some(y)) = (a.as_float(), b.as_float()) => {
+                // An integer that rounds to the float may still differ from it.
+                let exact = |value: Value| value.as_int().unwrap_or(x as i128);
+                Ok(x.partial_cmp(&y).map(|order| order.then(exact(a).cmp(&exact(b)))))
+            }
             (Value::Str(a), Value::Str(b)) => self.spend(a.len().min(b.len()) / 256).map(|()| Some(a.cmp(b))),
-            (Value::Tuple(_) | Value::List(_), Value::Tuple(_) | Value::List(_)) => {
+            (Value::Tuple(_), Value::Tuple(_)) | (Value::List(_), Value::List(_)) => {
                 let (a, b) = (self.items(a)?, self.items(b)?);
                 match self.first_difference(&a, &b)? {
                     Some(index) => self.nested(|this| this.order(a[index], b[index])),
@@ -314,7 +385,12 @@ impl<'a> Evaluator<'a> {
             (a, b) if a.is_run_time() || b.is_run_time() => Err(self
                 .error("this compares values that are not known until run time")
                 .help("use `T.min` or `T.max`")),
-            _ => Err(self.error(format!("cannot compare {} with {}", a.kind(), b.kind()))),
+            (Value::Set(_) | Value::View(..), _) => Err(self.error("sets are not in one order")),
+            _ => Err(self.raising_builtin(
+                self.error(format!("cannot compare {} with {}", a.kind(), b.kind())),
+                "TypeError",
+                None,
+            )),
         }
     }
 
@@ -328,8 +404,14 @@ impl<'a> Evaluator<'a> {
                 self.ask("contains", &[container, item]).and_then(|has| self.truth(has))
             }
             (Value::Weights, _) => self.has_weight(self.str(item)?),
+            (Value::Iterator(_), _) => loop {
+                match self.next(container)? {
+                    Some(other) if !self.is_member(other, item)? => {}
+                    found => break Ok(found.is_some()),
+                }
+            },
             _ => self
-                .items(container)
+                .members(container)
                 .and_then(|items| self.position(&items, item))
                 .map(|found| found.is_some()),
         }
@@ -337,7 +419,7 @@ impl<'a> Evaluator<'a> {
 
     pub fn position(&mut self, items: &[Value<'a>], item: Value<'a>) -> Result<Option<usize>> {
         for (index, &other) in items.iter().enumerate() {
-            if self.equal(other, item)? {
+            if self.is_member(other, item)? {
                 return Ok(Some(index));
             }
         }

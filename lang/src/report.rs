@@ -100,7 +100,12 @@ impl<'a> Evaluator<'a> {
                 let text = message.map(|message| self.display(message)).transpose()?;
                 let text = text.map_or(String::new(), |text| format!(": {text}"));
                 let error = self.at_error(test, &format!("this assertion fails{text}"));
-                return Err(self.raising_builtin(error, "AssertionError", message));
+                let is_users = !self.frame.module.is_composed;
+                return Err(if is_users {
+                    self.raising_builtin(error, "AssertionError", message)
+                } else {
+                    error
+                });
             }
             None => self.scalar(value)?,
         };

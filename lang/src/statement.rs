@@ -133,7 +133,12 @@ impl<'a> Evaluator<'a> {
             Expr::Subscript(item) if self.has_python() => {
                 let operands = [self.eval(&item.value)?, self.eval(&item.slice)?];
                 self.at(target);
-                self.change_by_host("delitem", &operands)?;
+                self.ask("delitem", &operands)?;
+            }
+            Expr::Attribute(attribute) if self.has_python() => {
+                let operands = [self.eval(&attribute.value)?, Value::Str(&attribute.attr)];
+                self.at(target);
+                self.ask("delattr", &operands)?;
             }
             _ => return Err(self.error("a script can delete only names")),
         }
@@ -255,37 +260,50 @@ impl<'a> Evaluator<'a> {
             }
             _ => None,
         };
+        let field = match &*update.target {
+            Expr::Attribute(attribute) => Some((self.eval(&attribute.value)?, attribute.attr.as_str())),
+            _ => None,
+        };
         self.at(&*update.target);
-        let target = match item {
-            Some((object, index)) => self.any_subscript(object, index)?,
-            None => self.eval_place(&update.target)?,
+        let target = match (item, field) {
+            (Some((object, index)), _) => self.any_subscript(object, index)?,
+            (_, Some((object, name))) => self.attribute(object, name)?,
+            _ => self.eval_place(&update.target)?,
         };
         let (old, operand) = (self.read(target)?, self.eval(&update.value)?);
         self.at(update);
-        if let (Value::List(list), ast::Operator::Add) = (old, update.op) {
-            self.will_resize(old)?;
-            return self.items(operand).map(|items| list.borrow_mut().extend(items));
-        }
         if self.is_tile(old) {
             let (to, operand) = (self.operand(old)?, self.operand(operand)?);
             let formula = crate::operator::formula(update.op);
             let formula = formula.ok_or_else(|| self.error("`@=` is not supported; write `a = a @ b`"))?;
             return self.builder.update(&to, formula, &operand);
         }
-        if let (Value::Dict(_), ast::Operator::BitOr) = (old, update.op) {
-            return self
-                .entries(operand)?
-                .into_iter()
-                .try_for_each(|(key, value)| self.set_item(old, key, value));
-        }
-        let new = match (old, old.plain()) {
-            (Value::Foreign(_), Value::Foreign(_)) => self.update_foreign(update.op, old, operand),
+        let new = match (old, update.op) {
+            (Value::List(list), ast::Operator::Add) => {
+                let items = self.items(operand)?;
+                self.will_resize(old).map(|()| list.borrow_mut().extend(items)).map(|()| old)
+            }
+            (Value::List(list), ast::Operator::Mult) => {
+                let items =
+                    self.any_binary(update.op, old, operand.plain()).and_then(|new| self.items(new))?;
+                self.will_resize(old).map(|()| _ = list.borrow_mut().splice(.., items)).map(|()| old)
+            }
+            (Value::Dict(_), ast::Operator::BitOr) => {
+                crate::library::update(self, &[old, operand, Value::Tuple(&[])]).map(|_| old)
+            }
+            (Value::Set(_), _) if !self.has_python() => {
+                Err(self.error("without Python, a set cannot change"))
+            }
+            (Value::Foreign(_), _) if old.plain().is_foreign() => {
+                self.update_foreign(update.op, old, operand)
+            }
             _ => self.any_binary(update.op, old, operand),
         }?;
-        match (target, item) {
-            (Value::Variable(_) | Value::Place(..) | Value::Tile(_), _) => self.write(target, new),
-            (_, Some((object, index))) => self.set_item(object, index, new),
-            (_, None) => self.assign(&update.target, new),
+        match (target, item, field) {
+            (Value::Variable(_) | Value::Place(..) | Value::Tile(_), ..) => self.write(target, new),
+            (_, Some((object, index)), _) => self.set_item(object, index, new),
+            (_, _, Some((object, name))) => self.set_attribute(object, name, new),
+            _ => self.assign(&update.target, new),
         }
     }
 

@@ -16,9 +16,11 @@ impl<'a> Evaluator<'a> {
                 each.into_iter().map(lane).collect::<Result<Vec<_>>>().map(|lanes| self.vector(&lanes))
             }
             (Value::Array(array), _) if self.vector_arrays.contains_key(&array) => {
-                let plain = |subscript| if let Subscript::Plain(index) = subscript { Some(index) } else { None };
+                let plain =
+                    |subscript| if let Subscript::Plain(index) = subscript { Some(index) } else { None };
                 let indices: Option<Vec<_>> = self.subscripts(index)?.into_iter().map(plain).collect();
-                let indices = indices.ok_or_else(|| self.error("an array of vectors takes only plain indices and slices"))?;
+                let indices = indices
+                    .ok_or_else(|| self.error("an array of vectors takes only plain indices and slices"))?;
                 Ok(Value::Place(array, self.keep(&[&indices[..], &[Index::Range(None, None)]].concat())))
             }
             (Value::Array(_) | Value::Place(..) | Value::Tile(_), _) => {
@@ -63,6 +65,9 @@ impl<'a> Evaluator<'a> {
             (Value::Tuple(items), Value::Int(at)) => self.offset(at, items.len()).map(|at| items[at]),
             (Value::List(items), Value::Int(at)) => {
                 self.offset(at, items.borrow().len()).map(|at| items.borrow()[at])
+            }
+            (Value::Loop(Loop::Range(_)), Value::Slice(_)) => {
+                Err(self.error("without Python, a range cannot be sliced"))
             }
             (Value::Tuple(_) | Value::List(_) | Value::Str(_) | Value::Loop(Loop::Range(_)), index) => {
                 let items = self.items(object)?;
@@ -170,25 +175,49 @@ impl<'a> Evaluator<'a> {
         Ok(entries.borrow().to_vec())
     }
 
+    fn check_key(&mut self, key: Value<'a>) -> Result<()> {
+        match key {
+            Value::Tuple(items) => {
+                items.iter().try_for_each(|&item| self.nested(|this| this.check_key(item)))
+            }
+            Value::List(_) | Value::Dict(_) | Value::View(..) | Value::Slice(_) | Value::Record(_) => {
+                Err(self.raising_builtin(
+                    self.error(format!("{} cannot be a key", key.kind())),
+                    "TypeError",
+                    None,
+                ))
+            }
+            Value::Foreign(_) => self.ask("is_hashable", &[key]).map(drop),
+            _ => Ok(()),
+        }
+    }
+
     /// A dict's value for a key.
     pub fn get_item(&mut self, dict: Value<'a>, key: Value<'a>) -> Result<Option<Value<'a>>> {
+        self.check_key(key)?;
         let (keys, values): (Vec<_>, Vec<_>) = self.entries_for(dict, Some(key))?.into_iter().unzip();
         Ok(self.position(&keys, key)?.map(|index| values[index]))
     }
 
     pub fn set_item(&mut self, object: Value<'a>, index: Value<'a>, value: Value<'a>) -> Result<()> {
         match object {
-            Value::Dict(entries) => match self.items(object).and_then(|keys| self.position(&keys, index))? {
+            Value::Dict(entries) => match self
+                .check_key(index)
+                .and_then(|()| self.items(object))
+                .and_then(|keys| self.position(&keys, index))?
+            {
                 Some(found) => self.replace_item(Slot::Item(object, found), value),
                 None => self.will_resize(object).map(|()| entries.borrow_mut().push((index, value))),
             },
             Value::List(_) | Value::Foreign(_)
                 if self.has_python() && (object.is_foreign() || matches!(index, Value::Slice(_))) =>
             {
-                self.change_by_host("setitem", &[object, index, value])
+                self.ask("setitem", &[object, index, value]).map(drop)
             }
             Value::List(items) => {
-                let at = self.int(index).and_then(|at| self.offset(at, items.borrow().len()))?;
+                let at = self.int(index)?;
+                let at = self.offset(at, items.borrow().len());
+                let at = at.map_err(|error| self.raising_builtin(error, "IndexError", None))?;
                 self.replace_item(Slot::Item(object, at), value)
             }
             Value::Array(array) if !self.builder.in_kernel() => {
@@ -198,25 +227,21 @@ impl<'a> Evaluator<'a> {
                     .help("put this under `with T.Kernel(...):`"))
             }
             Value::Array(array) if let Some(each) = self.index_lanes(index) => {
-                let vector = self.make_vector((self.builder.element_type(array), each.len() as u32), &[value])?;
-                each.into_iter().zip(self.lanes(vector)?).try_for_each(|(at, lane)| self.set_item(object, at, lane.into()))
+                let vector =
+                    self.make_vector((self.builder.element_type(array), each.len() as u32), &[value])?;
+                each.into_iter()
+                    .zip(self.lanes(vector)?)
+                    .try_for_each(|(at, lane)| self.set_item(object, at, lane.into()))
             }
             Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
                 self.subscript(object, index).and_then(|place| self.write(place, value))
             }
-            _ => Err(self.expected("a buffer, a list or a dict", object)),
+            _ => Err(self.raising_builtin(
+                self.expected("a buffer, a list or a dict", object),
+                "TypeError",
+                None,
+            )),
         }
-    }
-
-    /// Has the host change its first operand. An object's own method may write a buffer instead.
-    pub fn change_by_host(&mut self, operation: &str, operands: &[Value<'a>]) -> Result<()> {
-        let answer = self.ask_about(operation, operands, true)?;
-        if answer.has_effect
-            && let Err(error) = self.will_resize(operands[0])
-        {
-            return Err(self.with_remedy(error, crate::loops::Remedy::None));
-        }
-        self.receive(&answer.value).map(drop)
     }
 
     /// Assigns to an item. One that is a variable is written, as a name is.
@@ -233,8 +258,12 @@ impl<'a> Evaluator<'a> {
     /// Assigns to a variable, an element or a slice.
     pub fn write(&mut self, target: Value<'a>, value: Value<'a>) -> Result<()> {
         if let Some((array, places)) = self.lane_places(target) {
-            let vector = self.make_vector((self.builder.element_type(array), places.len() as u32), &[value])?;
-            return places.iter().zip(self.lanes(vector)?).try_for_each(|(at, lane)| self.builder.store(array, at, lane));
+            let vector =
+                self.make_vector((self.builder.element_type(array), places.len() as u32), &[value])?;
+            return places
+                .iter()
+                .zip(self.lanes(vector)?)
+                .try_for_each(|(at, lane)| self.builder.store(array, at, lane));
         }
         if matches!(value, Value::Tuple(_) | Value::List(_) | Value::Vector(_)) && self.is_tile(target) {
             let values = if let Value::Vector(lanes) = value { lanes } else { self.scalars(value)? };

@@ -2,6 +2,7 @@
 //! function is compiled, so cycles and deep nesting cost nothing to drop.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
 use ruff_python_ast as ast;
 use wavetile_ir::builder::{self, Array, Index};
@@ -36,10 +37,13 @@ pub enum Value<'a> {
     /// A string. An element type is the string that names it.
     Str(&'a str),
     Tuple(&'a [Value<'a>]),
-    /// Distinct items, in the order that they were given.
+    /// Distinct items, which never change. They are in Python's order only if the host has made it.
     Set(&'a [Value<'a>]),
     List(&'a Items<'a, Value<'a>>),
     Dict(&'a Items<'a, (Value<'a>, Value<'a>)>),
+    /// `keys()`, `values()` or `items()` of a dict.
+    View(&'a Value<'a>, crate::iterator::Shown),
+    Iterator(&'a crate::iterator::Iterator<'a>),
     /// `start:stop:step`.
     Slice(&'a [Value<'a>; 3]),
     /// An object with fixed attributes.
@@ -140,6 +144,8 @@ pub struct Function<'a> {
     /// `out_idx`: the parameters that the runtime allocates and returns.
     pub outputs: Option<&'a [i128]>,
     pub configs: Option<Configs<'a>>,
+    /// Under `functools.cache`, a dict from its arguments to its results.
+    pub cache: Option<Value<'a>>,
 }
 
 /// What `autotune` was given as `configs`.
@@ -197,6 +203,8 @@ impl Value<'_> {
             Value::Set(_) => "a set",
             Value::List(_) => "a list",
             Value::Dict(_) => "a dict",
+            Value::View(..) => "a view of a dict",
+            Value::Iterator(_) => "an iterator",
             Value::Slice(_) | Value::Place(..) => "a slice",
             Value::Record(_) | Value::Foreign(_) => "an object",
             Value::Scalar(_) | Value::Variable(_) => "a run-time value",
@@ -230,6 +238,7 @@ impl Value<'_> {
             Value::List(items) => items.born,
             Value::Dict(entries) => entries.born,
             Value::Foreign(foreign) => foreign.born,
+            Value::Iterator(iterator) => iterator.born,
             _ => 0,
         }
     }
@@ -253,7 +262,10 @@ impl Value<'_> {
     }
 
     pub fn is_run_time(&self) -> bool {
-        matches!(self, Value::Scalar(_) | Value::Vector(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_))
+        matches!(
+            self,
+            Value::Scalar(_) | Value::Vector(_) | Value::Variable(_) | Value::Place(..) | Value::Tile(_)
+        )
     }
 
     pub fn as_int(&self) -> Option<i128> {
@@ -283,6 +295,20 @@ impl From<wavetile_ir::bind::Number> for Value<'_> {
             Number::Int(value) => Value::Int(value),
             Number::Float(value) => Value::Float(value),
         }
+    }
+}
+
+/// The strings that are element types themselves, and do not only name one.
+static TYPES: LazyLock<Vec<String>> =
+    LazyLock::new(|| DType::ALL.iter().map(|dtype| dtype.name().to_owned()).collect());
+
+pub fn is_type(text: &str) -> bool {
+    TYPES.iter().any(|own| std::ptr::eq(own.as_str(), text))
+}
+
+impl From<DType> for Value<'_> {
+    fn from(dtype: DType) -> Self {
+        Value::Str(TYPES.iter().find(|own| *own == dtype.name()).expect("all are there"))
     }
 }
 

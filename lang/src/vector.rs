@@ -22,7 +22,10 @@ fn unsigned(bits: u32) -> DType {
 impl<'a> Evaluator<'a> {
     /// An element type with its lanes, of which a scalar has one.
     pub fn lanes_of(&self, dtype: Value<'a>) -> Result<(DType, u32)> {
-        self.str(dtype).ok().and_then(vector_named).map_or_else(|| self.dtype(dtype).map(|dtype| (dtype, 1)), Ok)
+        self.str(dtype)
+            .ok()
+            .and_then(vector_named)
+            .map_or_else(|| self.dtype(dtype).map(|dtype| (dtype, 1)), Ok)
     }
 
     pub fn vector(&self, lanes: &[builder::Value]) -> Value<'a> {
@@ -33,10 +36,13 @@ impl<'a> Evaluator<'a> {
     pub fn lanes(&mut self, value: Value<'a>) -> Result<Vec<builder::Value>> {
         match self.read(value)? {
             Value::Vector(lanes) => Ok(lanes.to_vec()),
-            Value::Place(array, indices) if self.builder.shape_of(&self.operand_at(array, indices))?.len() == 1 => {
+            Value::Place(array, indices)
+                if self.builder.shape_of(&self.operand_at(array, indices))?.len() == 1 =>
+            {
                 let count = self.builder.shape_of(&self.operand_at(array, indices))?[0];
                 let count = self.small::<u8>(count.into(), "a vector's length")?;
-                let lane = |lane: u8| self.subscript(value, Value::Int(lane.into())).and_then(|it| self.scalar(it));
+                let lane =
+                    |lane: u8| self.subscript(value, Value::Int(lane.into())).and_then(|it| self.scalar(it));
                 (0..count).map(lane).collect()
             }
             other => self.scalar(other).map(|number| vec![number]),
@@ -89,16 +95,20 @@ impl<'a> Evaluator<'a> {
     pub fn repack(&mut self, lanes: &[builder::Value], dtype: DType) -> Result<Vec<builder::Value>> {
         let (from, to) = (self.builder.dtype(lanes[0]).bits(), dtype.bits());
         if !(from * lanes.len() as u32).is_multiple_of(to) {
-            return Err(self.error(format!("{} bits are no whole number of {dtype}", from * lanes.len() as u32)));
+            return Err(
+                self.error(format!("{} bits are no whole number of {dtype}", from * lanes.len() as u32))
+            );
         }
         let (b, wide) = (&mut self.builder, unsigned(from.max(to).max(32)));
-        let words = lanes.iter().map(|&lane| b.reinterpret(lane, unsigned(from)).and_then(|bits| b.cast(bits, wide)));
+        let words =
+            lanes.iter().map(|&lane| b.reinterpret(lane, unsigned(from)).and_then(|bits| b.cast(bits, wide)));
         let words = words.collect::<Result<Vec<_>>>()?;
         let lane = |lane: u32| {
             let first = lane * to;
             let mut bits = b.binary(Binary::Shr, words[(first / from) as usize], (first % from).into())?;
             for part in 1..to / from {
-                let shifted = b.binary(Binary::Shl, words[(first / from + part) as usize], (part * from).into())?;
+                let shifted =
+                    b.binary(Binary::Shl, words[(first / from + part) as usize], (part * from).into())?;
                 bits = b.binary(Binary::Or, bits, shifted)?;
             }
             b.cast(bits, unsigned(to)).and_then(|bits| b.reinterpret(bits, dtype))

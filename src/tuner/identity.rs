@@ -41,7 +41,11 @@ pub(super) fn source(tuner: &Tuner, settings: &Settings, unit: &Unit) -> String 
             .map(|size| size.eval(&|_| None).map_or(" ?".into(), |extent| format!(" {extent}")));
         format!("{}: {}{}", tensor.name, tensor.dtype.name(), extents.collect::<String>())
     });
-    let scripts = unit.sources.files.iter().filter(|file| crate::library::script(&file.path).is_none() && file.path != "<wavetile>");
+    let scripts = unit
+        .sources
+        .files
+        .iter()
+        .filter(|file| crate::library::script(&file.path).is_none() && file.path != "<wavetile>");
     // Rust's text may not be at hand, and does not hold all that it computes from.
     let texts = scripts.map(|file| if file.is_rust() { unit.to_string() } else { file.text.clone() });
     let mut parts: Vec<String> = values.chain(tensors).chain(texts).collect();

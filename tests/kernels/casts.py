@@ -2,7 +2,8 @@
 # data: bits
 # targets: all
 # case casts: source=float32,float16,bfloat16,float64,int32,uint32,int64,uint64,int8,uint8
-# case casts: source=float8_e4m3fn,float8_e5m2,float8_e4m3fnuz,float8_e5m2fnuz,float8_e8m0fnu,float4_e2m1fn,int4,uint4,bool
+# case casts: source=float8_e4m3fn,float8_e5m2,float8_e4m3fnuz,float8_e5m2fnuz,float8_e8m0fnu
+# case casts: source=float4_e2m1fn,int4,uint4,bool
 # case packed: dtype=int4,uint4,float4_e2m1fn
 # case lone: dtype=int4,uint4,float4_e2m1fn
 import wavetile.language as T

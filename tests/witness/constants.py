@@ -143,6 +143,9 @@ def judge(tree: Tree, way: str) -> Verdict | None:
         return Verdict(WRONG, f"CPython:  {expected}\nwavetile: {found}")
     if " --> " not in message:
         return Verdict(CRASHED, message)
+    # The evaluator's numbers have no identity, which only a NaN shows.
+    if first.startswith("whether two NaNs"):
+        return None
     if outcome == "same" or expected.startswith("raises "):
         return Verdict(AGREED)
     return Verdict(REFUSED, f"{first}\nCPython: {expected}")

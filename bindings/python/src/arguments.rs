@@ -173,6 +173,13 @@ impl<'py> Arguments<'py> {
         } else if let Ok(weights) = value.cast::<Weights>() {
             self.note(Tag::Weights, weights.get().id);
             Ok(Value::Weights(weights.clone()))
+        } else if value.get_type().name()? == "method"
+            && let Ok(method) = value.getattr(pyo3::intern!(value.py(), "__func__"))
+            && let Ok(owner) = value.getattr(pyo3::intern!(value.py(), "__self__"))
+        {
+            // Python binds a method anew at each access.
+            self.object(&method);
+            Ok(self.object(&owner))
         } else if let Some(fields) = frozen_fields(value)? {
             self.object(value.get_type().as_any());
             self.items(Tag::Fields, fields.into_iter(), depth)

@@ -3,7 +3,9 @@
 use std::sync::{Mutex, MutexGuard};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyCFunction, PyDict, PyFloat, PyInt, PyRange, PyString, PyTuple};
+use pyo3::types::{
+    PyBytes, PyCFunction, PyDict, PyFloat, PyFrozenSet, PyInt, PyRange, PySlice, PyString, PyTuple,
+};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::arguments::Arguments;
@@ -66,7 +68,11 @@ pub fn is_same(a: &Bound<PyAny>, b: &Bound<PyAny>) -> bool {
         let [a, b] = [a, b].map(|scalar| scalar.call_method0("item"));
         return a.is_ok_and(|a| b.is_ok_and(|b| is_same(&a, &b)));
     }
-    let is_value = has_value || a.is_instance_of::<PyRange>() || a.is_instance_of::<PyCFunction>();
+    let is_value = has_value
+        || a.is_instance_of::<PyRange>()
+        || a.is_instance_of::<PyFrozenSet>()
+        || a.is_instance_of::<PySlice>()
+        || a.is_instance_of::<PyCFunction>();
     (is_value || a.get_type().name().is_ok_and(|name| name == "method")) && a.eq(b).unwrap_or(false)
 }
 

@@ -104,7 +104,8 @@ mod _native {
 
     #[pyfunction]
     fn element_type(name: &str) -> Option<(&'static str, u32, u32)> {
-        let (dtype, lanes) = internal::dtype_named(name).map(|it| (it, 1)).or_else(|| internal::vector_named(name))?;
+        let (dtype, lanes) =
+            internal::dtype_named(name).map(|it| (it, 1)).or_else(|| internal::vector_named(name))?;
         Some((dtype.name(), dtype.bits(), lanes))
     }
 }

@@ -8,7 +8,9 @@ import functools
 import itertools
 import operator
 import os
+import random
 import re
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -181,6 +183,7 @@ EXPRESSIONS = {
     "next of an expression": lambda: next(n for n in (1, 4, 9) if n > 2) + next((n for n in ()), 7),
     "match": lambda: classify((3, 4)) + classify(5),
     "element types": lambda: is_half(torch.float16) + 2 * is_half(torch.float32) + len(str(torch.float16)),
+    "NumPy's types": lambda: np.float32(2**24) + 1 + np.finfo(np.float16).max,
     "attributes of types": lambda: torch.float16.is_floating_point + np.dtype(np.int16).itemsize,
     "try": lambda: caught("12") + caught("twelve"),
     "exceptions": raised_and_caught,
@@ -193,7 +196,9 @@ EXPRESSIONS = {
     "collections": lambda: collections.Counter("hello")["l"] + collections.defaultdict(int)["new"],
     "strings": lambda: len(f"{1234567:,}{0.5:+.1%}" + "7".zfill(3)) + int(re.sub(r"\D", "", "sm_90a")),
     "big integers": lambda: (1 << 200) // (1 << 198) + pow(3, 100, 7),
-    "types": lambda: (type(Level.LOW) is Level) + 2 * callable(len) + 4 * isinstance(Level.LOW, int) + ord("a"),
+    "types": lambda: (
+        (type(Level.LOW) is Level) + 2 * callable(len) + 4 * isinstance(Level.LOW, int) + ord("a")
+    ),
 }
 
 
@@ -213,7 +218,12 @@ class Settings:
 
 
 def test_a_changed_answer_compiles_again(monkeypatch):
-    table = np.array([1, 2])
+    table, types, lock = np.array([1, 2]), collections.OrderedDict(accumulator=T.float16), threading.Lock()
+
+    def under_a_lock():
+        with lock:
+            return len(os.environ.get("TILE_WIDTH", ""))
+
     cases = [
         lambda: int(os.getenv("TILE_WIDTH", "4")),
         lambda: Settings().width,
@@ -221,12 +231,14 @@ def test_a_changed_answer_compiles_again(monkeypatch):
         lambda: 1 if "TILE_WIDTH" in os.environ else 2,
         lambda: caught(os.environ.get("TILE_WIDTH", "none")),
         lambda: table[1] + table.sum(),
+        lambda: types.get("accumulator").bits,
+        under_a_lock,
     ]
     runs = [storing(case) for case in cases]
     for _ in range(2):
         assert [run() for run in runs] == [case() for case in cases]
         monkeypatch.setenv("TILE_WIDTH", "32")
-        table[1] = 7
+        table[1], types["accumulator"] = 7, T.float32
 
 
 def test_a_factory_has_its_side_effects_once_and_takes_an_equal_dataclass_for_the_same():
@@ -311,16 +323,23 @@ def test_what_python_cannot_do_for_a_kernel_is_refused():
             box.by += 1
         return box.by
 
+    def taken(value):
+        queue = collections.deque([7, 7, 8])
+        if value > 0:
+            queue.popleft()
+        return len(queue)
+
     def drawn(value):
-        numbers, total = itertools.count(), 0
+        numbers, total = random.Random(0), 0
         for _ in T.serial(T.cast(value, T.int32)):
-            total += next(numbers)
+            total += numbers.random()
         return total
 
     for function, message in [
         (lambda v: sum(roots(v)), "Python cannot evaluate a call of `T.sqrt`"),
         (lambda v: X[T.cast(v, T.int32), 0], "a captured `ndarray` cannot be compiled in"),
         (counted, "an object cannot change under a run-time loop"),
+        (taken, "an object cannot change under a run-time loop"),
         (drawn, "another result each time"),
         (lambda v: v * np.prod(None, axis="rows"), "Python raises TypeError"),
     ]:

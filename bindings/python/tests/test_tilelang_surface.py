@@ -1,4 +1,4 @@
-"""TileLang's early exits, rounding modes, random numbers, vectors and ways of passing tensors, against NumPy."""
+"""TileLang's early exits, rounding modes, random numbers, vectors and ways of passing tensors."""
 
 import math
 import re
@@ -131,7 +131,11 @@ def test_operations_round_as_they_are_told(device, mode, dtype):
         with T.Kernel(1, threads=64):
             i = T.get_thread_binding()
             a, b, c = x[0, i], x[1, i], x[2, i]
-            y[0, i], y[1, i], y[2, i] = T.ieee_add(a, b, mode), T.ieee_mul(a, b, mode), T.ieee_fdiv(a, b, mode)
+            y[0, i], y[1, i], y[2, i] = (
+                T.ieee_add(a, b, mode),
+                T.ieee_mul(a, b, mode),
+                T.ieee_fdiv(a, b, mode),
+            )
             y[3, i], y[4, i] = T.ieee_fmaf(a, b, c, mode), T.ieee_sub(T.ieee_mul(a, b), c, mode)
             y[5, i] = T.cast(T.float64(a) * T.float64(c), x.dtype, {"ru": "rp", "rd": "rm"}.get(mode, mode))
         return y
@@ -170,7 +174,9 @@ def test_random_numbers_are_philox(device):
             for i in T.serial(7):
                 bits[t, i] = T.rng_rand()
             for i in T.serial(16):
-                for row, kind in enumerate([(32, "uniform"), (64, "uniform"), (32, "normal"), (64, "normal")]):
+                for row, kind in enumerate(
+                    [(32, "uniform"), (64, "uniform"), (32, "normal"), (64, "normal")]
+                ):
                     floats[row, t, i] = T.rng_rand_float(*kind)
 
     bits = torch.zeros(128, 7, dtype=torch.int64, device=device)
@@ -276,7 +282,9 @@ def test_bits_are_reduced(device, name):
 
 
 def test_a_scale_is_the_next_power_of_two(device):
-    x = np.float32([0, 2.0**-127, 1.5 * 2.0**-127, 3e38, np.inf, np.nan, -3, *2 ** RANDOM.uniform(-126, 126, 57)])
+    x = np.float32(
+        [0, 2.0**-127, 1.5 * 2.0**-127, 3e38, np.inf, np.nan, -3, *2 ** RANDOM.uniform(-126, 126, 57)]
+    )
     with np.errstate(divide="ignore"):
         want = 2 ** np.clip(np.ceil(np.log2(np.abs(np.float64(x)))), -127, 127)
     scales = by_threads(device, lambda value: value, T.float8_e8m0fnu, x)
@@ -337,10 +345,12 @@ def test_a_tensor_may_be_none_or_passed_twice(device):
         kernel(x, None, y)
         kernel(x, None, x)
         assert torch.equal(y, 2 * before + 1) and torch.equal(x, y)
+    with pytest.raises(wavetile.CompileError, match="another iteration writes"):
+        make_shifted(1, False)(x, None, x)
     with pytest.raises(wavetile.CompileError, match="gives `None` cannot be used"):
         make_shifted(0, True)(x, None, y)
     with pytest.raises(wavetile.CompileError, match="another workgroup may write"):
-        make_shifted(1, False)(x, None, x)
+        make_shifted(64, False)(x, None, x)
 
 
 def test_bytes_are_taken_for_pairs_where_four_bits_are_declared(device):

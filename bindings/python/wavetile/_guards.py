@@ -6,12 +6,12 @@ guard. Objects that a step has made, such as `Config(n)`, are made again, and th
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 from wavetile import _native
 from wavetile._source import Source
-from wavetile._symbolic import CompilerOnly, Lent, Symbolic, on_behalf_of_compiler, type_name
+from wavetile._symbolic import CompilerOnly, DType, Lent, Spelled, Symbolic, on_behalf_of_compiler, type_name
 
 #: A function that reads a captured value, and what it gave.
 Guard: TypeAlias = tuple[Callable[[], Any], Any]
@@ -47,14 +47,35 @@ def is_number(value: Any) -> bool:
     return type(value).__module__ == "numpy" and not hasattr(value, "__len__") and hasattr(value, "item")
 
 
+def enter(manager: Any) -> Any:
+    return type(manager).__enter__(manager)
+
+
+def leave(manager: Any, *details: Any) -> Any:
+    return type(manager).__exit__(manager, *details)
+
+
 def _objects(value: Any) -> Iterable[Any]:
-    """The parts of a value that are told apart by their identity."""
-    if type(value) is tuple:
-        return (part for item in value for part in _objects(item))
-    is_plain = (
-        value is None or type(value) in (bool, int, float, str, bytes, range) or isinstance(value, Lent)
-    )
-    return () if is_plain or is_number(value) or type_name(value) else (value,)
+    """The parts of a value that a step may make anew. The others must be the same each time."""
+    if type(value) in (tuple, slice):
+        items = value if type(value) is tuple else (value.start, value.stop, value.step)
+        return (part for item in items for part in _objects(item))
+    is_library = isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, ModuleType | None)
+    is_fixed = is_library or isinstance(value, Lent | Spelled | DType | ModuleType | CodeType | type)
+    is_plain = value is None or type(value) in (bool, int, float, str, bytes, range, frozenset)
+    return () if is_plain or is_fixed or is_number(value) or type_name(value) else (value,)
+
+
+def _is_pure(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
+    """Whether a step is one of Python's own operations on plain values, and so cannot change."""
+
+    def is_plain(value: Any) -> bool:
+        if type(value) is tuple:
+            return all(map(is_plain, value))
+        return value is None or type(value) in (bool, int, float, str) or is_number(value)
+
+    is_own = isinstance(function, BuiltinFunctionType) and function.__module__ in ("builtins", "_operator")
+    return is_own and is_plain(operands)
 
 
 class Ledger:
@@ -66,6 +87,8 @@ class Ledger:
         self._current = self._steps[0]
         #: The objects that steps have made, by their `id`.
         self._made: dict[int, Any] = {}
+        #: How many `with` blocks are open. What is read in one is read in it again.
+        self._entered = 0
         self._sources: dict[FunctionType, Source] = {}
 
     def begin(self) -> int:
@@ -79,6 +102,13 @@ class Ledger:
 
     def source(self, function: FunctionType) -> Source:
         return self._sources.get(function) or self._sources.setdefault(function, Source(function))
+
+    def has_made(self, value: Any) -> bool:
+        return id(value) in self._made
+
+    def distrust(self) -> None:
+        """Says that the current answer will not be given again."""
+        self._current.append(Step(bool, (), True, False))
 
     def read(self, function: Callable[..., Any], *operands: Any) -> Any:
         value = function(*operands)
@@ -94,18 +124,19 @@ class Ledger:
         is_discarded: bool = False,
     ) -> None:
         operands = tuple(operands)
-        is_chained = any(id(part) in self._made for part in _objects(operands))
-        # What only prints, logs or changes the user's objects is not done again.
-        if is_discarded and not is_chained:
-            return
+        is_chained = any(map(self.has_made, _objects(operands)))
         parts = [*_objects(result)]
+        # What only changes the user's objects is not done again.
+        if (is_discarded and not is_chained) or (not parts and _is_pure(function, operands)):
+            return
+        self._entered += (function is enter) - (function is leave)
         if parts and (is_chained or has_effect or not _native.is_same(function(*operands), result)):
             self._made |= {id(part): part for part in parts}
             is_chained = True
         # Nobody binds the name of a library anew.
-        elif isinstance(result, ModuleType) and result.__name__ in _FIXED:
+        elif not has_effect and isinstance(result, ModuleType) and result.__name__ in _FIXED:
             return
-        self._current.append(Step(function, operands, result, is_chained or has_effect))
+        self._current.append(Step(function, operands, result, is_chained or has_effect or self._entered > 0))
         for part in parts:
             if isinstance(part, Symbolic) and is_chained:
                 self.read(Symbolic._parts, part)
@@ -115,7 +146,7 @@ class Ledger:
         alone = {(step.function, *map(_key, step.operands)): step for step in steps if not step.is_chained}
         guards: list[Guard] = [(partial(it.function, *it.operands), it.result) for it in alone.values()]
         chain = [step for step in steps if step.is_chained]
-        return [*guards, (partial(_holds, chain, frozenset(self._made)), True)] if chain else guards
+        return [(partial(_holds, chain, frozenset(self._made)), True), *guards] if chain else guards
 
 
 def _key(operand: Any) -> Any:
@@ -134,12 +165,25 @@ def _holds(chain: list[Step], made: frozenset[int]) -> bool:
             return False
         if type(old) is tuple:
             return len(old) == len(new) and all(map(agrees, old, new))
-        if id(old) in made and not isinstance(old, type):
+        if id(old) in made:
             return remade.setdefault(id(old), new) is new or _native.is_same(remade[id(old)], new)
         return _native.is_same(old, new)
 
+    entered = []
     try:
         with on_behalf_of_compiler():
-            return all(agrees(step.result, step.function(*now(step.operands))) for step in chain)
+            for function, operands, result, _ in chain:
+                operands = now(operands)
+                if function is leave:
+                    entered.pop()
+                value = function(*operands)
+                if function is enter:
+                    entered.append(operands[0])
+                if not agrees(result, value):
+                    return False
     except CompilerOnly:
         return False
+    finally:
+        for manager in reversed(entered):
+            leave(manager, None, None, None)
+    return True

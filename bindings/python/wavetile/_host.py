@@ -8,21 +8,26 @@ import functools
 import importlib
 import json
 import operator
+import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from wavetile import _native
 from wavetile._errors import CompileError
-from wavetile._guards import Guard, Ledger, outcome, snapshot
+from wavetile._guards import Guard, Ledger, enter, leave, outcome, snapshot
 from wavetile._source import Source
-from wavetile._symbolic import CompilerOnly, Spelled, Symbolic, on_behalf_of_compiler
+from wavetile._symbolic import CompilerOnly, Spelled, Symbolic, on_behalf_of_compiler, type_name
 from wavetile._terms import MAX_ITEMS, Term, Terms, library_path
 
 _ABSENT = object()
-#: The operations that may change an object.
-_EFFECTS = {"call", "do", "setattr", "setitem", "delitem", "share", "store", "iter", "next"}
+#: The operations whose results are not used, and those and others that may change an object.
+_STATEMENTS = {"do", "setattr", "delattr", "setitem", "delitem", "store"}
+_EFFECTS = _STATEMENTS | {"call", "share", "iter", "next", "enter", "exit"}
+#: The modules whose functions only tell the user something.
+_REPORTERS = ("logging", "warnings", "_warnings", "_io")
 
 
 def _call(callee: Any, args: tuple[Any, ...], named: tuple[Any, ...]) -> Any:
@@ -68,7 +73,25 @@ def _module(path: str) -> Any:
         return getattr(_module(parent), name)
 
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {"call": _call, "do": _do, "items": _items, "entries": _entries}
+def _state(value: Any) -> tuple[Any, ...]:
+    """What can be seen cheaply of an object's state."""
+    if isinstance(value, dict | list | set | deque):
+        return snapshot(value)
+    is_instance = not isinstance(value, type | ModuleType | FunctionType | Symbolic)
+    return snapshot(getattr(value, "__dict__", {})) if is_instance else ()
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "call": _call,
+    "do": _do,
+    "items": _items,
+    "entries": _entries,
+    "enter": enter,
+    "exit": leave,
+    "next": lambda iterator: tuple(islice(iterator, 1)),
+    "is_iterator": lambda value: isinstance(value, Iterator),
+    "is_hashable": lambda value: hash(value) is None,
+}
 
 
 class Host:
@@ -92,26 +115,39 @@ class Host:
 
     def answer(self, question: str) -> str:
         operation, terms = json.loads(question)
-        operands = [self._terms.decode(term) for term in terms]
-        is_iteration = operation == "items" and isinstance(operands[0], Iterator)
-        is_update = operation.startswith("i") and hasattr(operator, f"__{operation}__")
         answer: dict[str, Any] = {"number": self._ledger.begin(), "value": "none"}
-        answer["has_effect"] = operation in _EFFECTS or is_iteration or (is_update and len(operands) == 2)
         first = self._terms.count
         try:
-            if instead := self._in_place_of(operation, operands, is_last_resort=False):
-                answer |= {"value": self._terms.encode(instead[0]), "has_effect": False}
-            else:
-                answer["value"] = self._perform(operation, operands, answer["has_effect"])
-        except _Raised as raised:
-            answer |= self._after(raised, operation, operands)
-        except CompilerOnly as refusal:
+            answer |= self._answer(operation, [self._terms.decode(term) for term in terms])
+        except (Exception, CompilerOnly) as refusal:
             answer["failure"] = str(refusal)
-        if answer["has_effect"]:
-            answer["made"] = list(range(first, self._terms.count))
-            answer["changed"] = self._terms.changed()
+        if answer.get("has_effect"):
+            answer |= {"made": list(range(first, self._terms.count)), "changed": self._terms.changed()}
         self._ledger.end()
         return json.dumps(answer)
+
+    def _answer(self, operation: str, operands: list[Any]) -> dict[str, Any]:
+        if instead := self._in_place_of(operation, operands, is_last_resort=False):
+            return {"value": self._terms.encode(instead[0])}
+        is_call, subject = operation in ("call", "do"), operands[0]
+        objects = [getattr(subject, "__self__", subject), *operands[1]] if is_call else [subject]
+        objects = [it for it in objects if self._terms.has(it) or it is objects[0] is not subject]
+        is_used_up = is_call or operation in ("items", "next")
+        touched = [it for it in objects if is_used_up and isinstance(it, Iterator)]
+        if not all(map(self._ledger.has_made, touched)):
+            self._ledger.distrust()
+        is_update = operation.startswith("i") and hasattr(operator, f"__{operation}__") and len(operands) == 2
+        has_effect = bool(operation in _EFFECTS or is_update or touched)
+        is_property = operation == "getattr" and isinstance(getattr(type(subject), operands[1], 0), property)
+        watched = [(it, _state(it)) for it in objects if has_effect or is_property]
+        try:
+            answer = {"value": self._perform(operation, operands, has_effect)}
+        except _Raised as raised:
+            answer = self._after(raised, operation, operands)
+        touched += [it for it, state in watched if not _native.is_same(_state(it), state)]
+        # The evaluator has its own copy of a plain list or dict, which it is told of apart.
+        terms = [self._terms.foreign(it) for it in touched if type(it) not in (list, dict)]
+        return answer | {"has_effect": has_effect or bool(touched), "touched": terms}
 
     def _perform(self, operation: str, operands: list[Any], has_effect: bool) -> Term:
         if operation == "definition":
@@ -127,7 +163,12 @@ class Host:
             self._terms.changed()
             return "none"
         function = _OPERATIONS.get(operation) or getattr(operator, operation, None)
-        is_discarded = operation in ("do", "setattr", "setitem", "delitem")
+        if operation == "do" and getattr(operands[0], "__module__", None) in _REPORTERS:
+            _do(*operands)
+            return "none"
+        # A function in Python may read what has changed, and leave its answer in an object.
+        is_function = operation == "do" and isinstance(operands[0], FunctionType | MethodType)
+        is_discarded = operation in _STATEMENTS and not is_function
         value = self._run(function or getattr(builtins, operation), operands, has_effect, is_discarded)
         return self._terms.encode(value)
 
@@ -204,6 +245,8 @@ class Host:
             return inner(function, *first, **named)
         if isinstance(callee, functools._lru_cache_wrapper):
             return inner(callee.__wrapped__) if is_last_resort else None
+        if isinstance(callee, BuiltinFunctionType):
+            return None
         if isinstance(callee, staticmethod):
             return inner(callee.__func__)
         if isinstance(callee, type):
@@ -212,7 +255,7 @@ class Host:
             instance = self._run(object.__new__, [callee], True)
             started = inner(callee.__init__, instance)  # type: ignore[misc]
             return started and (Symbolic("getitem", (*started, instance), 1),)
-        method = getattr(type(callee), "__call__", None)  # noqa: B004
+        method = self._ledger.read(getattr, type(callee), "__call__", None)
         return inner(method, callee) if isinstance(method, FunctionType | Spelled) else None
 
     def _definition(self, source: Source) -> Term:
@@ -243,11 +286,14 @@ class Host:
             if name is not None:
                 value = getattr(module, name) if hasattr(module, name) else _module(f"{path}.{name}")
         except Exception as exception:
+            self._ledger.read(sys.modules.__contains__, path)
             raise _Raised(exception.with_traceback(None), None) from None
-        if name is not None and not library_path(module):
+        is_fixed = library_path(module) and (callable(value) or library_path(value) or type_name(value))
+        if name is not None and not is_fixed:
             self._ledger.read(getattr, module, name, _ABSENT)
         # The evaluator has found no function of its own at this path.
         is_known = library_path(value) == f"{path}.{name}" and not isinstance(value, ModuleType)
+        is_known = is_known and not _native.element_type(type_name(value) or "")
         return self._terms.foreign(value) if is_known else self._terms.encode(value)
 
 

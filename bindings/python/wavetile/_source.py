@@ -132,11 +132,9 @@ class Source:
         """Those that Python has evaluated, where their names may have meant something else."""
         arguments = self.definition.node.args
         in_order = [parameter.arg for parameter in arguments.posonlyargs + arguments.args][::-1]
-        written = [*arguments.defaults, *arguments.kw_defaults]
-        if all(default is None or isinstance(default, ast.Constant) for default in written):
-            return {}
-        positional = read(getattr, self.function, "__defaults__") or ()
-        return dict(zip(in_order, positional[::-1], strict=False)) | (self.function.__kwdefaults__ or {})
+        positional = (read(getattr, self.function, "__defaults__") or ()) if arguments.defaults else ()
+        named = dict(read(_named_defaults, self.function)) if arguments.kwonlyargs else {}
+        return dict(zip(in_order, positional[::-1], strict=False)) | named
 
     def unknown(self, name: str) -> str:
         """The error for a name that is nowhere around the function."""
@@ -166,18 +164,30 @@ class Source:
             frame = frame.f_back
 
 
+def _named_defaults(function: FunctionType) -> tuple[tuple[str, Any], ...]:
+    return tuple((function.__kwdefaults__ or {}).items())
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for constant in inner for name in _names(constant))]
+
+
 class Parsed:
     """A function's syntax."""
 
-    def __init__(self, node: Definition, text: str) -> None:
+    def __init__(self, node: Definition, text: str, code: CodeType) -> None:
         self.node = node
         inside = list(ast.walk(node))
         self.names = {inner.id for inner in inside if isinstance(inner, ast.Name)}
         self.obstacle = next((_OBSTACLES[type(it)] for it in inside if type(it) in _OBSTACLES), None)
-        if any(re.fullmatch("__.*[^_]_?", it.attr) for it in inside if isinstance(it, ast.Attribute)):
+        private = (it.attr for it in inside if isinstance(it, ast.Attribute) and it.attr.startswith("__"))
+        if any(known != name and known.endswith(name) for name in private for known in _names(code)):
             self.obstacle = "it uses a class's private name"
-        if isinstance(node, ast.FunctionDef) and any(isinstance(it, ast.Nonlocal) for it in node.body):
+        if any({*it.names} & {*code.co_freevars} for it in inside if isinstance(it, ast.Nonlocal)):
             self.obstacle = "it assigns to a variable of the function around it"
+        if self.names & {"locals", "globals", "eval", "exec"}:
+            self.obstacle = "it asks for its own variables"
         # Each line keeps its number. Decorators are left out, since Python has applied them.
         if isinstance(node, ast.Lambda):
             body = "\n" * (node.body.lineno - node.lineno) + (ast.get_source_segment(text, node.body) or "")
@@ -217,7 +227,7 @@ def _find(text: str, code: CodeType) -> Parsed | None:
         return all(start <= place[:2] and place[2:] <= end for place in places)
 
     nodes = [node for node in _definitions(text) if starts_there(node) and holds_the_code(node)]
-    return Parsed(nodes[-1], text) if nodes else None
+    return Parsed(nodes[-1], text, code) if nodes else None
 
 
 def source_of(function: Any) -> Source:

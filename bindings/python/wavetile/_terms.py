@@ -41,7 +41,7 @@ def literal(value: Any) -> str | None:
     if value is None or type(value) in (bool, int, str):
         return repr(value)
     if type(value) is DType:
-        return str.__repr__(value)
+        return f"T.{value}" if value.lanes == 1 else None
     if type(value) is float:
         return repr(value) if math.isfinite(value) else None
     if is_number(value):
@@ -58,6 +58,8 @@ def literal(value: Any) -> str | None:
 
 def _plain(value: Any) -> Any:
     """The plain value that an object is like, as a named tuple is like a tuple."""
+    if is_number(value):
+        return value.item() if isinstance(value.item(), int | float | str) else None
     if isinstance(value, float):
         return float.__float__(value)
     if isinstance(value, str):
@@ -94,11 +96,16 @@ class Terms:
             self._objects.append(value)
         return handle
 
+    def has(self, value: Any) -> bool:
+        """Whether the evaluator may hold a value as an object."""
+        return id(value) in self._handles and self._handles[id(value)] not in self._contents
+
     def source(self, function: Any) -> Source:
         return function if isinstance(function, Source) else self._ledger.source(function)
 
     def foreign(self, value: Any) -> Term:
-        plain = self._ledger.read(_plain, value) if isinstance(value, int | float | str | tuple) else None
+        is_like = isinstance(value, int | float | str | tuple) or is_number(value)
+        plain = self._ledger.read(_plain, value) if is_like else None
         name = value.__name__ if isinstance(value, type) else type(value).__name__
         return {"object": [self._handle(value), name, None if plain is None else self.encode(plain)]}
 
@@ -124,8 +131,6 @@ class Terms:
             return {kind.__name__: value}
         if kind is float or (kind is int and value.bit_length() < 127):
             return {kind.__name__: repr(value)}
-        if is_number(value) and isinstance(value.item(), int | float):
-            return self.encode(value.item())
         if kind is DType:
             return {"type": [None, value]}
         if (name := type_name(value)) and _native.element_type(name):
@@ -178,7 +183,7 @@ class Terms:
             case "type":
                 return DType(content[1]) if content[0] is None else self._objects[content[0]]
             case "tuple" | "set":
-                return getattr(builtins, kind)(map(self.decode, content))
+                return (tuple if kind == "tuple" else frozenset)(map(self.decode, content))
             case "slice" | "range":
                 return getattr(builtins, kind)(*map(self.decode, content))
             case "list":

@@ -259,7 +259,9 @@ impl Builder {
         let inside = padding.and_then(|_| self.inside(&indices, &self.data(array).shape.clone()));
         let from = self.access(array, indices, mask);
         let value = self.load_access(from)?;
-        inside.zip(padding).map_or(Ok(value), |(inside, padding)| self.select(Value::of(inside), value, Value::of(padding)))
+        inside
+            .zip(padding)
+            .map_or(Ok(value), |(inside, padding)| self.select(Value::of(inside), value, Value::of(padding)))
     }
 
     /// Makes a read outside a tensor give this number, for the rest of the kernel.

@@ -42,7 +42,9 @@ impl Builder {
         let mut dims = [0, 1].map(|side| self.long_dims(&parts[side].extents));
         let lead = usize::from(nearness(self.space(to.array)) > nearness(self.space(from.array)));
         // An extent that is not known until run time pairs with a 1 in the same place.
-        let is_paired = |dim: &usize| dims[lead].contains(dim) || self.exprs.as_int(parts[1 - lead].extents[*dim]).is_none();
+        let is_paired = |dim: &usize| {
+            dims[lead].contains(dim) || self.exprs.as_int(parts[1 - lead].extents[*dim]).is_none()
+        };
         if parts[0].extents.len() == parts[1].extents.len()
             && dims[lead].len() < dims[1 - lead].len()
             && dims[lead].iter().all(|dim| dims[1 - lead].contains(dim))

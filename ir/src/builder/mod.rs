@@ -174,6 +174,8 @@ struct Launching {
     nested: FxHashSet<Var>,
     /// Whether some threads may have left it, so that no later barrier waits for them.
     has_exits: bool,
+    /// The local arrays that a parallel loop may carry from one of a thread's iterations to its next.
+    threads_own: FxHashSet<BufferId>,
     /// What a read outside each of these tensors gives.
     paddings: FxHashMap<Array, ExprId>,
     /// The barriers that only some threads need reach.

@@ -25,7 +25,7 @@ struct Flow {
 
 impl Builder {
     pub(super) fn check_partials(&mut self, body: &[Stmt]) -> Result<()> {
-        let mut flow = Flow::default();
+        let mut flow = Flow { combined: self.kernel.threads_own.clone(), ..Flow::default() };
         self.follow(&mut flow, body, None, false);
         match flow.misuses.iter().find(|((buffer, _), _)| !flow.combined.contains(buffer)) {
             None => Ok(()),
@@ -36,6 +36,11 @@ impl Builder {
                     .help("accumulate into a tile from `T.alloc_reducer`, or loop with `T.serial`; start a temporary afresh in each iteration"))
             }
         }
+    }
+
+    /// Says that a local array is meant to hold what its own thread has done, as the state of a generator is.
+    pub fn keep_per_thread(&mut self, array: super::Array) {
+        self.kernel.threads_own.insert(self.data(array).buffer);
     }
 
     fn slot(&self, access: &Access) -> Option<Slot> {

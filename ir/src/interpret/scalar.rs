@@ -88,7 +88,10 @@ pub(super) fn binary(op: Binary, dtype: DType, a: u64, b: u64) -> u64 {
 
 pub(super) fn multiply_add(dtype: DType, operands: [u64; 3]) -> u64 {
     let [a, b, c] = operands.map(|bits| decode_float(dtype, bits));
-    encode_float(dtype, if dtype == DType::F64 { a.mul_add(b, c) } else { (a as f32).mul_add(b as f32, c as f32).into() })
+    encode_float(
+        dtype,
+        if dtype == DType::F64 { a.mul_add(b, c) } else { (a as f32).mul_add(b as f32, c as f32).into() },
+    )
 }
 
 pub(super) fn combine(combine: Combine, dtype: DType, a: u64, b: u64) -> u64 {

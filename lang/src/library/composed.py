@@ -164,7 +164,9 @@ def fine_uniform(generator):
 
 
 def rng_rand_float(generator, bit, dist):
-    assert bit in (None, 32, 64) and dist in (None, "uniform", "normal"), "it has 32 or 64 bits, and is `uniform` or `normal`"
+    assert bit in (None, 32, 64) and dist in (None, "uniform", "normal"), (
+        "it has 32 or 64 bits, and is `uniform` or `normal`"
+    )
     dtype, spares, which = T.float64 if bit == 64 else T.float32, generator[2], int(bit == 64)
     if dist != "normal":
         return uniform(generator, dtype)
@@ -199,7 +201,9 @@ def syncthreads_and(predicate):
 
 
 def match_any_sync(value, mask):
-    assert mask is None or mask in (-1, 0xFFFFFFFF), "a match takes the whole warp, so its mask must be 0xFFFFFFFF"
+    assert mask is None or mask in (-1, 0xFFFFFFFF), (
+        "a match takes the whole warp, so its mask must be 0xFFFFFFFF"
+    )
     bits = T.reinterpret(value, f"uint{value.dtype.bits}")
     same = T.alloc_var(T.uint32)
     for lane in T.serial(32):
@@ -254,8 +258,9 @@ C_TYPES = {"float": T.float32, "double": T.float64, "half": T.float16, "bfloat16
 C_TYPES |= {"int": T.int32, "uint": T.uint32, "ll": T.int64, "longlong": T.int64, "ull": T.uint64}
 C_TYPES |= {"short": T.int16, "ushort": T.uint16}
 TO_WHOLE = {"rn": T.round, "rz": T.trunc, "ru": T.ceil, "rd": T.floor}
-MATHS = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp10 exp2 expm1 fabs floor fma fmod
-    hypot isfinite isinf isnan ldexp log log10 log1p log2 nearbyint nextafter pow rsqrt sin sinh sqrt tan tanh trunc"""
+MATHS = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp10 exp2 expm1 fabs floor
+    fma fmod hypot isfinite isinf isnan ldexp log log10 log1p log2 nearbyint nextafter pow rsqrt sin sinh sqrt
+    tan tanh trunc"""
 ROUNDED = {"add": ieee_add, "sub": ieee_sub, "mul": ieee_mul, "div": ieee_fdiv, "rcp": ieee_frcp}
 ROUNDED |= {"sqrt": ieee_fsqrt, "ma": ieee_fmaf, "maf": ieee_fmaf}
 OTHERS = {
@@ -313,7 +318,9 @@ def device_function(name, arguments):
     for own in (name, name.removesuffix("f")):
         if own in OTHERS or own in MATHS.split():
             function = OTHERS[own] if own in OTHERS else getattr(T, own)
-            return function(*([T.float32(x) for x in arguments] if own != name and own != "ldexp" else arguments))
+            return function(
+                *([T.float32(x) for x in arguments] if own != name and own != "ldexp" else arguments)
+            )
     if mode and stem[0] in "fd" and stem[1:] in ROUNDED:
         dtype = T.float64 if stem[0] == "d" or stem == "fma" else T.float32
         return ROUNDED[stem[1:]](*[T.cast(x, dtype) for x in arguments], mode)
@@ -323,7 +330,8 @@ def device_function(name, arguments):
                 return converted(*arguments, source_type, destination_type, mode or "rn")
             if name == f"{source}_as_{destination}":
                 return T.reinterpret(T.cast(*arguments, source_type), destination_type)
-    raise NameError(f"`{name}` is no device function that wavetile knows, and it compiles no C++; write it with `T`")
+    assert not name, f"`{name}` is no device function that wavetile knows, and it compiles no C++"
+    return None
 
 
 def call_extern(dtype, name, arguments):

@@ -53,7 +53,12 @@ pub const TABLE: &[Builtin] = operations![
     /// Starts each thread's stream of random numbers. It is cuRAND's Philox, whichever generator is named.
     #[rust = "a script's function, through [Builder::function]"]
     row("rng_init", "seed seq= off= generator=", |e, a| {
-        scripted(e, "rng_init", a).map(|generator| e.bind_slot(Slot::hidden(GENERATOR), generator).into())
+        let generator = scripted(e, "rng_init", a)?;
+        for state in e.items(generator)? {
+            e.array(state).map(|state| e.builder.keep_per_thread(state))?;
+        }
+        e.bind_slot(Slot::hidden(GENERATOR), generator);
+        Ok(Value::None)
     }),
     /// The stream's next `uint32`.
     #[rust = "a script's function, through [Builder::function]"]
@@ -91,9 +96,7 @@ pub const TABLE: &[Builtin] = operations![
 pub fn scripted<'a>(e: &mut Evaluator<'a>, name: &'a str, arguments: &[Value<'a>]) -> Result<Value<'a>> {
     let function = e.composed_module().and_then(|module| e.script_member(module, name))?;
     super::python::apply(e, function, arguments).map_err(|mut error| {
-        for own in ["this assertion fails: ", "the script raised NameError: "] {
-            error.message = error.message.trim_start_matches(own).to_owned();
-        }
+        error.message = error.message.trim_start_matches("this assertion fails: ").to_owned();
         error
     })
 }

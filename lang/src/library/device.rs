@@ -127,7 +127,7 @@ pub const TABLE: &[Builtin] = operations![
         } else {
             [DType::F8E4M3, DType::F8E5M2]
         };
-        Ok(Value::Str(types[usize::from(e5m2)].name()))
+        Ok(Value::from(types[usize::from(e5m2)]))
     }),
     /// TileLang's description of the target.
     #[rust = "[Builder::target]"]

@@ -6,6 +6,7 @@ use wavetile_ir::builder::Result;
 
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
+use crate::iterator::Shown;
 use crate::value::{Items, Value};
 
 pub const OF_ARRAYS: [&[Builtin]; 3] = [super::expressions::REDUCTIONS, super::expressions::METHODS, ARRAY];
@@ -63,7 +64,9 @@ const STRING: &[Builtin] = &[
     row("split", "self sep=", |e, a| {
         let text = e.str(a[0])?;
         e.spend(text.len())?;
-        let parts: Vec<&str> = if a[1].is_none() {
+        let parts: Vec<&str> = if matches!(a[1], Value::Str("")) {
+            return Err(e.error("a separator cannot be empty"));
+        } else if a[1].is_none() {
             text.split_whitespace().collect()
         } else {
             text.split(e.str(a[1])?).collect()
@@ -87,7 +90,7 @@ const LIST: &[Builtin] = &[
             .ok_or_else(|| e.error("this item is not in the sequence"))
     }),
     row("count", "self item", |e, a| {
-        let count = |count, item| e.equal(item, a[1]).map(|equal| count + i128::from(equal));
+        let count = |count, item| e.is_member(item, a[1]).map(|equal| count + i128::from(equal));
         let items =
             if let Value::Tuple(items) = a[0] { items.to_vec() } else { list(a[0]).borrow().to_vec() };
         items.into_iter().try_fold(0, count).map(Value::Int)
@@ -107,20 +110,19 @@ const LIST: &[Builtin] = &[
         e.will_resize(a[0])?;
         e.spend((length - index) / 64).map(|()| list(a[0]).borrow_mut().remove(index))
     }),
+    row("sort", "self key= reverse=", |e, a| {
+        let sorted = super::python::sorted(e, a).and_then(|sorted| e.items(sorted))?;
+        change(e, a[0], |items| _ = items.splice(.., sorted))
+    }),
     row("reverse", "self", |e, a| e.items(a[0]).and_then(|_| change(e, a[0], |items| items.reverse()))),
     row("copy", "self", |e, a| e.items(a[0]).map(|items| e.list(items))),
 ];
 
 const DICT: &[Builtin] = &[
     row("get", "self key default=", |e, a| Ok(e.get_item(a[0], a[1])?.unwrap_or(a[2]))),
-    row("keys", "self", |e, a| e.items(a[0]).map(|keys| e.list(keys))),
-    row("values", "self", |e, a| {
-        e.entries(a[0]).map(|entries| e.list(entries.into_iter().map(|(_, value)| value).collect()))
-    }),
-    row("items", "self", |e, a| {
-        e.entries(a[0])
-            .map(|entries| e.list(entries.into_iter().map(|(key, value)| e.tuple(&[key, value])).collect()))
-    }),
+    row("keys", "self", |e, a| Ok(Value::View(e.arena.alloc(a[0]), Shown::Keys))),
+    row("values", "self", |e, a| Ok(Value::View(e.arena.alloc(a[0]), Shown::Values))),
+    row("items", "self", |e, a| Ok(Value::View(e.arena.alloc(a[0]), Shown::Items))),
     row("copy", "self", |e, a| e.entries(a[0]).map(|entries| e.dict(entries))),
     row("update", "self other= **named", update),
     row("setdefault", "self key default=", |e, a| {
@@ -218,7 +220,9 @@ pub fn update<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     for source in [a[1].or(Value::Tuple(&[])), a[2]] {
         let is_mapping =
             matches!(source, Value::Dict(_)) || (source.is_foreign() && e.attribute(source, "keys").is_ok());
-        for item in e.items(source)? {
+        let items = if is_mapping { e.items(source).map(|keys| e.tuple(&keys))? } else { source };
+        let items = e.iterate(items)?;
+        while let Some(item) = e.next(items)? {
             let pair = if is_mapping { vec![item, e.any_subscript(source, item)?] } else { e.items(item)? };
             let [key, value] = pair[..] else { return Err(e.error("a dict is made of pairs")) };
             e.set_item(a[0], key, value)?;

@@ -27,7 +27,8 @@ use wavetile_ir::spelling::misspelt;
 
 pub use composed::SCRIPT as COMPOSED;
 pub use expressions::permuted;
-pub use methods::methods;
+pub use methods::{methods, update};
+pub use python::apply;
 pub use refused::{REFUSED, names as refused_names};
 
 use crate::call::Arguments;
@@ -283,7 +284,7 @@ pub fn is_random_tensor(path: &str) -> bool {
 
 /// `name` in the library at `path`, if it is something that we have.
 pub fn member<'a>(evaluator: &Evaluator<'a>, path: &str, name: &'a str) -> Option<Value<'a>> {
-    let dtype = || dtype_named(name).map(|dtype| Value::Str(dtype.name()));
+    let dtype = || dtype_named(name).map(Value::from);
     match path {
         _ if let Some((_, table)) =
             python::MODULES.iter().chain(device::MODULES).find(|(own, _)| *own == path)
@@ -322,7 +323,9 @@ pub fn refuse_unknown(evaluator: &Evaluator, path: &str, name: &str) -> Result<(
         return Err(error);
     }
     if prefix == "T" && PYTHON_NAMES.contains(&name) {
-        return Err(evaluator.error(format!("`T.{name}` needs Python")).help("call the function from Python"));
+        return Err(evaluator
+            .error(format!("`T.{name}` needs Python"))
+            .help("call the function from Python"));
     }
     let error = evaluator.error(format!("unknown name `{prefix}.{name}`"));
     Err(match misspelt(name, known) {

@@ -10,6 +10,7 @@ use wavetile_ir::{Binary, DType, Unary};
 use super::{Builtin, row};
 use crate::call::Arguments;
 use crate::evaluator::Evaluator;
+use crate::iterator::Source;
 use crate::value::{Loop, Value};
 
 /// Each module's functions.
@@ -37,12 +38,23 @@ pub static BUILTINS: &[Builtin] = &[
                 return Ok(shape.first().map_or(Value::Int(0), |&extent| extent.into()));
             }
             Value::List(items) => items.borrow().len(),
-            other => e.items(other)?.len(),
+            Value::Iterator(_) => return Err(e.expected("something with a length", a[0])),
+            other => e.members(other)?.len(),
         } as i128))
     }),
     row("min", "*values key= default=", |e, a| extreme(e, a, Ordering::Less)),
     row("max", "*values key= default=", |e, a| extreme(e, a, Ordering::Greater)),
-    row("sum", "values start=", |e, a| fold(e, Operator::Add, a[1].or(Value::Int(0)), a[0])),
+    row("sum", "values start=", |e, a| {
+        let (items, start) = (e.members(a[0])?, a[1].or(Value::Int(0)));
+        // How a sum of floats is rounded depends on Python's version.
+        if e.has_python()
+            && items.iter().any(|item| matches!(item, Value::Float(_)))
+            && e.is_data(e.tuple(&items))
+        {
+            return e.ask("sum", &[e.tuple(&items), start]);
+        }
+        fold(e, Operator::Add, start, e.tuple(&items))
+    }),
     row("abs", "x", |e, a| match a[0] {
         Value::Float(value) => Ok(Value::Float(value.abs())),
         Value::Scalar(_) | Value::Array(_) | Value::Place(..) | Value::Tile(_) => {
@@ -51,6 +63,7 @@ pub static BUILTINS: &[Builtin] = &[
         other => e.int(other)?.checked_abs().map(Value::Int).ok_or_else(|| e.overflow()),
     }),
     row("int", "x= base=", |e, a| match e.known(a[0].or(Value::Int(0))) {
+        other if !a[1].is_none() && !matches!(other, Value::Str(_)) => Err(e.expected("a string", other)),
         Value::Str(text) => crate::format::parse_int(text, e.small(a[1].or(Value::Int(10)), "a base")?)
             .map(Value::Int)
             .ok_or_else(|| e.error(format!("'{text}' is not an integer"))),
@@ -71,7 +84,11 @@ pub static BUILTINS: &[Builtin] = &[
             return whole(e, a[0], f64::round_ties_even);
         }
         let text = format!("{:.*}", e.small::<u8>(a[1], "the number of digits")?.into(), e.float(a[0])?);
-        if a[0].as_int().is_some() { Ok(a[0]) } else { e.parse_float(&text).map(Value::Float) }
+        if let Some(int) = a[0].as_int() {
+            Ok(Value::Int(int))
+        } else {
+            e.parse_float(&text).map(Value::Float)
+        }
     }),
     row("pow", "x y", |e, a| e.binary(Operator::Pow, a[0], a[1])),
     row("divmod", "x y", |e, a| {
@@ -89,33 +106,46 @@ pub static BUILTINS: &[Builtin] = &[
         super::methods::update(e, &[dict, a[0], a[1]]).map(|_| dict)
     }),
     row("slice", "start stop step=", |e, a| Ok(Value::Slice(e.arena.alloc([a[0], a[1], a[2]])))),
-    row("zip", "*sequences strict=", |e, a| {
-        let rows = zip(e, a[0])?;
-        Ok(e.list(rows.iter().map(|row| e.tuple(row)).collect()))
+    row("iter", "values", |e, a| e.iterate(a[0])),
+    row("next", "values *default", |e, a| {
+        let iterator = if a[0].is_foreign() { e.iterator(Source::Foreign(a[0])) } else { a[0] };
+        match (e.next(iterator)?, a[1]) {
+            (Some(item), _) | (None, Value::Tuple(&[item])) => Ok(item),
+            _ => Err(e.raising_builtin(e.error("this iterator has ended"), "StopIteration", None)),
+        }
     }),
+    row("zip", "*sequences strict=", |e, a| e.truth(a[1]).and_then(|is_strict| zip(e, a[0], is_strict))),
     row("enumerate", "values start=", |e, a| {
-        let (items, start) = (e.items(a[0])?, e.small::<i64>(a[1].or(Value::Int(0)), "the start")?);
-        Ok(e.list(
-            (start.into()..).zip(items).map(|(index, item)| e.tuple(&[Value::Int(index), item])).collect(),
-        ))
+        let start = e.small::<i64>(a[1].or(Value::Int(0)), "the start")?;
+        zip(e, e.tuple(&[e.iterator(Source::Range(start.into(), i128::MAX, 1)), a[0]]), false)
     }),
-    row("reversed", "values", |e, a| e.items(a[0]).map(|items| e.list(items.into_iter().rev().collect()))),
+    row("reversed", "values", |e, a| match a[0] {
+        Value::Iterator(_) | Value::Set(_) => Err(e.expected("a sequence", a[0])),
+        Value::List(items) => {
+            let places =
+                e.iterator(Source::Range(items.borrow().len() as i128 - 1, items.borrow().len() as i128, -1));
+            Ok(e.iterator(Source::Places(a[0], places)))
+        }
+        other => {
+            e.items(other).and_then(|items| e.iterate(e.tuple(&Vec::from_iter(items.into_iter().rev()))))
+        }
+    }),
     row("sorted", "values key= reverse=", sorted),
     row("map", "function *sequences", |e, a| {
-        let results = zip(e, a[1])?.into_iter().map(|row| apply(e, a[0], &row)).collect::<Result<_>>()?;
-        Ok(e.list(results))
+        zip(e, a[1], false).map(|rows| e.iterator(Source::Map(a[0], rows)))
     }),
     row("filter", "function values", |e, a| {
-        let mut kept = Vec::new();
-        for item in e.items(a[1])? {
-            kept.extend(key(e, a[0], item).and_then(|test| e.truth(test))?.then_some(item));
-        }
-        Ok(e.list(kept))
+        e.iterate(a[1]).map(|items| e.iterator(Source::Filter(a[0], items)))
     }),
     row("all", "values", |e, a| logic(e, a[0], true)),
     row("any", "values", |e, a| logic(e, a[0], false)),
     row("isinstance", "x types", |e, a| {
-        let types = if let Value::Tuple(types) = a[1] { types } else { &a[1..] };
+        let mut types = vec![a[1]];
+        while let Some(at) = types.iter().position(|class| matches!(class, Value::Tuple(_))) {
+            e.spend(types.len())?;
+            let inner = e.items(types.swap_remove(at))?;
+            types.extend(inner);
+        }
         let is_builtin = |class: &Value| matches!(class, Value::Builtin(class) if class.is_pythons());
         let is_pythons =
             a[0].is_foreign() || e.exchange.handle(a[0]).is_some() || !types.iter().all(is_builtin);
@@ -125,6 +155,10 @@ pub static BUILTINS: &[Builtin] = &[
             && e.is_data(a[0])
         {
             return e.ask("isinstance", a);
+        }
+        let is_set = |class: &Value| matches!(class, Value::Builtin(class) if class.name.ends_with("set"));
+        if matches!(a[0], Value::Set(_)) && !e.has_python() && types.iter().any(is_set) {
+            return Err(e.error("without Python, a set cannot be told from a frozenset"));
         }
         if let Some(&other) =
             types.iter().find(|class| matches!(class, Value::Path(path) if !super::is_library(path)))
@@ -165,7 +199,9 @@ pub static MATH: &[Builtin] = &[
             real(e, a[1], f64::ln).and_then(|base| e.binary(Operator::Div, log, base))
         }
     }),
-    row("pow", "x y", |e, a| e.float(a[0]).and_then(|x| e.binary(Operator::Pow, Value::Float(x), a[1]))),
+    row("pow", "x y", |e, a| {
+        e.float(a[0]).and_then(|x| e.binary(Operator::Pow, Value::Float(x), a[1].plain()))
+    }),
     row("prod", "values start=", |e, a| fold(e, Operator::Mult, a[1].or(Value::Int(1)), a[0])),
     row("isqrt", "x", |e, a| Ok(Value::Int(e.small::<u128>(a[0], "a square")?.isqrt() as i128))),
     row("isinf", "x", |e, a| Ok(Value::Bool(e.float(a[0])?.is_infinite()))),
@@ -189,23 +225,25 @@ static ITERTOOLS: &[Builtin] = &[
                 .flat_map(|row: &Vec<Value>| items.iter().map(|&item| [&row[..], &[item]].concat()))
                 .collect();
         }
-        Ok(e.list(rows.iter().map(|row| e.tuple(row)).collect()))
+        e.iterate(e.list(rows.iter().map(|row| e.tuple(row)).collect()))
     }),
-    row("accumulate", "values initial=", |e, a| {
-        let mut totals = if a[1].is_none() { Vec::new() } else { vec![a[1]] };
-        for item in e.items(a[0])? {
-            totals.push(totals.last().map_or(Ok(item), |&total| e.binary(Operator::Add, total, item))?);
-        }
-        Ok(e.list(totals))
+    row("accumulate", "values func= initial=", |e, a| {
+        e.iterate(a[0])
+            .map(|items| e.iterator(Source::Accumulate(items, a[1], (!a[2].is_none()).then_some(a[2]))))
     }),
 ];
 
 static FUNCTOOLS: &[Builtin] = &[
     row("partial", "func **keywords", |e, a| e.partial(a[0], a[1])),
     row("reduce", "function values *start", |e, a| {
-        let mut items = [e.items(a[2])?, e.items(a[1])?].concat().into_iter();
-        let first = items.next().ok_or_else(|| e.error("there is nothing to reduce"))?;
-        items.try_fold(first, |total, item| apply(e, a[0], &[total, item]))
+        let items = e.iterate(a[1])?;
+        let first = e.items(a[2])?.pop().map_or_else(|| e.next(items), |first| Ok(Some(first)))?;
+        let mut total = first
+            .ok_or_else(|| e.raising_builtin(e.error("there is nothing to reduce"), "TypeError", None))?;
+        while let Some(item) = e.next(items)? {
+            total = apply(e, a[0], &[total, item])?;
+        }
+        Ok(total)
     }),
 ];
 
@@ -241,31 +279,43 @@ pub fn fold<'a>(
     start: Value<'a>,
     values: Value<'a>,
 ) -> Result<Value<'a>> {
-    e.items(values)?.into_iter().try_fold(start, |total, item| e.binary(op, total, item))
+    let is_whole = matches!(values, Value::Set(items) if items.iter().all(|item| item.as_int().is_some()));
+    let items = if is_whole { e.members(values).map(|items| e.tuple(&items))? } else { values };
+    let (items, mut total) = (e.iterate(items)?, start);
+    while let Some(item) = e.next(items)? {
+        total = e.any_binary(op, total, item)?;
+    }
+    Ok(total)
 }
 
 pub fn logic<'a>(e: &mut Evaluator<'a>, values: Value<'a>, all: bool) -> Result<Value<'a>> {
-    let truths = e
-        .items(values)?
-        .into_iter()
-        .map(|item| apply(e, super::python_name("bool").expect("it is a builtin"), &[item]));
-    let truths = truths.collect::<Result<Vec<_>>>()?;
+    let items = if let Value::Set(items) = values { Value::Tuple(items) } else { values };
+    let (items, mut truths) = (e.iterate(items)?, Vec::new());
+    while let Some(item) = e.next(items)? {
+        match apply(e, super::python_name("bool").expect("it is a builtin"), &[item])? {
+            Value::Bool(truth) if truth != all => return Ok(Value::Bool(truth)),
+            truth => truths.push(truth),
+        }
+    }
     fold(e, if all { Operator::BitAnd } else { Operator::BitOr }, Value::Bool(all), e.tuple(&truths))
 }
 
 fn set<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
-    e.items(a[0].or(Value::Tuple(&[]))).and_then(|items| e.distinct(items))
+    e.members(a[0].or(Value::Tuple(&[]))).and_then(|items| e.distinct(items))
 }
 
-fn zip<'a>(e: &mut Evaluator<'a>, sequences: Value<'a>) -> Result<Vec<Vec<Value<'a>>>> {
+fn zip<'a>(e: &mut Evaluator<'a>, sequences: Value<'a>, is_strict: bool) -> Result<Value<'a>> {
     let columns =
-        e.items(sequences)?.into_iter().map(|sequence| e.items(sequence)).collect::<Result<Vec<_>>>()?;
-    let length = columns.iter().map(Vec::len).min().unwrap_or(0);
-    Ok((0..length).map(|index| columns.iter().map(|column| column[index]).collect()).collect())
+        e.items(sequences)?.into_iter().map(|column| e.iterate(column)).collect::<Result<Vec<_>>>()?;
+    Ok(e.iterator(Source::Zip(e.keep(&columns), is_strict)))
 }
 
 fn extreme<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], wanted: Ordering) -> Result<Value<'a>> {
-    let items = if let Value::Tuple(&[only]) = a[0] { e.items(only)? } else { e.items(a[0])? };
+    let items = if let Value::Tuple(&[only]) = a[0] {
+        if a[1].is_none() { e.members(only) } else { e.items(only) }?
+    } else {
+        e.items(a[0])?
+    };
     if a[1].is_none() && items.iter().any(|&item| e.known(item).is_run_time()) {
         // As in Python, the first stays unless another is better, which a NaN never is.
         let op = if wanted == Ordering::Less { CmpOp::Lt } else { CmpOp::Gt };
@@ -290,22 +340,19 @@ fn extreme<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], wanted: Ordering) -> Resu
     }
     best.map(|(item, _)| item)
         .or((!a[2].is_none()).then_some(a[2]))
-        .ok_or_else(|| e.error("there is nothing to choose from"))
+        .ok_or_else(|| e.raising_builtin(e.error("there is nothing to choose from"), "ValueError", None))
 }
 
-fn sorted<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+pub fn sorted<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let after = Some(if e.truth(a[2])? { Ordering::Less } else { Ordering::Greater });
     let mut sorted: Vec<(Value<'a>, Value<'a>)> = Vec::new();
-    for item in e.items(a[0])? {
+    for item in if a[1].is_none() { e.members(a[0]) } else { e.items(a[0]) }? {
         // A comparison can fail, which the standard sort has no room for.
         let (key, mut range) = (key(e, a[1], item)?, 0..sorted.len());
         while !range.is_empty() {
             let middle = range.start.midpoint(range.end);
-            range = if e.order(sorted[middle].0, key)? == after {
-                range.start..middle
-            } else {
-                middle + 1..range.end
-            };
+            let order = e.order(sorted[middle].0, key)?.ok_or_else(|| e.error("these have no order"))?;
+            range = if Some(order) == after { range.start..middle } else { middle + 1..range.end };
         }
         e.spend((sorted.len() - range.start) / 64)?;
         sorted.insert(range.start, (key, item));
@@ -328,6 +375,13 @@ fn probe<'a>(e: &mut Evaluator<'a>, object: Value<'a>, name: Value<'a>) -> Resul
             let is_missing = e.ask("isinstance", &[exception, class]).and_then(|is_one| e.truth(is_one))?;
             if is_missing { Ok(None) } else { Err(error) }
         }
+        (_, Err(error))
+            if !e.has_python()
+                && !matches!(object, Value::Path(_) | Value::Function(_))
+                && e.is_data(object) =>
+        {
+            Err(error.help("without Python, not all of this type's attributes are known"))
+        }
         (_, found) => Ok(found.ok()),
     }
 }
@@ -347,7 +401,9 @@ fn is_instance(value: Value, class: Value) -> bool {
         | ("str", Value::Str(_))
         | ("list", Value::List(_))
         | ("tuple", Value::Tuple(_))
-        | ("set" | "frozenset", Value::Set(_))
+        | ("frozenset", Value::Set(_))
+        | ("range", Value::Loop(Loop::Range(_)))
+        | ("slice", Value::Slice(_))
         | ("dict", Value::Dict(_))
         | ("Tensor" | "Buffer", Value::Array(_) | Value::Pending(_))
         | ("BufferRegion" | "BufferLoad", Value::Place(..))
@@ -372,7 +428,7 @@ fn real<'a>(e: &mut Evaluator<'a>, value: Value<'a>, function: fn(f64) -> f64) -
         if value.is_run_time() { error.help("use the function of this name in `T`") } else { error }
     })?;
     match function(x) {
-        y if y.is_finite() || !x.is_finite() => Ok(Value::Float(y)),
+        y if y.is_finite() || x.is_nan() || (x.is_infinite() && !y.is_nan()) => Ok(Value::Float(y)),
         _ => Err(e.error(format!("this function has no finite value at {x}"))),
     }
 }

@@ -99,13 +99,16 @@ pub const REFUSED: &[(&str, &str, &str)] = &[
     ),
 ];
 
+/// Each of the names.
 pub fn names() -> impl Iterator<Item = &'static str> {
     REFUSED.iter().flat_map(|(names, ..)| names.split(' '))
 }
 
 /// The error for a name, if it is one of these or a vector of one.
 pub fn refusal(evaluator: &Evaluator, name: &str) -> Option<Diagnostic> {
-    let element = name.rsplit_once('x').filter(|(_, lanes)| lanes.parse::<u8>().is_ok()).map_or(name, |it| it.0);
-    let (_, reason, instead) = REFUSED.iter().find(|(names, ..)| names.split(' ').any(|own| own == element))?;
+    let element =
+        name.rsplit_once('x').filter(|(_, lanes)| lanes.parse::<u8>().is_ok()).map_or(name, |it| it.0);
+    let (_, reason, instead) =
+        REFUSED.iter().find(|(names, ..)| names.split(' ').any(|own| own == element))?;
     Some(evaluator.error(format!("`T.{name}` {reason}")).help(*instead))
 }

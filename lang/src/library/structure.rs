@@ -59,7 +59,7 @@ pub const TABLE: &[Builtin] = operations![
     /// The element type of this name.
     #[rust = "[DType]"]
     row("dtype|DataType", "name", |e, a| match e.lanes_of(a[0])? {
-        (dtype, 1) => Ok(Value::Str(dtype.name())),
+        (dtype, 1) => Ok(Value::from(dtype)),
         _ => Ok(a[0]),
     }),
     /// Sizes that are compiled in, from the tensors or a definition. Of a number, that number.

@@ -195,7 +195,8 @@ pub fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> R
                 .help("the scopes are shared, local.fragment, local and global"));
         }
     };
-    let (mut shape, (dtype, lanes)) = (e.scalars(a[0])?.to_vec(), e.lanes_of(a[1].or(Value::Str("float32")))?);
+    let (mut shape, (dtype, lanes)) =
+        (e.scalars(a[0])?.to_vec(), e.lanes_of(a[1].or(Value::Str("float32")))?);
     shape.extend((lanes > 1).then(|| builder::Value::from(lanes)));
     let array = e.host()?.allocate("", space, dtype, &shape)?;
     if !a[3].is_none() {
@@ -218,12 +219,15 @@ pub fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
 /// A view with a shape and a type, either of which may be left as it is.
 pub fn view<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let array = e.array(a[0])?;
-    let old: (DType, u32) = (e.builder.element_type(array), e.vector_arrays.get(&array).copied().unwrap_or(1));
+    let old: (DType, u32) =
+        (e.builder.element_type(array), e.vector_arrays.get(&array).copied().unwrap_or(1));
     let (dtype, lanes) = if a[2].is_none() { old } else { e.lanes_of(a[2])? };
     let mut shape = if a[1].is_none() { e.attribute(a[0], "shape") } else { Ok(a[1]) }
         .and_then(|shape| e.scalars(shape))?
         .to_vec();
-    if let Some(last) = shape.last_mut().filter(|_| a[1].is_none() && dtype.bits() * lanes != old.0.bits() * old.1) {
+    if let Some(last) =
+        shape.last_mut().filter(|_| a[1].is_none() && dtype.bits() * lanes != old.0.bits() * old.1)
+    {
         *last = (-1).into();
     }
     shape.extend((lanes > 1).then(|| builder::Value::from(lanes)));

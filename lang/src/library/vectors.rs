@@ -86,8 +86,14 @@ fn shuffle<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     if lanes.is_empty() { Err(e.error("a vector needs a lane")) } else { Ok(e.vector(&lanes)) }
 }
 
-fn ramp<'a>(e: &mut Evaluator<'a>, base: Value<'a>, stride: Value<'a>, count: Value<'a>) -> Result<Value<'a>> {
-    let (base, stride, count) = (e.scalar(base)?, e.scalar(stride)?, e.small::<u8>(count, "a vector's length")?);
+fn ramp<'a>(
+    e: &mut Evaluator<'a>,
+    base: Value<'a>,
+    stride: Value<'a>,
+    count: Value<'a>,
+) -> Result<Value<'a>> {
+    let (base, stride, count) =
+        (e.scalar(base)?, e.scalar(stride)?, e.small::<u8>(count, "a vector's length")?);
     let mut lanes = vec![base];
     for lane in 1..u32::from(count) {
         let step = e.builder.binary(Binary::Mul, stride, lane.into())?;

@@ -91,7 +91,8 @@ fn widen_scale(exprs: &mut Exprs, value: ExprId) -> ExprId {
     let bits = exprs.binary_int(Binary::Shl, exponent, 23);
     // That bit also makes a NaN of the largest exponent.
     let inner = exprs.binary_int(Binary::Sub, exponent, 1);
-    let (is_inner, extreme) = (exprs.binary_int(Binary::Lt, inner, 0xFE), exprs.binary_int(Binary::Or, bits, LEAST_SCALE));
+    let (is_inner, extreme) =
+        (exprs.binary_int(Binary::Lt, inner, 0xFE), exprs.binary_int(Binary::Or, bits, LEAST_SCALE));
     let bits = exprs.select(is_inner, bits, extreme);
     exprs.reinterpret(bits, DType::F32)
 }
@@ -103,7 +104,8 @@ fn shrink_to_scale(exprs: &mut Exprs, value: ExprId) -> ExprId {
     let exponent = exprs.binary_int(Binary::Shr, raised, 23);
     let exponent = exprs.binary_int(Binary::Min, exponent, 0xFE);
     let [least, nan] = [0, 0xFF].map(|bits| exprs.int(DType::U32, bits));
-    let (is_least, is_nan) = (exprs.binary_int(Binary::Le, magnitude, LEAST_SCALE), exprs.binary(Binary::Ne, value, value));
+    let (is_least, is_nan) =
+        (exprs.binary_int(Binary::Le, magnitude, LEAST_SCALE), exprs.binary(Binary::Ne, value, value));
     let exponent = exprs.select(is_least, least, exponent);
     let exponent = exprs.select(is_nan, nan, exponent);
     let exponent = exprs.cast(exponent, DType::U8);

@@ -53,10 +53,18 @@ which are accepted and ignored. The functions of numbers take tiles too, and in 
         };
         text += &format!("\n## {title}\n\n{}", table("name | meaning | in Rust", rows.iter().map(row)));
     }
-    let refused = |(names, reason, instead): &(&str, &str, &str)| format!("{} | It {reason} | {instead}", listed(names.split(' ')));
-    text += &format!("\n## TileLang's names that are refused\n\n{}", table("names | why | instead", REFUSED.iter().map(refused)));
+    let refused = |(names, reason, instead): &(&str, &str, &str)| {
+        format!("{} | It {reason} | {instead}", listed(names.split(' ')))
+    };
+    text += &format!(
+        "\n## TileLang's names that are refused\n\n{}",
+        table("names | why | instead", REFUSED.iter().map(refused))
+    );
     let types = listed(DType::ALL.iter().map(|dtype| format!("T.{dtype}")));
-    format!("{text}\n## Element types\n\n{types}. In Rust each is a {}. With `x2`, `x4` and so on to `x64`, each is a vector's.\n", item("DType"))
+    format!(
+        "{text}\n## Element types\n\n{types}. In Rust each is a {}. With `x2`, `x4` and so on to `x64`, each is a vector's.\n",
+        item("DType")
+    )
 }
 
 #[test]
