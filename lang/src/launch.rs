@@ -54,7 +54,9 @@ impl<'a> Evaluator<'a> {
             };
             Ok(match parameter.annotation() {
                 _ if is_factory => Passing::CompileTime,
-                _ if annotated.iter().any(in_body) => Passing::Body,
+                _ if annotated.iter().any(in_body) || syntax::is_made_a_tensor(body, parameter.name()) => {
+                    Passing::Body
+                }
                 Some(annotation) if function.role == Role::PrimFunc => Passing::Signature(annotation),
                 Some(annotation) if this.is_run_time_annotation(annotation)? => {
                     Passing::Signature(annotation)
@@ -104,6 +106,21 @@ impl<'a> Evaluator<'a> {
             self.declare(&name.id, annotation)?;
         }
         Ok(())
+    }
+
+    /// `T.make_tensor` of a parameter, outside a kernel.
+    pub fn declare_pointer(&mut self, pointer: Value<'a>, annotation: Value<'a>) -> Result<Value<'a>> {
+        let undeclared = self.scopes[self.frame.scope.0].undeclared.clone();
+        let is_it = |&(_, given): &(_, Value)| match (given, pointer) {
+            (Value::Pending(a), Value::Pending(b)) => a == b,
+            (Value::Array(a), Value::Array(b)) => a == b,
+            _ => false,
+        };
+        let (name, _) = undeclared.into_iter().find(is_it).ok_or_else(|| {
+            self.error("outside a kernel, `T.make_tensor` takes only a parameter")
+                .help("put it under `with T.Kernel(...):`")
+        })?;
+        self.declare(name, annotation).and_then(|()| self.lookup(name))
     }
 
     /// Makes a parameter of the function being compiled, or checks the argument that a caller gave.

@@ -334,9 +334,10 @@ impl<'a> Evaluator<'a> {
     /// Whether a collection takes two items for the same.
     pub fn is_member(&mut self, a: Value<'a>, b: Value<'a>) -> Result<bool> {
         match (a, b) {
-            (Value::Float(a), Value::Float(b)) if a.is_nan() && b.is_nan() => {
-                Err(self.raising(self.error("whether two NaNs are one object is not known").help("test with `math.isnan`"), Value::None))
-            }
+            (Value::Float(a), Value::Float(b)) if a.is_nan() && b.is_nan() => Err(self.raising(
+                self.error("whether two NaNs are one object is not known").help("test with `math.isnan`"),
+                Value::None,
+            )),
             _ => self.equal(a, b),
         }
     }

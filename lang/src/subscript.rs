@@ -1,6 +1,7 @@
 //! `object[index]`: reading and writing the items of sequences, dicts, buffers and checkpoints.
 
-use wavetile_ir::builder::{Index, Operand, Result, Subscript};
+use wavetile_ir::Binary;
+use wavetile_ir::builder::{Array, Index, Operand, Result, Subscript};
 use wavetile_ir::host::Checkpoint;
 
 use crate::call::Arguments;
@@ -11,7 +12,7 @@ use crate::value::{Loop, Value};
 impl<'a> Evaluator<'a> {
     pub fn subscript(&mut self, object: Value<'a>, index: Value<'a>) -> Result<Value<'a>> {
         match (object, self.known(index)) {
-            (Value::Array(_), _) if let Some(each) = self.index_lanes(index) => {
+            (Value::Array(array), _) if let Some(each) = self.index_lanes(array, index)? => {
                 let lane = |at| self.subscript(object, at).and_then(|element| self.scalar(element));
                 each.into_iter().map(lane).collect::<Result<Vec<_>>>().map(|lanes| self.vector(&lanes))
             }
@@ -77,14 +78,20 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// If the last of some indices is a vector, the indices for each of its lanes.
-    fn index_lanes(&self, index: Value<'a>) -> Option<Vec<Value<'a>>> {
-        match if let Value::Tuple(indices) = &index { *indices } else { std::slice::from_ref(&index) } {
-            [outer @ .., Value::Vector(lanes)] => {
-                Some(lanes.iter().map(|&lane| self.tuple(&[outer, &[lane.into()]].concat())).collect())
-            }
-            _ => None,
-        }
+    /// If the last of some indices is a vector, the indices for each of its lanes. A negative one counts from the end, as in TileLang.
+    fn index_lanes(&mut self, array: Array, index: Value<'a>) -> Result<Option<Vec<Value<'a>>>> {
+        let indices =
+            if let Value::Tuple(indices) = &index { *indices } else { std::slice::from_ref(&index) };
+        let [outer @ .., Value::Vector(lanes)] = indices else { return Ok(None) };
+        let extent = self.builder.shape(array).pop().unwrap_or(0.into());
+        let each = |&lane| {
+            let b = &mut self.builder;
+            let (is_negative, wrapped) =
+                (b.binary(Binary::Lt, lane, 0.into())?, b.binary(Binary::Add, lane, extent)?);
+            let at = b.select(is_negative, wrapped, lane)?;
+            Ok(self.tuple(&[outer, &[at.into()]].concat()))
+        };
+        lanes.iter().map(each).collect::<Result<_>>().map(Some)
     }
 
     fn index_sequence(
@@ -226,7 +233,7 @@ impl<'a> Evaluator<'a> {
                     .error(format!("`{name}` can only be written inside a kernel"))
                     .help("put this under `with T.Kernel(...):`"))
             }
-            Value::Array(array) if let Some(each) = self.index_lanes(index) => {
+            Value::Array(array) if let Some(each) = self.index_lanes(array, index)? => {
                 let vector =
                     self.make_vector((self.builder.element_type(array), each.len() as u32), &[value])?;
                 each.into_iter()

@@ -187,6 +187,15 @@ pub fn defines_kernel(body: &[Stmt]) -> bool {
     found
 }
 
+/// Whether one of a body's own statements is `... = T.make_tensor(name, ...)`.
+pub fn is_made_a_tensor(body: &[Stmt], name: &str) -> bool {
+    let calls = body.iter().filter_map(|statement| statement.as_assign_stmt()?.value.as_call_expr());
+    let mut pointers = calls
+        .filter(|call| last_name(&call.func) == "make_tensor")
+        .flat_map(|call| call.arguments.args.first());
+    pointers.any(|pointer| pointer.as_name_expr().is_some_and(|pointer| pointer.id == name))
+}
+
 /// The names that a function's body annotates without giving them a value, as in `x: T.Tensor(...)`.
 pub fn annotated_names(body: &[Stmt]) -> Vec<(&str, &Expr)> {
     let mut names = Vec::new();

@@ -353,6 +353,19 @@ def test_a_tensor_may_be_none_or_passed_twice(device):
         make_shifted(64, False)(x, None, x)
 
 
+def test_a_pointer_parameter_takes_the_tensor_that_is_made_of_it(device):
+    @T.jit
+    def rotate(source: T.ptr, y, n):
+        x = T.make_tensor(source, (n,), T.int32)
+        y: T.Tensor((T.const("m"),), T.int32)
+        with T.Kernel(1, threads=1):
+            y[T.Ramp(0, 1, 4)] = x[T.Ramp(T.get_block_binding() - 2, 1, 4)]
+
+    x, y = (torch.arange(n, dtype=torch.int32, device=device) for n in (9, 4))
+    rotate.compile(T.ptr(), T.Tensor((4,), T.int32), 9)(x, y)
+    assert y.tolist() == [7, 8, 0, 1]
+
+
 def test_bytes_are_taken_for_pairs_where_four_bits_are_declared(device):
     @T.jit
     def widen(x):

@@ -13,7 +13,7 @@ from wavetile import _fake, _frameworks, _native
 from wavetile._errors import ArgumentError
 from wavetile._frameworks import HOST, Framework, Location
 from wavetile._host import Host
-from wavetile._symbolic import type_name
+from wavetile._symbolic import DType, Symbolic, type_name
 from wavetile._terms import Term, literal
 
 DEFAULT_TARGET = "amd/mi300x"
@@ -186,13 +186,13 @@ class PendingCall:
         """Takes a tensor of bytes for pairs of 4-bit elements, where the function declares those."""
         of_bytes = [name for name, layout in self.layouts.items() if layout.dtype in ("int8", "uint8")]
         packed = self.native().packed_parameters() if of_bytes and not self.is_fake else {}
-        for name in packed.keys() & of_bytes:
+        for name in packed.keys() & of_bytes & self.values.keys():
             self._take(name, _native.Packed(self.values[name], packed[name]), Parameter(name), False, False)
 
     def _find_aliases(self, order: list[str]) -> None:
         """Makes two parameters one, if they have the same tensor and the function writes either."""
         first: dict[str, str] = {}
-        for name in [name for name in order if name in self.layouts and not self.is_fake]:
+        for name in [name for name in order if name in self.layouts.keys() & self.values and not self.is_fake]:
             described = _native.describe(self.values[name])
             other = first.setdefault(repr(described and (described[0], described[3])), name)
             if other == name or 0 in self.layouts[name].shape:
@@ -215,6 +215,8 @@ class PendingCall:
         elif described and not is_factory:
             self.values[name], self.layouts[name] = value, described[0]
             self.defines.pop(name, None)
+        elif not is_factory and (layout := _annotated(value)):
+            self.layouts[name] = layout
         elif not parameter.is_run_time:
             if text := literal(value):
                 self.defines[name] = text
@@ -276,6 +278,14 @@ class PendingCall:
         is_kept = self.location and not folder and self.store_in is None and (may_wait or not self.reach)
         guards = self.host.guards(translation) if is_guarded else []
         return _native.Entry(_native.Launch(translation, self.site, options), guards if is_kept else None)
+
+
+def _annotated(value: Any) -> Layout | None:
+    """What a `T.Tensor(shape, dtype)` of constant sizes says, where it stands for a tensor."""
+    match value._parts() if isinstance(value, Symbolic) else ():
+        case "call", callee, ([*shape], *rest), kwargs if repr(callee) == "T.Tensor" and literal(shape):
+            return Layout(DType(dict(kwargs).get("dtype", [*rest, "float32"][0])), shape, None, True)
+    return None
 
 
 def _place(location: Location) -> str:

@@ -108,7 +108,8 @@ def cast(value, dtype, mode):
 
 
 def clamp_symmetric(x, limit):
-    return T.min(T.max(x, T.cast(-limit, x.dtype)), T.cast(limit, x.dtype))
+    limit = T.cast(limit, x.dtype)
+    return T.Select(T.isnan(x) | (T.abs(x) <= limit), x, T.copysign(limit, x))
 
 
 # Random numbers: Philox 4x32-10 (Salmon et al., 2011), laid out in streams as cuRAND's is
@@ -204,6 +205,7 @@ def match_any_sync(value, mask):
     assert mask is None or mask in (-1, 0xFFFFFFFF), (
         "a match takes the whole warp, so its mask must be 0xFFFFFFFF"
     )
+    value = T.int32(value) if isinstance(value, int) else typed(value)
     bits = T.reinterpret(value, f"uint{value.dtype.bits}")
     same = T.alloc_var(T.uint32)
     for lane in T.serial(32):

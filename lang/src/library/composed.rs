@@ -47,7 +47,7 @@ pub const TABLE: &[Builtin] = operations![
     /// 1/√x, from `float64`.
     #[rust = "[Value::sqrt] in `float64`"]
     row("ieee_frsqrt", "x", |e, a| scripted(e, "ieee_frsqrt", a)),
-    /// The nearest number between `-limit` and `limit`.
+    /// The nearest number between `-limit` and `limit`, or NaN if either is.
     #[rust = "[Value::clamp]"]
     row("clamp_symmetric", "x limit", |e, a| each_lane(e, "clamp_symmetric", a)),
     /// Starts each thread's stream of random numbers. It is cuRAND's Philox, whichever generator is named.

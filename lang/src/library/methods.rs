@@ -21,6 +21,7 @@ pub fn methods(object: Value) -> [&'static [Builtin]; 3] {
         Value::Array(_) | Value::Place(..) | Value::Tile(_) => return OF_ARRAYS,
         Value::Pool(_) => super::explicit::POOL,
         Value::Weights => WEIGHTS,
+        Value::Record([]) => IGNORED_LAYOUT,
         _ => &[],
     };
     [own, &[], &[]]
@@ -42,6 +43,9 @@ pub const NUMBER: &[Builtin] = operations![
     #[rust = "[f64::fract]"]
     row("is_integer", "self", |e, a| Ok(Value::Bool(e.float(a[0])?.fract() == 0.0))),
 ];
+
+const IGNORED_LAYOUT: &[Builtin] =
+    &[row("repeat|replicate|reshape|expand|condense_rep_var", "self *values **options", |_, a| Ok(a[0]))];
 
 const STRING: &[Builtin] = &[
     row("format", "self *values **named", |e, a| e.brace_format(e.str(a[0])?, a[1], a[2])),

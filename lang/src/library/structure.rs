@@ -45,9 +45,12 @@ pub const TABLE: &[Builtin] = operations![
         }
         data => super::tiles::view(e, &[data, a[0], a[1].or(Value::Str("float32"))]),
     }),
-    /// The tensor at an address.
+    /// The tensor at an address. Outside a kernel, it makes a `T.ptr` parameter take such a tensor.
     #[rust = "[Builder::tensor_at], [Builder::strided_tensor_at]"]
     row("make_tensor|make_tensor_from_addr", "ptr|addr shape dtype= strides=", |e, a| {
+        if !e.builder.in_kernel() {
+            return tensor(e, a[1], a[2], a[3]).and_then(|annotation| e.declare_pointer(a[0], annotation));
+        }
         let (address, shape, dtype) =
             (e.scalar(a[0])?, e.scalars(a[1])?, e.dtype(a[2].or(Value::Str("float32")))?);
         let strides = (!a[3].is_none()).then(|| e.scalars(a[3])).transpose()?;

@@ -16,7 +16,7 @@ const ALLOCATE: &str = "shape dtype= scope= layout=";
 const REDUCE: &str = "&buffer &out= dim= clear= nan_propagate= dispatch= ~";
 const REDUCE_BITS: &str = "&buffer &out dim= clear= batch= ~";
 const REDUCE_TO_INDEX: &str = "&buffer &out= dim= nan_propagate=";
-const SCAN: &str = "&src &dst= dim= reverse= dispatch=";
+const SCAN: &str = "&src &dst= dim= reverse= dispatch= ~";
 const ATOMIC: &str = "&dst &value memory_order= return_prev= ~";
 
 pub const TABLE: &[Builtin] = operations![
@@ -160,7 +160,10 @@ pub const TABLE: &[Builtin] = operations![
     /// TileLang's layouts of tiles, which are ignored because the compiler finds its own.
     #[rust = "[Array::with_layout] sets one"]
     row(
-        "Fragment|PartialFragment|make_swizzled_layout|make_mma_swizzle_layout|make_mfma_swizzle_layout",
+        "Fragment|PartialFragment|make_swizzled_layout|make_mma_swizzle_layout|make_mfma_swizzle_layout|\
+         make_full_bank_swizzled_layout|make_half_bank_swizzled_layout|make_quarter_bank_swizzled_layout|\
+         make_wgmma_swizzled_layout|make_tcgen05mma_swizzled_layout|make_volta_swizzled_layout|make_gemm_fragment_8x8|\
+         make_gemm_fragment_8x8_transposed|make_fully_replicated_layout_fragment|make_fully_replicated_partial_fragment",
         "*values **options",
         |_, _| Ok(Value::Record(&[])),
     ),

@@ -70,6 +70,7 @@ _DTYPES = {
     "dtype": language.dtype,
     "get_tvm_dtype": language.dtype,
     "AnyDType": Any,
+    "_all_dtypes": [name for name in dir(language) if isinstance(getattr(language, name), language.dtype)],
     **dict.fromkeys(("is_float4", "is_float4_e2m1fn"), lambda value: language.dtype(value).is_float4()),
     **_lacks(TVM_IR, "is_float4_e2m1_unpacked is_f8f6f4_family validate_gemm_ab_dtypes"),
     "__getattr__": _tensors.dtypes_member,
