@@ -110,7 +110,7 @@ pub struct Evaluator<'a> {
     /// The function of the `T.comm_reducer` whose `with` block this is.
     pub reducer: Option<&'a Function<'a>>,
     /// The `op` of each `T.alloc_reducer`.
-    pub reducers: FxHashMap<builder::Array, wavetile_ir::Combine>,
+    pub reducers: FxHashMap<builder::Array, wavetile_ir::Binary>,
     /// The lanes of each array of vectors.
     pub vector_arrays: FxHashMap<builder::Array, u32>,
     /// Whether an early exit has been met.

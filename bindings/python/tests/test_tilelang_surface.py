@@ -276,9 +276,33 @@ def test_bits_are_reduced(device, name):
             T.copy(out, y)
         return y
 
+    @T.jit
+    def by_reducer(x: T.Tensor((5, 24), T.int32)):
+        y = T.empty((5,), T.int32)
+        with T.Kernel(1):
+            out = T.alloc_reducer((5,), T.int32, op=name)
+            T.reducer_init(out)
+            for i, j in T.Parallel(5, 24):
+                T.reducer_update(out[i], x[i, j])
+            T.finalize_reducer(out, y)
+        return y
+
     x = RANDOM.integers(0, 2**20, (5, 24), np.int32) & 0xF0F1F | RANDOM.integers(0, 2**20, (5, 1), np.int32)
     want = getattr(np, f"bitwise_{name[3:]}").reduce(x, 1)
     assert_array_equal(rows(torch.tensor(x, device=device)).cpu(), want)
+    assert_array_equal(by_reducer(torch.tensor(x, device=device)).cpu(), want)
+
+
+def test_a_pair_of_atomics_gives_the_previous_pair(device):
+    @T.jit
+    def add(total: T.Tensor((64,)), x: T.Tensor((64,)), before: T.Tensor((64,))):
+        with T.Kernel(1, threads=32):
+            at = 2 * T.get_thread_binding()
+            before[at : at + 2] = T.atomic_addx2(total[at], x[at], return_prev=True)
+
+    total, x, before = (torch.arange(64.0, device=device) * n for n in (1, 3, 0))
+    add(total, x, before)
+    assert (total.tolist(), before.tolist()) == (list(range(0, 256, 4)), list(range(64)))
 
 
 def test_a_scale_is_the_next_power_of_two(device):

@@ -23,7 +23,7 @@ class Tensor(Any):
     def __init__(self, shape: Any, dtype: Any = ..., data: Any = ..., strides: Any = ...) -> None: ...
 Buffer = Tensor
 def make_tensor(ptr: Any = ..., shape: Any = ..., dtype: Any = ..., strides: Any = ..., *, addr: Any = ...) -> Any:
-    """The tensor at an address."""
+    """The tensor at an address. Outside a kernel, it makes a `T.ptr` parameter take such a tensor."""
 make_tensor_from_addr = make_tensor
 class StridedTensor(Any):
     """Annotates a tensor with these strides, in elements."""
@@ -53,10 +53,12 @@ vectorized = unroll
 Vectorized = unroll
 def Pipelined(start: Any, stop: Any = ..., num_stages: Any = ..., **hints: Any) -> Any:
     """A software-pipelined loop, with the copies of up to `num_stages` iterations under way."""
-def Persistent(domain: Any, wave_size: Any, index: Any, group_size: Any = ...) -> Any:
+def Persistent(domain: Any, wave_size: Any, index: Any, group_size: Any = ..., **hints: Any) -> Any:
     """A loop over the tiles `index`, `index + wave_size`, ... of a domain."""
 def loop_break() -> Any:
     """TileLang's spelling of `break`."""
+def thread_return() -> Any:
+    """Ends the kernel for this thread."""
 def evaluate(value: Any) -> Any:
     """TileLang's way to make a statement of an expression. It does nothing."""
 def annotate_min_blocks_per_sm(n: Any) -> Any:
@@ -67,6 +69,13 @@ disable_warp_group_reg_alloc = use_swizzle
 no_set_max_nreg = use_swizzle
 func_attr = use_swizzle
 annotate_l2_hit_ratio = use_swizzle
+annotate_pass_configs = use_swizzle
+annotate_compile_flags = use_swizzle
+annotate_restrict_buffers = use_swizzle
+annotate_host_mapped_buffers = use_swizzle
+prefetch_l1 = use_swizzle
+prefetch_l2 = use_swizzle
+prefetchu_l1 = use_swizzle
 def alloc_shared(shape: Any, dtype: Any = ..., scope: Any = ..., layout: Any = ...) -> Any:
     """A tile in shared memory, uninitialised."""
 def alloc_fragment(shape: Any, dtype: Any = ..., scope: Any = ..., layout: Any = ...) -> Any:
@@ -102,17 +111,23 @@ def reduce_abssum(buffer: Any, out: Any = ..., dim: Any = ..., clear: Any = ...,
     """The sums of the magnitudes along a dimension."""
 def reduce_absmax(buffer: Any, out: Any = ..., dim: Any = ..., clear: Any = ..., nan_propagate: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
     """The largest magnitudes along a dimension."""
+def reduce_bitand(buffer: Any, out: Any, dim: Any = ..., clear: Any = ..., batch: Any = ..., **hints: Any) -> Any:
+    """The bits that all elements along a dimension have."""
+def reduce_bitor(buffer: Any, out: Any, dim: Any = ..., clear: Any = ..., batch: Any = ..., **hints: Any) -> Any:
+    """The bits that any of them has."""
+def reduce_bitxor(buffer: Any, out: Any, dim: Any = ..., clear: Any = ..., batch: Any = ..., **hints: Any) -> Any:
+    """The bits that an odd number of them have."""
 def reduce_argmax(buffer: Any, out: Any = ..., dim: Any = ..., nan_propagate: Any = ...) -> Any:
     """The index of the first maximum along a dimension."""
 def reduce_argmin(buffer: Any, out: Any = ..., dim: Any = ..., nan_propagate: Any = ...) -> Any:
     """The index of the first minimum along a dimension."""
-def reduce(buffer: Any, out: Any, reduce_type: Any, dim: Any = ..., clear: Any = ...) -> Any:
+def reduce(buffer: Any, out: Any, reduce_type: Any, dim: Any = ..., clear: Any = ..., batch: Any = ..., nan_propagate: Any = ..., **hints: Any) -> Any:
     """Reduces by a reduction's name, or several tiles together by a function."""
-def cumsum(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ...) -> Any:
+def cumsum(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
     """The running sums along a dimension, in place or into `dst`."""
-def cummax(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ...) -> Any:
+def cummax(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
     """The running maxima along a dimension, in place or into `dst`."""
-def cummin(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ...) -> Any:
+def cummin(src: Any, dst: Any = ..., dim: Any = ..., reverse: Any = ..., dispatch: Any = ..., **hints: Any) -> Any:
     """The running minima along a dimension, in place or into `dst`."""
 def atomic_add(dst: Any, value: Any, memory_order: Any = ..., return_prev: Any = ..., **hints: Any) -> Any:
     """Adds a number or a tile, each element indivisibly."""
@@ -120,9 +135,9 @@ def atomic_max(dst: Any, value: Any, memory_order: Any = ..., return_prev: Any =
     """Keeps the larger of each element and a value, indivisibly."""
 def atomic_min(dst: Any, value: Any, memory_order: Any = ..., return_prev: Any = ..., **hints: Any) -> Any:
     """Keeps the smaller of each element and a value, indivisibly."""
-def atomic_addx2(dst: Any, value: Any) -> Any:
-    """TileLang's `atomic_add` of two consecutive elements."""
-def atomic_addx4(dst: Any, value: Any) -> Any:
+def atomic_addx2(dst: Any, value: Any, return_prev: Any = ...) -> Any:
+    """TileLang's `atomic_add` of two consecutive elements. With `return_prev` it gives a vector."""
+def atomic_addx4(dst: Any, value: Any, return_prev: Any = ...) -> Any:
     """TileLang's `atomic_add` of four consecutive elements."""
 def im2col(img: Any, col: Any, nhw_step: Any, c_step: Any, kernel: Any, stride: Any, dilation: Any, pad: Any, **hints: Any) -> Any:
     """Loads a tile of the matrix whose rows are an NHWC image's windows."""
@@ -131,11 +146,24 @@ def Layout(shape: Any, forward_fn: Any) -> Any:
     """A function from indices to indices, for `annotate_layout`."""
 def Fragment(*values: Any, **options: Any) -> Any:
     """TileLang's layouts of tiles, which are ignored because the compiler finds its own."""
+PartialFragment = Fragment
 make_swizzled_layout = Fragment
 make_mma_swizzle_layout = Fragment
 make_mfma_swizzle_layout = Fragment
+make_full_bank_swizzled_layout = Fragment
+make_half_bank_swizzled_layout = Fragment
+make_quarter_bank_swizzled_layout = Fragment
+make_wgmma_swizzled_layout = Fragment
+make_tcgen05mma_swizzled_layout = Fragment
+make_volta_swizzled_layout = Fragment
+make_gemm_fragment_8x8 = Fragment
+make_gemm_fragment_8x8_transposed = Fragment
+make_fully_replicated_layout_fragment = Fragment
+make_fully_replicated_partial_fragment = Fragment
 def make_linear_layout(buffer: Any) -> Any:
     """The layout that leaves the elements in row-major order."""
+def annotate_safe_value(safe_value_map: Any) -> Any:
+    """For some tensors, the number that a read outside them gives for the rest of the kernel, in place of zero."""
 def annotate_layout(layout_map: Any) -> Any:
     """Changes where a tensor's elements lie, for the rest of the kernel."""
 def alloc_reducer(shape: Any, dtype: Any, op: Any = ..., replication: Any = ...) -> Any:
@@ -304,7 +332,8 @@ any = Or
 def Not(x: Any) -> Any:
     """`not x`."""
 def likely(x: Any) -> Any:
-    """TileLang's hint for a branch. It gives its argument."""
+    """TileLang's hints for a branch and for its parser. They give their argument."""
+meta_var = likely
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """`t if cond else f`."""
 def If(condition: Any) -> Any:
@@ -315,8 +344,8 @@ Else = Then
 def Select(condition: Any, true_value: Any, false_value: Any) -> Any:
     """One of two values, both of which are computed."""
 where = Select
-def cast(value: Any, dtype: Any) -> Any:
-    """The same number in another type."""
+def cast(value: Any, dtype: Any, round: Any = ..., sat: Any = ..., rbits: Any = ...) -> Any:
+    """The same number in another type. A float is rounded to nearest, or as `"rz"`, `"rp"` or `"rm"` says."""
 def Cast(dtype: Any, value: Any) -> Any:
     """TileLang's `cast` with the type first."""
 IntImm = Cast
@@ -329,18 +358,117 @@ def max_value(dtype: Any) -> Any:
     """A type's greatest finite value."""
 def min_value(dtype: Any) -> Any:
     """A type's least finite value."""
+def fma(x: Any, y: Any, z: Any) -> Any:
+    """`x * y + z`, rounded once."""
+fma2 = fma
+def ieee_fmaf(x: Any, y: Any, z: Any, rounding_mode: Any = ...) -> Any:
+    """`x * y + z`, rounded once: to nearest (`"rn"`), towards zero (`"rz"`), up (`"ru"`) or down (`"rd"`)."""
+def ieee_add(x: Any, y: Any, rounding_mode: Any = ...) -> Any:
+    """`x + y`, rounded so, and never fused with a product."""
+def ieee_sub(x: Any, y: Any, rounding_mode: Any = ...) -> Any:
+    """`x - y`, likewise."""
+def ieee_mul(x: Any, y: Any, rounding_mode: Any = ...) -> Any:
+    """`x * y`, rounded so, and never fused with a sum."""
+fmul = ieee_mul
+def ieee_fdiv(x: Any, y: Any, rounding_mode: Any = ...) -> Any:
+    """`x / y`, correctly rounded."""
+def ieee_frcp(x: Any, rounding_mode: Any = ...) -> Any:
+    """`1 / x`, correctly rounded."""
+def ieee_fsqrt(x: Any, rounding_mode: Any = ...) -> Any:
+    """√x, correctly rounded."""
+def ieee_frsqrt(x: Any) -> Any:
+    """1/√x, from `float64`."""
+def clamp_symmetric(x: Any, limit: Any) -> Any:
+    """The nearest number between `-limit` and `limit`, or NaN if either is."""
+def rng_init(seed: Any, seq: Any = ..., off: Any = ..., generator: Any = ...) -> Any:
+    """Starts each thread's stream of random numbers. It is cuRAND's Philox, whichever generator is named."""
+def rng_rand() -> Any:
+    """The stream's next `uint32`."""
+def rng_rand_float(bit: Any = ..., dist: Any = ...) -> Any:
+    """Its next float of 32 or 64 bits: `"uniform"` in (0, 1], or `"normal"`."""
+def syncthreads_count(predicate: Any) -> Any:
+    """A barrier that gives the number of threads whose predicate holds."""
+def syncthreads_and(predicate: Any) -> Any:
+    """A barrier that gives 1 if it holds in all of them."""
+def syncthreads_or(predicate: Any) -> Any:
+    """A barrier that gives 1 if it holds in any."""
+def match_any_sync(value: Any, mask: Any = ...) -> Any:
+    """A `uint32` with a bit for each thread of the warp that has the same value."""
+def match_all_sync(value: Any, mask: Any = ...) -> Any:
+    """All 32 bits if the whole warp has one value, and otherwise none."""
+def __ffs(value: Any) -> Any:
+    """The place of the lowest set bit, counted from 1, or 0."""
+def __fns(mask: Any, base: Any, offset: Any) -> Any:
+    """The place of the `offset`th set bit from `base`."""
+def call_extern(dtype: Any, func_name: Any, *args: Any) -> Any:
+    """One of CUDA's mathematical, conversion, bit or warp functions by its name, on every target."""
+call_pure_extern = call_extern
+def add2(x: Any = ..., y: Any = ..., *, a: Any = ..., b: Any = ...) -> Any:
+    """`x + y`, of vectors or numbers."""
+Add = add2
+def sub2(x: Any = ..., y: Any = ..., *, a: Any = ..., b: Any = ...) -> Any:
+    """`x - y`, of vectors or numbers."""
+Sub = sub2
+def mul2(x: Any = ..., y: Any = ..., *, a: Any = ..., b: Any = ...) -> Any:
+    """`x * y`, of vectors or numbers."""
+Mul = mul2
+def max2(x: Any = ..., y: Any = ..., *, a: Any = ..., b: Any = ...) -> Any:
+    """The larger in each lane."""
+Max = max2
+def min2(x: Any = ..., y: Any = ..., *, a: Any = ..., b: Any = ...) -> Any:
+    """The smaller in each lane."""
+Min = min2
+def abs2(x: Any) -> Any:
+    """The magnitude in each lane."""
+def extract_lane(vector: Any, lane: Any) -> Any:
+    """One lane of a vector."""
+def Shuffle(vectors: Any, indices: Any) -> Any:
+    """A vector of some of the lanes of several."""
+def Broadcast(value: Any, lanes: Any) -> Any:
+    """A vector with one number in all its lanes."""
+broadcast = Broadcast
+def Ramp(base: Any, stride: Any, lanes: Any) -> Any:
+    """The vector `base`, `base + stride`, ... As an index, it reads or writes a vector."""
+ramp = Ramp
+def ldg32(src: Any, pred: Any = ...) -> Any:
+    """The 32 bits that start at an element, as a `uint32`, or zero unless `pred`."""
+lds32 = ldg32
+def ldg64(src: Any, pred: Any = ...) -> Any:
+    """The same for a `uint32x2`."""
+lds64 = ldg64
+def ldg128(src: Any, pred: Any = ...) -> Any:
+    """The same for a `uint32x4`."""
+lds128 = ldg128
+def ldg256(src: Any, pred: Any = ...) -> Any:
+    """The same for a `uint32x8`."""
+def stg32(dst: Any, value: Any, pred: Any = ...) -> Any:
+    """Writes the bits of a number or a vector from an element on, if `pred`."""
+stg64 = stg32
+stg128 = stg32
+stg256 = stg32
+sts32 = stg32
+sts64 = stg32
+sts128 = stg32
+def __ldg(load_or_buf: Any, index: Any = ...) -> Any:
+    """Reads an element."""
+def dp4a(A: Any, B: Any, C: Any) -> Any:
+    """Adds the products of four consecutive `int8` of `A` and of `B` to the element `C`."""
 def get_thread_binding(dim: Any = ...) -> Any:
     """The thread's index along a dimension of its workgroup."""
 def get_thread_bindings() -> Any:
     """The thread's three indices."""
 def get_thread_extent(dim: Any = ...) -> Any:
     """How many threads the workgroup has along a dimension."""
+def get_thread_extents() -> Any:
+    """All three of those."""
 def get_block_binding(dim: Any = ...) -> Any:
     """The workgroup's index along a dimension of the grid."""
 def get_block_bindings() -> Any:
     """The workgroup's three indices."""
 def get_block_extent(dim: Any = ...) -> Any:
     """How many workgroups the grid has along a dimension."""
+def get_block_extents() -> Any:
+    """The grid's three extents."""
 def thread_binding(start: Any, stop: Any = ..., thread: Any = ...) -> Any:
     """TileLang's `get_thread_binding` by a name such as `threadIdx.x`."""
 def sync_threads(barrier_id: Any = ..., arrive_count: Any = ...) -> Any:
@@ -403,6 +531,8 @@ def warp_reduce_bitor(value: Any) -> Any:
 def ballot(predicate: Any, mask: Any = ...) -> Any:
     """A `uint64` with a bit for each thread of the warp whose predicate holds."""
 ballot_sync = ballot
+def activemask() -> Any:
+    """A `uint64` with a bit for each thread of the warp. It cannot be under a run-time condition."""
 def any_sync(predicate: Any, mask: Any = ...) -> Any:
     """1 if the predicate holds in any thread of the warp, and otherwise 0."""
 def all_sync(predicate: Any, mask: Any = ...) -> Any:
@@ -453,6 +583,7 @@ float8_e4m3fn: DType
 float8_e5m2: DType
 float8_e4m3fnuz: DType
 float8_e5m2fnuz: DType
+float8_e8m0fnu: DType
 bfloat16: DType
 float16: DType
 float32: DType

@@ -1,9 +1,9 @@
 //! The names in `T` of reducers: tiles that threads and parallel iterations combine into.
 
+use wavetile_ir::Binary;
 use wavetile_ir::builder::{Array, Formula, Result};
-use wavetile_ir::{Binary, Combine};
 
-use super::tiles::{combine, fill};
+use super::tiles::fill;
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
 use crate::value::Value;
@@ -12,7 +12,19 @@ pub const TABLE: &[Builtin] = operations![
     /// A shared tile that threads combine into.
     #[rust = "[Builder::reducer]"]
     row("alloc_reducer", "shape dtype op= replication=", |e, a| {
-        let (shape, dtype, op) = (e.scalars(a[0])?, e.dtype(a[1])?, combine(e, a[2].or(Value::Str("sum")))?);
+        let (shape, dtype) = (e.scalars(a[0])?, e.dtype(a[1])?);
+        let op = match e.str(a[2].or(Value::Str("sum")))? {
+            "sum" => Binary::Add,
+            "max" => Binary::Max,
+            "min" => Binary::Min,
+            "bitand" => Binary::And,
+            "bitor" => Binary::Or,
+            "bitxor" => Binary::Xor,
+            other => {
+                let error = e.error(format!("unknown reduction `{other}`"));
+                return Err(error.help("a reducer's are sum, max, min, bitand, bitor and bitxor"));
+            }
+        };
         let reducer = e.builder.reducer("", dtype, shape)?;
         e.reducers.insert(reducer, op);
         Ok(reducer.into())
@@ -29,6 +41,8 @@ pub const TABLE: &[Builtin] = operations![
         let identity = match op_of(e, reducer)? {
             Binary::Max => least,
             Binary::Min => most,
+            Binary::And if dtype.is_signed() => Value::Int(-1),
+            Binary::And => most,
             _ => Value::Int(0),
         };
         fill(e, &[a[0], a[1].or(identity), Value::None])
@@ -54,10 +68,5 @@ pub const TABLE: &[Builtin] = operations![
 ];
 
 fn op_of(e: &Evaluator, reducer: Array) -> Result<Binary> {
-    match e.reducers.get(&reducer) {
-        Some(Combine::Max) => Ok(Binary::Max),
-        Some(Combine::Min) => Ok(Binary::Min),
-        Some(_) => Ok(Binary::Add),
-        None => Err(e.error("this needs a tile from `T.alloc_reducer`")),
-    }
+    e.reducers.get(&reducer).copied().ok_or_else(|| e.error("this needs a tile from `T.alloc_reducer`"))
 }

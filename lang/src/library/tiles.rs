@@ -135,12 +135,12 @@ pub const TABLE: &[Builtin] = operations![
     /// Keeps the smaller of each element and a value, indivisibly.
     #[rust = "[Array::atomic] with [Combine::Min]"]
     row("atomic_min", ATOMIC, |e, a| atomic(e, a, Combine::Min)),
-    /// TileLang's `atomic_add` of two consecutive elements.
+    /// TileLang's `atomic_add` of two consecutive elements. With `return_prev` it gives a vector.
     #[rust = "[Array::atomic_add] for each"]
-    row("atomic_addx2", "&dst &value", |e, a| atomic_run(e, a, 2)),
+    row("atomic_addx2", "&dst &value return_prev=", |e, a| atomic_run(e, a, 2)),
     /// TileLang's `atomic_add` of four consecutive elements.
     #[rust = "[Array::atomic_add] for each"]
-    row("atomic_addx4", "&dst &value", |e, a| atomic_run(e, a, 4)),
+    row("atomic_addx4", "&dst &value return_prev=", |e, a| atomic_run(e, a, 4)),
     /// Loads a tile of the matrix whose rows are an NHWC image's windows.
     #[rust = "[Array::im2col_to]"]
     row("im2col|c2d_im2col", "img col nhw_step c_step kernel stride dilation pad ~", |e, a| {
@@ -208,7 +208,7 @@ pub fn allocate<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], default: Space) -> R
     Ok(e.hide_lanes(array, lanes))
 }
 
-pub fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
+fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
     match e.str(name)? {
         "sum" => Ok(Combine::Sum),
         "max" => Ok(Combine::Max),
@@ -380,9 +380,10 @@ fn atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Resul
 
 /// Adds `count` consecutive elements, each thread for itself.
 fn atomic_run<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], count: i32) -> Result<Value<'a>> {
+    let mut previous = Vec::new();
     for step in 0..count {
-        let mut pair = [Value::None; 4];
-        for (stepped, &side) in pair.iter_mut().zip(a) {
+        let mut pair = [Value::None, Value::None, Value::None, a[2]];
+        for (stepped, &side) in pair.iter_mut().zip(&a[..2]) {
             let Place { array, mut indices } = e.place(side)?;
             let Some(last) = indices.last_mut() else { return Err(e.expected("an element", side)) };
             *last = Index::At(match *last {
@@ -393,9 +394,12 @@ fn atomic_run<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], count: i32) -> Result<
             });
             *stepped = Value::Place(array, e.keep(&indices));
         }
-        atomic(e, &pair, Combine::Sum)?;
+        let old = atomic(e, &pair, Combine::Sum)?;
+        if !old.is_none() {
+            previous.push(e.scalar(old)?);
+        }
     }
-    Ok(Value::None)
+    Ok(if previous.is_empty() { Value::None } else { e.vector(&previous) })
 }
 
 fn annotate_layout<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {

@@ -57,7 +57,7 @@ pub const TABLE: &[Builtin] = operations![
     #[rust = "[Array::view]"]
     row("stg32|stg64|stg128|stg256|sts32|sts64|sts128", STORE, store),
     /// Reads an element.
-    #[rust = "[Array::get]"]
+    #[rust = "[Array::load]"]
     row("__ldg", "load_or_buf index=", |e, a| {
         if a[1].is_none() { Ok(a[0]) } else { e.subscript(a[0], a[1]).and_then(|element| e.read(element)) }
     }),
