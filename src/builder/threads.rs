@@ -64,7 +64,7 @@ impl Builder {
         self.make(|inner| inner.barrier(true));
     }
 
-    /// Makes the whole grid meet, by ending the launch and starting another. Only tensors keep their contents.
+    /// Makes the whole grid meet, by ending the launch and starting another. Tiles and variables keep their contents.
     #[track_caller]
     pub fn sync_grid(&self) {
         self.make(|inner| inner.grid_barrier());

@@ -271,8 +271,10 @@ impl Builder {
     /// A load of the same element that has just been made, so that `x[at[0] : at[0] + 64]` is seen to have 64 elements.
     fn earlier_load(&self, from: &Access) -> Option<Var> {
         let keeps = |stmt: &&Stmt| {
-            let is_other_variable =
-                |buffer| buffer != from.buffer && self.buffers[buffer].space == Space::Local;
+            let is_other_variable = |buffer| {
+                self.tile_of(buffer) != self.tile_of(from.buffer)
+                    && self.buffers[buffer].space == Space::Local
+            };
             matches!(stmt.op, Op::Load { .. } | Op::Store { .. } | Op::If { .. })
                 && !visit::any(std::slice::from_ref(stmt), &mut |inner| match &inner.op {
                     Op::Load { .. } | Op::If { .. } => false,

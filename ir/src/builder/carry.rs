@@ -18,7 +18,7 @@ pub struct Mark {
     tiles: usize,
     pub(super) revised: usize,
     statements: usize,
-    launches: usize,
+    grid_barriers: usize,
     filled: FxHashSet<BufferId>,
     remaps: FxHashMap<BufferId, Remap>,
     pools: Vec<PoolData>,
@@ -52,7 +52,7 @@ impl Builder {
             tiles: self.tiles.len(),
             revised: self.kernel.revised.len(),
             statements: self.kernel.statements,
-            launches: self.kernel.launches,
+            grid_barriers: self.kernel.grid_barriers.len(),
             filled: self.kernel.filled.clone(),
             remaps: self.kernel.remaps.clone(),
             pools: self.pools.clone(),
@@ -61,7 +61,7 @@ impl Builder {
 
     /// Takes back all that has been built in a kernel since a mark. False if that includes a grid barrier.
     pub fn rewind(&mut self, mark: &Mark) -> bool {
-        if self.kernel.launches != mark.launches || self.open.len() < mark.depth.max(1) {
+        if self.kernel.grid_barriers.len() != mark.grid_barriers || self.open.len() < mark.depth.max(1) {
             return false;
         }
         self.open.truncate(mark.depth);

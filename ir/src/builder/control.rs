@@ -342,7 +342,8 @@ impl Builder {
     }
 
     /// Checks a kernel's body and launches it.
-    pub(super) fn end_kernel(&mut self, mut body: Block, span: Span, scope: Scope) -> Result<()> {
+    pub(super) fn end_kernel(&mut self, body: Block, span: Span, scope: Scope) -> Result<()> {
+        let mut body = self.settle_narrowed(body)?;
         self.drop_idle_carriers(&mut body, 0);
         self.coalesce(&mut body)?;
         // A lifted load must not meet a write that the script kept it from.
@@ -361,11 +362,13 @@ impl Builder {
         });
         self.require_small_sizes(&body);
         self.check_partials(&body)?;
-        self.check_aliases(&body)?;
         self.check_written(&body, &mut FxHashSet::default(), true)?;
         self.settle_pools(scope, &body)?;
         let report = self.prepare_log()?;
-        self.launch(body, span)?;
+        for body in self.cut_at_grid_barriers(body)? {
+            self.check_aliases(&body)?;
+            self.launch(body, span)?;
+        }
         report.map_or(Ok(()), |report| self.step(report))
     }
 
@@ -437,14 +440,15 @@ impl Builder {
         let (Stmt { op: Op::For { var, count, body, .. }, .. }, before) = outer.split_last_mut()? else {
             return None;
         };
+        let fixed = self.facts(*count).scope < self.var_scopes[first.index()];
         let written = visit::effects(body);
         let repeatable = |stmt: &Stmt| match &stmt.op {
             Op::Load { from, .. } => {
-                written.iter().all(|&(buffer, effect)| buffer != from.buffer || effect == Effect::Read)
+                let tile = self.tile_of(from.buffer);
+                written.iter().all(|&(buffer, effect)| self.tile_of(buffer) != tile || effect == Effect::Read)
             }
             _ => false,
         };
-        let fixed = self.facts(*count).scope < self.var_scopes[first.index()];
         if !(self.kernel.nested.contains(var) && fixed && before.iter().all(repeatable)) {
             return None;
         }

@@ -1,6 +1,6 @@
 //! Where threads meet: barriers and shuffles.
 
-use super::{Builder, MAX_THREADS, Result, Scope, Value};
+use super::{Builder, MAX_THREADS, Result, Value};
 use crate::{Binary, DType, Op, Space};
 
 impl Builder {
@@ -10,24 +10,6 @@ impl Builder {
         self.need_workgroup("a barrier")?;
         self.kernel.partial_barriers.extend(partial.then_some(self.span));
         self.emit(Op::Barrier { global: true })
-    }
-
-    /// Makes all the workgroups of the grid meet, by ending the launch and beginning another. Nothing but
-    /// tensors keeps its contents.
-    pub fn grid_barrier(&mut self) -> Result<()> {
-        self.need_kernel("a grid barrier")?;
-        let [open] = &mut self.open[..] else {
-            return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
-        };
-        let (body, span) = (open.take_body(), open.span);
-        self.end_kernel(body, span, self.scope())?;
-        // What was loaded before is gone, like the tiles.
-        let (scope, closed) = (self.scope(), Scope(self.tick()));
-        self.var_scopes.iter_mut().filter(|own| **own == scope).for_each(|own| *own = closed);
-        self.facts.clear();
-        self.kernel.filled.clear();
-        self.kernel.launches += 1;
-        Ok(())
     }
 
     /// The `value` of the lane that is given, or of the one that `op` makes of this thread's own and it. Where a sum or

@@ -43,10 +43,12 @@ mod expression;
 mod extract;
 mod function;
 mod generated;
+mod grid_barriers;
 mod invoke;
 mod io;
 mod maths;
 mod meeting;
+mod narrowing;
 mod overflow;
 mod partials;
 mod placement;
@@ -189,8 +191,9 @@ struct Launching {
     /// When some threads, but perhaps not all, last met a `break` or a `continue`.
     jumped: u32,
     log: Option<report::Log>,
-    /// How often it has been cut at a grid barrier.
-    launches: usize,
+    /// Where it has grid barriers, at which it will be cut into launches.
+    grid_barriers: Vec<Span>,
+    narrowed: Vec<narrowing::Narrowed>,
     /// Whether it was written for TileLang, so that what means something else there is refused.
     is_for_tilelang: bool,
     /// The variables that the compiler made to [carry](Carrier) numbers.

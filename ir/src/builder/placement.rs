@@ -128,6 +128,12 @@ impl Builder {
         Ok(())
     }
 
+    /// Gives a buffer the place that another has in a pool, if it has one.
+    pub(super) fn take_place(&mut self, old: BufferId, new: BufferId) {
+        let places = self.pools.iter_mut().flat_map(|pool| &mut pool.tiles);
+        places.filter(|(tile, ..)| *tile == old).for_each(|(tile, ..)| *tile = new);
+    }
+
     /// Lays the pools of a kernel out one after another, and refuses a statement that needs two tiles to keep
     /// their contents in the same bytes.
     pub(super) fn settle_pools(&mut self, kernel: super::Scope, body: &[Stmt]) -> Result<()> {

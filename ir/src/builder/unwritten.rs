@@ -20,13 +20,6 @@ impl Builder {
                 let data = &self.buffers[buffer];
                 let unwritten =
                     effect != Effect::Write && data.space != Space::Global && !written.contains(&buffer);
-                if unwritten && self.kernel.launches > 0 {
-                    return Err(Diagnostic::new(
-                        stmt.span,
-                        format!("`{}` does not keep its contents across a grid barrier", data.name),
-                    )
-                    .help("only tensors do"));
-                }
                 if unwritten && sure && !masked {
                     return Err(Diagnostic::new(
                         stmt.span,

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::array::{ArrayData, Backing};
 use super::{Array, Builder, Index, Place, Result, Value};
 use crate::host::Storage;
-use crate::{Access, Binary, Buffer, DType, Expr, ExprId, Op, Space};
+use crate::{Access, Binary, Buffer, BufferId, DType, Expr, ExprId, Op, Space};
 
 /// Where a kernel keeps each element of a tensor that has been given a layout.
 #[derive(Clone)]
@@ -146,6 +146,18 @@ impl Builder {
         ((0..count).map(part).collect(), flat)
     }
 
+    /// A view's element in the buffer that holds its tile's bits at the view's own width.
+    fn narrow_element(
+        &mut self,
+        view: Array,
+        bits: BufferId,
+        indices: &[ExprId],
+        mask: Option<ExprId>,
+    ) -> Access {
+        let (from, to) = (self.data(view).shape.clone(), self.buffers[bits].shape.clone());
+        Access { buffer: bits, indices: self.reindex(indices, &from, &to), mask }
+    }
+
     pub(super) fn read_recast(
         &mut self,
         array: Array,
@@ -153,6 +165,11 @@ impl Builder {
         mask: Option<ExprId>,
     ) -> Result<Value> {
         let (dtype, own) = (self.data(array).dtype, self.buffers[self.data(array).buffer].dtype);
+        if let Some(bits) = self.narrow_bits(self.data(array).buffer, dtype.bits()) {
+            let from = self.narrow_element(array, bits, indices, mask);
+            let value = self.load_access(from)?;
+            return self.reinterpret(value, dtype);
+        }
         let (parts, flat) = self.recast_parts(array, indices, mask);
         let word = unsigned(dtype.bits().max(own.bits()));
         let mut bits = self.cast(0.into(), word)?;
@@ -179,15 +196,12 @@ impl Builder {
         value: Value,
     ) -> Result<()> {
         let (dtype, own) = (self.data(array).dtype, self.buffers[self.data(array).buffer].dtype);
-        if dtype.bits() < own.bits() {
-            return Err(self
-                .error(format!(
-                    "`{}` holds {own}, so a view of it as {dtype} can only be read",
-                    self.name(array)
-                ))
-                .help(format!("allocate the tile as {dtype}, and view it as {own}")));
-        }
         let bits = self.reinterpret(value, unsigned(dtype.bits()))?;
+        if dtype.bits() < own.bits() {
+            let buffer = self.narrow(self.data(array).buffer, dtype.bits())?;
+            let (to, value) = (self.narrow_element(array, buffer, indices, mask), self.expr(bits)?);
+            return self.emit(Op::Store { to, value });
+        }
         for (place, to) in (0u32..).zip(self.recast_parts(array, indices, mask).0) {
             let part = self.binary(Binary::Shr, bits, (place * own.bits()).into())?;
             let part = self.cast(part, unsigned(own.bits()))?;

@@ -66,11 +66,11 @@ def divergent_loop(x: X):
 
 
 @T.jit
-def tile_across_a_grid_barrier(x: X):
+def atomic_on_a_tile_with_narrower_writes(x: X):
     with T.Kernel(2):
         s = T.alloc_shared((64, 64), T.float32)
-        T.copy(x, s)
-        T.sync_grid()
+        T.clear(T.view(s, (64, 128), T.float16))
+        T.atomic_add(s[0, 0], 1)
         T.copy(s, x)
 
 

@@ -33,8 +33,8 @@ impl Open {
 impl Builder {
     /// Whether the block that made a tile is still open.
     pub(super) fn is_alive(&self, tile: Tile) -> bool {
-        let Birth { scope, depth, launches, .. } = self.tile(tile).birth;
-        self.open.get(depth - 1).is_some_and(|open| open.scope == scope) && launches == self.kernel.launches
+        let Birth { scope, depth, .. } = self.tile(tile).birth;
+        self.open.get(depth - 1).is_some_and(|open| open.scope == scope)
     }
 
     fn ended(&self, tile: Tile) -> crate::Diagnostic {
@@ -51,7 +51,12 @@ impl Builder {
 
     /// Whether any of these buffers has been written since a tile was made.
     fn has_changed(&mut self, tile: Tile, buffers: &FxHashSet<BufferId>) -> bool {
-        let Birth { depth, length, .. } = self.tile(tile).birth;
+        let Birth { depth, length, grid_barriers, .. } = self.tile(tile).birth;
+        // Past a grid barrier, another workgroup may be ahead at a write that comes later.
+        let is_tensor = |buffer: &BufferId| self.buffers[*buffer].space == Space::Global;
+        if grid_barriers != self.kernel.grid_barriers.len() && buffers.iter().any(is_tensor) {
+            return true;
+        }
         let own = &self.open[depth - 1].body[length..];
         let later = self.open[depth..]
             .iter()
@@ -63,7 +68,11 @@ impl Builder {
             |buffer: &BufferId| !self.pools.is_empty() && self.buffers[*buffer].space == Space::Shared;
         let reads_pool = buffers.iter().any(is_pooled);
         let mut changed = std::iter::once(own).chain(later).flat_map(visit::changed);
-        changed.any(|buffer| buffers.contains(&buffer) || reads_pool && is_pooled(&buffer))
+        changed.any(|buffer| {
+            buffers.contains(&buffer)
+                || buffers.contains(&self.tile_of(buffer))
+                || reads_pool && is_pooled(&buffer)
+        })
     }
 
     /// Whether computing a tile here might give other numbers than it had when it was made.

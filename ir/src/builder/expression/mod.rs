@@ -102,7 +102,7 @@ struct Birth {
     scope: Scope,
     depth: usize,
     length: usize,
-    launches: usize,
+    grid_barriers: usize,
     span: Span,
 }
 
@@ -179,9 +179,9 @@ impl Builder {
         }
         let is_own =
             is_own || self.in_parallel() || operands.iter().any(|&operand| self.tile(operand).is_own);
-        let (depth, launches) = (self.open.len(), self.kernel.launches);
+        let (depth, grid_barriers) = (self.open.len(), self.kernel.grid_barriers.len());
         let length = self.open[depth - 1].body.len();
-        let birth = Birth { scope: self.scope(), depth, length, launches, span: self.span };
+        let birth = Birth { scope: self.scope(), depth, length, grid_barriers, span: self.span };
         let (is_named, is_used, is_used_in_loop) = Default::default();
         self.tiles.push(TileData {
             node,
