@@ -36,6 +36,8 @@ pub struct Compilation {
     module: Module,
     notes: Vec<String>,
     instructions: Vec<String>,
+    /// Whether a kernel fits only because its own tiles were changed or spilled.
+    pub(crate) is_squeezed: bool,
     units: Units,
     /// Which of the units the tools speak of.
     chosen: usize,
@@ -122,15 +124,18 @@ impl Compilation {
 
     /// A line of JSON, and then the bundle.
     fn to_entry(&self) -> Option<Vec<u8>> {
-        let Compilation { module, notes, instructions, .. } = self;
-        Some([serde_json::to_vec(&(notes, instructions)).ok()?, module.to_bytes().ok()?].join(&b'\n'))
+        let Compilation { module, notes, instructions, is_squeezed, .. } = self;
+        Some(
+            [serde_json::to_vec(&(notes, instructions, is_squeezed)).ok()?, module.to_bytes().ok()?]
+                .join(&b'\n'),
+        )
     }
 
     fn from_entry(entry: &[u8], units: &Units) -> Option<Compilation> {
         let (line, bundle) = entry.split_at(entry.iter().position(|byte| *byte == b'\n')? + 1);
-        let (notes, instructions) = serde_json::from_slice(line).ok()?;
+        let (notes, instructions, is_squeezed) = serde_json::from_slice(line).ok()?;
         let module = Module::from_bytes(bundle).ok()?;
-        Some(Compilation { module, notes, instructions, units: units.clone(), chosen: 0 })
+        Some(Compilation { module, notes, instructions, is_squeezed, units: units.clone(), chosen: 0 })
     }
 }
 
@@ -199,6 +204,7 @@ fn lower_afresh(units: Units, observer: &mut Observer) -> Result<Compilation> {
         units.first().ok_or_else(|| error(ErrorKind::Target, "the compiler has no target to compile for"))?;
     let plans = without_folders(unit).plans;
     let (mut codes, mut notes, mut instructions) = (Vec::new(), Vec::new(), Vec::new());
+    let mut is_squeezed = false;
     for (n, (target, unit)) in units.iter().enumerate() {
         if let Some((earlier, same)) = units[..n].iter().find(|(earlier, _)| earlier.id() == target.id()) {
             if same == unit {
@@ -222,6 +228,7 @@ fn lower_afresh(units: Units, observer: &mut Observer) -> Result<Compilation> {
         );
         let compiled = compiled.map_err(|fault| refused(&fault, &unit.sources))?;
         codes.push(compiled.code);
+        is_squeezed |= compiled.is_squeezed;
         notes.extend(
             unit.warnings
                 .iter()
@@ -233,5 +240,12 @@ fn lower_afresh(units: Units, observer: &mut Observer) -> Result<Compilation> {
     }
     instructions.sort();
     instructions.dedup();
-    Ok(Compilation { module: internal::module(plans, codes)?, notes, instructions, units, chosen: 0 })
+    Ok(Compilation {
+        module: internal::module(plans, codes)?,
+        notes,
+        instructions,
+        is_squeezed,
+        units,
+        chosen: 0,
+    })
 }

@@ -119,6 +119,8 @@ pub enum Purpose {
     RingStages(BufferId),
     /// A ring's tokens. Each role keeps twice the stage of its next use, plus the parity, in this variable.
     Tokens(BufferId),
+    /// A shared buffer that was moved to scratch memory, with a row for each workgroup.
+    Spilled,
     /// A temporary fragment of finished results, which a store instruction takes as a whole.
     StoreSource,
     /// The shared memory through which each warp hands its results to TMA.

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DType, Requirement, Size};
 
+/// The most workgroups that a driver launches at once along y, and along z.
+pub const MAX_GRID_ROWS: u32 = 65535;
+
 /// The kernels of a module, compiled for one target.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Code {
@@ -13,6 +16,18 @@ pub struct Code {
     pub bytes: Vec<u8>,
     /// For each kernel, its specializations. A launch takes the first whose requirements hold.
     pub kernels: Vec<Vec<Entry>>,
+}
+
+impl Code {
+    /// The oldest version of the bundle format that holds it.
+    pub fn format_version(&self) -> u32 {
+        let mut arguments = self.kernels.iter().flatten().flat_map(|entry| &entry.arguments);
+        if arguments.any(|it| matches!(it, Argument::Scratch { .. } | Argument::Origin { .. })) {
+            3
+        } else {
+            1
+        }
+    }
 }
 
 /// One entry point in a [`Code`]. In its sizes, [`Size::Var`] indexes the launch's arguments.
@@ -36,7 +51,7 @@ pub struct Entry {
     pub starts_early: bool,
 }
 
-/// One machine-level argument of an [`Entry`], made from the launch's argument at `index`.
+/// One machine-level argument of an [`Entry`]. Most are made from the launch's argument at `index`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Argument {
@@ -54,6 +69,19 @@ pub enum Argument {
     },
     /// A 128-byte descriptor for NVIDIA's TMA, passed by value and 64-byte aligned.
     TensorMap(TensorMap),
+    /// The address of uninitialised memory that only this launch uses, aligned to 128 bytes. The grid has only an x.
+    Scratch {
+        /// Its place among the kernel's parameters, which is after the launch's arguments.
+        index: u32,
+        /// The bytes for each workgroup, a multiple of 128.
+        bytes: u64,
+    },
+    /// An `int32` that the kernel adds to its workgroup's index. A grid with more than [`MAX_GRID_ROWS`] workgroups along
+    /// this axis is launched in parts, and this is where the part starts.
+    Origin {
+        /// 1 for y, or 2 for z.
+        axis: u8,
+    },
 }
 
 /// How TMA sees a tensor. Reads outside it give zero. Its address must be 16-byte aligned.

@@ -118,6 +118,7 @@ fn purpose(purpose: Purpose) -> (&'static str, Option<BufferId>) {
         Purpose::Transposed => ("transposed", None),
         Purpose::Exchange => ("exchange", None),
         Purpose::Partial => ("partial", None),
+        Purpose::Spilled => ("spilled", None),
         Purpose::Stages => ("stages", None),
         Purpose::LiveRange => ("live_range", None),
         Purpose::RingStages(other) => ("ring_stages", Some(other)),

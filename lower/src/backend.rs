@@ -1,7 +1,7 @@
 //! What a vendor supplies, and how a unit goes through it.
 
-use wavetile_ir::launch::{Argument, Code, Entry};
-use wavetile_ir::{Diagnostic, Kernel, Op, Parameter, Span, Unit, visit};
+use wavetile_ir::launch::{Argument, Code, Entry, MAX_GRID_ROWS};
+use wavetile_ir::{Diagnostic, Kernel, Op, Parameter, Purpose, Span, Unit, visit};
 use wavetile_target_tags::Target;
 
 use crate::tile::dispatch::Variant;
@@ -30,6 +30,8 @@ pub struct Compiled {
     pub notes: Vec<Diagnostic>,
     /// The matrix instructions used, each once.
     pub instructions: Vec<String>,
+    /// Whether a kernel fits only because its own tiles were changed or spilled.
+    pub is_squeezed: bool,
 }
 
 /// One specialization of a kernel, ready for LLVM.
@@ -108,6 +110,7 @@ pub fn compile(
 ) -> Result<Compiled, Diagnostic> {
     let (mut lowered, mut kernels) = (Vec::<Lowered>::new(), Vec::new());
     let (mut notes, mut instructions) = (Vec::new(), Vec::new());
+    let mut is_squeezed = false;
     for (kernel, launches) in unit.kernels.iter().zip(launches::of(unit)) {
         let mut entries = Vec::new();
         // An instruction that is written by hand may be one that no wait holds back.
@@ -119,12 +122,13 @@ pub fn compile(
                 Config { may_start_early, ..Config::new(target, backend) },
                 observer,
             )?;
-            let mut entry = entry(&cx, symbol(&kernel.name, &lowered))?;
+            let mut entry = entry(&mut cx, symbol(&kernel.name, &lowered))?;
             pass::run(&mut cx, backend.pipeline().selection, observer)?;
             entry.requires = requires;
             entry.starts_early = cx.kernel.execution.starts_early;
             // The first specialization is the one that usual sizes take, so it speaks for the kernel.
             if entries.is_empty() {
+                is_squeezed |= cx.report.is_squeezed;
                 extend_distinct(&mut notes, cx.report.notes);
             }
             extend_distinct(&mut instructions, cx.kernel.execution.matrix_instructions.clone());
@@ -157,7 +161,7 @@ pub fn compile(
             );
         }
     }
-    Ok(Compiled { code: Code { target: target.id(), bytes, kernels }, notes, instructions })
+    Ok(Compiled { code: Code { target: target.id(), bytes, kernels }, notes, instructions, is_squeezed })
 }
 
 fn extend_distinct<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
@@ -180,13 +184,22 @@ fn symbol(name: &str, earlier: &[Lowered]) -> String {
 }
 
 /// The launch facts of a kernel in thread IR.
-fn entry(cx: &Context, symbol: String) -> Result<Entry, Diagnostic> {
+fn entry(cx: &mut Context, symbol: String) -> Result<Entry, Diagnostic> {
+    let is_long = |&axis: &u8| {
+        let count = cx.kernel.grid[usize::from(axis)];
+        cx.facts(count).high > MAX_GRID_ROWS.into()
+    };
+    let origins: Vec<_> = [1, 2].into_iter().filter(is_long).map(|axis| Argument::Origin { axis }).collect();
     let kernel = &cx.kernel;
     let size = |expr| {
         kernel.to_size(expr).ok_or_else(|| Diagnostic::new(kernel.span, "the host cannot compute this grid"))
     };
     let argument = |(index, parameter): (u32, &Parameter)| match *parameter {
         Parameter::Scalar(_) | Parameter::Size(_) => Argument::Scalar { index },
+        Parameter::Tensor(buffer) if cx.purpose(buffer) == Purpose::Spilled => {
+            let bytes = cx.element_type(buffer).bits() / 8;
+            Argument::Scratch { index, bytes: u64::from(kernel.shape(buffer)[1]) * u64::from(bytes) }
+        }
         Parameter::Tensor(buffer) => {
             let mut length = 1;
             visit::walk(&kernel.body, &mut |stmt| match &stmt.op {
@@ -212,7 +225,7 @@ fn entry(cx: &Context, symbol: String) -> Result<Entry, Diagnostic> {
         } else {
             0
         },
-        arguments: (0..).zip(&kernel.parameters).map(argument).chain(maps).collect(),
+        arguments: (0..).zip(&kernel.parameters).map(argument).chain(maps).chain(origins).collect(),
         starts_early: false,
     })
 }

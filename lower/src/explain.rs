@@ -87,7 +87,7 @@ pub fn explain(
 ) -> Result<Vec<Explanation>, Diagnostic> {
     let explain_one = |(specialized, requires): (Kernel, Vec<wavetile_ir::Requirement>)| {
         let mut cx = fit::lower(&specialized, Config::new(target, backend), &mut Observer::default())?;
-        let Report { notes, remarks: mut all, fragments: mut tiles } = std::mem::take(&mut cx.report);
+        let Report { notes, remarks: mut all, fragments: mut tiles, .. } = std::mem::take(&mut cx.report);
         let lifetimes = Lifetimes::of(&cx, Space::Shared);
         let mut shared: Vec<_> = lifetimes.of.iter().collect();
         shared.sort_by_key(|&(&id, life)| (cx.kernel.buffers[id].address, *life.start()));

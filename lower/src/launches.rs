@@ -59,7 +59,7 @@ impl Launches {
         let needs = last.arguments.iter().filter_map(|argument| match argument {
             Argument::Pointer { index, align } => Some((*index, *align)),
             Argument::TensorMap(map) => Some((map.index, ALIGNED)),
-            Argument::Scalar { .. } => None,
+            Argument::Scalar { .. } | Argument::Scratch { .. } | Argument::Origin { .. } => None,
         });
         let mut unaligned = None;
         for (index, _) in

@@ -49,6 +49,8 @@ macro_rules! pass {
     };
 }
 
+/// Rounds a workgroup up to whole waves, for the sake of matrix instructions.
+pub const WHOLE_WAVES: Pass = pass!("whole-waves", tile::whole_waves::run);
 /// Lowers scopes and vendors' instructions by themselves, and leaves calls in their place.
 pub const OUTLINE: Pass = pass!("outline", tile::explicit::outline);
 /// Turns branches that only choose values into selects.
@@ -83,6 +85,8 @@ pub const PACK: Pass = pass!("pack", thread::expand::packed::run);
 pub const SWIZZLE: Pass = pass!("swizzle", thread::swizzle::run);
 /// Orders the grid's tiles for the L2 cache, and makes a persistent kernel's loop over them.
 pub const RASTERIZE: Pass = pass!("rasterize", thread::rasterize::run);
+/// Moves shared buffers to global memory, if the plan allows that and the rest do not fit otherwise.
+pub const SPILL: Pass = pass!("spill", thread::spill::run);
 /// Gives each shared buffer an address.
 pub const ALLOCATE: Pass = pass!("allocate", thread::allocate::run);
 /// Inserts barriers.

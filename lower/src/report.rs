@@ -12,6 +12,8 @@ pub struct Report {
     pub notes: Vec<Diagnostic>,
     /// Decisions that only `explain` shows, each with the source that it is about.
     pub remarks: Vec<(Span, Remark)>,
+    /// Whether the kernel fits only because its own tiles were changed or spilled.
+    pub(crate) is_squeezed: bool,
     /// The fragments with their layouts, which thread IR no longer has.
     pub(crate) fragments: Vec<Tile>,
 }

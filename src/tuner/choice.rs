@@ -3,6 +3,8 @@
 //! A record ranks a candidate for a whole bucket, but a check says nothing of any size but its own: `n // block`
 //! workgroups are right for 1,024 elements and wrong for 1,016.
 
+use std::collections::VecDeque;
+
 use wavetile_ir::host::{Operand, Plan};
 use wavetile_ir::{Requirement, Size, SizeOp, Unit};
 use wavetile_runtime::internal::{self, error};
@@ -57,8 +59,11 @@ impl Search<'_> {
         // The user's check may answer differently next time, so its rejections are not saved.
         let records: Records =
             records.all().filter(|it| self.tuner.judge.is_none() || !it.is_rejection()).cloned().collect();
-        let (mut ranked, mut trials) = (ranked.into_iter().peekable(), None);
-        while let Some((_, cost, entry)) = ranked.next() {
+        // Each is with whether it has been put off, behind those whose tiles fit in shared memory as they are.
+        let mut ranked: VecDeque<_> =
+            ranked.into_iter().map(|(_, cost, entry)| (false, cost, entry)).collect();
+        let mut trials = None;
+        while let Some((is_put_off, cost, entry)) = ranked.pop_front() {
             self.tuner.go_on()?;
             let is_vouched = self.is_vouched(entry, &records, checker);
             let compiled = match &checker.bench {
@@ -73,10 +78,15 @@ impl Search<'_> {
                 _ => self.compile(entry).map_err(|failure| first_line(&failure)),
             };
             // The estimate knows nothing of spills. A time or the model's cycles already count them.
-            let can_pass_over = basis == Basis::Estimated && ranked.peek().is_some();
+            let can_put_off = basis == Basis::Estimated && !is_put_off && !ranked.is_empty();
+            let can_pass_over = can_put_off && ranked.iter().any(|(is_put_off, ..)| !is_put_off);
             let is_needed =
                 checker.bench.is_err() && checker.first.as_ref().is_some_and(|it| it.0.key == entry.key);
             let verdict = match compiled {
+                Ok(compilation) if can_put_off && compilation.is_squeezed => {
+                    ranked.push_back((true, cost, entry));
+                    continue;
+                }
                 Ok(compilation) if can_pass_over && !is_needed && compilation.spills() => {
                     Err("it spills registers".to_owned())
                 }
@@ -88,8 +98,9 @@ impl Search<'_> {
             match verdict {
                 Ok(compilation) => {
                     let compilation = self.confined(entry, checker, &mut caveat)?.unwrap_or(compilation);
-                    let left =
-                        [(cost, entry)].into_iter().chain(ranked.map(|(_, cost, entry)| (cost, entry)));
+                    let left = [(cost, entry)]
+                        .into_iter()
+                        .chain(ranked.into_iter().map(|(_, cost, entry)| (cost, entry)));
                     let candidates =
                         left.map(|(cost, entry)| candidate(entry, cost, None)).chain(rejected).collect();
                     return Ok(Tuning { compilation, candidates, basis, caveat, records });

@@ -22,6 +22,8 @@ pub(super) struct Entry {
     pub sizes: BTreeMap<String, i64>,
     pub estimate: Option<estimate::Estimate>,
     workspace: u64,
+    /// Why its tiles, as they are written, are too large for the device.
+    excess: Option<String>,
 }
 
 impl Entry {
@@ -48,13 +50,8 @@ impl Search<'_> {
         compiler.translate(source, &self.tuner.functions(), &self.target, self.inputs.known())
     }
 
-    /// A candidate that suits the inputs and the device, or why it does not. With no `reference`, it is its own.
-    fn entry(
-        &mut self,
-        settings: &Settings,
-        unit: Unit,
-        reference: Option<&Entry>,
-    ) -> Result<Result<Entry, String>> {
+    /// A candidate that suits the inputs. With no `reference`, it is its own.
+    fn entry(&mut self, settings: &Settings, unit: Unit, reference: Option<&Entry>) -> Result<Entry> {
         let plan = &unit.plans[0];
         self.inputs.admit(plan, true)?;
         let (workspace, sizes, estimate) = self.inputs.with_bound(plan, |bound| {
@@ -67,11 +64,8 @@ impl Search<'_> {
                 estimate::of_call(&unit, bound, &self.target),
             ))
         })?;
-        if let Some(excess) =
-            unit.kernels.iter().find_map(|kernel| resources::excess(kernel, self.target.architecture))
-        {
-            return Ok(Err(excess));
-        }
+        let excess =
+            unit.kernels.iter().find_map(|kernel| resources::excess(kernel, self.target.architecture));
         let rounded =
             |size: i64| (size.unsigned_abs().next_power_of_two() as i64).wrapping_mul(size.signum());
         let bucket = sizes.iter().map(|(name, &size)| (name.clone(), rounded(size))).collect();
@@ -80,7 +74,7 @@ impl Search<'_> {
         let device = self.gpu.map_or(EMULATOR, Device::name).to_owned();
         let (key, settings) = (Key { kernel, target: self.target.id(), bucket, device }, settings.clone());
         let source = identity::source(self.tuner, &settings, &unit);
-        Ok(Ok(Entry { settings, unit, key, source, sizes, estimate, workspace }))
+        Ok(Entry { settings, unit, key, source, sizes, estimate, workspace, excess })
     }
 
     /// The distinct candidates that could fit, and the first configuration that could, whatever the knobs say.
@@ -89,9 +83,16 @@ impl Search<'_> {
         space
             .iter_mut()
             .for_each(|settings| settings.retain(|name, _| !self.tuner.compiler.defines.contains_key(name)));
-        let reference = space.iter().find_map(|settings| {
-            self.entry(settings, on_large_stack(|| self.translate(settings)).ok()?, None).ok()?.ok()
+        let mut first = None;
+        let fitting = space.iter().find_map(|settings| {
+            let entry = self.entry(settings, on_large_stack(|| self.translate(settings)).ok()?, None).ok()?;
+            if entry.excess.is_none() {
+                return Some(entry);
+            }
+            first.get_or_insert(entry);
+            None
         });
+        let reference = fitting.or(first);
         space.iter_mut().for_each(|settings| settings.extend(knobs.pinned.clone()));
         let mut seen = BTreeSet::new();
         space.retain(|settings| seen.insert(settings.clone()));
@@ -105,9 +106,12 @@ impl Search<'_> {
             return Err(failure.clone());
         }
         let mut entries = Vec::<Entry>::new();
+        // The compiler fits any kernel in, at a cost that is worth paying only if every candidate needs it.
+        let any_fits = made.iter().flatten().any(|entry| entry.excess.is_none());
         for (settings, entry) in space.iter().zip(made) {
-            match entry.unwrap_or_else(|failure| Err(first_line(&failure))) {
-                Err(reason) => self.reject(settings, reason),
+            match entry {
+                Err(failure) => self.reject(settings, first_line(&failure)),
+                Ok(Entry { excess: Some(excess), .. }) if any_fits => self.reject(settings, excess),
                 Ok(Entry { workspace, .. }) if workspace > knobs.workspace_limit => {
                     self.reject(settings, format!("needs a workspace of {workspace} bytes"))
                 }

@@ -10,5 +10,6 @@ def kernel(x):
         ws = T.alloc_shared((128, 128), T.float16)
         T.copy(x[0, 0], xs)
         T.copy(x[0, 0], ws)
+        T.rocm.s_barrier()
         for i, j in T.Parallel(64, 64):
             x[i, j] = xs[j, i] + ws[j, i]

@@ -210,7 +210,6 @@ UNSUPPORTED = {
 }
 
 ONLY_ON_THE_EMULATOR = {"deepseek_v32/topk_selector": "its workspace is in the order that atomics came"}
-NOT_IN_64_KIB = {"linear_attention/example_linear_attn_bwd": "its fixed tiles need more shared memory"}
 
 # A part that covers each kind of construct and runs in seconds.
 QUICK = [

@@ -161,8 +161,7 @@ def main():
     # Inputs stay here, so that a failed command can be run again by hand.
     folder = ROOT / "target/tilelang/runs"
     passed = surprises = 0
-    is_roomy = options.target.startswith(("nvidia/", "sm_", "amd/mi35", "gfx950"))
-    known = cases.UNSUPPORTED | ({} if is_roomy else cases.NOT_IN_64_KIB)
+    known = cases.UNSUPPORTED
     by_chance = {} if options.device == "emulator" else cases.ONLY_ON_THE_EMULATOR
     with ThreadPoolExecutor(options.jobs) as pool:
         for case, failures in zip(

@@ -106,9 +106,9 @@ fn errors_of_built_functions_point_at_their_rust() {
     let first = line!();
     let shifted = refusal(|f| _ = f.output("y", DType::F32, [f.scalar("a", DType::F32) << 2]));
     let crowded = refusal(|f| {
-        let y = f.output("y", DType::F32, [256, 256]);
+        let y = f.output("y", DType::F32, [512, 512]);
         f.kernel([1], 64, |_| {
-            let tile = f.shared("tile", DType::F32, &[256, 256]);
+            let tile = f.fragment("tile", DType::F32, &[512, 512]);
             tile.fill(1);
             tile.copy_to(&y);
         });

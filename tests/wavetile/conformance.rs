@@ -354,13 +354,12 @@ fn a_store_writes_each_tensor_as_it_then_is() {
 }
 
 #[test]
-fn a_grid_past_the_limits_and_another_devices_tensor_are_refused() {
+fn a_long_grid_is_launched_in_parts_and_another_devices_tensor_is_refused() {
     on_each_driver(|subject| {
-        let (rows, x) = (subject.function("rows"), subject.upload(&[-1; 65536]));
-        refused(rows.call(args![&x]), ErrorKind::Argument, "the device's limit");
+        let (rows, x) = (subject.function("rows"), subject.upload(&[-1; 65538]));
         let elsewhere = wavetile::emulator("gfx942").unwrap().upload(&host(&[1])).unwrap();
         refused(rows.call(args![&elsewhere]), ErrorKind::Argument, "but the function is on");
-        let length = subject.scaled(65535, 9);
+        let length = 65537;
         rows.call(args![&x.slice(0, 0..length as u64).unwrap()]).unwrap();
         assert!(values(&x)[..=length].iter().copied().eq((0..length as i32).chain([-1])));
     });

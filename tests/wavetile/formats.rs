@@ -20,6 +20,8 @@ use crate::harness::output;
 const SCRIPT: &str = "tests/scripts/formats.py";
 const IRS: [&str; 2] = ["tests/golden/constructs-v1.json", "tests/golden/constructs-v2.json"];
 const BUNDLES: [&str; 2] = ["tests/golden/constructs-v1.wtb", "tests/golden/constructs-v2.wtb"];
+/// Version 3 is only of bundles. This one was compiled from [`crate::fitting::LAUNCH_ARGUMENTS`].
+const BUNDLE_3: &str = "tests/golden/launch-arguments-v3.wtb";
 const IR: &str = IRS[IRS.len() - 1];
 const BUNDLE: &str = BUNDLES[BUNDLES.len() - 1];
 
@@ -142,7 +144,17 @@ fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
             && text.contains("/step/size")
             && internal::plans(&module)[0].config["/step/size"] == 0.25
     );
-    let manifest = serde_json::json!([internal::plans(&first), internal::plans(&module), kernels]);
+    let third = Module::load(BUNDLE_3).unwrap();
+    assert!(third.to_bytes().unwrap() == fs::read(BUNDLE_3).unwrap());
+    assert_eq!(internal::codes(&third)[0].format_version(), 3);
+    let device = wavetile::emulator("gfx942").unwrap();
+    crate::fitting::check_reverse(
+        &device,
+        &device.load(&third).unwrap().function("reverse").unwrap(),
+        66_000,
+    );
+    let later = &internal::codes(&third)[0].kernels;
+    let manifest = serde_json::json!([internal::plans(&first), internal::plans(&module), kernels, later]);
     assert_eq!(
         lacking!(manifest; Step, Storage, Operand, Parameter, ir::Size, ir::SizeOp, ir::launch::Argument),
         ""

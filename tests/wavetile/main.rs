@@ -16,6 +16,7 @@ mod command_line;
 mod conformance;
 mod errata;
 mod explicit;
+mod fitting;
 mod formats;
 mod generator;
 mod harness;

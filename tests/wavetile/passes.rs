@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use similar::TextDiff;
 use wavetile_ir::{Diagnostic, SourceFile, Sources, Stage, parse};
-use wavetile_lower::{Backend, Config, Context, Observer, Pass, pass};
+use wavetile_lower::{Backend, Config, Context, Observer, Pass, Plan, pass};
 use wavetile_target_tags::{Target, Vendor};
 
 use crate::harness::in_parallel;
@@ -75,9 +75,10 @@ fn outcome(path: &Path, input: &str) -> Result<String, String> {
     let run = |cx: &mut Context, index: usize| {
         pass::run(cx, std::slice::from_ref(passes[index]), &mut Observer::default()).map_err(Diagnostic::from)
     };
+    let plan = if setting("plan") == Some("spilling") { Plan::SPILLING } else { Plan::FASTEST };
     let mut cx = Context::new(
         parse::kernel(input, Stage::Mixed).map_err(render)?,
-        Config::new(&target, backend(vendor)),
+        Config { plan, ..Config::new(&target, backend(vendor)) },
     );
     if let Some(first) = setting("from") {
         (position(first)?..tested[0]).try_for_each(|index| run(&mut cx, index)).map_err(render)?;

@@ -215,21 +215,9 @@ fn sums_and_scans_cross_waves() {
 }
 
 #[test]
-fn scratch_beside_full_shared_memory_fits_or_is_refused() {
-    match function("full_shared_memory", "").compile(harness::device().target()) {
-        Ok(_) => {
-            let x = tensor(DType::F16, &[128, 128], |i, _| i);
-            expect(
-                "full_shared_memory",
-                "",
-                &[("x", x)],
-                (0..128 * 128).map(|n| n % 128 + 127 - n / 128 + 512),
-            );
-        }
-        Err(refusal) => {
-            assert!(refusal.contains("bytes of shared memory") && refusal.contains("65,536"), "{refusal}")
-        }
-    }
+fn scratch_beside_full_shared_memory_fits() {
+    let x = tensor(DType::F16, &[128, 128], |i, _| i);
+    expect("full_shared_memory", "", &[("x", x)], (0..128 * 128).map(|n| n % 128 + 127 - n / 128 + 512));
 }
 
 #[test]

@@ -70,7 +70,9 @@ fn candidates_that_are_wrong_or_do_not_fit_are_ruled_out() {
         lines(&run(&flawed.clone().knob(WORKSPACE, 400).knob("wavetile.fault", "scratch")).0),
         ["fault='scratch'"]
     );
-    assert!(refusal(flawed.knob("wavetile.fault", "huge")).contains("none of the 1 candidates is left"));
+    // Where no candidate fits as it is written, the compiler fits them in.
+    assert_eq!(lines(&run(&flawed.clone().knob("wavetile.fault", "huge")).0), ["fault='huge'"]);
+    assert!(refusal(flawed.knob("wavetile.fault", "short")).contains("none of the 1 candidates is left"));
 }
 
 #[test]

@@ -34,6 +34,8 @@ pub struct Emitter<'a, 'c> {
     pub has_async_copies: bool,
     pub buffers: FxHashMap<BufferId, PointerValue<'c>>,
     pub tensor_maps: Vec<PointerValue<'c>>,
+    /// For each axis of the grid, where this launch's part of it starts, if it may be launched in parts.
+    pub origins: [Option<inkwell::values::IntValue<'c>>; 3],
     pub vars: FxHashMap<Var, BasicValueEnum<'c>>,
     /// The expressions whose code dominates the insertion point, and the order in which they came.
     pub values: FxHashMap<ExprId, BasicValueEnum<'c>>,
@@ -70,7 +72,10 @@ impl<'a, 'c> Emitter<'a, 'c> {
         let argument_type = |argument: &Argument| -> BasicMetadataTypeEnum {
             match *argument {
                 Argument::TensorMap(_) => context.ptr_type(AddressSpace::default()).into(),
-                Argument::Pointer { index, .. } | Argument::Scalar { index } => match parameter(index) {
+                Argument::Origin { .. } => context.i32_type().into(),
+                Argument::Pointer { index, .. }
+                | Argument::Scratch { index, .. }
+                | Argument::Scalar { index } => match parameter(index) {
                     Parameter::Tensor(_) => context.ptr_type(GLOBAL.into()).into(),
                     Parameter::Scalar(var) | Parameter::Size(var) => {
                         stored_type(context, kernel.exprs.vars[var].ty.dtype).into()
@@ -105,6 +110,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
             ),
             buffers: FxHashMap::default(),
             tensor_maps: Vec::new(),
+            origins: [None; 3],
             vars: FxHashMap::default(),
             values: FxHashMap::default(),
             emitted: Vec::new(),
@@ -126,7 +132,12 @@ impl<'a, 'c> Emitter<'a, 'c> {
                     add(context.create_string_attribute("nvvm.grid_constant", ""));
                     emitter.tensor_maps.push(value.into_pointer_value());
                 }
-                Argument::Pointer { index, .. } | Argument::Scalar { index } => match parameter(index) {
+                Argument::Origin { axis } => {
+                    emitter.origins[usize::from(axis)] = Some(value.into_int_value())
+                }
+                Argument::Pointer { index, .. }
+                | Argument::Scratch { index, .. }
+                | Argument::Scalar { index } => match parameter(index) {
                     Parameter::Tensor(buffer) => {
                         // A launch checks that a tensor that is written overlaps no other. But the launch before may still
                         // be writing those of a kernel that starts early.

@@ -86,7 +86,13 @@ impl<'c> Emitter<'_, 'c> {
             }
             Expr::Var(var) => return Ok(self.vars[&var]),
             Expr::Thread => self.thread()?.into(),
-            Expr::Workgroup(axis) => self.pure(self.machine.workgroup[usize::from(axis)], &[], dtype)?,
+            Expr::Workgroup(axis) => {
+                let index = self.pure(self.machine.workgroup[usize::from(axis)], &[], dtype)?;
+                match self.origins[usize::from(axis)] {
+                    Some(origin) => self.builder.build_int_add(index.into_int_value(), origin, "")?.into(),
+                    None => index,
+                }
+            }
             Expr::Address(buffer) => {
                 self.builder.build_ptr_to_int(self.buffers[&buffer], ty.into_int_type(), "")?.into()
             }

@@ -124,6 +124,7 @@ impl Parser<'_> {
         let purpose = match self.at.name()? {
             "temporary" => return Ok(Purpose::Temporary),
             "transposed" => return Ok(Purpose::Transposed),
+            "spilled" => return Ok(Purpose::Spilled),
             "stages" => return Ok(Purpose::Stages),
             "exchange" => return Ok(Purpose::Exchange),
             "partial" => return Ok(Purpose::Partial),

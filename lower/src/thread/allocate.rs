@@ -84,8 +84,8 @@ fn overlap<T: Ord>(a: &RangeInclusive<T>, b: &RangeInclusive<T>) -> bool {
     a.start() <= b.end() && b.start() <= a.end()
 }
 
-pub fn run(cx: &mut Context) -> Result<(), Failure> {
-    let lifetimes = Lifetimes::of(cx, Space::Shared);
+/// The bytes that each buffer gets.
+pub fn place(cx: &Context, lifetimes: &Lifetimes) -> Vec<(BufferId, RangeInclusive<u64>)> {
     let mut buffers: Vec<_> = lifetimes.of.iter().collect();
     // What the script has placed goes first.
     buffers
@@ -106,7 +106,18 @@ pub fn run(cx: &mut Context) -> Result<(), Failure> {
             .min_by_key(|range| *range.start());
         placed.push((buffer, lowest.expect("there is room after the last buffer")));
     }
-    let needed = placed.iter().map(|(_, bytes)| bytes.end() + 1).max().unwrap_or(0);
+    placed
+}
+
+/// The bytes that placed buffers need in all.
+pub fn extent(placed: &[(BufferId, RangeInclusive<u64>)]) -> u64 {
+    placed.iter().map(|(_, bytes)| bytes.end() + 1).max().unwrap_or(0)
+}
+
+pub fn run(cx: &mut Context) -> Result<(), Failure> {
+    let lifetimes = Lifetimes::of(cx, Space::Shared);
+    let placed = place(cx, &lifetimes);
+    let needed = extent(&placed);
     if needed > cx.target().architecture.shared_bytes.into() {
         return Err(Failure::SharedMemory(too_large(cx, &lifetimes, needed)));
     }
@@ -119,7 +130,7 @@ pub fn run(cx: &mut Context) -> Result<(), Failure> {
 }
 
 /// `65536` as `65,536`.
-fn grouped(number: u64) -> String {
+pub fn grouped(number: u64) -> String {
     if number < 1000 {
         number.to_string()
     } else {

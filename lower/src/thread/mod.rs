@@ -14,4 +14,5 @@ pub(crate) mod owned;
 pub(crate) mod peel;
 pub(crate) mod rasterize;
 mod select;
+pub(crate) mod spill;
 pub(crate) mod swizzle;

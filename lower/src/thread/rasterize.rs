@@ -24,7 +24,7 @@ use crate::Context;
 
 /// The rows of a band.
 const BAND: i32 = 8;
-/// No driver launches a grid with more rows than this.
+/// A grid with more rows than this is launched in parts, and only if it has under 2³¹ workgroups.
 const ROW_LIMIT: i128 = 1 << 16;
 
 /// How a value differs from one tile of the grid to another.
@@ -247,7 +247,7 @@ fn persist(cx: &mut Context, mut grid: [ExprId; 3], band: i32) {
 }
 
 /// An expression is computed where it is first used, and LLVM lifts no division by a variable out of a loop.
-fn computed_here(cx: &mut Context, value: ExprId) -> ExprId {
+pub(super) fn computed_here(cx: &mut Context, value: ExprId) -> ExprId {
     if cx.as_int(value).is_some() {
         return value;
     }
@@ -259,7 +259,7 @@ fn computed_here(cx: &mut Context, value: ExprId) -> ExprId {
 
 /// The grid of a persistent kernel. It is empty if the tiles' is. With more tiles than a launch may have workgroups, it
 /// is as large as theirs, and so is refused as theirs would be.
-fn launched(cx: &mut Context, tiles: [ExprId; 3], workgroups: u32) -> [ExprId; 3] {
+pub(super) fn launched(cx: &mut Context, tiles: [ExprId; 3], workgroups: u32) -> [ExprId; 3] {
     let (one, mut total) = (cx.i32(1), cx.int(DType::I64, 1));
     for count in tiles {
         let count = cx.binary_int(Binary::Max, count, 0);
@@ -294,7 +294,7 @@ fn banded(cx: &mut Context, place: ExprId, columns: ExprId, rows: ExprId, band: 
 
 /// The block with other values for the workgroup's indices. They have the same ranges, so all that was proved
 /// of the old ones holds.
-fn moved(cx: &mut Context, mut block: Block, indices: &[ExprId]) -> Block {
+pub(super) fn moved(cx: &mut Context, mut block: Block, indices: &[ExprId]) -> Block {
     let pair = |(axis, &new)| (cx.intern(Expr::Workgroup(axis), DType::I32), cx.cast(new, DType::I32));
     let mut replaced: FxHashMap<_, _> = (0..).zip(indices).map(pair).collect();
     visit::walk_mut(&mut block, &mut |stmt| {

@@ -38,6 +38,11 @@ pub trait Variant: Sync {
         false
     }
 
+    /// Whether it can do with plain loads and stores, as it must where tiles may be [spilled](crate::Plan::spills).
+    fn takes_spilled_tiles(&self) -> bool {
+        false
+    }
+
     /// Whether a kept GEMM is only started, and needs an [`Op::MmaWait`].
     fn is_asynchronous(&self) -> bool {
         false
@@ -85,7 +90,10 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
             let all = variants.clone();
             variants.retain(|variant| {
                 let is_allowed = forced.as_ref().is_none_or(|name| name == variant.name());
-                is_allowed && variant.takes_scales() && variant.accepts(cx, &primitive, &site) == Some(Ok(()))
+                is_allowed
+                    && (variant.takes_spilled_tiles() || !cx.config.plan.spills)
+                    && variant.takes_scales()
+                    && variant.accepts(cx, &primitive, &site) == Some(Ok(()))
             });
             if variants.is_empty() {
                 cx.report.notes.push(
@@ -116,6 +124,9 @@ fn choose(
         match verdict {
             _ if forced.as_ref().is_some_and(|name| name != variant.name()) => {}
             Err(reason) => declined.push((variant.name(), reason)),
+            Ok(()) if cx.config.plan.spills && !variant.takes_spilled_tiles() => {
+                declined.push((variant.name(), "the kernel's tiles do not fit in shared memory".to_owned()))
+            }
             Ok(()) => {
                 let prepare = |cx: &mut Context| variant.prepare(cx, primitive.clone());
                 if let Err(reason) = crate::tile::explicit::keep_places(cx, &primitive, prepare) {

@@ -10,3 +10,4 @@ pub(crate) mod normalize;
 pub mod primitive;
 pub(crate) mod specialize;
 pub mod versioning;
+pub(crate) mod whole_waves;

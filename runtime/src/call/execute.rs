@@ -277,6 +277,11 @@ impl<'a> Execution<'a> {
         if let Some(place) = spare.take(bytes) {
             return Ok(place);
         }
+        self.fresh(bytes, &tensor.name)
+    }
+
+    #[inline]
+    fn fresh(&self, bytes: u64, name: &str) -> Result<Place> {
         let pool = self.device.pool();
         let attempt = || match self.lender {
             Some(lender) => pool.borrow(lender.lend(bytes)?, bytes, None),
@@ -286,8 +291,7 @@ impl<'a> Execution<'a> {
             Some(weights) if error.kind() == ErrorKind::OutOfMemory => weights.cache.make_room_for(attempt),
             _ => Err(error),
         });
-        let in_context =
-            |error: Error| self.in_call(error.during(format_args!("allocating `{}`", tensor.name)));
+        let in_context = |error: Error| self.in_call(error.during(format_args!("allocating `{name}`")));
         memory.map(Place::whole).map_err(in_context)
     }
 
@@ -386,6 +390,7 @@ impl<'a> Execution<'a> {
     fn launch_with(&self, number: usize, launch: &PreparedLaunch, transient: &[Place]) -> Result<()> {
         let mut transient = transient.iter();
         let mut stand_in = None;
+        let scratch;
         let mut places = SmallVec::<[(&Place, bool); 16]>::new();
         for &(index, is_written) in &launch.tensors {
             places.push((self.found(index).or_else(|| transient.next()).expect("it was placed"), is_written));
@@ -399,17 +404,41 @@ impl<'a> Execution<'a> {
         if let Some(place) = &stand_in {
             places.push((place, true));
         }
+        scratch = match launch.scratch_bytes(choice) {
+            0 => None,
+            bytes => Some(self.scratch(bytes)?),
+        };
+        if let Some(place) = &scratch {
+            launch.put_scratch(choice, &mut packed, place.address);
+            places.push((place, true));
+        }
         if let Some(recording) = &self.recording {
             let mut recording = recording.borrow_mut();
-            recording.launches.push(number, choice, &packed);
             recording.touched.extend(places.iter().map(|(place, writes)| (place.memory.clone(), *writes)));
-            return Ok(());
+            recording.spare.0.extend(scratch.iter().map(|place| place.memory.clone()));
+            return launch.in_parts(choice, &mut packed, |part, packed| {
+                recording.launches.push(number, part, packed);
+                Ok(())
+            });
         }
-        let dispatch = launch.dispatch(choice, packed.bytes());
-        let ticket = self.queue.submit(&places, |driver| driver.launch(&dispatch, self.queue.raw));
-        let ticket = ticket.map_err(|error| self.in_call(launch.in_kernel(choice, error)))?;
-        self.function.loaded.uses.note(self.queue, ticket, false);
+        launch.in_parts(choice, &mut packed, |part, packed| {
+            let dispatch = launch.dispatch(part, packed.bytes());
+            let ticket = self.queue.submit(&places, |driver| driver.launch(&dispatch, self.queue.raw));
+            let ticket = ticket.map_err(|error| self.in_call(launch.in_kernel(part, error)))?;
+            self.function.loaded.uses.note(self.queue, ticket, false);
+            Ok(())
+        })?;
+        if let Some((lender, place)) = self.lender.zip(scratch.as_ref()) {
+            lender.take_back(place.address);
+        }
         Ok(())
+    }
+
+    /// Memory for the tiles that a kernel has spilled.
+    #[cold]
+    fn scratch(&self, bytes: u64) -> Result<Place> {
+        let spare = self.recording.as_ref().and_then(|recording| recording.borrow_mut().spare.take(bytes));
+        spare.map_or_else(|| self.fresh(bytes, "scratch"), Ok)
     }
 
     /// The address of some zeros, for the tensor maps of empty tensors.

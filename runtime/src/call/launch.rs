@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wavetile_ir::bind::{Bound, tuple};
 use wavetile_ir::host::{Launch, Operand, Plan, Storage};
-use wavetile_ir::launch::{Argument, Entry, TensorMap};
+use wavetile_ir::launch::{Argument, Entry, MAX_GRID_ROWS, TensorMap};
 use wavetile_ir::{Size, SizeOp};
 
 use crate::driver::{Context, Dispatch, Handle, Info, TiledTensor};
@@ -42,6 +42,10 @@ struct Layout {
     scalars: Vec<ScalarField>,
     pointers: Vec<TensorField>,
     maps: Vec<(TensorField, TensorMap)>,
+    /// The offset of each pointer to scratch memory, and the bytes that it has for each workgroup.
+    scratch: Vec<(usize, u64)>,
+    /// For each axis along which the grid can be launched in parts, the offset of the part's origin.
+    origins: [Option<usize>; 3],
     offsets: Vec<usize>,
     bytes: usize,
     grid_limits: [i64; 3],
@@ -118,9 +122,11 @@ impl Layout {
             scalars: Vec::new(),
             pointers: Vec::new(),
             maps: Vec::new(),
+            scratch: Vec::new(),
+            origins: [None; 3],
             offsets: Vec::new(),
             bytes: 0,
-            grid_limits: [most_in_x as i64, 65535, 65535],
+            grid_limits: [most_in_x as i64, MAX_GRID_ROWS.into(), MAX_GRID_ROWS.into()],
         };
         for argument in &entry.arguments {
             let mut reserve = |bytes: usize| {
@@ -142,6 +148,8 @@ impl Layout {
                 Argument::TensorMap(map) => {
                     layout.maps.push((field(reserve(MAP_BYTES), map.index, MAP_ALIGN), map.clone()))
                 }
+                Argument::Scratch { bytes, .. } => layout.scratch.push((reserve(8), *bytes)),
+                Argument::Origin { axis } => layout.origins[usize::from(*axis)] = Some(reserve(4)),
                 Argument::Scalar { index } => {
                     let scalar = launch.scalar(*index);
                     let bits = plan.scalars[scalar as usize].dtype.bits();
@@ -252,6 +260,44 @@ impl PreparedLaunch {
             })?;
         }
         Ok(Some(Choice { variant, grid }))
+    }
+
+    /// The bytes of scratch memory that a launch needs.
+    #[inline]
+    pub fn scratch_bytes(&self, choice: Choice) -> u64 {
+        let each: u64 = self.layouts[choice.variant].scratch.iter().map(|(_, bytes)| bytes).sum();
+        each.saturating_mul(choice.grid[0].into())
+    }
+
+    /// Packs the address of that memory.
+    pub fn put_scratch(&self, choice: Choice, packed: &mut Packed, mut address: u64) {
+        for &(offset, bytes) in &self.layouts[choice.variant].scratch {
+            put(&mut packed.0, offset, address);
+            address += bytes * u64::from(choice.grid[0]);
+        }
+    }
+
+    /// Hands `launch` each part of the grid that a driver takes at once, in order. There is nearly always just one.
+    #[inline(always)]
+    pub fn in_parts(
+        &self,
+        choice: Choice,
+        packed: &mut Packed,
+        mut launch: impl FnMut(Choice, &Packed) -> Result<()>,
+    ) -> Result<()> {
+        let [columns, rows, layers] = choice.grid;
+        if rows.max(layers) <= MAX_GRID_ROWS {
+            return launch(choice, packed);
+        }
+        let starts = |count| (0..count).step_by(MAX_GRID_ROWS as usize);
+        for (layer, row) in starts(layers).flat_map(|layer| starts(rows).map(move |row| (layer, row))) {
+            for (offset, origin) in self.layouts[choice.variant].origins.iter().zip([0, row, layer]) {
+                offset.iter().for_each(|&at| packed.0[at..at + 4].copy_from_slice(&origin.to_le_bytes()));
+            }
+            let grid = [columns, MAX_GRID_ROWS.min(rows - row), MAX_GRID_ROWS.min(layers - layer)];
+            launch(Choice { grid, ..choice }, packed)?;
+        }
+        Ok(())
     }
 
     /// Packs a recorded launch again, for tensors that have only moved. `addresses` has each of the plan's tensors'
@@ -402,7 +448,7 @@ impl PreparedLaunch {
 
     #[inline]
     fn grid(&self, variant: usize, bound: &Bound) -> Result<Option<[u32; 3]>> {
-        let Layout { grid: [x, y, z], grid_limits: limits, .. } = &self.layouts[variant];
+        let Layout { grid: [x, y, z], grid_limits: limits, origins, .. } = &self.layouts[variant];
         let symbol = || &self.kernel[variant].0.symbol;
         let (Some(x), Some(y), Some(z)) =
             (self.compute(x, bound), self.compute(y, bound), self.compute(z, bound))
@@ -412,14 +458,28 @@ impl PreparedLaunch {
         if x <= 0 || y <= 0 || z <= 0 {
             return Ok(None);
         }
-        ensure!(
-            x <= limits[0] && y <= limits[1] && z <= limits[2],
-            Argument,
-            "kernel `{}` needs a grid of {} workgroups, and the device's limit is {}",
-            symbol(),
-            tuple([x, y, z]),
-            tuple(limits)
-        );
+        if x > limits[0] || y > limits[1] || z > limits[2] {
+            ensure!(
+                [x, y, z]
+                    .iter()
+                    .zip(limits)
+                    .zip(origins)
+                    .all(|((count, limit), origin)| count <= limit || origin.is_some()),
+                Argument,
+                "kernel `{}` needs a grid of {} workgroups, and the device's limit is {}",
+                symbol(),
+                tuple([x, y, z]),
+                tuple(limits)
+            );
+            // Kernels count the tiles of such a grid in 32 bits.
+            ensure!(
+                x.saturating_mul(y).saturating_mul(z) <= i32::MAX.into(),
+                Argument,
+                "kernel `{}` needs a grid of {} workgroups, and one with over {MAX_GRID_ROWS} in y or z must have under 2^31 in all",
+                symbol(),
+                tuple([x, y, z])
+            );
+        }
         Ok(Some([x as u32, y as u32, z as u32]))
     }
 }

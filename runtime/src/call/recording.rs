@@ -102,7 +102,7 @@ impl RecordedCall {
         let mut tensors: Vec<_> =
             checked.given.iter().zip(&plan.tensors).map(recorded).collect::<Option<_>>()?;
         let mut recording = execute::record(&checked, function.loaded.device.stream().queue()).ok()?;
-        // A tensor map with no elements has made a stand-in, which would not outlive this.
+        // Scratch memory, and the stand-in for a tensor map with no elements, would not outlive this.
         let is_given = |memory: &Block| {
             checked.given.iter().flatten().any(|it| std::ptr::eq(&*it.place.memory, &**memory))
         };

@@ -18,7 +18,7 @@ use crate::error::{ensure, error};
 
 const FORMAT: &str = "wavetile-bundle";
 /// The newest that is read. A bundle is written in the oldest that holds it.
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 const MANIFEST: &str = "manifest.json";
 /// The largest bundle.
 pub(super) const MAX_BYTES: u64 = 2 << 30;
@@ -66,7 +66,12 @@ pub(super) fn write(plans: &[Plan], codes: &[Code]) -> Result<Vec<u8>> {
     });
     let manifest = Manifest {
         format: FORMAT.into(),
-        version: plans.iter().map(Plan::format_version).fold(1, u32::max).into(),
+        version: plans
+            .iter()
+            .map(Plan::format_version)
+            .chain(codes.iter().map(Code::format_version))
+            .fold(1, u32::max)
+            .into(),
         functions: plans.into(),
         targets: targets.collect(),
     };

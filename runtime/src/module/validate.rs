@@ -62,6 +62,11 @@ fn entry(entry: &Entry) -> Result<()> {
                 ensure!(align.is_power_of_two(), Module, "{align} is no alignment")
             }
             Argument::Scalar { .. } => {}
+            Argument::Scratch { bytes, .. } => {
+                let is_sound = (1..=1 << 32).contains(bytes) && bytes.is_multiple_of(128);
+                ensure!(is_sound, Module, "a workgroup cannot have {bytes} bytes of scratch memory")
+            }
+            Argument::Origin { axis } => ensure!((1..=2).contains(axis), Module, "axis {axis} has no origin"),
             Argument::TensorMap(map) => {
                 let rank = map.extents.len();
                 let ranks_agree =
@@ -108,6 +113,7 @@ fn suits(plan: &Plan, launch: &Launch, entry: &Entry) -> Result<()> {
                 (index, matches!(operand(index), Some(Operand::Tensor(_))))
             }
             Argument::Scalar { index } => (index, matches!(operand(index), Some(Operand::Scalar(_)))),
+            Argument::Scratch { .. } | Argument::Origin { .. } => return None,
         };
         (!is_right).then_some(index)
     };

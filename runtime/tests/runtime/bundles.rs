@@ -165,7 +165,7 @@ fn a_damaged_or_newer_manifest_is_refused() {
         (
             "",
             json!({"format": "wavetile-bundle", "version": 7, "new": 1}),
-            "version 7, and this wavetile reads up to version 2",
+            "version 7, and this wavetile reads up to version 3",
         ),
         ("/format", json!("wheel"), "not a bundle"),
         ("/targets/0/sha256", json!("00"), "does not match its checksum"),

@@ -34,7 +34,7 @@ fn check(name: &str, generate: fn(u64) -> String, usual_seeds: &str) {
     let (from, to) = seeds.split_once("..").expect("WAVETILE_SEEDS is FROM..TO");
     let seeds: Vec<u64> = (from.parse().unwrap()..to.parse().unwrap()).collect();
     let folder = std::env::var_os("WAVETILE_FAILURES").map_or_else(std::env::temp_dir, PathBuf::from);
-    let (failures, too_large) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let failures = AtomicUsize::new(0);
     in_parallel(&seeds, |&seed| {
         let stage = OnceCell::new();
         let agree = |text: String| {
@@ -42,11 +42,6 @@ fn check(name: &str, generate: fn(u64) -> String, usual_seeds: &str) {
             else {
                 return Ok(());
             };
-            // Each group of a scope has its own copy of a tile, so a script with many small groups may not fit.
-            if found.stage == Stage::Compile && found.to_string().contains("bytes of shared memory") {
-                too_large.fetch_add(stage.get().is_none().into(), Relaxed);
-                return Ok(());
-            }
             // A cut counts only if the script still fails in the same way. One that was never valid is kept whole.
             let is_same = stage.set(found.stage).is_ok()
                 || stage.get() == Some(&found.stage) && found.stage != Stage::Reference;
@@ -72,7 +67,4 @@ fn check(name: &str, generate: fn(u64) -> String, usual_seeds: &str) {
         std::fs::write(&path, format!("# {command}\n{text}")).unwrap();
         Err(format!("seed {seed}: {command}\n{found}"))
     });
-    let too_large = too_large.into_inner();
-    println!("of which {too_large} were refused for their shared memory, and did not run");
-    assert!(too_large * 25 <= seeds.len(), "{too_large} scripts were refused for their shared memory");
 }

@@ -18,7 +18,7 @@ use crate::operator::{flat_address, mma};
 use crate::target_tags::Generation;
 
 pub fn plan(cx: &mut Context) -> Result<(), Diagnostic> {
-    if !Generation::of(cx.target()).has_tma || cx.lanes() != op::WARP {
+    if !Generation::of(cx.target()).has_tma || cx.lanes() != op::WARP || cx.config.plan.spills {
         return Ok(());
     }
     cx.rewrite(|cx, mut op| {

@@ -21,6 +21,7 @@ use wavetile_lower::pass::*;
 
 pub static PIPELINE: Pipeline = Pipeline {
     lowering: &[
+        WHOLE_WAVES,
         OUTLINE,
         IF_CONVERSION,
         NORMALIZE,
@@ -48,6 +49,7 @@ pub static PIPELINE: Pipeline = Pipeline {
         RASTERIZE,
         pass!("drain-tma-stores", tma_stores::drain),
         pass!("tensor-memory", tensor_memory::run),
+        SPILL,
         ALLOCATE,
         BARRIERS,
         PEEL,

@@ -15,6 +15,7 @@ use wavetile_lower::pass::*;
 
 pub static PIPELINE: Pipeline = Pipeline {
     lowering: &[
+        WHOLE_WAVES,
         OUTLINE,
         IF_CONVERSION,
         NORMALIZE,
@@ -36,6 +37,7 @@ pub static PIPELINE: Pipeline = Pipeline {
         pass!("licm", memory::hoist_loads),
         RASTERIZE,
         pass!("xcd-remap", xcd::run),
+        SPILL,
         ALLOCATE,
         BARRIERS,
         pass!("ping-pong", ping_pong::run),

@@ -51,6 +51,17 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+/// Makes a temporary of each live range of a tile, if every use of it is in one. Other tiles can then have its memory for
+/// the rest of a loop's iteration.
+pub(crate) fn make_temporaries(cx: &mut Context, tile: BufferId) {
+    let mut body = std::mem::take(&mut cx.kernel.body);
+    if split(cx, &mut body, tile, None) {
+        let model = Buffer { purpose: Purpose::Temporary, ..cx.kernel.buffers[tile].clone() };
+        split(cx, &mut body, tile, Some(&model));
+    }
+    cx.kernel.body = body;
+}
+
 fn count(cx: &mut Context, block: &[Stmt], is_pipelined: bool, tiles: &mut BTreeMap<BufferId, Ranges>) {
     for overwrite in overwrites(cx, block) {
         let ranges = tiles.entry(overwrite.tile).or_default();

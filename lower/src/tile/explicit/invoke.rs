@@ -21,14 +21,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     all.sort();
     all.dedup();
     let (uniformity, mut body) = (Uniformity::of(&cx.kernel), std::mem::take(&mut cx.kernel.body));
-    let rows: Vec<_> =
-        cx.config.backend.namespaces().into_iter().flat_map(|namespace| namespace.rows).collect();
-    let synchronises = |stmt: &Stmt| {
-        let Op::Invoke(invocation) = &stmt.op else { return false };
-        // A user's own instruction that gives nothing may well be a barrier.
-        let is_bare = invocation.kind == Kind::Effect && invocation.results.is_empty();
-        rows.iter().find(|row| row.intrinsic == invocation.intrinsic).map_or(is_bare, |row| row.synchronises)
-    };
+    let synchronises = synchronises(cx);
     leave_roles_alone(cx, &uniformity, &synchronises, &mut body);
     cx.kernel.body = body;
     cx.replace(|cx, op| match op {
@@ -38,6 +31,18 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     })?;
     cx.learn();
     Ok(())
+}
+
+/// A test of whether a statement is an instruction by which threads meet.
+pub fn synchronises(cx: &Context) -> impl Fn(&Stmt) -> bool + use<> {
+    let rows: Vec<_> =
+        cx.config.backend.namespaces().into_iter().flat_map(|namespace| namespace.rows).collect();
+    move |stmt: &Stmt| {
+        let Op::Invoke(invocation) = &stmt.op else { return false };
+        // A user's own instruction that gives nothing may well be a barrier.
+        let is_bare = invocation.kind == Kind::Effect && invocation.results.is_empty();
+        rows.iter().find(|row| row.intrinsic == invocation.intrinsic).map_or(is_bare, |row| row.synchronises)
+    }
 }
 
 /// Keeps barriers out of each branch on the thread in which the script has threads meet by its own instructions. Its sides are

@@ -13,6 +13,7 @@ use wavetile_ir::{
     Block, BufferId, Call, Diagnostic, Expr, ExprId, Intrinsic, Op, Outlined, Span, Stmt, Var,
 };
 
+pub(crate) use invoke::synchronises;
 pub(crate) use placement::{keep_places, registers};
 
 use crate::Context;

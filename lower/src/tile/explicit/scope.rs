@@ -262,7 +262,7 @@ fn in_workgroup(cx: &mut Context, mut body: Block, threads: u32, group: ExprId) 
         match op {
             Op::Barrier { .. } if threads == 1 => {}
             Op::Barrier { global } if wave_size.is_multiple_of(threads) => {
-                cx.config.backend.wave_barrier(cx, threads, global)
+                cx.config.backend.wave_barrier(cx, threads, global || cx.config.plan.spills)
             }
             op => cx.emit(op),
         }

@@ -19,6 +19,10 @@ impl Variant for Loops {
         0
     }
 
+    fn takes_spilled_tiles(&self) -> bool {
+        true
+    }
+
     fn accepts(&self, _: &mut Context, primitive: &Primitive, _: &Site) -> Option<Result<(), String>> {
         (!matches!(primitive, Primitive::Reduce(_))).then_some(Ok(()))
     }

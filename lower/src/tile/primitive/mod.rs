@@ -8,6 +8,7 @@ mod scales;
 mod scan;
 
 pub use elementwise::copy;
+pub(crate) use elementwise::{element, offset_by, squeezed};
 pub use mma::{
     MatrixInstruction, MatrixUnit, Mma, Slot, gemm_extents, in_layout, matrix, read_operand, wave_grid,
 };

@@ -110,6 +110,11 @@ impl Mma {
         ))
     }
 
+    /// Whether the unit's reads transpose tiles of this type. They reach only shared memory.
+    fn transposes(&self, cx: &Context, dtype: DType) -> bool {
+        !cx.config.plan.spills && self.unit.transposes(cx, dtype)
+    }
+
     /// The order of B's columns that suits the way in which it lies.
     fn columns(&self, cx: &Context, gemm: &Gemm) -> Columns {
         let is_turned = turned(gemm)[1] && cx.space(gemm.b.buffer) == Space::Shared;
@@ -119,7 +124,7 @@ impl Mma {
                 let columns = layout.dims.len() - 1 - usize::from(gemm.transpose_b);
                 layout.dims[columns].first().is_some_and(|digit| digit.stride == 1)
             });
-        match self.unit.transposes(cx, dtype) {
+        match self.transposes(cx, dtype) {
             _ if !is_free => Columns::Plain,
             // Transposing reads want neighbouring lanes on neighbouring columns.
             true if is_turned || lies_across => Columns::Plain,
@@ -145,7 +150,12 @@ impl Mma {
         let count = tiling.sizes[side] * tiling.pack;
         let registers = number * count..(number + [1, tiling.together][side]) * count;
         if cx.space(region.buffer) == Space::Shared {
-            let own = self.unit.read(cx, region, &operand::stored(layout, region, turned), registers.clone());
+            let stored = operand::stored(layout, region, turned);
+            let own = if cx.config.plan.spills {
+                None
+            } else {
+                self.unit.read(cx, region, &stored, registers.clone())
+            };
             return own.unwrap_or_else(|| read_operand(cx, region, layout, turned, registers));
         }
         let held = matrix(cx, region.buffer, turned);
@@ -184,6 +194,10 @@ impl Variant for Mma {
         true
     }
 
+    fn takes_spilled_tiles(&self) -> bool {
+        true
+    }
+
     fn accepts(&self, cx: &mut Context, primitive: &Primitive, site: &Site) -> Option<Result<(), String>> {
         let Primitive::Gemm(gemm) = primitive else { return None };
         let objection = self.unit.objection(cx).filter(|_| !site.is_forced);
@@ -216,7 +230,7 @@ impl Variant for Mma {
             let (region, layout) = ([&gemm.a, &gemm.b][side], &layouts[side]);
             let (dtype, is_full) =
                 (cx.element_type(region.buffer), (0..2).all(|dim| layout.padded(dim) == layout.shape[dim]));
-            let reads_turned = is_full && dtype == inputs[side] && self.unit.transposes(cx, dtype);
+            let reads_turned = is_full && dtype == inputs[side] && self.transposes(cx, dtype);
             let is_placed = cx.kernel.buffers[region.buffer].layout.is_some();
             if cx.space(region.buffer) == Space::Fragment || reads_turned && is_placed {
                 return region.clone();
