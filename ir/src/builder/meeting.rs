@@ -1,6 +1,6 @@
 //! Where threads meet: barriers and shuffles.
 
-use super::{Builder, MAX_THREADS, Result, Scope, Value};
+use super::{Builder, MAX_THREADS, Result, Value};
 use crate::{Binary, DType, Op, Space};
 
 impl Builder {
@@ -16,24 +16,6 @@ impl Builder {
     pub fn allow_exit(&mut self) -> Result<()> {
         self.need_kernel("an early exit")?;
         self.kernel.has_exits = true;
-        Ok(())
-    }
-
-    /// Makes all the workgroups of the grid meet, by ending the launch and beginning another. Nothing but
-    /// tensors keeps its contents.
-    pub fn grid_barrier(&mut self) -> Result<()> {
-        self.need_kernel("a grid barrier")?;
-        let [open] = &mut self.open[..] else {
-            return Err(self.error("a grid barrier cannot be inside a run-time loop or condition"));
-        };
-        let (body, span) = (open.take_body(), open.span);
-        self.end_kernel(body, span, self.scope())?;
-        // What was loaded before is gone, like the tiles.
-        let (scope, closed) = (self.scope(), Scope(self.tick()));
-        self.var_scopes.iter_mut().filter(|own| **own == scope).for_each(|own| *own = closed);
-        self.facts.clear();
-        self.kernel.filled.clear();
-        self.kernel.launches += 1;
         Ok(())
     }
 

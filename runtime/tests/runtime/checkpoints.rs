@@ -82,7 +82,7 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
     write(
         &folder,
         "2.safetensors",
-        safetensors(256, &[("b", "U8", &[], &[6]), ("scale", "F8_E8M0", &[1], &[127])]),
+        safetensors(256, &[("b", "U8", &[], &[6]), ("scale", "F6_E2M3", &[4], &[1, 2, 3])]),
     );
     refused(Checkpoint::open(&folder), Weights, &["both `1.safetensors` and `2.safetensors`"]);
     let map = json!({"weight_map": {"a": "1.safetensors", "b": "2.safetensors", "scale": "2.safetensors"}});
@@ -95,9 +95,9 @@ fn a_model_folder_gives_its_shards_and_its_configuration() {
             json!({"layers": 2, "limit": [0.0, {"__float__": "Infinity"}], "note": "NaN \" NaN"})
         );
         assert!(["a", "b"].iter().all(|name| headers.weights[*name] == (Ok(DType::U8), vec![])));
-        assert!(headers.weights["scale"].0.as_ref().is_err_and(|why| why.contains("holds F8_E8M0")));
+        assert!(headers.weights["scale"].0.as_ref().is_err_and(|why| why.contains("holds F6_E2M3")));
         assert_eq!(["a", "b"].map(|name| checkpoint.read(name).unwrap().bytes()[0]), [5, 6]);
-        refused(checkpoint.read("scale"), Weights, &["`scale` holds F8_E8M0"]);
+        refused(checkpoint.read("scale"), Weights, &["`scale` holds F6_E2M3"]);
         refused(checkpoint.read("scales"), Weights, &["no weight `scales`; the nearest is `scale`"]);
     }
     write(&folder, "config.json", "{");
