@@ -90,13 +90,19 @@ def scaled(x, exponents):
 def gemm_mxfp4(
     a, b, a_scale, b_scale, dtype=T.float4_e2m1fn, out_dtype=T.bfloat16,
     block_m=None, block_n=None, block_k=None, threads=None, stages=None, widen=None,
+    a_scale_dtype=T.uint8, b_scale_dtype=T.uint8,
 ):  # fmt: skip
     """Each 32 elements of a row have a scale, a byte `e` that stands for 2 ** (e - 127). `a` may be 8-bit."""
     M, (N, K) = T.dynamic("M"), T.const("N, K")
     a: T.Tensor((M, K), dtype)
     b: T.Tensor((N, K), T.float4_e2m1fn)
-    a_scale: T.Tensor((M, K // 32), T.uint8)
-    b_scale: T.Tensor((N, K // 32), T.uint8)
+    a_scale: T.Tensor((M, K // 32), a_scale_dtype)
+    b_scale: T.Tensor((N, K // 32), b_scale_dtype)
+    for own in (a_scale_dtype, b_scale_dtype):
+        assert T.dtype(own) in (T.uint8, T.float8_e8m0fnu), (
+            f"a scale is uint8 or float8_e8m0fnu, and not {own}"
+        )
+    a_scale, b_scale = a_scale.view(T.uint8), b_scale.view(T.uint8)
     assert K % 32 == 0, f"K must be a multiple of 32, and is {K}"
     assert is_float(dtype) and T.dtype(dtype).bits <= 8, (
         f"`a` must hold floats of 4 or 8 bits, and holds {dtype}"

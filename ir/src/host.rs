@@ -59,7 +59,11 @@ impl Plan {
     /// The oldest version of the bundle and IR formats that holds it. Files are written in that, so that an older
     /// runtime runs what it can and refuses the rest.
     pub fn format_version(&self) -> u32 {
-        if self.failures().is_some() || !self.names.is_empty() { 2 } else { 1 }
+        let mut types = self.tensors.iter().map(|it| it.dtype).chain(self.scalars.iter().map(|it| it.dtype));
+        match types.any(|dtype| dtype == DType::F8E8M0) {
+            true => 3,
+            false => 1 + u32::from(self.failures().is_some() || !self.names.is_empty()),
+        }
     }
 
     /// If its kernels assert, the tensor that is their failure record, and their messages.

@@ -332,8 +332,8 @@ functions! {
     ///
     /// - `a`: `(M, K)` of `dtype`
     /// - `b`: `(N, K)` of `float4_e2m1fn`
-    /// - `a_scale`: `(M, K // 32)` of `uint8`
-    /// - `b_scale`: `(N, K // 32)` of `uint8`
+    /// - `a_scale`: `(M, K // 32)` of `a_scale_dtype`
+    /// - `b_scale`: `(N, K // 32)` of `b_scale_dtype`
     gemm_mxfp4(a = "a", b = "b", a_scale = "a_scale", b_scale = "b_scale"; ) -> 1, GemmMxfp4 {
         option dtype: DType = "read from the tensors",
         option out_dtype: DType = "`bfloat16`",
@@ -343,6 +343,8 @@ functions! {
         option threads: usize = "the function's choice",
         option stages: usize = "the function's choice",
         option widen: bool = "the function's choice",
+        option a_scale_dtype: DType = "read from the tensors",
+        option b_scale_dtype: DType = "read from the tensors",
     }
     /// The first place of each row's largest element. NaNs are ignored.
     ///

@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_model
+
 import wavetile
 import wavetile.language as T
+from wavetile import kernels
 from numpy.testing import assert_array_equal
 from wavetile import _native
 
@@ -314,6 +317,34 @@ def test_a_scale_is_the_next_power_of_two(device):
     scales = by_threads(device, lambda value: value, T.float8_e8m0fnu, x)
     assert_array_equal(scales.double(), want)
     assert_array_equal(by_threads(device, lambda scale: scale * 1.5, T.float32, scales), want * 1.5)
+
+
+def test_block_scales_may_be_e8m0(device):
+    @T.jit
+    def product(a: T.Tensor((32, 64), T.float8_e4m3fn), scale: T.Tensor((32, 2), T.float8_e8m0fnu)):
+        y = T.empty((32, 32), T.float32)
+        with T.Kernel(1):
+            tile, scales, acc = T.to_shared(a), T.alloc_shared((32, 2), scale.dtype), T.zeros((32, 32))
+            T.copy(scale, scales)
+            T.gemm(tile, tile, acc, transpose_B=True, scale_A=scales, scale_B=scales)
+            T.copy(acc, y)
+        return y
+
+    powers = 2.0 ** torch.tensor(RANDOM.integers(-2, 3, (32, 2)), dtype=torch.float32, device=device)
+    scale, want = powers.to(torch.float8_e8m0fnu), 32 * powers @ powers.T
+    assert torch.equal(product(torch.ones(32, 64, device=device).to(torch.float8_e4m3fn), scale), want)
+    ones = torch.full((32, 32), 0x22, dtype=torch.uint8, device=device).view(torch.float4_e2m1fn_x2)
+    assert torch.equal(
+        kernels.gemm_mxfp4(ones, ones, scale, scale.view(torch.uint8), out_dtype=T.float32), want
+    )
+
+
+def test_a_tied_weight_has_both_its_names(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Embedding(4, 2), torch.nn.Linear(2, 4, bias=False))
+    model[1].weight = model[0].weight
+    save_model(model, tmp_path / "model.safetensors")
+    for name, weight in model.state_dict().items():
+        assert_array_equal(wavetile.Params(tmp_path).tensor(name, "cpu"), weight)
 
 
 def test_a_read_outside_gives_the_safe_value(device):

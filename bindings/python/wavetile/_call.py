@@ -192,7 +192,9 @@ class PendingCall:
     def _find_aliases(self, order: list[str]) -> None:
         """Makes two parameters one, if they have the same tensor and the function writes either."""
         first: dict[str, str] = {}
-        for name in [name for name in order if name in self.layouts.keys() & self.values and not self.is_fake]:
+        for name in [
+            name for name in order if name in self.layouts.keys() & self.values and not self.is_fake
+        ]:
             described = _native.describe(self.values[name])
             other = first.setdefault(repr(described and (described[0], described[3])), name)
             if other == name or 0 in self.layouts[name].shape:

@@ -256,7 +256,12 @@ impl Builder {
 
     /// The scales of an operand with this many rows, and this K.
     fn scales(&mut self, place: &Place, which: &str, [rows, k]: [u32; 2]) -> Result<Region> {
-        let (part, block) = (self.matrix(place, which)?, Gemm::SCALE_BLOCK);
+        let mut place = place.clone();
+        if self.element_type(place.array) == crate::DType::F8E8M0 {
+            let shape = self.shape(place.array);
+            place.array = self.view(place.array, &shape, crate::DType::U8)?;
+        }
+        let (part, block) = (self.matrix(&place, which)?, Gemm::SCALE_BLOCK);
         if !k.is_multiple_of(block) {
             return Err(self.error(format!("a scale covers {block} elements along K, and K is {k}")));
         }
@@ -265,7 +270,7 @@ impl Builder {
         if dtype != crate::DType::U8 || !region.extents.ends_with(&[rows, k / block]) {
             let (blocks, found) = (k / block, self.describe(&part));
             return Err(self
-                .error(format!("`{which}` must be {rows}×{blocks} of uint8, and this is {found} of {dtype}"))
+                .error(format!("`{which}` must be {rows}×{blocks} of uint8 or float8_e8m0fnu, and this is {found} of {dtype}"))
                 .help(format!("each byte is the exponent of {block} elements along K, with a bias of 127")));
         }
         Ok(region)

@@ -109,7 +109,9 @@ impl Checkpoint {
     /// Refuses a function that was compiled for a checkpoint with other names or another configuration.
     pub(crate) fn check_fits(&self, plan: &host::Plan) -> Result<()> {
         let (names, path) = (&plan.names, self.path().display());
-        for (name, was_there) in &names.weights {
+        // A function that did without a tied name has the same numbers under the other.
+        let is_tied = |name: &str| self.position(name).is_some_and(|at| self.0.weights[at].is_tied);
+        for (name, was_there) in names.weights.iter().filter(|(name, _)| !is_tied(name)) {
             let (then, now) = if *was_there { ("with", "lacks") } else { ("without", "has") };
             ensure!(
                 self.position(name).is_some() == *was_there,
@@ -117,7 +119,7 @@ impl Checkpoint {
                 "it was compiled for a checkpoint {then} the weight `{name}`, and `{path}` {now} it"
             );
         }
-        let is_new = |name: &&str| !names.weights.contains_key(*name);
+        let is_new = |name: &&str| !names.weights.contains_key(*name) && !is_tied(name);
         match names.lists_weights.then(|| self.names().find(is_new)).flatten() {
             Some(name) => Err(error!(
                 Weights,

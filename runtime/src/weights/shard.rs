@@ -70,6 +70,8 @@ pub(super) struct Weight {
     pub bytes: u64,
     /// `None` if it lies in one piece.
     pub rows: Option<Rows>,
+    /// Whether this is another name for a tensor, which only the file's metadata gives.
+    pub is_tied: bool,
 }
 
 /// A slice that lies in pieces of `length` bytes, which start `pitch` bytes apart.
@@ -107,7 +109,7 @@ impl Shard {
         let data_start = 8 + header.len() as u64;
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(&header)
             .map_err(|cause| error!(Weights, "its header is not a JSON object: {cause}"))?;
-        fields.remove("__metadata__");
+        let metadata = fields.remove("__metadata__");
         let mut weights = Vec::with_capacity(fields.len());
         for (name, field) in fields {
             let TensorInfo { dtype, shape, data_offsets: (start, end) } = serde_json::from_str(field.get())
@@ -127,7 +129,16 @@ impl Shard {
                 ));
             };
             let offset = data_start.saturating_add(start as u64);
-            weights.push(Weight { name, stored_type: dtype, shape, shard, offset, bytes, rows: None });
+            weights.push(Weight {
+                name,
+                stored_type: dtype,
+                shape,
+                shard,
+                offset,
+                bytes,
+                rows: None,
+                is_tied: false,
+            });
         }
         weights.sort_by_key(|weight| (weight.offset, weight.bytes));
         let mut end = data_start;
@@ -146,6 +157,14 @@ impl Shard {
             "{fault}: the header describes {end} bytes, and the file has {}",
             self.bytes
         );
+        // `save_model` keeps one of the names of a shared tensor, and maps the others to it here.
+        let ties: BTreeMap<String, String> =
+            metadata.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default();
+        let stored = BTreeMap::from_iter(weights.iter().map(|weight| (&weight.name, weight)));
+        let tied = ties.iter().filter(|(name, _)| !stored.contains_key(name)).filter_map(|(name, kept)| {
+            Some(Weight { name: name.clone(), is_tied: true, ..(*stored.get(kept)?).clone() })
+        });
+        weights.extend(Vec::from_iter(tied));
         Ok(weights)
     }
 
