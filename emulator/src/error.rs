@@ -49,6 +49,8 @@ pub enum FaultKind {
     Undefined,
     /// A workgroup ran more instructions than the launch allows.
     StepLimit,
+    /// Every wave that has not ended waits for another.
+    Deadlock,
     /// The kernel ran `s_trap`.
     Trap,
     /// See [`stop_when`](crate::stop_when).
@@ -67,6 +69,7 @@ impl fmt::Display for FaultKind {
             Self::Hazard => "missing wait states",
             Self::Erratum => "hardware erratum",
             Self::MismatchedBarrier => "mismatched barriers",
+            Self::Deadlock => "deadlock",
             Self::Undefined => "undefined result",
             Self::StepLimit => "endless loop",
             Self::Trap => "trap",

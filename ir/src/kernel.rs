@@ -87,6 +87,8 @@ pub struct Execution {
     pub workgroups_per_unit: Option<u32>,
     /// Whether the kernel [starts before the launch ahead of it has ended](crate::launch::Entry::starts_early).
     pub starts_early: bool,
+    /// Whether idle lanes will be put between the warps of some waves, so that no layout may count on more than a warp.
+    pub pads_waves: bool,
     /// The bytes of shared memory, once it is allocated.
     pub shared_bytes: u32,
     /// The matrix instructions that it uses.
@@ -125,6 +127,8 @@ pub enum Purpose {
     StoreSlots,
     /// The barriers on which GEMMs in tensor memory complete. Each thread counts them in this array.
     CommitBarriers(BufferId),
+    /// The words that stand for named barriers, on a target that has none.
+    NamedBarriers,
 }
 
 impl Purpose {

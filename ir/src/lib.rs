@@ -25,6 +25,7 @@ mod size;
 mod source;
 pub mod spelling;
 mod stmt;
+pub mod synchronization;
 pub mod verify;
 pub mod visit;
 
@@ -40,4 +41,5 @@ pub use stmt::{
     Access, Block, Call, Combine, Gemm, Intrinsic, Op, Primitive, Reduce, Region, Schedule, Signal, Stmt,
     Token, WavePolicy,
 };
+pub use synchronization::{Asynchronous, SyncKind, Synchronization};
 pub use verify::Stage;

@@ -123,6 +123,7 @@ fn purpose(purpose: Purpose) -> (&'static str, Option<BufferId>) {
         Purpose::RingStages(other) => ("ring_stages", Some(other)),
         Purpose::Tokens(other) => ("tokens", Some(other)),
         Purpose::StoreSource => ("store_source", None),
+        Purpose::NamedBarriers => ("named_barriers", None),
         Purpose::StoreSlots => ("store_slots", None),
         Purpose::CommitBarriers(other) => ("commit_barriers", Some(other)),
     }
@@ -415,6 +416,19 @@ impl<'a> Printer<'a> {
         text
     }
 
+    fn synchronization(&mut self, step: &crate::Synchronization) -> String {
+        let snake = |c: char| if c.is_uppercase() { format!("_{}", c.to_lowercase()) } else { c.to_string() };
+        let name: String = format!("{:?}", step.kind).chars().map(snake).collect();
+        let mut parts = vec![name[1..].to_owned()];
+        parts.extend(step.barriers.map(|buffer| self.buffer(buffer)));
+        parts.extend(step.operands.iter().map(|&operand| self.expr(operand)));
+        if !step.guards.is_empty() {
+            let guards = step.guards.iter().map(|&(buffer, effect)| format!("{} {}", lower(effect), self.buffer(buffer)));
+            parts.push(format!("guards=[{}]", join(guards)));
+        }
+        format!("sync({})", join(parts))
+    }
+
     fn block(&mut self, block: &[Stmt]) {
         self.depth += 1;
         if block.is_empty() {
@@ -461,6 +475,12 @@ impl<'a> Printer<'a> {
             Op::Tile { primitive, variant } => self.primitive(op, primitive, variant.as_deref()),
             Op::Barrier { global } => (if *global { "barrier(global)" } else { "barrier()" }).to_owned(),
             Op::Scope { threads, .. } => format!("scope threads={threads}:"),
+            Op::Role { threads, .. } => format!("role threads {threads:?}:"),
+            Op::Sync(step) => self.synchronization(step),
+            Op::Async { work: crate::Asynchronous::Load { barriers, index }, .. } => {
+                format!("async load {}[{}]:", self.buffer(*barriers), self.expr(*index))
+            }
+            Op::Async { work, .. } => format!("async {}:", lower(work)),
             Op::Invoke(invocation) => self.invocation(invocation),
             Op::Call(call) => self.call(call),
             Op::NoBarrier { .. } => "no_barrier:".to_owned(),
@@ -535,6 +555,7 @@ impl<'a> Printer<'a> {
             cluster_axis,
             workgroups_per_unit,
             starts_early,
+            pads_waves,
             shared_bytes,
             matrix_instructions,
         } = &self.kernel.execution;
@@ -543,6 +564,7 @@ impl<'a> Printer<'a> {
         text.extend(cluster_axis.map(|axis| format!(" cluster_axis={axis}")));
         text.extend(workgroups_per_unit.map(|count| format!(" workgroups_per_unit={count}")));
         text.extend(starts_early.then_some(" starts_early"));
+        text.extend(pads_waves.then_some(" pads_waves"));
         text.extend((*shared_bytes > 0).then(|| format!(" shared_bytes={shared_bytes}")));
         text.extend(matrix_instructions.iter().map(|name| format!(" matrix_instruction={}", quoted(name))));
         if !text.is_empty() {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::intrinsic::Invocation;
-use crate::{Binary, BufferId, ExprId, Layout, Span, Var};
+use crate::{Asynchronous, Binary, BufferId, ExprId, Layout, Span, Synchronization, Var};
 
 /// Statements in order. A variable is visible from its definition to the end of its block.
 pub type Block = Vec<Stmt>;
@@ -366,6 +366,23 @@ pub enum Op {
     Scope {
         /// The threads in a group, which divide those of the scope around it, and are fewer.
         threads: u32,
+        /// The statements.
+        body: Block,
+    },
+    /// Some threads run `body` as if they were the workgroup, while the others go on. The fragments that it uses are its
+    /// own. Two roles that both [order threads](Op::orders_threads) by hand, and share none, have no other order.
+    Role {
+        /// The threads, which [can be a role](crate::synchronization::is_role), among those of the role around it.
+        threads: Range<u32>,
+        /// The statements.
+        body: Block,
+    },
+    /// A step of synchronisation by hand. Not inside a `Parallel`.
+    Sync(Synchronization),
+    /// Work that the script waits for itself, and until then does not disturb.
+    Async {
+        /// What it is, and how it is waited for.
+        work: Asynchronous,
         /// The statements.
         body: Block,
     },

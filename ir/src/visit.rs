@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::intrinsic::{Invocation, Passing};
-use crate::{Access, Block, BufferId, ExprId, Exprs, Op, Primitive, Region, Stmt, Var};
+use crate::{Access, Asynchronous, Block, BufferId, ExprId, Exprs, Op, Primitive, Region, Stmt, Var};
 
 /// What a statement does to a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -97,6 +97,8 @@ impl Op {
         | Op::Loop { body }
         | Op::Parallel { body, .. }
         | Op::Scope { body, .. }
+        | Op::Role { body, .. }
+        | Op::Async { body, .. }
         | Op::NoBarrier { body }
         | Op::WaveRole { body, .. }
         | Op::AsyncCopy { body }
@@ -124,6 +126,16 @@ impl Op {
         },
         _ => [None, None, None, None, None],
     });
+
+    /// The kind of step that it is, if it synchronises by hand.
+    pub fn sync_kind(&self) -> Option<crate::SyncKind> {
+        if let Op::Sync(step) = self { Some(step.kind) } else { None }
+    }
+
+    /// Whether it is a step by which threads order each other's work.
+    pub fn orders_threads(&self) -> bool {
+        self.sync_kind().is_some_and(crate::SyncKind::orders_threads)
+    }
 
     /// The variables that this statement itself defines.
     pub fn defines(&self) -> &[Var] {
@@ -160,10 +172,12 @@ impl Op {
             | Op::Atomic { value, .. }
             | Op::Tile { primitive: Primitive::Fill { value, .. }, .. }
             | Op::For { count: value, .. }
+            | Op::Async { work: Asynchronous::Load { index: value, .. }, .. }
             | Op::If { condition: value, .. } => vec![*value],
             Op::Shuffle { value, lane, .. } => vec![*value, *lane],
             Op::Parallel { extents: list, .. }
             | Op::Invoke(Invocation { arguments: list, .. })
+            | Op::Sync(crate::Synchronization { operands: list, .. })
             | Op::Call(crate::Call { arguments: list, .. }) => list.clone(),
             Op::FillStage { token, .. } | Op::Signal { token, .. } => vec![token.stage, token.parity],
             _ => Vec::new(),
@@ -180,10 +194,12 @@ impl Op {
             | Op::Atomic { value, .. }
             | Op::Tile { primitive: Primitive::Fill { value, .. }, .. }
             | Op::For { count: value, .. }
+            | Op::Async { work: Asynchronous::Load { index: value, .. }, .. }
             | Op::If { condition: value, .. } => f(value),
             Op::Shuffle { value, lane, .. } => [value, lane].into_iter().for_each(&mut f),
             Op::Parallel { extents: list, .. }
             | Op::Invoke(Invocation { arguments: list, .. })
+            | Op::Sync(crate::Synchronization { operands: list, .. })
             | Op::Call(crate::Call { arguments: list, .. }) => list.iter_mut().for_each(&mut f),
             Op::FillStage { token, .. } | Op::Signal { token, .. } => {
                 [&mut token.stage, &mut token.parity].into_iter().for_each(&mut f)
@@ -217,6 +233,11 @@ impl Op {
                 all
             }
             Op::FillStage { token, .. } | Op::Signal { token, .. } => vec![(token.ring, Atomic)],
+            Op::Async { work: Asynchronous::Load { barriers, .. }, .. } => vec![(*barriers, Atomic)],
+            Op::Sync(step) => {
+                let effect = if step.kind == crate::SyncKind::Init { Write } else { Atomic };
+                step.guards.iter().copied().chain(step.barriers.map(|buffer| (buffer, effect))).collect()
+            }
             Op::MmaWait { fragments, .. } => [Read, Write]
                 .into_iter()
                 .flat_map(|effect| fragments.iter().map(move |&buffer| (buffer, effect)))

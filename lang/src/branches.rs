@@ -81,7 +81,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn run_sides(
+    pub fn run_sides(
         &mut self,
         test: &'a Expr,
         value: Value<'a>,

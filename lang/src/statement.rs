@@ -292,6 +292,9 @@ impl<'a> Evaluator<'a> {
             Value::Record(&[("if", condition)]) if rest.is_empty() => {
                 self.branch_by_with(&item.context_expr, condition, body)
             }
+            Value::Record(&[("role", condition)]) if rest.is_empty() => {
+                self.run_sides(&item.context_expr, condition, body, |_| Ok(Flow::Next))
+            }
             Value::Record(&[("reducer", Value::Function(function))]) => {
                 let outer = self.reducer.replace(function);
                 let flow = self.nested(|this| this.enter(rest, body));

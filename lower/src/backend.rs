@@ -83,6 +83,9 @@ pub trait Backend: Sync {
     /// Emits a barrier for each group of this many lanes of a wave, which may order their global accesses too.
     fn wave_barrier(&self, cx: &mut Context, lanes: u32, global: bool);
 
+    /// Its part of a script's synchronisation by hand.
+    fn synchronizer(&self) -> &dyn crate::thread::synchronization::Synchronizer;
+
     /// Makes one code object of the kernels, or says why not.
     fn assemble(
         &self,

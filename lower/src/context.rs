@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use num_integer::gcd;
 use rustc_hash::FxHashMap;
 use wavetile_ir::analysis::Uniformity;
+use wavetile_ir::synchronization::WARP;
 use wavetile_ir::{
     Access, Axis, Binary, Block, Buffer, BufferId, Call, DType, Diagnostic, Expr, ExprId, Exprs, Intrinsic,
     Kernel, Layout, MAX_DYNAMIC_SIZE, Op, Parameter, Purpose, Region, Schedule, Space, Span, Stmt, Type,
@@ -95,7 +96,8 @@ impl<'a> Context<'a> {
 
     /// The lanes that layouts count in a wave: fewer than it has, where the threads are not whole waves.
     pub fn lanes(&self) -> u32 {
-        gcd(self.kernel.threads, self.target().architecture.wave_size)
+        let is_padded = self.kernel.execution.pads_waves;
+        gcd(self.kernel.threads, if is_padded { WARP } else { self.target().architecture.wave_size })
     }
 
     /// The waves that layouts count.

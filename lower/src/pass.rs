@@ -87,6 +87,8 @@ pub const RASTERIZE: Pass = pass!("rasterize", thread::rasterize::run);
 pub const ALLOCATE: Pass = pass!("allocate", thread::allocate::run);
 /// Inserts barriers.
 pub const BARRIERS: Pass = pass!("barriers", thread::barriers::run);
+/// Turns roles into branches, and builds the barriers that the target has no instructions for.
+pub const SYNCHRONIZATION: Pass = pass!("synchronization", thread::synchronization::run);
 /// Loop peeling, so that the steady iterations of a hot loop have no masks.
 pub const PEEL: Pass = pass!("peel", thread::peel::run);
 /// Builds the mathematical functions and conversions from those that hardware has.

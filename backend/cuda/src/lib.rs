@@ -7,10 +7,12 @@ mod op;
 mod operator;
 mod passes;
 mod script;
+mod synchronizer;
 mod target_tags;
 
 use wavetile_ir::Unit;
 use wavetile_llvm::Function;
+use wavetile_lower::thread::synchronization::Synchronizer;
 use wavetile_lower::tile::dispatch::Variant;
 use wavetile_lower::{AsyncCopies, Backend, Context, Lowered, Observer, Pipeline};
 use wavetile_target_tags::Target;
@@ -52,6 +54,10 @@ impl Backend for Cuda {
 
     fn wave_barrier(&self, cx: &mut Context, lanes: u32, _: bool) {
         script::wave_barrier(cx, lanes);
+    }
+
+    fn synchronizer(&self) -> &dyn Synchronizer {
+        self
     }
 
     fn assemble(

@@ -8,12 +8,14 @@ mod op;
 mod operator;
 mod passes;
 mod script;
+mod synchronizer;
 mod target_tags;
 mod usage;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use wavetile_ir::Unit;
 use wavetile_llvm::Function;
+use wavetile_lower::thread::synchronization::Synchronizer;
 use wavetile_lower::tile::dispatch::Variant;
 use wavetile_lower::{AsyncCopies, Backend, Context, Lowered, Observer, Pipeline};
 use wavetile_target_tags::Target;
@@ -60,6 +62,10 @@ impl Backend for Rocm {
 
     fn wave_barrier(&self, cx: &mut Context, _: u32, global: bool) {
         script::wave_barrier(cx, global);
+    }
+
+    fn synchronizer(&self) -> &dyn Synchronizer {
+        self
     }
 
     fn assemble(

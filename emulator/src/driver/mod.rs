@@ -220,7 +220,7 @@ impl From<Error> for Failure {
             Error::CodeObject(_) => codes::ERROR_INVALID_IMAGE,
             Error::Kernel(report) => match report.kind {
                 FaultKind::OutOfBounds | FaultKind::UseAfterFree => codes::ERROR_ILLEGAL_ADDRESS,
-                FaultKind::StepLimit => codes::ERROR_LAUNCH_TIME_OUT,
+                FaultKind::StepLimit | FaultKind::Deadlock => codes::ERROR_LAUNCH_TIME_OUT,
                 FaultKind::Trap => codes::ERROR_ASSERT,
                 _ => codes::ERROR_LAUNCH_FAILURE,
             },

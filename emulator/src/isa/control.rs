@@ -24,6 +24,8 @@ pub(crate) enum Control {
     Nothing,
     /// Stalls for this many issue slots.
     Pause(u32),
+    /// The same, for a wave that waits for others.
+    Sleep(u32),
     Priority(u32),
     /// Goes this many bytes past the next instruction, if the condition holds.
     Branch(fn(&Wave) -> bool, i64),
@@ -99,7 +101,7 @@ pub(crate) fn decode(line: &mut Line, dialect: Dialect) -> Decoded<Option<Contro
         "s_endpgm" => Control::End,
         "s_trap" | "s_sethalt" => Control::Trap,
         "s_nop" => Control::Pause((immediate()? as u32 & 15) + 1),
-        "s_sleep" => Control::Pause((immediate()? as u32 & 127) * 16),
+        "s_sleep" => Control::Sleep((immediate()? as u32 & 127) * 16),
         "v_nop" => Control::Pause(1),
         "s_setprio" => Control::Priority(immediate()? as u32 & 3),
         "s_branch" => branch(|_| true)?,

@@ -191,7 +191,7 @@ impl Unit<'_> {
             }
             Operation::Control(Control::Barrier { .. }) => wave.at_barrier = true,
             Operation::Control(Control::Priority(priority)) => wave.priority = *priority,
-            Operation::Control(Control::Pause(slots)) => {
+            Operation::Control(Control::Pause(slots) | Control::Sleep(slots)) => {
                 return Some(u64::from(*slots).max(1) * ISSUE_CYCLES);
             }
             _ => {}

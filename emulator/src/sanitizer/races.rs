@@ -4,7 +4,10 @@
 //! barrier. Until then it leaves a mark on each byte, and an access that meets a foreign mark is a race,
 //! whichever of the two ran first. Two things that real kernels do are let pass: several waves storing the
 //! same value, and the plain read that starts a compare-and-swap loop.
+//!
+//! Code that sleeps has waves that wait for each other without barriers, and is left to [`Clocks`].
 
+use super::clocks::Clocks;
 use super::waits::{Progress, Ticket};
 use crate::error::{Fault, FaultKind, Step};
 use crate::isa::control::Queue;
@@ -34,6 +37,16 @@ pub(crate) enum Kind {
     CompareAndSwap,
 }
 
+impl Kind {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Kind::Read => "reads",
+            Kind::Write | Kind::Fill => "writes",
+            Kind::Atomic | Kind::CompareAndSwap => "updates",
+        }
+    }
+}
+
 /// Who makes an access.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Actor {
@@ -57,20 +70,24 @@ pub(crate) struct Races {
     pub written: Vec<u8>,
     /// The accesses that have left the marks.
     log: Vec<Entry>,
+    /// If present, it stands in for the marks.
+    pub clocks: Option<Clocks>,
 }
 
 impl Races {
-    pub fn new(lds_bytes: usize) -> Self {
+    pub fn new(lds_bytes: usize, polling_waves: Option<usize>) -> Self {
         Self {
             readers: vec![0; lds_bytes],
             writers: vec![0; lds_bytes],
             written: vec![0; lds_bytes],
             log: Vec::new(),
+            clocks: polling_waves.map(|waves| Clocks::new(lds_bytes, waves)),
         }
     }
 
     pub fn reset(&mut self) {
         self.written.fill(0);
+        self.clocks.iter_mut().for_each(Clocks::reset);
         self.release(|_| false);
     }
 
@@ -85,6 +102,19 @@ impl Races {
         lds: &[u8],
     ) -> Step<bool> {
         let (lanes, len) = (access.lanes, access.bytes.len());
+        if let Some(clocks) = &mut self.clocks {
+            let mut unwritten = false;
+            for lane in lanes_of(lanes) {
+                let at = access.addresses[lane] as usize;
+                let stored = &data[lane][access.bytes.clone()];
+                clocks.access(actor, kind, at, stored, &lds[at..at + len]).map_err(|fault| fault.in_lane(lane))?;
+                match kind {
+                    Kind::Write | Kind::Fill => self.written[at..at + len].fill(1),
+                    _ => unwritten |= self.written[at..at + len].contains(&0),
+                }
+            }
+            return Ok(unwritten);
+        }
         let entry =
             Entry { actor, kind, lanes, addresses: access.addresses.map(|address| address as u32), len };
         let stored = |lane: usize| &data[lane][access.bytes.start..];
@@ -206,11 +236,7 @@ impl Races {
 
     #[cold]
     fn report(&self, entry: &Entry, address: usize) -> Box<Fault> {
-        let verb = |kind| match kind {
-            Kind::Read => "reads",
-            Kind::Write | Kind::Fill => "writes",
-            Kind::Atomic | Kind::CompareAndSwap => "updates",
-        };
+        let verb = Kind::verb;
         let touches = |other: &Entry| {
             lanes_of(other.lanes).any(|lane| address.wrapping_sub(other.addresses[lane] as usize) < other.len)
         };

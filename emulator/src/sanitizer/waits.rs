@@ -25,6 +25,11 @@ impl Progress {
     pub fn covers(&self, ticket: Ticket) -> bool {
         ticket.number <= self.0[ticket.queue as usize]
     }
+
+    /// Takes in what another knows to be complete.
+    pub fn join(&mut self, other: &Progress) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, theirs)| *own = theirs.max(*own));
+    }
 }
 
 #[derive(Clone)]

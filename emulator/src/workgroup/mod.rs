@@ -1,4 +1,4 @@
-//! Runs one workgroup: its waves take turns, each until it reaches a barrier.
+//! Runs one workgroup: its waves take turns, each until it reaches a barrier or sleeps.
 
 mod start;
 mod transfer;
@@ -18,6 +18,9 @@ use crate::wave::Wave;
 /// A wave gives way after this many instructions, so that one which spins lets the others run.
 const TURN: u64 = 1 << 14;
 
+/// Waves that have only slept and read the LDS for this many rounds are looked at for a deadlock.
+const IDLE_ROUNDS: u64 = 16;
+
 /// Everything that a workgroup's instructions can change, apart from global memory.
 #[derive(Clone)]
 pub(crate) struct State {
@@ -28,6 +31,8 @@ pub(crate) struct State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
     Running,
+    /// It has given way until its next turn.
+    Asleep,
     AtBarrier,
     Ended,
 }
@@ -57,6 +62,8 @@ pub(crate) struct Workgroup<'a> {
     shadow: Option<Box<ShadowRun>>,
     /// All earlier workgroups have ended, so its global atomics have a fixed order.
     has_turn: bool,
+    /// Whether a wave has done anything in this round that another could be waiting for, or that could wake itself.
+    is_busy: bool,
     workspace: Workspace,
     traffic: Box<[Traffic; 2]>,
     pub recorder: Option<Recorder>,
@@ -67,15 +74,18 @@ impl<'a> Workgroup<'a> {
         let wave = Wave::new(grid.kernel.wave_size, grid.kernel.scratch_bytes);
         // A hazard changes no count, so it does not stop a profile.
         let reports_hazards = grid.launch.sanitize && recorder.is_none();
+        let sleeps = |instruction: &Instruction| matches!(instruction.operation, Operation::Control(Control::Sleep(_)));
+        let polling_waves = || grid.program.instructions.iter().any(sleeps).then(|| grid.waves());
         Self {
             grid,
             number: 0,
             state: State { waves: vec![wave; grid.waves()], lds: vec![0; grid.lds_bytes] },
             ledgers: Vec::new(),
-            races: grid.launch.sanitize.then(|| Races::new(grid.lds_bytes)),
+            races: grid.launch.sanitize.then(|| Races::new(grid.lds_bytes, polling_waves())),
             hazards: if reports_hazards { grid.program.findings(grid.code.architecture) } else { &[] },
             shadow: None,
             has_turn: false,
+            is_busy: false,
             workspace: Workspace::default(),
             traffic: Box::default(),
             recorder,
@@ -85,7 +95,7 @@ impl<'a> Workgroup<'a> {
     /// Runs workgroup `number` to its end, or until an earlier one has failed.
     pub fn run(&mut self, number: u64) -> Result<(), Error> {
         self.start(number);
-        let mut steps = 0;
+        let (mut steps, mut idle_rounds, mut before) = (0, 0, Vec::new());
         while !self.grid.order.has_failed_before(number) {
             for wave in 0..self.ledgers.len() {
                 steps += self.take_turn(wave).map_err(|fault| self.report(wave, *fault))?;
@@ -99,6 +109,17 @@ impl<'a> Workgroup<'a> {
                         format!("the workgroup ran more than {} instructions", self.grid.launch.step_limit);
                     return Err(self.report(wave, *Fault::new(FaultKind::StepLimit, message)));
                 }
+            }
+            let sleeper = self.ledgers.iter().position(|ledger| ledger.status == Status::Asleep);
+            let runs = self.ledgers.iter().any(|ledger| ledger.status == Status::Running);
+            idle_rounds = if std::mem::take(&mut self.is_busy) || runs { 0 } else { idle_rounds + 1 };
+            match (sleeper, idle_rounds % IDLE_ROUNDS) {
+                (Some(_), 1) if idle_rounds > IDLE_ROUNDS => before.clone_from(&self.state.waves),
+                (Some(wave), 2) if idle_rounds > IDLE_ROUNDS && self.is_as(&before) => return Err(self.deadlock(wave)),
+                _ => {}
+            }
+            for ledger in self.ledgers.iter_mut().filter(|ledger| ledger.status == Status::Asleep) {
+                ledger.status = Status::Running;
             }
             let first = |status| self.ledgers.iter().position(|ledger| ledger.status == status);
             match (first(Status::Running), first(Status::AtBarrier), first(Status::Ended)) {
@@ -118,9 +139,28 @@ impl<'a> Workgroup<'a> {
         Ok(())
     }
 
+    /// Whether a round has left every wave as it was, so that all later rounds will.
+    fn is_as(&self, before: &[Wave]) -> bool {
+        self.state.waves.iter().zip(before).all(|(now, then)| (now.next, &now.sgprs, &now.vgprs) == (then.next, &then.sgprs, &then.vgprs))
+    }
+
+    #[cold]
+    fn deadlock(&self, sleeper: usize) -> Error {
+        let fault = Fault::new(FaultKind::Deadlock, "this wave waits for a change to the LDS that no wave is left to make");
+        let place = |wave: usize| self.grid.code.site(&self.grid.program.instructions[self.ledgers[wave].current]);
+        let waits_elsewhere = |&wave: &usize| self.ledgers[wave].status != Status::Ended && place(wave) != place(sleeper);
+        match (0..self.ledgers.len()).find(waits_elsewhere) {
+            Some(other) => self.report(sleeper, *fault.related(format!("wave {other} waits"), self.ledgers[other].current)),
+            None => self.report(sleeper, *fault),
+        }
+    }
+
     /// Lets the waves past a barrier.
     fn release(&mut self) {
         if let Some(races) = &mut self.races {
+            if let Some(clocks) = &mut races.clocks {
+                clocks.meet(self.ledgers.iter().map(|ledger| ledger.signalled.unwrap_or_default()));
+            }
             races.release(|actor| {
                 !self.ledgers[actor.wave].signalled.is_some_and(|done| done.covers(actor.ticket))
             });
@@ -172,7 +212,10 @@ impl<'a> Workgroup<'a> {
         }
         match &instruction.operation {
             Operation::Memory(memory) => return self.transfer(wave, index, memory),
-            Operation::ScalarLoad(load) => return self.load_scalars(wave, index, load),
+            Operation::ScalarLoad(load) => {
+                self.is_busy = true;
+                return self.load_scalars(wave, index, load);
+            }
             Operation::Control(control) => self.synchronise(wave, control)?,
             Operation::Exchange(exchange) if exchange.uses_lds() && self.races.is_some() => {
                 self.ledgers[wave].waits.issue(Queue::Lds, &instruction.loads, index)?;
@@ -211,8 +254,10 @@ impl<'a> Workgroup<'a> {
         let ledger = &mut self.ledgers[wave];
         match (control, &mut self.races) {
             (Control::End, _) => ledger.status = Status::Ended,
+            (Control::Sleep(_), _) => ledger.status = Status::Asleep,
             (Control::Wait(counts), Some(races)) => {
                 ledger.waits.wait(counts);
+                races.clocks.iter_mut().for_each(|clocks| clocks.waited(wave, ledger.waits.done));
                 if counts[Queue::Load as usize].is_some() {
                     races.complete(wave, &ledger.waits.done);
                 }

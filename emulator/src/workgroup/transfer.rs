@@ -100,6 +100,13 @@ impl Workgroup<'_> {
         let instruction = &self.grid.program.instructions[index];
         self.prepare(wave, memory)?;
         let accesses = std::mem::take(&mut self.traffic[0].accesses);
+        let only_looks = match memory.action {
+            Action::Load => true,
+            // An atomic that adds nothing is another way to poll.
+            Action::Atomic(_) => self.traffic[0].data == [[0; 16]; 64],
+            _ => false,
+        };
+        self.is_busy |= !only_looks || accesses.iter().any(|access| access.space != Space::Lds);
         let mut actor = None;
         if self.races.is_some() {
             // A flat access counts where it goes.

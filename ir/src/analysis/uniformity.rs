@@ -54,6 +54,7 @@ impl Uniformity {
     pub fn diverges(&self, kernel: &Kernel, stmt: &Stmt) -> bool {
         match &stmt.op {
             Op::If { .. } => self.reads_varying(kernel, stmt),
+            Op::Role { .. } => true,
             Op::For { body, .. } | Op::Loop { body } => {
                 let mut parts = |stmt: &Stmt| self.diverges(kernel, stmt);
                 self.reads_varying(kernel, stmt) || divergent_jump(body, &mut parts).is_some()

@@ -210,7 +210,7 @@ impl Builder {
         Ok(())
     }
 
-    fn positions(&mut self, array: Array, indices: &[Value]) -> Result<Vec<ExprId>> {
+    pub(super) fn positions(&mut self, array: Array, indices: &[Value]) -> Result<Vec<ExprId>> {
         self.check_use(array, indices.len())?;
         let mut positions = Vec::new();
         for (&index, extent) in indices.iter().zip(self.data(array).shape.clone()) {

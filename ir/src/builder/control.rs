@@ -345,6 +345,8 @@ impl Builder {
     pub(super) fn end_kernel(&mut self, mut body: Block, span: Span, scope: Scope) -> Result<()> {
         self.drop_idle_carriers(&mut body, 0);
         self.coalesce(&mut body)?;
+        self.settle_roles(&mut body)?;
+        self.start_barriers(&mut body)?;
         // A lifted load must not meet a write that the script kept it from.
         let written: FxHashSet<BufferId> = visit::effects(&body)
             .into_iter()

@@ -1,7 +1,7 @@
 //! Conditions and loops that differ from thread to thread, around work that needs all the threads.
 //!
-//! Two such forms have a meaning, and are rewritten. Tile work that is given to some of the threads is given
-//! to all, which computes the same:
+//! A branch that whole warps take is a [role](super::roles). In a kernel that has none yet, two forms need none, and are
+//! rewritten. Tile work that is given to some of the threads is given to all, which computes the same:
 //!
 //! ```text
 //! if thread < 64:            ->     copy(x, s)
@@ -21,7 +21,6 @@
 
 use cranelift_entity::EntityRef;
 use num_integer::gcd;
-use rustc_hash::FxHashMap;
 
 use super::{Builder, Result, Value};
 use crate::analysis::divergent_jump;
@@ -52,8 +51,10 @@ fn refusal(collective: &Stmt, cause: Span, remark: &str) -> Diagnostic {
 impl Builder {
     /// Whether an expression is seen to differ among the threads that work together here.
     pub(super) fn diverges(&mut self, id: ExprId) -> bool {
-        !self.facts(id).grain.is_multiple_of(self.scope_threads())
+        let grain = self.facts(id).grain;
+        !grain.is_multiple_of(self.scope_threads())
             && (self.exprs.dtype(id).is_float() || self.range(id).0 != self.range(id).1)
+            && !self.role_agrees(grain)
     }
 
     /// How many consecutive threads agree on a value that is sure to depend on the thread; otherwise 0.
@@ -64,9 +65,18 @@ impl Builder {
 
     /// The grain of the conditions and loops that are open, from this depth in.
     pub(super) fn control_grain(&mut self, depth: usize) -> u32 {
+        self.control_grain_but(depth, &[])
+    }
+
+    /// The same, but for the branches on these conditions.
+    fn control_grain_but(&mut self, depth: usize, conditions: &[ExprId]) -> u32 {
         let open = self.open.iter().skip(depth);
         let parted = open.clone().fold(0, |grain, open| gcd(grain, open.parted));
-        let exprs: Vec<ExprId> = open.filter_map(|open| open.op.as_ref()).flat_map(Op::exprs).collect();
+        let mut exprs: Vec<ExprId> = open.filter_map(|open| open.op.as_ref()).flat_map(Op::exprs).collect();
+        for &condition in conditions {
+            let opposite = self.exprs.unary(Unary::Not, condition);
+            exprs.retain(|&id| id != condition && id != opposite);
+        }
         exprs.into_iter().fold(parted, |grain, id| gcd(grain, self.grain_of(id)))
     }
 
@@ -90,6 +100,7 @@ impl Builder {
     /// The variable for what is about to be loaded, which differs among threads as its element does.
     pub(super) fn loaded(&mut self, from: &Access) -> (Var, ExprId) {
         let mut grain = self.kernel.per_thread_arrays.get(&from.buffer).copied().unwrap_or(0);
+        grain = if self.roles_disagree(from.buffer) { 1 } else { grain };
         let mut private = self.buffers[from.buffer].space == Space::Local;
         let is_data = !private
             || self.kernel.own_data_arrays.contains(&from.buffer)
@@ -138,7 +149,17 @@ impl Builder {
                 && self.buffers[to.buffer].shape.iter().all(|&extent| self.exprs.as_int(extent) == Some(1));
             let old = self.kernel.per_thread_arrays.remove(&to.buffer).filter(|_| !is_whole).unwrap_or(0);
             self.note_held(to.buffer, value);
+            if is_whole {
+                self.kernel.role_stores.remove(&to.buffer);
+            }
             if !self.facts(value).exchanged {
+                // The threads of a role still agree on what they have all stored.
+                let (role, conditions) = if control == 0 || self.in_parallel() { (0..0, Vec::new()) } else { self.innermost_role() };
+                let control = self.control_grain_but(0, &conditions);
+                if !conditions.is_empty() {
+                    let writers = self.kernel.role_stores.entry(to.buffer).or_default();
+                    writers.extend((!writers.contains(&role)).then_some(role));
+                }
                 self.kernel.per_thread_arrays.insert(to.buffer, [grain, control].into_iter().fold(old, gcd));
             }
             return Ok(());
@@ -187,34 +208,39 @@ impl Builder {
         span: Span,
         first_buffer: usize,
     ) -> Result<()> {
-        if sides.iter().all(|side| find(side, is_collective).is_none()) {
+        let conditions = [condition, self.exprs.unary(Unary::Not, condition)];
+        let collective = sides.each_ref().map(|side| find(side, is_collective).is_some());
+        let meets = sides.iter().any(|side| find(side, |stmt| stmt.op.orders_threads()).is_some());
+        let roles = [0, 1].map(|side| meets.then(|| self.as_role(conditions[side], &sides[side], collective[side], span)).flatten());
+        // The sides of a branch that stays one may wait for each other, so nothing may come between them.
+        let is_cut = (0..2).all(|side| roles[side].is_some() || find(&sides[side], |stmt| stmt.op.orders_threads()).is_none());
+        if collective == [false; 2] && !(meets && is_cut) {
             let [then, otherwise] = sides;
             return self.emit_at(Op::If { condition, then, otherwise }, span);
         }
-        for (side, condition) in sides.into_iter().zip([condition, self.exprs.unary(Unary::Not, condition)]) {
+        for ((side, condition), role) in sides.into_iter().zip(conditions).zip(roles) {
             let is_whole =
                 |stmt: &Stmt| is_collective(stmt) && !self.kernel.partial_barriers.contains(&stmt.span);
-            let rewritten = match (find(&side, is_whole), self.threads_where(condition)) {
+            let whole = find(&side, is_whole);
+            let count = self.threads_where(condition).map(|all| all.iter().filter(|&&is| is).count() as u32);
+            let is_threadless = count.is_some() && !self.in_scope() && self.is_threadless(&side, first_buffer, false);
+            // What an instruction gives cannot be had outside the condition that it would be put under.
+            let is_by_hand = find(&side, |stmt| matches!(stmt.op, Op::Invoke(_) | Op::Sync(_) | Op::Role { .. } | Op::Async { .. })).is_some();
+            let wants_role = self.kernel.has_roles || if whole.is_some() { !is_threadless } else { is_by_hand };
+            let rewritten = match (find(&side, is_collective), count, role) {
                 _ if side.is_empty() => side,
-                (_, Some(0)) => Block::new(),
-                (_, Some(count)) if count == self.thread_count() => side,
-                (None, _) if find(&side, is_collective).is_none() => {
-                    let op = Op::If { condition, then: side, otherwise: Block::new() };
-                    vec![Stmt { op, span }]
-                }
-                // What an instruction gives cannot be had outside the condition that it would be put under.
-                (None, _)
-                    if let Some(barrier) = find(&side, is_collective)
-                        && find(&side, |stmt| matches!(stmt.op, Op::Invoke(_))).is_some() =>
-                {
-                    return Err(refusal(barrier, span, "this condition depends on the thread"));
-                }
-                (None, _) => self.predicate(side, condition, span),
-                (Some(_), Some(_)) if !self.in_scope() && self.is_threadless(&side, first_buffer, false) => {
-                    side
-                }
-                (Some(collective), _) => {
-                    return Err(refusal(collective, span, "this condition depends on the thread"));
+                (_, Some(0), _) => Block::new(),
+                (_, Some(count), _) if count == self.thread_count() => side,
+                (.., Some(role)) => role,
+                (None, ..) => vec![Stmt { op: Op::If { condition, then: side, otherwise: Block::new() }, span }],
+                _ if wants_role && let Some(role) = self.as_role(condition, &side, true, span) => role,
+                _ if whole.is_none() && !is_by_hand => self.predicate(side, condition, span),
+                _ if whole.is_some() && is_threadless => side,
+                (Some(collective), ..) => {
+                    let error = refusal(whole.unwrap_or(collective), span, "this condition depends on the thread");
+                    return Err(if self.in_scope() { error } else { error.help(
+                        "move it out, to where every thread passes; or choose whole warps in a row, as `thread < 128` does, and leave no loop from there",
+                    ) });
                 }
             };
             self.open.last_mut().expect("a condition is inside a kernel").body.extend(rewritten);
@@ -222,24 +248,14 @@ impl Builder {
         Ok(())
     }
 
-    /// How many threads meet a condition, if it depends on nothing else.
-    fn threads_where(&mut self, condition: ExprId) -> Option<u32> {
-        let thread = self.exprs.thread();
-        self.effort += u64::from(self.thread_count()) * u64::from(self.facts(condition).weight.min(1000)) * 4;
-        (0..self.thread_count()).try_fold(0, |count, index| {
-            let mut replaced = FxHashMap::from_iter([(thread, self.exprs.i32(index))]);
-            let holds = self.exprs.substitute(condition, &mut replaced);
-            Some(count + self.exprs.as_int(holds)? as u32)
-        })
-    }
-
     /// Whether a block does the same whichever threads run it, and however many.
-    fn is_threadless(&mut self, block: &Block, first_buffer: usize, in_parallel: bool) -> bool {
+    pub(super) fn is_threadless(&mut self, block: &[Stmt], first_buffer: usize, in_parallel: bool) -> bool {
         block.iter().all(|stmt| {
             let counts_threads = match stmt.op {
                 Op::Atomic { .. } | Op::Break | Op::Continue => !in_parallel,
                 Op::Barrier { .. } => !self.kernel.partial_barriers.contains(&stmt.span),
                 Op::Shuffle { .. } | Op::Scope { .. } | Op::Invoke(_) => true,
+                Op::Role { .. } | Op::Sync(_) | Op::Async { .. } => true,
                 _ => false,
             };
             let is_outer_local = |buffer: crate::BufferId| {

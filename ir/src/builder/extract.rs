@@ -8,7 +8,7 @@ use super::{Builder, Result};
 use crate::host::{Launch, Operand, Step, Storage};
 use crate::intrinsic::Passing;
 use crate::visit::{self, Effect};
-use crate::{Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Op, Parameter, Span, Var};
+use crate::{Asynchronous, Synchronization, Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Op, Parameter, Span, Var};
 
 /// Copies expressions from one arena to another.
 struct Copier<'a> {
@@ -86,6 +86,11 @@ impl Builder {
             stmt.op.defines_mut().iter_mut().for_each(|var| *var = copier.var(*var));
             stmt.op.accesses_mut().for_each(|access| access.buffer = renamed[&access.buffer]);
             stmt.op.regions_mut().for_each(|region| region.buffer = renamed[&region.buffer]);
+            if let Op::Sync(Synchronization { barriers: Some(barriers), .. })
+            | Op::Async { work: Asynchronous::Load { barriers, .. }, .. } = &mut stmt.op
+            {
+                *barriers = renamed[barriers];
+            }
             if let Op::Invoke(invocation) = &mut stmt.op {
                 for passing in &mut invocation.passing {
                     if let Passing::Address(buffer, _) = passing {

@@ -54,9 +54,11 @@ mod pointer;
 mod races;
 mod reduce;
 mod report;
+mod roles;
 mod scope;
 mod sizes;
 mod slices;
+mod synchronization;
 mod tile;
 mod trial;
 mod unwritten;
@@ -78,6 +80,7 @@ pub use maths::{Function, Pair};
 pub use placement::Pool;
 pub use reduce::{Reduction, Round};
 pub use report::Piece;
+pub use synchronization::TensorCopy;
 pub use tile::{GemmOptions, ReduceOptions};
 pub use user_variants::{Offer, UserVariants, Work};
 pub use value::Value;
@@ -174,6 +177,13 @@ struct Launching {
     nested: FxHashSet<Var>,
     /// The barriers that only some threads need reach.
     partial_barriers: FxHashSet<Span>,
+    barriers: Vec<synchronization::Barriers>,
+    /// Whether it has roles, or says that it will: from then on a branch on the thread keeps its work to its threads.
+    has_roles: bool,
+    /// The threads that meet each condition that has been asked about.
+    threads_where: FxHashMap<ExprId, Option<roles::Threads>>,
+    /// The roles that have stored to each of the threads' own arrays.
+    role_stores: FxHashMap<BufferId, Vec<std::ops::Range<u32>>>,
     /// The [grain](Facts::grain) of the variables that are seen to depend on the thread's index.
     per_thread: FxHashMap<Var, u32>,
     /// That of what has been stored in each thread's own arrays.

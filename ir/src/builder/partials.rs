@@ -89,7 +89,7 @@ impl Builder {
                     self.follow(flow, otherwise, source, in_parallel);
                     flow.slots.extend(first);
                 }
-                (Op::For { body, .. } | Op::Loop { body } | Op::Scope { body, .. }, _) => {
+                (Op::For { body, .. } | Op::Loop { body } | Op::Scope { body, .. } | Op::Role { body, .. } | Op::Async { body, .. }, _) => {
                     self.follow(flow, body, source, in_parallel)
                 }
                 (_, None) | (Op::Break | Op::Continue | Op::Barrier { .. }, _) => {}

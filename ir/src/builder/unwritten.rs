@@ -39,7 +39,7 @@ impl Builder {
             }
             // A loop's first iteration is sure, unless its count depends on another loop, which may have written since.
             let first = match &stmt.op {
-                Op::If { .. } => false,
+                Op::If { .. } | Op::Role { .. } => false,
                 Op::For { count, .. } => !self.exprs.any(
                     *count,
                     |expr| matches!(expr, Expr::Var(var) if !self.sizes.scalars.contains_key(var)),
@@ -49,6 +49,8 @@ impl Builder {
             for inner in stmt.op.blocks() {
                 self.check_written(inner, written, sure && first)?;
             }
+            // Another role, later in the text, may write while this one waits.
+            sure &= !stmt.op.orders_threads();
             sure &= !matches!(stmt.op, Op::If { .. })
                 || !visit::any(std::slice::from_ref(stmt), &mut |stmt| {
                     matches!(stmt.op, Op::Break | Op::Continue)

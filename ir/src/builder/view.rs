@@ -49,7 +49,7 @@ impl Builder {
         self.stride_exprs(array).into_iter().map(|stride| self.size_value(stride)).collect()
     }
 
-    fn flatten(&mut self, indices: &[ExprId], shape: &[ExprId]) -> ExprId {
+    pub(super) fn flatten(&mut self, indices: &[ExprId], shape: &[ExprId]) -> ExprId {
         let total = self.product(shape);
         let small = self.exprs.as_int(total).is_some() && self.exprs.dtype(total) == DType::I32;
         let mut flat = self.exprs.int(if small { DType::I32 } else { DType::I64 }, 0);

@@ -8,6 +8,7 @@
 //! reach.
 
 mod access;
+mod concurrent;
 mod memory;
 mod primitive;
 mod race;

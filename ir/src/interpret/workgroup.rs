@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 
+use super::concurrent::{self, Barriers};
 use super::memory::{Memory, Window};
 use super::race::{Races, Use};
 use super::sanitize::{Node, Slice};
@@ -54,11 +55,12 @@ pub(super) struct Workgroup<'a> {
     pub windows: PrimaryMap<BufferId, Window>,
     pub threads: usize,
     /// How many threads work together here.
-    together: usize,
+    pub together: usize,
+    pub barriers: Barriers,
     /// For each tile of a pool, those that it overlaps.
     pub overlaps: SecondaryMap<BufferId, Vec<BufferId>>,
     index: [u64; 3],
-    vars: SecondaryMap<Var, Value>,
+    pub vars: SecondaryMap<Var, Value>,
     values: SecondaryMap<ExprId, Value>,
     /// For each expression that a statement reads, the nodes under it, operands first.
     orders: SecondaryMap<ExprId, Option<Rc<[ExprId]>>>,
@@ -69,7 +71,7 @@ pub(super) struct Workgroup<'a> {
     steps: u64,
     step_limit: u64,
     first_nan: Option<&'a OnceCell<Diagnostic>>,
-    span: Span,
+    pub span: Span,
 }
 
 /// Runs every workgroup of a kernel.
@@ -86,6 +88,7 @@ pub(super) fn launch(
         windows: PrimaryMap::new(),
         threads: kernel.threads as usize,
         together: kernel.threads as usize,
+        barriers: Barriers::default(),
         overlaps: overlaps(kernel),
         index: [0; 3],
         vars: SecondaryMap::with_default(Value::Uniform(0)),
@@ -216,6 +219,7 @@ impl<'a> Workgroup<'a> {
             ));
         }
         let is_reversed = self.slice.is_some_and(|slice| slice.reversed == Some(kernel));
+        let is_concurrent = concurrent::is_concurrent(&kernel.body);
         if self.slice.is_some() {
             self.open_races(&kernel.body, "one workgroup", self.threads);
         }
@@ -229,7 +233,12 @@ impl<'a> Workgroup<'a> {
                 let count = self.windows[id].shape.iter().product::<u64>() * self.copies(id) as u64;
                 self.memories.push(Memory::unwritten(&buffer.name, buffer.dtype, count)?);
             }
-            self.block(&kernel.body, &mut (0..self.threads).collect(), &mut Vec::new())?;
+            self.barriers.clear();
+            if is_concurrent {
+                concurrent::run(self, &kernel.body)?;
+            } else {
+                self.block(&kernel.body, &mut (0..self.threads).collect(), &mut Vec::new())?;
+            }
         }
         Ok(())
     }
@@ -354,7 +363,7 @@ impl<'a> Workgroup<'a> {
 
     /// Runs statements, and leaves in `active` the threads that reach their end. Those that meet a
     /// `continue` move to `continued`.
-    fn block(&mut self, block: &'a [Stmt], active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
+    pub fn block(&mut self, block: &'a [Stmt], active: &mut Vec<usize>, continued: &mut Vec<usize>) -> Fault {
         for stmt in block {
             if active.is_empty() {
                 break;
@@ -496,6 +505,14 @@ impl<'a> Workgroup<'a> {
                 self.races.pop();
                 self.together = around;
             }
+            Op::Role { threads, body } => {
+                let around = std::mem::replace(&mut self.together, threads.len());
+                let mut inside = active.iter().copied().filter(|&thread| threads.contains(&(thread as u32))).collect();
+                self.block(body, &mut inside, &mut Vec::new())?;
+                self.together = around;
+            }
+            Op::Async { body, .. } => self.block(body, active, continued)?,
+            Op::Sync(step) => self.synchronize(step, active)?,
             Op::Tile { primitive, .. } => {
                 self.together(active, "tile operation")?;
                 self.primitive(primitive, active)?;

@@ -122,6 +122,7 @@ impl Parser<'_> {
         self.at.expect("=")?;
         let place = self.at;
         let purpose = match self.at.name()? {
+            "named_barriers" => return Ok(Purpose::NamedBarriers),
             "temporary" => return Ok(Purpose::Temporary),
             "transposed" => return Ok(Purpose::Transposed),
             "stages" => return Ok(Purpose::Stages),
@@ -180,6 +181,7 @@ impl Parser<'_> {
                 "cluster_axis" => execution.cluster_axis = Some(self.at.setting()?),
                 "workgroups_per_unit" => execution.workgroups_per_unit = Some(self.at.setting()?),
                 "starts_early" => execution.starts_early = true,
+                "pads_waves" => execution.pads_waves = true,
                 "shared_bytes" => execution.shared_bytes = self.at.setting()?,
                 "matrix_instruction" => {
                     self.at.expect("=")?;

@@ -268,12 +268,16 @@ impl<'t> Parser<'t> {
                 Op::Scope { threads: self.at.setting()?, body }
             }
             "no_barrier" => Op::NoBarrier { body },
-            "wave_role" => {
-                self.at.expect("threads")?;
-                let first = self.at.count()?;
-                self.at.expect("..")?;
-                Op::WaveRole { threads: first..self.at.count()?, body }
+            "wave_role" => Op::WaveRole { threads: self.threads()?, body },
+            "role" if self.at.sees("threads") => Op::Role { threads: self.threads()?, body },
+            "async" if self.at.eat("load") => {
+                let barriers = self.buffer()?;
+                self.at.expect("[")?;
+                let index = self.expr()?;
+                self.at.expect("]")?;
+                Op::Async { work: crate::Asynchronous::Load { barriers, index }, body }
             }
+            "async" => Op::Async { work: self.at.word("`load`, `store`, `copy` or `gemm`", case_named)?, body },
             "fill_stage" => Op::FillStage { token: self.token()?, body },
             "async_copy" => Op::AsyncCopy { body },
             _ => {
@@ -281,6 +285,30 @@ impl<'t> Parser<'t> {
                 return Ok(None);
             }
         }))
+    }
+
+    /// `threads first..end`
+    fn threads(&mut self) -> Result<std::ops::Range<u32>> {
+        self.at.expect("threads")?;
+        let first = self.at.count()?;
+        self.at.expect("..")?;
+        Ok(first..self.at.count()?)
+    }
+
+    /// `kind, barriers, operands, guards=[effect buffer]`
+    fn synchronization(&mut self) -> Result<crate::Synchronization> {
+        let kind: crate::SyncKind = self.at.word("a step of synchronisation", case_named)?;
+        let barriers = kind.has_barrier().then(|| self.at.expect(",").and_then(|()| self.buffer())).transpose()?;
+        let operands = kind.operands().iter().map(|_| self.at.expect(",").and_then(|()| self.expr()));
+        let (operands, mut guards) = (operands.collect::<Result<_>>()?, Vec::new());
+        if self.at.eat_option("guards") {
+            self.at.expect("= [")?;
+            guards = self.list("]", |parser| {
+                let effect = parser.at.word("an effect", case_named)?;
+                Ok((parser.buffer()?, effect))
+            })?;
+        }
+        Ok(crate::Synchronization { kind, barriers, operands, guards })
     }
 
     fn for_loop(&mut self) -> Result<Op> {
@@ -331,6 +359,7 @@ impl<'t> Parser<'t> {
             "continue" => return Ok(Op::Continue),
             _ if !self.at.eat("(") => return Err(start.expected("a statement")),
             "barrier" => Op::Barrier { global: self.at.eat("global") },
+            "sync" => Op::Sync(self.synchronization()?),
             "async_wait" => {
                 self.at.expect("pending")?;
                 Op::AsyncWait { pending: self.at.setting()? }

@@ -16,6 +16,7 @@
 //! - An access has an index for each dimension, and a primitive's regions fit each other and their spaces.
 //! - A `Parallel` holds no `Parallel`, primitive, scope, barrier or shuffle, and only pure instructions.
 //! - A scope's groups divide those around it, and use no tile of which they have several copies.
+//! - A role's threads are among those around it, and no other threads use its fragments.
 //! - A buffer's layout keeps the rules for explicit ones.
 //! - The host can compute the grid.
 //!
@@ -31,7 +32,7 @@ mod exprs;
 mod plan;
 mod stmts;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Buffer, BufferId, DType, Diagnostic, ExprId, Kernel, Layout, Parameter, Space, Span, Unit, Var};
 pub use plan::plan;
@@ -96,6 +97,7 @@ pub fn kernel(kernel: &Kernel, stage: Stage) -> Result<(), Diagnostic> {
         order: vec![None; kernel.exprs.vars.len()],
         visible: vec![true],
         scope: Vec::new(),
+        owners: FxHashMap::default(),
     };
     verifier
         .kernel()
@@ -115,6 +117,8 @@ struct Verifier<'a> {
     visible: Vec<bool>,
     /// The visible places.
     scope: Vec<usize>,
+    /// The threads that use each fragment.
+    owners: FxHashMap<BufferId, [u32; 2]>,
 }
 
 impl<'a> Verifier<'a> {

@@ -2,7 +2,8 @@
 
 use super::{Checked, MAX_NESTING, MAX_RANK, Stage, Verifier, ensure, layout, tile};
 use crate::intrinsic::{Invocation, Kind, Passing, Registers};
-use crate::{Access, Buffer, DType, Gemm, Kernel, Op, Primitive, Region, Space, Stmt, Token, Type};
+use crate::synchronization::{includes, is_role};
+use crate::{Access, Asynchronous, Buffer, BufferId, Synchronization, DType, Gemm, Kernel, Op, Primitive, Region, Space, Stmt, Token, Type};
 
 /// What encloses a block.
 #[derive(Clone, Copy)]
@@ -10,6 +11,9 @@ pub(super) struct Context {
     depth: usize,
     /// How many work together.
     threads: u32,
+    /// The threads of the innermost role, or of the workgroup.
+    role: [u32; 2],
+    in_scope: bool,
     in_parallel: bool,
     /// Whether there is a loop to leave.
     in_loop: bool,
@@ -17,7 +21,7 @@ pub(super) struct Context {
 
 impl Context {
     pub fn of(kernel: &Kernel) -> Context {
-        Context { depth: 0, threads: kernel.threads, in_parallel: false, in_loop: false }
+        Context { depth: 0, threads: kernel.threads, role: [0, kernel.threads], in_scope: false, in_parallel: false, in_loop: false }
     }
 }
 
@@ -35,13 +39,16 @@ impl<'a> Verifier<'a> {
             match stmt.op {
                 Op::For { .. } | Op::Loop { .. } => inner.in_loop = true,
                 Op::Parallel { .. } => (inner.in_parallel, inner.in_loop) = (true, false),
-                Op::Scope { threads, .. } => (inner.threads, inner.in_loop) = (threads, false),
+                Op::Scope { threads, .. } => (inner.threads, inner.in_scope, inner.in_loop) = (threads, true, false),
+                Op::Role { ref threads, .. } => (inner.role, inner.in_loop) = ([threads.start, threads.end], false),
+                Op::Async { .. } => inner.in_loop = false,
                 _ => {}
             }
             let before = self.scope.len();
             self.placement(&stmt.op, context)?;
             self.stmt(&stmt.op)?;
             self.holders(&stmt.op, context.threads)?;
+            self.owners(&stmt.op, context.role)?;
             for block in stmt.op.blocks() {
                 self.block(block, inner)?;
             }
@@ -72,6 +79,17 @@ impl<'a> Verifier<'a> {
                 ensure!(self.stage != Stage::Thread && !context.in_parallel, "a scope cannot be here");
                 let divides = *threads < context.threads && context.threads.is_multiple_of(*threads);
                 ensure!(divides, "{} threads cannot be cut into groups of {threads}", context.threads);
+            }
+            Op::Role { threads, .. } => {
+                ensure!(self.stage != Stage::Thread && !context.in_parallel && !context.in_scope, "a role cannot be here");
+                let is_inside = includes(&(context.role[0]..context.role[1]), threads);
+                ensure!(is_role(threads) && is_inside, "threads {threads:?} cannot be a role here");
+            }
+            Op::Async { .. } => ensure!(self.stage != Stage::Thread && !context.in_parallel, "asynchronous work cannot be here"),
+            Op::Sync(step) => {
+                let is_early = self.stage == Stage::Tile && (step.kind.is_internal() || !step.guards.is_empty());
+                let is_misplaced = context.in_parallel || context.in_scope && step.kind.blocks();
+                ensure!(self.stage != Stage::Thread && !is_early && !is_misplaced, "this step of synchronisation cannot be here");
             }
             Op::Invoke(Invocation { kind, name, .. }) => {
                 let allowed = self.stage != Stage::Thread && (*kind == Kind::Pure || !context.in_parallel);
@@ -115,6 +133,41 @@ impl<'a> Verifier<'a> {
         }
         if let Op::Tile { primitive: Primitive::Gemm(gemm), .. } = op {
             ensure!(holders(gemm.c.buffer) == threads, "an accumulator belongs to another scope");
+        }
+        Ok(())
+    }
+
+    /// Checks that the fragments which a statement uses are not another role's.
+    fn owners(&mut self, op: &Op, role: [u32; 2]) -> Checked {
+        for (buffer, _) in if self.stage == Stage::Tile { op.effects() } else { Vec::new() } {
+            let Buffer { name, space, group, layout, .. } = &self.kernel.buffers[buffer];
+            if *space == Space::Fragment && group.is_none() {
+                let is_own = *self.owners.entry(buffer).or_insert(role) == role;
+                ensure!(is_own && (layout.is_none() || role == [0, self.kernel.threads]), "`{name}` is used outside its role");
+            }
+        }
+        Ok(())
+    }
+
+    fn barriers(&self, id: BufferId) -> Checked {
+        let Buffer { name, space, dtype, shape, group, layout, address, .. } = self.buffer(id)?;
+        let is_placed = self.stage == Stage::Tile && (layout.is_some() || address.is_some());
+        let fits = (*space, *dtype, shape.len(), *group) == (Space::Shared, DType::U64, 1, None);
+        ensure!(fits && !is_placed, "`{name}` does not hold barriers");
+        Ok(())
+    }
+
+    fn synchronization(&mut self, step: &Synchronization) -> Checked {
+        let Synchronization { kind, barriers, operands, guards } = step;
+        let fits = kind.has_barrier() == barriers.is_some() && operands.len() == kind.operands().len();
+        ensure!(fits, "{kind:?} has other operands");
+        barriers.iter().try_for_each(|&id| self.barriers(id))?;
+        guards.iter().try_for_each(|&(id, _)| self.buffer(id).map(drop))?;
+        for (&operand, range) in operands.iter().zip(kind.operands()) {
+            self.expect(operand, DType::I32, "an operand")?;
+            let constant = self.kernel.exprs.as_int(operand).and_then(|number| u32::try_from(number).ok());
+            let fits = range.as_ref().is_none_or(|range| constant.is_some_and(|number| range.contains(&number)));
+            ensure!(fits, "{kind:?} has an operand that is not a constant in its range");
         }
         Ok(())
     }
@@ -181,6 +234,12 @@ impl<'a> Verifier<'a> {
                 self.primitive(primitive)?;
             }
             Op::Invoke(invocation) => self.invocation(invocation, &results)?,
+            Op::Sync(step) => self.synchronization(step)?,
+            Op::Async { work: Asynchronous::Load { barriers, index }, .. } => {
+                self.barriers(*barriers)?;
+                self.expect(*index, DType::I32, "a barrier's index")?
+            }
+            Op::Role { .. } | Op::Async { .. } => {}
             Op::Call(call) => {
                 call.reads.iter().chain(&call.writes).try_for_each(|&id| self.buffer(id).map(drop))?
             }

@@ -56,17 +56,18 @@ pub const TABLE: &[Builtin] = operations![
         }
         e.builder.thread(dim).map(Value::from)
     }),
-    /// Makes the threads of the workgroup, or of the scope, meet.
-    #[rust = "[Builder::sync_threads], [Builder::sync_some_threads]"]
+    /// Makes the threads of the workgroup, the role or the scope meet; or so many, at a named barrier.
+    #[rust = "[Builder::sync_threads], [Builder::sync_some_threads], [Builder::named_wait]"]
     row("sync_threads", "barrier_id= arrive_count=", |e, a| {
-        e.builder.barrier(!a[1].is_none()).map(Value::from)
+        if a.iter().all(Value::is_none) {
+            return e.builder.barrier(false).map(Value::from);
+        }
+        let (id, count) = (e.scalar(a[0].or(Value::Int(0)))?, (!a[1].is_none()).then(|| e.scalar(a[1])));
+        e.builder.named_barrier(id, count.transpose()?).map(Value::from)
     }),
-    /// Does nothing, because the compiler orders every access to shared memory itself, asynchronous copies too.
+    /// Does nothing, because the compiler orders the accesses of a warp's threads itself.
     #[rust = "none is needed; see [Builder::sync_threads]"]
-    row("sync_warp|fence_proxy_async|ptx_commit_group|ptx_wait_group", "mask|num=", |_, _| Ok(Value::None)),
-    /// Does nothing, because the compiler decides which launches start early, and makes them wait.
-    #[rust = "none is needed; see [Builder::kernel]"]
-    row("pdl_sync|pdl_trigger", "", |_, _| Ok(Value::None)),
+    row("sync_warp", "mask=", |_, _| Ok(Value::None)),
     /// Makes the whole grid meet, by ending the launch and starting another.
     #[rust = "[Builder::sync_grid]"]
     row("sync_grid", "", |e, _| e.builder.grid_barrier().map(Value::from)),

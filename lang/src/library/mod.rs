@@ -15,6 +15,7 @@ mod python;
 mod reducers;
 mod scalars;
 mod structure;
+mod synchronization;
 mod tiles;
 mod warps;
 
@@ -86,6 +87,7 @@ const OWN: &[&[Builtin]] = &[
     device::TABLE,
     warps::TABLE,
     explicit::TABLE,
+    synchronization::TABLE,
 ];
 
 impl Builtin {
@@ -210,6 +212,7 @@ pub fn operations() -> Vec<(&'static str, &'static str, Vec<Operation>)> {
         subject("Numbers", "T", &[scalars::TABLE]),
         subject("Threads and the device", "T", &[device::TABLE, warps::TABLE]),
         subject("Scopes and pools", "T", &[explicit::TABLE]),
+        subject("Roles, barriers and asynchronous work", "T", &[synchronization::TABLE]),
         subject("Weights", "T.io", &[structure::IO]),
         subject("Methods of tensors and tiles", "x", &methods::OF_ARRAYS),
         subject("Methods of numbers", "n", &[methods::NUMBER]),

@@ -46,7 +46,7 @@ pub const TABLE: &[Builtin] = operations![
     row("view", "src shape= dtype=", view),
     /// Copies and casts. Past an edge it reads zero and writes nothing.
     #[rust = "[Array::copy_to], [Builder::dispatch]"]
-    row("copy|async_copy", "&src &dst dispatch= ~", |e, a| {
+    row("copy", "&src &dst dispatch= ~", |e, a| {
         let [from, to] = e.sides(a[0], a[1])?;
         dispatch(e, Work::Copy, a[2], |b| b.copy_operand(&from, &to))
     }),
@@ -218,7 +218,7 @@ pub fn fill<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     dispatch(e, Work::Fill, a[2], |b| b.fill(&to, value))
 }
 
-fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+pub fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let policy = e.str(a[5].or(Value::Str("Square")))?;
     let Some(&(_, policy)) = POLICIES.iter().find(|(name, _)| *name == policy) else {
         return Err(e

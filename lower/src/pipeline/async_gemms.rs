@@ -38,7 +38,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         let fragments: Vec<_> = accumulator(cx, &op).into_iter().collect();
         match op {
             Op::For { var, count, schedule, body }
-                if body.iter().any(|stmt| accumulator(cx, &stmt.op).is_some()) =>
+                if body.iter().any(|stmt| accumulator(cx, &stmt.op).is_some())
+                    && !visit::any(&body, &mut |stmt| matches!(stmt.op, Op::Sync(_))) =>
             {
                 overlap(cx, Header { var, count, schedule }, body)
             }

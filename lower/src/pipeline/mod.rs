@@ -15,6 +15,7 @@
 mod async_gemms;
 mod dependence;
 mod expander;
+mod gemms_by_hand;
 mod prefetch;
 mod rotation;
 mod transport;
@@ -40,6 +41,7 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         rasterize::plan(cx);
     }
     async_gemms::run(cx)?;
+    gemms_by_hand::run(cx);
     cx.learn();
     Ok(())
 }

@@ -11,21 +11,42 @@
 //! both touch is the same thread's. In global memory a tensor needs none if each element is [one thread's](super::owned).
 //!
 //! It runs after allocation, so buffers that share addresses conflict. Roles are taken one by one: tokens order
-//! what passes between them. Global memory goes first, since its barriers serve shared memory too.
+//! what passes between them. A script's own roles have their barriers already, and two that it orders by hand get none
+//! between them. Global memory goes first, since its barriers serve shared memory too.
 
 use std::collections::BTreeMap;
 use std::slice;
 
 use rustc_hash::FxHashSet;
 use wavetile_ir::analysis::has_jump;
-use wavetile_ir::visit::Effect;
-use wavetile_ir::{Block, BufferId, Diagnostic, Op, Space, Stmt};
+use wavetile_ir::synchronization::are_apart;
+use wavetile_ir::visit::{self, Effect};
+use wavetile_ir::{Block, BufferId, Call, Intrinsic, Diagnostic, Op, Space, Stmt, SyncKind};
 
 use super::footprint::{Active, Evaluator, Footprint};
 use crate::Context;
 
 #[derive(Clone, Default)]
-struct Effects(BTreeMap<(BufferId, Effect), Footprint>);
+struct Effects(BTreeMap<(BufferId, Effect, Option<Party>), Footprint>);
+
+/// A script's role, as the maker of an access.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Party {
+    threads: [u32; 2],
+    /// Whether the statement waits for other threads, or they for it.
+    is_by_hand: bool,
+}
+
+impl Party {
+    /// Work that the script starts, and has ordered with its roles.
+    const HARDWARE: Party = Party { threads: [0, 0], is_by_hand: true };
+
+    /// Whether a barrier of the workgroup is not what orders two parties.
+    fn is_ordered_with(self, other: Party) -> bool {
+        let [a, b] = [self, other].map(|party| party.threads[0]..party.threads[1]);
+        a == b && !a.is_empty() || self.is_by_hand && other.is_by_hand && are_apart(&a, &b)
+    }
+}
 
 impl Effects {
     fn extend(&mut self, other: Effects) {
@@ -62,6 +83,7 @@ struct Pass<'a, 'c> {
     evaluator: Evaluator,
     /// The threads that may be here, or `None` where accesses count as being to whole buffers.
     active: Option<Active>,
+    party: Option<Party>,
 }
 
 pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
@@ -79,8 +101,37 @@ pub fn within(cx: &mut Context, block: &mut Block, owned: &FxHashSet<BufferId>, 
     for space in [Space::Global, Space::Shared] {
         let evaluator = Evaluator::new(cx, if space == Space::Shared { block } else { &[] });
         let active = (space == Space::Shared && knows_threads).then(|| evaluator.all_threads());
-        Pass { cx, space, owned, is_apart, evaluator, active }.block(block);
+        Pass { cx, space, owned, is_apart, evaluator, active, party: None }.block(block);
     }
+}
+
+/// Puts a barrier at the start of each of some blocks that conflicts with one before it, or if they `repeat` with any.
+pub fn between(cx: &mut Context, blocks: &mut [Block], repeat: bool) {
+    let owned = crate::thread::owned::buffers(cx, &blocks.concat(), &[Space::Global]);
+    for space in [Space::Global, Space::Shared].into_iter().filter(|_| repeat || blocks.len() > 1).collect::<Vec<_>>() {
+        let evaluator = Evaluator::new(cx, &blocks.concat());
+        let active = (space == Space::Shared).then(|| evaluator.all_threads());
+        let mut pass = Pass { cx, space, owned: &owned, is_apart: false, evaluator, active, party: None };
+        let parts: Vec<_> = blocks.iter_mut().map(|block| pass.block(block)).collect();
+        let mut earlier = Effects::default();
+        parts.iter().filter(|_| repeat).for_each(|part| earlier.extend(part.tail.clone()));
+        for (block, part) in blocks.iter_mut().zip(parts) {
+            if pass.conflict(&mut earlier, &part.head) {
+                block.insert(0, pass.barrier(&block[0]));
+            }
+            earlier.extend(part.tail);
+        }
+    }
+}
+
+/// The code that a call stands for, if it has yet to be inlined.
+fn outlined<'c>(cx: &'c Context, op: &Op) -> Option<&'c Block> {
+    let Op::Call(Call { intrinsic: Intrinsic::Outlined(number), .. }) = op else { return None };
+    Some(&cx.kernel.outlined[*number as usize].body)
+}
+
+fn is_by_hand(cx: &Context, block: &[Stmt]) -> bool {
+    visit::any(block, &mut |stmt| stmt.op.orders_threads() || outlined(cx, &stmt.op).is_some_and(|code| is_by_hand(cx, code)))
 }
 
 impl Pass<'_, '_> {
@@ -91,11 +142,18 @@ impl Pass<'_, '_> {
                 Some(self.evaluator.narrow(self.cx, active, *condition, number == 0))
             }
             (Op::WaveRole { threads, .. }, _) if threads.end > self.cx.kernel.threads => None,
+            (Op::Role { threads, .. }, Some(active)) if !self.cx.config.is_scope => {
+                Some((0..).zip(active.iter()).map(|(thread, &is)| is && threads.contains(&thread)).collect())
+            }
             (_, active) => active.clone(),
         };
-        let outer = std::mem::replace(&mut self.active, active);
+        let (outer, party) = (std::mem::replace(&mut self.active, active), self.party);
+        if let (Op::Role { threads, body }, None) = (op, party) {
+            let is_by_hand = is_by_hand(self.cx, body);
+            self.party = Some(Party { threads: [threads.start, threads.end], is_by_hand });
+        }
         let result = visit(self);
-        self.active = outer;
+        (self.active, self.party) = (outer, party);
         result
     }
 
@@ -107,11 +165,24 @@ impl Pass<'_, '_> {
 
     fn collect(&mut self, block: &[Stmt], effects: &mut Effects) {
         for Stmt { op, .. } in block {
+            // A role's call lists the guards of its steps among its effects.
+            if let Some(code) = self.party.and(outlined(self.cx, op)).cloned() {
+                let active = self.active.take();
+                self.collect(&code, effects);
+                self.active = active;
+                continue;
+            }
+            let party = match op.sync_kind() {
+                None | Some(SyncKind::Ended) => self.party,
+                Some(SyncKind::Starts) => self.party.or(Some(Party::HARDWARE)),
+                // The guards of other steps only keep passes from moving accesses.
+                Some(_) => continue,
+            };
             for (buffer, effect) in op.effects() {
                 if self.cx.space(buffer) == self.space && !self.owned.contains(&buffer) {
                     let site =
                         self.active.as_ref().and_then(|active| self.evaluator.site(self.cx, op, active));
-                    effects.0.entry((buffer, effect)).or_default().add(site);
+                    effects.0.entry((buffer, effect, party)).or_default().add(site);
                 }
             }
             for (number, inner) in op.blocks().enumerate().filter(|(_, inner)| !inner.is_empty()) {
@@ -127,9 +198,11 @@ impl Pass<'_, '_> {
         };
         // Until the last run, which has the whole kernel, swizzles may still move elements within their buffers.
         let is_final = !self.is_apart && !self.cx.config.is_scope;
-        earlier.0.iter_mut().any(|(&(a, first), earlier)| {
-            later.0.iter().any(|(&(b, second), later)| {
-                let may_clash = if a == b {
+        earlier.0.iter_mut().any(|(&(a, first, one), earlier)| {
+            later.0.iter().any(|(&(b, second, other), later)| {
+                let may_clash = if one.zip(other).is_some_and(|(one, other)| one.is_ordered_with(other)) {
+                    false
+                } else if a == b {
                     first != second || first == Effect::Write
                 } else {
                     let both = bytes(self.cx, a).zip(bytes(self.cx, b));
@@ -223,6 +296,12 @@ impl Pass<'_, '_> {
             // Its loop's own wait and barrier order it.
             Op::AsyncCopy { .. } if self.space == Space::Shared => Exposed::nothing(),
             Op::FillStage { .. } | Op::Signal { .. } => Exposed::nothing(),
+            op if matches!(op, Op::Async { .. }) || op.sync_kind() == Some(SyncKind::Starts) => {
+                Exposed { head: self.effects(slice::from_ref(stmt)), ..Exposed::nothing() }
+            }
+            op if op.sync_kind() == Some(SyncKind::Ended) => {
+                Exposed { tail: self.effects(slice::from_ref(stmt)), ..Exposed::nothing() }
+            }
             _ => Exposed::plain(self.effects(slice::from_ref(stmt))),
         }
     }

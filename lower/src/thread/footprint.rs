@@ -95,8 +95,8 @@ impl Evaluator {
                 {
                     return;
                 }
-                Op::Atomic { .. } => return,
-                Op::AsyncCopy { body } | Op::FillStage { body, .. } => {
+                Op::Atomic { .. } | Op::Sync(_) => return,
+                Op::AsyncCopy { body } | Op::Async { body, .. } | Op::FillStage { body, .. } => {
                     [visit::effects(body), stmt.op.effects()].concat()
                 }
                 op => op.effects(),

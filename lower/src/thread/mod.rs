@@ -15,3 +15,5 @@ pub(crate) mod peel;
 pub(crate) mod rasterize;
 mod select;
 pub(crate) mod swizzle;
+pub mod synchronization;
+pub(crate) mod wave_padding;

@@ -11,9 +11,8 @@ pub const BULK_COMMIT: Intrinsic = ptx("cp.async.bulk.commit_group;", "~{memory}
 pub const BULK_WAIT: Intrinsic = ptx("cp.async.bulk.wait_group 0;", "~{memory}");
 /// Waits until all but the last groups have read their source: `(pending)`.
 pub const BULK_WAIT_FOR_READS: Intrinsic = ptx("cp.async.bulk.wait_group.read $0;", "n,~{memory}");
-/// `cp.async` of 16 bytes, or of zeros: `(destination, source, its offset, whether to write zeros)`.
-pub const ASYNC_COPY: Intrinsic =
-    ptx("cp.async.cg.shared.global [$0], [$1+$2], 16, $3;", "r,l,n,b,~{memory}");
+/// The same, until they have ended.
+pub const BULK_WAIT_FOR_WRITES: Intrinsic = ptx("cp.async.bulk.wait_group $0;", "n,~{memory}");
 /// Closes a group of the thread's `cp.async`, and waits until all but the last groups have landed: `(pending)`.
 pub const ASYNC_COPY_COMMIT: Intrinsic = ptx("cp.async.commit_group;", "~{memory}");
 pub const ASYNC_COPY_WAIT: Intrinsic = ptx("cp.async.wait_group $0;", "n,~{memory}");
@@ -21,6 +20,15 @@ pub const ASYNC_COPY_WAIT_FOR_ALL: Intrinsic = ptx("cp.async.wait_all;", "~{memo
 /// Arrives at an `mbarrier` once the thread's `cp.async` have landed: `(barrier)`.
 pub const ASYNC_COPY_ARRIVE: Intrinsic =
     ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", "r,~{memory}");
+
+/// `cp.async` of 4, 8 or 16 bytes, or of zeros: `(destination, source, its offset, whether to write zeros)`.
+pub fn async_copy(bytes: u32) -> Intrinsic {
+    let cache = if bytes == 16 { "cg" } else { "ca" };
+    Intrinsic::Assembly {
+        template: format!("cp.async.{cache}.shared.global [$0], [$1+$2], {bytes}, $3;").into(),
+        constraints: "r,l,n,b,~{memory}".into(),
+    }
+}
 
 /// The words that move this many bytes, their constraint, and the instruction's suffix.
 pub fn words(bytes: u32) -> (Type, &'static str, &'static str) {
@@ -123,14 +131,22 @@ pub const STORE_PAIR: Intrinsic = ptx("st.shared.v2.b32 [$0], {$1, $2};", "r,r,r
 /// A tensor copy from shared to global memory, which may add to what is there. One lane of the warp starts it:
 /// `(source, map, coordinates...)`.
 pub fn tensor_store(rank: usize, adds: bool) -> Intrinsic {
+    store_tensor(rank, adds, |copy| format!("{{\n\t.reg .pred one;\n\telect.sync _|one, 0xffffffff;\n\t@one {copy}\n\t}}"))
+}
+
+/// The same copy, which each thread that gets to it starts.
+pub fn tensor_store_by_thread(rank: usize) -> Intrinsic {
+    store_tensor(rank, false, |copy| copy)
+}
+
+fn store_tensor(rank: usize, adds: bool, wrap: impl Fn(String) -> String) -> Intrinsic {
     let (reduce, add) = if adds { (".reduce", ".add") } else { ("", "") };
     let copy = format!(
         "cp{reduce}.async.bulk.tensor.{rank}d.global.shared::cta{add}.bulk_group [$1, {{{}}}], [$0];",
         placeholders(2, rank)
     );
     Intrinsic::Assembly {
-        template: format!("{{\n\t.reg .pred one;\n\telect.sync _|one, 0xffffffff;\n\t@one {copy}\n\t}}")
-            .into(),
+        template: wrap(copy).into(),
         constraints: format!("r,l,{}~{{memory}}", "r,".repeat(rank)).into(),
     }
 }

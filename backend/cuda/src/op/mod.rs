@@ -45,6 +45,12 @@ pub const CLUSTER_BARRIER: Intrinsic =
     ptx("barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;", "~{memory}");
 /// Waits until the launch before has ended and its writes can be seen.
 pub const WAIT_FOR_LAUNCH: Intrinsic = ptx("griddepcontrol.wait;", "~{memory}");
+/// Lets the next launch start, once every workgroup has said so or ended.
+pub const TRIGGER_LAUNCH: Intrinsic = ptx("griddepcontrol.launch_dependents;", "~{memory}");
+/// Orders the thread's accesses, as its workgroup sees them.
+pub const WORKGROUP_FENCE: Intrinsic = ptx("fence.acq_rel.cta;", "~{memory}");
+/// `(nanoseconds)`.
+pub const SLEEP: Intrinsic = llvm("llvm.nvvm.nanosleep");
 /// The workgroup's place in its cluster.
 pub const CLUSTER_RANK: Intrinsic = llvm("llvm.nvvm.read.ptx.sreg.cluster.ctarank");
 /// True in one lane of the warp, and always the same one.
@@ -66,6 +72,8 @@ pub const MBARRIER_INIT: Intrinsic = ptx("mbarrier.init.shared::cta.b64 [$0], $1
 /// `(barrier, bytes)`.
 pub const MBARRIER_EXPECT: Intrinsic =
     ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r,~{memory}");
+/// The same, with no arrival.
+pub const MBARRIER_EXPECT_ONLY: Intrinsic = ptx("mbarrier.expect_tx.shared::cta.b64 [$0], $1;", "r,r,~{memory}");
 /// `(barrier, whether this thread arrives)`.
 pub const MBARRIER_ARRIVE: Intrinsic = ptx("@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b,~{memory}");
 /// The same, in a workgroup of the cluster: `(barrier, its rank, whether this thread arrives)`.

@@ -55,7 +55,7 @@ pub struct Columns {
     /// The width of a column, in bytes.
     pub bytes: u32,
     /// The width of a column, in elements.
-    width: u32,
+    pub width: u32,
     /// The elements in a column.
     size: u32,
 }
@@ -65,7 +65,7 @@ impl Columns {
     pub const ALIGNMENT: u32 = 1024;
 
     /// The columns of a shared buffer, or why it cannot have any.
-    fn of(cx: &Context, buffer: BufferId) -> Result<Columns, String> {
+    pub fn of(cx: &Context, buffer: BufferId) -> Result<Columns, String> {
         let (shape, bits, name) =
             (cx.kernel.shape(buffer), cx.element_type(buffer).bits(), &cx.kernel.buffers[buffer].name);
         let (row, outer) = shape.split_last().expect("a buffer has a dimension");
@@ -81,15 +81,20 @@ impl Columns {
 
     /// Gives an accepted buffer this arrangement.
     fn pin(cx: &mut Context, buffer: BufferId) {
-        let (columns, shape) = (Columns::of(cx, buffer).expect("it was accepted"), cx.kernel.shape(buffer));
+        let layout = Columns::of(cx, buffer).expect("it was accepted").layout(&cx.kernel.shape(buffer));
+        cx.pin(buffer, layout, Columns::ALIGNMENT);
+    }
+
+    /// This arrangement, for a buffer of the shape that it was made for.
+    pub fn layout(&self, shape: &[u32]) -> Layout {
         let last = shape.len() - 1;
-        let first_column = Layout::new(&shape).with(last, Axis::Address, columns.width);
+        let first_column = Layout::new(shape).with(last, Axis::Address, self.width);
         let first_column =
             (0..last).rev().fold(first_column, |layout, dim| layout.with(dim, Axis::Address, shape[dim]));
-        let mut layout = first_column.with(last, Axis::Address, shape[last] / columns.width);
-        let chunk = (16 * columns.width / columns.bytes).ilog2();
-        layout.swizzle = (chunk..chunk + (columns.bytes / 16).ilog2()).map(|bit| (bit + 3, bit)).collect();
-        cx.pin(buffer, layout, Columns::ALIGNMENT);
+        let mut layout = first_column.with(last, Axis::Address, shape[last] / self.width);
+        let chunk = (16 * self.width / self.bytes).ilog2();
+        layout.swizzle = (chunk..chunk + (self.bytes / 16).ilog2()).map(|bit| (bit + 3, bit)).collect();
+        layout
     }
 
     /// The columns of a pinned buffer, which may have gained a dimension of stages since.

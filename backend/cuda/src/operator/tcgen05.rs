@@ -145,6 +145,10 @@ fn plan(cx: &mut Context, gemm: &Gemm) -> Result<&'static Instruction, String> {
     if !threads.is_multiple_of(WARPGROUP) {
         return Err(format!("{threads} threads are not whole warpgroups of {WARPGROUP}"));
     }
+    // One pool of tensor memory, with one count of commits, serves the whole workgroup.
+    if cx.config.is_scope {
+        return Err("it is in a role or a scope".to_owned());
+    }
     let (groups, bands) = (threads / WARPGROUP, m / Instruction::M);
     if !m.is_multiple_of(Instruction::M) || !groups.is_multiple_of(bands) || n > WIDEST {
         return Err(format!("the tile does not give each warpgroup 128 rows, or is over {WIDEST} wide"));

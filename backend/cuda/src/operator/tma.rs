@@ -14,11 +14,11 @@ use crate::target_tags::Generation;
 
 /// TMA's limits: dimensions, and the extent of one copy along each.
 const RANK_LIMIT: usize = 5;
-const EXTENT_LIMIT: u32 = 256;
+pub const EXTENT_LIMIT: u32 = 256;
 /// Its coordinates are `int32`, and its strides have 40 bits.
 const STRIDE_LIMIT: i128 = 1 << 40;
 /// A copy lands at a multiple of this many bytes.
-const ALIGNMENT: u32 = 128;
+pub const ALIGNMENT: u32 = 128;
 
 pub struct Tma;
 

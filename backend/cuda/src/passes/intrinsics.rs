@@ -17,10 +17,10 @@ pub const CLUSTER_SIZE: Intrinsic =
 /// Whether the script counts on having all of the workgroup's threads and registers, or a given place in the grid.
 pub fn manages_threads(cx: &Context) -> bool {
     let words = ["bar.red", "bar.arrive", "barrier.c", "setmaxnreg", "clusters", "clusterlaunch"];
-    visit::any(
-        &cx.kernel.body,
-        &mut |stmt| matches!(&stmt.op, Op::Call(call) if words.iter().any(|word| text(call).contains(word))),
-    )
+    visit::any(&cx.kernel.body, &mut |stmt| match &stmt.op {
+        Op::Call(call) => words.iter().any(|word| text(call).contains(word)),
+        op => matches!(op, Op::Sync(_) | Op::Role { .. }),
+    })
 }
 
 /// The workgroups in a cluster, if the kernel has clusters.

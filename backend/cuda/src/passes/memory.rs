@@ -5,7 +5,7 @@ use num_integer::gcd;
 use rustc_hash::FxHashMap;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{Access, DType, Diagnostic, Expr, ExprId, Op, Space, Stmt, Type, Unary};
-use wavetile_lower::Context;
+use wavetile_lower::{Context, remove_dead_code};
 
 use crate::op;
 use crate::operator::flat_address;
@@ -23,14 +23,39 @@ fn start_copies(cx: &mut Context, body: &[Stmt]) {
                 sources.insert(cx.var(*result), from);
             }
             Op::Store { to, value } => {
-                let from = sources[value];
-                let [address, offset, mask] = predicated_address(cx, from);
-                let arguments = [flat_address(cx, to), address, offset, cx.unary(Unary::Not, mask)];
-                cx.call_on(op::ASYNC_COPY, &arguments, &[], &[from.buffer], &[to.buffer]);
+                start_copy(cx, sources[value], to, cx.ty(*value).bytes());
             }
             lookup => cx.emit(lookup.clone()),
         }
     }
+}
+
+fn start_copy(cx: &mut Context, from: &Access, to: &Access, bytes: u32) {
+    let [address, offset, mask] = predicated_address(cx, from);
+    let arguments = [flat_address(cx, to), address, offset, cx.unary(Unary::Not, mask)];
+    cx.call_on(op::async_copy(bytes), &arguments, &[], &[from.buffer], &[to.buffer]);
+}
+
+/// Makes `cp.async`s of the copies that the script waits for, where they are pieces of 4, 8 or 16 bytes.
+pub fn select_copies_by_hand(cx: &mut Context) {
+    let mut kernel = std::mem::take(&mut cx.kernel.body);
+    visit::walk_mut(&mut kernel, &mut |stmt| {
+        let Op::Async { body, .. } = &mut stmt.op else { return };
+        let (mut body, mut sources) = (std::mem::take(body), FxHashMap::default());
+        visit::walk_mut(&mut body, &mut |inner| match &inner.op {
+            Op::Load { result, from } => _ = sources.insert(cx.var(*result), from.clone()),
+            Op::Store { to, value } if to.mask.is_none() && [4, 8, 16].contains(&cx.ty(*value).bytes()) => {
+                cx.span = inner.span;
+                if let Some(from) = sources.get(value) {
+                    inner.op = Op::NoBarrier { body: cx.block(|cx| start_copy(cx, from, to, cx.ty(*value).bytes())) };
+                }
+            }
+            _ => {}
+        });
+        remove_dead_code(cx, &mut body);
+        stmt.op = Op::NoBarrier { body };
+    });
+    cx.kernel.body = kernel;
 }
 
 /// Makes `cp.async`s of each of a producer's gathers, and leaves them together in a block.

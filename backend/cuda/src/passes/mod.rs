@@ -11,11 +11,13 @@ mod memory;
 mod multicast;
 mod registers;
 mod select;
+mod synchronization;
 mod tensor_memory;
 mod tma_stores;
 mod warp_specialization;
 mod warpgroup_ping_pong;
 
+pub use warp_specialization::in_one_lane;
 use wavetile_lower::pass;
 use wavetile_lower::pass::*;
 
@@ -50,6 +52,8 @@ pub static PIPELINE: Pipeline = Pipeline {
         pass!("tensor-memory", tensor_memory::run),
         ALLOCATE,
         BARRIERS,
+        pass!("proxy-fences", synchronization::prepare),
+        SYNCHRONIZATION,
         PEEL,
         pass!("fp8", fp8::run),
         MATH,

@@ -13,10 +13,10 @@ const PRODUCER_REGISTERS: u32 = 32;
 const GATHERING_REGISTERS: u32 = 72;
 const FEWEST_REGISTERS: u32 = 24;
 /// A thread with an even share of this many claims no more.
-const MOST_REGISTERS: u32 = 248;
+pub const MOST_REGISTERS: u32 = 248;
 
 /// The registers that each thread starts with.
-fn even_share(cx: &Context, workgroups: u32) -> u32 {
+pub fn even_share(cx: &Context, workgroups: u32) -> u32 {
     cx.target().architecture.registers_per_unit / (workgroups * cx.launch_threads()) / 8 * 8
 }
 

@@ -1,12 +1,12 @@
 //! Instruction selection: roles, rings, barriers, shuffles and memory accesses as NVIDIA's instructions.
 
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Binary, DType, Diagnostic, Op, Space};
+use wavetile_ir::{Binary, DType, Diagnostic, Op, Space, SyncKind};
 use wavetile_lower::Context;
 
 use super::mbarriers::Rings;
 use super::registers::Budget;
-use super::{accumulator_init, matrix_copies, memory, warp_specialization};
+use super::{accumulator_init, matrix_copies, memory, synchronization, warp_specialization};
 use crate::op;
 use crate::target_tags::Generation;
 
@@ -17,9 +17,12 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let budget = &Budget::of(cx);
     start_early(cx);
     let (threads, has_producer) = (cx.kernel.threads, cx.launch_threads() > cx.kernel.threads);
-    let fenced = Generation::of(cx.target()).has_tma && feeds_async_proxy(cx);
+    // A kernel that synchronises by hand has its fences already.
+    let is_by_hand = visit::any(&cx.kernel.body, &mut |stmt| stmt.op.sync_kind() == Some(SyncKind::ProxyFence));
+    let fenced = Generation::of(cx.target()).has_tma && !is_by_hand && feeds_async_proxy(cx);
     accumulator_init::run(cx);
     let mut rings = Rings::of(cx);
+    memory::select_copies_by_hand(cx);
     memory::select_gathers(cx);
     memory::select_async_copies(cx)?;
     memory::select_masked(cx)?;
@@ -69,6 +72,10 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
             }
             Some(Vec::new())
         }
+        Op::Sync(ref step) => {
+            synchronization::select(cx, step);
+            Some(Vec::new())
+        }
         Op::Signal { signal, token } => {
             rings.signal(cx, signal, token);
             Some(Vec::new())
@@ -86,9 +93,10 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 /// No kernel lets the next in sooner. That gains a little between short kernels, but packs the next one's workgroups
 /// onto whichever multiprocessors are free first.
 fn start_early(cx: &mut Context) {
-    cx.kernel.execution.starts_early =
+    cx.kernel.execution.starts_early |=
         cx.config.may_start_early && Generation::of(cx.target()).overlaps_launches;
-    if cx.kernel.execution.starts_early {
+    let waits_by_hand = visit::any(&cx.kernel.body, &mut |stmt| stmt.op.sync_kind() == Some(SyncKind::WaitForLaunch));
+    if cx.kernel.execution.starts_early && !waits_by_hand {
         let wait = cx.block(|cx| _ = cx.call(op::WAIT_FOR_LAUNCH, &[], &[]));
         cx.kernel.body.splice(..0, wait);
     }
@@ -99,6 +107,7 @@ fn feeds_async_proxy(cx: &Context) -> bool {
     let (mut stored, mut read) = (Vec::new(), Vec::new());
     visit::walk(&cx.kernel.body, &mut |stmt| match &stmt.op {
         Op::Call(call) => read.extend(call.reads.iter().copied()),
+        Op::Sync(_) => {}
         op => stored.extend(
             op.effects().into_iter().filter(|&(_, effect)| effect != Effect::Read).map(|(buffer, _)| buffer),
         ),

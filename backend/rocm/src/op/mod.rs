@@ -34,6 +34,8 @@ pub const SCHEDULING_BARRIER: Intrinsic = llvm("llvm.amdgcn.sched.barrier");
 /// Emits nothing, but needs a word in a vector register at this point.
 pub const USE: Intrinsic =
     Intrinsic::Assembly { template: Cow::Borrowed(""), constraints: Cow::Borrowed("v") };
+/// `s_sleep`: `(units of 64 cycles)`.
+pub const SLEEP: Intrinsic = llvm("llvm.amdgcn.s.sleep");
 /// `s_setprio`: `(priority)`, an `int16`.
 pub const PRIORITY: Intrinsic = llvm("llvm.amdgcn.s.setprio");
 /// `v_mov_b32` with DPP: `(old, value, control, row mask, bank mask, zero invalid lanes)`.

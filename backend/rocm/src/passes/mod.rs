@@ -38,6 +38,7 @@ pub static PIPELINE: Pipeline = Pipeline {
         pass!("xcd-remap", xcd::run),
         ALLOCATE,
         BARRIERS,
+        SYNCHRONIZATION,
         pass!("ping-pong", ping_pong::run),
         pass!("lds-prefetch", lds_prefetch::run),
         PEEL,

@@ -11,14 +11,7 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     memory::select(cx)?;
     cx.replace(|cx, op| match *op {
         Op::Barrier { global } => {
-            // A fence on shared memory would also drain the global loads that are meant to stay in flight.
-            let fence = if global { op::FENCE } else { op::ORDER };
-            cx.call(fence.clone(), &[], &[]);
-            if global {
-                wait_for_all(cx)
-            } else {
-                wait(cx, None, Some(0))
-            }
+            let fence = finish_accesses(cx, global);
             cx.call(op::BARRIER, &[], &[]);
             Some(cx.call(fence, &[], &[]))
         }
@@ -37,6 +30,19 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     })?;
     cx.kernel.execution.workgroups_per_unit = Some(residency(cx));
     Ok(())
+}
+
+/// Waits for the wave's accesses to LDS, and perhaps to global memory. Gives the fence that keeps later ones from moving up.
+pub fn finish_accesses(cx: &mut Context, global: bool) -> Intrinsic {
+            // A fence on shared memory would also drain the global loads that are meant to stay in flight.
+            let fence = if global { op::FENCE } else { op::ORDER };
+            cx.call(fence.clone(), &[], &[]);
+            if global {
+                wait_for_all(cx)
+            } else {
+                wait(cx, None, Some(0))
+            }
+    fence
 }
 
 /// Waits for every access to global memory and to LDS. A fence implies that, but in a loop LLVM 22 drops a fence's waits

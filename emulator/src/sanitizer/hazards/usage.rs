@@ -124,7 +124,7 @@ impl<'a> Usage<'a> {
 
     pub fn wait_states(&self) -> u32 {
         match self.instruction.operation {
-            Operation::Control(Control::Pause(count)) => count.max(1),
+            Operation::Control(Control::Pause(count) | Control::Sleep(count)) => count.max(1),
             _ => 1,
         }
     }

@@ -56,12 +56,18 @@ impl Builder {
         let later = self.open[depth..]
             .iter()
             .flat_map(|open| open.op.iter().flat_map(Op::blocks).chain([&open.body]));
-        let later = later.map(Vec::as_slice);
+        let later: Vec<_> = later.map(Vec::as_slice).collect();
         self.effort += own.len() as u64 / 4;
         // The tiles of a pool may overlap.
         let is_pooled =
             |buffer: &BufferId| !self.pools.is_empty() && self.buffers[*buffer].space == Space::Shared;
         let reads_pool = buffers.iter().any(is_pooled);
+        // Other threads may change memory as soon as these have synchronised with them.
+        let in_memory = |&buffer: &BufferId| matches!(self.buffers[buffer].space, Space::Shared | Space::Global);
+        let synchronizes = |block| visit::any(block, &mut |stmt| matches!(stmt.op, Op::Sync(_)));
+        if buffers.iter().any(in_memory) && std::iter::once(own).chain(later.iter().copied()).any(synchronizes) {
+            return true;
+        }
         let mut changed = std::iter::once(own).chain(later).flat_map(visit::changed);
         changed.any(|buffer| buffers.contains(&buffer) || reads_pool && is_pooled(&buffer))
     }

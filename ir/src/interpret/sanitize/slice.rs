@@ -24,6 +24,8 @@ pub(in crate::interpret) enum Node {
     Tensor(u32),
     /// What only a device knows: the results of vendors' instructions, and memory at an address.
     Unknown,
+    /// The order in which threads that synchronise by hand run.
+    Order,
 }
 
 type Edges = FxHashMap<Node, Vec<Node>>;
@@ -59,6 +61,12 @@ impl Dependences {
         let mut graph = Dependences { needs: Edges::default(), unknown: FxHashSet::default() };
         for kernel in &unit.kernels {
             graph.block(kernel, &kernel.body, None, None);
+            // When a statement runs, and so what it reads, depends on every step by which threads wait for each other.
+            crate::visit::walk(&kernel.body, &mut |stmt| {
+                if matches!(stmt.op, Op::Sync(_)) {
+                    graph.add(Node::Order, Node::Value(stmt));
+                }
+            });
             for (id, _) in
                 kernel.buffers.iter().filter(|(_, it)| it.space == Space::Global && it.address.is_some())
             {
@@ -144,7 +152,8 @@ impl Dependences {
     pub fn slice(&self, suspects: &Suspects, wanted: &[Node]) -> Slice {
         let users = suspects.contested.iter().flat_map(|contested| &contested.users);
         let places = suspects.strays.iter().chain(users).map(|&stmt| Node::Place(stmt));
-        let roots = places.chain(wanted.iter().copied()).filter(|&node| self.is_known(node));
+        let roots = places.chain(wanted.iter().copied()).chain([Node::Order]);
+        let roots = roots.filter(|&node| self.is_known(node));
         let mut watched = FxHashMap::<_, Watched>::default();
         for contested in &suspects.contested {
             watched

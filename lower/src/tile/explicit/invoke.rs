@@ -42,14 +42,14 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 
 /// Keeps barriers out of each branch on the thread in which the script has threads meet by its own instructions. Its sides are
 /// roles that run at the same time, so a barrier of the whole workgroup would stop the one that the other waits for.
-fn leave_roles_alone(
+pub(super) fn leave_roles_alone(
     cx: &Context,
     uniformity: &Uniformity,
     synchronises: &dyn Fn(&Stmt) -> bool,
     block: &mut [Stmt],
 ) {
     for stmt in block {
-        if !uniformity.diverges(&cx.kernel, stmt) {
+        if matches!(stmt.op, Op::Role { .. }) || !uniformity.diverges(&cx.kernel, stmt) {
             stmt.op.blocks_mut().for_each(|inner| leave_roles_alone(cx, uniformity, synchronises, inner));
         } else if visit::any(std::slice::from_ref(stmt), &mut { synchronises }) {
             stmt.op = Op::NoBarrier { body: vec![stmt.clone()] };

@@ -1,10 +1,12 @@
-//! The lower level of the language: scopes, explicit layouts and pools, and vendors' instructions.
+//! The lower level of the language: scopes and roles, explicit layouts and pools, asynchronous work, and vendors' instructions.
 //!
-//! The other passes never meet a scope. [`outline`] lowers each by itself and leaves a call in its place, which
+//! The other passes never meet a scope, or what a role holds. [`outline`] lowers each by itself and leaves a call in its place, which
 //! says what it reads and writes, and [`inline`] puts the code there once the rest is thread IR too.
 
+mod asynchrony;
 mod invoke;
 mod placement;
+mod roles;
 mod scope;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -51,17 +53,25 @@ fn outlined_call(cx: &mut Context, body: Block, effects: &[(BufferId, Effect)], 
 
 pub(crate) fn outline(cx: &mut Context) -> Result<(), Diagnostic> {
     placement::adopt(cx)?;
+    let mut concurrent = None;
+    if visit::any(&cx.kernel.body, &mut asynchrony::is_needed) && !asynchrony::leave_to_compiler(cx)? {
+        roles::check_scopes(cx)?;
+        crate::thread::wave_padding::plan(cx)?;
+        roles::place_operands(cx);
+        concurrent = Some(asynchrony::run(cx)?);
+    }
     let is_explicit = |stmt: &Stmt| matches!(stmt.op, Op::Scope { .. } | Op::Invoke(_));
     if visit::any(&cx.kernel.body, &mut |stmt| is_explicit(stmt)) {
         invoke::run(cx)?;
         scope::run(cx)?;
     }
+    concurrent.map_or(Ok(()), |concurrent| roles::run(cx, concurrent))?;
     // A schedule may give stages to a buffer that only one loop uses, and would not tell the code that has its
     // addresses. So those are used before and after everything.
     let mut exposed = Vec::new();
     visit::walk(&cx.kernel.body, &mut |stmt| {
-        if let Op::Call(call) = &stmt.op {
-            let named = call.reads.iter().chain(&call.writes).copied();
+        if let Op::Call(_) | Op::Sync(_) = &stmt.op {
+            let named = stmt.op.effects().into_iter().map(|(id, _)| id);
             exposed.extend(named.filter(|&id| cx.kernel.buffers[id].settled.is_some()));
         }
     });

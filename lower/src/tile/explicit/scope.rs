@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Axis, Binary, Block, BufferId, DType, Diagnostic, Digit, Expr, ExprId, Intrinsic, Op, Primitive, Purpose,
+    Axis, Binary, Block, Buffer, BufferId, Span, DType, Diagnostic, Digit, Expr, ExprId, Intrinsic, Op, Primitive, Purpose,
     Schedule, Space, Stmt,
 };
 
@@ -72,38 +72,25 @@ fn share_fragments(cx: &mut Context, block: Block) -> Block {
 
 /// Replaces every scope of this size with a call.
 fn lower(cx: &mut Context, threads: u32) -> Result<(), Diagnostic> {
-    let (mut small, group, selectors) = small_kernel(cx, threads);
-    pass::run(&mut small, pass::SCOPE, &mut Observer::default())?;
-    // The schedules that come later are for whole workgroups.
-    visit::walk_mut(&mut small.kernel.body, &mut |stmt| {
-        if let Op::For { schedule, .. } = &mut stmt.op {
-            *schedule = Schedule::Serial;
+    let ((_, group), thread) = (cx.define("group", DType::I32), cx.thread());
+    let whole = if threads == 1 { group } else { cx.add_scaled(thread, group, threads) };
+    let mut replaced = FxHashMap::from_iter([(thread, whole)]);
+    for id in cx.ids() {
+        if let Some(size) = cx.group_size(id).filter(|size| size.is_multiple_of(threads)) {
+            replaced.insert(id, cx.binary_int(Binary::Div, group, size / threads));
         }
+    }
+    let (mut whole, mut bodies) = (cx.kernel.body.clone(), Vec::new());
+    substitute(cx, &mut whole, replaced);
+    visit::walk(&whole, &mut |stmt| match &stmt.op {
+        Op::Scope { threads: own, body } if *own == threads => bodies.push((body.clone(), stmt.span)),
+        _ => {}
     });
-
-    // What stands outside the scopes' bodies is computed for them all.
-    let (mut prologue, mut bodies) = (Block::new(), vec![Block::new(); selectors.len()]);
-    let mut pending = std::mem::take(&mut small.kernel.body);
-    pending.reverse();
-    while let Some(stmt) = pending.pop() {
-        match stmt.op {
-            Op::If { condition, then, .. }
-                if let Some(place) = selectors.iter().position(|&own| own == condition) =>
-            {
-                bodies[place].extend(then);
-            }
-            Op::For { count, body, .. } if count == group => pending.extend(body.into_iter().rev()),
-            Op::Call(call) if call.intrinsic == OUTSIDE => {}
-            _ => prologue.push(stmt),
-        }
-    }
-    for body in &mut bodies {
-        small.kernel.body =
-            visit::instantiate(&[&prologue[..], body].concat(), &mut small, &mut FxHashMap::default());
-        barriers::run(&mut small)?;
-        *body = std::mem::take(&mut small.kernel.body);
-    }
-    absorb(cx, small, threads, &bodies);
+    let owns = |_, data: &Buffer| data.group == Some(threads);
+    let part = Part { threads, group, groups: cx.kernel.threads / threads, shares_tiles: false, owns: &owns };
+    let mut small = Small::new(cx, &part, whole, bodies);
+    let bodies = small.expand()?;
+    small.give_back(cx, &part, &bodies);
 
     let mut bodies = bodies.into_iter();
     cx.rewrite(|cx, op| {
@@ -127,31 +114,35 @@ fn lower(cx: &mut Context, threads: u32) -> Result<(), Diagnostic> {
 /// Stands for the code around the scopes, which gives the threads of a group different values.
 const OUTSIDE: Intrinsic = Intrinsic::Llvm(std::borrow::Cow::Borrowed("outside"));
 
-/// A kernel that runs the scopes of this size any number of times, in any order. Also gives the group's index in
-/// it, and the condition that each scope stands under.
-fn small_kernel<'a>(cx: &mut Context<'a>, threads: u32) -> (Context<'a>, ExprId, Vec<ExprId>) {
-    let ((_, group), thread) = (cx.define("group", DType::I32), cx.thread());
-    let whole = if threads == 1 { group } else { cx.add_scaled(thread, group, threads) };
-    let mut replaced = FxHashMap::from_iter([(thread, whole)]);
-    for id in cx.ids() {
-        if let Some(size) = cx.group_size(id).filter(|size| size.is_multiple_of(threads)) {
-            replaced.insert(id, cx.binary_int(Binary::Div, group, size / threads));
-        }
-    }
-    let mut whole = cx.kernel.body.clone();
-    substitute(cx, &mut whole, replaced);
-    let (mut selectors, mut turn) = (Vec::new(), Block::new());
-    visit::walk(&whole, &mut |stmt| match &stmt.op {
-        Op::Scope { threads: own, body } if *own == threads => {
+/// Threads whose code is lowered apart from the rest: each group of a scope, or a role.
+pub(super) struct Part<'a> {
+    pub threads: u32,
+    /// A variable for the group's index, and how many groups there are.
+    pub group: ExprId,
+    pub groups: u32,
+    /// Whether one copy of each shared tile that it makes is enough.
+    pub shares_tiles: bool,
+    /// Whether a fragment is in the registers of these threads.
+    pub owns: &'a dyn Fn(BufferId, &Buffer) -> bool,
+}
+
+/// A kernel that runs the bodies of a [`Part`] any number of times, in any order.
+pub(super) struct Small<'a> {
+    pub cx: Context<'a>,
+    group: ExprId,
+    /// The condition that each body stands under.
+    selectors: Vec<ExprId>,
+}
+
+impl<'a> Small<'a> {
+    /// `whole` is the kernel's body as these threads see it, and holds the `bodies`.
+    pub fn new(cx: &mut Context<'a>, part: &Part, whole: Block, bodies: Vec<(Block, Span)>) -> Small<'a> {
+        let (mut selectors, mut turn, group) = (Vec::new(), Block::new(), part.group);
+        for (then, span) in bodies {
             let (_, condition) = cx.define("", DType::Bool);
             selectors.push(condition);
-            turn.push(Stmt {
-                op: Op::If { condition, then: body.clone(), otherwise: Block::new() },
-                span: stmt.span,
-            });
+            turn.push(Stmt { op: Op::If { condition, then, otherwise: Block::new() }, span });
         }
-        _ => {}
-    });
     // A group has no producer.
     visit::walk_mut(&mut turn, &mut |stmt| {
         if let Op::Tile { primitive: Primitive::Copy { .. }, variant } = &mut stmt.op {
@@ -167,7 +158,7 @@ fn small_kernel<'a>(cx: &mut Context<'a>, threads: u32) -> (Context<'a>, ExprId,
         }
         let facts = cx.facts(leaf);
         let (low, high) = if leaf == group {
-            (0, (cx.kernel.threads / threads - 1).into())
+            (0, (part.groups - 1).into())
         } else {
             (facts.low, facts.high)
         };
@@ -199,17 +190,54 @@ fn small_kernel<'a>(cx: &mut Context<'a>, threads: u32) -> (Context<'a>, ExprId,
     let turns = Op::For { var, count: group, schedule: Schedule::Serial, body: turn };
     kernel.body = [Op::Call(outside), turns].map(|op| Stmt { op, span: kernel.span }).into();
     kernel.assumptions.extend(assumptions);
-    kernel.threads = threads;
-    for data in kernel.buffers.values_mut() {
-        if data.space == Space::Fragment && data.group != Some(threads) {
+    kernel.threads = part.threads;
+    for (id, data) in &mut kernel.buffers {
+        if data.space == Space::Fragment && !(part.owns)(id, data) {
             (data.space, data.layout) = (Space::Local, None);
         }
     }
-    (Context::new(kernel, Config { is_scope: true, ..cx.config }), group, selectors)
+    Small { cx: Context::new(kernel, Config { is_scope: true, ..cx.config }), group, selectors }
 }
 
-/// Takes over what the small kernel has made and decided, which is nothing of the buffers that it did not use.
-fn absorb(cx: &mut Context, small: Context, threads: u32, bodies: &[Block]) {
+/// The thread IR of each body, with its barriers.
+pub fn expand(&mut self) -> Result<Vec<Block>, Diagnostic> {
+    let Small { cx: small, group, selectors } = self;
+    pass::run(small, pass::SCOPE, &mut Observer::default())?;
+    // The schedules that come later are for whole workgroups.
+    visit::walk_mut(&mut small.kernel.body, &mut |stmt| {
+        if let Op::For { schedule, .. } = &mut stmt.op {
+            *schedule = Schedule::Serial;
+        }
+    });
+
+    // What stands outside the scopes' bodies is computed for them all.
+    let (mut prologue, mut bodies) = (Block::new(), vec![Block::new(); selectors.len()]);
+    let mut pending = std::mem::take(&mut small.kernel.body);
+    pending.reverse();
+    while let Some(stmt) = pending.pop() {
+        match stmt.op {
+            Op::If { condition, then, .. }
+                if let Some(place) = selectors.iter().position(|&own| own == condition) =>
+            {
+                bodies[place].extend(then);
+            }
+            Op::For { count, body, .. } if count == *group => pending.extend(body.into_iter().rev()),
+            Op::Call(call) if call.intrinsic == OUTSIDE => {}
+            _ => prologue.push(stmt),
+        }
+    }
+    for body in &mut bodies {
+        small.kernel.body =
+            visit::instantiate(&[&prologue[..], body].concat(), small, &mut FxHashMap::default());
+        barriers::run(small)?;
+        *body = std::mem::take(&mut small.kernel.body);
+    }
+    Ok(bodies)
+}
+
+/// Has `cx` take over what this kernel has made and decided, which is nothing of the buffers that it did not use.
+pub fn give_back(self, cx: &mut Context, part: &Part, bodies: &[Block]) {
+    let small = self.cx;
     let used: rustc_hash::FxHashSet<BufferId> =
         bodies.iter().flat_map(|body| visit::effects(body)).map(|(id, _)| id).collect();
     for (id, mut data) in small.kernel.buffers {
@@ -219,10 +247,10 @@ fn absorb(cx: &mut Context, small: Context, threads: u32, bodies: &[Block]) {
         }
         match cx.kernel.buffers.get_mut(id) {
             None => {
-                data.group = (data.space == Space::Shared).then_some(threads);
+                data.group = (data.space == Space::Shared && !part.shares_tiles).then_some(part.threads);
                 cx.kernel.buffers.push(data);
             }
-            Some(own) if own.space == Space::Fragment && own.group == Some(threads) => *own = data,
+            Some(own) if own.space == Space::Fragment && (part.owns)(id, own) => *own = data,
             Some(own) if is_used => *own = data,
             Some(_) => {}
         }
@@ -231,6 +259,8 @@ fn absorb(cx: &mut Context, small: Context, threads: u32, bodies: &[Block]) {
     cx.kernel.outlined = small.kernel.outlined;
     cx.kernel.execution = small.kernel.execution;
     cx.report.append(small.report);
+}
+
 }
 
 /// A group's thread IR, for the threads of the whole workgroup.
