@@ -346,6 +346,7 @@ impl Builder {
         self.drop_idle_carriers(&mut body, 0);
         self.coalesce(&mut body)?;
         self.settle_roles(&mut body)?;
+        self.order_handovers(&mut body)?;
         self.start_barriers(&mut body)?;
         // A lifted load must not meet a write that the script kept it from.
         let written: FxHashSet<BufferId> = visit::effects(&body)

@@ -43,6 +43,7 @@ mod expression;
 mod extract;
 mod function;
 mod generated;
+mod handover;
 mod invoke;
 mod io;
 mod maths;

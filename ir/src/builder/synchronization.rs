@@ -4,7 +4,7 @@ use num_integer::gcd;
 
 use super::{Array, Builder, Place, Result, Value};
 use crate::synchronization::{MAX_ARRIVALS, NAMED_BARRIERS, WARP};
-use crate::{Asynchronous, Binary, Block, BufferId, DType, Diagnostic, ExprId, Op, Space, Stmt, SyncKind};
+use crate::{Asynchronous, Binary, Block, Buffer, BufferId, DType, Diagnostic, ExprId, Op, Space, Stmt, SyncKind};
 use crate::{Synchronization, visit};
 
 /// The most elements of a copy by one thread.
@@ -40,7 +40,12 @@ impl Builder {
         if arrivals.is_empty() || arrivals.iter().any(|count| !(1..=MAX_ARRIVALS).contains(count)) {
             return Err(self.error(format!("each barrier's `arrive_count` must be at least 1, and at most {MAX_ARRIVALS}")));
         }
-        let array = self.allocate("", Space::Shared, DType::U64, &[(arrivals.len() as u32).into()])?;
+        self.add_barriers("", arrivals)
+    }
+
+    pub(super) fn add_barriers(&mut self, name: &str, arrivals: &[u32]) -> Result<Array> {
+        let shape = self.tile_shape(&[(arrivals.len() as u32).into()])?;
+        let array = self.add_buffer(Buffer::new(name, self.span, Space::Shared, DType::U64, shape))?;
         let (buffer, launch) = (self.data(array).buffer, self.kernel.launches);
         self.kernel.barriers.push(Barriers { buffer, arrivals: arrivals.to_vec(), launch });
         self.kernel.has_roles = true;

@@ -217,13 +217,30 @@ impl Pass<'_, '_> {
         Stmt { op: Op::Barrier { global: self.space == Space::Global }, span: before.span }
     }
 
+    /// The first statement since the last barrier that has a role which is ordered by hand.
+    fn first_waiter(&self, block: &[Stmt]) -> Option<usize> {
+        let is_barrier = |stmt: &Stmt| matches!(stmt.op, Op::Barrier { global } if global || self.space == Space::Shared);
+        let mut waits = |stmt: &Stmt| matches!(&stmt.op, Op::Role { body, .. } if is_by_hand(self.cx, body));
+        let since = block.iter().rposition(is_barrier).map_or(0, |place| place + 1);
+        (since..block.len()).find(|&place| visit::any(&block[place..=place], &mut waits))
+    }
+
     fn block(&mut self, block: &mut Block) -> Exposed {
         let mut whole = Exposed::nothing();
         for mut stmt in std::mem::take(block) {
             let part = self.statement(&mut stmt);
             if self.conflict(&mut whole.tail, &part.head) {
-                block.push(self.barrier(&stmt));
-                (whole.tail, whole.open) = (Effects::default(), false);
+                // A role that waits may be waiting for this very statement, so the barrier goes before that if it can.
+                let mut place = block.len();
+                whole.tail = Effects::default();
+                if let Some(waiter) = self.first_waiter(block) {
+                    let mut since = self.effects(&block[waiter..]);
+                    if !self.conflict(&mut since, &part.head) {
+                        (place, whole.tail) = (waiter, since);
+                    }
+                }
+                block.insert(place, self.barrier(&stmt));
+                whole.open = false;
             }
             if whole.open {
                 whole.head.extend(part.head);
@@ -249,6 +266,7 @@ impl Pass<'_, '_> {
                 self.conflict(&mut iteration.tail, &effects) || has_jump(slice::from_ref(stmt))
             });
             let first = first.expect("something conflicts");
+            let first = self.first_waiter(&body[..first]).unwrap_or(first);
             body.insert(first, self.barrier(&body[first]));
             iteration.head = self.effects(&body[..first]);
         }
