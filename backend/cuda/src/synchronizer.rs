@@ -1,7 +1,7 @@
 //! NVIDIA's part of synchronisation by hand: what each generation has, and the copies that a script gives to TMA.
 
 use num_integer::gcd;
-use wavetile_ir::{Asynchronous, Axis, Binary, DType, ExprId, Layout, Region};
+use wavetile_ir::{Asynchronous, Axis, Binary, Call, DType, ExprId, Layout, Region};
 use wavetile_lower::Context;
 use wavetile_lower::thread::synchronization::{Instructions, Issuers, Synchronizer};
 use wavetile_target_tags::Target;
@@ -154,6 +154,11 @@ impl Synchronizer for Cuda {
             }
         });
         Ok(())
+    }
+
+    fn named_barrier_of(&self, call: &Call) -> Option<ExprId> {
+        let is_named = [op::ROLE_BARRIER, op::BARRIER_ARRIVE].contains(&call.intrinsic);
+        call.arguments.first().copied().filter(|_| is_named)
     }
 
     fn fence(&self, cx: &mut Context, _: bool) {

@@ -14,7 +14,7 @@ use std::ops::Range;
 use wavetile_ir::synchronization::{NAMED_BARRIERS, WARP, word};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Asynchronous, Axis, Binary, Block, BufferId, Combine, DType, Diagnostic, ExprId, Layout, Op, Purpose,
+    Access, Asynchronous, Axis, Binary, Block, BufferId, Call, Combine, DType, Diagnostic, ExprId, Layout, Op, Purpose,
     Region, Space, Stmt, SyncKind, Synchronization,
 };
 use wavetile_target_tags::Target;
@@ -55,6 +55,11 @@ pub trait Synchronizer {
     /// layout; or changes nothing, and says why they cannot.
     fn start_tensor_copy(&self, _: &mut Context, _: Asynchronous, _: [&Region; 2], _: &Issuers) -> Result<(), String> {
         Err(String::new())
+    }
+
+    /// The named barrier that one of the vendor's own instructions uses, if it uses one.
+    fn named_barrier_of(&self, _: &Call) -> Option<ExprId> {
+        None
     }
 
     /// Emits what puts the thread's accesses to shared memory, and perhaps to global memory, before those that follow.
@@ -99,7 +104,7 @@ struct Pass {
     has: Instructions,
     /// The words of the named barriers, where they need any.
     named: Option<BufferId>,
-    /// The named barriers that the script leaves free, and the roles that have taken them, from the last.
+    /// The named barriers that the script leaves free, and the roles that have taken the first of them.
     free: Vec<u32>,
     roles: Vec<Range<u32>>,
     /// The arrivals that each `mbarrier` waits for.
@@ -114,19 +119,22 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     let mut pass = Pass {
         has: cx.config.backend.synchronizer().instructions(cx.target()),
         named: cx.kernel.buffers.keys().find(|&buffer| cx.purpose(buffer) == Purpose::NamedBarriers),
-        free: (1..NAMED_BARRIERS).rev().collect(),
+        free: (1..NAMED_BARRIERS).collect(),
         roles: Vec::new(),
         counts: Vec::new(),
     };
-    visit::walk(&body, &mut |stmt| match &stmt.op {
-        Op::Sync(Synchronization { kind: SyncKind::NamedWait | SyncKind::NamedArrive, operands, .. }) => {
-            let ids = cx.facts(operands[0]);
+    visit::walk(&body, &mut |stmt| {
+        let taken = match &stmt.op {
+            Op::Sync(Synchronization { kind: SyncKind::NamedWait | SyncKind::NamedArrive, operands, .. }) => Some(operands[0]),
+            Op::Sync(Synchronization { kind: SyncKind::Init, barriers, operands, .. }) => {
+                return pass.counts.extend(barriers.map(|buffer| (buffer, operands[1])));
+            }
+            Op::Call(call) => cx.config.backend.synchronizer().named_barrier_of(call),
+            _ => None,
+        };
+        if let Some(ids) = taken.map(|id| cx.facts(id)) {
             pass.free.retain(|&id| !(ids.low..=ids.high).contains(&id.into()));
         }
-        Op::Sync(Synchronization { kind: SyncKind::Init, barriers, operands, .. }) => {
-            pass.counts.extend(barriers.map(|buffer| (buffer, operands[1])));
-        }
-        _ => {}
     });
     cx.kernel.body = pass.block(cx, body, &(0..cx.kernel.threads))?;
     if !padded.is_empty() {
