@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::host::Plan;
-use crate::{Diagnostic, Span, Unit, verify};
+use crate::{Combine, Diagnostic, Kernel, Op, Span, Unit, verify, visit};
 
 const FORMAT: &str = "wavetile-ir";
 
 /// The newest version that is read. A file is written in the oldest that holds it.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// How deep brackets may nest: four for each block, and room for what the innermost holds.
 const MAX_DEPTH: usize = 4 * verify::MAX_NESTING + 32;
@@ -20,9 +20,18 @@ struct File<U> {
     unit: U,
 }
 
+/// The oldest version that holds a kernel.
+fn format_version(kernel: &Kernel) -> u32 {
+    let synchronizes = visit::any(&kernel.body, &mut |stmt| match stmt.op {
+        Op::Atomic { combine, .. } => !matches!(combine, Combine::Sum | Combine::Max | Combine::Min),
+        ref op => matches!(op, Op::Role { .. } | Op::Sync(_) | Op::Async { .. }),
+    });
+    if synchronizes { 3 } else { 1 }
+}
+
 /// The text of a unit's file.
 pub fn write(unit: &Unit) -> String {
-    let version = unit.plans.iter().map(Plan::format_version).fold(1, u32::max);
+    let version = unit.plans.iter().map(Plan::format_version).chain(unit.kernels.iter().map(format_version)).fold(1, u32::max);
     let file = File { format: FORMAT.to_owned(), version, unit };
     serde_json::to_string(&file).expect("the IR has no map with odd keys") + "\n"
 }

@@ -61,13 +61,21 @@ pub enum Combine {
     /// The bits that both have. Only in atomics of thread IR, so no file holds it.
     #[serde(skip)]
     And,
-    /// The bits that either has, likewise.
-    #[serde(skip)]
+    /// The bits that either has. Only in atomics.
     Or,
+    /// The first, which makes an atomic a load. It has a result.
+    Keep,
+    /// The second, which makes an atomic a store. It has none.
+    Replace,
 }
 
 impl Combine {
-    /// The operation on two numbers.
+    /// Whether it combines two numbers at all.
+    pub fn is_operation(self) -> bool {
+        !matches!(self, Combine::Keep | Combine::Replace)
+    }
+
+    /// The operation on two numbers, if it [is one](Self::is_operation).
     pub fn operation(self) -> Binary {
         match self {
             Combine::Sum => Binary::Add,
@@ -75,6 +83,7 @@ impl Combine {
             Combine::Min => Binary::Min,
             Combine::And => Binary::And,
             Combine::Or => Binary::Or,
+            Combine::Keep | Combine::Replace => unreachable!("it only chooses"),
         }
     }
 }
@@ -377,7 +386,7 @@ pub enum Op {
         /// The statements.
         body: Block,
     },
-    /// A step of synchronisation by hand. Not inside a `Parallel`.
+    /// A step of synchronisation by hand.
     Sync(Synchronization),
     /// Work that the script waits for itself, and until then does not disturb.
     Async {

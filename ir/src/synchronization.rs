@@ -70,6 +70,9 @@ pub enum SyncKind {
     WaitForLaunch,
     /// Lets the next launch start, if that waits for this one by itself.
     TriggerLaunch,
+    /// `(whether all threads see such fences in one order)`: orders the thread's accesses, for the whole device. This step
+    /// alone may be inside a `Parallel`.
+    Fence,
     /// In lowering: the GEMM before it is left in flight.
     #[serde(skip_serializing)]
     GemmStarted,
@@ -126,6 +129,7 @@ impl SyncKind {
             Expect | Wait | NamedWait | NamedArrive => &[None, None],
             WaitCopies | WaitGemms => &[PENDING],
             WaitStores => &[PENDING, Some(0..2)],
+            Fence => &[Some(0..2)],
             SetRegisters => &[Some(24..257), Some(0..2)],
             _ => &[],
         }

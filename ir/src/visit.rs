@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::intrinsic::{Invocation, Passing};
-use crate::{Access, Asynchronous, Block, BufferId, ExprId, Exprs, Op, Primitive, Region, Stmt, Var};
+use crate::{Access, Asynchronous, Block, BufferId, Combine, ExprId, Exprs, Op, Primitive, Region, Stmt, Var};
 
 /// What a statement does to a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -218,6 +218,8 @@ impl Op {
         match self {
             Op::Load { from, .. } => vec![(from.buffer, Read)],
             Op::Store { to, .. } => vec![(to.buffer, Write)],
+            Op::Atomic { combine: Combine::Keep, to, .. } => vec![(to.buffer, Read)],
+            Op::Atomic { combine: Combine::Replace, to, .. } => vec![(to.buffer, Write)],
             Op::Atomic { to, .. } => vec![(to.buffer, Atomic)],
             Op::Call(call) => {
                 let reads = call.reads.iter().map(|&buffer| (buffer, Read));

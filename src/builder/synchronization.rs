@@ -45,6 +45,13 @@ impl Builder {
         self.value(|inner| inner.elect(threads))
     }
 
+    /// Makes the threads meet, and gives in how many of them a condition holds.
+    #[track_caller]
+    pub fn count_threads(&self, holds: impl Operand) -> Value<'_> {
+        let holds = holds.number(self);
+        self.value(|inner| inner.count_threads(holds))
+    }
+
     /// An `mbarrier` for each count of arrivals. This gives the first, and [`Barrier::nth`] the others.
     #[track_caller]
     pub fn barriers(&self, arrivals: &[u32]) -> Barrier<'_> {

@@ -120,6 +120,11 @@ impl Synchronizer for Cuda {
         let Boxes { layout, align, swizzle_bytes, width } = boxes(cx, tensor, tile)?;
         let (bytes, mut one_box) = (cx.element_type(tile.buffer).bits() / 8, tensor.clone());
         let row = std::mem::replace(one_box.extents.last_mut().expect("it is as wide as the tile"), width);
+        // A box has a limit of rows too. Each must start where the swizzle does.
+        let down = [tensor, tile].map(|region| region.extents.iter().position(|&extent| extent > 1).unwrap_or(0));
+        let rows = one_box.extents[down[0]];
+        let height = if rows > EXTENT_LIMIT && rows.is_multiple_of(8) { gcd(rows, EXTENT_LIMIT) } else { rows };
+        one_box.extents[down[0]] = height;
         let total = tile.extents.iter().product::<u32>() * bytes;
         if work == Asynchronous::Store {
             // A store cannot start before the tensor, and writes whole pieces of 16 bytes.
@@ -139,10 +144,14 @@ impl Synchronizer for Cuda {
             } else {
                 None
             };
-            for first in (0..row).step_by(width as usize) {
-                let [coordinates, place] = [tensor, tile].map(|region| {
-                    let (&last, outer) = region.start.split_last().expect("it has a dimension");
-                    [outer, &[cx.binary_int(Binary::Add, last, first)]].concat()
+            let across = |top| (0..row).step_by(width as usize).map(move |left| (top, left));
+            for (top, left) in (0..rows).step_by(height as usize).flat_map(across) {
+                let [coordinates, place] = [(tensor, down[0]), (tile, down[1])].map(|(region, down)| {
+                    let mut start = region.start.clone();
+                    for (dim, offset) in [(down, top), (start.len() - 1, left)] {
+                        start[dim] = cx.binary_int(Binary::Add, start[dim], offset);
+                    }
+                    start
                 });
                 let mut arguments = vec![shared_address(cx, tile.buffer, &place), map];
                 arguments.extend(barrier);
@@ -163,6 +172,13 @@ impl Synchronizer for Cuda {
 
     fn fence(&self, cx: &mut Context, _: bool) {
         cx.call(op::WORKGROUP_FENCE, &[], &[]);
+    }
+
+    fn device_fence(&self, cx: &mut Context, is_sequential: bool) {
+        if is_sequential {
+            cx.call(op::SEQUENTIAL_FENCE, &[], &[]);
+        }
+        cx.call(op::DEVICE_FENCE, &[], &[]);
     }
 
     fn pause(&self, cx: &mut Context) {

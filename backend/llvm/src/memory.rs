@@ -1,6 +1,6 @@
 //! Loads, stores and atomics, and the calls of vendors' instructions.
 
-use inkwell::llvm_sys::core::{LLVMBuildAtomicRMWSyncScope, LLVMBuildFenceSyncScope, LLVMGetSyncScopeID};
+use inkwell::llvm_sys::core::{LLVMBuildAtomicRMWSyncScope, LLVMBuildFenceSyncScope, LLVMGetSyncScopeID, LLVMSetAtomicSyncScopeID};
 use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp};
 use inkwell::types::{BasicType, BasicTypeEnum, FunctionType};
 use inkwell::values::{
@@ -126,6 +126,24 @@ impl<'c> Emitter<'_, 'c> {
                     self.keep_apart(false);
                 }
             }
+            Op::Atomic { combine: Combine::Keep | Combine::Replace, to, value, result } => {
+                let (ty, pointer) = (self.kernel.exprs.ty(*value), self.pointer(to)?);
+                let access = match result {
+                    Some(result) => {
+                        let loaded = self.builder.build_load(self.ty(ty), pointer, "")?;
+                        self.vars.insert(*result, loaded);
+                        loaded.as_instruction_value().expect("a load is an instruction")
+                    }
+                    None => {
+                        let stored = self.stored(*value)?;
+                        self.builder.build_store(pointer, stored)?
+                    }
+                };
+                access.set_alignment(ty.bytes()).expect("it is a power of two");
+                access.set_atomic_ordering(inkwell::AtomicOrdering::Monotonic).expect("it is a load or a store");
+                // SAFETY: the instruction is live, and atomic.
+                unsafe { LLVMSetAtomicSyncScopeID(access.as_value_ref(), self.atomic_scope(to.buffer)) };
+            }
             Op::Atomic { combine, to, value, result } => {
                 let (dtype, old) = (self.kernel.exprs.dtype(*value), self.atomic(*combine, to, *value)?);
                 if let Some(result) = result {
@@ -140,6 +158,10 @@ impl<'c> Emitter<'_, 'c> {
     fn scope(&self, name: &str) -> u32 {
         // SAFETY: the name is passed with its length.
         unsafe { LLVMGetSyncScopeID(self.context.raw(), name.as_ptr().cast(), name.len()) }
+    }
+
+    fn atomic_scope(&self, buffer: BufferId) -> u32 {
+        self.scope(self.machine.atomic_scopes[usize::from(self.kernel.buffers[buffer].space == Space::Global)])
     }
 
     fn atomic(&mut self, combine: Combine, to: &Access, value: ExprId) -> Emitted<BasicValueEnum<'c>> {
@@ -157,10 +179,9 @@ impl<'c> Emitter<'_, 'c> {
             Combine::Min => min,
             Combine::And => LLVMAtomicRMWBinOpAnd,
             Combine::Or => LLVMAtomicRMWBinOpOr,
+            Combine::Keep | Combine::Replace => unreachable!("these are loads and stores"),
         };
-        let scope = self.scope(
-            self.machine.atomic_scopes[usize::from(self.kernel.buffers[to.buffer].space == Space::Global)],
-        );
+        let scope = self.atomic_scope(to.buffer);
         let (pointer, value) = (self.pointer(to)?, self.stored(value)?);
         if dtype.bits() == 16
             && !value.is_vector_value()

@@ -17,6 +17,12 @@ impl Synchronizer for Rocm {
         cx.call(fence, &[], &[]);
     }
 
+    fn device_fence(&self, cx: &mut Context, _: bool) {
+        select::wait_for_all(cx);
+        cx.call(op::DEVICE_FENCE, &[], &[]);
+        select::wait_for_all(cx);
+    }
+
     fn pause(&self, cx: &mut Context) {
         let shortest = cx.i32(1);
         cx.call(op::SLEEP, &[shortest], &[]);

@@ -155,7 +155,7 @@ impl Builder {
                 }
             }
             Op::Atomic { combine, to, .. } if to.buffer == buffer => {
-                can &= accumulations.iter().all(|each| each.op == combine.operation());
+                can &= combine.is_operation() && accumulations.iter().all(|each| each.op == combine.operation());
             }
             _ => {}
         });

@@ -364,6 +364,9 @@ impl Builder {
             return Err(self
                 .error(format!("an atomic needs elements of 16 bits or more, and `{name}` holds {dtype}")));
         }
+        if combine == Combine::Or && dtype.is_float() {
+            return Err(self.error(format!("only integers have bits to set, and `{name}` holds {dtype}")));
+        }
         let (value, to) = (self.expr_as(value, dtype)?, self.access(array, indices, mask));
         let result = fetch.then(|| self.define("", dtype));
         let per_thread = result.map(|(var, _)| (var, 1)).filter(|_| !self.in_parallel());

@@ -36,6 +36,15 @@ fn find(block: &[Stmt], test: impl Fn(&Stmt) -> bool) -> Option<&Stmt> {
     found
 }
 
+/// Whether all of a block's work for several threads is in roles, as where an `elif` chooses among them.
+fn only_holds_roles(block: &[Stmt]) -> bool {
+    block.iter().all(|stmt| match &stmt.op {
+        Op::Role { .. } => true,
+        Op::Invoke(_) | Op::Shuffle { .. } | Op::Break | Op::Continue => false,
+        op => !is_collective(stmt) && !op.orders_threads() && op.blocks().all(|inner| only_holds_roles(inner)),
+    })
+}
+
 fn refusal(collective: &Stmt, cause: Span, remark: &str) -> Diagnostic {
     let what = match collective.op {
         Op::Barrier { .. } => "this barrier",
@@ -236,6 +245,7 @@ impl Builder {
                 _ if wants_role && let Some(role) = self.as_role(condition, &side, true, span) => role,
                 _ if whole.is_none() && !is_by_hand => self.predicate(side, condition, span),
                 _ if whole.is_some() && is_threadless => side,
+                _ if count.is_some() && only_holds_roles(&side) => self.predicate(side, condition, span),
                 (Some(collective), ..) => {
                     let error = refusal(whole.unwrap_or(collective), span, "this condition depends on the thread");
                     return Err(if self.in_scope() { error } else { error.help(
@@ -279,7 +289,7 @@ impl Builder {
                 | Op::Atomic { to: access, .. } => {
                     self.restrict(access, condition);
                 }
-                Op::Barrier { .. } | Op::Shuffle { .. } | Op::Break | Op::Continue => {}
+                Op::Barrier { .. } | Op::Role { .. } | Op::Shuffle { .. } | Op::Break | Op::Continue => {}
                 op if op.blocks().any(|inner| find(inner, is_collective).is_some())
                     || matches!(op, Op::If { .. }) =>
                 {

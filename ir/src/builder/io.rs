@@ -64,7 +64,8 @@ impl Builder {
                 let dtype = kernel.buffers[to.buffer].dtype;
                 let place = kernel.parameters.iter().position(|known| *known == Parameter::Tensor(to.buffer));
                 if let Some(Operand::Tensor(index)) = place.map(|place| launch.arguments[place])
-                    && (dtype.is_float() || *combine != Combine::Sum)
+                    && combine.is_operation()
+ && (dtype.is_float() || *combine != Combine::Sum)
                 {
                     atomics.insert(self.plan.owner(index));
                 }

@@ -4,7 +4,7 @@ use num_integer::gcd;
 
 use super::{Array, Builder, Place, Result, Value};
 use crate::synchronization::{MAX_ARRIVALS, NAMED_BARRIERS, WARP};
-use crate::{Asynchronous, Binary, Block, Buffer, BufferId, DType, Diagnostic, ExprId, Op, Space, Stmt, SyncKind};
+use crate::{Asynchronous, Binary, Block, Buffer, BufferId, Combine, DType, Diagnostic, ExprId, Op, Space, Stmt, SyncKind};
 use crate::{Synchronization, visit};
 
 /// The most elements of a copy by one thread.
@@ -159,6 +159,19 @@ impl Builder {
         }
         self.kernel.has_roles = true;
         self.value(inside)
+    }
+
+    /// Makes the threads meet, and gives in how many of them a condition holds.
+    pub fn count_threads(&mut self, holds: Value) -> Result<Value> {
+        self.need_workgroup("a vote of all threads")?;
+        let holds = self.cast(holds, DType::Bool)?;
+        let votes = self.allocate("votes", Space::Shared, DType::I32, &[1.into()])?;
+        self.fill(&votes.into(), 0.into())?;
+        self.begin_if(holds)?;
+        self.atomic(Combine::Sum, votes, &[0.into()], 1.into(), false)?;
+        self.end()?;
+        self.barrier(false)?;
+        self.load(votes, &[0.into()])
     }
 
     /// Begins work that finishes later.

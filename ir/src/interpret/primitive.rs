@@ -193,7 +193,7 @@ impl Workgroup<'_> {
             .map(|bits| cast(dtype, wide, magnitude(bits)))
             .collect();
         let identity = match (reduce.combine, dtype.is_float()) {
-            (Combine::Sum | Combine::Or, _) => 0,
+            (Combine::Sum | Combine::Or | Combine::Keep | Combine::Replace, _) => 0,
             (Combine::And, _) => encode_int(dtype, -1),
             (Combine::Max, true) if reduce.absolute => 0,
             (Combine::Max, true) => f64::NEG_INFINITY.to_bits(),

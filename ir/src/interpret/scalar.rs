@@ -87,7 +87,11 @@ pub(super) fn binary(op: Binary, dtype: DType, a: u64, b: u64) -> u64 {
 }
 
 pub(super) fn combine(combine: Combine, dtype: DType, a: u64, b: u64) -> u64 {
-    binary(combine.operation(), dtype, a, b)
+    match combine {
+        Combine::Keep => a,
+        Combine::Replace => b,
+        _ => binary(combine.operation(), dtype, a, b),
+    }
 }
 
 pub(super) fn cast(from: DType, to: DType, bits: u64) -> u64 {

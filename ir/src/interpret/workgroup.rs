@@ -18,7 +18,7 @@ use super::{Interpreter, scalar};
 use crate::bind::{contiguous_strides, tuple};
 use crate::intrinsic::{Invocation, Kind};
 use crate::number::{decode_float, decode_int};
-use crate::{BufferId, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var};
+use crate::{BufferId, Combine, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var};
 
 /// The most workgroups in a grid.
 const MAX_WORKGROUPS: i128 = 1 << 28;
@@ -420,9 +420,14 @@ impl<'a> Workgroup<'a> {
             Op::Atomic { combine, to, value, result } => {
                 let (value, mut old) = (self.eval(*value, active), vec![0; self.threads]);
                 for (thread, offset) in self.locate(to, active)? {
-                    old[thread] = self.read(to.buffer, offset)?;
+                    if *combine != Combine::Replace {
+                        old[thread] = self.read(to.buffer, offset)?;
+                    }
                     if self.slice.is_some() {
                         self.record(to.buffer, offset, thread, Use::Atomic)?;
+                    }
+                    if *combine == Combine::Keep {
+                        continue;
                     }
                     let window = &self.windows[to.buffer];
                     let new = scalar::combine(*combine, window.dtype, old[thread], value.at(thread));

@@ -14,7 +14,6 @@ type Target<'t> = (Cursor<'t>, Option<Type>);
 fn combine_named(name: &str) -> Option<Combine> {
     match name {
         "and" => Some(Combine::And),
-        "or" => Some(Combine::Or),
         _ => case_named(name),
     }
 }

@@ -3,7 +3,7 @@
 use super::{Checked, MAX_NESTING, MAX_RANK, Stage, Verifier, ensure, layout, tile};
 use crate::intrinsic::{Invocation, Kind, Passing, Registers};
 use crate::synchronization::{includes, is_role};
-use crate::{Access, Asynchronous, Buffer, BufferId, Synchronization, DType, Gemm, Kernel, Op, Primitive, Region, Space, Stmt, Token, Type};
+use crate::{Access, Asynchronous, Buffer, BufferId, Combine, SyncKind, Synchronization, DType, Gemm, Kernel, Op, Primitive, Region, Space, Stmt, Token, Type};
 
 /// What encloses a block.
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ impl<'a> Verifier<'a> {
             Op::Async { .. } => ensure!(self.stage != Stage::Thread && !context.in_parallel, "asynchronous work cannot be here"),
             Op::Sync(step) => {
                 let is_early = self.stage == Stage::Tile && (step.kind.is_internal() || !step.guards.is_empty());
-                let is_misplaced = context.in_parallel || context.in_scope && step.kind.blocks();
+                let is_misplaced = context.in_parallel && step.kind != SyncKind::Fence || context.in_scope && step.kind.blocks();
                 ensure!(self.stage != Stage::Thread && !is_early && !is_misplaced, "this step of synchronisation cannot be here");
             }
             Op::Invoke(Invocation { kind, name, .. }) => {
@@ -206,8 +206,14 @@ impl<'a> Verifier<'a> {
         match op {
             Op::Load { from, .. } => self.access(from, results[0]).map(drop)?,
             Op::Store { to, value } => self.access(to, exprs.ty(*value)).map(drop)?,
-            Op::Atomic { to, value, .. } => {
-                let Buffer { space, name, .. } = self.access(to, exprs.ty(*value))?;
+            Op::Atomic { combine, to, value, result } => {
+                let Buffer { space, name, dtype, .. } = self.access(to, exprs.ty(*value))?;
+                let fits = match combine {
+                    Combine::Sum | Combine::Max | Combine::Min => true,
+                    Combine::And | Combine::Or => !dtype.is_float() && *space != Space::Fragment,
+                    _ => dtype.bits() >= 16 && *space != Space::Fragment && result.is_some() == (*combine == Combine::Keep),
+                };
+                ensure!(fits, "`{name}` cannot have this atomic");
                 ensure!(*space != Space::Local, "`{name}` is a thread's own, so it has no atomics");
                 gives(exprs.ty(*value))?;
             }
@@ -309,6 +315,9 @@ impl<'a> Verifier<'a> {
 
     fn primitive(&mut self, primitive: &Primitive) -> Checked {
         let shape = |region: &Region| squeezed(region.extents.iter().copied());
+        if let Primitive::Reduce(crate::Reduce { combine, .. }) | Primitive::Scan { combine, .. } = primitive {
+            ensure!(matches!(combine, Combine::Sum | Combine::Max | Combine::Min), "only an atomic combines by {combine:?}");
+        }
         match primitive {
             Primitive::Copy { from, to } => {
                 ensure!(shape(from) == shape(to), "a copy goes from {:?} to {:?}", from.extents, to.extents);

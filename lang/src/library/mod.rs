@@ -7,6 +7,7 @@ macro_rules! operations {
     };
 }
 
+mod atomics;
 mod device;
 mod explicit;
 mod expressions;
@@ -80,6 +81,7 @@ const OTHER_ROOTS: &[&str] =
 const OWN: &[&[Builtin]] = &[
     structure::TABLE,
     tiles::TABLE,
+    atomics::TABLE,
     reducers::TABLE,
     expressions::TABLE,
     expressions::REDUCTIONS,
@@ -207,7 +209,7 @@ pub fn operations() -> Vec<(&'static str, &'static str, Vec<Operation>)> {
     };
     vec![
         subject("Functions, tensors and loops", "T", &[structure::TABLE]),
-        subject("Tiles", "T", &[tiles::TABLE, reducers::TABLE]),
+        subject("Tiles", "T", &[tiles::TABLE, atomics::TABLE, reducers::TABLE]),
         subject("Tile expressions", "T", &[expressions::TABLE, expressions::REDUCTIONS]),
         subject("Numbers", "T", &[scalars::TABLE]),
         subject("Threads and the device", "T", &[device::TABLE, warps::TABLE]),

@@ -1,17 +1,21 @@
 //! TileLang's names for kernels that are scheduled by hand: roles, `mbarrier`s, named barriers, and asynchronous copies
 //! and GEMMs.
 
-use wavetile_ir::builder::{Place, Result, TensorCopy};
-use wavetile_ir::{Asynchronous, SyncKind};
+use wavetile_ir::builder::{self, Place, Result, TensorCopy};
+use wavetile_ir::{Asynchronous, Binary, SyncKind};
 
+use super::warps::flag;
 use super::{Builtin, row};
 use crate::evaluator::Evaluator;
 use crate::value::Value;
 
 pub const TABLE: &[Builtin] = operations![
-    /// In `with`, has only these warpgroups of 128 threads run the block, as a role.
+    /// In `with`, has only these warpgroups of 128 threads run the block, as a role; with -1, all.
     #[rust = "a branch on [Builder::in_warpgroups]"]
     row("ws|WarpSpecialize", "*warp_group_idx", |e, a| {
+        if e.items(a[0])?.iter().any(|warpgroup| warpgroup.as_int() == Some(-1)) {
+            return Ok(e.record(&[("role", Value::Bool(true))]));
+        }
         let warpgroups = counts(e, a[0], "a warpgroup")?;
         let condition = e.builder.in_warpgroups(&warpgroups)?;
         Ok(e.record(&[("role", condition.into())]))
@@ -22,6 +26,15 @@ pub const TABLE: &[Builtin] = operations![
         let threads = e.small(a[0], "a number of threads")?;
         e.builder.elect(threads).map(Value::from)
     }),
+    /// Makes the threads meet, and gives in how many the predicate holds.
+    #[rust = "[Builder::count_threads]"]
+    row("syncthreads_count", "predicate", |e, a| vote(e, Binary::Ne, a[0]).map(Value::from)),
+    /// The same, and gives 1 if it holds in any, and otherwise 0.
+    #[rust = "[Builder::count_threads]"]
+    row("syncthreads_or", "predicate", |e, a| vote(e, Binary::Ne, a[0]).and_then(|count| flag(e, Binary::Ne, count))),
+    /// The same, and gives 1 if it holds in all.
+    #[rust = "[Builder::count_threads]"]
+    row("syncthreads_and", "predicate", |e, a| vote(e, Binary::Eq, a[0]).and_then(|count| flag(e, Binary::Eq, count))),
     /// An `mbarrier` whose phases each end after this many arrivals, or one for each count of a list.
     #[rust = "[Builder::barriers]"]
     row("alloc_barrier", "arrive_count", |e, a| {
@@ -137,6 +150,12 @@ pub const TABLE: &[Builtin] = operations![
     #[rust = "[Builder::trigger_launch]"]
     row("pdl_trigger", "", |e, a| step(e, SyncKind::TriggerLaunch, None, a)),
 ];
+
+/// The count of the threads whose predicate compares so with zero.
+fn vote<'a>(e: &mut Evaluator<'a>, op: Binary, predicate: Value<'a>) -> Result<builder::Value> {
+    let holds = e.scalar(predicate).and_then(|predicate| e.builder.binary(op, predicate, 0.into()))?;
+    e.builder.count_threads(holds)
+}
 
 /// One number, or a list of them.
 fn counts<'a>(e: &mut Evaluator<'a>, value: Value<'a>, what: &str) -> Result<Vec<u32>> {

@@ -310,10 +310,12 @@ fn scan<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<
 }
 
 fn atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
+    let order = super::atomics::order(e, a[2])?;
+    super::atomics::ordered(e, order, |e| relaxed_atomic(e, a, combine))
+}
+
+fn relaxed_atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
     let fetch = e.truth(a[3])?;
-    if !matches!(a[2], Value::None | Value::Str("relaxed")) {
-        return Err(e.error("atomics are relaxed, and no other `memory_order` is supported"));
-    }
     if !fetch && a[..2].iter().any(|&side| matches!(side, Value::Tile(_)) && e.is_tile(side)) {
         let (to, from) = (e.operand(a[0])?, e.operand(a[1])?);
         let to = e.builder.starting_at(&to, &from)?;

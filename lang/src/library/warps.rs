@@ -81,7 +81,7 @@ fn vote<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], truth: bool) -> Result<Numbe
     e.builder.ballot(holds)
 }
 
-fn flag<'a>(e: &mut Evaluator<'a>, op: Binary, bits: Number) -> Result<Value<'a>> {
+pub fn flag<'a>(e: &mut Evaluator<'a>, op: Binary, bits: Number) -> Result<Value<'a>> {
     let holds = e.builder.binary(op, bits, 0.into())?;
     e.builder.cast(holds, DType::I32).map(Value::from)
 }

@@ -65,6 +65,9 @@ pub trait Synchronizer {
     /// Emits what puts the thread's accesses to shared memory, and perhaps to global memory, before those that follow.
     fn fence(&self, cx: &mut Context, global: bool);
 
+    /// Emits the same for all memory, as every workgroup sees it.
+    fn device_fence(&self, cx: &mut Context, is_sequential: bool);
+
     /// Emits a hint that the thread has nothing to do for a moment.
     fn pause(&self, cx: &mut Context);
 }

@@ -48,7 +48,10 @@ pub const WAIT_FOR_LAUNCH: Intrinsic = ptx("griddepcontrol.wait;", "~{memory}");
 /// Lets the next launch start, once every workgroup has said so or ended.
 pub const TRIGGER_LAUNCH: Intrinsic = ptx("griddepcontrol.launch_dependents;", "~{memory}");
 /// Orders the thread's accesses, as its workgroup sees them.
-pub const WORKGROUP_FENCE: Intrinsic = ptx("fence.acq_rel.cta;", "~{memory}");
+pub const WORKGROUP_FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("block"));
+/// The same as the device sees them, and in one sequence with the other fences of the second kind.
+pub const DEVICE_FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("device"));
+pub const SEQUENTIAL_FENCE: Intrinsic = ptx("fence.sc.gpu;", "~{memory}");
 /// `(nanoseconds)`.
 pub const SLEEP: Intrinsic = llvm("llvm.nvvm.nanosleep");
 /// The workgroup's place in its cluster.

@@ -30,7 +30,11 @@ struct Proxied {
 
 /// Adds the fences and the last waits, and drops the counts of registers that could not be honoured.
 pub fn prepare(cx: &mut Context) -> Result<(), Diagnostic> {
-    if !Generation::of(cx.target()).has_tma || !visit::any(&cx.kernel.body, &mut |stmt| matches!(stmt.op, Op::Sync(_))) {
+    if !visit::any(&cx.kernel.body, &mut |stmt| matches!(stmt.op, Op::Sync(_))) {
+        return Ok(());
+    }
+    order_tensors(cx)?;
+    if !Generation::of(cx.target()).has_tma {
         return Ok(());
     }
     check_registers(cx);
@@ -61,6 +65,27 @@ pub fn prepare(cx: &mut Context) -> Result<(), Diagnostic> {
     }));
     cx.kernel.body = body;
     Ok(())
+}
+
+/// LLVM takes assembly to leave a `noalias` tensor alone, so where threads pass one between them it is shown a fence.
+fn order_tensors(cx: &mut Context) -> Result<(), Diagnostic> {
+    let mut loaded = FxHashSet::default();
+    visit::walk(&cx.kernel.body, &mut |stmt| match &stmt.op {
+        Op::Load { from, .. } if cx.space(from.buffer) == Space::Global => _ = loaded.insert(from.buffer),
+        _ => {}
+    });
+    cx.rewrite(|cx, op| {
+        let passes = op.orders_threads() && op.effects().iter().any(|(tensor, _)| loaded.contains(tensor));
+        let kind = op.sync_kind().filter(|_| passes);
+        if kind.is_some_and(SyncKind::arrives) {
+            cx.call(op::WORKGROUP_FENCE, &[], &[]);
+        }
+        cx.emit(op);
+        if kind.is_some_and(SyncKind::blocks) {
+            cx.call(op::WORKGROUP_FENCE, &[], &[]);
+        }
+        Ok(())
+    })
 }
 
 impl Proxied {
@@ -197,7 +222,7 @@ pub fn select(cx: &mut Context, Synchronization { kind, barriers, operands, .. }
         ProxyFence => op::ASYNC_FENCE,
         WaitForLaunch => op::WAIT_FOR_LAUNCH,
         TriggerLaunch => op::TRIGGER_LAUNCH,
-        GemmStarted | Starts | Ended | Holds | RoleBarrier => unreachable!("earlier passes take these"),
+        Fence | GemmStarted | Starts | Ended | Holds | RoleBarrier => unreachable!("earlier passes take these"),
     };
     cx.call(instruction, &arguments, &[]);
 }

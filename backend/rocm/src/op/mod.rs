@@ -29,6 +29,8 @@ pub const WAIT_STORES: Intrinsic = Intrinsic::Assembly {
 pub const ORDER: Intrinsic = Intrinsic::Fence(Cow::Borrowed("wavefront"));
 /// Orders global memory within a workgroup.
 pub const FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("workgroup"));
+/// Orders it within the device, whose L2 caches it writes back and invalidates.
+pub const DEVICE_FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("agent"));
 /// Keeps LLVM's scheduler from moving instructions across it: `(the kinds that may cross)`.
 pub const SCHEDULING_BARRIER: Intrinsic = llvm("llvm.amdgcn.sched.barrier");
 /// Emits nothing, but needs a word in a vector register at this point.

@@ -66,6 +66,12 @@ impl Liveness<'_> {
                     self.heads.insert(stmt, start.clone());
                     future = start;
                 }
+                Op::Async { body, .. } => future = self.block(body, future, jumps),
+                // Other roles do not see what this one writes.
+                Op::Role { body, .. } => {
+                    let own = self.block(body, future.clone(), jumps);
+                    future.join(&own);
+                }
                 Op::Scope { body, .. } if self.builder.has_only_own(body, &self.moved) => {
                     future = self.block(body, future, jumps);
                 }

@@ -157,7 +157,7 @@ impl Builder {
             (Combine::Min, true) => (Binary::Min, f64::INFINITY.into()),
             (Combine::Max, false) => (Binary::Max, least.into()),
             (Combine::Min, false) => (Binary::Min, most.into()),
-            (Combine::And | Combine::Or, _) => unreachable!("no front end reduces bits"),
+            _ => unreachable!("the others are only for atomics"),
         };
         self.fill(&place, identity)?;
         self.prepare(tile, false)?;

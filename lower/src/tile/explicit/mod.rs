@@ -4,6 +4,7 @@
 //! says what it reads and writes, and [`inline`] puts the code there once the rest is thread IR too.
 
 mod asynchrony;
+mod fences;
 mod invoke;
 mod placement;
 mod roles;
@@ -53,6 +54,7 @@ fn outlined_call(cx: &mut Context, body: Block, effects: &[(BufferId, Effect)], 
 
 pub(crate) fn outline(cx: &mut Context) -> Result<(), Diagnostic> {
     placement::adopt(cx)?;
+    fences::run(cx)?;
     let mut concurrent = None;
     if visit::any(&cx.kernel.body, &mut asynchrony::is_needed) && !asynchrony::leave_to_compiler(cx)? {
         roles::check_scopes(cx)?;

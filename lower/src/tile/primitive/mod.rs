@@ -49,7 +49,7 @@ pub(crate) fn exact_identity(cx: &mut Context, combine: Combine, dtype: DType) -
 /// The result of combining no values.
 fn identity(cx: &mut Context, combine: Combine, dtype: DType) -> ExprId {
     match (combine, dtype.is_float()) {
-        (Combine::Sum | Combine::Or, _) => cx.int(dtype, 0),
+        (Combine::Sum | Combine::Or | Combine::Keep | Combine::Replace, _) => cx.int(dtype, 0),
         (Combine::And, _) => cx.int(dtype, -1),
         (Combine::Max, true) => cx.float(dtype, f64::NEG_INFINITY),
         (Combine::Min, true) => cx.float(dtype, f64::INFINITY),
