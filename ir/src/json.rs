@@ -31,7 +31,12 @@ fn format_version(kernel: &Kernel) -> u32 {
 
 /// The text of a unit's file.
 pub fn write(unit: &Unit) -> String {
-    let version = unit.plans.iter().map(Plan::format_version).chain(unit.kernels.iter().map(format_version)).fold(1, u32::max);
+    let version = unit
+        .plans
+        .iter()
+        .map(Plan::format_version)
+        .chain(unit.kernels.iter().map(format_version))
+        .fold(1, u32::max);
     let file = File { format: FORMAT.to_owned(), version, unit };
     serde_json::to_string(&file).expect("the IR has no map with odd keys") + "\n"
 }

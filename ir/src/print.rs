@@ -423,7 +423,10 @@ impl<'a> Printer<'a> {
         parts.extend(step.barriers.map(|buffer| self.buffer(buffer)));
         parts.extend(step.operands.iter().map(|&operand| self.expr(operand)));
         if !step.guards.is_empty() {
-            let guards = step.guards.iter().map(|&(buffer, effect)| format!("{} {}", lower(effect), self.buffer(buffer)));
+            let guards = step
+                .guards
+                .iter()
+                .map(|&(buffer, effect)| format!("{} {}", lower(effect), self.buffer(buffer)));
             parts.push(format!("guards=[{}]", join(guards)));
         }
         format!("sync({})", join(parts))

@@ -11,6 +11,7 @@ const SPELLINGS: &[(&str, &str)] = &[
     ("`T.Params`", "checkpoint"),
     ("`T.Persistent`", "`f.persistent`"),
     ("`T.Pipelined`", "`f.pipelined`"),
+    ("`T.alloc_barrier`", "`f.barriers`"),
     ("`T.alloc_fragment(shape, dtype, layout=...)`", "`f.fragment(name, dtype, shape).with_layout(text)`"),
     ("`T.alloc_global`", "`f.scratch`"),
     ("`T.alloc_reducer`", "`f.reducer`"),

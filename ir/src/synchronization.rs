@@ -84,7 +84,7 @@ pub enum SyncKind {
     Ended,
     /// In lowering: keeps the memory of its guards theirs.
     #[serde(skip_serializing)]
-    Holds,
+    Reserves,
     /// In lowering: a barrier for the threads of the role, which orders global memory too if it has guards.
     #[serde(skip_serializing)]
     RoleBarrier,
@@ -116,7 +116,7 @@ impl SyncKind {
     /// Whether only passes make it.
     pub fn is_internal(self) -> bool {
         use SyncKind::*;
-        matches!(self, GemmStarted | Starts | Ended | Holds | RoleBarrier)
+        matches!(self, GemmStarted | Starts | Ended | Reserves | RoleBarrier)
     }
 
     /// For each operand, the values that it can have if it must be a constant.

@@ -3,7 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::intrinsic::{Invocation, Passing};
-use crate::{Access, Asynchronous, Block, BufferId, Combine, ExprId, Exprs, Op, Primitive, Region, Stmt, Var};
+use crate::{
+    Access, Asynchronous, Block, BufferId, Combine, ExprId, Exprs, Op, Primitive, Region, Stmt, Var,
+};
 
 /// What a statement does to a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]

@@ -29,12 +29,21 @@ pub struct Config<'a> {
     pub may_start_early: bool,
     /// Whether the kernel is only the code of some scopes, which will be inlined in another.
     pub is_scope: bool,
+    /// If it is a role's code, which of the workgroup's threads is its first.
+    pub first_thread: u32,
 }
 
 impl<'a> Config<'a> {
     /// For a whole kernel that is launched by itself, with the fastest plan.
     pub fn new(target: &'a Target, backend: &'a dyn Backend) -> Config<'a> {
-        Config { target, backend, plan: Plan::FASTEST, may_start_early: false, is_scope: false }
+        Config {
+            target,
+            backend,
+            plan: Plan::FASTEST,
+            may_start_early: false,
+            is_scope: false,
+            first_thread: 0,
+        }
     }
 }
 

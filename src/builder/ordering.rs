@@ -38,9 +38,15 @@ impl Builder {
 
 impl<'b> Array<'b> {
     #[track_caller]
-    fn on_element(&self, combine: Combine, indices: &[Value<'b>], value: inner::Value) -> Option<inner::Value> {
+    fn on_element(
+        &self,
+        combine: Combine,
+        indices: &[Value<'b>],
+        value: inner::Value,
+    ) -> Option<inner::Value> {
         let indices: Vec<_> = indices.iter().map(|&index| self.builder.constant(index).inner).collect();
-        self.whole(|inner, array| inner.atomic(combine, array, &indices, value, combine == Combine::Keep)).flatten()
+        self.whole(|inner, array| inner.atomic(combine, array, &indices, value, combine == Combine::Keep))
+            .flatten()
     }
 
     /// Sets bits of an integer element, indivisibly.

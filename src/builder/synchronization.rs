@@ -170,7 +170,11 @@ impl<'b> Barrier<'b> {
 
 impl<'b> Array<'b> {
     #[track_caller]
-    fn start(&self, to: Array<'b>, start: impl FnOnce(&mut inner::Builder, &Place, &Place) -> inner::Result<()>) {
+    fn start(
+        &self,
+        to: Array<'b>,
+        start: impl FnOnce(&mut inner::Builder, &Place, &Place) -> inner::Result<()>,
+    ) {
         let to = self.builder.term(to);
         self.step(|inner, from| {
             let (from, to) = (inner.readable(from)?, inner.place_of(&to)?);

@@ -1,10 +1,13 @@
 # targets: all
 # case ring: stages=2 producer=128,32 | K=96 | K=0 | K=40
 # case interleaved: | K=70
-# case first_warp_produces: | K=70
+# case first_warp_produces: consumers=64,128 | K=70
 # case one_thread_produces: | K=70
 # case gathers: | N=3
 # case ping_pong: size=32,128
+# case take_turns:
+# case persistent: threads=288,384 | M=200
+# case tile_expressions: | K=3
 # case halves:
 # case warps_load: width=32,20
 # case stores: columns=64,24 | M=50
@@ -18,7 +21,7 @@ import wavetile.language as T
 
 @T.jit
 def ring(a, b, stages, producer):
-    """A producer fills a ring of stages. Each role counts them in its own variables, and the accumulator is cleared by all."""
+    """Each role counts the stages in its own variables, and all threads clear the accumulator."""
     K = T.dynamic("K")
     a: T.Tensor((60, K * 8), T.float16)
     b: T.Tensor((K * 8, 32), T.float16)
@@ -54,7 +57,7 @@ def ring(a, b, stages, producer):
 
 @T.jit
 def interleaved(x):
-    """The consumers come first in one loop, use one name for a fragment each, and one thread arrives for each."""
+    """The consumers come first in the loop, share the names of fragments, and arrive once each."""
     K = T.dynamic("K")
     x: T.Tensor((K, 64), T.int32)
     y = T.empty((2, 32), T.int32)
@@ -84,29 +87,33 @@ def interleaved(x):
 
 
 @T.jit
-def first_warp_produces(a, b):
-    """The producer is half of a wave of 64, and the consumers start in the other half."""
+def first_warp_produces(a, b, consumers):
+    """The producer is half of a wave of 64, and the consumers, who start in it, are no warpgroup."""
     K = T.dynamic("K")
     a: T.Tensor((K, 32), T.float16)
     b: T.Tensor((32, 32), T.float16)
-    c = T.empty((K, 32), T.float32)
-    with T.Kernel(1, threads=96):
-        left = T.alloc_shared((32, 32), T.float16)
+    c, top = T.empty((K, 32), T.float32), T.empty((K,), T.float32)
+    with T.Kernel(1, threads=32 + consumers):
+        left = T.alloc_shared((64, 32), T.float16)
         right = T.alloc_shared((32, 32), T.float16)
-        acc = T.alloc_fragment((32, 32), T.float32)
-        bars = T.alloc_barrier([1, 64])
+        acc = T.alloc_fragment((64, 32), T.float32)
+        most = T.alloc_fragment((64,), T.float32)
+        bars = T.alloc_barrier([1, consumers])
         T.copy(b, right)
         if T.get_warp_idx() == 0:
-            for k in T.serial(T.ceildiv(K, 32)):
+            for k in T.serial(T.ceildiv(K, 64)):
                 T.barrier_wait(bars[1], k + 1)
-                T.tma_copy(a[k * 32, 0], left, barrier=bars[0], annotations={"emit_arrive": 1})
+                T.tma_copy(a[k * 64, 0], left, barrier=bars[0], annotations={"emit_arrive": 1})
         else:
-            for k in T.serial(T.ceildiv(K, 32)):
+            for k in T.serial(T.ceildiv(K, 64)):
                 T.barrier_wait(bars[0], k)
-                T.gemm(left, right, acc, clear_accum=True)
+                T.wgmma_gemm(left, right, acc, clear_accum=True)
+                T.wait_wgmma(0)
                 T.barrier_arrive(bars[1])
-                T.copy(acc, c[k * 32, 0])
-    return c
+                T.reduce_max(acc, most, dim=1)
+                T.copy(acc, c[k * 64, 0])
+                T.copy(most, top[k * 64])
+    return c, top
 
 
 @T.jit
@@ -131,7 +138,7 @@ def one_thread_produces(x):
 
 @T.jit
 def gathers(table, rows, w):
-    """Each of the producer's threads copies 16 bytes of a row, or zeros, and keeps its index in a fragment."""
+    """Each producing thread copies 16 bytes of a row, or zeros, and keeps its index in a fragment."""
     N = T.dynamic("N")
     table: T.Tensor((36, 16), T.float16)
     rows: T.Tensor((N, 64), T.int32)
@@ -186,6 +193,94 @@ def ping_pong(x, size):
                 T.sync_threads(2, 2 * size)
                 value = back[(thread + 1) % size]
             y[thread - size] = value
+    return y
+
+
+@T.jit
+def take_turns(x):
+    """Two warpgroups run the same text, and each lets the other in, as in ping-pong attention."""
+    x: T.Tensor((256,), T.int32)
+    y = T.empty((256,), T.int32)
+    with T.Kernel(1, threads=256):
+        thread, own = T.get_thread_binding(), T.get_warp_group_idx()
+        value = x[thread]
+        if own == 1:
+            T.named_barrier_arrive(1, 256)
+        for k in T.serial(3):
+            T.sync_threads(1 + own, 256)
+            value = value * 2 + k
+            if own == 0 or k < 2:
+                T.named_barrier_arrive(2 - own, 256)
+        y[thread] = value
+    return y
+
+
+@T.jit
+def persistent(a, b, threads):
+    """Each warp of the consumers arrives once, and with 384 threads some have no role."""
+    M = T.dynamic("M")
+    a: T.Tensor((M, 128), T.float16)
+    b: T.Tensor((64, 128), T.float16)
+    c = T.empty((M, 64), T.float16)
+    with T.Kernel(1, threads=threads):
+        A = T.alloc_shared((2, 128, 64), T.float16)
+        B = T.alloc_shared((2, 64, 64), T.float16)
+        C = T.alloc_shared((64, 64), T.float16)
+        acc = T.alloc_fragment((128, 64), T.float32)
+        full = T.alloc_barrier([1, 1])
+        empty = T.alloc_barrier([8, 8])
+        tx = T.get_thread_binding()
+        warp = tx // 32
+        it = T.alloc_var(T.int32)
+        if warp == 8:
+            for t in T.serial(T.ceildiv(M, 128)):
+                for k in T.serial(2):
+                    s = it % 2
+                    T.mbarrier_wait_parity(empty[s], (it // 2) & 1 ^ 1)
+                    if T.shuffle_elect(32):
+                        T.tma_copy(a[t * 128, k * 64], A[s, :, :], barrier=full[s])
+                        T.tma_copy(b[0, k * 64], B[s, :, :], barrier=full[s])
+                        T.mbarrier_arrive(full[s])
+                    it += 1
+        elif warp < 8:
+            for t in T.serial(T.ceildiv(M, 128)):
+                for k in T.serial(2):
+                    s = it % 2
+                    T.mbarrier_wait_parity(full[s], (it // 2) & 1)
+                    T.wgmma_gemm(A[s, :, :], B[s, :, :], acc, transpose_B=True, clear_accum=k == 0)
+                    T.wait_wgmma(0)
+                    if tx % 32 == 0:
+                        T.mbarrier_arrive(empty[s])
+                    it += 1
+                for h in T.unroll(2):
+                    T.tma_store_wait(0)
+                    T.copy(acc[h * 64 : h * 64 + 64, :], C)
+                    T.tma_copy(C, c[t * 128 + h * 64, 0])
+    return c
+
+
+@T.jit
+def tile_expressions(x):
+    """`p` is computed before its tile is given back."""
+    K = T.dynamic("K")
+    x: T.Tensor((K, 16, 32), T.int32)
+    y = T.empty((16,), T.int32)
+    with T.Kernel(1, threads=256):
+        s = T.alloc_shared((16, 32), T.int32)
+        full, empty = T.alloc_barrier(128), T.alloc_barrier(128)
+        with T.ws(0):
+            total = T.zeros((16,), T.int32)
+            for k in T.serial(K):
+                T.barrier_wait(full, k % 2)
+                p = s * 2 + 1
+                T.barrier_arrive(empty)
+                total = total + T.reduce_sum(p, dim=1)
+            y[:] = total
+        with T.ws(1):
+            for k in T.serial(K):
+                T.barrier_wait(empty, k % 2 ^ 1)
+                s[:, :] = x[k, :, :]
+                T.barrier_arrive(full)
     return y
 
 

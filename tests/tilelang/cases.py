@@ -30,9 +30,9 @@ MLA = (
     "heads=32 kv_head_num=1 seqlen_kv=256 dim=64 pe_dim=32 block_N=64 block_H=16 num_split=2 "
     "softmax_scale=0.1"
 )
-MLA_BY_HAND = "heads=64 kv_head_num=1 seqlen_kv=512 dim=128 pe_dim=64 block_N=64 block_H=64"
+MLA_BY_HAND = "heads=64 kv_head_num=1 seqlen_kv=512 dim=64 pe_dim=64 block_N=64 block_H=64"
 SPARSE_BY_HAND = (
-    "batch=1 heads=64 seq_len=2 seq_len_kv=300 dim=128 tail_dim=64 topk=256 kv_stride=1 "
+    "batch=1 heads=64 seq_len=2 seq_len_kv=300 dim=64 tail_dim=64 topk=256 kv_stride=1 "
     "q_start_index_s=299 Indices=below(300)"
 )
 NSA = "batch=1 heads=16 groups=16 seq_len=64 block_size=32 selected_blocks=2 BlockIndices=[0,1]"
@@ -84,8 +84,9 @@ CASES = {
     "deepseek_mla/example_mla_decode_ws": MLA_BY_HAND + " num_split=2 softmax_scale=0.1",
     "deepseek_v32/sparse_mla_fwd_pipelined": SPARSE_BY_HAND,
     "deepseek_v32/sparse_mla_fwd_seesaw": SPARSE_BY_HAND,
-    "minference/example_vertical_slash_sparse_attn": "batch=1 seq_len=200 dim=64 vertical_size=150 slash_size=3 "
-    "BlockCount=[1,2,3,3] BlockOffset=[0,64,128] ColumnCount=[0,40,150,70] ColumnIndex=below(200)",
+    "minference/example_vertical_slash_sparse_attn": "batch=1 seq_len=200 dim=64 vertical_size=150 "
+    "slash_size=3 BlockCount=[1,2,3,3] BlockOffset=[0,64,128] ColumnCount=[0,40,150,70] "
+    "ColumnIndex=below(200)",
     "deepseek_mla/amd/benchmark_mla_decode_amd_tilelang": MLA,
     "deepseek_mla/experimental/example_mla_decode_kv_fp8": MLA,
     "deepseek_nsa/example_tilelang_nsa_bwd": NSA
@@ -203,7 +204,7 @@ CASES = {
     "topk/example_topk": "N=64 topk=3 blk_m=32",
     "visual_layout_inference/visual_layout_inference": "",
     "warp_specialize/example_warp_specialize_flashmla": "heads=64 kv_head_num=1 seqlen_kv=256 dim=128 "
-    "pe_dim=64 block_N=64 block_H=64 num_split=1",
+    "pe_dim=32 block_N=32 block_H=64 num_split=1",
     "warp_specialize/example_warp_specialize_gemm_barrierpipe_stage2": "",
     "warp_specialize/example_warp_specialize_gemm_copy_0_gemm_1": "",
     "warp_specialize/example_warp_specialize_gemm_copy_1_gemm_0": "",
@@ -241,4 +242,5 @@ QUICK = [
     "norm/layernorm",
     "quickstart",
     "topk/example_topk",
+    "warp_specialize/example_warp_specialize_flashmla",
 ]

@@ -124,13 +124,19 @@ fn the_golden_files_have_every_construct_and_are_written_as_they_were() {
         assert_eq!(internal::plans(&module)[0].format_version(), version);
     }
     let text = texts.concat();
-    let unit = Value::from_iter(texts.iter().map(|text| serde_json::from_str::<Value>(text).unwrap()));
+    let third = fs::read_to_string(crate::synchronization::GOLDEN).unwrap();
+    assert!(json::write(&json::read(&third).unwrap()) == third && third.contains(r#""version":3"#));
+    let unit = Value::from_iter(
+        texts.iter().chain([&third]).map(|text| serde_json::from_str::<Value>(text).unwrap()),
+    );
     let lacking = lacking!(unit; ir::Op, ir::Primitive, ir::Expr, ir::Unary, ir::Binary, ir::Combine, ir::Schedule,
-        ir::WavePolicy, ir::Space, ir::Parameter, ir::DType, ir::intrinsic::Kind, ir::intrinsic::Passing, Step, Storage);
+        ir::WavePolicy, ir::Space, ir::Parameter, ir::DType, ir::intrinsic::Kind, ir::intrinsic::Passing, ir::Asynchronous,
+        ir::SyncKind, Step, Storage);
     // Only the passes make these.
     assert_eq!(
         lacking,
-        "call no_barrier wave_role fill_stage mma_wait async_copy async_wait signal fma vector extract tensor_map popcount"
+        "call no_barrier wave_role fill_stage mma_wait async_copy async_wait signal fma vector extract tensor_map popcount \
+         gemm_started starts ended reserves role_barrier"
     );
 
     let [first, module] = BUNDLES.map(|file| Module::load(file).unwrap());

@@ -34,6 +34,7 @@ mod rust_kernels;
 mod rust_syntax;
 mod shipping;
 mod spellings;
+mod synchronization;
 mod threads;
 mod tools;
 mod tuner;

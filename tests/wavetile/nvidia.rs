@@ -10,7 +10,7 @@ use crate::rows;
 
 const TARGETS: [&str; 5] = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"];
 
-fn ptx(module: &Module, target: &str) -> String {
+pub fn ptx(module: &Module, target: &str) -> String {
     String::from_utf8_lossy(module.code(target).unwrap()).into_owned()
 }
 

@@ -33,7 +33,10 @@ fn swizzled(cx: &mut Context, tile: &Region) -> Result<Boxes, String> {
     let last = tile.extents.len() - 1;
     for (dim, step) in [(last - 1, 8), (last, columns.width)] {
         if !tile.extents[dim].is_multiple_of(step) || !starts_at_multiple(cx, tile.start[dim], step) {
-            return Err(format!("this part of the tile is not made of blocks of 8 rows by {} bytes", columns.bytes));
+            return Err(format!(
+                "this part of the tile is not made of blocks of 8 rows by {} bytes",
+                columns.bytes
+            ));
         }
     }
     let layout = columns.layout(&cx.kernel.shape(tile.buffer));
@@ -55,7 +58,9 @@ fn plain(cx: &mut Context, tile: &Region) -> Result<Boxes, String> {
         && (width * bytes).is_multiple_of(if width == row { 16 } else { ALIGNMENT })
         && starts_at_multiple(cx, first, ALIGNMENT / bytes);
     if !fits {
-        return Err(format!("this part of the tile is not rows of up to {EXTENT_LIMIT} elements that start at a multiple of {ALIGNMENT} bytes"));
+        return Err(format!(
+            "this part of the tile is not rows of up to {EXTENT_LIMIT} elements that start at a multiple of {ALIGNMENT} bytes"
+        ));
     }
     Ok(Boxes { layout: Layout::row_major(&shape, Axis::Address), align: ALIGNMENT, swizzle_bytes: 0, width })
 }
@@ -67,7 +72,9 @@ fn boxes(cx: &mut Context, tensor: &Region, tile: &Region) -> Result<Boxes, Stri
         return Err("TMA does not convert or transpose".to_owned());
     }
     if data.dtype.bits() < 8 || data.group.is_some() || shape.is_empty() {
-        return Err("its elements are smaller than a byte, or each group of threads has its own tile".to_owned());
+        return Err(
+            "its elements are smaller than a byte, or each group of threads has its own tile".to_owned()
+        );
     }
     let last = shape.len() - 1;
     let first_long = tile.extents[..last].iter().position(|&extent| extent > 1).map_or(last, |dim| dim + 1);
@@ -76,14 +83,18 @@ fn boxes(cx: &mut Context, tensor: &Region, tile: &Region) -> Result<Boxes, Stri
     }
     for ((&start, &extent), whole) in tile.start.iter().zip(&tile.extents).zip(shape) {
         let start = cx.facts(start);
-        if extent > 1 && (start.low < 0 || start.high + i128::from(extent) > whole.into()) {
+        // Nothing is known of a stage that a variable counts, and as for any index the script answers for it.
+        let is_known = start.high - start.low < whole.into();
+        if is_known && extent > 1 && (start.low < 0 || start.high + i128::from(extent) > whole.into()) {
             return Err("it may reach outside the tile".to_owned());
         }
     }
     let suits = |boxes: Boxes| {
         let is_placed = data.address.is_none_or(|address| address.is_multiple_of(boxes.align));
         let is_same = data.layout.as_ref().is_none_or(|layout| *layout == boxes.layout);
-        (is_placed && is_same).then_some(boxes).ok_or_else(|| format!("`{}` is needed in another layout", data.name))
+        (is_placed && is_same)
+            .then_some(boxes)
+            .ok_or_else(|| format!("`{}` is needed in another layout", data.name))
     };
     swizzled(cx, tile).and_then(suits).or_else(|_| plain(cx, tile).and_then(suits))
 }
@@ -115,22 +126,35 @@ impl Synchronizer for Cuda {
         }
     }
 
-    fn start_tensor_copy(&self, cx: &mut Context, work: Asynchronous, [from, to]: [&Region; 2], issuers: &Issuers) -> Result<(), String> {
+    fn start_tensor_copy(
+        &self,
+        cx: &mut Context,
+        work: Asynchronous,
+        [from, to]: [&Region; 2],
+        issuers: &Issuers,
+    ) -> Result<(), String> {
         let (tensor, tile) = if work == Asynchronous::Store { (to, from) } else { (from, to) };
         let Boxes { layout, align, swizzle_bytes, width } = boxes(cx, tensor, tile)?;
         let (bytes, mut one_box) = (cx.element_type(tile.buffer).bits() / 8, tensor.clone());
         let row = std::mem::replace(one_box.extents.last_mut().expect("it is as wide as the tile"), width);
         // A box has a limit of rows too. Each must start where the swizzle does.
-        let down = [tensor, tile].map(|region| region.extents.iter().position(|&extent| extent > 1).unwrap_or(0));
+        let down =
+            [tensor, tile].map(|region| region.extents.iter().position(|&extent| extent > 1).unwrap_or(0));
         let rows = one_box.extents[down[0]];
-        let height = if rows > EXTENT_LIMIT && rows.is_multiple_of(8) { gcd(rows, EXTENT_LIMIT) } else { rows };
+        let height =
+            if rows > EXTENT_LIMIT && rows.is_multiple_of(8) { gcd(rows, EXTENT_LIMIT) } else { rows };
         one_box.extents[down[0]] = height;
         let total = tile.extents.iter().product::<u32>() * bytes;
         if work == Asynchronous::Store {
             // A store cannot start before the tensor, and writes whole pieces of 16 bytes.
             let length = *cx.kernel.buffers[tensor.buffer].shape.last().expect("it has this dimension");
-            if tensor.start.iter().any(|&start| cx.facts(start).low < 0) || !starts_at_multiple(cx, length, 16 / bytes) {
-                return Err("it may start before the tensor, or the tensor's rows may not be a multiple of 16 bytes".to_owned());
+            if tensor.start.iter().any(|&start| cx.facts(start).low < 0)
+                || !starts_at_multiple(cx, length, 16 / bytes)
+            {
+                return Err(
+                    "it may start before the tensor, or the tensor's rows may not be a multiple of 16 bytes"
+                        .to_owned(),
+                );
             }
         }
         let map = tma::map_address(cx, &one_box, swizzle_bytes)?;
@@ -157,8 +181,18 @@ impl Synchronizer for Cuda {
                 arguments.extend(barrier);
                 arguments.extend(coordinates.iter().rev().map(|&coordinate| cx.cast(coordinate, DType::I32)));
                 match barrier {
-                    Some(_) => cx.call(op::tensor_load(coordinates.len(), Generation::of(cx.target()).reach()), &arguments, &[]),
-                    None => cx.call_on(op::tensor_store_by_thread(coordinates.len()), &arguments, &[], &[tile.buffer], &[]),
+                    Some(_) => cx.call(
+                        op::tensor_load(coordinates.len(), Generation::of(cx.target()).reach()),
+                        &arguments,
+                        &[],
+                    ),
+                    None => cx.call_on(
+                        op::tensor_store_by_thread(coordinates.len()),
+                        &arguments,
+                        &[],
+                        &[tile.buffer],
+                        &[],
+                    ),
                 };
             }
         });

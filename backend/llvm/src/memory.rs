@@ -1,6 +1,8 @@
 //! Loads, stores and atomics, and the calls of vendors' instructions.
 
-use inkwell::llvm_sys::core::{LLVMBuildAtomicRMWSyncScope, LLVMBuildFenceSyncScope, LLVMGetSyncScopeID, LLVMSetAtomicSyncScopeID};
+use inkwell::llvm_sys::core::{
+    LLVMBuildAtomicRMWSyncScope, LLVMBuildFenceSyncScope, LLVMGetSyncScopeID, LLVMSetAtomicSyncScopeID,
+};
 use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp};
 use inkwell::types::{BasicType, BasicTypeEnum, FunctionType};
 use inkwell::values::{
@@ -140,7 +142,9 @@ impl<'c> Emitter<'_, 'c> {
                     }
                 };
                 access.set_alignment(ty.bytes()).expect("it is a power of two");
-                access.set_atomic_ordering(inkwell::AtomicOrdering::Monotonic).expect("it is a load or a store");
+                access
+                    .set_atomic_ordering(inkwell::AtomicOrdering::Monotonic)
+                    .expect("it is a load or a store");
                 // SAFETY: the instruction is live, and atomic.
                 unsafe { LLVMSetAtomicSyncScopeID(access.as_value_ref(), self.atomic_scope(to.buffer)) };
             }
@@ -161,7 +165,9 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     fn atomic_scope(&self, buffer: BufferId) -> u32 {
-        self.scope(self.machine.atomic_scopes[usize::from(self.kernel.buffers[buffer].space == Space::Global)])
+        self.scope(
+            self.machine.atomic_scopes[usize::from(self.kernel.buffers[buffer].space == Space::Global)],
+        )
     }
 
     fn atomic(&mut self, combine: Combine, to: &Access, value: ExprId) -> Emitted<BasicValueEnum<'c>> {

@@ -83,7 +83,6 @@ def view(src: Any, shape: Any = ..., dtype: Any = ...) -> Any:
     """The same bits with another shape or type."""
 def copy(src: Any, dst: Any, dispatch: Any = ..., **hints: Any) -> Any:
     """Copies and casts. Past an edge it reads zero and writes nothing."""
-async_copy = copy
 def fill(buffer: Any, value: Any, dispatch: Any = ...) -> Any:
     """Sets every element."""
 def transpose(src: Any, dst: Any, **hints: Any) -> Any:
@@ -138,6 +137,12 @@ def make_linear_layout(buffer: Any) -> Any:
     """The layout that leaves the elements in row-major order."""
 def annotate_layout(layout_map: Any) -> Any:
     """Changes where a tensor's elements lie, for the rest of the kernel."""
+def atomic_or(dst: Any, value: Any, memory_order: Any = ...) -> Any:
+    """Sets bits of an integer element, indivisibly."""
+def atomic_load(src: Any, memory_order: Any = ...) -> Any:
+    """Reads an element that other workgroups may be changing, `seq_cst` by default."""
+def atomic_store(dst: Any, src: Any, memory_order: Any = ...) -> Any:
+    """Writes an element that other workgroups may be reading, `seq_cst` by default."""
 def alloc_reducer(shape: Any, dtype: Any, op: Any = ..., replication: Any = ...) -> Any:
     """A shared tile that threads combine into."""
 def reducer_init(reducer: Any, init: Any = ...) -> Any:
@@ -344,15 +349,9 @@ def get_block_extent(dim: Any = ...) -> Any:
 def thread_binding(start: Any, stop: Any = ..., thread: Any = ...) -> Any:
     """TileLang's `get_thread_binding` by a name such as `threadIdx.x`."""
 def sync_threads(barrier_id: Any = ..., arrive_count: Any = ...) -> Any:
-    """Makes the threads of the workgroup, or of the scope, meet."""
-def sync_warp(mask: Any = ..., *, num: Any = ...) -> Any:
-    """Does nothing, because the compiler orders every access to shared memory itself, asynchronous copies too."""
-fence_proxy_async = sync_warp
-ptx_commit_group = sync_warp
-ptx_wait_group = sync_warp
-def pdl_sync() -> Any:
-    """Does nothing, because the compiler decides which launches start early, and makes them wait."""
-pdl_trigger = pdl_sync
+    """Makes the threads of the workgroup, the role or the scope meet; or so many, at a named barrier."""
+def sync_warp(mask: Any = ...) -> Any:
+    """Does nothing, because the compiler orders the accesses of a warp's threads itself."""
 def sync_grid() -> Any:
     """Makes the whole grid meet, by ending the launch and starting another."""
 def shfl_xor(value: Any, delta: Any = ..., width: Any = ..., mask: Any = ..., *, srcLane: Any = ..., lane: Any = ...) -> Any:
@@ -427,6 +426,77 @@ def registers(fragment: Any) -> Any:
     """The elements that each thread holds of a fragment with an explicit layout."""
 def Pool() -> Any:
     """Shared memory in which the caller places the tiles."""
+def ws(*warp_group_idx: Any) -> Any:
+    """In `with`, has only these warpgroups of 128 threads run the block, as a role; with -1, all."""
+WarpSpecialize = ws
+def shuffle_elect(thread_extent: Any) -> Any:
+    """Whether this is the first thread of its group of so many, or with 0 of the workgroup."""
+def syncthreads_count(predicate: Any) -> Any:
+    """Makes the threads meet, and gives in how many the predicate holds."""
+def syncthreads_or(predicate: Any) -> Any:
+    """The same, and gives 1 if it holds in any, and otherwise 0."""
+def syncthreads_and(predicate: Any) -> Any:
+    """The same, and gives 1 if it holds in all."""
+def alloc_barrier(arrive_count: Any) -> Any:
+    """An `mbarrier` whose phases each end after this many arrivals, or one for each count of a list."""
+def barrier_arrive(mbarrier: Any = ..., cta_id: Any = ..., *, barrier_id: Any = ...) -> Any:
+    """Has each thread arrive at an `mbarrier`."""
+mbarrier_arrive = barrier_arrive
+ptx_arrive_barrier = barrier_arrive
+def barrier_wait(mbarrier: Any, parity: Any) -> Any:
+    """Waits until the `mbarrier`'s phase of this parity has ended. On a new one, parity 1 has."""
+mbarrier_wait_parity = barrier_wait
+def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> Any:
+    """Has the `mbarrier`'s phase also wait for this many bytes. `tma_copy` announces its own."""
+def mbarrier_arrive_expect_tx(mbarrier: Any = ..., tx: Any = ..., *, barrier_id: Any = ..., byte_count: Any = ...) -> Any:
+    """`mbarrier_expect_tx`, and then `barrier_arrive`."""
+ptx_arrive_barrier_expect_tx = mbarrier_arrive_expect_tx
+def named_barrier_arrive(barrier_id: Any, thread_count: Any) -> Any:
+    """Arrives at a named barrier, where others wait with `sync_threads`, and goes on."""
+def tma_copy(src: Any, dst: Any, barrier: Any = ..., cluster_mask: Any = ..., leader_scope_threads: Any = ..., eviction_policy: Any = ..., annotations: Any = ...) -> Any:
+    """Starts a copy by TMA: to a shared tile, for which `barrier`'s phase waits, or from one, as a group of stores."""
+def tma_store_arrive() -> Any:
+    """Closes a group of stores by TMA. Each `tma_copy` closes its own."""
+def tma_store_wait(count: Any = ..., read: Any = ...) -> Any:
+    """Waits until at most `count` groups of stores have yet to read their tiles, or without `read` to end."""
+def async_copy(src: Any, dst: Any, **hints: Any) -> Any:
+    """Starts a copy to a shared tile by `cp.async`, as a group of copies."""
+def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: Any, predicate: Any = ...) -> Any:
+    """Has each thread start a copy of consecutive elements, or of zeros where `predicate` is false."""
+def access_ptr(base: Any, access_type: Any = ..., *extents: Any, offset: Any = ..., extent: Any = ..., ignore_last_ndim: Any = ...) -> Any:
+    """Names the element that `ptx_cp_async` starts at: `offset` after the first of `base`."""
+address_of = access_ptr
+def ptx_commit_group() -> Any:
+    """Closes a group of the thread's copies by `cp.async`."""
+def ptx_wait_group(num: Any) -> Any:
+    """Waits until at most `num` of those groups are unfinished."""
+def cp_async_barrier_noinc(barrier: Any) -> Any:
+    """Has each thread arrive at an `mbarrier` once its copies by `cp.async` have landed."""
+def wgmma_gemm(A: Any, B: Any, C: Any, transpose_A: Any = ..., transpose_B: Any = ..., policy: Any = ..., clear_accum: Any = ..., annotations: Any = ...) -> Any:
+    """Starts a `gemm`, as a group of GEMMs."""
+def wait_wgmma(id: Any = ..., *, num_mma: Any = ...) -> Any:
+    """Waits until at most this many groups of GEMMs are unfinished."""
+warpgroup_wait = wait_wgmma
+def warpgroup_commit_batch() -> Any:
+    """Closes a group of GEMMs. Each `wgmma_gemm` closes its own."""
+def warpgroup_arrive(buffer_or_ptr: Any = ..., offset: Any = ..., num_regs: Any = ..., dtype: Any = ...) -> Any:
+    """Fences that every GEMM, wait and new barrier has already."""
+warpgroup_fence_operand = warpgroup_arrive
+ptx_fence_barrier_init = warpgroup_arrive
+def fence_proxy_async() -> Any:
+    """Shows the thread's writes to shared memory to TMA and the tensor cores. The compiler adds those that barriers need."""
+def set_max_nreg(reg_count: Any, is_inc: Any) -> Any:
+    """Has each thread of the role keep this many registers, which is more than it has, or fewer."""
+def inc_max_nreg(reg_count: Any = ...) -> Any:
+    """`set_max_nreg` to more, 240 by default."""
+annotate_consumer_reg_alloc = inc_max_nreg
+def dec_max_nreg(reg_count: Any = ...) -> Any:
+    """`set_max_nreg` to fewer, 24 by default."""
+annotate_producer_reg_dealloc = dec_max_nreg
+def pdl_sync() -> Any:
+    """Waits for the launch before, and lets this kernel start before that has ended."""
+def pdl_trigger() -> Any:
+    """Lets the next launch start, if that waits for this one by itself."""
 class io:
     @staticmethod
     def prefetch(*weights: Any) -> Any:

@@ -225,7 +225,9 @@ impl Class {
             },
             Operation::Control(Control::Wait(_)) => Self::Wait,
             Operation::Control(Control::Barrier { .. }) => Self::Barrier,
-            Operation::Control(Control::Nothing | Control::Pause(_) | Control::Sleep(_) | Control::Priority(_)) => Self::Nop,
+            Operation::Control(
+                Control::Nothing | Control::Pause(_) | Control::Sleep(_) | Control::Priority(_),
+            ) => Self::Nop,
             _ => Self::Scalar,
         }
     }

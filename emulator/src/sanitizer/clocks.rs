@@ -69,11 +69,13 @@ impl Clocks {
     /// Checks and records one lane's access to the bytes from `at` on, which hold `old`.
     pub fn access(&mut self, actor: Actor, kind: Kind, at: usize, new: &[u8], old: &[u8]) -> Step {
         let known = &mut self.known[actor.wave];
-        let (stores, is_atomic) = (matches!(kind, Kind::Write | Kind::Fill), matches!(kind, Kind::Atomic | Kind::CompareAndSwap));
+        let (stores, is_atomic) =
+            (matches!(kind, Kind::Write | Kind::Fill), matches!(kind, Kind::Atomic | Kind::CompareAndSwap));
         // A word's upper half may be read alone.
         let word = if self.bytes[at].atomics.is_empty() && !is_atomic { None } else { Some(at & !7) };
         if let Some(word) = word.filter(|_| !stores) {
-            let released = self.released.entry(word).or_insert_with(|| vec![Progress::default(); known.len()]);
+            let released =
+                self.released.entry(word).or_insert_with(|| vec![Progress::default(); known.len()]);
             if is_atomic {
                 join(released, known);
             }
@@ -84,7 +86,8 @@ impl Clocks {
             is_own || known[other.wave].covers(other.ticket)
         };
         for (byte, history) in self.bytes[at..at + old.len()].iter_mut().enumerate() {
-            let repeats = stores && new[byte] == old[byte] && !history.stores.is_empty() && history.atomics.is_empty();
+            let repeats =
+                stores && new[byte] == old[byte] && !history.stores.is_empty() && history.atomics.is_empty();
             let earlier = history.stores.iter().copied();
             let reads = history.reads.iter().filter(|_| stores).map(|&other| (other, Kind::Read));
             let atomics = history.atomics.iter().filter(|_| stores).map(|&other| (other, Kind::Atomic));

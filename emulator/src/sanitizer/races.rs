@@ -107,7 +107,9 @@ impl Races {
             for lane in lanes_of(lanes) {
                 let at = access.addresses[lane] as usize;
                 let stored = &data[lane][access.bytes.clone()];
-                clocks.access(actor, kind, at, stored, &lds[at..at + len]).map_err(|fault| fault.in_lane(lane))?;
+                clocks
+                    .access(actor, kind, at, stored, &lds[at..at + len])
+                    .map_err(|fault| fault.in_lane(lane))?;
                 match kind {
                     Kind::Write | Kind::Fill => self.written[at..at + len].fill(1),
                     _ => unwritten |= self.written[at..at + len].contains(&0),

@@ -74,7 +74,9 @@ impl<'a> Workgroup<'a> {
         let wave = Wave::new(grid.kernel.wave_size, grid.kernel.scratch_bytes);
         // A hazard changes no count, so it does not stop a profile.
         let reports_hazards = grid.launch.sanitize && recorder.is_none();
-        let sleeps = |instruction: &Instruction| matches!(instruction.operation, Operation::Control(Control::Sleep(_)));
+        let sleeps = |instruction: &Instruction| {
+            matches!(instruction.operation, Operation::Control(Control::Sleep(_)))
+        };
         let polling_waves = || grid.program.instructions.iter().any(sleeps).then(|| grid.waves());
         Self {
             grid,
@@ -115,7 +117,9 @@ impl<'a> Workgroup<'a> {
             idle_rounds = if std::mem::take(&mut self.is_busy) || runs { 0 } else { idle_rounds + 1 };
             match (sleeper, idle_rounds % IDLE_ROUNDS) {
                 (Some(_), 1) if idle_rounds > IDLE_ROUNDS => before.clone_from(&self.state.waves),
-                (Some(wave), 2) if idle_rounds > IDLE_ROUNDS && self.is_as(&before) => return Err(self.deadlock(wave)),
+                (Some(wave), 2) if idle_rounds > IDLE_ROUNDS && self.is_as(&before) => {
+                    return Err(self.deadlock(wave));
+                }
                 _ => {}
             }
             for ledger in self.ledgers.iter_mut().filter(|ledger| ledger.status == Status::Asleep) {
@@ -141,16 +145,26 @@ impl<'a> Workgroup<'a> {
 
     /// Whether a round has left every wave as it was, so that all later rounds will.
     fn is_as(&self, before: &[Wave]) -> bool {
-        self.state.waves.iter().zip(before).all(|(now, then)| (now.next, &now.sgprs, &now.vgprs) == (then.next, &then.sgprs, &then.vgprs))
+        self.state
+            .waves
+            .iter()
+            .zip(before)
+            .all(|(now, then)| (now.next, &now.sgprs, &now.vgprs) == (then.next, &then.sgprs, &then.vgprs))
     }
 
     #[cold]
     fn deadlock(&self, sleeper: usize) -> Error {
-        let fault = Fault::new(FaultKind::Deadlock, "this wave waits for a change to the LDS that no wave is left to make");
-        let place = |wave: usize| self.grid.code.site(&self.grid.program.instructions[self.ledgers[wave].current]);
-        let waits_elsewhere = |&wave: &usize| self.ledgers[wave].status != Status::Ended && place(wave) != place(sleeper);
+        let fault = Fault::new(
+            FaultKind::Deadlock,
+            "this wave waits for a change to the LDS that no wave is left to make",
+        );
+        let place =
+            |wave: usize| self.grid.code.site(&self.grid.program.instructions[self.ledgers[wave].current]);
+        let waits_elsewhere =
+            |&wave: &usize| self.ledgers[wave].status != Status::Ended && place(wave) != place(sleeper);
         match (0..self.ledgers.len()).find(waits_elsewhere) {
-            Some(other) => self.report(sleeper, *fault.related(format!("wave {other} waits"), self.ledgers[other].current)),
+            Some(other) => self
+                .report(sleeper, *fault.related(format!("wave {other} waits"), self.ledgers[other].current)),
             None => self.report(sleeper, *fault),
         }
     }

@@ -55,6 +55,22 @@ fn a_report_names_the_line_the_instruction_the_workgroup_and_the_lane() {
 
 #[test]
 #[ignore = "needs llvm-mc-22"]
+fn waves_that_poll_are_ordered_by_the_atomic_that_they_see() {
+    let start =
+        format!("v_mov_b32 v4, 1000; v_mov_b32 v5, 0; v_mov_b32 v6, 1; ds_write_b32 v4, v5; {SYNC}; {OTHER}");
+    let poll = "again: s_sleep 1; ds_read_b32 v3, v4; s_waitcnt lgkmcnt(0); v_cmp_gt_u32 vcc, COUNT, v3; s_cbranch_vccnz again";
+    let kernel = |wait: &str, count: &str| {
+        format!(
+            "{start}; ds_write_b32 v1, v0; {wait}; ds_add_u32 v4, v6; {}; ds_read_b32 v3, v2",
+            poll.replace("COUNT", count)
+        )
+    };
+    check(Race, &kernel("[[s_nop 0|s_waitcnt lgkmcnt(0)]]", "128"));
+    check(Deadlock, &kernel("s_waitcnt lgkmcnt(0)", "[[129|128]]"));
+}
+
+#[test]
+#[ignore = "needs llvm-mc-22"]
 fn stray_accesses() {
     check(OutOfBounds, "global_load_dword v2, v1, s[4:5] offset:[[-4|4]]");
     check(OutOfBounds, "s_load_dword s8, s[4:5], [[1024|1020]]");

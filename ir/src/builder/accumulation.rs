@@ -155,7 +155,8 @@ impl Builder {
                 }
             }
             Op::Atomic { combine, to, .. } if to.buffer == buffer => {
-                can &= combine.is_operation() && accumulations.iter().all(|each| each.op == combine.operation());
+                can &=
+                    combine.is_operation() && accumulations.iter().all(|each| each.op == combine.operation());
             }
             _ => {}
         });

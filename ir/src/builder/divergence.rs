@@ -41,7 +41,9 @@ fn only_holds_roles(block: &[Stmt]) -> bool {
     block.iter().all(|stmt| match &stmt.op {
         Op::Role { .. } => true,
         Op::Invoke(_) | Op::Shuffle { .. } | Op::Break | Op::Continue => false,
-        op => !is_collective(stmt) && !op.orders_threads() && op.blocks().all(|inner| only_holds_roles(inner)),
+        op => {
+            !is_collective(stmt) && !op.orders_threads() && op.blocks().all(|inner| only_holds_roles(inner))
+        }
     })
 }
 
@@ -163,7 +165,11 @@ impl Builder {
             }
             if !self.facts(value).exchanged {
                 // The threads of a role still agree on what they have all stored.
-                let (role, conditions) = if control == 0 || self.in_parallel() { (0..0, Vec::new()) } else { self.innermost_role() };
+                let (role, conditions) = if control == 0 || self.in_parallel() {
+                    (0..0, Vec::new())
+                } else {
+                    self.innermost_role()
+                };
                 let control = self.control_grain_but(0, &conditions);
                 if !conditions.is_empty() {
                     let writers = self.kernel.role_stores.entry(to.buffer).or_default();
@@ -219,10 +225,14 @@ impl Builder {
     ) -> Result<()> {
         let conditions = [condition, self.exprs.unary(Unary::Not, condition)];
         let collective = sides.each_ref().map(|side| find(side, is_collective).is_some());
-        let meets = sides.iter().any(|side| find(side, |stmt| stmt.op.orders_threads()).is_some());
-        let roles = [0, 1].map(|side| meets.then(|| self.as_role(conditions[side], &sides[side], collective[side], span)).flatten());
+        let meets = sides.iter().any(|side| find(side, super::roles::marks_role).is_some());
+        let roles = [0, 1].map(|side| {
+            meets.then(|| self.as_role(conditions[side], &sides[side], collective[side], span)).flatten()
+        });
         // The sides of a branch that stays one may wait for each other, so nothing may come between them.
-        let is_cut = (0..2).all(|side| roles[side].is_some() || find(&sides[side], |stmt| stmt.op.orders_threads()).is_none());
+        let is_cut = (0..2).all(|side| {
+            roles[side].is_some() || find(&sides[side], |stmt| stmt.op.orders_threads()).is_none()
+        });
         if collective == [false; 2] && !(meets && is_cut) {
             let [then, otherwise] = sides;
             return self.emit_at(Op::If { condition, then, otherwise }, span);
@@ -232,25 +242,37 @@ impl Builder {
                 |stmt: &Stmt| is_collective(stmt) && !self.kernel.partial_barriers.contains(&stmt.span);
             let whole = find(&side, is_whole);
             let count = self.threads_where(condition).map(|all| all.iter().filter(|&&is| is).count() as u32);
-            let is_threadless = count.is_some() && !self.in_scope() && self.is_threadless(&side, first_buffer, false);
+            let is_threadless =
+                count.is_some() && !self.in_scope() && self.is_threadless(&side, first_buffer, false);
             // What an instruction gives cannot be had outside the condition that it would be put under.
-            let is_by_hand = find(&side, |stmt| matches!(stmt.op, Op::Invoke(_) | Op::Sync(_) | Op::Role { .. } | Op::Async { .. })).is_some();
-            let wants_role = self.kernel.has_roles || if whole.is_some() { !is_threadless } else { is_by_hand };
+            let is_by_hand = find(&side, |stmt| {
+                matches!(stmt.op, Op::Invoke(_) | Op::Sync(_) | Op::Role { .. } | Op::Async { .. })
+            })
+            .is_some();
+            let wants_role =
+                self.kernel.has_roles || if whole.is_some() { !is_threadless } else { is_by_hand };
             let rewritten = match (find(&side, is_collective), count, role) {
                 _ if side.is_empty() => side,
                 (_, Some(0), _) => Block::new(),
                 (_, Some(count), _) if count == self.thread_count() => side,
                 (.., Some(role)) => role,
-                (None, ..) => vec![Stmt { op: Op::If { condition, then: side, otherwise: Block::new() }, span }],
+                (None, ..) => {
+                    vec![Stmt { op: Op::If { condition, then: side, otherwise: Block::new() }, span }]
+                }
                 _ if wants_role && let Some(role) = self.as_role(condition, &side, true, span) => role,
                 _ if whole.is_none() && !is_by_hand => self.predicate(side, condition, span),
                 _ if whole.is_some() && is_threadless => side,
                 _ if count.is_some() && only_holds_roles(&side) => self.predicate(side, condition, span),
                 (Some(collective), ..) => {
-                    let error = refusal(whole.unwrap_or(collective), span, "this condition depends on the thread");
-                    return Err(if self.in_scope() { error } else { error.help(
+                    let error =
+                        refusal(whole.unwrap_or(collective), span, "this condition depends on the thread");
+                    return Err(if self.in_scope() {
+                        error
+                    } else {
+                        error.help(
                         "move it out, to where every thread passes; or choose whole warps in a row, as `thread < 128` does, and leave no loop from there",
-                    ) });
+                    )
+                    });
                 }
             };
             self.open.last_mut().expect("a condition is inside a kernel").body.extend(rewritten);

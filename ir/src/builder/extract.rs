@@ -8,7 +8,10 @@ use super::{Builder, Result};
 use crate::host::{Launch, Operand, Step, Storage};
 use crate::intrinsic::Passing;
 use crate::visit::{self, Effect};
-use crate::{Asynchronous, Synchronization, Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Op, Parameter, Span, Var};
+use crate::{
+    Asynchronous, Block, BufferId, Diagnostic, Expr, ExprId, Exprs, Kernel, Op, Parameter, Span,
+    Synchronization, Var,
+};
 
 /// Copies expressions from one arena to another.
 struct Copier<'a> {

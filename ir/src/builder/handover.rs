@@ -24,7 +24,12 @@ fn orders_threads(stmt: &Stmt) -> bool {
 }
 
 /// Adds such statements of a block. `later` has the threads that synchronise after it.
-fn last_roles<'a>(block: &'a mut [Stmt], around: Range<u32>, later: &mut Vec<Range<u32>>, found: &mut Vec<Last<'a>>) {
+fn last_roles<'a>(
+    block: &'a mut [Stmt],
+    around: Range<u32>,
+    later: &mut Vec<Range<u32>>,
+    found: &mut Vec<Last<'a>>,
+) {
     for stmt in block.iter_mut().rev().filter(|stmt| orders_threads(stmt)) {
         let Op::Role { threads, body } = &mut stmt.op else {
             later.push(around.clone());
@@ -43,7 +48,9 @@ fn last_roles<'a>(block: &'a mut [Stmt], around: Range<u32>, later: &mut Vec<Ran
 fn in_tail(body: &[Stmt], tile: BufferId, is_read: bool) -> Vec<usize> {
     let first = body.iter().rposition(orders_threads).map_or(0, |place| place + 1);
     let has = |&place: &usize| {
-        visit::effects(&body[place..=place]).iter().any(|&(own, effect)| own == tile && (effect == Effect::Read) == is_read)
+        visit::effects(&body[place..=place])
+            .iter()
+            .any(|&(own, effect)| own == tile && (effect == Effect::Read) == is_read)
     };
     (first..body.len()).filter(has).collect()
 }
@@ -58,7 +65,8 @@ impl Builder {
         if !self.kernel.has_roles {
             return Ok(());
         }
-        let mut tiles: Vec<_> = visit::changed(body).into_iter().filter(|&id| self.buffers[id].space == Space::Shared).collect();
+        let mut tiles: Vec<_> =
+            visit::changed(body).into_iter().filter(|&id| self.buffers[id].space == Space::Shared).collect();
         tiles.sort();
         let tiles: Vec<_> = tiles.into_iter().map(|tile| (tile, writes(body, tile))).collect();
         let (mut roles, mut steps) = (Vec::new(), Vec::new());
@@ -70,20 +78,24 @@ impl Builder {
                 (writes(&body[first..], tile) == count).then_some((role, last + 1))
             });
             let Some((writer, end)) = only_writer else { continue };
-            let first_read = |(role, Last { body, .. }): (usize, &Last)| Some((role, *in_tail(body, tile, true).first()?));
-            let readers: Vec<_> = roles.iter().enumerate().filter(|&(role, _)| role != writer).filter_map(first_read).collect();
+            let first_read =
+                |(role, Last { body, .. }): (usize, &Last)| Some((role, *in_tail(body, tile, true).first()?));
+            let readers: Vec<_> =
+                roles.iter().enumerate().filter(|&(role, _)| role != writer).filter_map(first_read).collect();
             if !readers.is_empty() {
                 let barrier = self.add_barriers("handover", &[roles[writer].threads.len() as u32])?;
                 let barriers = self.data(barrier).buffer;
                 steps.push((writer, end, SyncKind::Arrive, barriers));
-                steps.extend(readers.into_iter().map(|(role, place)| (role, place, SyncKind::Wait, barriers)));
+                steps
+                    .extend(readers.into_iter().map(|(role, place)| (role, place, SyncKind::Wait, barriers)));
             }
         }
         // From the last place to the first, and at one place an arrival before a wait.
         steps.sort_by_key(|&(_, place, kind, _)| std::cmp::Reverse((place, kind.blocks())));
         for (role, place, kind, barriers) in steps {
             let operands = vec![self.exprs.i32(0); kind.operands().len()];
-            let op = Op::Sync(Synchronization { kind, barriers: Some(barriers), operands, guards: Vec::new() });
+            let op =
+                Op::Sync(Synchronization { kind, barriers: Some(barriers), operands, guards: Vec::new() });
             let span = roles[role].body[place - usize::from(kind.arrives())].span;
             roles[role].body.insert(place, Stmt { op, span });
         }

@@ -65,7 +65,7 @@ impl Builder {
                 let place = kernel.parameters.iter().position(|known| *known == Parameter::Tensor(to.buffer));
                 if let Some(Operand::Tensor(index)) = place.map(|place| launch.arguments[place])
                     && combine.is_operation()
- && (dtype.is_float() || *combine != Combine::Sum)
+                    && (dtype.is_float() || *combine != Combine::Sum)
                 {
                     atomics.insert(self.plan.owner(index));
                 }

@@ -34,6 +34,11 @@ impl Builder {
     fn fence(&mut self, order: Order) -> Result<()> {
         self.need_kernel("an atomic")?;
         let operands = vec![self.exprs.i32(order == Order::Sequential)];
-        self.emit(Op::Sync(Synchronization { kind: SyncKind::Fence, barriers: None, operands, guards: Vec::new() }))
+        self.emit(Op::Sync(Synchronization {
+            kind: SyncKind::Fence,
+            barriers: None,
+            operands,
+            guards: Vec::new(),
+        }))
     }
 }

@@ -89,9 +89,14 @@ impl Builder {
                     self.follow(flow, otherwise, source, in_parallel);
                     flow.slots.extend(first);
                 }
-                (Op::For { body, .. } | Op::Loop { body } | Op::Scope { body, .. } | Op::Role { body, .. } | Op::Async { body, .. }, _) => {
-                    self.follow(flow, body, source, in_parallel)
-                }
+                (
+                    Op::For { body, .. }
+                    | Op::Loop { body }
+                    | Op::Scope { body, .. }
+                    | Op::Role { body, .. }
+                    | Op::Async { body, .. },
+                    _,
+                ) => self.follow(flow, body, source, in_parallel),
                 (_, None) | (Op::Break | Op::Continue | Op::Barrier { .. }, _) => {}
                 (op, Some(source)) => {
                     let access = op.accesses().next();

@@ -37,6 +37,11 @@ fn as_role(threads: &[bool]) -> Option<Range<u32>> {
     Some(start as u32..end as u32).filter(|role| !threads[end..].contains(&true) && is_role(role))
 }
 
+/// Whether it matters to other threads which threads run a statement, and when.
+pub(super) fn marks_role(stmt: &Stmt) -> bool {
+    stmt.op.orders_threads() || stmt.op.sync_kind() == Some(crate::SyncKind::SetRegisters)
+}
+
 fn role(threads: Range<u32>, body: Block, span: Span) -> Stmt {
     Stmt { op: Op::Role { threads, body }, span }
 }
@@ -44,13 +49,15 @@ fn role(threads: Range<u32>, body: Block, span: Span) -> Stmt {
 impl Builder {
     /// The threads that meet a condition, if it depends on nothing else.
     pub(super) fn threads_where(&mut self, condition: ExprId) -> Option<Threads> {
+        self.effort += u64::from(self.thread_count());
         if let Some(known) = self.kernel.threads_where.get(&condition) {
             return known.clone();
         }
         let mut found = None;
         if !self.exprs.any(condition, |node| matches!(node, Expr::Var(_) | Expr::Workgroup(_))) {
             let thread = self.exprs.thread();
-            self.effort += u64::from(self.thread_count()) * u64::from(self.facts(condition).weight.min(1000)) * 4;
+            self.effort +=
+                u64::from(self.thread_count()) * u64::from(self.facts(condition).weight.min(1000)) * 4;
             let holds = |index| {
                 let mut replaced = FxHashMap::from_iter([(thread, self.exprs.i32(index))]);
                 let holds = self.exprs.substitute(condition, &mut replaced);
@@ -87,7 +94,10 @@ impl Builder {
             _ => None,
         };
         let sides: Vec<_> = self.open.iter().filter_map(condition).collect();
-        sides.into_iter().map(|(it, second)| if second { self.exprs.unary(Unary::Not, it) } else { it }).collect()
+        sides
+            .into_iter()
+            .map(|(it, second)| if second { self.exprs.unary(Unary::Not, it) } else { it })
+            .collect()
     }
 
     /// The threads that may meet some conditions, and whether all of those are sure to do so together.
@@ -147,8 +157,14 @@ impl Builder {
 
     /// One side of a branch on the thread as a role, if its threads can be one. If it has no `collective` work, it is
     /// worth that only where other threads depend on its progress.
-    pub(super) fn as_role(&mut self, condition: ExprId, side: &Block, collective: bool, span: Span) -> Option<Block> {
-        if self.in_scope() || !collective && !visit::any(side, &mut |stmt| stmt.op.orders_threads()) {
+    pub(super) fn as_role(
+        &mut self,
+        condition: ExprId,
+        side: &Block,
+        collective: bool,
+        span: Span,
+    ) -> Option<Block> {
+        if self.in_scope() || !collective && !visit::any(side, &mut marks_role) {
             return None;
         }
         let [_, common] = self.split_condition(condition)?;
@@ -164,7 +180,11 @@ impl Builder {
         }
         // An `elif` only chooses among further roles.
         let only_chooses = side.iter().all(|stmt| matches!(stmt.op, Op::Role { .. }));
-        let then = if only_chooses || threads == self.role_here() { side.clone() } else { vec![role(threads, side.clone(), span)] };
+        let then = if only_chooses || threads == self.role_here() {
+            side.clone()
+        } else {
+            vec![role(threads, side.clone(), span)]
+        };
         self.kernel.has_roles = true;
         Some(match self.exprs.as_int(common) {
             Some(1) => then,
@@ -232,7 +252,9 @@ impl Builder {
             Op::Parallel { .. } | Op::Tile { .. } | Op::Scope { .. } => {
                 common.extend(self.fragments(std::slice::from_ref(stmt)))
             }
-            Op::Store { to, .. } if to.indices.iter().any(|&index| self.diverges(index)) => _ = common.insert(to.buffer),
+            Op::Store { to, .. } if to.indices.iter().any(|&index| self.diverges(index)) => {
+                _ = common.insert(to.buffer)
+            }
             Op::Store { to, value } if self.diverges(*value) => _ = own.insert(to.buffer),
             _ => {}
         });
@@ -245,7 +267,13 @@ impl Builder {
     }
 
     /// Gives the threads around it each role that works on their fragments, if it does the same whoever runs it.
-    fn widen_roles(&mut self, block: &mut Block, around: &Range<u32>, users: &Users, bound: &FxHashSet<(BufferId, Range<u32>)>) {
+    fn widen_roles(
+        &mut self,
+        block: &mut Block,
+        around: &Range<u32>,
+        users: &Users,
+        bound: &FxHashSet<(BufferId, Range<u32>)>,
+    ) {
         for mut stmt in std::mem::take(block) {
             let Op::Role { threads, body } = &mut stmt.op else {
                 stmt.op.blocks_mut().for_each(|inner| self.widen_roles(inner, around, users, bound));
@@ -253,9 +281,13 @@ impl Builder {
                 continue;
             };
             let fragments = self.fragments(body);
-            let is_theirs = |fragment| users.get(fragment).is_some_and(|all| all.iter().any(|(role, _)| role == around));
+            let is_theirs =
+                |fragment| users.get(fragment).is_some_and(|all| all.iter().any(|(role, _)| role == around));
             let is_bound = |&fragment: &BufferId| bound.contains(&(fragment, threads.clone()));
-            if fragments.iter().any(is_theirs) && !fragments.iter().any(is_bound) && self.is_threadless(body, 0, false) {
+            if fragments.iter().any(is_theirs)
+                && !fragments.iter().any(is_bound)
+                && self.is_threadless(body, 0, false)
+            {
                 block.append(body);
             } else {
                 self.widen_roles(body, threads, users, bound);
@@ -275,19 +307,23 @@ impl Builder {
                 }
                 _ => None,
             };
-            let is_whole = matches!(stmt.op, Op::Parallel { .. } | Op::Scope { .. }) || stmt.op.blocks().next().is_none();
+            let is_whole = matches!(stmt.op, Op::Parallel { .. } | Op::Scope { .. })
+                || stmt.op.blocks().next().is_none();
             let mut used = Users::new();
             self.users(if is_whole || chosen.is_some() { own } else { &[] }, threads, &mut used);
             let mut owners = Vec::new();
             for fragment in used.into_keys() {
-                for (role, span) in users[&fragment].iter().filter(|(role, _)| role != threads && includes(threads, role)) {
+                for (role, span) in
+                    users[&fragment].iter().filter(|(role, _)| role != threads && includes(threads, role))
+                {
                     if owners.iter().all(|(known, ..): &(Range<u32>, _, _)| known != role) {
                         owners.push((role.clone(), *span, fragment));
                     }
                 }
             }
             let Some(&(ref first, span, fragment)) = owners.first() else {
-                let inner = if let Op::Role { threads, .. } = &stmt.op { threads.clone() } else { threads.clone() };
+                let inner =
+                    if let Op::Role { threads, .. } = &stmt.op { threads.clone() } else { threads.clone() };
                 for block in stmt.op.blocks_mut().filter(|_| !is_whole) {
                     has_moved |= self.move_into_roles(block, &inner, users)?;
                 }
@@ -296,13 +332,15 @@ impl Builder {
             };
             let refusal = self.misplaced(fragment, (threads, stmt.span), (first, span));
             if let Some(chosen) = chosen {
-                let holds = |role: &Range<u32>| threads.clone().all(|at| !chosen[at as usize] || role.contains(&at));
+                let holds =
+                    |role: &Range<u32>| threads.clone().all(|at| !chosen[at as usize] || role.contains(&at));
                 let has_role = visit::any(own, &mut |inner| matches!(inner.op, Op::Role { .. }));
                 owners.retain(|(role, ..)| holds(role) && !has_role && !crate::analysis::has_jump(own));
                 owners.truncate(1);
             } else {
                 // Each role fills its own, which only one can do for memory.
-                let only_fills = visit::changed(own).iter().all(|&buffer| self.buffers[buffer].space == Space::Fragment);
+                let only_fills =
+                    visit::changed(own).iter().all(|&buffer| self.buffers[buffer].space == Space::Fragment);
                 let is_tile = matches!(stmt.op, Op::Parallel { .. } | Op::Tile { .. });
                 if !is_tile || !self.is_threadless(own, 0, false) || owners.len() > 1 && !only_fills {
                     owners.clear();
@@ -321,12 +359,24 @@ impl Builder {
         Ok(has_moved)
     }
 
-    fn misplaced(&self, fragment: BufferId, here: (&Range<u32>, Span), owner: (&Range<u32>, Span)) -> Diagnostic {
+    fn misplaced(
+        &self,
+        fragment: BufferId,
+        here: (&Range<u32>, Span),
+        owner: (&Range<u32>, Span),
+    ) -> Diagnostic {
         let threads = |role: &Range<u32>| format!("threads {} to {}", role.start, role.end - 1);
         let name = &self.buffers[fragment].name;
-        Diagnostic::new(here.1, format!("`{name}` is in the registers of {}, and {} use it here", threads(owner.0), threads(here.0)))
-            .label(owner.1, "this gives it to those threads")
-            .help("use it under one condition on the thread, and pass it to other threads through a shared tile")
+        Diagnostic::new(
+            here.1,
+            format!(
+                "`{name}` is in the registers of {}, and {} use it here",
+                threads(owner.0),
+                threads(here.0)
+            ),
+        )
+        .label(owner.1, "this gives it to those threads")
+        .help("use it under one condition on the thread, and pass it to other threads through a shared tile")
     }
 
     /// Makes a fragment for each role that uses one, from the second on.
@@ -334,16 +384,21 @@ impl Builder {
         let mut copies = FxHashMap::default();
         for (&fragment, roles) in users {
             for (place, (role, span)) in roles.iter().enumerate() {
-                if let Some((other, first)) = roles[..place].iter().find(|(other, _)| !are_apart(other, role)) {
+                if let Some((other, first)) = roles[..place].iter().find(|(other, _)| !are_apart(other, role))
+                {
                     return Err(self.misplaced(fragment, (role, *span), (other, *first)));
                 }
                 if role.len() as u32 != self.thread_count() && self.buffers[fragment].layout.is_some() {
-                    return Err(Diagnostic::new(*span, "a fragment with a layout of its own cannot belong to a role")
-                        .label(self.buffers[fragment].span, "this layout is over all the threads")
-                        .help("leave the layout to the compiler, or use a scope"));
+                    return Err(Diagnostic::new(
+                        *span,
+                        "a fragment with a layout of its own cannot belong to a role",
+                    )
+                    .label(self.buffers[fragment].span, "this layout is over all the threads")
+                    .help("leave the layout to the compiler, or use a scope"));
                 }
                 if place > 0 {
-                    copies.insert((fragment, role.clone()), self.buffers.push(self.buffers[fragment].clone()));
+                    copies
+                        .insert((fragment, role.clone()), self.buffers.push(self.buffers[fragment].clone()));
                 }
             }
         }
@@ -354,20 +409,29 @@ impl Builder {
         visit::walk(body, &mut |stmt| {
             let is_unwritten = |&(buffer, effect): &(BufferId, Effect)| {
                 let is_split = users.get(&buffer).is_none_or(|roles| roles.len() > 1);
-                effect == Effect::Read && self.buffers[buffer].space == Space::Fragment && is_split && !written.contains(&buffer)
+                effect == Effect::Read
+                    && self.buffers[buffer].space == Space::Fragment
+                    && is_split
+                    && !written.contains(&buffer)
             };
-            unwritten = unwritten.or(stmt.op.effects().into_iter().find(is_unwritten).map(|(it, _)| (it, stmt.span)));
+            unwritten =
+                unwritten.or(stmt.op.effects().into_iter().find(is_unwritten).map(|(it, _)| (it, stmt.span)));
         });
         unwritten.map_or(Ok(()), |(buffer, span)| {
-            Err(Diagnostic::new(span, format!("this reads `{}`, which these threads have not written", self.buffers[buffer].name))
-                .help("each role has its own fragments; pass values between roles through a shared tile"))
+            Err(Diagnostic::new(
+                span,
+                format!("this reads `{}`, which these threads have not written", self.buffers[buffer].name),
+            )
+            .help("each role has its own fragments; pass values between roles through a shared tile"))
         })
     }
 }
 
 fn rename(block: &mut [Stmt], threads: &Range<u32>, copies: &FxHashMap<(BufferId, Range<u32>), BufferId>) {
     for stmt in block {
-        let own = |buffer: &mut BufferId| *buffer = copies.get(&(*buffer, threads.clone())).copied().unwrap_or(*buffer);
+        let own = |buffer: &mut BufferId| {
+            *buffer = copies.get(&(*buffer, threads.clone())).copied().unwrap_or(*buffer)
+        };
         stmt.op.accesses_mut().for_each(|access| own(&mut access.buffer));
         stmt.op.regions_mut().for_each(|region| own(&mut region.buffer));
         let inner = if let Op::Role { threads, .. } = &stmt.op { threads.clone() } else { threads.clone() };

@@ -4,7 +4,10 @@ use num_integer::gcd;
 
 use super::{Array, Builder, Place, Result, Value};
 use crate::synchronization::{MAX_ARRIVALS, NAMED_BARRIERS, WARP};
-use crate::{Asynchronous, Binary, Block, Buffer, BufferId, Combine, DType, Diagnostic, ExprId, Op, Space, Stmt, SyncKind};
+use crate::{
+    Asynchronous, Binary, Block, Buffer, BufferId, Combine, DType, Diagnostic, ExprId, Op, Space, Stmt,
+    SyncKind,
+};
 use crate::{Synchronization, visit};
 
 /// The most elements of a copy by one thread.
@@ -35,10 +38,14 @@ impl Builder {
     pub fn barriers(&mut self, arrivals: &[u32]) -> Result<Array> {
         self.need_workgroup("an `mbarrier`")?;
         if self.in_scope() {
-            return Err(self.error("an `mbarrier` belongs to the workgroup").help("allocate it outside the scope"));
+            return Err(self
+                .error("an `mbarrier` belongs to the workgroup")
+                .help("allocate it outside the scope"));
         }
         if arrivals.is_empty() || arrivals.iter().any(|count| !(1..=MAX_ARRIVALS).contains(count)) {
-            return Err(self.error(format!("each barrier's `arrive_count` must be at least 1, and at most {MAX_ARRIVALS}")));
+            return Err(self.error(format!(
+                "each barrier's `arrive_count` must be at least 1, and at most {MAX_ARRIVALS}"
+            )));
         }
         self.add_barriers("", arrivals)
     }
@@ -56,7 +63,9 @@ impl Builder {
     fn barrier_at(&mut self, place: &Place) -> Result<(BufferId, ExprId)> {
         let (buffer, name) = (self.data(place.array).buffer, self.name(place.array));
         if !self.kernel.barriers.iter().any(|known| known.buffer == buffer) || !self.is_plain(place.array) {
-            return Err(self.error(format!("`{name}` is not a barrier")).help("make one with `T.alloc_barrier`"));
+            return Err(self
+                .error(format!("`{name}` is not a barrier"))
+                .help("make one with `T.alloc_barrier`"));
         }
         let indices = match place.element() {
             Some(indices) => indices,
@@ -76,16 +85,25 @@ impl Builder {
                 .help("move this after the loop"));
         }
         if kind.blocks() && self.in_scope() {
-            return Err(self.error("a wait for other threads cannot be inside a scope").help("wait before or after it"));
+            return Err(self
+                .error("a wait for other threads cannot be inside a scope")
+                .help("wait before or after it"));
         }
         let barrier = barrier.map(|place| self.barrier_at(place)).transpose()?;
         let mut operands = Vec::from_iter(barrier.map(|(_, index)| index));
         for &value in given {
             let operand = self.expr_as(value, DType::I32)?;
             if let Some(Some(range)) = kind.operands().get(operands.len())
-                && !self.exprs.as_int(operand).is_some_and(|n| (range.start.into()..range.end.into()).contains(&n))
+                && !self
+                    .exprs
+                    .as_int(operand)
+                    .is_some_and(|n| (range.start.into()..range.end.into()).contains(&n))
             {
-                return Err(self.error(format!("this takes a constant from {} to {}", range.start, range.end - 1)));
+                return Err(self.error(format!(
+                    "this takes a constant from {} to {}",
+                    range.start,
+                    range.end - 1
+                )));
             }
             operands.push(operand);
         }
@@ -100,11 +118,17 @@ impl Builder {
         let threads = self.thread_count().next_multiple_of(WARP);
         let fault = match kind {
             SyncKind::NamedWait | SyncKind::NamedArrive => {
-                let is_count = |count: i128| (1..=threads.into()).contains(&count) && count % i128::from(WARP) == 0;
+                let is_count =
+                    |count: i128| (1..=threads.into()).contains(&count) && count % i128::from(WARP) == 0;
                 if number(self, 0).is_some_and(|id| !(0..NAMED_BARRIERS.into()).contains(&id)) {
                     format!("named barriers are numbered from 0 to {}", NAMED_BARRIERS - 1)
-                } else if number(self, 1).is_some_and(|count| !is_count(count)) || threads != self.thread_count() {
-                    format!("a named barrier counts whole warps of {WARP}, of this kernel's {} threads", self.thread_count())
+                } else if number(self, 1).is_some_and(|count| !is_count(count))
+                    || threads != self.thread_count()
+                {
+                    format!(
+                        "a named barrier counts whole warps of {WARP}, of this kernel's {} threads",
+                        self.thread_count()
+                    )
                 } else {
                     return Ok(());
                 }
@@ -124,13 +148,15 @@ impl Builder {
     pub fn named_barrier(&mut self, id: Value, count: Option<Value>) -> Result<()> {
         self.need_workgroup("a barrier")?;
         let count = self.expr_as(count.unwrap_or(self.thread_count().into()), DType::I32)?;
-        let here = self.threads_here().map(|threads| threads.iter().filter(|&&is_here| is_here).count() as i128);
+        let here =
+            self.threads_here().map(|threads| threads.iter().filter(|&&is_here| is_here).count() as i128);
         // Threads that only wait for each other need no name for it.
         let is_among_themselves = match here.zip(self.exprs.as_int(count)) {
             Some((here, count)) => here == count || here < count && count == i128::from(WARP),
             None => !self.kernel.has_roles && self.exprs.as_int(count).is_some(),
         };
-        if is_among_themselves || self.in_scope() {
+        let named = self.expr_as(id, DType::I32)?;
+        if is_among_themselves && !self.diverges(named) || self.in_scope() {
             return self.barrier(true);
         }
         self.synchronize(SyncKind::NamedWait, None, &[id, Value::of(count)])
@@ -180,7 +206,11 @@ impl Builder {
         self.begin(Some(Op::Async { work, body: Block::new() }))
     }
 
-    fn asynchronously(&mut self, work: Asynchronous, make: impl FnOnce(&mut Builder) -> Result<()>) -> Result<()> {
+    fn asynchronously(
+        &mut self,
+        work: Asynchronous,
+        make: impl FnOnce(&mut Builder) -> Result<()>,
+    ) -> Result<()> {
         // An iteration's copy is simply done at once.
         if self.in_parallel() {
             return make(self);
@@ -239,7 +269,11 @@ impl Builder {
     /// Has each thread start a copy of `count` consecutive elements, from the first of each place on. Where `condition`
     /// is false, it writes zeros.
     pub fn async_run(&mut self, [from, to]: [&Place; 2], count: u32, condition: Option<Value>) -> Result<()> {
-        self.need_spaces("`cp.async` copies from a tensor to a shared tile", [from, to], [Space::Global, Space::Shared])?;
+        self.need_spaces(
+            "`cp.async` copies from a tensor to a shared tile",
+            [from, to],
+            [Space::Global, Space::Shared],
+        )?;
         let [source, destination] = [from, to].map(|place| self.element_type(place.array));
         if source != destination || !(1..=MAX_RUN).contains(&count) {
             return Err(self.error(format!(
@@ -251,7 +285,10 @@ impl Builder {
         self.asynchronously(Asynchronous::Copy, |builder| {
             let values = sources.into_iter().map(|indices| builder.read(from.array, indices, mask));
             let values = values.collect::<Result<Vec<_>>>()?;
-            destinations.into_iter().zip(values).try_for_each(|(at, value)| builder.write(to.array, at, None, value))
+            destinations
+                .into_iter()
+                .zip(values)
+                .try_for_each(|(at, value)| builder.write(to.array, at, None, value))
         })
     }
 
@@ -292,24 +329,38 @@ impl Builder {
         let (mut used, mut misuse) = (Vec::new(), None);
         visit::walk(body, &mut |stmt| {
             for (buffer, _) in stmt.op.effects() {
-                let Some(known) = self.kernel.barriers.iter().find(|known| known.buffer == buffer) else { continue };
+                let Some(known) = self.kernel.barriers.iter().find(|known| known.buffer == buffer) else {
+                    continue;
+                };
                 let fault = match stmt.op {
-                    _ if known.launch != self.kernel.launches => "does not keep its phase across a grid barrier",
+                    _ if known.launch != self.kernel.launches => {
+                        "does not keep its phase across a grid barrier"
+                    }
                     Op::Sync(_) | Op::Async { .. } => {
                         used.push(buffer);
                         continue;
                     }
                     _ => "is a barrier, which threads only arrive at and wait for",
                 };
-                misuse.get_or_insert(Diagnostic::new(stmt.span, format!("`{}` {fault}", self.buffers[buffer].name)));
+                misuse.get_or_insert(Diagnostic::new(
+                    stmt.span,
+                    format!("`{}` {fault}", self.buffers[buffer].name),
+                ));
             }
         });
         misuse.map_or(Ok(()), Err)?;
         let mut then = Block::new();
-        for Barriers { buffer, arrivals, .. } in self.kernel.barriers.iter().filter(|known| used.contains(&known.buffer)) {
+        for Barriers { buffer, arrivals, .. } in
+            self.kernel.barriers.iter().filter(|known| used.contains(&known.buffer))
+        {
             for (index, &count) in (0..).zip(arrivals) {
                 let operands = vec![self.exprs.i32(index), self.exprs.i32(count)];
-                let step = Synchronization { kind: SyncKind::Init, barriers: Some(*buffer), operands, guards: Vec::new() };
+                let step = Synchronization {
+                    kind: SyncKind::Init,
+                    barriers: Some(*buffer),
+                    operands,
+                    guards: Vec::new(),
+                };
                 then.push(Stmt { op: Op::Sync(step), span: self.buffers[*buffer].span });
             }
         }

@@ -76,7 +76,11 @@ impl<'a> Strand<'a> {
         if threads.is_empty() {
             return None;
         }
-        let vars = if self.threads.is_empty() { std::mem::replace(&mut self.vars, SecondaryMap::with_default(Value::Uniform(0))) } else { self.vars.clone() };
+        let vars = if self.threads.is_empty() {
+            std::mem::replace(&mut self.vars, SecondaryMap::with_default(Value::Uniform(0)))
+        } else {
+            self.vars.clone()
+        };
         Some(Strand { threads, frames: self.frames.clone(), vars })
     }
 
@@ -126,7 +130,8 @@ pub(super) fn run<'a>(workgroup: &mut Workgroup<'a>, body: &'a [Stmt]) -> Fault 
     let mut entered = FxHashSet::default();
     visit::walk(body, &mut |stmt| {
         let own = std::slice::from_ref(stmt);
-        let mut may_wait = |inner: &Stmt| is_collective(&inner.op) || matches!(inner.op, Op::Sync(_) | Op::Shuffle { .. });
+        let mut may_wait =
+            |inner: &Stmt| is_collective(&inner.op) || matches!(inner.op, Op::Sync(_) | Op::Shuffle { .. });
         if !is_collective(&stmt.op) && (visit::any(own, &mut may_wait) || crate::analysis::has_jump(own)) {
             entered.insert(std::ptr::from_ref(stmt));
         }
@@ -159,7 +164,8 @@ impl<'a> Scheduler<'a, '_> {
             let ready = self.ready(&strand);
             std::mem::swap(&mut self.workgroup.vars, &mut strand.vars);
             let ready = ready?;
-            let going = strand.split(|thread| ready.as_ref().is_none_or(|ready| ready.binary_search(&thread).is_ok()));
+            let going = strand
+                .split(|thread| ready.as_ref().is_none_or(|ready| ready.binary_search(&thread).is_ok()));
             if !strand.threads.is_empty() {
                 self.strands.insert(place, strand);
             }
@@ -182,7 +188,8 @@ impl<'a> Scheduler<'a, '_> {
             Op::Shuffle { width, .. } => {
                 let group = |thread: usize| thread / *width as usize;
                 let earlier = self.strands.iter().filter(|other| other.order(strand).is_lt());
-                let late: FxHashSet<_> = earlier.flat_map(|other| &other.threads).map(|&thread| group(thread)).collect();
+                let late: FxHashSet<_> =
+                    earlier.flat_map(|other| &other.threads).map(|&thread| group(thread)).collect();
                 Some(threads.iter().copied().filter(|&thread| !late.contains(&group(thread))).collect())
             }
             Op::Sync(step @ Synchronization { kind: SyncKind::Wait, .. }) => {
@@ -195,7 +202,9 @@ impl<'a> Scheduler<'a, '_> {
             }
             Op::Sync(Synchronization { kind: SyncKind::NamedWait, .. }) => {
                 let barriers = &self.workgroup.barriers;
-                let goes = |&thread: &usize| self.named[thread].is_none_or(|(id, ended)| barriers[&(None, id)].phases > ended);
+                let goes = |&thread: &usize| {
+                    self.named[thread].is_none_or(|(id, ended)| barriers[&(None, id)].phases > ended)
+                };
                 Some(threads.iter().copied().filter(goes).collect())
             }
             _ => None,
@@ -236,7 +245,8 @@ impl<'a> Scheduler<'a, '_> {
             }
             Op::Async { body, .. } if is_entered => self.add(strand.enter(body, 0)),
             Op::Break | Op::Continue => {
-                let is_loop = |frame: &Frame| matches!(frame.block[frame.at].op, Op::For { .. } | Op::Loop { .. });
+                let is_loop =
+                    |frame: &Frame| matches!(frame.block[frame.at].op, Op::For { .. } | Op::Loop { .. });
                 let depth = strand.frames.iter().rposition(is_loop).expect("a jump is in a loop");
                 strand.frames.truncate(depth + if stmt.op == Op::Break { 1 } else { 2 });
                 let top = strand.top();
@@ -301,12 +311,17 @@ impl<'a> Scheduler<'a, '_> {
                 Op::Sync(step) => {
                     (self.workgroup.span, self.workgroup.vars) = (stmt.span, strand.vars);
                     let index = self.workgroup.operands(step, &strand.threads).map_or(0, |all| all[0].1[0]);
-                    let Barrier { wanted, arrived, bytes, .. } = self.workgroup.barriers[&(step.barriers, index)];
+                    let Barrier { wanted, arrived, bytes, .. } =
+                        self.workgroup.barriers[&(step.barriers, index)];
                     let name = match step.barriers {
                         Some(buffer) => format!("`{}[{index}]`", self.workgroup.kernel.buffers[buffer].name),
                         None => format!("named barrier {index}"),
                     };
-                    let bytes = if bytes > 0 { format!(" and expects {bytes} bytes that no copy brings") } else { String::new() };
+                    let bytes = if bytes > 0 {
+                        format!(" and expects {bytes} bytes that no copy brings")
+                    } else {
+                        String::new()
+                    };
                     format!("{name}, which has {arrived} of its {wanted} arrivals{bytes}")
                 }
                 _ => "the other threads".to_owned(),
@@ -323,11 +338,15 @@ impl<'a> Scheduler<'a, '_> {
 impl Workgroup<'_> {
     /// Each thread with the first two operands of a step.
     fn operands(&mut self, step: &Synchronization, active: &[usize]) -> Fault<Vec<(usize, [i128; 2])>> {
-        let values = [0, 1].map(|place| step.operands.get(place).map_or(Value::Uniform(0), |&id| self.eval(id, active)));
-        let own = |&thread: &usize| (thread, values.each_ref().map(|value| decode_int(DType::I32, value.at(thread))));
+        let values = [0, 1]
+            .map(|place| step.operands.get(place).map_or(Value::Uniform(0), |&id| self.eval(id, active)));
+        let own = |&thread: &usize| {
+            (thread, values.each_ref().map(|value| decode_int(DType::I32, value.at(thread))))
+        };
         let all: Vec<_> = active.iter().map(own).collect();
         if let Some(buffer) = step.barriers
-            && let Some((_, [index, _])) = all.iter().find(|(_, [index, _])| !(0..self.windows[buffer].shape[0].into()).contains(index))
+            && let Some((_, [index, _])) =
+                all.iter().find(|(_, [index, _])| !(0..self.windows[buffer].shape[0].into()).contains(index))
         {
             return Err(self.outside(buffer, &[*index as i64]));
         }
@@ -345,7 +364,10 @@ impl Workgroup<'_> {
         }
         let barrier = self.barriers.entry((None, id)).or_default();
         if barrier.arrived > 0 && i128::from(barrier.wanted) != count {
-            return Err(format!("named barrier {id} is waiting for {} threads, and this says {count}", barrier.wanted));
+            return Err(format!(
+                "named barrier {id} is waiting for {} threads, and this says {count}",
+                barrier.wanted
+            ));
         }
         let ended = barrier.phases;
         barrier.wanted = count as u32;
@@ -358,9 +380,14 @@ impl Workgroup<'_> {
         for (_, [first, second]) in self.operands(step, active)? {
             match step.kind {
                 SyncKind::Init => {
-                    self.barriers.insert((step.barriers, first), Barrier { wanted: second as u32, ..Barrier::default() });
+                    self.barriers.insert(
+                        (step.barriers, first),
+                        Barrier { wanted: second as u32, ..Barrier::default() },
+                    );
                 }
-                SyncKind::Arrive | SyncKind::ArriveAfterCopies => self.barrier(step.barriers, first)?.arrive(),
+                SyncKind::Arrive | SyncKind::ArriveAfterCopies => {
+                    self.barrier(step.barriers, first)?.arrive()
+                }
                 SyncKind::Expect if !(0..=MAX_ARRIVALS.into()).contains(&second) => {
                     return Err(format!("a barrier cannot expect {second} bytes"));
                 }

@@ -18,7 +18,9 @@ use super::{Interpreter, scalar};
 use crate::bind::{contiguous_strides, tuple};
 use crate::intrinsic::{Invocation, Kind};
 use crate::number::{decode_float, decode_int};
-use crate::{BufferId, Combine, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var};
+use crate::{
+    BufferId, Combine, DType, Diagnostic, Expr, ExprId, Kernel, Op, Parameter, Space, Span, Stmt, Var,
+};
 
 /// The most workgroups in a grid.
 const MAX_WORKGROUPS: i128 = 1 << 28;
@@ -512,7 +514,8 @@ impl<'a> Workgroup<'a> {
             }
             Op::Role { threads, body } => {
                 let around = std::mem::replace(&mut self.together, threads.len());
-                let mut inside = active.iter().copied().filter(|&thread| threads.contains(&(thread as u32))).collect();
+                let mut inside =
+                    active.iter().copied().filter(|&thread| threads.contains(&(thread as u32))).collect();
                 self.block(body, &mut inside, &mut Vec::new())?;
                 self.together = around;
             }

@@ -276,7 +276,9 @@ impl<'t> Parser<'t> {
                 self.at.expect("]")?;
                 Op::Async { work: crate::Asynchronous::Load { barriers, index }, body }
             }
-            "async" => Op::Async { work: self.at.word("`load`, `store`, `copy` or `gemm`", case_named)?, body },
+            "async" => {
+                Op::Async { work: self.at.word("`load`, `store`, `copy` or `gemm`", case_named)?, body }
+            }
             "fill_stage" => Op::FillStage { token: self.token()?, body },
             "async_copy" => Op::AsyncCopy { body },
             _ => {
@@ -297,7 +299,8 @@ impl<'t> Parser<'t> {
     /// `kind, barriers, operands, guards=[effect buffer]`
     fn synchronization(&mut self) -> Result<crate::Synchronization> {
         let kind: crate::SyncKind = self.at.word("a step of synchronisation", case_named)?;
-        let barriers = kind.has_barrier().then(|| self.at.expect(",").and_then(|()| self.buffer())).transpose()?;
+        let barriers =
+            kind.has_barrier().then(|| self.at.expect(",").and_then(|()| self.buffer())).transpose()?;
         let operands = kind.operands().iter().map(|_| self.at.expect(",").and_then(|()| self.expr()));
         let (operands, mut guards) = (operands.collect::<Result<_>>()?, Vec::new());
         if self.at.eat_option("guards") {

@@ -3,7 +3,10 @@
 use super::{Checked, MAX_NESTING, MAX_RANK, Stage, Verifier, ensure, layout, tile};
 use crate::intrinsic::{Invocation, Kind, Passing, Registers};
 use crate::synchronization::{includes, is_role};
-use crate::{Access, Asynchronous, Buffer, BufferId, Combine, SyncKind, Synchronization, DType, Gemm, Kernel, Op, Primitive, Region, Space, Stmt, Token, Type};
+use crate::{
+    Access, Asynchronous, Buffer, BufferId, Combine, DType, Gemm, Kernel, Op, Primitive, Region, Space, Stmt,
+    SyncKind, Synchronization, Token, Type,
+};
 
 /// What encloses a block.
 #[derive(Clone, Copy)]
@@ -21,7 +24,14 @@ pub(super) struct Context {
 
 impl Context {
     pub fn of(kernel: &Kernel) -> Context {
-        Context { depth: 0, threads: kernel.threads, role: [0, kernel.threads], in_scope: false, in_parallel: false, in_loop: false }
+        Context {
+            depth: 0,
+            threads: kernel.threads,
+            role: [0, kernel.threads],
+            in_scope: false,
+            in_parallel: false,
+            in_loop: false,
+        }
     }
 }
 
@@ -39,8 +49,12 @@ impl<'a> Verifier<'a> {
             match stmt.op {
                 Op::For { .. } | Op::Loop { .. } => inner.in_loop = true,
                 Op::Parallel { .. } => (inner.in_parallel, inner.in_loop) = (true, false),
-                Op::Scope { threads, .. } => (inner.threads, inner.in_scope, inner.in_loop) = (threads, true, false),
-                Op::Role { ref threads, .. } => (inner.role, inner.in_loop) = ([threads.start, threads.end], false),
+                Op::Scope { threads, .. } => {
+                    (inner.threads, inner.in_scope, inner.in_loop) = (threads, true, false)
+                }
+                Op::Role { ref threads, .. } => {
+                    (inner.role, inner.in_loop) = ([threads.start, threads.end], false)
+                }
                 Op::Async { .. } => inner.in_loop = false,
                 _ => {}
             }
@@ -81,15 +95,26 @@ impl<'a> Verifier<'a> {
                 ensure!(divides, "{} threads cannot be cut into groups of {threads}", context.threads);
             }
             Op::Role { threads, .. } => {
-                ensure!(self.stage != Stage::Thread && !context.in_parallel && !context.in_scope, "a role cannot be here");
+                ensure!(
+                    self.stage != Stage::Thread && !context.in_parallel && !context.in_scope,
+                    "a role cannot be here"
+                );
                 let is_inside = includes(&(context.role[0]..context.role[1]), threads);
                 ensure!(is_role(threads) && is_inside, "threads {threads:?} cannot be a role here");
             }
-            Op::Async { .. } => ensure!(self.stage != Stage::Thread && !context.in_parallel, "asynchronous work cannot be here"),
+            Op::Async { .. } => ensure!(
+                self.stage != Stage::Thread && !context.in_parallel,
+                "asynchronous work cannot be here"
+            ),
             Op::Sync(step) => {
-                let is_early = self.stage == Stage::Tile && (step.kind.is_internal() || !step.guards.is_empty());
-                let is_misplaced = context.in_parallel && step.kind != SyncKind::Fence || context.in_scope && step.kind.blocks();
-                ensure!(self.stage != Stage::Thread && !is_early && !is_misplaced, "this step of synchronisation cannot be here");
+                let is_early =
+                    self.stage == Stage::Tile && (step.kind.is_internal() || !step.guards.is_empty());
+                let is_misplaced = context.in_parallel && step.kind != SyncKind::Fence
+                    || context.in_scope && step.kind.blocks();
+                ensure!(
+                    self.stage != Stage::Thread && !is_early && !is_misplaced,
+                    "this step of synchronisation cannot be here"
+                );
             }
             Op::Invoke(Invocation { kind, name, .. }) => {
                 let allowed = self.stage != Stage::Thread && (*kind == Kind::Pure || !context.in_parallel);
@@ -143,7 +168,10 @@ impl<'a> Verifier<'a> {
             let Buffer { name, space, group, layout, .. } = &self.kernel.buffers[buffer];
             if *space == Space::Fragment && group.is_none() {
                 let is_own = *self.owners.entry(buffer).or_insert(role) == role;
-                ensure!(is_own && (layout.is_none() || role == [0, self.kernel.threads]), "`{name}` is used outside its role");
+                ensure!(
+                    is_own && (layout.is_none() || role == [0, self.kernel.threads]),
+                    "`{name}` is used outside its role"
+                );
             }
         }
         Ok(())
@@ -166,7 +194,8 @@ impl<'a> Verifier<'a> {
         for (&operand, range) in operands.iter().zip(kind.operands()) {
             self.expect(operand, DType::I32, "an operand")?;
             let constant = self.kernel.exprs.as_int(operand).and_then(|number| u32::try_from(number).ok());
-            let fits = range.as_ref().is_none_or(|range| constant.is_some_and(|number| range.contains(&number)));
+            let fits =
+                range.as_ref().is_none_or(|range| constant.is_some_and(|number| range.contains(&number)));
             ensure!(fits, "{kind:?} has an operand that is not a constant in its range");
         }
         Ok(())
@@ -211,7 +240,11 @@ impl<'a> Verifier<'a> {
                 let fits = match combine {
                     Combine::Sum | Combine::Max | Combine::Min => true,
                     Combine::And | Combine::Or => !dtype.is_float() && *space != Space::Fragment,
-                    _ => dtype.bits() >= 16 && *space != Space::Fragment && result.is_some() == (*combine == Combine::Keep),
+                    _ => {
+                        dtype.bits() >= 16
+                            && *space != Space::Fragment
+                            && result.is_some() == (*combine == Combine::Keep)
+                    }
                 };
                 ensure!(fits, "`{name}` cannot have this atomic");
                 ensure!(*space != Space::Local, "`{name}` is a thread's own, so it has no atomics");
@@ -315,8 +348,12 @@ impl<'a> Verifier<'a> {
 
     fn primitive(&mut self, primitive: &Primitive) -> Checked {
         let shape = |region: &Region| squeezed(region.extents.iter().copied());
-        if let Primitive::Reduce(crate::Reduce { combine, .. }) | Primitive::Scan { combine, .. } = primitive {
-            ensure!(matches!(combine, Combine::Sum | Combine::Max | Combine::Min), "only an atomic combines by {combine:?}");
+        if let Primitive::Reduce(crate::Reduce { combine, .. }) | Primitive::Scan { combine, .. } = primitive
+        {
+            ensure!(
+                matches!(combine, Combine::Sum | Combine::Max | Combine::Min),
+                "only an atomic combines by {combine:?}"
+            );
         }
         match primitive {
             Primitive::Copy { from, to } => {

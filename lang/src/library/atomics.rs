@@ -42,13 +42,22 @@ pub fn order<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Order> {
 }
 
 /// Gives the atomics that `make` builds an order.
-pub fn ordered<'a>(e: &mut Evaluator<'a>, order: Order, make: impl FnOnce(&mut Evaluator<'a>) -> Result<Value<'a>>) -> Result<Value<'a>> {
+pub fn ordered<'a>(
+    e: &mut Evaluator<'a>,
+    order: Order,
+    make: impl FnOnce(&mut Evaluator<'a>) -> Result<Value<'a>>,
+) -> Result<Value<'a>> {
     e.builder.release_fence(order)?;
     let result = make(e)?;
     e.builder.acquire_fence(order).map(|()| result)
 }
 
-fn on_element<'a>(e: &mut Evaluator<'a>, combine: Combine, [at, value]: [Value<'a>; 2], order: Order) -> Result<Value<'a>> {
+fn on_element<'a>(
+    e: &mut Evaluator<'a>,
+    combine: Combine,
+    [at, value]: [Value<'a>; 2],
+    order: Order,
+) -> Result<Value<'a>> {
     let (place, value) = (e.place(at)?, e.scalar(value)?);
     // A whole buffer stands for its first element.
     let first = || place.indices.is_empty().then(|| vec![0.into(); e.builder.shape(place.array).len()]);

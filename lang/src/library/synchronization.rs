@@ -163,7 +163,12 @@ fn counts<'a>(e: &mut Evaluator<'a>, value: Value<'a>, what: &str) -> Result<Vec
     items.into_iter().map(|item| e.small(item, what)).collect()
 }
 
-fn step<'a>(e: &mut Evaluator<'a>, kind: SyncKind, barrier: Option<&Place>, operands: &[Value<'a>]) -> Result<Value<'a>> {
+fn step<'a>(
+    e: &mut Evaluator<'a>,
+    kind: SyncKind,
+    barrier: Option<&Place>,
+    operands: &[Value<'a>],
+) -> Result<Value<'a>> {
     let operands = operands.iter().map(|&operand| e.scalar(operand)).collect::<Result<Vec<_>>>()?;
     e.builder.synchronize(kind, barrier, &operands).map(Value::from)
 }
@@ -204,7 +209,8 @@ fn tma_copy<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     if !mask.is_none() {
         return Err(no_clusters(e, "cluster_mask"));
     }
-    let group: Option<u32> = (!group.is_none()).then(|| e.small(group, "`leader_scope_threads`")).transpose()?;
+    let group: Option<u32> =
+        (!group.is_none()).then(|| e.small(group, "`leader_scope_threads`")).transpose()?;
     if group.is_some_and(|threads| threads == 0 || !threads.is_multiple_of(32)) {
         return Err(e.error("`leader_scope_threads` must be a positive multiple of 32"));
     }

@@ -51,7 +51,7 @@ def uncleared_accumulator(x: X):
 @T.jit
 def divergent_barrier(x: X):
     with T.Kernel(1):
-        if T.get_thread_binding() < 32:
+        if T.get_thread_binding() < 40:
             T.sync_threads()
 
 

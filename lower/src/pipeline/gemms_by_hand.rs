@@ -37,7 +37,8 @@ impl Flight {
 }
 
 pub fn run(cx: &mut Context) {
-    let is_about_gemms = |stmt: &Stmt| matches!(stmt.op.sync_kind(), Some(SyncKind::GemmStarted | SyncKind::WaitGemms));
+    let is_about_gemms =
+        |stmt: &Stmt| matches!(stmt.op.sync_kind(), Some(SyncKind::GemmStarted | SyncKind::WaitGemms));
     if visit::any(&cx.kernel.body, &mut { is_about_gemms }) {
         cx.kernel.body = block(cx, &cx.kernel.body, &mut Flight::default(), &mut Flight::default());
     }
@@ -50,7 +51,8 @@ fn block(cx: &Context, statements: &[Stmt], flight: &mut Flight, left: &mut Flig
         let (mut op, span) = (stmt.op.clone(), stmt.span);
         match (&mut op, accumulator(cx, &stmt.op), rest) {
             (_, Some(sums), [wait, started, after @ ..])
-                if matches!(wait.op, Op::MmaWait { .. }) && started.op.sync_kind() == Some(SyncKind::GemmStarted) =>
+                if matches!(wait.op, Op::MmaWait { .. })
+                    && started.op.sync_kind() == Some(SyncKind::GemmStarted) =>
             {
                 flight.accumulators.insert(sums);
                 flight.unawaited.insert(sums);
@@ -83,11 +85,16 @@ fn block(cx: &Context, statements: &[Stmt], flight: &mut Flight, left: &mut Flig
                     break;
                 }
             },
-            (Op::NoBarrier { body }, ..) if has_jump(body) || visit::any(body, &mut |it| matches!(it.op, Op::Sync(_))) => {
+            (Op::NoBarrier { body }, ..)
+                if has_jump(body) || visit::any(body, &mut |it| matches!(it.op, Op::Sync(_))) =>
+            {
                 *body = block(cx, body, flight, left)
             }
             _ => {
-                if visit::effects(std::slice::from_ref(stmt)).iter().any(|(buffer, _)| flight.unawaited.contains(buffer)) {
+                if visit::effects(std::slice::from_ref(stmt))
+                    .iter()
+                    .any(|(buffer, _)| flight.unawaited.contains(buffer))
+                {
                     result.push(Stmt { op: flight.wait(0), span });
                 }
             }

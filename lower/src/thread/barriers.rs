@@ -21,7 +21,7 @@ use rustc_hash::FxHashSet;
 use wavetile_ir::analysis::has_jump;
 use wavetile_ir::synchronization::are_apart;
 use wavetile_ir::visit::{self, Effect};
-use wavetile_ir::{Block, BufferId, Call, Intrinsic, Diagnostic, Op, Space, Stmt, SyncKind};
+use wavetile_ir::{Block, BufferId, Call, Diagnostic, Intrinsic, Op, Space, Stmt, SyncKind};
 
 use super::footprint::{Active, Evaluator, Footprint};
 use crate::Context;
@@ -108,7 +108,9 @@ pub fn within(cx: &mut Context, block: &mut Block, owned: &FxHashSet<BufferId>, 
 /// Puts a barrier at the start of each of some blocks that conflicts with one before it, or if they `repeat` with any.
 pub fn between(cx: &mut Context, blocks: &mut [Block], repeat: bool) {
     let owned = crate::thread::owned::buffers(cx, &blocks.concat(), &[Space::Global]);
-    for space in [Space::Global, Space::Shared].into_iter().filter(|_| repeat || blocks.len() > 1).collect::<Vec<_>>() {
+    for space in
+        [Space::Global, Space::Shared].into_iter().filter(|_| repeat || blocks.len() > 1).collect::<Vec<_>>()
+    {
         let evaluator = Evaluator::new(cx, &blocks.concat());
         let active = (space == Space::Shared).then(|| evaluator.all_threads());
         let mut pass = Pass { cx, space, owned: &owned, is_apart: false, evaluator, active, party: None };
@@ -131,7 +133,9 @@ fn outlined<'c>(cx: &'c Context, op: &Op) -> Option<&'c Block> {
 }
 
 fn is_by_hand(cx: &Context, block: &[Stmt]) -> bool {
-    visit::any(block, &mut |stmt| stmt.op.orders_threads() || outlined(cx, &stmt.op).is_some_and(|code| is_by_hand(cx, code)))
+    visit::any(block, &mut |stmt| {
+        stmt.op.orders_threads() || outlined(cx, &stmt.op).is_some_and(|code| is_by_hand(cx, code))
+    })
 }
 
 impl Pass<'_, '_> {
@@ -219,7 +223,8 @@ impl Pass<'_, '_> {
 
     /// The first statement since the last barrier that has a role which is ordered by hand.
     fn first_waiter(&self, block: &[Stmt]) -> Option<usize> {
-        let is_barrier = |stmt: &Stmt| matches!(stmt.op, Op::Barrier { global } if global || self.space == Space::Shared);
+        let is_barrier =
+            |stmt: &Stmt| matches!(stmt.op, Op::Barrier { global } if global || self.space == Space::Shared);
         let mut waits = |stmt: &Stmt| matches!(&stmt.op, Op::Role { body, .. } if is_by_hand(self.cx, body));
         let since = block.iter().rposition(is_barrier).map_or(0, |place| place + 1);
         (since..block.len()).find(|&place| visit::any(&block[place..=place], &mut waits))

@@ -14,8 +14,8 @@ use std::ops::Range;
 use wavetile_ir::synchronization::{NAMED_BARRIERS, WARP, word};
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Access, Asynchronous, Axis, Binary, Block, BufferId, Call, Combine, DType, Diagnostic, ExprId, Layout, Op, Purpose,
-    Region, Space, Stmt, SyncKind, Synchronization,
+    Access, Asynchronous, Axis, Binary, Block, BufferId, Call, Combine, DType, Diagnostic, ExprId, Layout,
+    Op, Purpose, Region, Space, Stmt, SyncKind, Synchronization,
 };
 use wavetile_target_tags::Target;
 
@@ -53,7 +53,13 @@ pub trait Synchronizer {
 
     /// Emits the instructions by which one of the threads starts a copy from one region to another, and fixes the tile's
     /// layout; or changes nothing, and says why they cannot.
-    fn start_tensor_copy(&self, _: &mut Context, _: Asynchronous, _: [&Region; 2], _: &Issuers) -> Result<(), String> {
+    fn start_tensor_copy(
+        &self,
+        _: &mut Context,
+        _: Asynchronous,
+        _: [&Region; 2],
+        _: &Issuers,
+    ) -> Result<(), String> {
         Err(String::new())
     }
 
@@ -74,13 +80,21 @@ pub trait Synchronizer {
 
 /// A step that has no operands.
 pub fn step(kind: SyncKind, guards: impl IntoIterator<Item = (BufferId, Effect)>) -> Op {
-    Op::Sync(Synchronization { kind, barriers: None, operands: Vec::new(), guards: guards.into_iter().collect() })
+    Op::Sync(Synchronization {
+        kind,
+        barriers: None,
+        operands: Vec::new(),
+        guards: guards.into_iter().collect(),
+    })
 }
 
 /// Gives the kernel words for its named barriers, if it needs them, and clears those at its start.
 pub(crate) fn reserve_named_barriers(cx: &mut Context) -> Option<BufferId> {
     let mut is_named = |stmt: &Stmt| {
-        matches!(stmt.op.sync_kind(), Some(SyncKind::NamedWait | SyncKind::NamedArrive | SyncKind::RoleBarrier))
+        matches!(
+            stmt.op.sync_kind(),
+            Some(SyncKind::NamedWait | SyncKind::NamedArrive | SyncKind::RoleBarrier)
+        )
     };
     let blocks = cx.kernel.outlined.iter().map(|code| &code.body);
     let is_needed = blocks.chain([&cx.kernel.body]).any(|block| visit::any(block, &mut is_named));
@@ -94,7 +108,8 @@ pub(crate) fn reserve_named_barriers(cx: &mut Context) -> Option<BufferId> {
     cx.pin(words, Layout::row_major(&[NAMED_BARRIERS], Axis::Address), 8);
     let start = cx.block(|cx| {
         cx.parallel(&[NAMED_BARRIERS], None, |cx, indices| {
-            let (to, value) = (Access { buffer: words, indices: indices.to_vec(), mask: None }, cx.int(DType::U64, 0));
+            let (to, value) =
+                (Access { buffer: words, indices: indices.to_vec(), mask: None }, cx.int(DType::U64, 0));
             cx.emit(Op::Store { to, value });
         });
         cx.emit(Op::Barrier { global: false });
@@ -128,7 +143,9 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     };
     visit::walk(&body, &mut |stmt| {
         let taken = match &stmt.op {
-            Op::Sync(Synchronization { kind: SyncKind::NamedWait | SyncKind::NamedArrive, operands, .. }) => Some(operands[0]),
+            Op::Sync(Synchronization {
+                kind: SyncKind::NamedWait | SyncKind::NamedArrive, operands, ..
+            }) => Some(operands[0]),
             Op::Sync(Synchronization { kind: SyncKind::Init, barriers, operands, .. }) => {
                 return pass.counts.extend(barriers.map(|buffer| (buffer, operands[1])));
             }
@@ -150,11 +167,17 @@ pub(crate) fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 impl Pass {
     fn block(&mut self, cx: &mut Context, block: Block, role: &Range<u32>) -> Result<Block, Diagnostic> {
         let mut outcome = Ok(());
-        let block = cx.block(|cx| outcome = block.into_iter().try_for_each(|stmt| self.statement(cx, stmt, role)));
+        let block =
+            cx.block(|cx| outcome = block.into_iter().try_for_each(|stmt| self.statement(cx, stmt, role)));
         outcome.map(|()| block)
     }
 
-    fn statement(&mut self, cx: &mut Context, Stmt { mut op, span }: Stmt, role: &Range<u32>) -> Result<(), Diagnostic> {
+    fn statement(
+        &mut self,
+        cx: &mut Context,
+        Stmt { mut op, span }: Stmt,
+        role: &Range<u32>,
+    ) -> Result<(), Diagnostic> {
         let inner = if let Op::Role { threads, .. } = &op { threads.clone() } else { role.clone() };
         for block in op.blocks_mut() {
             *block = self.block(cx, std::mem::take(block), &inner)?;
@@ -173,14 +196,23 @@ impl Pass {
         Ok(())
     }
 
-    fn step(&mut self, cx: &mut Context, mut step: Synchronization, role: &Range<u32>) -> Result<(), Diagnostic> {
+    fn step(
+        &mut self,
+        cx: &mut Context,
+        mut step: Synchronization,
+        role: &Range<u32>,
+    ) -> Result<(), Diagnostic> {
         use SyncKind::*;
         let guards = std::mem::take(&mut step.guards);
-        let (global, count) = (guards.iter().any(|&(buffer, _)| cx.space(buffer) == Space::Global), role.len() as u32);
+        let (global, count) =
+            (guards.iter().any(|&(buffer, _)| cx.space(buffer) == Space::Global), role.len() as u32);
         match step.kind {
-            Starts | Ended | Holds => {}
+            Starts | Ended | Reserves => {}
             RoleBarrier if count == 1 => {}
-            RoleBarrier if cx.target().architecture.wave_size.is_multiple_of(count) && (count <= WARP || !cx.kernel.execution.pads_waves) => {
+            RoleBarrier
+                if cx.target().architecture.wave_size.is_multiple_of(count)
+                    && (count <= WARP || !cx.kernel.execution.pads_waves) =>
+            {
                 cx.config.backend.wave_barrier(cx, count, global)
             }
             RoleBarrier => {
@@ -196,7 +228,11 @@ impl Pass {
             }
             NamedWait | NamedArrive if !self.has.named_barriers => {
                 let index = cx.binary_int(Binary::And, step.operands[0], NAMED_BARRIERS - 1);
-                let at = Access { buffer: self.named.expect("they were reserved"), indices: vec![index], mask: None };
+                let at = Access {
+                    buffer: self.named.expect("they were reserved"),
+                    indices: vec![index],
+                    mask: None,
+                };
                 let phase = arrive(cx, &at, Some(step.operands[1]), global);
                 if step.kind == NamedWait {
                     // The count of phases wraps, and an arrival may have come before the last phase was ended.
@@ -218,7 +254,8 @@ impl Pass {
                         cx.emit(Op::Store { to: at, value });
                     }
                     Arrive => {
-                        let mut counts = self.counts.iter().filter(|(own, _)| *own == buffer).map(|&(_, count)| count);
+                        let mut counts =
+                            self.counts.iter().filter(|(own, _)| *own == buffer).map(|&(_, count)| count);
                         let common = counts.next().filter(|&first| counts.all(|count| count == first));
                         arrive(cx, &at, common, global);
                     }

@@ -131,7 +131,9 @@ pub const STORE_PAIR: Intrinsic = ptx("st.shared.v2.b32 [$0], {$1, $2};", "r,r,r
 /// A tensor copy from shared to global memory, which may add to what is there. One lane of the warp starts it:
 /// `(source, map, coordinates...)`.
 pub fn tensor_store(rank: usize, adds: bool) -> Intrinsic {
-    store_tensor(rank, adds, |copy| format!("{{\n\t.reg .pred one;\n\telect.sync _|one, 0xffffffff;\n\t@one {copy}\n\t}}"))
+    store_tensor(rank, adds, |copy| {
+        format!("{{\n\t.reg .pred one;\n\telect.sync _|one, 0xffffffff;\n\t@one {copy}\n\t}}")
+    })
 }
 
 /// The same copy, which each thread that gets to it starts.

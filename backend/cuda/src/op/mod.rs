@@ -76,7 +76,8 @@ pub const MBARRIER_INIT: Intrinsic = ptx("mbarrier.init.shared::cta.b64 [$0], $1
 pub const MBARRIER_EXPECT: Intrinsic =
     ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r,~{memory}");
 /// The same, with no arrival.
-pub const MBARRIER_EXPECT_ONLY: Intrinsic = ptx("mbarrier.expect_tx.shared::cta.b64 [$0], $1;", "r,r,~{memory}");
+pub const MBARRIER_EXPECT_ONLY: Intrinsic =
+    ptx("mbarrier.expect_tx.shared::cta.b64 [$0], $1;", "r,r,~{memory}");
 /// `(barrier, whether this thread arrives)`.
 pub const MBARRIER_ARRIVE: Intrinsic = ptx("@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b,~{memory}");
 /// The same, in a workgroup of the cluster: `(barrier, its rank, whether this thread arrives)`.

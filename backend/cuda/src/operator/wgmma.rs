@@ -103,6 +103,9 @@ fn plan(cx: &mut Context, way: Wgmma, gemm: &Gemm) -> Result<Tiling, String> {
     if !threads.is_multiple_of(WARPGROUP) {
         return Err(format!("{threads} threads are not whole warpgroups of {WARPGROUP}"));
     }
+    if !cx.config.first_thread.is_multiple_of(WARPGROUP) {
+        return Err(format!("the role does not start at a multiple of {WARPGROUP} threads"));
+    }
     if cx.space(gemm.b.buffer) != Space::Shared {
         return Err("B is not in shared memory".to_owned());
     }

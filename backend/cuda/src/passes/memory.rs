@@ -47,7 +47,9 @@ pub fn select_copies_by_hand(cx: &mut Context) {
             Op::Store { to, value } if to.mask.is_none() && [4, 8, 16].contains(&cx.ty(*value).bytes()) => {
                 cx.span = inner.span;
                 if let Some(from) = sources.get(value) {
-                    inner.op = Op::NoBarrier { body: cx.block(|cx| start_copy(cx, from, to, cx.ty(*value).bytes())) };
+                    inner.op = Op::NoBarrier {
+                        body: cx.block(|cx| start_copy(cx, from, to, cx.ty(*value).bytes())),
+                    };
                 }
             }
             _ => {}

@@ -18,7 +18,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     start_early(cx);
     let (threads, has_producer) = (cx.kernel.threads, cx.launch_threads() > cx.kernel.threads);
     // A kernel that synchronises by hand has its fences already.
-    let is_by_hand = visit::any(&cx.kernel.body, &mut |stmt| stmt.op.sync_kind() == Some(SyncKind::ProxyFence));
+    let is_by_hand =
+        visit::any(&cx.kernel.body, &mut |stmt| stmt.op.sync_kind() == Some(SyncKind::ProxyFence));
     let fenced = Generation::of(cx.target()).has_tma && !is_by_hand && feeds_async_proxy(cx);
     accumulator_init::run(cx);
     let mut rings = Rings::of(cx);
@@ -95,7 +96,8 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 fn start_early(cx: &mut Context) {
     cx.kernel.execution.starts_early |=
         cx.config.may_start_early && Generation::of(cx.target()).overlaps_launches;
-    let waits_by_hand = visit::any(&cx.kernel.body, &mut |stmt| stmt.op.sync_kind() == Some(SyncKind::WaitForLaunch));
+    let waits_by_hand =
+        visit::any(&cx.kernel.body, &mut |stmt| stmt.op.sync_kind() == Some(SyncKind::WaitForLaunch));
     if cx.kernel.execution.starts_early && !waits_by_hand {
         let wait = cx.block(|cx| _ = cx.call(op::WAIT_FOR_LAUNCH, &[], &[]));
         cx.kernel.body.splice(..0, wait);

@@ -93,9 +93,12 @@ impl Proxied {
     /// that lets other threads go on.
     fn fence(&self, block: &mut Block, pending: &mut bool) {
         for mut stmt in std::mem::take(block) {
-            let (kind, fence) = (stmt.op.sync_kind(), Stmt { op: step(SyncKind::ProxyFence, []), span: stmt.span });
+            let (kind, fence) =
+                (stmt.op.sync_kind(), Stmt { op: step(SyncKind::ProxyFence, []), span: stmt.span });
             let releases = matches!(stmt.op, Op::Barrier { .. })
-                || kind.is_some_and(|kind| kind.arrives() && kind != SyncKind::ArriveAfterCopies || kind == SyncKind::RoleBarrier);
+                || kind.is_some_and(|kind| {
+                    kind.arrives() && kind != SyncKind::ArriveAfterCopies || kind == SyncKind::RoleBarrier
+                });
             if releases && std::mem::take(pending) {
                 block.push(fence.clone());
             }
@@ -116,7 +119,8 @@ impl Proxied {
                         let mut after = before;
                         if repeats {
                             self.fence(&mut inner.clone(), &mut after);
-                            after |= before || wavetile_ir::analysis::has_jump(inner) && self.is_touched(inner);
+                            after |=
+                                before || wavetile_ir::analysis::has_jump(inner) && self.is_touched(inner);
                             *pending |= after;
                         }
                         self.fence(inner, &mut after);
@@ -134,7 +138,9 @@ impl Proxied {
 
     fn is_touched(&self, block: &[Stmt]) -> bool {
         visit::any(block, &mut |stmt| {
-            let is_proxied = |(tile, effect)| self.written.contains(&tile) || effect != Effect::Read && self.read.contains(&tile);
+            let is_proxied = |(tile, effect)| {
+                self.written.contains(&tile) || effect != Effect::Read && self.read.contains(&tile)
+            };
             stmt.op.accesses().next().is_some() && stmt.op.effects().into_iter().any(is_proxied)
         })
     }
@@ -142,11 +148,17 @@ impl Proxied {
 
 /// A warpgroup that asks for more registers waits until others have given them up, so counts that do not add up would hang.
 fn check_registers(cx: &mut Context) {
-    fn collect(cx: &Context, block: &[Stmt], threads: [u32; 2], found: &mut Vec<([u32; 2], [u32; 2], wavetile_ir::Span)>) {
+    fn collect(
+        cx: &Context,
+        block: &[Stmt],
+        threads: [u32; 2],
+        found: &mut Vec<([u32; 2], [u32; 2], wavetile_ir::Span)>,
+    ) {
         for stmt in block {
             let inner = match &stmt.op {
                 Op::Sync(Synchronization { kind: SyncKind::SetRegisters, operands, .. }) => {
-                    let numbers = [0, 1].map(|place| cx.as_int(operands[place]).expect("it is a constant") as u32);
+                    let numbers =
+                        [0, 1].map(|place| cx.as_int(operands[place]).expect("it is a constant") as u32);
                     found.push((threads, numbers, stmt.span));
                     continue;
                 }
@@ -174,8 +186,13 @@ fn check_registers(cx: &mut Context) {
         return;
     }
     if start < MOST_REGISTERS {
-        let help = format!("each thread starts with {start}; give each role of whole warpgroups one count, outside loops and conditions, and take no more than is given up");
-        cx.report.notes.push(Diagnostic::new(span, "the counts of registers are ignored, since they might not add up").help(help));
+        let help = format!(
+            "each thread starts with {start}; give each role of whole warpgroups one count, outside loops and conditions, and take no more than is given up"
+        );
+        cx.report.notes.push(
+            Diagnostic::new(span, "the counts of registers are ignored, since they might not add up")
+                .help(help),
+        );
     }
     visit::retain(&mut cx.kernel.body, &|op| op.sync_kind() != Some(SyncKind::SetRegisters));
 }
@@ -222,7 +239,9 @@ pub fn select(cx: &mut Context, Synchronization { kind, barriers, operands, .. }
         ProxyFence => op::ASYNC_FENCE,
         WaitForLaunch => op::WAIT_FOR_LAUNCH,
         TriggerLaunch => op::TRIGGER_LAUNCH,
-        Fence | GemmStarted | Starts | Ended | Holds | RoleBarrier => unreachable!("earlier passes take these"),
+        Fence | GemmStarted | Starts | Ended | Reserves | RoleBarrier => {
+            unreachable!("earlier passes take these")
+        }
     };
     cx.call(instruction, &arguments, &[]);
 }

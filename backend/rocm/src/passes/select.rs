@@ -34,14 +34,14 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 
 /// Waits for the wave's accesses to LDS, and perhaps to global memory. Gives the fence that keeps later ones from moving up.
 pub fn finish_accesses(cx: &mut Context, global: bool) -> Intrinsic {
-            // A fence on shared memory would also drain the global loads that are meant to stay in flight.
-            let fence = if global { op::FENCE } else { op::ORDER };
-            cx.call(fence.clone(), &[], &[]);
-            if global {
-                wait_for_all(cx)
-            } else {
-                wait(cx, None, Some(0))
-            }
+    // A fence on shared memory would also drain the global loads that are meant to stay in flight.
+    let fence = if global { op::FENCE } else { op::ORDER };
+    cx.call(fence.clone(), &[], &[]);
+    if global {
+        wait_for_all(cx)
+    } else {
+        wait(cx, None, Some(0))
+    }
     fence
 }
 

@@ -63,9 +63,12 @@ impl Builder {
             |buffer: &BufferId| !self.pools.is_empty() && self.buffers[*buffer].space == Space::Shared;
         let reads_pool = buffers.iter().any(is_pooled);
         // Other threads may change memory as soon as these have synchronised with them.
-        let in_memory = |&buffer: &BufferId| matches!(self.buffers[buffer].space, Space::Shared | Space::Global);
+        let in_memory =
+            |&buffer: &BufferId| matches!(self.buffers[buffer].space, Space::Shared | Space::Global);
         let synchronizes = |block| visit::any(block, &mut |stmt| matches!(stmt.op, Op::Sync(_)));
-        if buffers.iter().any(in_memory) && std::iter::once(own).chain(later.iter().copied()).any(synchronizes) {
+        if buffers.iter().any(in_memory)
+            && std::iter::once(own).chain(later.iter().copied()).any(synchronizes)
+        {
             return true;
         }
         let mut changed = std::iter::once(own).chain(later).flat_map(visit::changed);

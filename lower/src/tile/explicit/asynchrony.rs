@@ -52,10 +52,14 @@ pub fn leave_to_compiler(cx: &mut Context) -> Result<bool, Diagnostic> {
     let body = &cx.kernel.body;
     let has = cx.config.backend.synchronizer().instructions(cx.target());
     let is_by_hand = visit::any(body, &mut |stmt| {
-        matches!(stmt.op, Op::Role { .. }) || stmt.op.orders_threads() || stmt.op.sync_kind() == Some(SyncKind::Init)
+        matches!(stmt.op, Op::Role { .. })
+            || stmt.op.orders_threads()
+            || stmt.op.sync_kind() == Some(SyncKind::Init)
     });
-    let is_pipelined = visit::any(body, &mut |stmt| matches!(stmt.op, Op::For { schedule: Schedule::Pipelined(_), .. }));
-    cx.kernel.execution.starts_early = has.dependent_launch && has_step(body, |kind| kind == SyncKind::WaitForLaunch);
+    let is_pipelined =
+        visit::any(body, &mut |stmt| matches!(stmt.op, Op::For { schedule: Schedule::Pipelined(_), .. }));
+    cx.kernel.execution.starts_early =
+        has.dependent_launch && has_step(body, |kind| kind == SyncKind::WaitForLaunch);
     if is_by_hand || !is_pipelined && has.async_copies {
         return Ok(false);
     }
@@ -77,7 +81,8 @@ pub fn run(cx: &mut Context) -> Result<BTreeSet<BufferId>, Diagnostic> {
     let mut otherwise_used = BTreeSet::new();
     uses_but_stores(&body, &mut otherwise_used);
     let arrives_later = has_step(&body, |kind| kind == SyncKind::ArriveAfterCopies);
-    let is_awaited = if arrives_later { has.mbarriers } else { has_step(&body, |kind| kind == SyncKind::WaitCopies) };
+    let is_awaited =
+        if arrives_later { has.mbarriers } else { has_step(&body, |kind| kind == SyncKind::WaitCopies) };
     let mut pass = Pass {
         has,
         keeps_copies: has.async_copies && is_awaited,
@@ -111,10 +116,13 @@ pub fn run(cx: &mut Context) -> Result<BTreeSet<BufferId>, Diagnostic> {
         }
     });
     let changed = visit::changed(&body);
-    concurrent.retain(|&buffer| matches!(cx.space(buffer), Space::Shared | Space::Global) && changed.contains(&buffer));
+    concurrent.retain(|&buffer| {
+        matches!(cx.space(buffer), Space::Shared | Space::Global) && changed.contains(&buffer)
+    });
     let all = 0..cx.kernel.threads;
     let body = pass.decide(cx, body, &Issuers { threads: all.clone(), group: None });
-    let guards: Vec<_> = concurrent.iter().flat_map(|&buffer| [(buffer, Effect::Read), (buffer, Effect::Write)]).collect();
+    let guards: Vec<_> =
+        concurrent.iter().flat_map(|&buffer| [(buffer, Effect::Read), (buffer, Effect::Write)]).collect();
     cx.kernel.body = pass.guard(cx, body, &all, &guards);
     Ok(concurrent)
 }
@@ -132,8 +140,15 @@ fn tiles(cx: &Context, block: &[Stmt], threads: &Range<u32>) -> Vec<Use> {
 }
 
 /// Emits a step that tells barrier insertion of the tiles that these threads' work uses, if there are any.
-fn mark(cx: &mut Context, kind: SyncKind, uses: &[Use], is_theirs: impl Fn(&Range<u32>) -> bool, effect: Effect) {
-    let tiles: BTreeSet<_> = uses.iter().filter(|(threads, _)| is_theirs(threads)).map(|&(_, tile)| (tile, effect)).collect();
+fn mark(
+    cx: &mut Context,
+    kind: SyncKind,
+    uses: &[Use],
+    is_theirs: impl Fn(&Range<u32>) -> bool,
+    effect: Effect,
+) {
+    let tiles: BTreeSet<_> =
+        uses.iter().filter(|(threads, _)| is_theirs(threads)).map(|&(_, tile)| (tile, effect)).collect();
     if !tiles.is_empty() {
         cx.emit(step(kind, tiles));
     }
@@ -163,8 +178,14 @@ impl Pass {
                     Op::Role { threads, body } if threads == issuers.threads => cx.emit_all(body),
                     Op::Sync(step) => self.step(cx, step),
                     op => {
-                        if matches!(op, Op::Tile { primitive: Primitive::Gemm(_), .. }) && !self.has.async_gemms {
-                            self.by_threads.extend(tiles(cx, &[Stmt { op: op.clone(), span }], &issuers.threads));
+                        if matches!(op, Op::Tile { primitive: Primitive::Gemm(_), .. })
+                            && !self.has.async_gemms
+                        {
+                            self.by_threads.extend(tiles(
+                                cx,
+                                &[Stmt { op: op.clone(), span }],
+                                &issuers.threads,
+                            ));
                         }
                         cx.emit(op)
                     }
@@ -199,7 +220,11 @@ impl Pass {
     fn copy(&mut self, cx: &mut Context, mut body: Block, issuers: &Issuers) {
         let is_plain = |&(buffer, effect): &(BufferId, Effect)| match effect {
             Effect::Read => cx.space(buffer) == Space::Global && self.is_only_read(buffer),
-            effect => effect == Effect::Write && cx.space(buffer) == Space::Shared && cx.element_type(buffer).bits() >= 8,
+            effect => {
+                effect == Effect::Write
+                    && cx.space(buffer) == Space::Shared
+                    && cx.element_type(buffer).bits() >= 8
+            }
         };
         if !self.keeps_copies || issuers.group.is_some() || !visit::effects(&body).iter().all(is_plain) {
             return cx.emit_all(body);
@@ -218,11 +243,18 @@ impl Pass {
         let started = match &body[..] {
             _ if !self.has.mbarriers => Err(String::new()),
             [Stmt { op: op @ Op::Tile { primitive: Primitive::Copy { from, to }, .. }, .. }] => {
-                let is_alone = if stores { !self.otherwise_used.contains(&to.buffer) } else { self.is_only_read(from.buffer) };
-                let mut outcome = Err("the kernel's threads use the tensor too, and TMA is not ordered with them".to_owned());
+                let is_alone = if stores {
+                    !self.otherwise_used.contains(&to.buffer)
+                } else {
+                    self.is_only_read(from.buffer)
+                };
+                let mut outcome =
+                    Err("the kernel's threads use the tensor too, and TMA is not ordered with them"
+                        .to_owned());
                 let instructions = cx.block(|cx| {
                     if is_alone {
-                        outcome = cx.config.backend.synchronizer().start_tensor_copy(cx, work, [from, to], issuers);
+                        outcome =
+                            cx.config.backend.synchronizer().start_tensor_copy(cx, work, [from, to], issuers);
                     }
                 });
                 outcome.map(|()| (op.effects(), instructions))
@@ -238,7 +270,9 @@ impl Pass {
             }
             Err(reason) => {
                 if !reason.is_empty() {
-                    let note = cx.error("the threads make this copy themselves, which is slower than TMA").help(reason);
+                    let note = cx
+                        .error("the threads make this copy themselves, which is slower than TMA")
+                        .help(reason);
                     cx.report.notes.push(note);
                 }
                 self.by_threads.extend(tiles(cx, &body, &issuers.threads));
@@ -255,7 +289,13 @@ impl Pass {
         }
     }
 
-    fn guard(&self, cx: &mut Context, block: Block, threads: &Range<u32>, guards: &[(BufferId, Effect)]) -> Block {
+    fn guard(
+        &self,
+        cx: &mut Context,
+        block: Block,
+        threads: &Range<u32>,
+        guards: &[(BufferId, Effect)],
+    ) -> Block {
         use SyncKind::*;
         cx.block(|cx| {
             for mut stmt in block {
@@ -266,16 +306,23 @@ impl Pass {
                     Op::If { condition, .. } => cx.any(condition, |node| *node == wavetile_ir::Expr::Thread),
                     ref op => matches!(op, Op::Role { .. }),
                 };
-                let only_waits = is_narrower && waits && !arrives && visit::effects(own).iter().all(|&(_, effect)| effect != Effect::Write);
-                let inner = if let Op::Role { threads, .. } = &stmt.op { threads.clone() } else { threads.clone() };
-                stmt.op.blocks_mut().for_each(|block| *block = self.guard(cx, std::mem::take(block), &inner, guards));
+                let only_waits = is_narrower
+                    && waits
+                    && !arrives
+                    && visit::effects(own).iter().all(|&(_, effect)| effect != Effect::Write);
+                let inner =
+                    if let Op::Role { threads, .. } = &stmt.op { threads.clone() } else { threads.clone() };
+                stmt.op
+                    .blocks_mut()
+                    .for_each(|block| *block = self.guard(cx, std::mem::take(block), &inner, guards));
                 // One thread's arrival speaks for the work of all, and all must wait for what one has waited for.
                 if is_narrower && arrives {
                     mark(cx, Starts, &self.by_threads, |users| users == threads, Effect::Write);
                 }
                 let kind = stmt.op.sync_kind();
                 if let Op::Sync(step) = &mut stmt.op
-                    && (step.kind.orders_threads() || matches!(step.kind, WaitCopies | WaitStores | WaitGemms))
+                    && (step.kind.orders_threads()
+                        || matches!(step.kind, WaitCopies | WaitStores | WaitGemms))
                 {
                     step.guards = guards.to_vec();
                 }
@@ -285,7 +332,9 @@ impl Pass {
                     Some(WaitCopies) => mark(cx, Ended, &self.filled, overlaps, Effect::Write),
                     Some(WaitStores) => mark(cx, Ended, &self.emptied, overlaps, Effect::Read),
                     Some(WaitGemms) => mark(cx, Ended, &self.multiplied, overlaps, Effect::Read),
-                    _ if only_waits => mark(cx, Ended, &self.by_threads, |users| users == threads, Effect::Read),
+                    _ if only_waits => {
+                        mark(cx, Ended, &self.by_threads, |users| users == threads, Effect::Read)
+                    }
                     _ => {}
                 }
             }

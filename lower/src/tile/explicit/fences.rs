@@ -15,13 +15,15 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
     if !visit::any(&cx.kernel.body, &mut |stmt| stmt.op.sync_kind() == Some(SyncKind::Fence)) {
         return Ok(());
     }
-    let mut tensors: Vec<_> = visit::changed(&cx.kernel.body).into_iter().filter(|&id| cx.space(id) == Space::Global).collect();
+    let mut tensors: Vec<_> =
+        visit::changed(&cx.kernel.body).into_iter().filter(|&id| cx.space(id) == Space::Global).collect();
     tensors.sort();
     cx.rewrite(|cx, op| {
         match op {
             Op::Sync(step) if step.kind == SyncKind::Fence => {
                 let is_sequential = cx.as_int(step.operands[0]) == Some(1);
-                let mut body = cx.block(|cx| cx.config.backend.synchronizer().device_fence(cx, is_sequential));
+                let mut body =
+                    cx.block(|cx| cx.config.backend.synchronizer().device_fence(cx, is_sequential));
                 if let Some(Op::Call(call)) = body.last_mut().map(|stmt| &mut stmt.op) {
                     (call.reads, call.writes) = (tensors.clone(), tensors.clone());
                 }

@@ -59,13 +59,15 @@ pub fn place_operands(cx: &mut Context) {
             continue;
         }
         (kernel.threads, kernel.residency) = (threads.len() as u32, residency(cx, &threads));
-        let mut trial = Context::new(kernel, Config { is_scope: true, ..cx.config });
+        let mut trial =
+            Context::new(kernel, Config { is_scope: true, first_thread: threads.start, ..cx.config });
         // What is refused here is refused again when it is lowered.
         _ = crate::tile::dispatch::run(&mut trial);
         for (id, data) in &mut cx.kernel.buffers {
             let tried = &trial.kernel.buffers[id];
             if data.space == Space::Shared && tried.pinned.is_some() {
-                (data.layout, data.settled, data.pinned) = (tried.layout.clone(), tried.layout.clone(), tried.pinned);
+                (data.layout, data.settled, data.pinned) =
+                    (tried.layout.clone(), tried.layout.clone(), tried.pinned);
             }
         }
     }
@@ -80,8 +82,11 @@ pub fn check_scopes(cx: &Context) -> Result<(), Diagnostic> {
             if let Op::Scope { threads, .. } = inner.op
                 && ![wave, role.start, role.end].iter().all(|count| count.is_multiple_of(threads))
             {
-                let message = format!("in a role, a scope must divide both the role and a wave of {wave} threads");
-                outcome = Err(Diagnostic::new(inner.span, message).label(stmt.span, "the role").help("give each group a branch of its own"));
+                let message =
+                    format!("in a role, a scope must divide both the role and a wave of {wave} threads");
+                outcome = Err(Diagnostic::new(inner.span, message)
+                    .label(stmt.span, "the role")
+                    .help("give each group a branch of its own"));
             }
         });
     });
@@ -105,9 +110,9 @@ pub fn run(cx: &mut Context, mut concurrent: BTreeSet<BufferId>) -> Result<(), D
     leave_waits_alone(cx, &uniformity, &mut body);
     if !concurrent.is_empty() {
         let guards = concurrent.into_iter().map(|buffer| (buffer, Effect::Read));
-        let holds = Stmt { op: step(SyncKind::Holds, guards), span: cx.kernel.span };
-        body.insert(0, holds.clone());
-        body.push(holds);
+        let reserves = Stmt { op: step(SyncKind::Reserves, guards), span: cx.kernel.span };
+        body.insert(0, reserves.clone());
+        body.push(reserves);
     }
     cx.kernel.body = body;
     cx.learn();
@@ -136,7 +141,8 @@ fn project(block: &mut Block, role: &Range<u32>) {
 /// Replaces the body of each of a role's statements with a call.
 fn lower(cx: &mut Context, role: &Range<u32>, is_padded: bool) -> Result<(), Diagnostic> {
     let (count, thread) = (role.len() as u32, cx.thread());
-    let absolute = if count == 1 { cx.i32(role.start) } else { cx.binary_int(Binary::Add, thread, role.start) };
+    let absolute =
+        if count == 1 { cx.i32(role.start) } else { cx.binary_int(Binary::Add, thread, role.start) };
     let mut replaced = FxHashMap::from_iter([(thread, absolute)]);
     for id in cx.ids() {
         if let Some(size) = cx.group_size(id).filter(|size| role.start / size == (role.end - 1) / size) {
@@ -153,13 +159,16 @@ fn lower(cx: &mut Context, role: &Range<u32>, is_padded: bool) -> Result<(), Dia
         _ => {}
     });
     project(&mut whole, role);
-    let own: FxHashSet<_> = bodies.iter().flat_map(|(body, _)| visit::effects(body)).map(|(id, _)| id).collect();
+    let own: FxHashSet<_> =
+        bodies.iter().flat_map(|(body, _)| visit::effects(body)).map(|(id, _)| id).collect();
     let owns = |id, data: &wavetile_ir::Buffer| own.contains(&id) && data.group.is_none();
     let (_, turns) = cx.define("", DType::I32);
     let part = Part { threads: count, group: turns, groups: u32::MAX >> 1, shares_tiles: true, owns: &owns };
     let mut small = Small::new(cx, &part, whole, bodies);
+    small.cx.config.first_thread = role.start;
     (small.cx.kernel.residency, small.cx.kernel.execution.pads_waves) = (residency(cx, role), is_padded);
-    let (uniformity, mut body) = (Uniformity::of(&small.cx.kernel), std::mem::take(&mut small.cx.kernel.body));
+    let (uniformity, mut body) =
+        (Uniformity::of(&small.cx.kernel), std::mem::take(&mut small.cx.kernel.body));
     leave_waits_alone(&small.cx, &uniformity, &mut body);
     small.cx.kernel.body = body;
     let mut bodies = small.expand()?;
@@ -168,10 +177,18 @@ fn lower(cx: &mut Context, role: &Range<u32>, is_padded: bool) -> Result<(), Dia
     small.give_back(cx, &part, &bodies);
 
     let (mut bodies, written) = (bodies.into_iter(), visit::changed(&cx.kernel.body));
-    let mut tensors: Vec<_> = written.into_iter().filter(|&id| cx.space(id) == Space::Global).map(|id| (id, Effect::Read)).collect();
+    let mut tensors: Vec<_> = written
+        .into_iter()
+        .filter(|&id| cx.space(id) == Space::Global)
+        .map(|id| (id, Effect::Read))
+        .collect();
     tensors.sort();
     // The remainder changes nothing, but shows that the index is not negative.
-    let from_start = if role.start.is_multiple_of(count) { thread } else { cx.binary_int(Binary::Sub, thread, role.start) };
+    let from_start = if role.start.is_multiple_of(count) {
+        thread
+    } else {
+        cx.binary_int(Binary::Sub, thread, role.start)
+    };
     let relative = cx.binary_int(Binary::Mod, from_start, count);
     cx.rewrite(|cx, op| {
         if !matches!(&op, Op::Role { threads, .. } if threads == role) {
@@ -190,7 +207,8 @@ fn lower(cx: &mut Context, role: &Range<u32>, is_padded: bool) -> Result<(), Dia
             cx.parallel(&[0], None, |_, _| {});
         }
         let effects = visit::effects(&body);
-        let call = outlined_call(cx, vec![Stmt { op: Op::NoBarrier { body }, span: cx.span }], &effects, Vec::new());
+        let call =
+            outlined_call(cx, vec![Stmt { op: Op::NoBarrier { body }, span: cx.span }], &effects, Vec::new());
         cx.emit(Op::Role { threads: role.clone(), body: vec![Stmt { op: call, span: cx.span }] });
         Ok(())
     })?;

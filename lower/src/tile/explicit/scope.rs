@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use wavetile_ir::analysis::Uniformity;
 use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
-    Axis, Binary, Block, Buffer, BufferId, Span, DType, Diagnostic, Digit, Expr, ExprId, Intrinsic, Op, Primitive, Purpose,
-    Schedule, Space, Stmt,
+    Axis, Binary, Block, Buffer, BufferId, DType, Diagnostic, Digit, Expr, ExprId, Intrinsic, Op, Primitive,
+    Purpose, Schedule, Space, Span, Stmt,
 };
 
 use super::{free_leaves, outlined_call, substitute};
@@ -143,124 +143,120 @@ impl<'a> Small<'a> {
             selectors.push(condition);
             turn.push(Stmt { op: Op::If { condition, then, otherwise: Block::new() }, span });
         }
-    // A group has no producer.
-    visit::walk_mut(&mut turn, &mut |stmt| {
-        if let Op::Tile { primitive: Primitive::Copy { .. }, variant } = &mut stmt.op {
-            variant.get_or_insert("loop".to_owned());
-        }
-    });
+        // A group has no producer.
+        visit::walk_mut(&mut turn, &mut |stmt| {
+            if let Op::Tile { primitive: Primitive::Copy { .. }, variant } = &mut stmt.op {
+                variant.get_or_insert("loop".to_owned());
+            }
+        });
 
-    let mut assumptions = vec![];
-    let leaves = free_leaves(cx, &turn);
-    for &leaf in leaves.iter().chain([&group]) {
-        if !matches!(cx[leaf], Expr::Var(_)) || !matches!(cx.dtype(leaf), DType::I32 | DType::I64) {
-            continue;
+        let mut assumptions = vec![];
+        let leaves = free_leaves(cx, &turn);
+        for &leaf in leaves.iter().chain([&group]) {
+            if !matches!(cx[leaf], Expr::Var(_)) || !matches!(cx.dtype(leaf), DType::I32 | DType::I64) {
+                continue;
+            }
+            let facts = cx.facts(leaf);
+            let (low, high) =
+                if leaf == group { (0, (part.groups - 1).into()) } else { (facts.low, facts.high) };
+            let dtype = cx.dtype(leaf);
+            let low = cx.int(dtype, low);
+            assumptions.extend([cx.binary(Binary::Le, low, leaf), cx.binary_int(Binary::Le, leaf, high)]);
         }
-        let facts = cx.facts(leaf);
-        let (low, high) = if leaf == group {
-            (0, (part.groups - 1).into())
-        } else {
-            (facts.low, facts.high)
-        };
-        let dtype = cx.dtype(leaf);
-        let low = cx.int(dtype, low);
-        assumptions.extend([cx.binary(Binary::Le, low, leaf), cx.binary_int(Binary::Le, leaf, high)]);
-    }
-    let (var, _) = cx.define("", DType::I32);
-    let mut kernel = cx.kernel.clone();
-    kernel.body = whole;
-    let uniformity = Uniformity::of(&kernel);
-    let varying = |&leaf: &ExprId| {
-        if let Expr::Var(var) = cx[leaf]
-            && !uniformity.is_uniform(var)
-        {
-            Some(var)
-        } else {
-            None
-        }
-    };
-    let outside = wavetile_ir::Call {
-        intrinsic: OUTSIDE,
-        arguments: Vec::new(),
-        results: leaves.iter().filter_map(varying).collect(),
-        reads: Vec::new(),
-        writes: uniformity.varying_buffers().filter(|&buffer| cx.space(buffer) == Space::Local).collect(),
-    };
-    // The count is only something unknown.
-    let turns = Op::For { var, count: group, schedule: Schedule::Serial, body: turn };
-    kernel.body = [Op::Call(outside), turns].map(|op| Stmt { op, span: kernel.span }).into();
-    kernel.assumptions.extend(assumptions);
-    kernel.threads = part.threads;
-    for (id, data) in &mut kernel.buffers {
-        if data.space == Space::Fragment && !(part.owns)(id, data) {
-            (data.space, data.layout) = (Space::Local, None);
-        }
-    }
-    Small { cx: Context::new(kernel, Config { is_scope: true, ..cx.config }), group, selectors }
-}
-
-/// The thread IR of each body, with its barriers.
-pub fn expand(&mut self) -> Result<Vec<Block>, Diagnostic> {
-    let Small { cx: small, group, selectors } = self;
-    pass::run(small, pass::SCOPE, &mut Observer::default())?;
-    // The schedules that come later are for whole workgroups.
-    visit::walk_mut(&mut small.kernel.body, &mut |stmt| {
-        if let Op::For { schedule, .. } = &mut stmt.op {
-            *schedule = Schedule::Serial;
-        }
-    });
-
-    // What stands outside the scopes' bodies is computed for them all.
-    let (mut prologue, mut bodies) = (Block::new(), vec![Block::new(); selectors.len()]);
-    let mut pending = std::mem::take(&mut small.kernel.body);
-    pending.reverse();
-    while let Some(stmt) = pending.pop() {
-        match stmt.op {
-            Op::If { condition, then, .. }
-                if let Some(place) = selectors.iter().position(|&own| own == condition) =>
+        let (var, _) = cx.define("", DType::I32);
+        let mut kernel = cx.kernel.clone();
+        kernel.body = whole;
+        let uniformity = Uniformity::of(&kernel);
+        let varying = |&leaf: &ExprId| {
+            if let Expr::Var(var) = cx[leaf]
+                && !uniformity.is_uniform(var)
             {
-                bodies[place].extend(then);
+                Some(var)
+            } else {
+                None
             }
-            Op::For { count, body, .. } if count == *group => pending.extend(body.into_iter().rev()),
-            Op::Call(call) if call.intrinsic == OUTSIDE => {}
-            _ => prologue.push(stmt),
-        }
-    }
-    for body in &mut bodies {
-        small.kernel.body =
-            visit::instantiate(&[&prologue[..], body].concat(), small, &mut FxHashMap::default());
-        barriers::run(small)?;
-        *body = std::mem::take(&mut small.kernel.body);
-    }
-    Ok(bodies)
-}
-
-/// Has `cx` take over what this kernel has made and decided, which is nothing of the buffers that it did not use.
-pub fn give_back(self, cx: &mut Context, part: &Part, bodies: &[Block]) {
-    let small = self.cx;
-    let used: rustc_hash::FxHashSet<BufferId> =
-        bodies.iter().flat_map(|body| visit::effects(body)).map(|(id, _)| id).collect();
-    for (id, mut data) in small.kernel.buffers {
-        let is_used = data.space == Space::Shared && used.contains(&id);
-        if is_used {
-            data.settled = data.layout.clone();
-        }
-        match cx.kernel.buffers.get_mut(id) {
-            None => {
-                data.group = (data.space == Space::Shared && !part.shares_tiles).then_some(part.threads);
-                cx.kernel.buffers.push(data);
+        };
+        let outside = wavetile_ir::Call {
+            intrinsic: OUTSIDE,
+            arguments: Vec::new(),
+            results: leaves.iter().filter_map(varying).collect(),
+            reads: Vec::new(),
+            writes: uniformity.varying_buffers().filter(|&buffer| cx.space(buffer) == Space::Local).collect(),
+        };
+        // The count is only something unknown.
+        let turns = Op::For { var, count: group, schedule: Schedule::Serial, body: turn };
+        kernel.body = [Op::Call(outside), turns].map(|op| Stmt { op, span: kernel.span }).into();
+        kernel.assumptions.extend(assumptions);
+        kernel.threads = part.threads;
+        for (id, data) in &mut kernel.buffers {
+            if data.space == Space::Fragment && !(part.owns)(id, data) {
+                (data.space, data.layout) = (Space::Local, None);
             }
-            Some(own) if own.space == Space::Fragment && (part.owns)(id, own) => *own = data,
-            Some(own) if is_used => *own = data,
-            Some(_) => {}
         }
+        Small { cx: Context::new(kernel, Config { is_scope: true, ..cx.config }), group, selectors }
     }
-    cx.kernel.exprs = small.kernel.exprs;
-    cx.kernel.outlined = small.kernel.outlined;
-    cx.kernel.execution = small.kernel.execution;
-    cx.report.append(small.report);
-}
 
+    /// The thread IR of each body, with its barriers.
+    pub fn expand(&mut self) -> Result<Vec<Block>, Diagnostic> {
+        let Small { cx: small, group, selectors } = self;
+        pass::run(small, pass::SCOPE, &mut Observer::default())?;
+        // The schedules that come later are for whole workgroups.
+        visit::walk_mut(&mut small.kernel.body, &mut |stmt| {
+            if let Op::For { schedule, .. } = &mut stmt.op {
+                *schedule = Schedule::Serial;
+            }
+        });
+
+        // What stands outside the scopes' bodies is computed for them all.
+        let (mut prologue, mut bodies) = (Block::new(), vec![Block::new(); selectors.len()]);
+        let mut pending = std::mem::take(&mut small.kernel.body);
+        pending.reverse();
+        while let Some(stmt) = pending.pop() {
+            match stmt.op {
+                Op::If { condition, then, .. }
+                    if let Some(place) = selectors.iter().position(|&own| own == condition) =>
+                {
+                    bodies[place].extend(then);
+                }
+                Op::For { count, body, .. } if count == *group => pending.extend(body.into_iter().rev()),
+                Op::Call(call) if call.intrinsic == OUTSIDE => {}
+                _ => prologue.push(stmt),
+            }
+        }
+        for body in &mut bodies {
+            small.kernel.body =
+                visit::instantiate(&[&prologue[..], body].concat(), small, &mut FxHashMap::default());
+            barriers::run(small)?;
+            *body = std::mem::take(&mut small.kernel.body);
+        }
+        Ok(bodies)
+    }
+
+    /// Has `cx` take over what this kernel has made and decided, which is nothing of the buffers that it did not use.
+    pub fn give_back(self, cx: &mut Context, part: &Part, bodies: &[Block]) {
+        let small = self.cx;
+        let used: rustc_hash::FxHashSet<BufferId> =
+            bodies.iter().flat_map(|body| visit::effects(body)).map(|(id, _)| id).collect();
+        for (id, mut data) in small.kernel.buffers {
+            let is_used = data.space == Space::Shared && used.contains(&id);
+            if is_used {
+                data.settled = data.layout.clone();
+            }
+            match cx.kernel.buffers.get_mut(id) {
+                None => {
+                    data.group = (data.space == Space::Shared && !part.shares_tiles).then_some(part.threads);
+                    cx.kernel.buffers.push(data);
+                }
+                Some(own) if own.space == Space::Fragment && (part.owns)(id, own) => *own = data,
+                Some(own) if is_used => *own = data,
+                Some(_) => {}
+            }
+        }
+        cx.kernel.exprs = small.kernel.exprs;
+        cx.kernel.outlined = small.kernel.outlined;
+        cx.kernel.execution = small.kernel.execution;
+        cx.report.append(small.report);
+    }
 }
 
 /// A group's thread IR, for the threads of the whole workgroup.

@@ -86,7 +86,15 @@ fn divert(cx: &mut Context, uniformity: &Uniformity, nest: &mut Nest, partials: 
     let (inner, mut body) = (nest.inner_vars(), nest.body.clone());
     let varies = |var| inner.contains(&var) || !nest.vars.contains(&var) && !uniformity.is_uniform(var);
     visit::walk_mut(&mut body, &mut |stmt| {
-        let Op::Atomic { combine: combine @ (Combine::Sum | Combine::Max | Combine::Min), to, value, result: None } = &mut stmt.op else { return };
+        let Op::Atomic {
+            combine: combine @ (Combine::Sum | Combine::Max | Combine::Min),
+            to,
+            value,
+            result: None,
+        } = &mut stmt.op
+        else {
+            return;
+        };
         if to.indices.iter().any(|&index| depends(cx, index, varies))
             || !nest.body.iter().all(|stmt| only_combines(stmt, to.buffer, *combine))
         {
