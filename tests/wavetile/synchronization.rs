@@ -60,13 +60,13 @@ fn on_hopper_each_step_is_its_instruction() {
 fn fault_on_the_emulator(name: &str) -> String {
     let (function, device) = (script(name), wavetile::emulator("gfx942").unwrap());
     let (module, unit) = (function.compile("gfx942").unwrap(), function.translate().unwrap());
-    harness::execute(&device, &module, &unit.plans[0], &Arguments::new()).err().expect("it ran")
+    harness::execute(&device, &module, &unit.plans[0], &Arguments::new()).expect_err("it ran")
 }
 
 #[test]
 fn a_deadlock_is_an_error_at_the_wait() {
     let unit = script("too_few_arrive").translate().unwrap();
-    let interpreted = harness::interpret(&unit, &Arguments::new()).err().expect("it ran");
+    let interpreted = harness::interpret(&unit, &Arguments::new()).expect_err("it ran");
     assert!(interpreted.contains("`ready[0]`, which has 128 of its 256 arrivals"), "{interpreted}");
     for fault in [interpreted, fault_on_the_emulator("too_few_arrive")] {
         assert!(fault.contains("deadlock") && fault.contains("synchronization.py:55"), "{fault}");

@@ -224,7 +224,10 @@ impl<'a> Scheduler<'a, '_> {
             strand.frames.pop();
             return match strand.stmt().map(|stmt| &stmt.op) {
                 Some(Op::For { .. } | Op::Loop { .. }) => self.iterate(strand, turn + 1),
-                _ => Ok(self.pass(strand)),
+                _ => {
+                    self.pass(strand);
+                    Ok(())
+                }
             };
         };
         let is_entered = self.entered.contains(&std::ptr::from_ref(stmt));
