@@ -3,7 +3,7 @@
 # case interleaved: | K=70
 # case first_warp_produces: consumers=64,128 | K=70
 # case one_thread_produces: | K=70
-# case gathers: | N=3
+# case gathers: how=0,1,2 | N=3
 # case ping_pong: size=32,128
 # case take_turns:
 # case persistent: threads=288,384 | M=200
@@ -14,6 +14,7 @@
 # case double_buffered: | K=100
 # case gemms_in_flight: rows=64,32
 # case hands_over:
+# case alternates: | N=5
 # case dependent_launch: | N=300
 # range rows: -2 40
 import wavetile.language as T
@@ -137,7 +138,7 @@ def one_thread_produces(x):
 
 
 @T.jit
-def gathers(table, rows, w):
+def gathers(table, rows, w, how):
     """Each producing thread copies 16 bytes of a row, or zeros, and keeps its index in a fragment."""
     N = T.dynamic("N")
     table: T.Tensor((36, 16), T.float16)
@@ -158,8 +159,17 @@ def gathers(table, rows, w):
                 own, column = (thread - 256) // 2, thread % 2 * 8
                 row[0] = rows[n, own]
                 T.barrier_wait(empty, n % 2 ^ 1)
-                source = T.access_ptr(table[row[0], column], "r", 8)
-                T.ptx_cp_async(T.access_ptr(tile[own, column], "w", 8), source, 8, row[0] != 3)
+                if how == 0:
+                    source = T.access_ptr(table[row[0], column], "r", 8)
+                    T.ptx_cp_async(T.access_ptr(tile[own, column], "w", 8), source, 8, row[0] != 3)
+                elif how == 1:
+                    half = T.type_annotation(T.float16)
+                    source = T.tvm_access_ptr(half, table.data, (row[0] + 2) % 36 * 16 + column, 8, 1)
+                    T.ptx_cp_async(T.tvm_access_ptr(half, tile.data, own * 16 + column, 8, 2), source, 8)
+                else:
+                    with T.attr("default", "async_scope", 1):
+                        for i in T.vectorized(8):
+                            tile[own, column + i] = table[row[0], column + i]
                 T.cp_async_barrier_noinc(full)
         elif thread < 128:
             T.inc_max_nreg(232)
@@ -397,6 +407,39 @@ def hands_over(x):
             T.barrier_arrive(ready)
             for i in T.Parallel(128):
                 late[i] = x[i] + i
+    return y
+
+
+@T.jit
+def alternates(x):
+    """Roles in an `elif` and an `else` choose between two tiles by variables of their own."""
+    N = T.dynamic("N")
+    x: T.Tensor((N, 128), T.int32)
+    y = T.empty((N, 128), T.int32)
+    with T.Kernel(1, threads=384):
+        even, odd = T.alloc_shared((128,), T.int32), T.alloc_shared((128,), T.int32)
+        full, empty = T.alloc_barrier(128), T.alloc_barrier(128)
+        turn = T.alloc_var(T.int32, init=0)
+        if T.get_thread_binding() < 128:
+            T.dec_max_nreg(24)
+        elif T.get_thread_binding() < 256:
+            for n in T.serial(N):
+                T.barrier_wait(empty, turn % 2)
+                turn += 1
+                if turn % 2 == 0:
+                    T.tma_copy(x[n, :], even, barrier=full)
+                else:
+                    T.tma_copy(x[n, :], odd, barrier=full)
+                T.barrier_arrive(full)
+        else:
+            for n in T.serial(N):
+                T.barrier_arrive(empty)
+                T.barrier_wait(full, turn % 2)
+                turn += 1
+                if turn % 2 == 0:
+                    T.copy(even, y[n, :])
+                else:
+                    T.copy(odd, y[n, :])
     return y
 
 

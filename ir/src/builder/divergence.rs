@@ -84,10 +84,11 @@ impl Builder {
         let open = self.open.iter().skip(depth);
         let parted = open.clone().fold(0, |grain, open| gcd(grain, open.parted));
         let mut exprs: Vec<ExprId> = open.filter_map(|open| open.op.as_ref()).flat_map(Op::exprs).collect();
-        for &condition in conditions {
-            let opposite = self.exprs.unary(Unary::Not, condition);
-            exprs.retain(|&id| id != condition && id != opposite);
-        }
+        // An `else` has the opposite of its `if`'s condition.
+        exprs.retain(|&id| {
+            let is_opposite = |&condition: &ExprId| self.exprs[condition] == Expr::Unary(Unary::Not, id);
+            !conditions.contains(&id) && !conditions.iter().any(is_opposite)
+        });
         exprs.into_iter().fold(parted, |grain, id| gcd(grain, self.grain_of(id)))
     }
 

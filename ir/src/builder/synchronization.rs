@@ -297,6 +297,11 @@ impl Builder {
         let (mut indices, offset) = (self.part(place)?.start, self.integer(offset, "an offset")?);
         if self.exprs.as_int(offset) != Some(0) {
             let shape = self.data(place.array).shape.clone();
+            let dense = Vec::from_iter((1..=shape.len()).map(|dim| self.product(&shape[dim..])));
+            if self.stride_exprs(place.array) != dense {
+                let error = self.error("an offset into a tensor with strides is not supported");
+                return Err(error.help("name the element by its indices"));
+            }
             let first = self.flatten(&indices, &shape);
             let flat = self.index_op(Binary::Add, first, offset);
             indices = self.unflatten(flat, &shape);

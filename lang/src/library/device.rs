@@ -95,9 +95,11 @@ pub const TABLE: &[Builtin] = operations![
     /// TileLang's combiner for `tvm_thread_allreduce`.
     #[rust = "the closure of [Builder::reduce]"]
     row("comm_reducer", "combiner identity", |e, a| Ok(e.record(&[("reducer", a[0])]))),
-    /// In `with`, puts a `comm_reducer` in force.
+    /// In `with`, puts a `comm_reducer` in force. The key `async_scope` changes nothing, as in TileLang.
     #[rust = "the closure of [Builder::reduce]"]
-    row("attr", "node attr_key value=", |_, a| Ok(a[0])),
+    row("attr", "node attr_key value=", |e, a| {
+        Ok(if let Value::Str("async_scope") = a[1] { e.record(&[("role", Value::Bool(true))]) } else { a[0] })
+    }),
     /// TileLang's way to combine a value over the threads along one axis.
     #[rust = "[Builder::reduce] of a tile"]
     row("tvm_thread_allreduce", "count value condition &out thread dtype=", all_reduce),

@@ -97,6 +97,19 @@ pub const TABLE: &[Builtin] = operations![
         }
         Ok(e.record(&[("base", a[0]), ("offset", a[3].or(Value::Int(0)))]))
     }),
+    /// The same in TVM's spelling: `offset` after the first element of `x.data`.
+    #[rust = "an element of an [Array]"]
+    row("tvm_access_ptr", "ptype &data offset extent rw_mask", |e, a| {
+        let array = e.place(a[1])?.array;
+        let (given, own) = (e.dtype(a[0])?, e.builder.element_type(array));
+        if given != own {
+            return Err(e.error(format!("these elements are {own}, not {given}")).help("`T.view` gives them another type"));
+        }
+        Ok(e.record(&[("base", a[1]), ("offset", a[2])]))
+    }),
+    /// The type of the elements, for `tvm_access_ptr`.
+    #[rust = "an element of an [Array]"]
+    row("type_annotation", "dtype", |e, a| e.dtype(a[0]).map(|_| a[0])),
     /// Closes a group of the thread's copies by `cp.async`.
     #[rust = "[Builder::commit] of [Work::Copies]"]
     row("ptx_commit_group", "", |e, a| step(e, SyncKind::CommitCopies, None, a)),

@@ -77,3 +77,15 @@ def multicast(x: T.Tensor((8,))):
 def load_that_releases(x: T.Tensor((8,))):
     with T.Kernel(1):
         T.atomic_load(x[0], memory_order="release")
+
+
+@T.jit
+def offset_with_strides(x: T.StridedTensor((8, 8), (16, 1))):
+    with T.Kernel(1, threads=1):
+        T.ptx_cp_async(T.access_ptr(T.alloc_shared((4,)), "w"), T.access_ptr(x, "r", offset=16), 4)
+
+
+@T.jit
+def pointer_of_another_type(x: T.Tensor((8,))):
+    with T.Kernel(1):
+        T.tvm_access_ptr(T.type_annotation(T.int8), x.data, 4, 4, 1)

@@ -97,7 +97,9 @@ impl Proxied {
                 (stmt.op.sync_kind(), Stmt { op: step(SyncKind::ProxyFence, []), span: stmt.span });
             let releases = matches!(stmt.op, Op::Barrier { .. })
                 || kind.is_some_and(|kind| {
-                    kind.arrives() && kind != SyncKind::ArriveAfterCopies || kind == SyncKind::RoleBarrier
+                    // With copies, those who wait have the fence.
+                    kind.arrives() && !(kind == SyncKind::ArriveAfterCopies && self.has_copies)
+                        || kind == SyncKind::RoleBarrier
                 });
             if releases && std::mem::take(pending) {
                 block.push(fence.clone());

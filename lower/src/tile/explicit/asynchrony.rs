@@ -83,9 +83,10 @@ pub fn run(cx: &mut Context) -> Result<BTreeSet<BufferId>, Diagnostic> {
     let arrives_later = has_step(&body, |kind| kind == SyncKind::ArriveAfterCopies);
     let is_awaited =
         if arrives_later { has.mbarriers } else { has_step(&body, |kind| kind == SyncKind::WaitCopies) };
+    let copies = visit::any(&body, &mut |stmt| matches!(stmt.op, Op::Async { work: Asynchronous::Copy, .. }));
     let mut pass = Pass {
         has,
-        keeps_copies: has.async_copies && is_awaited,
+        keeps_copies: has.async_copies && copies && is_awaited,
         effects: visit::effects(&body),
         otherwise_used,
         by_threads: Vec::new(),
