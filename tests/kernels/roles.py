@@ -14,6 +14,7 @@
 # case double_buffered: | K=100
 # case gemms_in_flight: rows=64,32
 # case hands_over:
+# case all_roles_meet: producer=32,128
 # case alternates: | N=5
 # case dependent_launch: | N=300
 # range rows: -2 40
@@ -407,6 +408,33 @@ def hands_over(x):
             T.barrier_arrive(ready)
             for i in T.Parallel(128):
                 late[i] = x[i] + i
+    return y
+
+
+@T.jit
+def all_roles_meet(x, producer):
+    """Only the `sync_threads` of all the roles orders `table`."""
+    x: T.Tensor((128,), T.int32)
+    y = T.empty((128,), T.int32)
+    with T.Kernel(1, threads=128 + 2 * producer):
+        table, tile = T.alloc_shared((128,), T.int32), T.alloc_shared((128,), T.int32)
+        scaled = T.alloc_fragment((128,), T.int32)
+        ready = T.alloc_barrier(2 * producer)
+        if T.get_thread_binding() < 128:
+            T.sync_threads()
+            for i in T.Parallel(128):
+                scaled[i] = table[127 - i] * 3
+            T.barrier_wait(ready, 0)
+            for i in T.Parallel(128):
+                y[i] = scaled[i] + tile[i]
+        elif T.get_thread_binding() < 128 + producer:
+            T.copy(x, table)
+            T.sync_threads()
+            T.barrier_arrive(ready)
+        else:
+            T.sync_threads()
+            T.tma_copy(x, tile, barrier=ready)
+            T.barrier_arrive(ready)
     return y
 
 

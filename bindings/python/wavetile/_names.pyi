@@ -371,7 +371,7 @@ def device_assert(*values: Any, **options: Any) -> Any:
 def comm_reducer(combiner: Any, identity: Any) -> Any:
     """TileLang's combiner for `tvm_thread_allreduce`."""
 def attr(node: Any, attr_key: Any, value: Any = ...) -> Any:
-    """In `with`, puts a `comm_reducer` in force."""
+    """In `with`, puts a `comm_reducer` in force. The key `async_scope` changes nothing, as in TileLang."""
 def tvm_thread_allreduce(count: Any, value: Any, condition: Any, out: Any, thread: Any, dtype: Any = ...) -> Any:
     """TileLang's way to combine a value over the threads along one axis."""
 def get_num_sms(device: Any = ...) -> Any:
@@ -466,6 +466,10 @@ def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: Any, predi
 def access_ptr(base: Any, access_type: Any = ..., *extents: Any, offset: Any = ..., extent: Any = ..., ignore_last_ndim: Any = ...) -> Any:
     """Names the element that `ptx_cp_async` starts at: `offset` after the first of `base`."""
 address_of = access_ptr
+def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: Any) -> Any:
+    """The same in TVM's spelling: `offset` after the first element of `x.data`."""
+def type_annotation(dtype: Any) -> Any:
+    """The type of the elements, for `tvm_access_ptr`."""
 def ptx_commit_group() -> Any:
     """Closes a group of the thread's copies by `cp.async`."""
 def ptx_wait_group(num: Any) -> Any:

@@ -345,6 +345,7 @@ impl Builder {
     pub(super) fn end_kernel(&mut self, mut body: Block, span: Span, scope: Scope) -> Result<()> {
         self.drop_idle_carriers(&mut body, 0);
         self.coalesce(&mut body)?;
+        self.join_barriers(&mut body)?;
         self.settle_roles(&mut body)?;
         self.order_handovers(&mut body)?;
         self.start_barriers(&mut body)?;

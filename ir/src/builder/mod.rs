@@ -55,6 +55,7 @@ mod placement;
 mod pointer;
 mod races;
 mod reduce;
+mod rendezvous;
 mod report;
 mod roles;
 mod scope;

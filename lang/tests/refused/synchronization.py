@@ -89,3 +89,17 @@ def offset_with_strides(x: T.StridedTensor((8, 8), (16, 1))):
 def pointer_of_another_type(x: T.Tensor((8,))):
     with T.Kernel(1):
         T.tvm_access_ptr(T.type_annotation(T.int8), x.data, 4, 4, 1)
+
+
+@T.jit
+def whose_barrier(x: T.Tensor((128,))):
+    with T.Kernel(1, threads=256):
+        tile, ready = T.alloc_shared((128,)), T.alloc_barrier(128)
+        with T.ws(0):
+            T.barrier_wait(ready, 0)
+            T.sync_threads()
+            T.copy(tile, x)
+        with T.ws(1):
+            T.barrier_arrive(ready)
+            T.fill(tile, 1)
+            T.sync_threads()
