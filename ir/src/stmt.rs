@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::intrinsic::Invocation;
-use crate::{Binary, BufferId, ExprId, Layout, Span, Var};
+use crate::{Asynchronous, Binary, BufferId, ExprId, Layout, Span, Synchronization, Var};
 
 /// Statements in order. A variable is visible from its definition to the end of its block.
 pub type Block = Vec<Stmt>;
@@ -61,13 +61,21 @@ pub enum Combine {
     /// The bits that both have. Only in atomics of thread IR, so no file holds it.
     #[serde(skip)]
     And,
-    /// The bits that either has, likewise.
-    #[serde(skip)]
+    /// The bits that either has. Only in atomics.
     Or,
+    /// The first, which makes an atomic a load. It has a result.
+    Keep,
+    /// The second, which makes an atomic a store. It has none.
+    Replace,
 }
 
 impl Combine {
-    /// The operation on two numbers.
+    /// Whether it combines two numbers at all.
+    pub fn is_operation(self) -> bool {
+        !matches!(self, Combine::Keep | Combine::Replace)
+    }
+
+    /// The operation on two numbers, if it [is one](Self::is_operation).
     pub fn operation(self) -> Binary {
         match self {
             Combine::Sum => Binary::Add,
@@ -75,6 +83,7 @@ impl Combine {
             Combine::Min => Binary::Min,
             Combine::And => Binary::And,
             Combine::Or => Binary::Or,
+            Combine::Keep | Combine::Replace => unreachable!("it only chooses"),
         }
     }
 }
@@ -366,6 +375,23 @@ pub enum Op {
     Scope {
         /// The threads in a group, which divide those of the scope around it, and are fewer.
         threads: u32,
+        /// The statements.
+        body: Block,
+    },
+    /// Some threads run `body` as if they were the workgroup, while the others go on. The fragments that it uses are its
+    /// own. Two roles that both [order threads](Op::orders_threads) by hand, and share none, have no other order.
+    Role {
+        /// The threads, which [can be a role](crate::synchronization::is_role), among those of the role around it.
+        threads: Range<u32>,
+        /// The statements.
+        body: Block,
+    },
+    /// A step of synchronisation by hand.
+    Sync(Synchronization),
+    /// Work that the script waits for itself, and until then does not disturb.
+    Async {
+        /// What it is, and how it is waited for.
+        work: Asynchronous,
         /// The statements.
         body: Block,
     },

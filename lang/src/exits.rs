@@ -121,7 +121,10 @@ impl<'a> Evaluator<'a> {
         let Some(exited) = self.exited()? else { return Ok(()) };
         let exited = self.scalar(exited).and_then(|exited| self.builder.cast(exited, DType::Bool))?;
         self.builder.begin_if(exited)?;
-        self.build_jump(true)?;
+        self.build_jump(true).map_err(|mut error| {
+            error.message = error.message.replace("`break`", "an early exit");
+            error
+        })?;
         self.builder.end()
     }
 

@@ -147,8 +147,12 @@ pub(crate) fn lower<'a>(
         let tiles = cx.kernel.buffers.values_mut().filter(|data| data.space == Space::Shared);
         tiles.for_each(|data| data.address = None);
     }
-    // A barrier that is written by hand may order only shared memory.
-    let may_spill = !visit::any(&kernel.body, &mut synchronises(&cx));
+    // A vendor's barrier may order only shared memory, and an `mbarrier` instruction's copies reach no other.
+    let has_mbarriers = config.backend.synchronizer().instructions(config.target).mbarriers;
+    let is_vendors = synchronises(&cx);
+    let may_spill = !visit::any(&kernel.body, &mut |stmt| {
+        is_vendors(stmt) || has_mbarriers && matches!(stmt.op, Op::Role { .. } | Op::Async { .. })
+    });
     shortage.message += "; its tiles cannot move to global memory, since it has barriers of its own";
     let spill = |kernel: &Kernel, observer: &mut Observer| match may_spill {
         true => try_plans(kernel, Config { plan: Plan::SPILLING, ..config }, 0, observer),

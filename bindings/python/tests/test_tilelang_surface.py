@@ -8,13 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_model
-
 import wavetile
 import wavetile.language as T
-from wavetile import kernels
 from numpy.testing import assert_array_equal
-from wavetile import _native
+from safetensors.torch import save_model
+from wavetile import _native, kernels
 
 RANDOM = np.random.default_rng(0)
 

@@ -210,7 +210,7 @@ impl Builder {
         Ok(())
     }
 
-    fn positions(&mut self, array: Array, indices: &[Value]) -> Result<Vec<ExprId>> {
+    pub(super) fn positions(&mut self, array: Array, indices: &[Value]) -> Result<Vec<ExprId>> {
         self.check_use(array, indices.len())?;
         let mut positions = Vec::new();
         for (&index, extent) in indices.iter().zip(self.data(array).shape.clone()) {
@@ -378,6 +378,9 @@ impl Builder {
         if dtype.bits() < 16 {
             return Err(self
                 .error(format!("an atomic needs elements of 16 bits or more, and `{name}` holds {dtype}")));
+        }
+        if combine == Combine::Or && dtype.is_float() {
+            return Err(self.error(format!("only integers have bits to set, and `{name}` holds {dtype}")));
         }
         let (value, to) = (self.expr_as(value, dtype)?, self.access(array, indices, mask));
         let result = fetch.then(|| self.define("", dtype));

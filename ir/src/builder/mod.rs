@@ -44,21 +44,26 @@ mod extract;
 mod function;
 mod generated;
 mod grid_barriers;
+mod handover;
 mod invoke;
 mod io;
 mod maths;
 mod meeting;
 mod narrowing;
+mod ordering;
 mod overflow;
 mod partials;
 mod placement;
 mod pointer;
 mod races;
 mod reduce;
+mod rendezvous;
 mod report;
+mod roles;
 mod scope;
 mod sizes;
 mod slices;
+mod synchronization;
 mod tile;
 mod trial;
 mod unwritten;
@@ -77,9 +82,11 @@ pub use expression::{Formula, Operand, Reducing, Subscript, Tile, TileKind};
 pub use generated::Window;
 pub use invoke::Given;
 pub use maths::{Function, Pair};
+pub use ordering::Order;
 pub use placement::Pool;
 pub use reduce::{Reduction, Round};
 pub use report::Piece;
+pub use synchronization::TensorCopy;
 pub use tile::{GemmOptions, ReduceOptions};
 pub use user_variants::{Offer, UserVariants, Work};
 pub use value::Value;
@@ -182,6 +189,13 @@ struct Launching {
     paddings: FxHashMap<Array, ExprId>,
     /// The barriers that only some threads need reach.
     partial_barriers: FxHashSet<Span>,
+    barriers: Vec<synchronization::Barriers>,
+    /// Whether it has roles, or says that it will: from then on a branch on the thread keeps its work to its threads.
+    has_roles: bool,
+    /// The threads that meet each condition that has been asked about.
+    threads_where: FxHashMap<ExprId, Option<roles::Threads>>,
+    /// The roles that have stored to each of the threads' own arrays.
+    role_stores: FxHashMap<BufferId, Vec<std::ops::Range<u32>>>,
     /// The [grain](Facts::grain) of the variables that are seen to depend on the thread's index.
     per_thread: FxHashMap<Var, u32>,
     /// That of what has been stored in each thread's own arrays.

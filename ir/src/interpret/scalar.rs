@@ -95,7 +95,11 @@ pub(super) fn multiply_add(dtype: DType, operands: [u64; 3]) -> u64 {
 }
 
 pub(super) fn combine(combine: Combine, dtype: DType, a: u64, b: u64) -> u64 {
-    binary(combine.operation(), dtype, a, b)
+    match combine {
+        Combine::Keep => a,
+        Combine::Replace => b,
+        _ => binary(combine.operation(), dtype, a, b),
+    }
 }
 
 pub(super) fn cast(from: DType, to: DType, bits: u64) -> u64 {

@@ -184,23 +184,6 @@ def rng_rand_float(generator, bit, dist):
 # Threads and bits
 
 
-def syncthreads_count(predicate):
-    count = T.alloc_shared((1,), T.int32)
-    T.clear(count)
-    if predicate:
-        T.atomic_add(count[0], 1)
-    T.sync_threads()
-    return count[0]
-
-
-def syncthreads_or(predicate):
-    return T.int32(syncthreads_count(predicate) != 0)
-
-
-def syncthreads_and(predicate):
-    return T.int32(syncthreads_count(not predicate) == 0)
-
-
 def match_any_sync(value, mask):
     assert mask is None or mask in (-1, 0xFFFFFFFF), (
         "a match takes the whole warp, so its mask must be 0xFFFFFFFF"
@@ -292,9 +275,9 @@ OTHERS = {
     "nanosleep": lambda _: None,
     "syncthreads": T.sync_threads,
     "syncwarp": T.sync_warp,
-    "syncthreads_count": syncthreads_count,
-    "syncthreads_and": syncthreads_and,
-    "syncthreads_or": syncthreads_or,
+    "syncthreads_count": T.syncthreads_count,
+    "syncthreads_and": T.syncthreads_and,
+    "syncthreads_or": T.syncthreads_or,
     "any_sync": lambda mask, holds: T.any_sync(holds, mask),
     "all_sync": lambda mask, holds: T.all_sync(holds, mask),
     "ballot_sync": lambda mask, holds: T.ballot_sync(holds, mask),

@@ -66,15 +66,6 @@ pub const TABLE: &[Builtin] = operations![
     /// Its next float of 32 or 64 bits: `"uniform"` in (0, 1], or `"normal"`.
     #[rust = "a script's function, through [Builder::function]"]
     row("rng_rand_float", "bit= dist=", |e, a| draw(e, "rng_rand_float", a)),
-    /// A barrier that gives the number of threads whose predicate holds.
-    #[rust = "[Array::atomic_add] and [Builder::sync_threads]"]
-    row("syncthreads_count", "predicate", |e, a| scripted(e, "syncthreads_count", a)),
-    /// A barrier that gives 1 if it holds in all of them.
-    #[rust = "[Array::atomic_add] and [Builder::sync_threads]"]
-    row("syncthreads_and", "predicate", |e, a| scripted(e, "syncthreads_and", a)),
-    /// A barrier that gives 1 if it holds in any.
-    #[rust = "[Array::atomic_add] and [Builder::sync_threads]"]
-    row("syncthreads_or", "predicate", |e, a| scripted(e, "syncthreads_or", a)),
     /// A `uint32` with a bit for each thread of the warp that has the same value.
     #[rust = "[Value::shuffle]"]
     row("match_any_sync", "value mask=", |e, a| scripted(e, "match_any_sync", a)),

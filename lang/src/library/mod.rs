@@ -7,6 +7,7 @@ macro_rules! operations {
     };
 }
 
+mod atomics;
 mod composed;
 mod device;
 mod explicit;
@@ -17,6 +18,7 @@ mod reducers;
 mod refused;
 mod scalars;
 mod structure;
+mod synchronization;
 mod tiles;
 mod vectors;
 mod warps;
@@ -101,6 +103,7 @@ const OTHER_ROOTS: &[&str] =
 const OWN: &[&[Builtin]] = &[
     structure::TABLE,
     tiles::TABLE,
+    atomics::TABLE,
     reducers::TABLE,
     expressions::TABLE,
     expressions::REDUCTIONS,
@@ -110,6 +113,7 @@ const OWN: &[&[Builtin]] = &[
     device::TABLE,
     warps::TABLE,
     explicit::TABLE,
+    synchronization::TABLE,
 ];
 
 impl Builtin {
@@ -248,13 +252,14 @@ pub fn operations() -> Vec<(&'static str, &'static str, Vec<Operation>)> {
     };
     vec![
         subject("Functions, tensors and loops", "T", &[structure::TABLE]),
-        subject("Tiles", "T", &[tiles::TABLE, reducers::TABLE]),
+        subject("Tiles", "T", &[tiles::TABLE, atomics::TABLE, reducers::TABLE]),
         subject("Tile expressions", "T", &[expressions::TABLE, expressions::REDUCTIONS]),
         subject("Numbers", "T", &[scalars::TABLE]),
         subject("Rounding, random numbers and CUDA's functions", "T", &[composed::TABLE]),
         subject("Vectors", "T", &[vectors::TABLE]),
         subject("Threads and the device", "T", &[device::TABLE, warps::TABLE]),
         subject("Scopes and pools", "T", &[explicit::TABLE]),
+        subject("Roles, barriers and asynchronous work", "T", &[synchronization::TABLE]),
         subject("Weights", "T.io", &[structure::IO]),
         subject("Methods of tensors and tiles", "x", &methods::OF_ARRAYS),
         subject("Methods of numbers", "n", &[methods::NUMBER]),

@@ -20,14 +20,13 @@ pub const REFUSED: &[(&str, &str, &str)] = &[
     ),
     (
         "BufferLoad ProducerLoad Call CallEffectKind Let let bind get_let_value has_let_value StringImm SizeVar var undef \
-         type_annotation Div Mod FloorDiv FloorMod EQ NE LT LE GT GE vectorcombine vectorhigh vectorlow vscale \
+         Div Mod FloorDiv FloorMod EQ NE LT LE GT GE vectorcombine vectorhigh vectorlow vscale \
          get_active_lane_mask q_multiply_shift q_multiply_shift_per_axis lookup_param tvm_thread_invariant tvm_tuple",
         "builds an expression of TVM's IR",
         "use Python's own operators, indexing and assignment; a size is a `T.dynamic`",
     ),
     (
-        "Ptr allocate buffer buffer_decl buffer_store buffer_var decl_buffer match_buffer handle void address_of access_ptr \
-         tvm_access_ptr handle_add_byte_offset isnullptr",
+        "Ptr allocate buffer buffer_decl buffer_store buffer_var decl_buffer match_buffer handle void handle_add_byte_offset isnullptr",
         "works on the raw pointers of TVM's IR",
         "declare a `T.Tensor`, allocate with `T.alloc_shared` or `T.alloc_local`, and pass elements; `T.make_tensor` takes an address",
     ),
@@ -62,9 +61,8 @@ pub const REFUSED: &[(&str, &str, &str)] = &[
         "use `T.gemm`, or the instructions of `T.cuda` and `T.rocm`",
     ),
     (
-        "create_tma_descriptor tma_load tma_load_2sm create_barriers ptx_arrive_barrier ptx_arrive_barrier_expect_tx \
-         ptx_arrive_cluster_barrier ptx_cp_async_barrier ptx_cp_async_bulk ptx_init_barrier_thread_count ptx_wait_barrier \
-         ptx_fence_barrier_init",
+        "create_tma_descriptor tma_load tma_load_2sm create_barriers \
+         ptx_arrive_cluster_barrier ptx_cp_async_barrier ptx_cp_async_bulk ptx_init_barrier_thread_count ptx_wait_barrier",
         "is what TileLang's own passes put in TVM's IR",
         "use `T.tma_copy` and `T.alloc_barrier`",
     ),

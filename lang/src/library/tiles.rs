@@ -51,7 +51,7 @@ pub const TABLE: &[Builtin] = operations![
     row("view", "src shape= dtype=", view),
     /// Copies and casts. Past an edge it reads zero and writes nothing.
     #[rust = "[Array::copy_to], [Builder::dispatch]"]
-    row("copy|async_copy", "&src &dst dispatch= ~", |e, a| {
+    row("copy", "&src &dst dispatch= ~", |e, a| {
         let [from, to] = e.sides(a[0], a[1])?;
         dispatch(e, Work::Copy, a[2], |b| b.copy_operand(&from, &to))
     }),
@@ -256,7 +256,7 @@ pub fn fill<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     dispatch(e, Work::Fill, a[2], |b| b.fill(&to, value))
 }
 
-fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+pub fn gemm<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
     let policy = e.str(a[5].or(Value::Str("Square")))?;
     let Some(&(_, policy)) = POLICIES.iter().find(|(name, _)| *name == policy) else {
         return Err(e
@@ -354,10 +354,12 @@ fn scan<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<
 }
 
 fn atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
+    let order = super::atomics::order(e, a[2])?;
+    super::atomics::ordered(e, order, |e| relaxed_atomic(e, a, combine))
+}
+
+fn relaxed_atomic<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>], combine: Combine) -> Result<Value<'a>> {
     let fetch = e.truth(a[3])?;
-    if !matches!(a[2], Value::None | Value::Str("relaxed")) {
-        return Err(e.error("atomics are relaxed, and no other `memory_order` is supported"));
-    }
     if !fetch && a[..2].iter().any(|&side| matches!(side, Value::Tile(_)) && e.is_tile(side)) {
         let (to, from) = (e.operand(a[0])?, e.operand(a[1])?);
         let to = e.builder.starting_at(&to, &from)?;

@@ -45,12 +45,12 @@ pub fn bytes(cx: &Context, tile: BufferId) -> u64 {
     (elements * u64::from(copies * cx.element_type(tile).bits())).div_ceil(8)
 }
 
-/// The shared tiles that no scope, instruction or named variant uses.
+/// The shared tiles that no scope, role, instruction or named variant uses.
 fn plain_tiles(cx: &Context) -> BTreeSet<BufferId> {
     let used = visit::effects(&cx.kernel.body).into_iter().map(|(buffer, _)| buffer);
     let mut tiles: BTreeSet<_> = used.filter(|&buffer| cx.space(buffer) == Space::Shared).collect();
     visit::walk(&cx.kernel.body, &mut |stmt| {
-        if matches!(stmt.op, Op::Scope { .. } | Op::Invoke(_) | Op::Tile { variant: Some(_), .. }) {
+        if stmt.op.is_by_hand() || matches!(stmt.op, Op::Tile { variant: Some(_), .. }) {
             visit::effects(std::slice::from_ref(stmt)).iter().for_each(|(tile, _)| _ = tiles.remove(tile));
         }
     });
@@ -62,8 +62,8 @@ impl<'a> Tiles<'a> {
     /// Starts with the concession that costs nothing.
     pub fn new(kernel: Kernel, config: Config<'a>) -> Result<Tiles<'a>, Diagnostic> {
         let mut cx = Context::new(kernel, config);
-        // These make a plain loop of each one that fills a tile. They know nothing of scopes.
-        if !visit::any(&cx.kernel.body, &mut |stmt| matches!(stmt.op, Op::Scope { .. } | Op::Invoke(_))) {
+        // These make a plain loop of each one that fills a tile. They know nothing of scopes and roles.
+        if !visit::any(&cx.kernel.body, &mut |stmt| stmt.op.is_by_hand()) {
             if_conversion::run(&mut cx)?;
             fission::run(&mut cx)?;
         }

@@ -16,3 +16,5 @@ pub(crate) mod rasterize;
 mod select;
 pub(crate) mod spill;
 pub(crate) mod swizzle;
+pub mod synchronization;
+pub(crate) mod wave_padding;

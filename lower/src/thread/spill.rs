@@ -10,9 +10,10 @@
 
 use std::collections::BTreeMap;
 
+use wavetile_ir::visit::{self, Effect};
 use wavetile_ir::{
     Axis, Binary, Buffer, BufferId, DType, Diagnostic, Expr, Op, Parameter, Purpose, Schedule, Space, Stmt,
-    visit,
+    SyncKind,
 };
 
 use super::allocate::{self, Lifetimes};
@@ -62,6 +63,10 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
         }
         match &mut stmt.op {
             Op::Barrier { global } => *global = true,
+            // One guard in global memory has the step order all of that.
+            Op::Sync(step) if step.kind.orders_threads() || step.kind == SyncKind::RoleBarrier => {
+                step.guards.extend(spilled.keys().next().map(|&buffer| (buffer, Effect::Read)))
+            }
             // The schedules that come later count on the operands being in shared memory.
             Op::For { schedule, .. } => *schedule = Schedule::Serial,
             _ => {}
@@ -76,6 +81,9 @@ pub fn run(cx: &mut Context) -> Result<(), Diagnostic> {
 fn choose(cx: &Context) -> (BTreeMap<BufferId, u64>, Lifetimes) {
     let mut uses = BTreeMap::new();
     count_uses(&cx.kernel.body, 1.0, &mut uses);
+    uses.iter_mut()
+        .filter(|(buffer, _)| cx.purpose(**buffer) == Purpose::NamedBarriers)
+        .for_each(|(_, count)| *count = f64::INFINITY);
     let available = u64::from(cx.target().architecture.shared_bytes);
     let (mut lifetimes, mut spilled) = (Lifetimes::of(cx, Space::Shared), BTreeMap::new());
     // A buffer that is too large by itself must go whatever else does.
@@ -104,7 +112,10 @@ fn choose(cx: &Context) -> (BTreeMap<BufferId, u64>, Lifetimes) {
 fn count_uses(block: &[Stmt], weight: f64, uses: &mut BTreeMap<BufferId, f64>) {
     for Stmt { op, .. } in block {
         let own = if op.accesses().next().is_some() { weight } else { f64::INFINITY };
-        op.effects().into_iter().for_each(|(buffer, _)| *uses.entry(buffer).or_default() += own);
+        for (buffer, _) in op.effects() {
+            let is_guard = matches!(op, Op::Sync(step) if step.barriers != Some(buffer));
+            *uses.entry(buffer).or_default() += if is_guard { 0.0 } else { own };
+        }
         let is_loop = matches!(op, Op::For { .. } | Op::Loop { .. });
         let inner = if is_loop { (weight * 16.0).min(1e9) } else { weight };
         op.blocks().for_each(|block| count_uses(block, inner, uses));
@@ -143,7 +154,12 @@ fn loop_over_tiles(cx: &mut Context, workgroups: u32) {
                 *index = cx.binary_int(Binary::Min, computed, last);
             }
             let moved = rasterize::moved(cx, once, &indices);
+            let has_steps = visit::any(&moved, &mut |stmt| matches!(stmt.op, Op::Sync(_) | Op::Role { .. }));
             cx.emit_all(moved);
+            // The next turn starts the script's barriers afresh.
+            if has_steps {
+                cx.emit(Op::Barrier { global: true });
+            }
         });
     });
 }

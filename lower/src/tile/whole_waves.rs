@@ -73,7 +73,7 @@ fn counts_on_threads(cx: &Context, uniformity: &Uniformity) -> bool {
     is_placed
         || varying.iter().any(|&buffer| cx.space(buffer) == Space::Fragment)
         || visit::any(&cx.kernel.body, &mut |stmt| match stmt.op {
-            Op::Scope { .. } | Op::Invoke(_) => true,
+            ref op if op.is_by_hand() => true,
             Op::Shuffle { width, .. } => !cx.kernel.threads.is_multiple_of(width),
             Op::Parallel { .. } | Op::Tile { .. } => {
                 let (work, mut inner) = (std::slice::from_ref(stmt), Vec::new());

@@ -29,11 +29,15 @@ pub const WAIT_STORES: Intrinsic = Intrinsic::Assembly {
 pub const ORDER: Intrinsic = Intrinsic::Fence(Cow::Borrowed("wavefront"));
 /// Orders global memory within a workgroup.
 pub const FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("workgroup"));
+/// Orders it within the device, whose L2 caches it writes back and invalidates.
+pub const DEVICE_FENCE: Intrinsic = Intrinsic::Fence(Cow::Borrowed("agent"));
 /// Keeps LLVM's scheduler from moving instructions across it: `(the kinds that may cross)`.
 pub const SCHEDULING_BARRIER: Intrinsic = llvm("llvm.amdgcn.sched.barrier");
 /// Emits nothing, but needs a word in a vector register at this point.
 pub const USE: Intrinsic =
     Intrinsic::Assembly { template: Cow::Borrowed(""), constraints: Cow::Borrowed("v") };
+/// `s_sleep`: `(units of 64 cycles)`.
+pub const SLEEP: Intrinsic = llvm("llvm.amdgcn.s.sleep");
 /// `s_setprio`: `(priority)`, an `int16`.
 pub const PRIORITY: Intrinsic = llvm("llvm.amdgcn.s.setprio");
 /// `v_mov_b32` with DPP: `(old, value, control, row mask, bank mask, zero invalid lanes)`.

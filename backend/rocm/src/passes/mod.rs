@@ -40,6 +40,7 @@ pub static PIPELINE: Pipeline = Pipeline {
         SPILL,
         ALLOCATE,
         BARRIERS,
+        SYNCHRONIZATION,
         pass!("ping-pong", ping_pong::run),
         pass!("lds-prefetch", lds_prefetch::run),
         PEEL,
