@@ -52,7 +52,7 @@ pub const REFUSED: &[(&str, &str, &str)] = &[
          get_mma_micro_size get_swizzle_layout mma_store_index_map mfma_store_index_map mfma_store_index_map_32x32 \
          validate_gemm_ab_dtypes is_f8f6f4_family mma_fill mma_store mfma mfma_store rdna_wmma rdna_wmma_store tvm_mfma \
          tvm_mfma_store tvm_rdna_wmma tvm_rdna_wmma_store tvm_bmma_sync tvm_fill_fragment tvm_load_matrix_sync tvm_mma_sync \
-         tvm_store_matrix_sync ptx_ldmatrix ptx_mma ptx_mma_block_scale ptx_mma_sm70 ptx_mma_sp ptx_wgmma_rs ptx_wgmma_ss \
+         tvm_store_matrix_sync ptx_ldmatrix ptx_mma ptx_mma_block_scale ptx_mma_sm70 ptx_mma_sp ptx_wgmma_rs ptx_wgmma_ss wgmma_mma \
          ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_tcgen05_mma_ss ptx_tcgen05_mma_ts ptx_tcgen05_mma_blockscaled_ss \
          ds_read_tr16_b64 ds_read_tr8_b64 alloc_descriptor alloc_wgmma_desc alloc_tcgen05_instr_desc \
          alloc_tcgen05_instruction_desc alloc_tcgen05_smem_desc initialize_wgmma_descriptor initialize_tcgen05_descriptor \
@@ -73,6 +73,13 @@ pub const REFUSED: &[(&str, &str, &str)] = &[
          clc_get_first_ctaid_x clc_get_first_ctaid_y clc_get_first_ctaid_z",
         "drives Blackwell by hand in TileLang's way, which wavetile does not have",
         "`T.gemm` and `T.copy` use its units by themselves; to drive them by hand, use `wavetile.cuda`",
+    ),
+    (
+        "ClusterKernel alloc_cluster_barrier block_rank_in_cluster cluster_arrive cluster_arrive_relaxed cluster_sync \
+         cluster_wait copy_cluster get_cluster_dims get_cluster_extent get_cluster_extents get_cluster_id get_cluster_ids \
+         get_cluster_size",
+        "needs clusters of workgroups, which only NVIDIA's GPUs have",
+        "use `T.Kernel`, and give each workgroup its own copies and barriers; `T.cuda` and `T.ptx` have the instructions",
     ),
     (
         "gemm_blockscaled mma_gemm_blockscaled make_blockscaled_gemm_layout",
