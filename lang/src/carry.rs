@@ -254,6 +254,8 @@ impl<'a> Evaluator<'a> {
                 {
                     needed.push((change.slot, Carried::Tile(kind.clone())));
                 }
+                // TileLang reads a body once, so a buffer's name may be borrowed for a number in a block inside it.
+                _ if self.frame.module.imports_tilelang && change.is_borrowed() => {}
                 _ if is_stale && building.is_parallel => {
                     return Err(change
                         .refusal("the iterations of `T.Parallel` have no order", read)
@@ -319,6 +321,13 @@ impl<'a> Change<'a> {
     /// Whether an iteration that began then may leave the slot as it found it, under a condition.
     fn inherits(&self, began: u32) -> bool {
         self.values.iter().flatten().any(|value| value.since < began)
+    }
+
+    /// Whether it named a buffer, and blocks that have ended have made it name a number.
+    fn is_borrowed(&self) -> bool {
+        let is_spent = |now: &Binding| now.undecided && matches!(now.value, Value::Scalar(_));
+        self.before.is_some_and(|before| matches!(before.value, Value::Array(_)))
+            && self.values.iter().all(|now| now.as_ref().is_some_and(is_spent))
     }
 
     fn refusal(&self, reason: &str, read: Option<(Value<'a>, Span)>) -> Diagnostic {

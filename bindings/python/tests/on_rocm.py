@@ -150,8 +150,8 @@ for SHIFT, by, factors[0], kind in [
         z = add(source, spare, by, factors=same)
         np.testing.assert_array_equal(download(z.array), values.astype(np.float32) * by * factors[0] + SHIFT)
         np.testing.assert_array_equal(download(spare.array), values)
-    with pytest.raises(wavetile.ArgumentError, match="shares memory"):
-        add(spare, spare, by, factors=same)
+    z = add(spare, spare, by, factors=same)
+    np.testing.assert_array_equal(download(z.array), b.astype(np.float32) * by * factors[0] + SHIFT)
 
 # A repeated call still marks what it writes, and sees a tensor that needs a gradient or is negated.
 for call in (lambda: add(sources[0], spare, 1, (1,)), lambda: add(sources[0], by=1, y=spare, factors=(1,))):

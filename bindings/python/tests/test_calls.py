@@ -164,7 +164,7 @@ def test_four_bit_types_come_in_pairs():
 
 
 def test_bad_arguments_are_named():
-    x, y, frozen = normal(8), normal(8), normal(8)
+    x, y, frozen, both = normal(8), normal(8), normal(8), normal(12)
     frozen.flags.writeable = False
     for arguments, named, message in [
         ((1.0, x), {}, "needs the argument `y`"),
@@ -179,7 +179,7 @@ def test_bad_arguments_are_named():
         (("one", x, y), {}, "`a` must be a number"),
         ((x, x, y), {}, "`a` must be a number"),
         ((1.0, x, frozen), {}, "`y` is written, but is read-only"),
-        ((1.0, x, x), {}, "`y` is written, but shares memory"),
+        ((1.0, both[:8], both[4:]), {}, "`y` is written, but shares memory"),
     ]:
         for _ in range(2):
             with pytest.raises(wavetile.ArgumentError, match=message) as raised:

@@ -90,6 +90,7 @@ def add(a: T.Tensor((4,)), b: T.Tensor((6,)), is_local):
         own = T.alloc_local((4,))
         T.copy(a, own)
         T.atomic_add(b[1:5], own if is_local else a[1])
+        T.atomic_add(b[4:6], a[2:3])
 
 a, b = np.float32([1, 2, 3, 4]), np.zeros(6, np.float32)
 add(a, b, False)
@@ -101,7 +102,32 @@ add(a, b, True)
 def test_an_atomic_on_a_region_has_tilelangs_meaning_or_is_refused(tmp_path, python):
     (tmp_path / "script.py").write_text(ATOMICS)
     done = python("script.py", status=1)
-    assert done.stdout == "[0. 2. 2. 2. 2. 0.]\n" and "each thread has its own source" in done.stderr
+    assert done.stdout == "[0. 2. 2. 2. 5. 3.]\n" and "each thread has its own source" in done.stderr
+
+
+BORROWED = """
+import numpy as np, wavetile.as_tilelang
+import tilelang.language as T
+
+@T.jit
+def double(scale: T.Tensor((3, 2)), unused: T.Tensor((2, 2)), y: T.Tensor((3, 2))):
+    with T.Kernel(1):
+        flat, tile = T.reshape(unused, (4,)), T.alloc_fragment((2,))
+        for k in T.serial(3):
+            T.copy(scale[k, :], tile)
+            for i in T.Parallel(2):
+                scale = tile[i] * 2
+                y[k, i] = scale
+
+y = np.zeros((3, 2), np.float32)
+double(np.arange(6, dtype=np.float32).reshape(3, 2), None, y)
+print(y.ravel())
+"""
+
+
+def test_a_buffers_name_may_be_borrowed_and_an_absent_tensor_reshaped(tmp_path, python):
+    (tmp_path / "script.py").write_text(BORROWED)
+    assert python("script.py").stdout == "[ 0.  2.  4.  6.  8. 10.]\n"
 
 
 def no_side(x, y, i, j):

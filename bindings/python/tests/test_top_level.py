@@ -21,13 +21,13 @@ TAKEN = {
     "the else of a try": "S = 1\ntry:\n    import math\nexcept ImportError:\n    pass\nelse:\n    S = 3",
     "an import that must work": "try:\n    import os\n    S = 3\nexcept ImportError:\n    raise",
     "a library's setting": "import numpy as np\nnp.own = object()\nnp.sort([1])\nS = np.iinfo(np.int8).bits",
+    "sort": "L = [1, 3]\nL.sort(reverse=True)\nS = L[0]",
     ":=": "S = 1\nif (S := 3) > 2:\n    pass",
     "TYPE_CHECKING": "from typing import TYPE_CHECKING\nS = 1 if TYPE_CHECKING else 3",
 }
 REFUSED = {
     "an attribute": ("import types\nC = types.SimpleNamespace(s=1)\nC.s = 3\nS = C.s", "C.s = 3"),
     "setattr": ("import types\nC = types.SimpleNamespace(s=1)\nsetattr(C, 's', 3)\nS = C.s", "setattr"),
-    "sort": ("L = [1, 3]\nL.sort(reverse=True)\nS = L[0]", "sort"),
     "add": ("L = {1}\nL.add(2)\nS = len(L)", "add"),
     "match": ("S = 1\nmatch 2:\n    case 2:\n        S = 3", "match 2"),
     "a pattern": ("S = 1\nmatch 3:\n    case S:\n        pass", "match 3"),

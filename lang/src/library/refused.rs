@@ -114,6 +114,6 @@ pub fn refusal(evaluator: &Evaluator, name: &str) -> Option<Diagnostic> {
     let element =
         name.rsplit_once('x').filter(|(_, lanes)| lanes.parse::<u8>().is_ok()).map_or(name, |it| it.0);
     let (_, reason, instead) =
-        REFUSED.iter().find(|(names, ..)| names.split(' ').any(|own| own == element))?;
+        REFUSED.iter().find(|(names, ..)| names.split(' ').any(|own| own == element || own == name))?;
     Some(evaluator.error(format!("`T.{name}` {reason}")).help(*instead))
 }

@@ -196,7 +196,7 @@ fn hint<'a>(e: &mut Evaluator<'a>, weights: Value<'a>, prefetch: bool) -> Result
     Ok(if let Value::Tuple(&[only]) = weights { only } else { weights })
 }
 
-fn tensor<'a>(
+pub fn tensor<'a>(
     e: &mut Evaluator<'a>,
     shape: Value<'a>,
     dtype: Value<'a>,

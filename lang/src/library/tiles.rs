@@ -221,6 +221,10 @@ fn combine<'a>(e: &mut Evaluator<'a>, name: Value<'a>) -> Result<Combine> {
 
 /// A view with a shape and a type, either of which may be left as it is.
 pub fn view<'a>(e: &mut Evaluator<'a>, a: &[Value<'a>]) -> Result<Value<'a>> {
+    // A tensor that the call does not give has views too, which are no more usable.
+    if let (Value::TensorType(absent), false) = (a[0], a[1].is_none()) {
+        return super::structure::tensor(e, a[1], a[2].or(Value::Str(absent.dtype.name())), Value::None);
+    }
     let array = e.array(a[0])?;
     let old: (DType, u32) =
         (e.builder.element_type(array), e.vector_arrays.get(&array).copied().unwrap_or(1));

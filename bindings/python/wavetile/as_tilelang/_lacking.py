@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from wavetile import language
+from wavetile import _native, language
 
 TVM_IR = "it works on TVM's IR, and wavetile has its own. `wavetile.explain` shows what the compiler decides"
 SOURCE = "wavetile generates no C++. `get_kernel_source` gives a kernel's PTX or AMD assembly"
@@ -51,7 +51,7 @@ def any_name(module: str, reason: str, is_language: bool) -> Callable[[str], Any
     def member(name: str) -> Any:
         if name.startswith(("__", "pytest")):
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        if is_language and hasattr(language, name):
+        if is_language and hasattr(language, name) and name not in _native.refused_names():
             return getattr(language, name)
         return made.setdefault(name, lacking(module, name, reason))
 
