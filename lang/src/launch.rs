@@ -267,6 +267,15 @@ impl<'a> Evaluator<'a> {
             {
                 return Ok(Value::None);
             }
+            // As in TileLang, a size that only absent tensors have is 0.
+            if this.activation.probed.is_none() && passing.iter().all(|(_, it)| !matches!(it, Passing::Body))
+            {
+                for (parameter, _) in passing.iter().filter(|(_, it)| matches!(it, Passing::Signature(_))) {
+                    if let Value::TensorType(absent) = this.lookup(parameter.name().as_str())? {
+                        this.builder.zero_open_sizes(absent.shape);
+                    }
+                }
+            }
             let returned = this.run(function)?;
             Ok(match results[..] {
                 [] => returned,

@@ -109,10 +109,12 @@ BORROWED = """
 import numpy as np, wavetile.as_tilelang
 import tilelang.language as T
 
+n = T.dynamic("n")
+
 @T.jit
-def double(scale: T.Tensor((3, 2)), unused: T.Tensor((2, 2)), y: T.Tensor((3, 2))):
+def double(scale: T.Tensor((3, 2)), unused: T.Tensor((n, 2)), y: T.Tensor((3, 2))):
     with T.Kernel(1):
-        flat, tile = T.reshape(unused, (4,)), T.alloc_fragment((2,))
+        flat, tile = T.reshape(unused, (n * 2,)), T.alloc_fragment((2,))
         for k in T.serial(3):
             T.copy(scale[k, :], tile)
             for i in T.Parallel(2):

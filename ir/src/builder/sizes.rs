@@ -107,6 +107,17 @@ impl Builder {
         self.resolve_known(id)
     }
 
+    /// Makes 0 of each size in these extents that nothing has given a meaning yet.
+    pub fn zero_open_sizes(&mut self, extents: &[Value]) {
+        for id in extents.iter().filter_map(|extent| extent.id()) {
+            let open = self.resolve_known(id);
+            for (_, symbol) in self.symbols_in(open) {
+                let zero = self.exprs.int(self.exprs.dtype(symbol), 0);
+                self.sizes.own.insert(symbol, zero);
+            }
+        }
+    }
+
     /// Whether two values are one expression, once sizes are replaced by what they stand for.
     pub fn same(&mut self, a: Value, b: Value) -> bool {
         a.id().zip(b.id()).is_some_and(|(a, b)| self.resolve_known(a) == self.resolve_known(b))
