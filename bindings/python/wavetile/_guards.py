@@ -169,7 +169,7 @@ def _holds(chain: list[Step], made: frozenset[int]) -> bool:
             return remade.setdefault(id(old), new) is new or _native.is_same(remade[id(old)], new)
         return _native.is_same(old, new)
 
-    entered = []
+    entered: list[Any] = []
     try:
         with on_behalf_of_compiler():
             for function, operands, result, _ in chain:

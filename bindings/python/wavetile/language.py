@@ -100,7 +100,7 @@ def meta_class(cls: type) -> type:
     return cls
 
 
-def is_float4(value: Any) -> bool:
+def is_float4(value: Any) -> _builtins.bool:
     """Whether an element type is a 4-bit float."""
     return DType(value).is_float4()
 
