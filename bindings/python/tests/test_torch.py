@@ -135,12 +135,13 @@ def test_repeated_calls_follow_their_tensors(gpu):
     for _ in range(5):
         axpy(1.0, x, y)
     with pytest.raises(wavetile.ArgumentError, match="shares memory"):
-        axpy(1.0, y, y)
+        axpy(1.0, x.as_strided((1000,), (1,), 500), y)
+    axpy(1.0, y, y)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         axpy(1.0, x, y)
     graph.replay(), graph.replay()
-    assert (y == 8).all()
+    assert (y == 14).all()
 
 
 def test_work_goes_to_the_current_stream(gpu):

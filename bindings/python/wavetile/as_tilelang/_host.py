@@ -54,6 +54,11 @@ def lower(func_or_mod: Any, target: Any = "auto", *_: Any, **options: Any) -> Co
     return CompiledArtifact(kernel.params, kernel.kernel_source, kernel.target)
 
 
+def apply_simplify(stmt: Any, inline_let: bool = False) -> Any:
+    """The compiler simplifies every kernel, so this gives its argument."""
+    return stmt
+
+
 def simplify_prim_func(func: Any) -> Any:
     """The same function, since the compiler simplifies every kernel."""
     return func

@@ -173,7 +173,11 @@ TILELANG: dict[str, dict[str, Any]] = {
     "tilelang.testing.ir": _IR,
     "tilelang.testing.perf_regression": _from(_testing, "process_func regression"),
     "tilelang.tileop": _OPERATIONS,
-    **_each("tilelang", "transform transform.simplify", _KEYS | _from(_host, "simplify_prim_func") | _IR),
+    **_each(
+        "tilelang",
+        "transform transform.simplify",
+        _KEYS | _from(_host, "simplify_prim_func apply_simplify") | _IR,
+    ),
     "tilelang.transform.pass_config": _KEYS,
     "tilelang.utils": _SUPPLY | _from(_versions, "deprecated build_date") | _lacks(TVM_IR, _BUFFERS),
     "tilelang.utils.deprecated": _from(_versions, "deprecated deprecated_warning"),
