@@ -1,5 +1,5 @@
 //! Turns roles into branches, and builds the barriers that the target has no instructions for: each is a
-//! [word](wavetile_ir::synchronization::word) of shared memory, which threads add to and poll.
+//! [word] of shared memory, which threads add to and poll.
 //!
 //! ```text
 //! sync(arrive, full, 0)        ->    release; old = atomic_add(full[0], 1); if it is the last: end the phase
