@@ -337,6 +337,35 @@ def test_block_scales_may_be_e8m0(device):
     )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "word", "is_transposed"),
+    [("float16", "int16", False), ("int8", "int32", True), ("float32", "uint8", False)],
+)
+def test_a_sparse_gemm_is_the_dense_one(device, dtype, word, is_transposed):
+    group = 2 if dtype == "float32" else 4
+    places = np.sort(RANDOM.random((32, 64 // group, group)).argsort()[..., : group // 2])
+    kept, dense = RANDOM.integers(-3, 4, places.shape).astype(dtype), np.zeros((32, 64 // group, group))
+    np.put_along_axis(dense, places, kept, -1)
+    codes = places[..., 0] * 10 + 4 if group == 2 else places[..., 0] | places[..., 1] << 2
+    a, e = kept.reshape(32, 32), (codes[:, ::2] | codes[:, 1::2] << 4).astype(np.uint8).copy().view(word)
+    a, e = (np.ascontiguousarray(x.T if is_transposed else x) for x in (a, e))
+    b, total = RANDOM.integers(-3, 4, (64, 32)).astype(dtype), "int32" if dtype == "int8" else "float32"
+
+    @T.jit
+    def product(a: T.Tensor(a.shape, dtype), e: T.Tensor(e.shape, word), b: T.Tensor(b.shape, dtype)):
+        y = T.empty((32, 32), total)
+        with T.Kernel(1):
+            stages, acc = T.alloc_shared((2, 32, 32), dtype), T.alloc_fragment((32, 32), total)
+            T.copy(a, stages[1, :, :])
+            flags = is_transposed, is_transposed
+            T.gemm_sp(stages[1, :, :], T.to_shared(e), T.to_shared(b), acc, *flags, clear_accum=True)
+            T.copy(acc, y)
+        return y
+
+    found = product(*(torch.tensor(x, device=device) for x in (a, e, b)))
+    assert_array_equal(found.cpu(), dense.reshape(32, 64) @ b)
+
+
 def test_a_tied_weight_has_both_its_names(tmp_path):
     model = torch.nn.Sequential(torch.nn.Embedding(4, 2), torch.nn.Linear(2, 4, bias=False))
     model[1].weight = model[0].weight

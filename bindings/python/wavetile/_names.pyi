@@ -391,6 +391,10 @@ def rng_rand() -> Any:
     """The stream's next `uint32`."""
 def rng_rand_float(bit: Any = ..., dist: Any = ...) -> Any:
     """Its next float of 32 or 64 bits: `"uniform"` in (0, 1], or `"normal"`."""
+def gemm_sp(A_sparse: Any, E: Any, B: Any, C: Any, transpose_A: Any = ..., transpose_E: Any = ..., transpose_B: Any = ..., policy: Any = ..., clear_accum: Any = ..., **hints: Any) -> Any:
+    """A `gemm` whose A has 2:4 sparsity, with the places of its elements in `E`. A is expanded in shared memory, so it is no faster."""
+def wgmma_gemm_sp(A_sparse: Any, E: Any, B: Any, C: Any, transpose_A: Any = ..., transpose_E: Any = ..., transpose_B: Any = ..., policy: Any = ..., clear_accum: Any = ..., **hints: Any) -> Any:
+    """The same, as a group of GEMMs."""
 def match_any_sync(value: Any, mask: Any = ...) -> Any:
     """A `uint32` with a bit for each thread of the warp that has the same value."""
 def match_all_sync(value: Any, mask: Any = ...) -> Any:

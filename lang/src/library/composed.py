@@ -181,6 +181,36 @@ def rng_rand_float(generator, bit, dist):
     return number
 
 
+# Sparse GEMMs
+
+
+def gemm_sp(A, E, B, C, transpose_A, transpose_E, transpose_B, policy, clear_accum):
+    """Each group of four along K, or of two with 32 bits, has four bits in `E`: the places of its two halves in `A`."""
+    A, E = A.T if transpose_A else A, E.T if transpose_E else E
+    rows, depth, group = A.shape[0], 2 * A.shape[1], 2 if A.dtype.bits == 32 else 4
+    per_word = E.dtype.bits // 4
+    assert A.dtype.bits in (8, 16, 32), f"a sparse matrix cannot hold {A.dtype}"
+    assert "int" in E.dtype and (E.shape[0], E.shape[1] * per_word * group) == (rows, depth), (
+        f"`E` must be integers with 4 bits for each {group} of the {rows}×{depth} elements"
+    )
+    dense, zero = T.alloc_shared((rows, depth), A.dtype), T.cast(0, A.dtype)
+    for i, k in T.Parallel(rows, depth):
+        own = k // group
+        places = T.int32(E[i, own // per_word] >> 4 * (own % per_word) & 15)
+        if group == 2:
+            dense[i, k] = T.Select(places >> 1 & 1 == k % 2, A[i, own], zero)
+        else:
+            second = T.Select(places >> 2 == k % 4, A[i, 2 * own + 1], zero)
+            dense[i, k] = T.Select(places & 3 == k % 4, A[i, 2 * own], second)
+    T.gemm(dense, B, C, transpose_B=transpose_B, policy=policy, clear_accum=clear_accum)
+
+
+def wgmma_gemm_sp(*arguments):
+    gemm_sp(*arguments)
+    # The script's waits count it as a group.
+    T.warpgroup_commit_batch()
+
+
 # Threads and bits
 
 

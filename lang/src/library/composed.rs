@@ -11,6 +11,7 @@ use crate::value::Value;
 pub const SCRIPT: [&str; 2] = ["<wavetile>", include_str!("composed.py")];
 /// The state that `rng_init` has made.
 const GENERATOR: &str = "<generator>";
+const SPARSE: &str = "&A_sparse &E &B &C transpose_A= transpose_E= transpose_B= policy= clear_accum= ~";
 const ROUNDED: &str = "x y rounding_mode=";
 
 pub const TABLE: &[Builtin] = operations![
@@ -66,6 +67,12 @@ pub const TABLE: &[Builtin] = operations![
     /// Its next float of 32 or 64 bits: `"uniform"` in (0, 1], or `"normal"`.
     #[rust = "a script's function, through [Builder::function]"]
     row("rng_rand_float", "bit= dist=", |e, a| draw(e, "rng_rand_float", a)),
+    /// A `gemm` whose A has 2:4 sparsity, with the places of its elements in `E`. A is expanded in shared memory, so it is no faster.
+    #[rust = "[Builder::parallel] and [Array::gemm]"]
+    row("gemm_sp", SPARSE, |e, a| scripted(e, "gemm_sp", &a[..9])),
+    /// The same, as a group of GEMMs.
+    #[rust = "[Builder::parallel] and [Array::start_gemm]"]
+    row("wgmma_gemm_sp", SPARSE, |e, a| scripted(e, "wgmma_gemm_sp", &a[..9])),
     /// A `uint32` with a bit for each thread of the warp that has the same value.
     #[rust = "[Value::shuffle]"]
     row("match_any_sync", "value mask=", |e, a| scripted(e, "match_any_sync", a)),

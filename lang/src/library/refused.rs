@@ -87,11 +87,6 @@ pub const REFUSED: &[(&str, &str, &str)] = &[
         "use `T.gemm` with `scale_A` and `scale_B`",
     ),
     (
-        "gemm_sp wgmma_gemm_sp",
-        "needs sparse matrix instructions, which wavetile does not use",
-        "expand the 2:4 matrix into a shared tile, and use `T.gemm`",
-    ),
-    (
         "WSID WSInstr WSOpRef WSPipeline WSRole WSSchedule WSScope WSSync WSSyncKind annotate_ws_schedule \
          annotate_ws_pipeline_depth ws_op",
         "schedules TileLang's own pass for warp specialization",

@@ -54,6 +54,18 @@ def lower(func_or_mod: Any, target: Any = "auto", *_: Any, **options: Any) -> Co
     return CompiledArtifact(kernel.params, kernel.kernel_source, kernel.target)
 
 
+# For each type that has 2:4 sparsity, how many elements are kept of how many.
+GROUP_CONFIG = {
+    language.dtype(name): (1, 2) if name == "float32" else (2, 4)
+    for name in ("float32", "float16", "bfloat16", "int8", "uint8", "float8_e4m3", "float8_e5m2")
+}
+
+
+def get_e_factor(a_dtype: Any, meta_dtype: Any) -> int:
+    """How many elements of a sparse matrix one element of its metadata describes."""
+    return int(language.dtype(meta_dtype).bits // 4 * GROUP_CONFIG[language.dtype(a_dtype)][1])
+
+
 def apply_simplify(stmt: Any, inline_let: bool = False) -> Any:
     """The compiler simplifies every kernel, so this gives its argument."""
     return stmt

@@ -129,6 +129,7 @@ TILELANG: dict[str, dict[str, Any]] = {
     },
     **_each("tilelang", "cuda rocm", _IR),
     **_each("tilelang", "intrinsics cuda.intrinsics rocm.intrinsics", _lacks(EMITTER, is_language=True)),
+    "tilelang.cuda.intrinsics.sparse_layout": _from(_host, "GROUP_CONFIG get_e_factor") | _lacks(EMITTER),
     **_each(
         "tilelang.cuda.language",
         """atomic cluster copy_op gemm_op intrinsics kernel loop math pdl prefetch print random reduce_op tir
