@@ -185,7 +185,7 @@ def rng_rand_float(generator, bit, dist):
 
 
 def gemm_sp(A, E, B, C, transpose_A, transpose_E, transpose_B, policy, clear_accum):
-    """Each group of four along K, or of two with 32 bits, has four bits in `E`: the places of its two halves in `A`."""
+    """Each 4 elements along K, or 2 of 32 bits, have 4 bits in `E`: the places of the half that is in `A`."""
     A, E = A.T if transpose_A else A, E.T if transpose_E else E
     rows, depth, group = A.shape[0], 2 * A.shape[1], 2 if A.dtype.bits == 32 else 4
     per_word = E.dtype.bits // 4
