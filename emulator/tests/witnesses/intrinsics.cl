@@ -45,6 +45,8 @@ kernel void wave_reductions(global float *x, global float *out) {
   __builtin_amdgcn_s_setprio(1);
   ROW(0) = sum_of_wave(sum_of_rows(v)), ROW(1) = peak_of_wave(peak_by_rotation(v));
   __builtin_amdgcn_s_setprio(0);
+  __builtin_amdgcn_s_sleep(1);
+  __asm volatile("v_nop");
   ROW(2) = least_of_wave(least_of_rows(v)), ROW(3) = sum_by_rotation(v);
 }
 
