@@ -60,10 +60,10 @@ impl Plan {
     /// runtime runs what it can and refuses the rest.
     pub fn format_version(&self) -> u32 {
         let mut types = self.tensors.iter().map(|it| it.dtype).chain(self.scalars.iter().map(|it| it.dtype));
-        match types.any(|dtype| dtype == DType::F8E8M0) {
-            true => 3,
-            false => 1 + u32::from(self.failures().is_some() || !self.names.is_empty()),
+        if types.any(|dtype| dtype == DType::F8E8M0) {
+            return 3;
         }
+        if self.failures().is_some() || !self.names.is_empty() { 2 } else { 1 }
     }
 
     /// If its kernels assert, the tensor that is their failure record, and their messages.

@@ -222,13 +222,14 @@ impl Builder {
         if let Some(indices) = from.element().filter(|_| self.kernel.is_for_tilelang) {
             return self.load(from.array, &indices).and_then(|value| self.atomic_fill(combine, to, value));
         }
-        let (source, target) = (self.part(from)?, self.part(to)?);
-        let is_one = |part: &Part| part.ends.is_empty() && self.long_dims(&part.extents).is_empty();
-        if self.kernel.is_for_tilelang && is_one(&source) && !is_one(&target) {
-            let mask = self.edge(&source, &source.start);
-            return self
-                .read(source.array, source.start, mask)
-                .and_then(|value| self.atomic_fill(combine, to, value));
+        if self.kernel.is_for_tilelang {
+            let (source, target) = (self.part(from)?, self.part(to)?);
+            let is_one = |part: &Part| part.ends.is_empty() && self.long_dims(&part.extents).is_empty();
+            if is_one(&source) && !is_one(&target) {
+                let mask = self.edge(&source, &source.start);
+                let value = self.read(source.array, source.start, mask)?;
+                return self.atomic_fill(combine, to, value);
+            }
         }
         let [from, to] = self.pair(from, to)?;
         if self.kernel.is_for_tilelang
